@@ -1,0 +1,3 @@
+//! Address spaces, stack unwinding and symbols for sampan.
+//!
+//! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.

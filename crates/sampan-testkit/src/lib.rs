@@ -1,0 +1,1 @@
+//! What sampan's tests share: a harness that can skip, and access to real tools.

@@ -1,0 +1,1 @@
+//! Count, sample and profile with Linux's performance events.
