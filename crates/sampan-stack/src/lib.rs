@@ -1,3 +1,5 @@
 //! Address spaces, stack unwinding and symbols for sampan.
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
+
+pub mod elf;

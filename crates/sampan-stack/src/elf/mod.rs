@@ -1,0 +1,259 @@
+//! An ELF binary, read piece by piece from a [`Source`].
+
+mod address;
+mod compressed;
+mod headers;
+mod source;
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use object::LittleEndian as Le;
+use object::elf;
+use object::read::elf::NoteIterator;
+
+pub use address::{FileOffset, Svma};
+use headers::Headers;
+pub use headers::{Section, Segment};
+pub use source::Source;
+use source::read_checked;
+
+/// The most bytes read of a note segment or of the dynamic table.
+const MAX_SMALL_TABLE: u64 = 1 << 20;
+
+/// Why a source is not usable as a binary.
+#[derive(Debug, thiserror::Error)]
+pub enum ElfError {
+    /// It does not start like an ELF file.
+    #[error("not an ELF binary")]
+    NotElf,
+    /// It is for a big-endian machine.
+    #[error("big-endian binaries are not supported")]
+    BigEndian,
+    /// Its headers make no sense.
+    #[error("the ELF headers are damaged")]
+    Damaged,
+    /// Its headers cannot be read.
+    #[error("cannot read the ELF headers: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// A little-endian ELF binary of either class. Only its headers and build id are held in memory.
+pub struct Elf {
+    source: Arc<dyn Source>,
+    is_64: bool,
+    headers: Headers,
+    build_id: Option<Bytes>,
+}
+
+impl Elf {
+    /// Reads the headers and the notes.
+    pub fn parse(source: Arc<dyn Source>) -> Result<Self, ElfError> {
+        if source.len() < 16 {
+            return Err(ElfError::NotElf);
+        }
+        let is_64 = match source.read(0, 6)?[..] {
+            [0x7f, b'E', b'L', b'F', class @ (1 | 2), 1] => class == 2,
+            [0x7f, b'E', b'L', b'F', 1 | 2, 2] => return Err(ElfError::BigEndian),
+            _ => return Err(ElfError::NotElf),
+        };
+        let headers = if is_64 {
+            headers::read::<elf::FileHeader64<Le>>(&*source)?
+        } else {
+            headers::read::<elf::FileHeader32<Le>>(&*source)?
+        };
+        let mut elf = Self { source, is_64, headers, build_id: None };
+        elf.build_id = elf.note(b"GNU", elf::NT_GNU_BUILD_ID).filter(|id| !id.is_empty());
+        Ok(elf)
+    }
+
+    /// Where the bytes come from.
+    pub fn source(&self) -> &Arc<dyn Source> {
+        &self.source
+    }
+
+    /// Whether its class is 64-bit.
+    pub fn is_64(&self) -> bool {
+        self.is_64
+    }
+
+    /// Its `ET_*` type.
+    pub fn kind(&self) -> elf::FileType {
+        self.headers.kind
+    }
+
+    /// Its `EM_*` machine.
+    pub fn machine(&self) -> elf::Machine {
+        self.headers.machine
+    }
+
+    /// The GNU build id at its full length, which may exceed what the kernel reports.
+    pub fn build_id_bytes(&self) -> Option<&[u8]> {
+        self.build_id.as_deref()
+    }
+
+    /// Where it starts to run, if it is a program.
+    pub fn entry(&self) -> Option<Svma> {
+        Some(self.headers.entry).filter(|entry| entry.0 != 0)
+    }
+
+    /// The first segment of a `PT_*` type.
+    pub fn segment(&self, kind: elf::ProgramType) -> Option<&Segment> {
+        self.headers.segments.iter().find(|segment| segment.kind == kind)
+    }
+
+    /// The segments that are mapped into memory.
+    pub fn load_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.headers.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
+    }
+
+    /// Every section header, by index. Empty if the binary has none that can be read.
+    pub fn sections(&self) -> &[Section] {
+        &self.headers.sections
+    }
+
+    /// The header of the section called `name`, even if it was stripped of its contents.
+    pub fn section_by_name(&self, name: &str) -> Option<&Section> {
+        self.sections().iter().find(|section| section.name == name.as_bytes())
+    }
+
+    /// The header of the first section of an `SHT_*` type.
+    pub fn section_by_type(&self, kind: elf::SectionType) -> Option<&Section> {
+        self.sections().iter().find(|section| section.kind == kind)
+    }
+
+    /// The contents of the section called `name`, or of its `.zdebug` form, decompressed.
+    ///
+    /// Each call reads them anew.
+    pub fn section(&self, name: &str) -> Option<Bytes> {
+        let zdebug = || self.section_by_name(&format!(".zdebug{}", name.strip_prefix(".debug")?));
+        self.section_data(self.section_by_name(name).or_else(zdebug)?)
+    }
+
+    /// The contents of `section`, decompressed. `None` if they are absent or unreadable.
+    pub fn section_data(&self, section: &Section) -> Option<Bytes> {
+        if section.kind == elf::SHT_NOBITS {
+            return None;
+        }
+        let stored = self.read(section.offset, section.size)?;
+        if section.flags.0 & elf::SHF_COMPRESSED.0 != 0 {
+            compressed::decompress(&stored, self.is_64)
+        } else if section.name.starts_with(b".zdebug") {
+            compressed::decompress_zdebug(&stored)
+        } else {
+            Some(stored)
+        }
+    }
+
+    /// The address of the byte at `offset`, if a segment loads that very byte.
+    ///
+    /// A mapping starts at a page boundary, often within the segment before it: for that, use
+    /// [`Elf::address_of_mapping`].
+    pub fn address_of(&self, offset: FileOffset) -> Option<Svma> {
+        let holders = self.load_segments().filter(|segment| {
+            offset.0.checked_sub(segment.offset.0).is_some_and(|into| into < segment.file_size)
+        });
+        let segment = holders.max_by_key(|segment| segment.executable)?;
+        Some(Svma(segment.address.0.wrapping_add(offset.0 - segment.offset.0)))
+    }
+
+    /// The address of the first byte of an executable mapping of `len` bytes from `offset`.
+    pub fn address_of_mapping(&self, offset: FileOffset, len: u64) -> Option<Svma> {
+        let overlap = |segment: &Segment| {
+            let end = segment.offset.0.saturating_add(segment.file_size);
+            end.min(offset.0.saturating_add(len)).saturating_sub(segment.offset.max(offset).0)
+        };
+        let segment = self
+            .load_segments()
+            .filter(|segment| overlap(segment) > 0)
+            .max_by_key(|segment| (segment.executable, overlap(segment)))?;
+        Some(Svma(segment.address.0.wrapping_add(offset.0).wrapping_sub(segment.offset.0)))
+    }
+
+    /// Where the file holds the byte at `address`.
+    pub fn offset_of(&self, address: Svma) -> Option<FileOffset> {
+        self.extent_at(address).map(|(offset, _)| offset)
+    }
+
+    /// The offset of `address`, and how many bytes of its segment the file holds from there on.
+    fn extent_at(&self, address: Svma) -> Option<(FileOffset, u64)> {
+        self.load_segments().find_map(|segment| {
+            let into = address.0.checked_sub(segment.address.0)?;
+            let left = segment.file_size.checked_sub(into).filter(|&left| left > 0)?;
+            Some((FileOffset(segment.offset.0.checked_add(into)?), left))
+        })
+    }
+
+    /// Up to `len` bytes from `address`: fewer if its segment ends first.
+    pub fn bytes_at(&self, address: Svma, len: u64) -> Option<Bytes> {
+        let (offset, left) = self.extent_at(address)?;
+        self.read(offset, len.min(left))
+    }
+
+    /// Exactly `len` bytes of the file.
+    pub fn read(&self, offset: FileOffset, len: u64) -> Option<Bytes> {
+        read_checked(&*self.source, offset.0, len).ok()
+    }
+
+    /// The dynamic table. Empty for a static program.
+    pub fn dynamic(&self) -> Dynamic {
+        let bytes = self
+            .segment(elf::PT_DYNAMIC)
+            .and_then(|table| self.read(table.offset, table.file_size.min(MAX_SMALL_TABLE)))
+            .unwrap_or_default();
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        let size = if self.is_64 { 8 } else { 4 };
+        let entries = bytes
+            .chunks_exact(2 * size)
+            .map(|entry| (word(&entry[..size]) as i64, word(&entry[size..])))
+            .take_while(|&(tag, _)| tag != 0);
+        Dynamic { entries: entries.collect(), bias: self.source.load_bias() }
+    }
+
+    /// The contents of the first note of this owner and type.
+    pub fn note(&self, owner: &[u8], kind: elf::NoteType) -> Option<Bytes> {
+        // Sections come first: in a separate debug file the segments describe the original.
+        let sections = self.sections().iter().filter(|section| section.kind == elf::SHT_NOTE);
+        let segments = self.headers.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
+        let mut places = sections
+            .map(|section| (section.offset, section.size, section.align))
+            .chain(segments.map(|segment| (segment.offset, segment.file_size, segment.align)));
+        places.find_map(|(offset, size, align)| {
+            let bytes = self.read(offset, size.min(MAX_SMALL_TABLE))?;
+            // Notes have one layout in both classes.
+            let notes = NoteIterator::<elf::FileHeader64<Le>>::new(Le, align, &bytes).ok()?;
+            let mut notes = notes.map_while(Result::ok);
+            let note = notes.find(|note| note.name() == owner && note.n_type(Le) == kind)?;
+            Some(Bytes::copy_from_slice(note.desc()))
+        })
+    }
+}
+
+impl fmt::Debug for Elf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Elf")
+            .field("machine", &self.headers.machine)
+            .field("build_id", &self.build_id)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The entries of a binary's dynamic table.
+#[derive(Clone, Debug)]
+pub struct Dynamic {
+    entries: Vec<(i64, u64)>,
+    bias: u64,
+}
+
+impl Dynamic {
+    /// The value of the first entry with a `DT_*` tag.
+    pub fn value(&self, tag: elf::DynamicTag) -> Option<u64> {
+        self.entries.iter().find(|entry| entry.0 == tag.0).map(|entry| entry.1)
+    }
+
+    /// The address in the first entry with a `DT_*` tag, whether or not a loader has relocated it.
+    pub fn address(&self, tag: elf::DynamicTag) -> Option<Svma> {
+        self.value(tag).map(|value| Svma(value.checked_sub(self.bias).unwrap_or(value)))
+    }
+}
