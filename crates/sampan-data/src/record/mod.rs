@@ -1,0 +1,149 @@
+//! Records: what the kernel reports and what a recording holds, as owned values.
+//!
+//! Each payload has public fields. Make one with `new` or `default`, then set the rest.
+
+mod mapping;
+mod private;
+mod sample;
+mod task;
+
+pub use mapping::{BuildIdRecord, FileIdentity, Ksymbol, Mmap};
+pub use private::{CommandLine, Label, Marker, NamedAddress, NamedFrame, Names, Summary};
+pub use sample::{
+    Branch, CounterValue, CpuMode, ReadValues, Registers, Sample, SampleDetails, StackQuality,
+    ThreadState, Truncation, context,
+};
+pub use task::{
+    Cgroup, Comm, DeferredCallchain, Lost, OtherRecord, ReadRecord, Switch, Task, Throttle,
+};
+
+use crate::{Cpu, Pid, Tid};
+
+/// When and where the kernel wrote a record other than a sample, as far as its event asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stamp {
+    /// The index of the event that reported it.
+    pub event: usize,
+    /// The process and thread that were running.
+    pub task: Option<(Pid, Tid)>,
+    /// The time in nanoseconds. What existed before the recording began has time 0.
+    pub time: Option<u64>,
+    /// The CPU.
+    pub cpu: Option<Cpu>,
+}
+
+impl Stamp {
+    /// A stamp with only a time.
+    pub fn at(time: u64) -> Self {
+        Self { time: Some(time), ..Self::default() }
+    }
+}
+
+macro_rules! records {
+    (stamped: $($(#[$a:meta])* $stamped:ident($s:ty),)* ; plain: $($(#[$b:meta])* $plain:ident($p:ty),)*) => {
+        /// One thing that happened, or one fact about a recording.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Record {
+            $($(#[$a])* $stamped($s),)*
+            $($(#[$b])* $plain($p),)*
+            /// Every ring has been emptied once since the last such record.
+            FinishedRound,
+        }
+
+        impl Record {
+            /// The stamp of a kernel record other than a sample.
+            pub fn stamp(&self) -> Option<&Stamp> {
+                match self {
+                    $(Self::$stamped(record) => Some(&record.stamp),)*
+                    _ => None,
+                }
+            }
+
+            /// The stamp, to change it.
+            pub fn stamp_mut(&mut self) -> Option<&mut Stamp> {
+                match self {
+                    $(Self::$stamped(record) => Some(&mut record.stamp),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+records! {
+    stamped:
+    /// A file or memory was mapped.
+    Mmap(Mmap),
+    /// A thread got a name.
+    Comm(Comm),
+    /// A thread or process began.
+    Fork(Task),
+    /// A thread ended.
+    Exit(Task),
+    /// A full ring dropped records.
+    Lost(Lost),
+    /// Samples were dropped before they reached a ring. perf also ends a file with one for each
+    /// event, without a time, that repeats what `Lost` records have counted.
+    LostSamples(Lost),
+    /// The kernel paused an event that fired too often.
+    Throttle(Throttle),
+    /// The kernel resumed a throttled event.
+    Unthrottle(Throttle),
+    /// A thread's final counts.
+    Read(ReadRecord),
+    /// A thread got or left a CPU.
+    Switch(Switch),
+    /// Kernel code, such as a BPF program, came or went.
+    Ksymbol(Ksymbol),
+    /// A cgroup's id and path.
+    Cgroup(Cgroup),
+    /// The user frames of earlier samples. Reading a file joins them to those samples.
+    DeferredCallchain(DeferredCallchain),
+    /// A record of any other type.
+    Other(OtherRecord),
+    ;
+    plain:
+    /// An event overflowed.
+    Sample(Sample),
+    /// The build id of a file.
+    BuildId(BuildIdRecord),
+    /// How sampan made the recording.
+    Marker(Marker),
+    /// The text of a label.
+    Label(Label),
+    /// Names for addresses in one module.
+    Names(Names),
+    /// The arguments of a process.
+    CommandLine(CommandLine),
+    /// The totals that close a finished recording.
+    Summary(Summary),
+}
+
+impl Record {
+    /// The time in nanoseconds, if the record has one.
+    pub fn time(&self) -> Option<u64> {
+        match self {
+            Self::Sample(sample) => sample.time,
+            Self::CommandLine(command) => Some(command.time),
+            _ => self.stamp()?.time,
+        }
+    }
+}
+
+macro_rules! into_record {
+    ($($variant:ident($payload:ty)),*) => {$(
+        impl From<$payload> for Record {
+            fn from(payload: $payload) -> Self {
+                Self::$variant(payload)
+            }
+        }
+    )*};
+}
+
+into_record! {
+    Sample(Sample), Mmap(Mmap), Comm(Comm), Read(ReadRecord), Switch(Switch), Ksymbol(Ksymbol),
+    Cgroup(Cgroup), BuildId(BuildIdRecord), Marker(Marker), Label(Label), Names(Names),
+    CommandLine(CommandLine), Summary(Summary)
+}

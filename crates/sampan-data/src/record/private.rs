@@ -1,0 +1,146 @@
+//! The records that sampan adds to a recording, which other tools skip.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use crate::Pid;
+
+/// Says that sampan wrote the recording, and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Marker {
+    /// Keys and their values. A key may repeat.
+    pub entries: Vec<(String, String)>,
+}
+
+impl Marker {
+    /// The key for how stacks were taken: `dwarf`, `fp`, `lbr` or `none`.
+    pub const CALL_GRAPH: &str = "call-graph";
+    /// The key for the architecture, as `uname -m` spells it.
+    pub const ARCH: &str = "arch";
+    /// The key for the recorder's command line, repeated for each argument.
+    pub const ARGUMENT: &str = "argument";
+    /// The key for the name of the machine.
+    pub const HOSTNAME: &str = "hostname";
+    /// The key for the kernel's release.
+    pub const OS_RELEASE: &str = "os-release";
+    /// The key that is `complete` when a sample without a note has a complete stack.
+    pub const STACKS: &str = "stacks";
+
+    /// Adds an entry.
+    pub fn push(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.entries.push((key.into(), value.into()));
+    }
+
+    /// The first value of a key.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.entries.iter().find(|entry| entry.0 == key).map(|entry| entry.1.as_str())
+    }
+}
+
+/// The text behind the label id of later samples.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Label {
+    /// The id.
+    pub id: u32,
+    /// The text.
+    pub text: String,
+}
+
+impl Label {
+    /// Gives an id its text.
+    pub fn new(id: u32, text: impl Into<String>) -> Self {
+        Self { id, text: text.into() }
+    }
+}
+
+/// Names for addresses in one module. A module's names may be spread over many records.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Names {
+    /// Identifies the module. The format gives these bytes no meaning.
+    pub module: Vec<u8>,
+    /// The addresses. In order of offset they take the least room.
+    pub addresses: Vec<NamedAddress>,
+}
+
+impl Names {
+    /// The names of a module.
+    pub fn new(module: impl Into<Vec<u8>>, addresses: Vec<NamedAddress>) -> Self {
+        Self { module: module.into(), addresses }
+    }
+}
+
+/// The functions at one place in a module.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedAddress {
+    /// The offset in the module.
+    pub offset: u64,
+    /// The address that the binary itself gives the place.
+    pub address: u64,
+    /// The functions, innermost first: all but the last are inlined.
+    pub frames: Vec<NamedFrame>,
+}
+
+impl NamedAddress {
+    /// The functions at a place.
+    pub fn new(offset: u64, address: u64, frames: Vec<NamedFrame>) -> Self {
+        Self { offset, address, frames }
+    }
+}
+
+/// A function and a place in its source.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedFrame {
+    /// The function's name.
+    pub function: Arc<str>,
+    /// The source file.
+    pub file: Option<Arc<str>>,
+    /// The line in it.
+    pub line: Option<u32>,
+}
+
+impl NamedFrame {
+    /// A function, with its place if that is known.
+    pub fn new(function: impl Into<Arc<str>>, file: Option<Arc<str>>, line: Option<u32>) -> Self {
+        Self { function: function.into(), file, line }
+    }
+}
+
+/// The arguments of a process from some time on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CommandLine {
+    /// The process.
+    pub pid: Pid,
+    /// The time of its exec in nanoseconds; 0 if it was already running.
+    pub time: u64,
+    /// The program and its arguments. A file keeps the first 60,000 bytes or so.
+    pub arguments: Vec<OsString>,
+}
+
+impl CommandLine {
+    /// The arguments of a process.
+    pub fn new(pid: Pid, time: u64, arguments: Vec<OsString>) -> Self {
+        Self { pid, time, arguments }
+    }
+}
+
+/// What the recorder knew at the end. A recording of sampan's without one is unfinished.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The CPU time that the target used, in nanoseconds.
+    pub cpu_time_ns: Option<u64>,
+    /// Samples that the recorder dropped to keep up.
+    pub samples_shed: u64,
+    /// Stacks that the recorder shortened to keep up.
+    pub stacks_shortened: u64,
+    /// How long the recording ran, in nanoseconds.
+    pub duration_ns: u64,
+    /// What a reader of the profile should know.
+    pub warnings: Vec<String>,
+}
