@@ -1,0 +1,3 @@
+//! The integration tests of `sampan-event`, with a module for each topic.
+
+sampan_testkit::main!();
