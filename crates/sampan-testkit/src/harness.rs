@@ -26,11 +26,7 @@ macro_rules! main {
 #[macro_export]
 macro_rules! tests {
     (..$tests:expr) => {
-        // inventory names systems that this compiler has not heard of.
-        #[allow(unexpected_cfgs)]
-        const _: () = {
-            $crate::inventory::submit!($crate::Topic { module: module_path!(), tests: || $tests });
-        };
+        $crate::inventory::submit!($crate::Topic { module: module_path!(), tests: || $tests });
     };
     ($($name:ident $(.$method:ident($($argument:expr),*))*),* $(,)?) => {
         $crate::tests![..vec![
