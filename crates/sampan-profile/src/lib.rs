@@ -1,3 +1,16 @@
 //! Profiles for sampan: interned stacks, call trees and output formats.
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
+
+mod model;
+mod query;
+
+pub use model::builder::{
+    EventId, FrameName, LabelId, LocationId, ModuleId, NewSample, ProfileBuilder, StackId, ThreadId,
+};
+pub use model::catalog::{Event, Module, ModuleKind, Thread, Unit};
+pub use model::cost::Cost;
+pub use model::facts::Facts;
+pub use model::profile::Profile;
+pub use model::stack::{Frame, Function, Sample, Stack};
+pub use query::ranking::FunctionCost;

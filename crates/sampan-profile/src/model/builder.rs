@@ -1,0 +1,361 @@
+//! Builds a [`Profile`] from a stream of samples whose names may come later.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sampan_data::{BuildId, Cpu, Pid, StackQuality, ThreadState, Tid};
+
+use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit, text};
+use super::cost::Cost;
+use super::facts::Facts;
+use super::profile::Profile;
+use super::samples::{Aggregate, Context, Row};
+use super::trie::{ROOT, Trie};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(u32);
+
+        impl $name {
+            /// Its place in the order of creation: small and dense, to index a side table.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// An event of one [`ProfileBuilder`].
+    EventId,
+    /// A module of one [`ProfileBuilder`].
+    ModuleId,
+    /// A place in a module.
+    LocationId,
+    /// A thread under one name.
+    ThreadId,
+    /// A label of one [`ProfileBuilder`].
+    LabelId,
+    /// A sequence of locations.
+    StackId,
+}
+
+impl StackId {
+    /// The stack with no frames, on which the outermost frame is pushed.
+    pub const EMPTY: StackId = StackId(ROOT);
+}
+
+/// The name of one frame at a location. Nothing in it need be UTF-8.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameName<'a> {
+    /// The demangled function name.
+    pub function: &'a [u8],
+    /// The source file.
+    pub file: Option<&'a [u8]>,
+    /// The line in it.
+    pub line: Option<u32>,
+}
+
+impl<'a> FrameName<'a> {
+    /// A frame with no source position.
+    pub fn new(function: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { function: function.as_ref(), file: None, line: None }
+    }
+}
+
+/// A sample to add.
+#[derive(Clone, Copy, Debug)]
+pub struct NewSample {
+    /// Nanoseconds on the recording's clock; zero if unknown.
+    pub time: u64,
+    /// The thread that it was taken in.
+    pub thread: ThreadId,
+    /// The CPU that it was taken on.
+    pub cpu: Option<Cpu>,
+    /// The event that caused it.
+    pub event: EventId,
+    /// How much of the event it stands for. For a wait, its length.
+    pub period: u64,
+    /// Its stack.
+    pub stack: StackId,
+    /// How good that stack is.
+    pub quality: StackQuality,
+    /// The region that the thread was in.
+    pub label: Option<LabelId>,
+    /// What the thread was doing.
+    pub state: ThreadState,
+}
+
+impl NewSample {
+    /// A sample of a running thread, with no time, CPU or label, and a stack of unknown quality.
+    pub fn new(event: EventId, thread: ThreadId, stack: StackId, period: u64) -> Self {
+        let (quality, state) = (StackQuality::Unknown, ThreadState::Running);
+        Self { time: 0, thread, cpu: None, event, period, stack, quality, label: None, state }
+    }
+
+    fn context(&self) -> Context {
+        Context {
+            event: self.event.0,
+            thread: self.thread.0,
+            stack: self.stack.0,
+            label: self.label.map(|label| label.0),
+            quality: self.quality,
+            state: self.state,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Location {
+    module: u32,
+    offset: u64,
+    address: Option<u64>,
+    /// Its part of `ProfileBuilder::names`, innermost first. Empty until it is named.
+    names: Range<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Name {
+    function: u32,
+    file: Option<u32>,
+    line: u32,
+}
+
+/// Builds a [`Profile`]. Asking twice for the same thing gives the same id, and ids mean nothing to another builder.
+///
+/// ```
+/// use sampan_data::{Pid, Tid};
+/// use sampan_profile::{FrameName, ModuleKind, NewSample, ProfileBuilder, StackId, Unit};
+///
+/// let mut builder = ProfileBuilder::new();
+/// let event = builder.event("cpu-clock", Unit::Nanoseconds);
+/// let thread = builder.thread(Pid::new(7), Tid::new(7), "app", "app --fast");
+/// let module = builder.module("/bin/app", None, ModuleKind::User);
+/// let (location, _is_new) = builder.location(module, 0x1234);
+/// let stack = builder.push(StackId::EMPTY, location);
+/// builder.add(NewSample::new(event, thread, stack, 1_000_000));
+/// builder.name_location(location, Some(0x401234), [FrameName::new("main")]);
+/// assert_eq!(builder.finish().functions()[0].function().name(), "main");
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct ProfileBuilder {
+    events: Vec<Event>,
+    catalog: Catalog,
+    locations: Vec<Location>,
+    location_ids: FxHashMap<(u32, u64), u32>,
+    names: Vec<Name>,
+    stacks: Trie,
+    aggregate: Aggregate,
+    table: Option<Vec<Row>>,
+    facts: Facts,
+}
+
+impl ProfileBuilder {
+    /// A builder that only sums samples, so that its memory follows distinct stacks.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A builder that also keeps each sample, in 24 bytes.
+    pub fn with_sample_table() -> Self {
+        Self { table: Some(Vec::new()), ..Self::default() }
+    }
+
+    /// The event of this name and unit.
+    pub fn event(&mut self, name: &str, unit: Unit) -> EventId {
+        let known = self.events.iter().position(|event| &*event.name == name && event.unit == unit);
+        known.map_or_else(|| self.distinct_event(name, unit), |index| EventId(index as u32))
+    }
+
+    /// A new event, even if another has the same name, as in a file that recorded one event in two ways.
+    pub fn distinct_event(&mut self, name: &str, unit: Unit) -> EventId {
+        self.events.push(Event { name: name.into(), unit, decimals: 0, total: Cost::default() });
+        EventId(self.events.len() as u32 - 1)
+    }
+
+    /// The module with this path and build id.
+    pub fn module(
+        &mut self,
+        path: impl AsRef<[u8]>,
+        build_id: Option<BuildId>,
+        kind: ModuleKind,
+    ) -> ModuleId {
+        ModuleId(self.catalog.modules.intern(Module::new(path.as_ref(), build_id, kind)))
+    }
+
+    /// The place at `offset` in a module, and whether this is the first time it was asked for.
+    #[inline]
+    pub fn location(&mut self, module: ModuleId, offset: u64) -> (LocationId, bool) {
+        let new = self.locations.len() as u32;
+        let id = *self.location_ids.entry((module.0, offset)).or_insert(new);
+        if id == new {
+            self.locations.push(Location { module: module.0, offset, address: None, names: 0..0 });
+        }
+        (LocationId(id), id == new)
+    }
+
+    /// Gives a location its address in the binary and its frames, innermost first: all but the last are inlined.
+    ///
+    /// This may happen at any time, and replaces earlier names. A location with no frames shows as `[libfoo.so]`.
+    pub fn name_location<'a>(
+        &mut self,
+        location: LocationId,
+        address: Option<u64>,
+        frames: impl IntoIterator<Item = FrameName<'a>>,
+    ) {
+        let location = &mut self.locations[location.index()];
+        let start = self.names.len() as u32;
+        for frame in frames {
+            let name = match frame.function {
+                [] => self.catalog.modules[location.module].placeholder().into(),
+                name => text(name),
+            };
+            self.names.push(Name {
+                function: self.catalog.function(location.module, &name),
+                file: frame.file.map(|file| self.catalog.files.intern_borrowed(&*text(file))),
+                line: frame.line.unwrap_or(0),
+            });
+        }
+        location.address = address;
+        location.names = start..self.names.len() as u32;
+    }
+
+    /// Names a location in stripped code by the start of its function: `[libfoo.so]+0x1a20`.
+    pub fn name_location_by_start(
+        &mut self,
+        location: LocationId,
+        address: Option<u64>,
+        function_start: u64,
+    ) {
+        let module = &self.catalog.modules[self.locations[location.index()].module];
+        let name = format!("{}+{function_start:#x}", module.placeholder());
+        self.name_location(location, address, [FrameName::new(&name)]);
+    }
+
+    /// A thread under its present name, with its process's command line or name. This allocates: keep the id.
+    pub fn thread(
+        &mut self,
+        pid: Pid,
+        tid: Tid,
+        name: impl AsRef<[u8]>,
+        process: impl AsRef<[u8]>,
+    ) -> ThreadId {
+        let (name, process) = (text(name.as_ref()).into(), text(process.as_ref()).into());
+        ThreadId(self.catalog.threads.intern(Thread { pid, tid, name, process }))
+    }
+
+    /// The label of a region, as a path such as `request/parse`.
+    pub fn label(&mut self, path: impl AsRef<[u8]>) -> LabelId {
+        LabelId(self.catalog.labels.intern_borrowed(&*text(path.as_ref())))
+    }
+
+    /// The stack `parent` with one more inner frame. Start from [`StackId::EMPTY`] with the outermost.
+    #[inline]
+    pub fn push(&mut self, parent: StackId, location: LocationId) -> StackId {
+        StackId(self.stacks.push(parent.0, location.0))
+    }
+
+    /// Adds one sample.
+    #[inline]
+    pub fn add(&mut self, sample: NewSample) {
+        let entry =
+            self.aggregate.add(sample.context(), Cost { samples: 1, period: sample.period });
+        if let Some(table) = &mut self.table {
+            table.push(Row::new(sample.time, sample.period, entry, sample.cpu));
+        }
+    }
+
+    /// What is known of the recording as a whole.
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    /// The same, to fill in.
+    pub fn facts_mut(&mut self) -> &mut Facts {
+        &mut self.facts
+    }
+
+    /// Adds a warning, unless the same one is there already.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if !self.facts.warnings.contains(&warning) {
+            self.facts.warnings.push(warning);
+        }
+    }
+
+    /// Forgets the samples, their stacks, and the counts and times among the facts.
+    ///
+    /// **Every [`StackId`] becomes invalid.** All other ids, and the names of locations, stay.
+    pub fn clear_samples(&mut self) {
+        self.stacks = Trie::default();
+        self.aggregate = Aggregate::default();
+        self.table = self.table.take().map(|_| Vec::new());
+        let Facts { frequency, whole_machine, command, properties, warnings, .. } =
+            mem::take(&mut self.facts);
+        self.facts =
+            Facts { frequency, whole_machine, command, properties, warnings, ..Facts::default() };
+    }
+
+    /// The profile so far. Building can go on.
+    pub fn snapshot(&self) -> Profile {
+        self.clone().finish()
+    }
+
+    /// The finished profile.
+    pub fn finish(mut self) -> Profile {
+        // A profile's stacks are of frames, not locations, so that queries can treat inlined functions like any other.
+        let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];
+        let mut frames = Vec::new();
+        let mut stacks = Trie::default();
+        let moved = mem::take(&mut self.stacks).translate(|parent, location| {
+            let span = spans[location as usize]
+                .get_or_insert_with(|| self.append_frames(location, &mut frames));
+            frames[span.clone()].iter().fold(parent, |stack, &frame| stacks.push(stack, frame))
+        });
+        let mut entries = self.aggregate.entries;
+        for entry in &mut entries {
+            entry.context.stack = moved[entry.context.stack as usize];
+        }
+        Profile::new(
+            self.events,
+            Arc::new(self.catalog),
+            Arc::new(stacks),
+            entries,
+            self.table,
+            self.facts,
+        )
+    }
+
+    /// Appends a location's frames, outermost first, and tells where they are.
+    fn append_frames(&mut self, location: u32, frames: &mut Vec<u32>) -> Range<usize> {
+        let Location { module, offset, address, names } = self.locations[location as usize].clone();
+        let placeholder;
+        let names = if names.is_empty() {
+            let function =
+                self.catalog.function(module, &self.catalog.modules[module].placeholder());
+            placeholder = [Name { function, file: None, line: 0 }];
+            &placeholder[..]
+        } else {
+            &self.names[names.start as usize..names.end as usize]
+        };
+        let start = frames.len();
+        frames.extend(names.iter().rev().enumerate().map(
+            |(depth, &Name { function, file, line })| {
+                self.catalog.frames.intern(FrameRow {
+                    module,
+                    offset,
+                    address,
+                    function,
+                    file,
+                    line,
+                    inlined: depth > 0,
+                })
+            },
+        ));
+        start..frames.len()
+    }
+}

@@ -1,0 +1,203 @@
+//! The things that samples refer to by number: events, modules, threads, functions and frames.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use sampan_data::{BuildId, Pid, Tid};
+
+use super::cost::Cost;
+use super::interner::Interner;
+
+/// What an event's periods count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Unit {
+    /// Occurrences, such as cycles or page faults.
+    Count,
+    /// Time.
+    Nanoseconds,
+    /// Memory.
+    Bytes,
+}
+
+/// An event that was sampled, with its total.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub(crate) name: Arc<str>,
+    pub(crate) unit: Unit,
+    pub(crate) decimals: u32,
+    pub(crate) total: Cost,
+}
+
+impl Event {
+    /// The name, such as `cycles` or `cpu-clock:u`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What its periods count.
+    pub fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    /// The decimal places in its periods: with 2, a period of 150 stands for 1.5. Zero, except for folded stacks with
+    /// fractional weights.
+    pub fn decimals(&self) -> u32 {
+        self.decimals
+    }
+
+    /// All its samples.
+    pub fn total(&self) -> Cost {
+        self.total
+    }
+}
+
+/// Where code came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ModuleKind {
+    /// A program or a shared library.
+    User,
+    /// The kernel, one of its modules or a BPF program.
+    Kernel,
+    /// Code generated at run time.
+    Jit,
+    /// An address outside every known mapping.
+    Unknown,
+}
+
+/// A binary, the kernel, or another source of code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub(crate) path: Arc<[u8]>,
+    pub(crate) name: Arc<str>,
+    pub(crate) build_id: Option<BuildId>,
+    pub(crate) kind: ModuleKind,
+}
+
+impl Module {
+    pub(crate) fn new(path: &[u8], build_id: Option<BuildId>, kind: ModuleKind) -> Self {
+        let name = match path {
+            [] => b"[unknown]",
+            // Not a file: `[anon:a/b]`, `//anon`.
+            [b'[', ..] | [b'/', b'/', ..] => path,
+            _ => path.rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or(path),
+        };
+        Self { path: path.into(), name: text(name).into(), build_id, kind }
+    }
+
+    /// The path as it was on the recorded machine. It need not be UTF-8.
+    pub fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    /// The last part of the path, such as `libc.so.6`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The build id, if the binary had one.
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.build_id
+    }
+
+    /// Where the code came from.
+    pub fn kind(&self) -> ModuleKind {
+        self.kind
+    }
+
+    /// What its nameless code is called: `[libfoo.so]`.
+    pub(crate) fn placeholder(&self) -> String {
+        if self.name.starts_with('[') { self.name.to_string() } else { format!("[{}]", self.name) }
+    }
+}
+
+/// A thread under one name. A thread that was renamed appears once for each name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub(crate) pid: Pid,
+    pub(crate) tid: Tid,
+    pub(crate) name: Arc<str>,
+    pub(crate) process: Arc<str>,
+}
+
+impl Thread {
+    /// Its process.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Its own id.
+    pub fn tid(&self) -> Tid {
+        self.tid
+    }
+
+    /// Its name when the samples were taken.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its process's command line, or else that process's name.
+    pub fn process(&self) -> &str {
+        &self.process
+    }
+}
+
+/// A function is known by its name and its module's name, so that it is the same one in another build or folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FunctionRow {
+    pub(crate) name: Arc<str>,
+    pub(crate) module: Arc<str>,
+    pub(crate) kind: ModuleKind,
+}
+
+/// One frame of one place in the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FrameRow {
+    pub(crate) module: u32,
+    pub(crate) offset: u64,
+    pub(crate) address: Option<u64>,
+    pub(crate) function: u32,
+    pub(crate) file: Option<u32>,
+    /// Zero if unknown.
+    pub(crate) line: u32,
+    /// Inlined into the next outer frame.
+    pub(crate) inlined: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Catalog {
+    pub(crate) modules: Interner<Module>,
+    pub(crate) threads: Interner<Thread>,
+    pub(crate) labels: Interner<Arc<str>>,
+    pub(crate) files: Interner<Arc<str>>,
+    pub(crate) functions: Interner<FunctionRow>,
+    pub(crate) frames: Interner<FrameRow>,
+}
+
+impl Catalog {
+    pub(crate) fn function(&mut self, module: u32, name: &str) -> u32 {
+        let Module { name: module, kind, .. } = &self.modules[module];
+        self.functions.intern(FunctionRow {
+            name: name.into(),
+            module: module.clone(),
+            kind: *kind,
+        })
+    }
+}
+
+/// Bytes as text. Those that are not UTF-8 become `\xff`, so that different names stay different.
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text.into()
+}

@@ -1,0 +1,61 @@
+//! What is known of a recording as a whole.
+
+use std::time::Duration;
+
+/// What is known of a recording as a whole. Filters do not change it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Facts {
+    /// Records that the kernel dropped because a ring was full.
+    pub lost: u64,
+    /// Samples that the recorder dropped to keep up.
+    pub shed: u64,
+    /// Times that the kernel paused sampling because it took too long.
+    pub throttled: u64,
+    /// Records of mapped code or data.
+    pub mmaps: u64,
+    /// Records of thread names.
+    pub comms: u64,
+    /// Entries in all branch stacks.
+    pub branch_entries: u64,
+    /// Records that were not understood, or that hold hardware trace data.
+    pub skipped: u64,
+    /// How long the recording lasted.
+    pub duration: Option<Duration>,
+    /// The CPU time that the target used while it was recorded.
+    pub cpu_time: Option<Duration>,
+    /// Samples asked for in a second of CPU time, unless the period was fixed.
+    pub frequency: Option<u64>,
+    /// False if the recorder was killed or the file was cut short.
+    pub finished: bool,
+    /// Whether all processes were recorded.
+    pub whole_machine: bool,
+    /// The command that was recorded.
+    pub command: Option<String>,
+    /// Names and values that describe the machine and the recorder, such as `("kernel", "6.12.0")`.
+    pub properties: Vec<(String, String)>,
+    /// Whatever a reader should know before trusting the profile, a sentence each.
+    pub warnings: Vec<String>,
+}
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self {
+            lost: 0,
+            shed: 0,
+            throttled: 0,
+            mmaps: 0,
+            comms: 0,
+            branch_entries: 0,
+            skipped: 0,
+            duration: None,
+            cpu_time: None,
+            frequency: None,
+            finished: true,
+            whole_machine: false,
+            command: None,
+            properties: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What a profile is made of, and how it is built.
+
+pub(crate) mod builder;
+pub(crate) mod catalog;
+pub(crate) mod cost;
+pub(crate) mod facts;
+pub(crate) mod interner;
+pub(crate) mod profile;
+pub(crate) mod samples;
+pub(crate) mod stack;
+pub(crate) mod trie;

@@ -1,0 +1,3 @@
+//! The questions that a profile answers.
+
+pub(crate) mod ranking;
