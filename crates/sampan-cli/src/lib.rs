@@ -1,6 +1,33 @@
-//! The sampan command: a profiler and event counter for Linux.
+//! The `sampan` command: arguments in, library calls, text out.
+//!
+//! It is a library so that the Python package can ship the command too.
 
-/// Runs the command line `arguments` and gives its exit status.
-pub fn run(_arguments: impl IntoIterator<Item = std::ffi::OsString>) -> u8 {
-    2
+mod commands;
+mod duration;
+mod failure;
+mod output;
+mod run;
+mod target;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+
+/// A profiler and event counter for Linux.
+#[derive(Parser)]
+#[command(name = "sampan", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+/// Runs the command line `arguments`, the program's name first, and gives its exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments.command.run().unwrap_or_else(failure::Failure::report),
+        Err(error) => {
+            let _ = error.print();
+            if error.use_stderr() { failure::WRONG_CALL } else { 0 }
+        }
+    }
 }

@@ -1,3 +1,25 @@
 //! The boundary between sampan and the kernel: event names, descriptors, rings and /proc.
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
+// This crate is where sampan's system calls live; each use states why it is sound.
+#![allow(unsafe_code)]
+
+pub mod cgroup;
+mod command;
+pub mod cpus;
+mod descriptor;
+mod error;
+pub mod interrupt;
+pub mod limits;
+mod poll;
+pub mod procfs;
+mod refusal;
+mod ring;
+
+pub use command::{PausedCommand, open_pidfd};
+pub use descriptor::{Descriptor, Scope};
+pub use error::{Error, ErrorKind, Result, describe};
+pub use poll::{Poller, Ready, Waker, first_readable};
+pub use refusal::explain_refusal;
+pub use ring::Ring;
+pub use rustix::io::Errno;

@@ -1,1 +1,8 @@
 //! Count, sample and profile with Linux's performance events.
+
+mod error;
+mod target;
+
+pub use error::{Error, ErrorKind, Result};
+pub use sampan_data::{Cpu, Pid, Tid};
+pub use target::{PausedCommand, Target};

@@ -1,0 +1,82 @@
+//! How a command fails: one message and an exit status.
+
+use std::fmt::Display;
+use std::io;
+
+use sampan::ErrorKind;
+
+use crate::output;
+
+const FAILED: u8 = 1;
+pub(crate) const WRONG_CALL: u8 = 2;
+/// The low statuses belong to the measured command, when there is one.
+const FAILED_AROUND_COMMAND: u8 = 125;
+const COMMAND_NOT_RUNNABLE: u8 = 126;
+const COMMAND_NOT_FOUND: u8 = 127;
+
+/// A command's exit status, or why it failed.
+pub(crate) type Outcome<T = u8> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self { status: FAILED, message: Some(message.to_string()) }
+    }
+
+    pub(crate) fn wrong_call(message: impl Display) -> Self {
+        Self { status: WRONG_CALL, ..Self::new(message) }
+    }
+
+    /// "cannot `action`: what the system said". A reader that has closed our pipe is no failure.
+    pub(crate) fn io(action: impl Display, cause: io::Error) -> Self {
+        if cause.kind() == io::ErrorKind::BrokenPipe {
+            return Self { status: 0, message: None };
+        }
+        Self::new(sampan_event::Error::io(action, cause))
+    }
+
+    /// The same failure, in a call that has `-- CMD`.
+    pub(crate) fn around_command(self) -> Self {
+        Self {
+            status: if self.status == FAILED { FAILED_AROUND_COMMAND } else { self.status },
+            ..self
+        }
+    }
+
+    /// Prints the message and gives the exit status.
+    pub(crate) fn report(self) -> u8 {
+        if let Some(message) = self.message {
+            output::say(message);
+        }
+        self.status
+    }
+}
+
+impl From<sampan::Error> for Failure {
+    fn from(error: sampan::Error) -> Self {
+        let status = match error.kind() {
+            _ if error
+                .io_error()
+                .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                return Self { status: 0, message: None };
+            }
+            ErrorKind::InvalidInput => WRONG_CALL,
+            ErrorKind::CommandNotFound => COMMAND_NOT_FOUND,
+            ErrorKind::CommandNotRunnable => COMMAND_NOT_RUNNABLE,
+            _ => FAILED,
+        };
+        Self { status, ..Self::new(error) }
+    }
+}
+
+impl From<sampan_event::Error> for Failure {
+    fn from(error: sampan_event::Error) -> Self {
+        sampan::Error::from(error).into()
+    }
+}

@@ -1,0 +1,116 @@
+//! Where a command's data and messages go.
+
+use std::fmt::Display;
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::failure::{Failure, Outcome};
+
+const BUFFER_SIZE: usize = 128 * 1024;
+
+/// Prints a message on standard error. Names in it cannot reach the terminal as control characters.
+pub(crate) fn say(message: impl Display) {
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    // With standard error gone, there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("sampan: {}\n", lines.join("\n")).as_bytes());
+}
+
+/// `text` with its control characters spelled out.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// Standard output, or a file that is replaced only once all of it has been written.
+pub(crate) struct Output {
+    name: String,
+    sink: Sink,
+}
+
+enum Sink {
+    Stdout,
+    /// A device, a pipe, or a file that cannot be replaced.
+    InPlace(File),
+    Replace(NamedTempFile, PathBuf),
+}
+
+impl Output {
+    /// Checks that `path` can be written, harming nothing. No path, or `-`, is standard output.
+    pub(crate) fn open(path: Option<&Path>) -> Outcome<Self> {
+        let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
+            return Ok(Self { name: "standard output".into(), sink: Sink::Stdout });
+        };
+        let name = path.display().to_string();
+        let sink = Sink::open(path).map_err(|error| {
+            let error = sampan_event::Error::io(format_args!("write {name}"), error);
+            Failure::new(
+                error.cure("name a file in a folder that exists and that you may write to"),
+            )
+        })?;
+        Ok(Self { name, sink })
+    }
+
+    /// Has `produce` write the whole output.
+    pub(crate) fn write(
+        self,
+        produce: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Outcome<()> {
+        let buffered = |sink: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(BUFFER_SIZE, sink);
+            produce(&mut out).and_then(|()| out.flush())
+        };
+        let written = match self.sink {
+            Sink::Stdout => buffered(&mut io::stdout().lock()),
+            Sink::InPlace(mut file) => {
+                // Only a regular file can be emptied, and only a regular file needs it.
+                let _ = file.set_len(0);
+                buffered(&mut file)
+            }
+            Sink::Replace(mut draft, path) => buffered(draft.as_file_mut())
+                .and_then(|()| draft.persist(path).map(drop).map_err(|error| error.error)),
+        };
+        written.map_err(|error| Failure::io(format_args!("write {}", self.name), error))
+    }
+}
+
+impl Sink {
+    fn open(path: &Path) -> io::Result<Self> {
+        if path.starts_with("/dev/fd")
+            || path == Path::new("/dev/stdout")
+            || path == Path::new("/dev/stderr")
+        {
+            // Even if that is a regular file, the shell holds it open, and a new file would not take its place.
+            return OpenOptions::new().write(true).open(path).map(Self::InPlace);
+        }
+        let existing = match OpenOptions::new().write(true).open(path) {
+            Ok(file) => file,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Self::draft(path.to_owned(), 0o666);
+            }
+            Err(error) => return Err(error),
+        };
+        let metadata = existing.metadata()?;
+        if !metadata.is_file() {
+            return Ok(Self::InPlace(existing));
+        }
+        Ok(Self::draft(path.canonicalize()?, metadata.mode()).unwrap_or(Self::InPlace(existing)))
+    }
+
+    fn draft(path: PathBuf, mode: u32) -> io::Result<Self> {
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let create =
+            |draft: &Path| OpenOptions::new().write(true).create_new(true).mode(mode).open(draft);
+        Ok(Self::Replace(
+            tempfile::Builder::new().prefix(".sampan-").make_in(folder, create)?,
+            path,
+        ))
+    }
+}

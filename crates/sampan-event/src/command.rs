@@ -1,0 +1,125 @@
+//! Starting a command in two steps, so that events are open on it before its first instruction.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::thread::JoinHandle;
+
+use rustix::process::{PidfdFlags, Resource};
+use sampan_data::Pid;
+
+use crate::error::describe;
+use crate::{Error, ErrorKind, Result, interrupt, limits};
+
+/// A forked child that waits before its `exec`. Dropping it ends the child without running the command.
+#[derive(Debug)]
+pub struct PausedCommand {
+    pid: Pid,
+    program: String,
+    gate: UnixStream,
+    /// `Command::spawn` returns only after the `exec`, so it waits on a thread of its own.
+    spawner: Option<JoinHandle<io::Result<Child>>>,
+}
+
+impl PausedCommand {
+    /// Forks the child.
+    pub fn fork(mut command: Command) -> Result<Self> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let failed = |error| Error::io(format_args!("start {program:?}"), error);
+        let (mut gate, child_end) = UnixStream::pair().map_err(failed)?;
+        let our_end = gate.as_raw_fd();
+        let descriptor_limit = limits::original_descriptor_limit();
+        let wait_at_gate = move || {
+            // SAFETY: this is the child's own copy. While it is open, the child cannot notice that we died.
+            unsafe { libc::close(our_end) };
+            interrupt::restore_in_child();
+            if let Some(limit) = descriptor_limit {
+                rustix::process::setrlimit(Resource::Nofile, limit)?;
+            }
+            (&child_end).write_all(&std::process::id().to_ne_bytes())?;
+            if (&child_end).read_exact(&mut [0]).is_err() {
+                // SAFETY: `_exit` runs none of the parent's exit handlers.
+                unsafe { libc::_exit(125) };
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(wait_at_gate) };
+        let spawner = std::thread::Builder::new()
+            .name("sampan-spawn".into())
+            .spawn(move || command.spawn())
+            .map_err(failed)?;
+        let mut pid = [0; 4];
+        let greeted = gate.read_exact(&mut pid);
+        let mut paused =
+            Self { pid: Pid::new(u32::from_ne_bytes(pid)), program, gate, spawner: Some(spawner) };
+        match greeted {
+            Ok(()) => Ok(paused),
+            Err(closed) => {
+                let cause = paused.join().err().unwrap_or(closed);
+                Err(Error::io(format_args!("start {:?}", paused.program), cause))
+            }
+        }
+    }
+
+    /// The child's id.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Lets the child run the command, and returns once it does.
+    pub fn release(mut self) -> Result<Child> {
+        // If the child has been killed, its exit status says so.
+        let _ = self.gate.write_all(&[1]);
+        self.join().map_err(|error| self.explain(error))
+    }
+
+    fn join(&mut self) -> io::Result<Child> {
+        self.spawner
+            .take()
+            .and_then(|spawner| spawner.join().ok())
+            .unwrap_or_else(|| Err(io::ErrorKind::Other.into()))
+    }
+
+    fn explain(&self, error: io::Error) -> Error {
+        let (kind, reason) = match error.kind() {
+            io::ErrorKind::NotFound
+                if self.program.contains('/')
+                    && std::fs::exists(&self.program).unwrap_or(false) =>
+            {
+                (
+                    ErrorKind::CommandNotFound,
+                    "its interpreter is missing; check its #! line or its loader".into(),
+                )
+            }
+            io::ErrorKind::NotFound => {
+                (ErrorKind::CommandNotFound, "no such command; check its spelling and PATH".into())
+            }
+            _ => (
+                ErrorKind::CommandNotRunnable,
+                format!("{}; check that it is an executable file", describe(&error)),
+            ),
+        };
+        Error::new(kind, format!("cannot run {:?}: {reason}", self.program)).caused_by(error)
+    }
+}
+
+impl Drop for PausedCommand {
+    fn drop(&mut self) {
+        if self.spawner.is_some() {
+            let _ = self.gate.shutdown(std::net::Shutdown::Both);
+            let _ = self.join().and_then(|mut child| child.wait());
+        }
+    }
+}
+
+/// A descriptor that becomes readable when every thread of the process has exited.
+pub fn open_pidfd(pid: Pid) -> io::Result<OwnedFd> {
+    let pid = i32::try_from(pid.get())
+        .ok()
+        .and_then(rustix::process::Pid::from_raw)
+        .ok_or(rustix::io::Errno::SRCH)?;
+    Ok(limits::with_room_for_descriptors(|| rustix::process::pidfd_open(pid, PidfdFlags::empty()))?)
+}

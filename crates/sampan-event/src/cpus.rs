@@ -1,0 +1,70 @@
+//! The machine's CPUs, and the kernel's way of listing them.
+
+use sampan_data::Cpu;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Well above the kernel's largest `NR_CPUS`, and low enough that no list can exhaust memory.
+const MOST_CPUS: u32 = 1 << 16;
+
+/// Parses a list such as `0-3,8` into sorted, distinct CPUs.
+pub fn parse_list(text: &str) -> Result<Vec<Cpu>> {
+    let invalid = || {
+        Error::new(
+            ErrorKind::InvalidInput,
+            format!("{text:?} is not a list of CPUs; write one like 0-3,8"),
+        )
+    };
+    let number = |text: &str| {
+        text.trim().parse().ok().filter(|&cpu: &u32| cpu < MOST_CPUS).ok_or_else(invalid)
+    };
+    let mut cpus = std::collections::BTreeSet::new();
+    for part in text.split(',').filter(|part| !part.trim().is_empty()) {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let range = number(first)?..=number(last)?;
+        if range.is_empty() {
+            return Err(invalid());
+        }
+        cpus.extend(range);
+    }
+    Ok(cpus.into_iter().map(Cpu::new).collect())
+}
+
+/// The CPUs that are online now.
+pub fn online() -> Vec<Cpu> {
+    let listed = std::fs::read_to_string("/sys/devices/system/cpu/online")
+        .ok()
+        .and_then(|text| parse_list(&text).ok());
+    listed.filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| {
+        // Some sandboxes have no /sys.
+        let stat = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        let number = |line: &str| line.split(' ').next()?.strip_prefix("cpu")?.parse().ok();
+        stat.lines().filter_map(number).map(Cpu::new).collect()
+    })
+}
+
+/// Whether the kernel knows any hardware counters in the CPUs.
+pub fn have_counters() -> bool {
+    let Ok(sources) = std::fs::read_dir("/sys/bus/event_source/devices") else { return false };
+    // x86 calls its unit "cpu"; hybrid and Arm units list the CPUs that they belong to.
+    sources
+        .flatten()
+        .any(|source| source.file_name() == "cpu" || source.path().join("cpus").exists())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_may_have_ranges_spaces_and_repeats() {
+        assert_eq!(parse_list("8, 0-2,1\n").unwrap(), [0, 1, 2, 8].map(Cpu::new));
+    }
+
+    #[test]
+    fn a_backward_or_huge_range_is_refused() {
+        for text in ["3-1", "0-4000000000", "x", "1-"] {
+            assert_eq!(parse_list(text).unwrap_err().kind(), ErrorKind::InvalidInput, "{text}");
+        }
+    }
+}

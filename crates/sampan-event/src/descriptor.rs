@@ -1,0 +1,120 @@
+//! One open performance event: the system call and its ioctls.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use perf_event_open_sys::{bindings, ioctls};
+use rustix::io::Errno;
+use sampan_data::{Attr, Cpu, Tid};
+
+use crate::limits;
+
+/// What an event watches.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    /// One thread, on one CPU or wherever it runs. Thread 0 is the caller.
+    Thread(Tid, Option<Cpu>),
+    /// Everything on one CPU.
+    Cpu(Cpu),
+    /// The tasks of the cgroup whose folder this is, on one CPU.
+    Cgroup(BorrowedFd<'a>, Cpu),
+}
+
+/// An open event. Closing it also ends the copies that other threads inherited from it.
+#[derive(Debug)]
+pub struct Descriptor(OwnedFd);
+
+impl Descriptor {
+    /// Opens an event, as a member of `leader`'s group if one is given.
+    ///
+    /// The soft limit on descriptors is raised if it stands in the way. The bare error lets a caller try
+    /// something more modest; [`crate::explain_refusal`] turns the last one into advice.
+    pub fn open(attr: &Attr, scope: Scope<'_>, leader: Option<&Descriptor>) -> Result<Self, Errno> {
+        let mut flags = bindings::PERF_FLAG_FD_CLOEXEC;
+        let (pid, cpu) = match scope {
+            Scope::Thread(tid, cpu) => (i32::try_from(tid.get()).map_err(|_| Errno::SRCH)?, cpu),
+            Scope::Cpu(cpu) => (-1, Some(cpu)),
+            Scope::Cgroup(folder, cpu) => {
+                flags |= bindings::PERF_FLAG_PID_CGROUP;
+                (folder.as_raw_fd(), Some(cpu))
+            }
+        };
+        let cpu = cpu.map_or(Ok(-1), |cpu| i32::try_from(cpu.get())).map_err(|_| Errno::INVAL)?;
+        let leader = leader.map_or(-1, Self::raw);
+        limits::with_room_for_descriptors(|| {
+            let mut bytes = attr.to_bytes(Attr::SIZE);
+            // SAFETY: `bytes` is as long as the size it states. The kernel reads it, and on E2BIG writes its size field.
+            let fd = unsafe {
+                perf_event_open_sys::perf_event_open(
+                    bytes.as_mut_ptr().cast(),
+                    pid,
+                    cpu,
+                    leader,
+                    flags.into(),
+                )
+            };
+            if fd < 0 {
+                return Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO));
+            }
+            // SAFETY: the call just made this descriptor, so nothing else owns it.
+            Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+        })
+    }
+
+    /// Starts the event and the copies inherited from it. A leader starts its enabled members too.
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        check(unsafe { ioctls::ENABLE(self.raw(), 0) })
+    }
+
+    /// Stops the event and the copies inherited from it. A leader stops its whole group.
+    pub fn disable(&self) -> io::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        check(unsafe { ioctls::DISABLE(self.raw(), 0) })
+    }
+
+    /// Sends this event's records to the ring mapped on `owner`.
+    pub fn redirect_to(&self, owner: &Descriptor) -> io::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        check(unsafe { ioctls::SET_OUTPUT(self.raw(), owner.raw()) })
+    }
+
+    /// Sets a tracepoint's filter.
+    pub fn set_filter(&self, filter: &CStr) -> io::Result<()> {
+        // SAFETY: the kernel only reads the string, which ends in a zero byte.
+        check(unsafe { ioctls::SET_FILTER(self.raw(), filter.as_ptr().cast_mut()) })
+    }
+
+    /// The id that this event's records carry, also those of inherited copies.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the kernel writes one u64 to `id`.
+        check(unsafe { ioctls::ID(self.raw(), &mut id) })?;
+        Ok(id)
+    }
+
+    /// Reads the counts in the event's read format, and gives the number of words filled.
+    #[inline]
+    pub fn read(&self, words: &mut [u64]) -> io::Result<usize> {
+        // SAFETY: the same memory, seen as bytes; every bit pattern is a valid u64.
+        let bytes = unsafe {
+            std::slice::from_raw_parts_mut(words.as_mut_ptr().cast::<u8>(), size_of_val(words))
+        };
+        Ok(rustix::io::read(&self.0, bytes)? / size_of::<u64>())
+    }
+
+    fn raw(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn check(status: libc::c_int) -> io::Result<()> {
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,0 +1,79 @@
+//! What the kernel allows this process: privilege, locked memory, descriptors, sample rate.
+
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::CapabilitySet;
+
+/// The limit on descriptors before we raised it, which the commands that we start get back.
+static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// The value of `/proc/sys/kernel/NAME`.
+pub fn kernel_setting<T: FromStr>(name: &str) -> Option<T> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// `kernel.perf_event_paranoid`.
+pub fn paranoid_level() -> Option<i32> {
+    kernel_setting("perf_event_paranoid")
+}
+
+/// The highest sampling frequency that the kernel takes now. It lowers this by itself when sampling is slow.
+pub fn max_sample_rate() -> Option<u64> {
+    kernel_setting("perf_event_max_sample_rate")
+}
+
+/// Whether this process has one of `wanted` where it counts for performance events: outside any user namespace.
+fn capable(wanted: CapabilitySet) -> bool {
+    let outermost = std::fs::read_to_string("/proc/self/uid_map")
+        .map_or(true, |map| map.split_whitespace().eq(["0", "0", "4294967295"]));
+    outermost
+        && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
+}
+
+/// Whether the paranoid level does not apply to this process.
+pub fn may_monitor_everything() -> bool {
+    capable(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN)
+}
+
+/// The bytes that all rings together may take, or `None` for no limit.
+///
+/// The user's other processes draw on a part of the same allowance, so mapping can still fail below it.
+pub fn ring_allowance(online_cpus: usize) -> Option<u64> {
+    if capable(CapabilitySet::IPC_LOCK) || paranoid_level().is_some_and(|level| level < 0) {
+        return None;
+    }
+    let per_cpu = kernel_setting::<u64>("perf_event_mlock_kb").unwrap_or(516).saturating_mul(1024);
+    Some(
+        getrlimit(Resource::Memlock)
+            .current?
+            .saturating_add(per_cpu.saturating_mul(online_cpus as u64)),
+    )
+}
+
+/// Raises the soft limit on descriptors to the hard one, and says whether that gave more room.
+pub fn raise_descriptor_limit() -> bool {
+    let limit = getrlimit(Resource::Nofile);
+    ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| limit);
+    limit.current != limit.maximum
+        && setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).is_ok()
+}
+
+/// Calls `open`, and once more with the limit raised if descriptors have run out.
+pub fn with_room_for_descriptors<T>(
+    mut open: impl FnMut() -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    match open() {
+        Err(Errno::MFILE) => {
+            raise_descriptor_limit();
+            open()
+        }
+        result => result,
+    }
+}
+
+pub(crate) fn original_descriptor_limit() -> Option<Rlimit> {
+    ORIGINAL_DESCRIPTOR_LIMIT.get().copied()
+}

@@ -1,0 +1,101 @@
+//! Sleeping until a ring fills, a task exits or another thread calls.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::buffer::spare_capacity;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd};
+use rustix::io::Errno;
+
+use crate::limits::with_room_for_descriptors;
+
+/// A set of descriptors to sleep on.
+pub struct Poller {
+    epoll: OwnedFd,
+    events: Vec<epoll::Event>,
+}
+
+/// A descriptor that has something to say.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    /// What the descriptor was added with.
+    pub token: u64,
+    /// The event's task and all its heirs have exited. Remove the descriptor, or it stays ready for ever.
+    pub hung_up: bool,
+}
+
+impl Poller {
+    /// An empty set.
+    pub fn new() -> io::Result<Self> {
+        let epoll = with_room_for_descriptors(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
+        Ok(Self { epoll, events: Vec::with_capacity(256) })
+    }
+
+    /// Wakes when `fd` is readable or hangs up. An event with no ring hangs up at once.
+    pub fn add(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, fd, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?)
+    }
+
+    /// Stops watching `fd`.
+    pub fn remove(&self, fd: impl AsFd) -> io::Result<()> {
+        Ok(epoll::delete(&self.epoll, fd)?)
+    }
+
+    /// Sleeps until something is ready, `timeout` passes or a signal arrives.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Vec<Ready>> {
+        // Whole milliseconds keep this on `epoll_pwait`; `epoll_pwait2` is missing on Linux 5.10.
+        let millis = timeout
+            .map(|timeout| timeout.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as u64);
+        let timeout =
+            millis.and_then(|millis| Timespec::try_from(Duration::from_millis(millis)).ok());
+        self.events.clear();
+        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        let ready = |event: &epoll::Event| {
+            let epoll::Event { flags, data, .. } = *event;
+            Ready { token: data.u64(), hung_up: flags.contains(epoll::EventFlags::HUP) }
+        };
+        Ok(self.events.iter().map(ready).collect())
+    }
+}
+
+/// A descriptor that any thread can make readable.
+#[derive(Debug)]
+pub struct Waker(OwnedFd);
+
+impl Waker {
+    /// A waker that has not been woken.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(with_room_for_descriptors(|| {
+            eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        })?))
+    }
+
+    /// Makes the descriptor readable. Safe to call in a signal handler.
+    pub fn wake(&self) {
+        // This fails only when the counter is full, and then it is readable already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    /// Makes the descriptor quiet again.
+    pub fn clear(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
+    }
+}
+
+impl AsFd for Waker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Sleeps until one of `fds` is readable, `timeout` passes or a signal arrives. Gives the first readable one.
+pub fn first_readable(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Option<usize> {
+    let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    rustix::event::poll(&mut polled, timeout.as_ref()).ok()?;
+    polled.iter().position(|fd| !fd.revents().is_empty())
+}

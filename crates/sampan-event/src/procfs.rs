@@ -1,0 +1,237 @@
+//! What `/proc` says of running processes.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use sampan_data::{Pid, Tid};
+
+use crate::{Error, ErrorKind, Result, limits};
+
+/// One line of `/proc/PID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// The addresses that it covers.
+    pub range: std::ops::Range<u64>,
+    /// Where in the file it starts.
+    pub offset: u64,
+    /// `PROT_READ`, `PROT_WRITE` and `PROT_EXEC`.
+    pub protection: u32,
+    /// Whether writes reach other processes.
+    pub shared: bool,
+    /// The major and minor number of the file's device.
+    pub device: (u32, u32),
+    /// The file's inode, or 0.
+    pub inode: u64,
+    /// The file's path, a name such as `[vdso]`, or nothing.
+    pub path: OsString,
+}
+
+/// The fields of a task's `stat` file that we use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskStat {
+    /// The thread's name.
+    pub name: OsString,
+    /// The letter that `ps` shows: R, S, D, T, t, Z and so on.
+    pub state: char,
+    /// The parent process.
+    pub parent: Pid,
+    /// CPU time in user space.
+    pub user_time: Duration,
+    /// CPU time in the kernel.
+    pub system_time: Duration,
+}
+
+/// Reads a file of `/proc`, also when our events have used up the soft limit on descriptors.
+pub fn read(path: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    std::fs::File::from(open(path)?).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn open(path: &str) -> io::Result<std::os::fd::OwnedFd> {
+    Ok(limits::with_room_for_descriptors(|| {
+        rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+    })?)
+}
+
+fn numbered_entries(path: &str) -> io::Result<Vec<u32>> {
+    let entries = rustix::fs::Dir::new(open(path)?)?;
+    Ok(entries
+        .map_while(|entry| entry.ok())
+        .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+        .collect())
+}
+
+/// Every process that we can see.
+pub fn processes() -> io::Result<Vec<Pid>> {
+    Ok(numbered_entries("/proc")?.into_iter().map(Pid::new).collect())
+}
+
+/// The threads of a process. One that starts or exits meanwhile can hide another, so list until nothing changes.
+pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
+    Ok(numbered_entries(&format!("/proc/{pid}/task"))?.into_iter().map(Tid::new).collect())
+}
+
+/// The value of the line `KEY:` in a task's `status` file.
+pub fn status_field(tid: Tid, key: &str) -> Option<String> {
+    let status = read(&format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: Tid) -> Result<Pid> {
+    status_field(tid, "Tgid").and_then(|text| text.parse().ok()).map(Pid::new).ok_or_else(|| {
+        Error::new(
+            ErrorKind::NotFound,
+            format!("there is no process or thread {tid}; find its id with ps or pgrep"),
+        )
+    })
+}
+
+/// A thread's name, state and CPU time.
+pub fn thread_stat(pid: Pid, tid: Tid) -> Option<TaskStat> {
+    parse_stat(&read(&format!("/proc/{pid}/task/{tid}/stat")).ok()?)
+}
+
+fn parse_stat(line: &[u8]) -> Option<TaskStat> {
+    // The name may hold spaces and parentheses.
+    let open = line.iter().position(|&byte| byte == b'(')?;
+    let close = line.iter().rposition(|&byte| byte == b')')?;
+    let fields: Vec<_> = std::str::from_utf8(&line[close + 1..]).ok()?.split_whitespace().collect();
+    let time = |index: usize| {
+        let ticks: u64 = fields.get(index)?.parse().ok()?;
+        Some(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+    };
+    Some(TaskStat {
+        name: OsStr::from_bytes(line.get(open + 1..close)?).to_owned(),
+        state: fields.first()?.chars().next()?,
+        parent: Pid::new(fields.get(1)?.parse().ok()?),
+        user_time: time(11)?,
+        system_time: time(12)?,
+    })
+}
+
+/// The first thing that `look` finds in the `/proc` folder of a process or, once the leader has exited and its
+/// folder is empty, in that of another thread.
+fn through_any_thread<T>(
+    pid: Pid,
+    look: impl Fn(&str) -> io::Result<Vec<T>>,
+) -> io::Result<Vec<T>> {
+    let found = look(&format!("/proc/{pid}"));
+    if found.as_ref().is_ok_and(|found| !found.is_empty()) {
+        return found;
+    }
+    let others = threads(pid)?.into_iter().filter(|tid| tid.get() != pid.get());
+    others
+        .filter_map(|tid| look(&format!("/proc/{pid}/task/{tid}")).ok())
+        .find(|found| !found.is_empty())
+        .map_or(found, Ok)
+}
+
+/// The arguments of a process. A kernel thread has none.
+pub fn command_line(pid: Pid) -> Vec<OsString> {
+    let arguments = through_any_thread(pid, |folder| {
+        let bytes = read(&format!("{folder}/cmdline"))?;
+        let Some(end) = bytes.iter().rposition(|&byte| byte != 0) else { return Ok(Vec::new()) };
+        Ok(bytes[..=end]
+            .split(|&byte| byte == 0)
+            .map(|word| OsStr::from_bytes(word).to_owned())
+            .collect())
+    });
+    arguments.unwrap_or_default()
+}
+
+/// Everything that a process has mapped.
+pub fn mappings(pid: Pid) -> io::Result<Vec<Mapping>> {
+    through_any_thread(pid, |folder| {
+        Ok(read(&format!("{folder}/maps"))?
+            .split(|&byte| byte == b'\n')
+            .filter_map(parse_mapping)
+            .collect())
+    })
+}
+
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || std::str::from_utf8(fields.next()?).ok();
+    let (range, access, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
+    let bit = |letter, value: i32| if access.contains(letter) { value as u32 } else { 0 };
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
+    Some(Mapping {
+        range: hex(start)?..hex(end)?,
+        offset: hex(offset)?,
+        protection: bit('r', libc::PROT_READ)
+            | bit('w', libc::PROT_WRITE)
+            | bit('x', libc::PROT_EXEC),
+        shared: access.contains('s'),
+        device: (hex(major)? as u32, hex(minor)? as u32),
+        inode: inode.parse().ok()?,
+        // Here the kernel escapes only newlines, not even the backslash.
+        path: OsString::from_vec(unescape_where(path, |byte| byte == b'\n')),
+    })
+}
+
+/// Undoes the kernel's `\040` escapes.
+pub(crate) fn unescape(text: &[u8]) -> Vec<u8> {
+    unescape_where(text, |_| true)
+}
+
+fn unescape_where(mut text: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(text.len());
+    while let Some(&first) = text.first() {
+        let digits = text
+            .get(1..4)
+            .filter(|_| first == b'\\')
+            .and_then(|digits| std::str::from_utf8(digits).ok());
+        let escaped = digits
+            .and_then(|digits| u8::from_str_radix(digits, 8).ok())
+            .filter(|&byte| is_escaped(byte));
+        plain.push(escaped.unwrap_or(first));
+        text = &text[if escaped.is_some() { 4 } else { 1 }..];
+    }
+    plain
+}
+
+/// Whether we pass the check that the kernel makes before it lets us watch a task.
+pub fn may_inspect(tid: Tid) -> bool {
+    open(&format!("/proc/{tid}/maps")).is_ok()
+}
+
+/// Whether a seccomp filter sits on this process's system calls.
+pub fn under_seccomp() -> bool {
+    status_field(Tid::new(std::process::id()), "Seccomp").is_some_and(|mode| mode != "0")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapped_path_keeps_its_spaces_newlines_and_bytes() {
+        let line = b"7f00-8f00 r-xp 00002000 fe:01 42      /a b/c\\012d\\040\xff (deleted)";
+        let mapping = parse_mapping(line).unwrap();
+        assert_eq!(mapping.path.as_bytes(), b"/a b/c\nd\\040\xff (deleted)");
+        assert_eq!(
+            (mapping.range, mapping.offset, mapping.protection),
+            (0x7f00..0x8f00, 0x2000, 5)
+        );
+        assert_eq!((mapping.device, mapping.inode, mapping.shared), ((0xfe, 1), 42, false));
+    }
+
+    #[test]
+    fn a_thread_name_may_hold_parentheses() {
+        let stat = parse_stat(b"7 (a) R (b) S 3 7 7 0 -1 0 0 0 0 0 0 0 0 0").unwrap();
+        assert_eq!(
+            (stat.name.to_str(), stat.state, stat.parent),
+            (Some("a) R (b"), 'S', Pid::new(3))
+        );
+    }
+}

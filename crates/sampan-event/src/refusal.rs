@@ -1,0 +1,88 @@
+//! Turns the kernel's refusal to open an event into its cause and its cure.
+
+use rustix::io::Errno;
+use sampan_data::{Attr, AttrFlags, SampleType};
+
+use crate::{Error, ErrorKind, Scope, limits, procfs};
+
+/// Explains why `attr` did not open. `action` completes "cannot ...", as in `count "cycles"`.
+pub fn explain_refusal(action: &str, attr: &Attr, scope: Scope<'_>, errno: Errno) -> Error {
+    let (kind, reason) = match errno {
+        Errno::ACCESS | Errno::PERM => (ErrorKind::PermissionDenied, why_denied(attr, scope, errno)),
+        Errno::SRCH => (ErrorKind::NotFound, "the target has exited; check its id with ps".into()),
+        Errno::NOSYS => (
+            ErrorKind::Unsupported,
+            "this kernel or sandbox has no performance events; use a kernel with CONFIG_PERF_EVENTS".into(),
+        ),
+        Errno::NOSPC if attr.kind == Attr::TYPE_BREAKPOINT => {
+            (ErrorKind::Exhausted, "all hardware breakpoint slots are in use; watch fewer addresses at once".into())
+        }
+        Errno::BUSY => (ErrorKind::Exhausted, "another program holds this counter exclusively; stop that program".into()),
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM => return Error::io(action, errno),
+        _ => why_unsupported(attr, errno),
+    };
+    Error::new(kind, format!("cannot {action}: {reason}")).caused_by(errno)
+}
+
+fn why_denied(attr: &Attr, scope: Scope<'_>, errno: Errno) -> String {
+    let level = limits::paranoid_level().unwrap_or(2);
+    let privileged = limits::may_monitor_everything();
+    // The paranoid level answers EACCES; the seccomp filters of container runtimes answer EPERM.
+    if procfs::under_seccomp() && (errno == Errno::PERM || privileged) {
+        return "a seccomp filter denies perf_event_open; in Docker or Podman, start the container with \
+                --cap-add PERFMON"
+            .into();
+    }
+    let needs = |what: &str, most: i32| {
+        format!(
+            "{what} needs kernel.perf_event_paranoid at {most} or lower, and it is {level}; \
+             run `sudo sysctl kernel.perf_event_paranoid={most}`, or run as root"
+        )
+    };
+    match scope {
+        _ if privileged => {
+            "a security module or kernel lockdown denies it even to root; see the audit log".into()
+        }
+        Scope::Cpu(_) if level > 0 => needs("watching whole CPUs", 0),
+        Scope::Cgroup(..) if level > 0 => needs("watching a cgroup", 0),
+        _ if level > 2 => needs("on this system any use of performance events", 2),
+        Scope::Thread(tid, _) if tid.get() != 0 && !procfs::may_inspect(tid) => {
+            format!(
+                "task {tid} belongs to another user, or is not dumpable; run as that user, or as root"
+            )
+        }
+        _ if level > 1 && !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) => {
+            needs("watching the kernel", 1) + ", or add :u to the event for user space only"
+        }
+        _ => "this event needs CAP_PERFMON; run as root".into(),
+    }
+}
+
+fn why_unsupported(attr: &Attr, errno: Errno) -> (ErrorKind, String) {
+    let hardware = matches!(attr.kind, Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE | Attr::TYPE_RAW);
+    let most = limits::max_sample_rate().unwrap_or(u64::MAX);
+    if attr.flags.contains(AttrFlags::FREQ) && attr.sample_period > most {
+        let reason = format!(
+            "kernel.perf_event_max_sample_rate allows {most} samples a second; ask for that or fewer"
+        );
+        return (ErrorKind::InvalidInput, reason);
+    }
+    let reason = if hardware && !crate::cpus::have_counters() {
+        "this machine exposes no hardware counters, as is usual in a virtual machine; try \"cpu-clock\"".into()
+    } else if attr.sample_type.contains(SampleType::BRANCH_STACK) {
+        "this CPU records no branch stacks of that kind with this event; sample without them".into()
+    } else if attr.precise_ip() > 0 {
+        "this CPU cannot sample that event so precisely; use fewer :p modifiers".into()
+    } else if attr.kind == Attr::TYPE_BREAKPOINT {
+        "this CPU has no such breakpoint; use a length of 1, 2, 4 or 8, an address aligned to it, and w or rw".into()
+    } else if errno == Errno::OPNOTSUPP && attr.sample_period != 0 {
+        "this event can be counted but not sampled; use `sampan stat`, or sample \"cpu-clock\""
+            .into()
+    } else {
+        let said = crate::error::describe(&errno.into());
+        format!(
+            "this machine does not offer it in this form ({said}); `sampan list` shows what it has"
+        )
+    };
+    (ErrorKind::Unsupported, reason)
+}

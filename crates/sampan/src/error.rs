@@ -1,0 +1,54 @@
+//! The library's one error type.
+
+use std::{fmt, io};
+
+pub use sampan_event::ErrorKind;
+
+/// The result of most calls in this library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its text says what failed, why, and what to do about it.
+pub struct Error(Box<sampan_event::Error>);
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        sampan_event::Error::new(kind, message).into()
+    }
+
+    /// "cannot `action`: what the system said".
+    pub(crate) fn io(action: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
+        sampan_event::Error::io(action, cause).into()
+    }
+
+    /// What went wrong, broadly.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind()
+    }
+
+    /// The system's own error, if there was one.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        self.0.io_error()
+    }
+}
+
+#[doc(hidden)]
+impl From<sampan_event::Error> for Error {
+    fn from(error: sampan_event::Error) -> Self {
+        Self(Box::new(error))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Shows the message too, since this is what `main` prints for an error that it returns.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.0, self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

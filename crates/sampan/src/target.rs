@@ -1,0 +1,103 @@
+//! What to measure.
+
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use crate::{Cpu, Pid, Result, Tid};
+
+/// The threads, processes or CPUs to measure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target(pub(crate) TargetKind);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum TargetKind {
+    CurrentThread,
+    /// A [`PausedCommand`]: events start at its `exec`.
+    Command(Pid),
+    Processes(Vec<Pid>),
+    Threads(Vec<Tid>),
+    Cgroup(PathBuf),
+    Cpus(Vec<Cpu>),
+    Everything,
+}
+
+impl Target {
+    /// The thread that opens the measurement.
+    pub fn current_thread() -> Self {
+        Self(TargetKind::CurrentThread)
+    }
+
+    /// This process, with the threads and children that it starts later.
+    pub fn current_process() -> Self {
+        Self::process(std::process::id())
+    }
+
+    /// A running process, with the threads and children that it starts later.
+    pub fn process(pid: impl Into<Pid>) -> Self {
+        Self::processes([pid])
+    }
+
+    /// Several running processes, with the threads and children that they start later.
+    pub fn processes(pids: impl IntoIterator<Item = impl Into<Pid>>) -> Self {
+        Self(TargetKind::Processes(distinct(pids)))
+    }
+
+    /// One running thread alone.
+    pub fn thread(tid: impl Into<Tid>) -> Self {
+        Self::threads([tid])
+    }
+
+    /// Several running threads alone.
+    pub fn threads(tids: impl IntoIterator<Item = impl Into<Tid>>) -> Self {
+        Self(TargetKind::Threads(distinct(tids)))
+    }
+
+    /// A cgroup and those below it, by its folder or by its name in `/proc/PID/cgroup`. Needs `CAP_PERFMON`.
+    pub fn cgroup(name: impl Into<PathBuf>) -> Self {
+        Self(TargetKind::Cgroup(name.into()))
+    }
+
+    /// Whatever runs on these CPUs. Needs `CAP_PERFMON`.
+    pub fn cpus(cpus: impl IntoIterator<Item = impl Into<Cpu>>) -> Self {
+        Self(TargetKind::Cpus(distinct(cpus)))
+    }
+
+    /// The whole machine. Needs `CAP_PERFMON`.
+    pub fn everything() -> Self {
+        Self(TargetKind::Everything)
+    }
+}
+
+/// An id given twice must not be measured twice.
+fn distinct<T: Ord>(ids: impl IntoIterator<Item = impl Into<T>>) -> Vec<T> {
+    ids.into_iter().map(Into::into).collect::<std::collections::BTreeSet<T>>().into_iter().collect()
+}
+
+/// A command that has its process but has not run yet, so that it can be measured from its first instruction.
+///
+/// Open a measurement on its [`target`](Self::target), then [`release`](Self::release) it. Dropping it instead
+/// ends the process without running the command.
+#[derive(Debug)]
+pub struct PausedCommand(sampan_event::PausedCommand);
+
+impl PausedCommand {
+    /// Makes the process for `command`.
+    pub fn new(command: Command) -> Result<Self> {
+        Ok(Self(sampan_event::PausedCommand::fork(command)?))
+    }
+
+    /// The id of the command's process.
+    pub fn pid(&self) -> Pid {
+        self.0.pid()
+    }
+
+    /// The command, with all its threads and children.
+    pub fn target(&self) -> Target {
+        Target(TargetKind::Command(self.pid()))
+    }
+
+    /// Runs the command.
+    pub fn release(self) -> Result<Child> {
+        Ok(self.0.release()?)
+    }
+}
