@@ -1,6 +1,6 @@
 //! The QEMU guests that `scripts/guests` boots.
 
-use std::{env, fmt};
+use std::{env, fmt, fs};
 
 /// A kind of aarch64 guest with emulated counters. Each boots on Linux 5.10 and on 6.12.
 ///
@@ -35,4 +35,37 @@ pub fn kernel_version() -> (u32, u32) {
     let release = system.release().to_string_lossy();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
     numbers.next().flatten().zip(numbers.next().flatten()).expect("a kernel version")
+}
+
+/// A change to a guest's kernel, undone when dropped. On the host it fails the test.
+#[derive(Debug)]
+#[must_use = "the change lasts only as long as this value"]
+pub struct Setting {
+    file: String,
+    before: String,
+}
+
+impl Setting {
+    /// Sets a sysctl, such as `kernel.perf_event_paranoid`, which starts at 2.
+    pub fn sysctl(name: &str, value: impl fmt::Display) -> Self {
+        Self::write(format!("/proc/sys/{}", name.replace('.', "/")), &value.to_string())
+    }
+
+    /// Takes a CPU offline.
+    pub fn cpu_offline(cpu: u32) -> Self {
+        Self::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "0")
+    }
+
+    fn write(file: String, value: &str) -> Self {
+        assert!(guest().is_some(), "only a guest's settings may be changed");
+        let before = fs::read_to_string(&file).unwrap_or_else(|error| panic!("{file}: {error}"));
+        fs::write(&file, value).unwrap_or_else(|error| panic!("{file}: {error}"));
+        Self { file, before }
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        let _ = fs::write(&self.file, &self.before);
+    }
 }

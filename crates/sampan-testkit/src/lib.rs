@@ -44,7 +44,7 @@
 //! | run commands | [`run`], [`succeed`], [`Child`], [`wait_until`], [`Cgroup`] |
 //! | be another user | [`Test::as_each_user`], [`Test::as_ordinary_user`]; for one command, [`User`] |
 //! | run under a tool, or with other variables | [`rerun`] |
-//! | run in QEMU | [`Test::only_in`], [`Test::also_in`], [`guest()`] |
+//! | run in QEMU | [`Test::only_in`], [`Test::also_in`], [`guest()`], [`Setting`] |
 //! | check stacks | [`Folded`] |
 
 mod cgroup;
@@ -60,7 +60,7 @@ mod user;
 pub use cgroup::Cgroup;
 pub use compile::{compile_c, compile_c_file, program};
 pub use folded::Folded;
-pub use guest::{Guest, guest, kernel_version};
+pub use guest::{Guest, Setting, guest, kernel_version};
 pub use harness::Test;
 #[doc(hidden)]
 pub use harness::{Topic, main};

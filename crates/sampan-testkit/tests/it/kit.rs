@@ -4,7 +4,9 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use sampan_testkit::{Cgroup, Child, Guest, User, is_root, program, rerun, run, scratch, succeed};
+use sampan_testkit::{
+    Cgroup, Child, Guest, Setting, User, is_root, program, rerun, run, scratch, succeed,
+};
 
 fn an_ordinary_user_runs_programs_and_writes_scratch_files() {
     assert!(!is_root());
@@ -60,7 +62,21 @@ fn a_missing_tool_skips_a_test_but_fails_it_in_ci() {
     assert!(failed.stdout.contains("gcc is not installed"), "{failed}");
 }
 
+fn a_cpu_goes_offline_and_comes_back() {
+    let online = || fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    let offline = Setting::cpu_offline(2);
+    assert_eq!(online(), "0-1,3\n");
+    drop(offline);
+    assert_eq!(online(), "0-3\n");
+}
+
+fn return_addresses_are_signed() {
+    succeed(&mut Command::new(program("signs_returns")));
+}
+
 sampan_testkit::tests![
+    a_cpu_goes_offline_and_comes_back.only_in(Guest::FourCpus),
+    return_addresses_are_signed.only_in(Guest::FourCpus),
     an_ordinary_user_runs_programs_and_writes_scratch_files
         .as_ordinary_user()
         .also_in(Guest::OneCpu),
