@@ -1,3 +1,5 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
+mod stack_cases;
+
 sampan_testkit::main!();

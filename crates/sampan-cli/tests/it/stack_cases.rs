@@ -1,0 +1,120 @@
+//! Records each program in `tests/stack-cases` and compares its stacks with the known ones.
+//!
+//! docs/testing.md describes the files of a case.
+
+use std::env::consts::ARCH;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sampan_testkit::{
+    Folded, Guest, Test, User, guest, repository, sampan_path, scratch, skip, succeed, tool,
+};
+
+/// The part of the profile that each expected pattern must hold.
+const EXPECTED_SHARE: f64 = 0.2;
+/// Where `scripts/guests` leaves the cases that it built, each with what its build printed.
+const GUEST_BUILDS: &str = "/built/stack-cases";
+const SETTINGS: [&str; 6] = ["arch", "env", "guest", "record", "tools", "user"];
+
+#[derive(Clone)]
+struct Case {
+    name: String,
+    folder: PathBuf,
+}
+
+impl Case {
+    fn lines(&self, file: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.folder.join(file)).unwrap_or_default();
+        let meaningful = |line: &&str| !line.is_empty() && !line.starts_with('#');
+        text.lines().filter(meaningful).map(str::to_owned).collect()
+    }
+
+    /// The words after `key:` in the `settings` file.
+    fn setting(&self, key: &str) -> Vec<String> {
+        let mut words = Vec::new();
+        for line in self.lines("settings") {
+            let setting = line.split_once(':').filter(|(name, _)| SETTINGS.contains(name));
+            let (name, value) = setting.unwrap_or_else(|| panic!("unknown setting: {line}"));
+            if name == key {
+                words.extend(value.split_whitespace().map(str::to_owned));
+            }
+        }
+        words
+    }
+
+    /// Gives the output folder and what the build printed.
+    fn build(&self) -> (PathBuf, String) {
+        if guest().is_some() {
+            let out = Path::new(GUEST_BUILDS).join(&self.name);
+            return (out, fs::read_to_string(self.printed_for_guest()).unwrap());
+        }
+        let out = scratch();
+        let build = succeed(Command::new("bash").arg(self.folder.join("build.sh")).arg(&out));
+        (out, build.stdout)
+    }
+
+    fn printed_for_guest(&self) -> PathBuf {
+        Path::new(GUEST_BUILDS).join(format!("{}.printed", self.name))
+    }
+
+    fn check(&self, user: User) {
+        let architectures = self.setting("arch");
+        if !architectures.is_empty() && !architectures.iter().any(|name| name == ARCH) {
+            skip(format!("only for {}", architectures.join(" and ")));
+        }
+        for name in self.setting("tools") {
+            tool(&name);
+        }
+        // Made before the build, so that a test that needs root skips at once.
+        let mut record = user.command("sh");
+        let sampan = user.command(sampan_path()).get_program().to_owned();
+        let (out, printed) = self.build();
+        succeed(Command::new("chmod").args(["-R", "a+rwX"]).arg(&out));
+
+        // The build prints its command quoted for a shell. The shell only splits it and is gone.
+        let command = printed.lines().last().expect("a build that prints the command to profile");
+        let flags = self.setting("record").join(" ");
+        let variables = self.setting("env").join(" ");
+        let script = format!(r#"exec env {variables} "$0" record -o "$1" {flags} -- {command}"#);
+        let recording = scratch().join("perf.data");
+        record.current_dir(&out).env("out", &out).arg("-c").arg(script).arg(sampan).arg(&recording);
+        eprintln!("{}", succeed(&mut record).stderr);
+
+        let report =
+            succeed(user.sampan().args(["report", "--format=folded", "-i"]).arg(&recording));
+        let folded = Folded::parse(&report.stdout);
+        let expected = self.lines("expect");
+        assert!(!expected.is_empty(), "{} expects nothing", self.name);
+        for pattern in expected {
+            folded.assert_share(&pattern, EXPECTED_SHARE);
+        }
+        for pattern in self.lines("reject") {
+            folded.assert_absent(&pattern);
+        }
+    }
+
+    fn tests(self) -> Vec<Test> {
+        let needs_root = self.lines("settings").contains(&"user: root".to_owned());
+        let users = if needs_root { &[User::Root][..] } else { &[User::Root, User::Ordinary] };
+        let test = |&user: &User| {
+            let case = self.clone();
+            let test = Test::new(format!("{}::as_{user}", self.name), move || case.check(user));
+            // Emulation is slow, so a guest runs a case once, as the user who may do least.
+            let in_guest = users.last() == Some(&user) && self.printed_for_guest().exists();
+            if in_guest { test.also_in(Guest::FourCpus) } else { test }
+        };
+        users.iter().map(test).collect()
+    }
+}
+
+fn discover() -> Vec<Test> {
+    let entries = fs::read_dir(repository("tests/stack-cases")).unwrap().map(Result::unwrap);
+    entries
+        .filter(|entry| entry.path().is_dir())
+        .map(|entry| Case { name: entry.file_name().into_string().unwrap(), folder: entry.path() })
+        .flat_map(Case::tests)
+        .collect()
+}
+
+sampan_testkit::tests![..discover()];
