@@ -10,11 +10,15 @@ pub mod cpus;
 mod descriptor;
 mod error;
 pub mod interrupt;
+mod libpfm;
 pub mod limits;
+pub mod names;
+mod pmu;
 mod poll;
 pub mod procfs;
 mod refusal;
 mod ring;
+pub mod tracefs;
 
 pub use command::{PausedCommand, open_pidfd};
 pub use descriptor::{Descriptor, Scope};

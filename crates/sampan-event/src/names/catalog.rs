@@ -1,0 +1,88 @@
+//! Where names are looked up. Nothing is read before a name needs it.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use super::{EventGroup, grouping, invalid, syntax};
+use crate::Result;
+use crate::pmu::Pmu;
+use crate::tracefs::{Lack, Tracefs};
+
+/// The events of a machine.
+#[derive(Debug)]
+pub struct Catalog {
+    sysfs: PathBuf,
+    tracefs_mount: Option<PathBuf>,
+    pmus: OnceLock<Vec<Pmu>>,
+    tracefs: OnceLock<Result<Tracefs, Lack>>,
+}
+
+impl Catalog {
+    /// The events of this machine.
+    pub fn system() -> Self {
+        Self {
+            sysfs: "/sys".into(),
+            tracefs_mount: None,
+            pmus: OnceLock::new(),
+            tracefs: OnceLock::new(),
+        }
+    }
+
+    /// Reads PMUs from a tree laid out like `/sys`.
+    pub fn with_sysfs(self, root: impl Into<PathBuf>) -> Self {
+        Self { sysfs: root.into(), pmus: OnceLock::new(), ..self }
+    }
+
+    /// Reads tracepoints from a tree laid out like `/sys/kernel/tracing`.
+    pub fn with_tracefs(self, root: impl Into<PathBuf>) -> Self {
+        Self { tracefs_mount: Some(root.into()), tracefs: OnceLock::new(), ..self }
+    }
+
+    /// Parses a list of events. See [`super::parse`].
+    pub fn parse(&self, text: &str) -> Result<Vec<EventGroup>> {
+        let items = syntax::items(text).map_err(|why| {
+            invalid(format!("cannot read the events {text:?}: {why}; write a list like cycles,{{branches,faults}}:u"))
+        })?;
+        let mut groups = Vec::new();
+        for item in &items {
+            groups.extend(grouping::groups(self, item)?);
+        }
+        Ok(groups)
+    }
+
+    /// The tracepoints, or why they cannot be read.
+    pub fn tracefs(&self) -> Result<&Tracefs, &Lack> {
+        self.tracefs
+            .get_or_init(|| self.tracefs_mount.as_deref().map_or_else(Tracefs::find, Tracefs::at))
+            .as_ref()
+    }
+
+    /// The names of the PMUs that hold the cores' counters: one, or one for each core type.
+    pub fn core_pmu_names(&self) -> Vec<&str> {
+        self.core_pmus().iter().map(|pmu| pmu.name.as_str()).collect()
+    }
+
+    /// How many branches the cores remember for a sample, where the kernel says so.
+    pub fn branch_stack_depth(&self) -> Option<u32> {
+        self.core_pmus().iter().find_map(|pmu| pmu.capability("branches")?.parse().ok())
+    }
+
+    pub(super) fn pmus(&self) -> &[Pmu] {
+        self.pmus.get_or_init(|| Pmu::all(&self.sysfs))
+    }
+
+    pub(super) fn pmu(&self, name: &str) -> Option<&Pmu> {
+        self.pmus().iter().find(|pmu| pmu.name == name)
+    }
+
+    pub(super) fn core_pmus(&self) -> Vec<&Pmu> {
+        match self.pmu("cpu") {
+            Some(only) => vec![only],
+            None => self.pmus().iter().filter(|pmu| pmu.is_core()).collect(),
+        }
+    }
+
+    pub(super) fn is_hybrid(&self) -> bool {
+        self.core_pmus().len() > 1
+    }
+}

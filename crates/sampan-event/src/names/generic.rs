@@ -1,0 +1,169 @@
+//! The names that mean the same on every machine: hardware, software and cache events, and raw codes.
+
+use super::syntax::{hexadecimal, strip_prefix};
+
+/// An event of one of the kernel's fixed types. Its position in its table is its `config`.
+pub(super) struct Generic {
+    /// The usual name, then its aliases.
+    pub names: &'static [&'static str],
+    pub description: &'static str,
+}
+
+const fn generic(names: &'static [&'static str], description: &'static str) -> Generic {
+    Generic { names, description }
+}
+
+pub(super) const HARDWARE: [Generic; 10] = [
+    generic(&["cycles", "cpu-cycles"], "CPU cycles, at whatever frequency the core runs"),
+    generic(&["instructions"], "Instructions retired"),
+    generic(&["cache-references"], "Cache accesses, usually of the last level"),
+    generic(&["cache-misses"], "Cache misses, usually of the last level"),
+    generic(&["branches", "branch-instructions"], "Branch instructions retired"),
+    generic(&["branch-misses"], "Branches that were mispredicted"),
+    generic(&["bus-cycles"], "Cycles of the bus clock"),
+    generic(
+        &["stalled-cycles-frontend", "idle-cycles-frontend"],
+        "Cycles stalled on fetching and decoding",
+    ),
+    generic(
+        &["stalled-cycles-backend", "idle-cycles-backend"],
+        "Cycles stalled on execution units or memory",
+    ),
+    generic(&["ref-cycles"], "Cycles at a constant reference frequency"),
+];
+
+/// What Arm's architecture calls the first nine of [`HARDWARE`].
+pub(super) const ARM_HARDWARE: [&str; 9] = [
+    "cpu_cycles",
+    "inst_retired",
+    "l1d_cache",
+    "l1d_cache_refill",
+    "br_retired",
+    "br_mis_pred",
+    "bus_cycles",
+    "stall_frontend",
+    "stall_backend",
+];
+
+pub(super) const SOFTWARE: [Generic; 12] = [
+    generic(&["cpu-clock"], "Time by each CPU's high-resolution timer"),
+    generic(&["task-clock"], "Time that the task spent on a CPU"),
+    generic(&["page-faults", "faults"], "Page faults"),
+    generic(&["context-switches", "cs"], "Times that a task left its CPU"),
+    generic(&["cpu-migrations", "migrations"], "Moves of a task to another CPU"),
+    generic(&["minor-faults"], "Page faults served from memory"),
+    generic(&["major-faults"], "Page faults that waited for storage"),
+    generic(&["alignment-faults"], "Unaligned accesses that the kernel repaired"),
+    generic(&["emulation-faults"], "Instructions that the kernel emulated"),
+    generic(&["dummy"], "Counts nothing; carries mapping and task records"),
+    generic(&["bpf-output"], "Samples written by BPF programs"),
+    generic(&["cgroup-switches"], "Context switches to a task of another cgroup"),
+];
+
+/// The `config` of `name` in `table`, and the name in its usual letter case.
+pub(super) fn find(table: &[Generic], name: &str) -> Option<(u64, &'static str)> {
+    (0..).zip(table).find_map(|(config, event)| {
+        Some((config, *event.names.iter().find(|known| known.eq_ignore_ascii_case(name))?))
+    })
+}
+
+struct Cache {
+    names: &'static [&'static str],
+    description: &'static str,
+    /// Whether it has loads, stores and prefetches.
+    operations: [bool; 3],
+}
+
+const fn cache(
+    names: &'static [&'static str],
+    description: &'static str,
+    operations: [bool; 3],
+) -> Cache {
+    Cache { names, description, operations }
+}
+
+const CACHES: [Cache; 7] = [
+    cache(&["L1-dcache", "l1-d", "l1d", "L1-data"], "the level 1 data cache", [true; 3]),
+    cache(
+        &["L1-icache", "l1-i", "l1i", "L1-instruction"],
+        "the level 1 instruction cache",
+        [true, false, true],
+    ),
+    cache(&["LLC", "L2"], "the last-level cache", [true; 3]),
+    cache(&["dTLB", "d-tlb", "Data-TLB"], "the data TLB", [true; 3]),
+    cache(&["iTLB", "i-tlb", "Instruction-TLB"], "the instruction TLB", [true, false, false]),
+    cache(
+        &["branch", "branches", "bpu", "btb", "bpc"],
+        "the branch predictor",
+        [true, false, false],
+    ),
+    cache(&["node"], "the local NUMA node's memory", [true; 3]),
+];
+
+/// Each starts with its singular and its plural.
+const OPERATIONS: [&[&str]; 3] = [
+    &["load", "loads", "read"],
+    &["store", "stores", "write"],
+    &["prefetch", "prefetches", "speculative-read", "speculative-load"],
+];
+
+const RESULTS: [&[&str]; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
+
+/// The word that `text` starts with: its row in `rows`, its usual spelling, and the text after its hyphen.
+fn word(
+    rows: impl IntoIterator<Item = &'static [&'static str]>,
+    text: &str,
+) -> Option<(usize, &'static str, Option<&str>)> {
+    rows.into_iter().enumerate().find_map(|(row, words)| {
+        words.iter().find_map(|&word| match strip_prefix(text, word)? {
+            "" => Some((row, word, None)),
+            rest => Some((row, word, Some(rest.strip_prefix('-')?))),
+        })
+    })
+}
+
+/// The `config` of `CACHE[-OPERATION][-RESULT]`, and the name in its usual letter case.
+pub(super) fn find_cache(name: &str) -> Option<(u64, String)> {
+    let (cache, first, mut rest) = word(CACHES.iter().map(|cache| cache.names), name)?;
+    let mut words = vec![first];
+    let (mut operation, mut result) = (None, None);
+    while let Some(text) = rest {
+        let (slot, (row, spelling, after)) = match word(OPERATIONS, text) {
+            Some(found) => (&mut operation, found),
+            None => (&mut result, word(RESULTS, text)?),
+        };
+        if slot.replace(row).is_some() {
+            return None;
+        }
+        words.push(spelling);
+        rest = after;
+    }
+    let (operation, result) = (operation.unwrap_or(0), result.unwrap_or(0));
+    CACHES[cache].operations[operation]
+        .then(|| ((cache | operation << 8 | result << 16) as u64, words.join("-")))
+}
+
+/// The usual name and a description of every cache event.
+pub(super) fn cache_events() -> Vec<(String, String)> {
+    let mut events = Vec::new();
+    for Cache { names, description, operations } in &CACHES {
+        for (words, _) in OPERATIONS.iter().zip(operations).filter(|(_, exists)| **exists) {
+            let (cache, singular, plural) = (names[0], words[0], words[1]);
+            events.push((
+                format!("{cache}-{plural}"),
+                format!("All {plural} that reach {description}"),
+            ));
+            events.push((
+                format!("{cache}-{singular}-misses"),
+                format!("The {plural} that miss {description}"),
+            ));
+        }
+    }
+    events
+}
+
+/// The code in `rNNN` or `r0xNNN`.
+pub(super) fn raw_code(name: &str) -> Option<u64> {
+    let digits = strip_prefix(name, "r")?;
+    hexadecimal(strip_prefix(digits, "0x").unwrap_or(digits))
+}

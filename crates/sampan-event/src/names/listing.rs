@@ -1,0 +1,141 @@
+//! Every event name that a catalog knows.
+
+use std::collections::HashSet;
+
+use super::{Catalog, generic};
+use crate::libpfm::Libpfm;
+
+/// Where a name comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// A generic hardware event.
+    Hardware,
+    /// A generic cache event.
+    Cache,
+    /// One of the kernel's software events.
+    Software,
+    /// An event that a PMU names in sysfs.
+    Pmu,
+    /// A name from libpfm.
+    Vendor,
+    /// A tracepoint.
+    Tracepoint,
+}
+
+/// A name that [`Catalog::parse`] takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The usual name.
+    pub name: String,
+    /// Other names for the same event.
+    pub aliases: Vec<String>,
+    /// Where the name comes from.
+    pub family: Family,
+    /// What it counts, or else how it is encoded. Empty for a tracepoint, whose format is slow to read.
+    pub description: String,
+}
+
+impl Entry {
+    fn new(family: Family, name: String, description: String) -> Self {
+        Self { name, aliases: Vec::new(), family, description }
+    }
+}
+
+impl Catalog {
+    /// The names of each family that is `wanted`, whether or not they open here.
+    pub fn entries(&self, wanted: impl Fn(Family) -> bool) -> Vec<Entry> {
+        let families = [
+            Family::Hardware,
+            Family::Cache,
+            Family::Software,
+            Family::Pmu,
+            Family::Vendor,
+            Family::Tracepoint,
+        ];
+        let entries = |family| match family {
+            Family::Hardware => generic_entries(family, &generic::HARDWARE),
+            Family::Software => generic_entries(family, &generic::SOFTWARE),
+            Family::Cache => generic::cache_events()
+                .into_iter()
+                .map(|(name, description)| Entry::new(family, name, description))
+                .collect(),
+            Family::Pmu => self.pmu_entries(),
+            Family::Vendor => vendor_entries(),
+            Family::Tracepoint => self.tracepoint_entries(),
+        };
+        families.into_iter().filter(|&family| wanted(family)).flat_map(entries).collect()
+    }
+
+    /// The numbered instances of a unit are listed once, under the name that stands for them all.
+    fn pmu_entries(&self) -> Vec<Entry> {
+        let mut seen = HashSet::new();
+        let mut entries = Vec::new();
+        for pmu in self.pmus() {
+            let instances =
+                self.pmus().iter().filter(|other| other.family() == pmu.family()).count();
+            let as_family = instances > 1 && !pmu.is_core() && self.pmu(pmu.family()).is_none();
+            let prefix = if as_family { pmu.family() } else { &pmu.name };
+            for name in pmu.event_names().iter().filter(|&name| seen.insert((prefix, name))) {
+                let Some(event) = pmu.event(name) else { continue };
+                let unit = event.unit.map(|unit| format!(", in {unit}")).unwrap_or_default();
+                let entry =
+                    Entry::new(Family::Pmu, format!("{prefix}/{name}/"), event.definition + &unit);
+                let is_generic = super::hardware::generic_event(name).is_some();
+                entries.push(Entry {
+                    aliases: (!is_generic).then(|| name.clone()).into_iter().collect(),
+                    ..entry
+                });
+            }
+        }
+        entries
+    }
+
+    fn tracepoint_entries(&self) -> Vec<Entry> {
+        let Ok(tracefs) = self.tracefs() else { return Vec::new() };
+        let mut entries = Vec::new();
+        for subsystem in tracefs.subsystems() {
+            let names = tracefs.tracepoints(&subsystem).into_iter();
+            // Most of the tracer's own events have no id to open them by.
+            let names = names.filter(|name| {
+                subsystem != "ftrace" || tracefs.read(&format!("ftrace/{name}/id")).is_ok()
+            });
+            entries.extend(names.map(|name| {
+                Entry::new(Family::Tracepoint, format!("{subsystem}:{name}"), String::new())
+            }));
+        }
+        entries
+    }
+}
+
+fn generic_entries(family: Family, table: &[generic::Generic]) -> Vec<Entry> {
+    let entry = |event: &generic::Generic| Entry {
+        aliases: event.names[1..].iter().map(|&alias| alias.to_owned()).collect(),
+        ..Entry::new(family, event.names[0].to_owned(), event.description.to_owned())
+    };
+    table.iter().map(entry).collect()
+}
+
+/// libpfm takes a bare name from the first PMU that has it, so only the later ones need their PMU's name.
+fn vendor_entries() -> Vec<Entry> {
+    let events = Libpfm::get().map(|library| library.events()).unwrap_or_default();
+    let mut owners = std::collections::HashMap::new();
+    let entry = |event: crate::libpfm::VendorEvent| {
+        let base = event.name.split(':').next().unwrap_or_default().to_ascii_uppercase();
+        let is_first = *owners.entry(base).or_insert_with(|| event.pmu.clone()) == event.pmu;
+        // A generic name, such as `CYCLES`, would win over the vendor's.
+        if !is_first || super::hardware::generic_event(&event.name).is_some() {
+            return Entry::new(
+                Family::Vendor,
+                format!("{}::{}", event.pmu, event.name),
+                event.description,
+            );
+        }
+        let dotted =
+            event.name.contains(':').then(|| event.name.to_ascii_lowercase().replace(':', "."));
+        Entry {
+            aliases: dotted.into_iter().collect(),
+            ..Entry::new(Family::Vendor, event.name, event.description)
+        }
+    };
+    events.into_iter().map(entry).collect()
+}

@@ -1,0 +1,170 @@
+//! Decides which kind of event a name is. Cheap lookups come first, and only an error reads every name.
+
+use sampan_data::Attr;
+
+use super::modifiers::{Modifiers, are_modifiers};
+use super::suggest::did_you_mean;
+use super::syntax::{Written, strip_prefix};
+use super::{
+    Catalog, Event, Source, binary, breakpoint, generic, hardware, invalid, probe, sysfs, terms,
+    tracepoint, vendor,
+};
+use crate::{Error, Result};
+
+/// Events, and the modifiers that are still to be applied to them.
+pub(super) type Resolved = (Vec<Event>, Modifiers);
+
+/// `cpu-clock` and `task-clock` count nanoseconds.
+const LAST_CLOCK: u64 = 1;
+
+pub(super) fn resolve(catalog: &Catalog, written: &Written<'_>) -> Result<Resolved> {
+    let terms = written.terms.as_deref();
+    if let Some(terms) = terms
+        && let pmus @ [_, ..] = &sysfs::pmus_called(catalog, written.head)[..]
+    {
+        let modifiers = Modifiers::parse(written.modifiers)?;
+        return Ok((sysfs::from_terms(catalog, pmus, written.head, terms, &modifiers)?, modifiers));
+    }
+
+    let (mut events, modifiers) = match by_name(catalog, written.head)? {
+        Some(resolved) => resolved,
+        None => return Err(unknown(catalog, written)),
+    };
+    let modifiers = Modifiers::parse(&format!("{}{}", modifiers.letters(), written.modifiers))?;
+    for event in &mut events {
+        // On a hybrid CPU, the name is `pmu/name/` already.
+        event.name = match (event.name.strip_suffix('/'), terms) {
+            (Some(_), None) => format!("{}{}", event.name, modifiers.letters()),
+            (Some(open), Some(terms)) => {
+                format!("{open},{}/{}", terms::spell(terms), modifiers.letters())
+            }
+            (None, Some(terms)) => {
+                format!("{}/{}/{}", event.name, terms::spell(terms), modifiers.letters())
+            }
+            (None, None) => format!("{}{}", event.name, modifiers.suffix()),
+        };
+        for term in terms.unwrap_or_default() {
+            let pmu = catalog.pmus().iter().find(|pmu| pmu.kind() == Some(event.attr.kind));
+            terms::apply(event, pmu.filter(|_| !event.is_discrete()), *term)?;
+        }
+    }
+    terms::number_parts(&mut events);
+    Ok((events, modifiers))
+}
+
+fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {
+    if let Some(text) = strip_prefix(head, "mem:") {
+        return breakpoint::parse(text).map(Some);
+    }
+    if let Some(resolved) = probe::with_prefix(catalog, head)? {
+        return Ok(Some(resolved));
+    }
+    let (first, rest) =
+        head.split_once(':').map_or((head, None), |(first, rest)| (first.trim_end(), Some(rest)));
+    if first.contains('/') {
+        return rest.map(|_| probe::in_program(catalog, head, false)).transpose();
+    }
+
+    let modifiers = Modifiers::parse(rest.unwrap_or_default());
+    if let Ok(modifiers) = &modifiers
+        && let Some(events) = plain(catalog, first)?
+    {
+        return Ok(Some((events, modifiers.clone())));
+    }
+    if let Some(rest) = rest
+        && let Some(resolved) = tracepoint::parse(catalog, first, rest)?
+    {
+        return Ok(Some(resolved));
+    }
+    let of_vendor = vendor::parse(catalog, head);
+    if let Ok(Some(_)) = of_vendor {
+        return of_vendor;
+    }
+    if let Err(error) = modifiers
+        && matches!(plain(catalog, first), Ok(Some(_)))
+    {
+        return Err(error);
+    }
+    of_vendor?;
+    if rest.is_none() || binary::locate(first).is_none() {
+        return Ok(None);
+    }
+    match (probe::in_program(catalog, head, false), catalog.tracefs()) {
+        // `net:netif_rx` is a tracepoint, even where a program is called `net`.
+        (Err(error), Err(lack)) if !first.starts_with("lib") => {
+            Err(error.cure(format_args!("if it is a tracepoint: {}", lack.error())))
+        }
+        (resolved, _) => resolved.map(Some),
+    }
+}
+
+/// A name with no colon or slash in it.
+fn plain(catalog: &Catalog, name: &str) -> Result<Option<Vec<Event>>> {
+    if let Some((config, name)) = generic::find(&generic::SOFTWARE, name) {
+        let mut event = Event::new(name, Source::Software, Attr::TYPE_SOFTWARE, config);
+        if config <= LAST_CLOCK {
+            (event.unit, event.scale) = ("msec".to_owned(), 1e-6);
+        }
+        return Ok(Some(vec![event]));
+    }
+    match hardware::generic_event(name) {
+        Some(event) => hardware::on_each_core_type(catalog, event).map(Some),
+        None => sysfs::from_name(catalog, name),
+    }
+}
+
+fn unknown(catalog: &Catalog, written: &Written<'_>) -> Error {
+    let head = written.head;
+    if written.terms.is_some() && !head.contains(':') {
+        let pmus = catalog.pmus().iter().flat_map(|pmu| [pmu.name.as_str(), pmu.family()]);
+        let generic = generic::HARDWARE
+            .iter()
+            .chain(&generic::SOFTWARE)
+            .flat_map(|event| event.names)
+            .copied();
+        let advice = match did_you_mean(head, pmus.chain(generic)) {
+            _ if head.eq_ignore_ascii_case("cpu") && catalog.core_pmus().is_empty() => {
+                "it exposes no hardware counters, as is usual in a virtual machine".to_owned()
+            }
+            _ if head.eq_ignore_ascii_case("cpu") => {
+                format!("its cores have {}", catalog.core_pmu_names().join(" and "))
+            }
+            Some(question) => question,
+            None => "`sampan list` shows what it has".to_owned(),
+        };
+        return invalid(format!("this machine has no PMU or event {head:?}; {advice}"));
+    }
+    if head.contains('/') && !head.contains(':') {
+        return invalid(
+            "write PMU/TERM=VALUE,.../ with both slashes, or PATH:FUNCTION for a probe",
+        );
+    }
+    if ["duration_time", "user_time", "system_time"]
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(head))
+    {
+        return invalid(
+            "the kernel has no such event; `sampan stat` reports a command's times without being asked",
+        );
+    }
+
+    let name = head
+        .rsplit_once(':')
+        .filter(|(_, letters)| are_modifiers(letters))
+        .map_or(head, |(name, _)| name);
+    let entries = catalog.entries(|_| true);
+    let known = entries.iter().flat_map(|entry| entry.aliases.iter().chain([&entry.name]));
+    let mut error = invalid("there is no such event");
+    let suggestion = did_you_mean(name, known);
+    error =
+        error.cure(suggestion.as_deref().unwrap_or("`sampan list` shows this machine's events"));
+    let vendor_like = name.contains(['_', '.'])
+        && !name.contains(|letter: char| letter.is_ascii_lowercase())
+        || name.contains('.') && !name.contains(':');
+    match catalog.tracefs() {
+        _ if suggestion.is_some() => error,
+        _ if vendor_like => error.cure(vendor::why_unknown()),
+        Err(lack) if name.contains(':') => lack.error(),
+        _ => error,
+    }
+}

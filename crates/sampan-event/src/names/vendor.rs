@@ -1,0 +1,88 @@
+//! Vendors' names such as `INST_RETIRED:ANY_P` or `inst_retired.any_p`, which libpfm encodes.
+
+use sampan_data::{Attr, AttrFlags};
+
+use super::modifiers::{Modifiers, are_modifiers};
+use super::resolve::Resolved;
+use super::suggest::did_you_mean;
+use super::{Catalog, Event, Source, hardware, invalid, sysfs};
+use crate::Result;
+use crate::libpfm::Libpfm;
+
+const LEVELS: AttrFlags = AttrFlags::EXCLUDE_USER.union(AttrFlags::EXCLUDE_KERNEL);
+
+/// The event, if libpfm is installed and knows its name.
+pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
+    // `:e`, `:i` and `:I` are libpfm's edge, invert and a unit mask before they are perf's modifiers.
+    let split = text.rsplit_once(':').filter(|(_, letters)| are_modifiers(letters));
+    let (name, letters) = match split {
+        Some(split @ (_, letters)) if letters.chars().all(|letter| "ukhp".contains(letter)) => {
+            split
+        }
+        Some(split) if !matches!(encode(text), Ok(Some(_))) => split,
+        _ => (text, ""),
+    };
+    let attr = match encode(name) {
+        Ok(Some(attr)) => attr,
+        Ok(None) => return Ok(None),
+        Err(reason) => return Err(refused(name, &reason)),
+    };
+
+    let pmu = catalog.pmus().iter().find(|pmu| pmu.kind() == Some(attr.kind));
+    let blank = match (pmu, attr.kind) {
+        (Some(pmu), _) => sysfs::blank_event(catalog, pmu)?,
+        (None, Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE | Attr::TYPE_RAW) => {
+            Event::new("", Source::Core, 0, 0)
+        }
+        (None, _) => Event::new("", Source::Other, 0, 0),
+    };
+    let event = Event {
+        name: name.to_owned(),
+        attr,
+        levels_chosen: attr.flags.intersects(LEVELS),
+        ..blank
+    };
+    let events = match attr.kind {
+        Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE => hardware::on_each_core_type(catalog, event)?,
+        _ => vec![event],
+    };
+    Ok(Some((events, Modifiers::parse(letters)?)))
+}
+
+/// The attribute for `name`, or libpfm's words for what is wrong with the part after the event's own name.
+pub(super) fn encode(name: &str) -> Result<Option<Attr>, String> {
+    // libpfm would ignore everything from a comma on.
+    let Some(library) = Libpfm::get().filter(|_| !name.contains(',')) else { return Ok(None) };
+    Ok(library.encode(name)?.map(|mut attr| {
+        // libpfm leaves out the hypervisor and guests for PMUs on which it knows no such choice.
+        attr.flags.remove(AttrFlags::EXCLUDE_GUEST | AttrFlags::EXCLUDE_HV);
+        attr.flags.set(AttrFlags::EXCLUDE_HV, attr.flags.intersects(LEVELS));
+        attr
+    }))
+}
+
+fn refused(name: &str, reason: &str) -> crate::Error {
+    let name = name.rsplit("::").next().unwrap_or(name).replace('.', ":");
+    let event = name.split(':').next().unwrap_or_default();
+    let known = Libpfm::get().map(|library| library.events()).unwrap_or_default();
+    let siblings = known.iter().map(|known| &known.name).filter(|known| {
+        known.split(':').next().is_some_and(|known| known.eq_ignore_ascii_case(event))
+    });
+    let advice = did_you_mean(&name, siblings)
+        .unwrap_or_else(|| format!("`sampan list {event}` shows its forms"));
+    invalid(format!("libpfm says: {reason}; {advice}"))
+}
+
+/// Why a name that looks like a vendor's is unknown.
+pub(super) fn why_unknown() -> String {
+    match vendor_pmus() {
+        None => "vendors' names need libpfm4: install the package libpfm4 or libpfm".to_owned(),
+        Some(pmus) if pmus.is_empty() => "libpfm4 recognises no PMU in this machine".to_owned(),
+        Some(pmus) => format!("libpfm4 has no such name for {}", pmus.join(", ")),
+    }
+}
+
+/// The PMUs that libpfm recognises in this machine; `None` if it cannot be loaded.
+pub fn vendor_pmus() -> Option<Vec<String>> {
+    Some(Libpfm::get()?.pmu_names())
+}

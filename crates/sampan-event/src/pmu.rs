@@ -1,0 +1,212 @@
+//! The kernel's sources of events (PMUs), as sysfs describes them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use sampan_data::Cpu;
+
+use crate::cpus;
+
+/// Files beside an event's definition that describe it.
+const EVENT_PROPERTIES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
+
+/// One folder of `bus/event_source/devices`.
+#[derive(Debug)]
+pub(crate) struct Pmu {
+    pub name: String,
+    folder: PathBuf,
+    events: OnceLock<Vec<String>>,
+}
+
+/// A file of a PMU's `events` folder.
+#[derive(Debug)]
+pub(crate) struct NamedEvent<'a> {
+    pub name: &'a str,
+    /// Terms, such as `event=0x3c,umask=1`.
+    pub definition: String,
+    pub scale: Option<f64>,
+    pub unit: Option<String>,
+}
+
+/// Where the value of a term goes.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Format {
+    /// 0 for `config`, 1 for `config1`, and so on.
+    pub word: usize,
+    mask: u64,
+}
+
+impl Pmu {
+    /// Every PMU under the sysfs root, with numbered ones in their order.
+    pub fn all(sysfs: &Path) -> Vec<Self> {
+        let devices = sysfs.join("bus/event_source/devices");
+        let mut names = file_names(&devices);
+        names.sort_by(|a, b| (family(a), a.len(), a).cmp(&(family(b), b.len(), b)));
+        names
+            .into_iter()
+            .map(|name| Self { folder: devices.join(&name), name, events: OnceLock::new() })
+            .collect()
+    }
+
+    /// The name without the number of the instance: `uncore_imc` for `uncore_imc_3`.
+    pub fn family(&self) -> &str {
+        family(&self.name)
+    }
+
+    /// The `type` of its events.
+    pub fn kind(&self) -> Option<u32> {
+        self.read("type")?.parse().ok()
+    }
+
+    /// Whether it holds the counters of CPU cores.
+    pub fn is_core(&self) -> bool {
+        self.name == "cpu" || !self.name.starts_with("uncore_") && self.folder.join("cpus").exists()
+    }
+
+    /// The CPUs of its core type.
+    pub fn core_cpus(&self) -> Option<Vec<Cpu>> {
+        cpus::parse_list(&self.read("cpus")?).ok()
+    }
+
+    /// One CPU for each socket or die that has such a unit. Only PMUs outside the cores have this mask.
+    pub fn uncore_cpus(&self) -> Option<Vec<Cpu>> {
+        cpus::parse_list(&self.read("cpumask")?).ok()
+    }
+
+    /// A file of its `caps` folder.
+    pub fn capability(&self, name: &str) -> Option<String> {
+        self.read(&format!("caps/{name}"))
+    }
+
+    pub fn event_names(&self) -> &[String] {
+        self.events.get_or_init(|| {
+            let mut names = file_names(&self.folder.join("events"));
+            names.retain(|name| !EVENT_PROPERTIES.iter().any(|suffix| name.ends_with(suffix)));
+            names
+        })
+    }
+
+    /// The named event, in any letter case.
+    pub fn event(&self, name: &str) -> Option<NamedEvent<'_>> {
+        let name = spelling(self.event_names(), name)?;
+        let scale = self.read(&format!("events/{name}.scale")).and_then(|text| text.parse().ok());
+        Some(NamedEvent {
+            name,
+            definition: self.read(&format!("events/{name}"))?,
+            scale: scale.filter(|scale: &f64| scale.is_finite()),
+            unit: self.read(&format!("events/{name}.unit")),
+        })
+    }
+
+    pub fn term_names(&self) -> Vec<String> {
+        file_names(&self.folder.join("format"))
+    }
+
+    /// The format of a term, in any letter case.
+    pub fn format(&self, term: &str) -> Option<Format> {
+        let read = |term| self.read(&format!("format/{term}"));
+        Format::parse(
+            &read(term.to_owned())
+                .or_else(|| read(spelling(&self.term_names(), term)?.to_owned()))?,
+        )
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
+    }
+}
+
+impl Format {
+    /// The whole of `config`, `config1`, `config2` or `config3`.
+    pub fn whole(name: &str) -> Option<Self> {
+        let word = ["config", "config1", "config2", "config3"]
+            .iter()
+            .position(|word| word.eq_ignore_ascii_case(name))?;
+        Some(Self { word, mask: u64::MAX })
+    }
+
+    /// Reads, for example, `config:0-7,32-35`.
+    fn parse(text: &str) -> Option<Self> {
+        let (word, ranges) = text.split_once(':')?;
+        let bit = |text: &str| text.trim().parse().ok().filter(|&bit: &u32| bit < u64::BITS);
+        let mut mask = 0;
+        for range in ranges.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            mask |= u64::MAX << bit(first)? & u64::MAX >> (63 - bit(last)?);
+        }
+        Some(Self { mask, ..Self::whole(word)? })
+    }
+
+    /// The largest value that fits.
+    pub fn most(&self) -> u64 {
+        u64::MAX.checked_shr(self.mask.count_zeros()).unwrap_or(0)
+    }
+
+    /// `word` with the field set to `value`, whose low bits go to the lowest bits of the field.
+    pub fn insert(&self, word: u64, value: u64) -> u64 {
+        let places = (0..u64::BITS).filter(|bit| self.mask >> bit & 1 == 1);
+        places
+            .enumerate()
+            .fold(word & !self.mask, |word, (from, to)| word | (value >> from & 1) << to)
+    }
+}
+
+fn family(name: &str) -> &str {
+    match name.rsplit_once('_') {
+        // Arm's system PMUs are numbered by their hexadecimal address.
+        Some((family, number))
+            if number.contains(|digit: char| digit.is_ascii_digit())
+                && (number.bytes().all(|digit| digit.is_ascii_digit())
+                    || number.len() > 4
+                        && number.bytes().all(|digit| digit.is_ascii_hexdigit())) =>
+        {
+            family
+        }
+        _ => name,
+    }
+}
+
+/// How `names` spells `name`. An exact match wins over one in another letter case.
+pub(crate) fn spelling<'a>(names: &'a [String], name: &str) -> Option<&'a str> {
+    let exact = names.iter().find(|known| *known == name);
+    exact
+        .or_else(|| names.iter().find(|known| known.eq_ignore_ascii_case(name)))
+        .map(String::as_str)
+}
+
+fn file_names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_spread_over_split_ranges() {
+        let format = Format::parse("config1:0-7,32-35").unwrap();
+        assert_eq!((format.word, format.most()), (1, 0xfff));
+        assert_eq!(format.insert(0xf_0000_ffff, 0x1c2), 0x1_0000_ffc2);
+    }
+
+    #[test]
+    fn a_format_outside_the_words_is_ignored() {
+        for text in ["config:64", "config9:0", "config:", "config:1-x", "0-7"] {
+            assert_eq!(Format::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn instances_share_a_family() {
+        let names = ["uncore_imc_12", "smmuv3_pmcg_ff88840", "amd_df", "armv8_cortex_a53", "cpu"];
+        assert_eq!(
+            names.map(family),
+            ["uncore_imc", "smmuv3_pmcg", "amd_df", "armv8_cortex_a53", "cpu"]
+        );
+    }
+}
