@@ -1,0 +1,1 @@
+"""The benchmark's areas, a module for each."""
