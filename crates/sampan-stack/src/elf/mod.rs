@@ -12,6 +12,7 @@ use bytes::Bytes;
 use object::LittleEndian as Le;
 use object::elf;
 use object::read::elf::NoteIterator;
+use sampan_data::{Arch, BuildId};
 
 pub use address::{FileOffset, Svma};
 use headers::Headers;
@@ -86,6 +87,22 @@ impl Elf {
     /// Its `EM_*` machine.
     pub fn machine(&self) -> elf::Machine {
         self.headers.machine
+    }
+
+    /// The processor that it is for.
+    pub fn arch(&self) -> Arch {
+        match self.headers.machine {
+            elf::EM_X86_64 => Arch::X86_64,
+            elf::EM_AARCH64 => Arch::Aarch64,
+            elf::EM_386 => Arch::X86,
+            elf::EM_ARM => Arch::Arm,
+            _ => Arch::Other,
+        }
+    }
+
+    /// The GNU build id, as the kernel reports it.
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.build_id_bytes().map(BuildId::new)
     }
 
     /// The GNU build id at its full length, which may exceed what the kernel reports.

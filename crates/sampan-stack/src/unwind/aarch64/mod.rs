@@ -1,0 +1,83 @@
+//! aarch64: its registers, and the well-known code that has no usable tables.
+
+mod scan;
+
+use super::architecture::Architecture;
+use super::code::Text;
+use super::rule::{Cfa, FullRule, Saved};
+use super::untabled::Shape;
+
+const X0: u8 = 0;
+const LR: u8 = 30;
+
+const SVC: u32 = 0xd400_0001;
+
+/// `mov x8, #number`, which selects a system call.
+const fn select(number: u32) -> u32 {
+    0xd280_0008 | number << 5
+}
+
+const SIGRETURN: [u32; 2] = [select(139), SVC];
+/// Where a signal frame keeps x0: after a `siginfo_t`, most of a `ucontext_t` and a fault address.
+const CONTEXT_OFFSET: i64 = 128 + 176 + 8;
+
+/// glibc's `clone` and `clone3` go on with `cmp x0, #0`, which its `fork` and `vfork` do not.
+const CLONES: [[u32; 3]; 2] = [[select(220), SVC, 0xf100_001f], [select(435), SVC, 0xf100_001f]];
+
+/// `ldp x1, x0, [sp], #16; blr x1; mov x8, #93`, with which musl starts and ends a thread.
+const MUSL_THREAD_START: [u32; 3] = [0xa8c1_03e1, 0xd63f_0020, select(93)];
+
+/// `mov x29, #0` and `mov x0, sp`, one of which opens a start stub.
+const START_STUBS: [u32; 2] = [0xd280_001d, 0x9100_03e0];
+
+pub(super) struct Aarch64;
+
+fn instructions(bytes: &[u8]) -> impl Iterator<Item = u32> {
+    bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
+}
+
+impl Architecture for Aarch64 {
+    const SP: u8 = 31;
+    const FP: u8 = 29;
+    const LINK: Option<u8> = Some(LR);
+    const IP: u16 = 32;
+    const PRESERVED: &'static [u8] = &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
+    const SAMPLED: &'static [u8] = &[
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31,
+    ];
+    const SAMPLED_IP: u8 = 32;
+    const ADDRESS_BITS: &'static [u32] = &[48, 47, 42, 39];
+    const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+
+    fn recognise(text: &Text, exact: bool) -> Option<FullRule> {
+        // Whether the address is that of one of the instructions `indexes` of `code`.
+        let is_in = |code: &[u32], indexes: &[i64]| {
+            let here = |index: &i64| instructions(text.at(-4 * index)).take(code.len());
+            indexes.iter().any(|index| here(index).eq(code.iter().copied()))
+        };
+        if is_in(&SIGRETURN, if exact { &[0, 1] } else { &[0] }) {
+            Some(FullRule::signal_frame(Self::SP, CONTEXT_OFFSET, 0..32))
+        } else if exact && CLONES.iter().any(|clone| is_in(clone, &[2, 3])) {
+            let parent = FullRule::new(Cfa::Offset(Self::SP, 0), Saved::In(LR));
+            Some(FullRule { root_if_zero: Some(X0), ..parent })
+        } else {
+            is_in(&MUSL_THREAD_START, &[0, 1, 2]).then(FullRule::root)
+        }
+    }
+
+    fn start_stub_len(entry: &[u8]) -> Option<u64> {
+        let first = instructions(entry).find(|&instruction| !scan::is_hint(instruction))?;
+        let last = instructions(entry).position(scan::is_jump)?;
+        START_STUBS.contains(&first).then_some(4 * (last as u64 + 1))
+    }
+
+    fn scan(text: &Text, exact: bool) -> Shape {
+        // A function that has made a call no longer has its return address in the link register.
+        if exact { scan::scan(text) } else { Shape::FramePointer }
+    }
+
+    fn follows_call(text: &Text) -> bool {
+        instructions(text.at(-4)).next().is_some_and(scan::is_call)
+    }
+}

@@ -1,0 +1,51 @@
+//! What differs between processors.
+
+use super::code::Text;
+use super::rule::FullRule;
+use super::untabled::Shape;
+
+/// A processor and its calling convention. Registers have their DWARF numbers.
+pub(super) trait Architecture {
+    /// The stack pointer.
+    const SP: u8;
+    /// The frame pointer. It points at the caller's frame pointer, followed by the return address.
+    const FP: u8;
+    /// The register in which a call leaves its return address, if it does not push it.
+    const LINK: Option<u8>;
+    /// The DWARF number of the instruction pointer.
+    const IP: u16;
+    /// The registers that survive a call, apart from the stack pointer.
+    const PRESERVED: &'static [u8];
+    /// The kernel's sampling number of each general register.
+    const SAMPLED: &'static [u8];
+    /// The kernel's sampling number of the instruction pointer.
+    const SAMPLED_IP: u8;
+    /// The address widths to try, widest first, on a return address that may carry a signature.
+    const ADDRESS_BITS: &'static [u32];
+    /// Whose extensions the unwind tables use.
+    const VENDOR: gimli::Vendor;
+
+    /// The registers that are known in a caller if they were in its callee.
+    const CARRIED: u32 = {
+        let (mut mask, mut index) = (1 << Self::SP, 0);
+        while index < Self::PRESERVED.len() {
+            mask |= 1 << Self::PRESERVED[index];
+            index += 1;
+        }
+        mask
+    };
+
+    /// The rule for well-known code whose tables are missing or misleading.
+    ///
+    /// `exact` says that the address is where the thread stood, not where a call returns to.
+    fn recognise(text: &Text, exact: bool) -> Option<FullRule>;
+
+    /// The size of the stub at a binary's entry point, if it is the kind that starts a process.
+    fn start_stub_len(entry: &[u8]) -> Option<u64>;
+
+    /// Works out from the instructions where a function with no tables keeps its return address.
+    fn scan(text: &Text, exact: bool) -> Shape;
+
+    /// Whether the instruction before the address is a call.
+    fn follows_call(text: &Text) -> bool;
+}

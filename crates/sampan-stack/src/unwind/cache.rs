@@ -1,0 +1,187 @@
+//! Remembers the rule for each address, so that a step seen before costs a few loads.
+
+use rustc_hash::FxHashMap;
+use sampan_data::Truncation;
+
+use super::architecture::Architecture;
+use super::code::Text;
+use super::rule::{CompactRule, End, FullRule, Saved};
+use super::tables::{Context, Described};
+use super::untabled::Shape;
+use super::{Code, Place};
+use crate::elf::Svma;
+
+const RECENT_BITS: u32 = 12;
+const RECENT: usize = 1 << RECENT_BITS;
+
+/// The most entries of each growing table. Beyond it the cache starts afresh.
+const MAX_ENTRIES: usize = 100_000;
+
+/// How far around an address generated code is read.
+const GENERATED_REACH: u64 = 1024;
+
+/// How far before a return address its call can start.
+const CALL_REACH: u64 = 16;
+
+/// What to do at an address.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Rule {
+    Compact(CompactRule),
+    /// An index for [`Cache::full`].
+    Full(u32),
+    Untabled(Shape),
+    End(End),
+    NotCode,
+}
+
+/// Whose callee a function would be if it returned to some address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Callee {
+    /// Nobody's: no call returns there.
+    None,
+    OfBinary,
+    OfGenerated,
+    OfRoot,
+}
+
+/// An address, and whether it is exact or a return address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key(u64);
+
+impl Key {
+    #[inline]
+    fn new(address: u64, exact: bool) -> Self {
+        Self(address << 1 | u64::from(exact))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Recent {
+    key: Key,
+    generation: u64,
+    rule: Rule,
+}
+
+const UNUSED: Recent = Recent { key: Key(0), generation: 0, rule: Rule::NotCode };
+
+pub(super) struct Cache {
+    /// By run-time address, for one look.
+    recent: Box<[Recent; RECENT]>,
+    /// By binary and address in it, which outlasts changes of mappings and serves every process.
+    by_binary: FxHashMap<(u64, Key), Rule>,
+    /// By generation and run-time address.
+    callees: FxHashMap<(u64, u64), Callee>,
+    full: Vec<FullRule>,
+    context: Context,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        let recent = vec![UNUSED; RECENT].try_into();
+        Self {
+            recent: recent.unwrap_or_else(|_| unreachable!("the length is RECENT")),
+            by_binary: FxHashMap::default(),
+            callees: FxHashMap::default(),
+            full: Vec::new(),
+            context: Context::new(),
+        }
+    }
+}
+
+impl Cache {
+    /// The rule at `ip`, which must lie in the lower half of the address space.
+    #[inline(always)]
+    pub fn rule<A: Architecture>(
+        &mut self,
+        ip: u64,
+        exact: bool,
+        generation: u64,
+        code: &mut impl Code,
+    ) -> &Rule {
+        let key = Key::new(ip, exact);
+        let index = (ip ^ ip >> RECENT_BITS ^ generation) as usize % RECENT;
+        if self.recent[index].key != key || self.recent[index].generation != generation {
+            self.recent[index] = Recent { key, generation, rule: self.find::<A>(ip, exact, code) };
+        }
+        &self.recent[index].rule
+    }
+
+    /// The rule that the latest [`Rule::Full`] names.
+    pub fn full(&self, index: u32) -> &FullRule {
+        &self.full[index as usize]
+    }
+
+    #[inline(never)]
+    fn find<A: Architecture>(&mut self, ip: u64, exact: bool, code: &mut impl Code) -> Rule {
+        // A call may be its function's last instruction, so its return address is looked up less 1.
+        let back = u64::from(!exact);
+        let (tables, address) = match code.find(ip.saturating_sub(back)) {
+            Place::Binary(tables, address) => (tables, Svma(address.0.wrapping_add(back))),
+            Place::Generated if exact => {
+                let text = Text::generated(code, ip, GENERATED_REACH);
+                return Rule::Untabled(text.map_or(Shape::Unread, |text| A::scan(&text, exact)));
+            }
+            Place::Generated => return Rule::Untabled(Shape::FramePointer),
+            Place::Unopened => return Rule::End(Truncation::NoBinary.into()),
+            Place::Nothing => return Rule::NotCode,
+        };
+        let key = (tables.id(), Key::new(address.0, exact));
+        if let Some(&rule) = self.by_binary.get(&key) {
+            return rule;
+        }
+        if self.by_binary.len() >= MAX_ENTRIES {
+            self.by_binary.clear();
+            self.full.clear();
+            self.recent.fill(UNUSED);
+        }
+        let rule = match tables.describe::<A>(address, exact, &mut self.context) {
+            Described::Rule(rule) if rule.return_address == Saved::Lost => Rule::End(End::Root),
+            Described::Rule(rule) => rule.compact::<A>().map(Rule::Compact).unwrap_or_else(|| {
+                self.full.push(rule);
+                Rule::Full(self.full.len() as u32 - 1)
+            }),
+            Described::Shape(shape) => Rule::Untabled(shape),
+            Described::Impassable => Rule::End(Truncation::NoUnwindInfo.into()),
+        };
+        self.by_binary.insert(key, rule);
+        rule
+    }
+
+    /// Judges a value that may be a return address.
+    pub fn callee<A: Architecture>(&mut self, value: u64, code: &mut impl Code) -> Callee {
+        let key = (code.generation(), value);
+        if let Some(&callee) = self.callees.get(&key) {
+            return callee;
+        }
+        let callee = super::walk::unsigned::<A>(value)
+            .map(|ip| self.judge::<A>(ip, code))
+            .find(|&callee| callee != Callee::None)
+            .unwrap_or(Callee::None);
+        if self.callees.len() >= MAX_ENTRIES / 8 {
+            self.callees.clear();
+        }
+        self.callees.insert(key, callee);
+        callee
+    }
+
+    fn judge<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Callee {
+        let follows_call = match code.find(ip.saturating_sub(1)) {
+            Place::Binary(tables, address) => tables
+                .text(Svma(address.0.wrapping_add(1)), CALL_REACH)
+                .is_some_and(|text| A::follows_call(&text)),
+            Place::Generated => {
+                let text = Text::generated(code, ip, CALL_REACH);
+                let may_follow_call = text.is_none_or(|text| A::follows_call(&text));
+                return if may_follow_call { Callee::OfGenerated } else { Callee::None };
+            }
+            Place::Unopened => return Callee::OfBinary,
+            Place::Nothing => return Callee::None,
+        };
+        match self.find::<A>(ip, false, code) {
+            Rule::Full(index) if self.full(index).signal => Callee::OfBinary,
+            _ if !follows_call => Callee::None,
+            Rule::End(End::Root) => Callee::OfRoot,
+            _ => Callee::OfBinary,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What the unwinder needs to know about a process's executable memory.
+
+use bytes::Bytes;
+
+use super::UnwindTables;
+use crate::elf::Svma;
+
+/// The executable memory of one process at one moment.
+pub trait Code {
+    /// Names this state of this address space. What was found is reused while it stays the same.
+    ///
+    /// No two states that answer [`Code::find`] differently may share one, even across processes.
+    fn generation(&self) -> u64;
+
+    /// What lies at a run-time address.
+    fn find(&mut self, address: u64) -> Place<'_>;
+
+    /// Up to `len` bytes of generated code, if the process can still be read.
+    ///
+    /// Without them, a sample on the first or last instruction of a generated function that other
+    /// generated code called skips that caller.
+    fn read_generated(&mut self, _address: u64, _len: u64) -> Option<Bytes> {
+        None
+    }
+}
+
+/// What lies at a run-time address.
+#[derive(Clone, Copy, Debug)]
+pub enum Place<'a> {
+    /// Code of a binary, with its address there.
+    Binary(&'a UnwindTables, Svma),
+    /// Executable memory that no binary describes, such as a JIT compiler's.
+    Generated,
+    /// A mapped binary that could not be opened.
+    Unopened,
+    /// Nothing executable.
+    Nothing,
+}
+
+/// The instructions around an address.
+pub(super) struct Text {
+    bytes: Bytes,
+    /// Where the address lies in `bytes`.
+    origin: usize,
+}
+
+impl Text {
+    pub fn new(bytes: Bytes, origin: usize) -> Option<Self> {
+        (origin <= bytes.len()).then_some(Self { bytes, origin })
+    }
+
+    /// Reads up to `reach` bytes on each side of a run-time address in generated code.
+    pub fn generated(code: &mut impl Code, address: u64, reach: u64) -> Option<Self> {
+        // The page before may not be mapped.
+        [reach.min(address), reach.min(address % 4096)].into_iter().find_map(|before| {
+            Self::new(code.read_generated(address - before, before + reach)?, before as usize)
+        })
+    }
+
+    /// The bytes from `offset` on, counted from the address. Empty if they were not read.
+    pub fn at(&self, offset: i64) -> &[u8] {
+        let start = self.origin.checked_add_signed(offset as isize);
+        start.and_then(|start| self.bytes.get(start..)).unwrap_or_default()
+    }
+}

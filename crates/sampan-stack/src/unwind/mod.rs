@@ -1,0 +1,26 @@
+//! Turns a thread's registers and a copy of its stack into a call chain.
+//!
+//! An [`Unwinder`] asks [`Code`] what lies at each address, makes a rule from that binary's
+//! [`UnwindTables`] or, failing those, from the instructions, and applies it to the [`Registers`]
+//! and [`Memory`]. A [`Joiner`] then completes the stacks that were deeper than their copy.
+
+mod aarch64;
+mod architecture;
+mod cache;
+mod code;
+mod expression;
+mod join;
+mod memory;
+mod registers;
+mod rule;
+mod tables;
+mod untabled;
+mod walk;
+mod x86_64;
+
+pub use code::{Code, Place};
+pub use join::Joiner;
+pub use memory::{Memory, StackCopy};
+pub use registers::{Registers, sample_mask};
+pub use tables::UnwindTables;
+pub use walk::{MAX_FRAMES, Unwinder, Unwound};

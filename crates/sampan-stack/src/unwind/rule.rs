@@ -1,0 +1,238 @@
+//! Rules that lead from a frame's registers to its caller's, and how they are applied.
+
+use bytes::Bytes;
+use sampan_data::Truncation;
+
+use super::architecture::Architecture;
+use super::registers::General;
+use super::{Memory, expression};
+
+/// The frame that the walk has reached.
+pub(super) struct Frame {
+    pub ip: u64,
+    /// `ip` is where the thread stood, so no return address.
+    pub exact: bool,
+    /// When the stack pointer is unknown, its last value is still a lower bound.
+    pub registers: General,
+}
+
+/// Why a walk ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Root,
+    Truncated(Truncation),
+}
+
+impl From<Truncation> for End {
+    fn from(reason: Truncation) -> Self {
+        Self::Truncated(reason)
+    }
+}
+
+/// How to find the canonical frame address (CFA): the stack pointer before the call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Cfa {
+    Offset(u8, i64),
+    Expression(Bytes),
+}
+
+/// Where a caller's register is. Offsets count from the CFA.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Saved {
+    Lost,
+    In(u8),
+    At(i64),
+    Is(i64),
+    AtExpression(Bytes),
+    IsExpression(Bytes),
+}
+
+/// A rule that can say all that DWARF can.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct FullRule {
+    pub cfa: Cfa,
+    /// [`Saved::Lost`] marks a thread's root.
+    pub return_address: Saved,
+    pub saved: Vec<(u8, Saved)>,
+    /// The "caller" is code that a signal interrupted.
+    pub signal: bool,
+    /// This code follows a `clone`, and runs on a new stack if this register is zero.
+    pub root_if_zero: Option<u8>,
+}
+
+impl FullRule {
+    pub fn new(cfa: Cfa, return_address: Saved) -> Self {
+        Self { cfa, return_address, saved: Vec::new(), signal: false, root_if_zero: None }
+    }
+
+    pub fn root() -> Self {
+        Self::new(Cfa::Offset(0, 0), Saved::Lost)
+    }
+
+    /// The rule of a signal trampoline. The kernel saved `order` from `offset` above the stack
+    /// pointer, and the instruction pointer after them.
+    pub fn signal_frame(sp: u8, offset: i64, order: impl Iterator<Item = u8>) -> Self {
+        let saved: Vec<_> = order.zip((offset..).step_by(8).map(Saved::At)).collect();
+        let ip = Saved::At(offset + 8 * saved.len() as i64);
+        Self { saved, signal: true, ..Self::new(Cfa::Offset(sp, 0), ip) }
+    }
+
+    /// The same rule in its fast form, if it has one.
+    pub fn compact<A: Architecture>(&self) -> Option<CompactRule> {
+        let (&Cfa::Offset(cfa_register, cfa_offset), &Saved::At(return_offset), false, None) =
+            (&self.cfa, &self.return_address, self.signal, self.root_if_zero)
+        else {
+            return None;
+        };
+        let mut rule = CompactRule {
+            cfa_offset: cfa_offset.try_into().ok()?,
+            return_offset: return_offset.try_into().ok()?,
+            cfa_register,
+            count: 0,
+            saved: Default::default(),
+        };
+        for (register, saved) in self.saved.iter().filter(|saved| A::CARRIED >> saved.0 & 1 != 0) {
+            let Saved::At(offset) = saved else { return None };
+            let distance = offset.checked_sub(return_offset).filter(|bytes| bytes % 8 == 0)?;
+            if *register == A::SP {
+                return None;
+            }
+            *rule.saved.get_mut(usize::from(rule.count))? =
+                (*register, (distance / 8).try_into().ok()?);
+            rule.count += 1;
+        }
+        Some(rule)
+    }
+
+    /// Moves `frame` to its caller.
+    pub fn step<A: Architecture>(
+        &self,
+        frame: &mut Frame,
+        memory: &impl Memory,
+    ) -> Result<(), End> {
+        let is_child =
+            self.root_if_zero.is_some_and(|result| frame.registers.get(result) == Some(0));
+        if self.return_address == Saved::Lost || is_child {
+            return Err(End::Root);
+        }
+        let sp = frame.registers.last(A::SP);
+        let cfa = match &self.cfa {
+            Cfa::Offset(register, offset) => match frame.registers.get(*register) {
+                Some(base) => base.wrapping_add_signed(*offset),
+                None => {
+                    let fp = self.saved.iter().find_map(|saved| match saved {
+                        (register, Saved::At(offset)) if *register == A::FP => Some(*offset),
+                        _ => None,
+                    });
+                    let record =
+                        fp.filter(|fp| self.return_address == Saved::At(fp.wrapping_add(8)));
+                    cfa_from_record::<A>(frame, *register, record)?
+                }
+            },
+            Cfa::Expression(code) => expression::evaluate::<A>(code, None, frame, memory)?,
+        };
+        // Only a function that is running can have no frame, and a handler may be on any stack.
+        if !self.signal && (cfa < sp || cfa == sp && !frame.exact) {
+            return Err(Truncation::BadFrame.into());
+        }
+        let read = |address| memory.word(address).ok_or(Truncation::StackCopyEnded);
+        let in_register = |register| frame.registers.get(register).ok_or(Truncation::NoRegisters);
+        let evaluate = |code| expression::evaluate::<A>(code, Some(cfa), frame, memory);
+        let value = |saved, register: Option<u8>| {
+            let address = match saved {
+                &Saved::Lost => return Err(Truncation::BadFrame),
+                &Saved::In(other) => return in_register(other),
+                &Saved::Is(offset) => return Ok(cfa.wrapping_add_signed(offset)),
+                Saved::IsExpression(code) => return evaluate(code),
+                &Saved::At(offset) => cfa.wrapping_add_signed(offset),
+                Saved::AtExpression(code) => evaluate(code)?,
+            };
+            // In an epilogue the tables still name the slots of registers that have been popped,
+            // at times by way of a frame pointer that has been popped too.
+            let is_stale =
+                address < sp || address >= cfa && matches!(saved, Saved::AtExpression(_));
+            match register {
+                Some(register) if is_stale && frame.exact && !self.signal => in_register(register),
+                _ => read(address),
+            }
+        };
+        let ip = value(&self.return_address, None)?;
+        let mut caller = frame.registers.clone();
+        caller.keep_only(A::CARRIED);
+        caller.set(A::SP, cfa);
+        for (register, saved) in &self.saved {
+            caller.assign(*register, value(saved, Some(*register)).ok());
+        }
+        if !self.signal {
+            caller.keep_only(A::CARRIED);
+        }
+        *frame = Frame { ip, exact: self.signal, registers: caller };
+        Ok(())
+    }
+}
+
+/// The rule of nearly every frame: a CFA at a fixed distance, and registers saved close together.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CompactRule {
+    cfa_offset: i32,
+    return_offset: i32,
+    cfa_register: u8,
+    count: u8,
+    /// Each register with its distance from the return address, in words.
+    saved: [(u8, i8); 11],
+}
+
+impl CompactRule {
+    /// Moves `frame` to its caller.
+    #[inline(always)]
+    pub fn step<A: Architecture>(
+        &self,
+        frame: &mut Frame,
+        memory: &impl Memory,
+    ) -> Result<(), End> {
+        let saved = &self.saved[..usize::from(self.count)];
+        let cfa = match frame.registers.get(self.cfa_register) {
+            Some(base) => base.wrapping_add_signed(self.cfa_offset.into()),
+            None => {
+                let record =
+                    saved.contains(&(A::FP, -1)).then(|| i64::from(self.return_offset) - 8);
+                cfa_from_record::<A>(frame, self.cfa_register, record)?
+            }
+        };
+        let sp = frame.registers.last(A::SP);
+        if cfa <= sp {
+            return Err(Truncation::BadFrame.into());
+        }
+        let slot = cfa.wrapping_add_signed(self.return_offset.into());
+        frame.ip = memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
+        frame.exact = false;
+        frame.registers.keep_only(A::CARRIED);
+        frame.registers.set(A::SP, cfa);
+        for &(register, words) in saved {
+            let address = slot.wrapping_add_signed(i64::from(words) * 8);
+            // A slot below the stack pointer has been popped back into its register.
+            if address >= sp {
+                frame.registers.assign(register, memory.word(address));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Finds the CFA when its `register` is unknown, from the offset of the function's frame record.
+///
+/// With a link register the record may lie anywhere in a frame, so a frame-pointer step does not
+/// give the caller's stack pointer. The caller's own record makes up for it.
+#[cold]
+fn cfa_from_record<A: Architecture>(
+    frame: &Frame,
+    register: u8,
+    record: Option<i64>,
+) -> Result<u64, Truncation> {
+    match (record, frame.registers.get(A::FP)) {
+        (Some(offset), Some(fp)) if register == A::SP && A::LINK.is_some() => {
+            Ok(fp.wrapping_sub(offset as u64))
+        }
+        _ => Err(Truncation::NoRegisters),
+    }
+}

@@ -1,0 +1,147 @@
+//! Steps through code that has no unwind tables.
+//!
+//! The instructions, where they can be read, suggest where the return address is. The suggestion
+//! holds only if that address follows a call; otherwise the frame pointer is tried.
+
+use sampan_data::Truncation;
+
+use super::architecture::Architecture;
+use super::cache::{Cache, Callee};
+use super::rule::{End, Frame};
+use super::{Code, Memory};
+
+/// How many words the C library's start code may keep below the entry stub's return address.
+const START_FRAME_WORDS: u64 = 16;
+
+/// What the instructions say about a function's frame at one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shape {
+    /// The frame pointer is set up, or nothing better is known.
+    FramePointer,
+    /// The return address, and perhaps the caller's frame pointer, lie this far above the stack
+    /// pointer.
+    OnStack { return_address: u32, fp: Option<u32> },
+    /// The return address is in the link register. The frame's size may be unknown.
+    InLink { size: Option<u32> },
+    /// The caller of `main`, which never returns, and which the entry stub called.
+    CallsMain,
+    /// The instructions cannot be read.
+    Unread,
+}
+
+impl Shape {
+    /// Nothing has been pushed since the call.
+    fn frameless<A: Architecture>() -> Self {
+        match A::LINK {
+            Some(_) => Self::InLink { size: None },
+            None => Self::OnStack { return_address: 0, fp: None },
+        }
+    }
+
+    /// Moves `frame` to its caller.
+    pub fn step<A: Architecture>(
+        self,
+        frame: &mut Frame,
+        memory: &impl Memory,
+        cache: &mut Cache,
+        code: &mut impl Code,
+    ) -> Result<(), End> {
+        let mut callee = |ip| cache.callee::<A>(ip, code);
+        let fp = frame.registers.get(A::FP);
+        let suggested = match self {
+            Self::Unread if frame.exact => unread::<A>(frame, memory, callee),
+            Self::CallsMain => (0..START_FRAME_WORDS as u32).find_map(|word| {
+                let caller = Self::OnStack { return_address: word * 8, fp: None };
+                caller
+                    .caller::<A>(frame, memory)
+                    .filter(|caller| callee(caller.ip) == Callee::OfRoot)
+            }),
+            _ => self.caller::<A>(frame, memory).filter(|caller| callee(caller.ip) != Callee::None),
+        };
+        let caller = match suggested {
+            Some(caller) => caller,
+            None => {
+                if let Self::OnStack { return_address, .. } = self {
+                    let slot = frame.registers.last(A::SP).wrapping_add(return_address.into());
+                    memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
+                }
+                by_frame_pointer::<A>(fp.ok_or(Truncation::NoRegisters)?, frame, memory)?
+            }
+        };
+        // Nothing says where this code saved the other registers.
+        for &register in A::PRESERVED {
+            frame.registers.assign(register, None);
+        }
+        frame.registers.assign(A::FP, caller.fp);
+        frame.registers.set(A::SP, caller.sp);
+        frame.registers.keep_only(A::CARRIED & !(u32::from(!caller.sp_is_known) << A::SP));
+        (frame.ip, frame.exact) = (caller.ip, false);
+        Ok(())
+    }
+
+    fn caller<A: Architecture>(self, frame: &Frame, memory: &impl Memory) -> Option<Caller> {
+        let above = |offset: u32| frame.registers.get(A::SP)?.checked_add(offset.into());
+        let own_fp = frame.registers.get(A::FP);
+        match self {
+            Self::OnStack { return_address, fp } => Some(Caller {
+                ip: memory.word(above(return_address)?)?,
+                sp: above(return_address)?.checked_add(8)?,
+                sp_is_known: true,
+                fp: fp.map_or(own_fp, |offset| memory.word(above(offset)?)),
+            }),
+            Self::InLink { size } => Some(Caller {
+                ip: frame.registers.get(A::LINK?)?,
+                sp: above(size.unwrap_or(0))?,
+                sp_is_known: size.is_some(),
+                fp: own_fp,
+            }),
+            Self::FramePointer | Self::CallsMain | Self::Unread => None,
+        }
+    }
+}
+
+struct Caller {
+    ip: u64,
+    /// The stack pointer, or a lower bound.
+    sp: u64,
+    sp_is_known: bool,
+    fp: Option<u64>,
+}
+
+/// Tells from the stack alone whether running code has yet to set up its frame, or has left it.
+fn unread<A: Architecture>(
+    frame: &Frame,
+    memory: &impl Memory,
+    mut callee: impl FnMut(u64) -> Callee,
+) -> Option<Caller> {
+    let (sp, fp) = (frame.registers.get(A::SP)?, frame.registers.get(A::FP)?);
+    if A::LINK.is_none() && memory.word(sp) == Some(fp) {
+        let pushed = Shape::OnStack { return_address: 8, fp: None }.caller::<A>(frame, memory);
+        return pushed.filter(|caller| callee(caller.ip) != Callee::None);
+    }
+    // What looks like a return address may be left over from a call that has returned. It counts
+    // only if a binary made that call and the frame pointer does not lead to generated code.
+    let caller = Shape::frameless::<A>().caller::<A>(frame, memory)?;
+    let by_fp = by_frame_pointer::<A>(fp, frame, memory).ok().map(|other| other.ip);
+    let is_in_doubt = by_fp.is_some_and(|ip| ip == caller.ip || callee(ip) == Callee::OfGenerated);
+    (!is_in_doubt && callee(caller.ip) == Callee::OfBinary).then_some(caller)
+}
+
+fn by_frame_pointer<A: Architecture>(
+    fp: u64,
+    frame: &Frame,
+    memory: &impl Memory,
+) -> Result<Caller, Truncation> {
+    /// A value this far above the stack pointer is taken for data, not for a frame out of reach.
+    const MAX_FRAME: u64 = 1 << 20;
+    let size = fp.checked_sub(frame.registers.last(A::SP));
+    if !fp.is_multiple_of(8) || size.is_none_or(|size| size > MAX_FRAME) {
+        return Err(Truncation::NoUnwindInfo);
+    }
+    Ok(Caller {
+        ip: memory.word(fp.wrapping_add(8)).ok_or(Truncation::StackCopyEnded)?,
+        sp: fp.saturating_add(16),
+        sp_is_known: A::LINK.is_none(),
+        fp: memory.word(fp),
+    })
+}

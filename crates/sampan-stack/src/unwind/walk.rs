@@ -1,0 +1,155 @@
+//! The walk from a thread's innermost frame to its root.
+
+use sampan_data::{Arch, StackQuality, Truncation};
+
+use super::aarch64::Aarch64;
+use super::architecture::Architecture;
+use super::cache::{Cache, Rule};
+use super::rule::{End, Frame};
+use super::x86_64::X86_64;
+use super::{Code, Memory, Registers};
+
+/// The most frames of a stack. With the kernel's frames they still fit the 64 KB of a record.
+pub const MAX_FRAMES: usize = 8000;
+
+/// The outcome of unwinding. Reuse it, to reuse its memory.
+#[derive(Clone, Debug, Default)]
+pub struct Unwound {
+    /// The addresses, innermost first.
+    ///
+    /// The first is the instruction pointer. Each later one, less 1, lies in the instruction to
+    /// name: it is a return address, or 1 more than where a signal arrived or returns.
+    pub chain: Vec<u64>,
+    /// Whether the chain reaches the thread's root.
+    pub quality: StackQuality,
+    /// One for each address that was unwound here, not joined on.
+    pub(super) marks: Vec<Mark>,
+}
+
+/// What tells one call of a function from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Mark {
+    pub sp: u64,
+    /// A digest of the registers that calls preserve.
+    pub registers: u64,
+}
+
+impl Unwound {
+    #[inline(always)]
+    fn push<A: Architecture>(&mut self, address: u64, frame: &Frame) {
+        let values = A::PRESERVED.iter().map(|&register| frame.registers.last(register));
+        let registers = values.fold(0u64, |digest, value| digest.rotate_left(11) ^ value);
+        self.chain.push(address);
+        self.marks.push(Mark { sp: frame.registers.last(A::SP), registers });
+    }
+}
+
+/// Unwinds stacks of any process, and caches what it learns. Keep one for each worker thread.
+#[derive(Default)]
+pub struct Unwinder {
+    cache: Cache,
+}
+
+impl Unwinder {
+    /// An unwinder with an empty cache.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces `out` with the stack of a thread that has these `registers`.
+    pub fn unwind(
+        &mut self,
+        registers: &Registers,
+        memory: &impl Memory,
+        code: &mut impl Code,
+        out: &mut Unwound,
+    ) {
+        out.chain.clear();
+        out.marks.clear();
+        let start = |ip| Frame { ip, exact: true, registers: registers.general.clone() };
+        let end = match (registers.arch, registers.ip, registers.sp()) {
+            (Arch::X86_64, Some(ip), Some(_)) => self.walk::<X86_64>(start(ip), memory, code, out),
+            (Arch::Aarch64, Some(ip), Some(_)) => {
+                self.walk::<Aarch64>(start(ip), memory, code, out)
+            }
+            (Arch::X86 | Arch::Arm, Some(_), _) => Truncation::NoUnwindInfo.into(),
+            _ => Truncation::NoRegisters.into(),
+        };
+        if out.chain.is_empty() {
+            out.chain.extend(registers.ip);
+        }
+        out.quality = match end {
+            End::Root => StackQuality::Complete,
+            End::Truncated(reason) => StackQuality::Truncated(reason),
+        };
+    }
+
+    fn walk<A: Architecture>(
+        &mut self,
+        mut frame: Frame,
+        memory: &impl Memory,
+        code: &mut impl Code,
+        out: &mut Unwound,
+    ) -> End {
+        let generation = code.generation();
+        let mut not_code = Truncation::NoBinary;
+        loop {
+            if let Some(bits) = A::ADDRESS_BITS.first() {
+                frame.ip &= (1 << bits) - 1;
+            }
+            if frame.ip.cast_signed() <= 0 {
+                // The Arm ABI ends a chain with a zero link and frame pointer. Elsewhere a zero
+                // is as likely to come from a wrong table.
+                let ends_chain = A::LINK.is_some() && frame.registers.get(A::FP) == Some(0);
+                return if ends_chain && !frame.exact { End::Root } else { not_code.into() };
+            }
+            if out.chain.len() >= MAX_FRAMES {
+                return Truncation::DepthLimit.into();
+            }
+            let is_first = out.chain.is_empty();
+            let address = frame.ip + u64::from(frame.exact && !is_first);
+            let stepped = match self.cache.rule::<A>(frame.ip, frame.exact, generation, code) {
+                Rule::Compact(rule) => {
+                    out.push::<A>(address, &frame);
+                    not_code = Truncation::BadFrame;
+                    rule.step::<A>(&mut frame, memory)
+                }
+                &Rule::Full(index) => {
+                    let rule = self.cache.full(index);
+                    // A handler returns to the trampoline's first instruction, after no call.
+                    let address = if rule.signal && !is_first { frame.ip + 1 } else { address };
+                    out.push::<A>(address, &frame);
+                    not_code = Truncation::BadFrame;
+                    rule.step::<A>(&mut frame, memory)
+                }
+                &Rule::Untabled(shape) => {
+                    out.push::<A>(address, &frame);
+                    not_code = Truncation::NoUnwindInfo;
+                    shape.step::<A>(&mut frame, memory, &mut self.cache, code)
+                }
+                &Rule::End(end) => {
+                    out.push::<A>(address, &frame);
+                    Err(end)
+                }
+                Rule::NotCode => match unsigned::<A>(frame.ip).find(|&ip| ip != frame.ip) {
+                    Some(ip) if !frame.exact && ip != 0 => {
+                        frame.ip = ip;
+                        Ok(())
+                    }
+                    _ => Err(not_code.into()),
+                },
+            };
+            if let Err(end) = stepped {
+                return end;
+            }
+        }
+    }
+}
+
+/// The addresses that a return address may stand for once its signature is removed.
+///
+/// A signature fills the bits that addresses do not use, and a recording does not say which.
+pub(super) fn unsigned<A: Architecture>(value: u64) -> impl Iterator<Item = u64> {
+    let masked = A::ADDRESS_BITS.iter().map(move |bits| value & ((1 << bits) - 1));
+    masked.chain(A::ADDRESS_BITS.is_empty().then_some(value))
+}

@@ -1,0 +1,156 @@
+//! Follows x86-64 instructions to a return, to learn where the return address lies.
+
+use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
+
+use crate::unwind::code::Text;
+use crate::unwind::untabled::Shape;
+
+/// The most instructions followed, over all paths.
+const MAX_INSTRUCTIONS: usize = 600;
+
+fn decode(bytes: &[u8]) -> Option<(Instruction, u64)> {
+    let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
+    Some((instruction, instruction.len().to_const()))
+}
+
+pub(super) fn is_call_of_len(bytes: &[u8], len: u64) -> bool {
+    decode(bytes).is_some_and(|(call, found)| call.opcode() == Opcode::CALL && found == len)
+}
+
+pub(super) fn end_of_first_call(bytes: &[u8]) -> Option<u64> {
+    let mut end = 0;
+    loop {
+        let (instruction, len) = decode(bytes.get(end as usize..)?)?;
+        end += len;
+        if instruction.opcode() == Opcode::CALL {
+            return Some(end);
+        }
+    }
+}
+
+/// One way through the code. Stack positions count from the stack pointer at its start.
+#[derive(Clone, Copy, Default)]
+struct Path {
+    at: i64,
+    sp: i64,
+    /// Where `rbp` was popped from, if it was pushed before the start.
+    popped_fp: Option<i64>,
+    /// Where `rbp` was pushed to since the start.
+    pushed_fp: Option<i64>,
+    /// The stack pointer at the latest call.
+    call_sp: Option<i64>,
+}
+
+enum Outcome {
+    Next,
+    /// Goes on, and may also jump by this much.
+    Branch(i64),
+    /// Leaves by a jump that cannot be followed: a tail call, or a `switch`.
+    Leaves,
+    Found(Shape),
+    Lost,
+}
+
+pub(super) fn scan(text: &Text, exact: bool) -> Shape {
+    let mut paths = vec![Path { call_sp: (!exact).then_some(0), ..Path::default() }];
+    let mut seen = rustc_hash::FxHashSet::default();
+    let mut tail_call = None;
+    while let Some(mut path) = paths.pop() {
+        while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.at) {
+            let Some((instruction, len)) = decode(text.at(path.at)) else { break };
+            path.at += len as i64;
+            match path.run(&instruction, text) {
+                Outcome::Next => {}
+                Outcome::Branch(by) => paths.push(Path { at: path.at + by, ..path }),
+                Outcome::Found(shape) => return shape,
+                Outcome::Leaves => {
+                    tail_call = tail_call.or(path.returns_from(path.sp));
+                    break;
+                }
+                Outcome::Lost => break,
+            }
+        }
+    }
+    tail_call.unwrap_or(Shape::FramePointer)
+}
+
+impl Path {
+    /// The shape of a frame with its return address at `slot`, unless that cannot be.
+    fn returns_from(&self, slot: i64) -> Option<Shape> {
+        // A function that calls has a frame. A path without one has run past a call that never
+        // returns, into the next function.
+        if self.call_sp.is_some_and(|sp| slot <= sp) {
+            return None;
+        }
+        let fp = self.popped_fp.map(u32::try_from).transpose().ok()?;
+        Some(Shape::OnStack { return_address: slot.try_into().ok()?, fp })
+    }
+
+    fn run(&mut self, instruction: &Instruction, text: &Text) -> Outcome {
+        let operand = |index| match index < instruction.operand_count() {
+            true => instruction.operand(index),
+            false => Operand::Nothing,
+        };
+        let (first, second) = (operand(0), operand(1));
+        let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
+        let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
+        let found = |shape: Option<Shape>| shape.map_or(Outcome::Lost, Outcome::Found);
+        match instruction.opcode() {
+            Opcode::RETURN => return found(self.returns_from(self.sp)),
+            Opcode::CALL => self.call_sp = Some(self.sp),
+            Opcode::JMP => match immediate(&first) {
+                Some(by) if !text.at(self.at + by).is_empty() => self.at += by,
+                _ => return Outcome::Leaves,
+            },
+            opcode if opcode.is_jcc() => {
+                return immediate(&first).map_or(Outcome::Lost, Outcome::Branch);
+            }
+            Opcode::HLT | Opcode::INT | Opcode::UD2 | Opcode::ENTER => return Outcome::Lost,
+            Opcode::PUSH | Opcode::PUSHF => {
+                self.sp -= 8;
+                if is(&first, rbp) {
+                    self.pushed_fp = Some(self.sp);
+                }
+            }
+            Opcode::POP | Opcode::POPF if !is(&first, rsp) => {
+                if is(&first, rbp) && self.pushed_fp.take() != Some(self.sp) {
+                    self.popped_fp = Some(self.sp);
+                }
+                self.sp += 8;
+            }
+            // The prologue is still to come, or half done.
+            Opcode::MOV if is(&first, rbp) && is(&second, rsp) => {
+                let is_late = self.call_sp.is_some();
+                return found(self.returns_from(self.sp + 8).filter(|_| !is_late));
+            }
+            Opcode::LEAVE => return Outcome::Found(Shape::FramePointer),
+            Opcode::CMP | Opcode::TEST => {}
+            opcode if is(&first, rsp) => match (opcode, immediate(&second), second) {
+                (Opcode::ADD, Some(bytes), _) => self.sp += bytes,
+                (Opcode::SUB, Some(bytes), _) => self.sp -= bytes,
+                (Opcode::LEA, _, Operand::Disp { base, disp }) if base == rsp => {
+                    self.sp += i64::from(disp);
+                }
+                (Opcode::MOV, _, Operand::Register { reg: base })
+                | (Opcode::LEA, _, Operand::Disp { base, .. })
+                    if base == rbp =>
+                {
+                    return Outcome::Found(Shape::FramePointer);
+                }
+                _ => return Outcome::Lost,
+            },
+            _ => {}
+        }
+        Outcome::Next
+    }
+}
+
+fn immediate(operand: &Operand) -> Option<i64> {
+    match *operand {
+        Operand::ImmediateI8 { imm } => Some(imm.into()),
+        Operand::ImmediateI32 { imm } => Some(imm.into()),
+        Operand::ImmediateI64 { imm } => i32::try_from(imm).ok().map(i64::from),
+        _ => None,
+    }
+}
