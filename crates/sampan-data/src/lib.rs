@@ -4,16 +4,27 @@
 
 mod arch;
 mod attr;
+#[expect(dead_code, reason = "parts serve the reader")]
 mod bytes;
+#[expect(dead_code, reason = "parts serve the reader")]
+mod codec;
 mod error;
+mod format;
 mod ids;
+mod metadata;
 mod order;
 mod record;
+mod tracepoint;
+mod write;
 
 pub use arch::Arch;
 pub use attr::{Attr, AttrFlags, BranchSampleType, EventDesc, ReadFormat, SampleType};
 pub use bytes::ByteOrder;
+pub use codec::{Decoder, Encoder};
 pub use error::{Error, Result};
 pub use ids::{BuildId, Cpu, Pid, Tid};
+pub use metadata::Metadata;
 pub use order::{Sorter, TimeQueue};
 pub use record::*;
+pub use tracepoint::{Field, FieldValue, TracepointFormat};
+pub use write::{Writer, WriterOptions};

@@ -1,6 +1,7 @@
 //! The kernel's description of an event, `perf_event_attr`.
 
 mod flags;
+mod name;
 
 pub use flags::{AttrFlags, BranchSampleType, ReadFormat, SampleType};
 

@@ -1,0 +1,288 @@
+//! Turns a [`Record`] into bytes.
+
+use std::os::unix::ffi::OsStrExt;
+
+use super::encode_sample::{self, read_values};
+use super::names;
+use super::private::{self, Note};
+use crate::bytes::{ByteOrder, Excess, Fit, Output};
+use crate::format::{kind, misc, mode_to_misc};
+use crate::record::*;
+use crate::{Attr, AttrFlags, Cpu, Error, EventDesc, Pid, Result, SampleType, Tid};
+
+/// Encodes records as their events' attributes lay them out. A field that the attribute does not
+/// ask for is dropped, and one that the record lacks is 0.
+#[derive(Clone, Debug)]
+pub struct Encoder {
+    events: Vec<Layout>,
+    order: ByteOrder,
+    /// The quality of a sample without a note, or `None` if no notes are written.
+    usual_quality: Option<StackQuality>,
+}
+
+/// What shapes the records of one event.
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub attr: Attr,
+    /// One id stands for all of the event's descriptors.
+    pub id: u64,
+}
+
+impl Encoder {
+    /// An encoder in this machine's byte order.
+    pub fn new(events: &[EventDesc]) -> Self {
+        Self::with_order(events, ByteOrder::NATIVE)
+    }
+
+    /// An encoder in the given byte order.
+    pub fn with_order(events: &[EventDesc], order: ByteOrder) -> Self {
+        let layout = |event: &EventDesc| Layout {
+            attr: event.attr,
+            id: event.ids.first().copied().unwrap_or(0),
+        };
+        Self { events: events.iter().map(layout).collect(), order, usual_quality: None }
+    }
+
+    /// Puts a note before each sample that has a label, is not running or has another quality.
+    pub(crate) fn write_notes(&mut self, usual_quality: StackQuality) {
+        self.usual_quality = Some(usual_quality);
+    }
+
+    /// Appends a record to `bytes`, or leaves them as they were. Names may take several records;
+    /// [`Record::Other`] takes none.
+    pub fn encode(&self, record: &Record, bytes: &mut Vec<u8>) -> Result<()> {
+        let out = &mut Output { bytes, order: self.order };
+        match record {
+            Record::Sample(sample) => return self.encode_sample(sample, out.bytes),
+            Record::Other(_) => {}
+            Record::FinishedRound => out.record(kind::FINISHED_ROUND, 0, |_| {})?,
+            Record::BuildId(record) => build_id(kind::BUILD_ID, record, out)?,
+            Record::Marker(marker) => private::marker(marker, out)?,
+            Record::Label(label) => private::label(label, out)?,
+            Record::Names(names) => names::encode(names, out)?,
+            Record::CommandLine(command) => private::command_line(command, out)?,
+            Record::Summary(summary) => private::summary(summary, out)?,
+            Record::Mmap(record) => self.stamped(&record.stamp, out)?.mmap(record)?,
+            Record::Comm(record) => self.stamped(&record.stamp, out)?.comm(record)?,
+            Record::Fork(task) => self.stamped(&task.stamp, out)?.task(kind::FORK, task)?,
+            Record::Exit(task) => self.stamped(&task.stamp, out)?.task(kind::EXIT, task)?,
+            Record::Lost(lost) => self.stamped(&lost.stamp, out)?.lost(kind::LOST, lost)?,
+            Record::LostSamples(lost) => {
+                self.stamped(&lost.stamp, out)?.lost(kind::LOST_SAMPLES, lost)?;
+            }
+            Record::Throttle(record) => {
+                self.stamped(&record.stamp, out)?.throttle(kind::THROTTLE, record)?;
+            }
+            Record::Unthrottle(record) => {
+                self.stamped(&record.stamp, out)?.throttle(kind::UNTHROTTLE, record)?;
+            }
+            Record::Read(record) => self.stamped(&record.stamp, out)?.read(record)?,
+            Record::Switch(record) => self.stamped(&record.stamp, out)?.switch(record)?,
+            Record::Ksymbol(record) => self.stamped(&record.stamp, out)?.ksymbol(record)?,
+            Record::Cgroup(record) => self.stamped(&record.stamp, out)?.cgroup(record)?,
+            Record::DeferredCallchain(record) => {
+                self.stamped(&record.stamp, out)?.deferred(record)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends a sample. One that is too long loses the outer end of its stack copy, and then
+    /// that of its call chain.
+    pub fn encode_sample(&self, sample: &Sample, bytes: &mut Vec<u8>) -> Result<()> {
+        let layout = self.layout(sample.event)?;
+        let out = &mut Output { bytes, order: self.order };
+        let Err(Excess(mut excess)) = self.noted_sample(layout, sample, out) else { return Ok(()) };
+        let mut short = sample.clone();
+        if layout.attr.sample_type.contains(SampleType::STACK_USER) {
+            let padded = short.user_stack.len().next_multiple_of(8);
+            short.user_stack.truncate(padded.saturating_sub(excess));
+            excess = excess.saturating_sub(padded);
+        }
+        if excess > 0 {
+            short.callchain.truncate(short.callchain.len().saturating_sub(excess / 8));
+            short.quality = StackQuality::Truncated(Truncation::DepthLimit);
+        }
+        Ok(self.noted_sample(layout, &short, out)?)
+    }
+
+    fn noted_sample(&self, layout: &Layout, sample: &Sample, out: &mut Output) -> Fit {
+        let start = out.bytes.len();
+        let note = Note::of(sample);
+        if self.usual_quality.is_some_and(|usual| note != Note::plain(usual)) {
+            private::note(note, out)?;
+        }
+        encode_sample::sample(layout, sample, out).inspect_err(|_| out.bytes.truncate(start))
+    }
+
+    fn layout(&self, event: usize) -> Result<&Layout> {
+        self.events.get(event).ok_or_else(|| {
+            let count = self.events.len();
+            Error::Unwritable(format!("a record has event index {event}; use one below {count}"))
+        })
+    }
+
+    fn stamped<'a, 'b>(
+        &'a self,
+        stamp: &Stamp,
+        out: &'a mut Output<'b>,
+    ) -> Result<Stamped<'a, 'b>> {
+        Ok(Stamped { layout: self.layout(stamp.event)?, stamp: *stamp, out })
+    }
+}
+
+/// Writes one kernel record other than a sample.
+struct Stamped<'a, 'b> {
+    layout: &'a Layout,
+    stamp: Stamp,
+    out: &'a mut Output<'b>,
+}
+
+impl Stamped<'_, '_> {
+    fn write(self, kind: u32, misc: u16, body: impl FnOnce(&mut Output)) -> Fit {
+        let Self { layout: Layout { attr, id }, stamp, out } = self;
+        let stamped = attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
+        let has = |field| stamped && attr.sample_type.contains(field);
+        out.record(kind, misc, |out| {
+            body(out);
+            if has(SampleType::TID) {
+                task(stamp.task.unwrap_or((Pid::NONE, Tid::NONE)), out);
+            }
+            out.word_if(has(SampleType::TIME), stamp.time.unwrap_or(0));
+            out.word_if(has(SampleType::ID), *id);
+            out.word_if(has(SampleType::STREAM_ID), *id);
+            if has(SampleType::CPU) {
+                cpu(stamp.cpu, out);
+            }
+            out.word_if(has(SampleType::IDENTIFIER), *id);
+        })
+    }
+
+    fn mmap(self, mmap: &Mmap) -> Fit {
+        // Every tool expects the kernel's own mappings in the older record.
+        let old = mmap.is_kernel() && mmap.identity == FileIdentity::Unknown;
+        let misc = mode_to_misc(mmap.mode)
+            | bit(!mmap.is_code(), misc::MMAP_DATA)
+            | bit(mmap.build_id().is_some(), misc::MMAP_BUILD_ID);
+        self.write(if old { kind::MMAP } else { kind::MMAP2 }, misc, |out| {
+            task((mmap.pid, mmap.tid), out);
+            out.words(&[mmap.start, mmap.len, mmap.offset]);
+            if !old {
+                identity(&mmap.identity, out);
+                out.u32(mmap.prot);
+                out.u32(mmap.flags);
+            }
+            out.c_string(mmap.path.as_os_str().as_bytes());
+        })
+    }
+
+    fn comm(self, comm: &Comm) -> Fit {
+        self.write(kind::COMM, bit(comm.exec, misc::COMM_EXEC), |out| {
+            task((comm.pid, comm.tid), out);
+            out.c_string(comm.name.as_bytes());
+        })
+    }
+
+    fn task(self, kind: u32, task: &Task) -> Fit {
+        self.write(kind, bit(task.preexisting, misc::FORK_PREEXISTING), |out| {
+            for id in [task.pid.get(), task.parent_pid.get(), task.tid.get(), task.parent_tid.get()]
+            {
+                out.u32(id);
+            }
+            out.u64(task.stamp.time.unwrap_or(0));
+        })
+    }
+
+    fn lost(self, kind: u32, lost: &Lost) -> Fit {
+        let id = self.layout.id;
+        self.write(kind, 0, |out| {
+            out.word_if(kind == kind::LOST, id);
+            out.u64(lost.count);
+        })
+    }
+
+    fn throttle(self, kind: u32, throttle: &Throttle) -> Fit {
+        let words = [throttle.stamp.time.unwrap_or(0), self.layout.id, throttle.stream_id];
+        self.write(kind, 0, |out| out.words(&words))
+    }
+
+    fn read(self, read: &ReadRecord) -> Fit {
+        let layout = self.layout;
+        self.write(kind::READ, 0, |out| {
+            task((read.pid, read.tid), out);
+            read_values(layout, &read.values, out);
+        })
+    }
+
+    fn switch(self, switch: &Switch) -> Fit {
+        let misc =
+            bit(switch.out, misc::SWITCH_OUT) | bit(switch.preempted, misc::SWITCH_PREEMPTED);
+        match switch.other {
+            Some(other) => self.write(kind::SWITCH_CPU_WIDE, misc, |out| task(other, out)),
+            None => self.write(kind::SWITCH, misc, |_| {}),
+        }
+    }
+
+    fn ksymbol(self, symbol: &Ksymbol) -> Fit {
+        self.write(kind::KSYMBOL, 0, |out| {
+            out.u64(symbol.start);
+            out.u32(symbol.len);
+            out.u16(symbol.kind);
+            out.u16(symbol.removed.into());
+            out.c_string(symbol.name.as_bytes());
+        })
+    }
+
+    fn cgroup(self, cgroup: &Cgroup) -> Fit {
+        self.write(kind::CGROUP, 0, |out| {
+            out.u64(cgroup.id);
+            out.c_string(cgroup.path.as_os_str().as_bytes());
+        })
+    }
+
+    fn deferred(self, deferred: &DeferredCallchain) -> Fit {
+        self.write(kind::CALLCHAIN_DEFERRED, mode_to_misc(CpuMode::User), |out| {
+            out.words(&[deferred.cookie, deferred.callchain.len() as u64]);
+            out.words(&deferred.callchain);
+        })
+    }
+}
+
+pub(super) fn bit(set: bool, bit: u16) -> u16 {
+    if set { bit } else { 0 }
+}
+
+pub(super) fn task((pid, tid): (Pid, Tid), out: &mut Output) {
+    out.u32(pid.get());
+    out.u32(tid.get());
+}
+
+pub(super) fn cpu(cpu: Option<Cpu>, out: &mut Output) {
+    out.u32(cpu.unwrap_or(Cpu::NONE).get());
+    out.u32(0);
+}
+
+fn identity(identity: &FileIdentity, out: &mut Output) {
+    match *identity {
+        FileIdentity::Unknown => out.words(&[0; 3]),
+        FileIdentity::BuildId(id) => {
+            out.padded(&[id.as_bytes().len() as u8], 4);
+            out.padded(id.as_bytes(), 20);
+        }
+        FileIdentity::Inode { major, minor, inode, generation } => {
+            out.u32(major);
+            out.u32(minor);
+            out.words(&[inode, generation]);
+        }
+    }
+}
+
+/// Appends a build id as a record, or with type 0 as an entry of the feature section.
+pub(crate) fn build_id(kind: u32, record: &BuildIdRecord, out: &mut Output) -> Fit {
+    out.record(kind, mode_to_misc(record.mode) | misc::BUILD_ID_SIZE, |out| {
+        out.u32(record.pid.get());
+        out.padded(record.id.as_bytes(), 20);
+        out.padded(&[record.id.as_bytes().len() as u8], 4);
+        out.c_string(record.path.as_os_str().as_bytes());
+    })
+}

@@ -1,0 +1,189 @@
+//! sampan's own records, as docs/file-format.md lays them out.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use super::names;
+use crate::bytes::{ByteOrder, Cursor, Fit, Output};
+use crate::format::kind::EVENT_TYPE;
+use crate::record::*;
+use crate::{Pid, Result};
+
+const MAGIC: &[u8; 4] = b"SMPN";
+pub(crate) const VERSION: u8 = 1;
+/// The size of perf's header and ours together.
+pub(crate) const HEADERS_SIZE: usize = 16;
+/// The room for the texts of one record. The rest of 64 KB is left for its numbers.
+const TEXT_ROOM: usize = 60_000;
+
+const FILLER: u8 = 0;
+const MARKER: u8 = 1;
+const NOTE: u8 = 2;
+const LABEL: u8 = 3;
+pub(super) const NAMES: u8 = 4;
+const COMMAND_LINE: u8 = 5;
+const SUMMARY: u8 = 6;
+
+/// The values of a note's fields, each at the index that is its code.
+const QUALITIES: [StackQuality; 10] = [
+    StackQuality::Unknown,
+    StackQuality::Complete,
+    StackQuality::Inferred,
+    StackQuality::Truncated(Truncation::StackCopyEnded),
+    StackQuality::Truncated(Truncation::NoUnwindInfo),
+    StackQuality::Truncated(Truncation::NoBinary),
+    StackQuality::Truncated(Truncation::BadFrame),
+    StackQuality::Truncated(Truncation::DepthLimit),
+    StackQuality::Truncated(Truncation::NoRegisters),
+    StackQuality::Truncated(Truncation::Shed),
+];
+const STATES: [ThreadState; 3] =
+    [ThreadState::Running, ThreadState::Waiting, ThreadState::Sleeping];
+
+/// What a sample has that the kernel's record has no place for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Note {
+    pub quality: StackQuality,
+    pub state: ThreadState,
+    pub label: Option<u32>,
+}
+
+impl Note {
+    pub fn of(sample: &Sample) -> Self {
+        Self { quality: sample.quality, state: sample.state, label: sample.label }
+    }
+
+    pub fn plain(quality: StackQuality) -> Self {
+        Self { quality, state: ThreadState::Running, label: None }
+    }
+}
+
+/// The meaning of a record of type 65.
+pub(crate) enum Private {
+    Record(Record),
+    Note(Note),
+    /// A filler, or a kind from a later sampan.
+    Skipped,
+    /// A record in this other version of the format.
+    OtherVersion(u8),
+    /// Not ours: perf once named events in this type.
+    Foreign,
+}
+
+pub(crate) fn decode(body: &[u8]) -> Result<Private> {
+    let Some([version, kind, _, _, rest @ ..]) = body.strip_prefix(MAGIC) else {
+        return Ok(Private::Foreign);
+    };
+    if *version != VERSION {
+        return Ok(Private::OtherVersion(*version));
+    }
+    let input = &mut Cursor::new(rest, ByteOrder::Little);
+    Ok(Private::Record(match *kind {
+        MARKER => {
+            let entry = |input: &mut Cursor| Ok((input.counted_text()?, input.counted_text()?));
+            Record::Marker(Marker { entries: list(input, entry)? })
+        }
+        NOTE => {
+            return Ok(Private::Note(Note {
+                quality: QUALITIES.get(usize::from(input.u8()?)).copied().unwrap_or_default(),
+                state: STATES.get(usize::from(input.u8()?)).copied().unwrap_or_default(),
+                label: input.varint()?.checked_sub(1).map(|id| id as u32),
+            }));
+        }
+        LABEL => Record::Label(Label { id: input.varint()? as u32, text: input.counted_text()? }),
+        NAMES => Record::Names(names::decode(input)?),
+        COMMAND_LINE => Record::CommandLine(CommandLine {
+            pid: Pid::new(input.varint()? as u32),
+            time: input.varint()?,
+            arguments: list(input, |input| Ok(OsString::from_vec(input.counted()?.to_vec())))?,
+        }),
+        SUMMARY => Record::Summary(Summary {
+            cpu_time_ns: input.varint()?.checked_sub(1),
+            samples_shed: input.varint()?,
+            stacks_shortened: input.varint()?,
+            duration_ns: input.varint()?,
+            warnings: list(input, |input| input.counted_text())?,
+        }),
+        _ => return Ok(Private::Skipped),
+    }))
+}
+
+fn list<T>(input: &mut Cursor, item: impl Fn(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
+    (0..input.varint()?).map(|_| item(input)).collect()
+}
+
+pub(super) fn record(kind: u8, out: &mut Output, body: impl FnOnce(&mut Output)) -> Fit {
+    out.record(EVENT_TYPE, 0, |out| {
+        out.bytes.extend_from_slice(MAGIC);
+        out.bytes.extend_from_slice(&[VERSION, kind, 0, 0]);
+        body(out);
+    })
+}
+
+/// Appends a record whose content no reader of records looks at.
+pub(crate) fn filler(content: &[u8], out: &mut Output) -> Fit {
+    record(FILLER, out, |out| out.bytes.extend_from_slice(content))
+}
+
+pub(super) fn marker(marker: &Marker, out: &mut Output) -> Fit {
+    let mut room = TEXT_ROOM;
+    let fits = |(key, value): &&(String, String)| {
+        room.checked_sub(key.len() + value.len() + 6).map(|left| room = left).is_some()
+    };
+    let entries: Vec<_> = marker.entries.iter().filter(fits).collect();
+    record(MARKER, out, |out| {
+        out.varint(entries.len() as u64);
+        for (key, value) in entries {
+            out.counted(key.as_bytes());
+            out.counted(value.as_bytes());
+        }
+    })
+}
+
+pub(super) fn note(note: Note, out: &mut Output) -> Fit {
+    let quality = QUALITIES.iter().position(|&quality| quality == note.quality).unwrap_or(0);
+    let state = STATES.iter().position(|&state| state == note.state).unwrap_or(0);
+    record(NOTE, out, |out| {
+        out.bytes.extend_from_slice(&[quality as u8, state as u8]);
+        out.varint(note.label.map_or(0, |id| u64::from(id) + 1));
+    })
+}
+
+pub(super) fn label(label: &Label, out: &mut Output) -> Fit {
+    record(LABEL, out, |out| {
+        out.varint(label.id.into());
+        out.counted(&label.text.as_bytes()[..label.text.floor_char_boundary(TEXT_ROOM)]);
+    })
+}
+
+pub(super) fn command_line(command: &CommandLine, out: &mut Output) -> Fit {
+    record(COMMAND_LINE, out, |out| {
+        out.varint(command.pid.get().into());
+        out.varint(command.time);
+        texts(command.arguments.iter().map(|argument| argument.as_bytes()), out);
+    })
+}
+
+pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
+    record(SUMMARY, out, |out| {
+        out.varint(summary.cpu_time_ns.map_or(0, |time| time.saturating_add(1)));
+        out.varint(summary.samples_shed);
+        out.varint(summary.stacks_shortened);
+        out.varint(summary.duration_ns);
+        texts(summary.warnings.iter().map(String::as_bytes), out);
+    })
+}
+
+/// Appends as much of a list of texts as there is room for.
+fn texts<'a>(texts: impl Iterator<Item = &'a [u8]>, out: &mut Output) {
+    let mut room = TEXT_ROOM;
+    let fit = |text: &'a [u8]| {
+        room = room.checked_sub(3)?;
+        let kept = &text[..text.len().min(room)];
+        room -= kept.len();
+        Some(kept)
+    };
+    let kept: Vec<_> = texts.map_while(fit).collect();
+    out.varint(kept.len() as u64);
+    kept.iter().for_each(|text| out.counted(text));
+}
