@@ -2,9 +2,14 @@
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
+mod error;
+mod format;
 mod model;
 mod query;
 
+pub use error::Error;
+pub use format::escape::printable;
+pub use format::options::{Format, Weight, WriteOptions};
 pub use model::builder::{
     EventId, FrameName, LabelId, LocationId, ModuleId, NewSample, ProfileBuilder, StackId, ThreadId,
 };
@@ -13,4 +18,7 @@ pub use model::cost::Cost;
 pub use model::facts::Facts;
 pub use model::profile::Profile;
 pub use model::stack::{Frame, Function, Sample, Stack};
-pub use query::ranking::FunctionCost;
+pub use query::calls::Calls;
+pub use query::filter::Query;
+pub use query::ranking::{FunctionCost, Group, GroupBy};
+pub use query::tree::{CallTree, Node, NodeId, NodeKind};

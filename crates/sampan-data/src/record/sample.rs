@@ -92,6 +92,8 @@ pub enum Truncation {
     NoRegisters,
     /// The recorder dropped the copy of the stack to keep up.
     Shed,
+    /// The input did not say why.
+    Unspecified,
 }
 
 /// What a thread was doing during the time that a sample stands for.

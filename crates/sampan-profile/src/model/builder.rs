@@ -173,7 +173,11 @@ impl ProfileBuilder {
 
     /// A new event, even if another has the same name, as in a file that recorded one event in two ways.
     pub fn distinct_event(&mut self, name: &str, unit: Unit) -> EventId {
-        self.events.push(Event { name: name.into(), unit, decimals: 0, total: Cost::default() });
+        self.fractional_event(name, unit, 0)
+    }
+
+    pub(crate) fn fractional_event(&mut self, name: &str, unit: Unit, decimals: u32) -> EventId {
+        self.events.push(Event { name: name.into(), unit, decimals, total: Cost::default() });
         EventId(self.events.len() as u32 - 1)
     }
 
@@ -269,6 +273,11 @@ impl ProfileBuilder {
         }
     }
 
+    /// Adds many samples at once, to a builder with no sample table.
+    pub(crate) fn add_sum(&mut self, sample: NewSample, cost: Cost) {
+        self.aggregate.add(sample.context(), cost);
+    }
+
     /// What is known of the recording as a whole.
     pub fn facts(&self) -> &Facts {
         &self.facts
@@ -311,7 +320,7 @@ impl ProfileBuilder {
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];
         let mut frames = Vec::new();
         let mut stacks = Trie::default();
-        let moved = mem::take(&mut self.stacks).translate(|parent, location| {
+        let moved = mem::take(&mut self.stacks).translate(ROOT, |parent, location| {
             let span = spans[location as usize]
                 .get_or_insert_with(|| self.append_frames(location, &mut frames));
             frames[span.clone()].iter().fold(parent, |stack, &frame| stacks.push(stack, frame))

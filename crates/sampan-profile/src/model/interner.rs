@@ -36,6 +36,10 @@ impl<T: Clone + Eq + Hash> Interner<T> {
         self.ids.get(item).copied().unwrap_or_else(|| self.intern(item.into()))
     }
 
+    pub(crate) fn find(&self, item: &T) -> Option<u32> {
+        self.ids.get(item).copied()
+    }
+
     pub(crate) fn items(&self) -> &[T] {
         &self.items
     }

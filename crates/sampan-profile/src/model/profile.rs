@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sampan_data::ThreadState;
 
-use super::catalog::{Catalog, Event, Unit};
+use super::catalog::{Catalog, Event, FrameRow, Unit};
 use super::cost::Cost;
 use super::facts::Facts;
 use super::samples::{Entry, Row};
@@ -17,7 +17,7 @@ use super::trie::Trie;
 ///
 /// A profile may hold several events, whose costs are never added to each other. Its methods speak of one
 /// [`event`](Self::event) unless they say otherwise. Cloning is cheap.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Profile {
     pub(crate) events: Vec<Event>,
     /// The index of the event that methods speak of.
@@ -29,6 +29,7 @@ pub struct Profile {
     /// In order of time.
     pub(crate) table: Option<Arc<Vec<Row>>>,
     pub(crate) facts: Facts,
+    pub(crate) start_time: u64,
     /// The CPU time that the samples stood for before any filter.
     pub(crate) sampled_time: Option<Duration>,
 }
@@ -42,17 +43,8 @@ impl Profile {
         table: Option<Vec<Row>>,
         facts: Facts,
     ) -> Self {
-        let (no_entries, selected) = (Arc::default(), 0);
-        let mut profile = Self {
-            events,
-            selected,
-            catalog,
-            stacks,
-            entries: no_entries,
-            table: None,
-            facts,
-            sampled_time: None,
-        };
+        let start_time = table.iter().flatten().map(|row| row.time).min().unwrap_or(0);
+        let mut profile = Self { events, catalog, stacks, facts, start_time, ..Self::default() };
         profile.set_samples(entries, table);
         profile.selected =
             profile.events.iter().position(|event| event.total.samples > 0).unwrap_or(0);
@@ -95,6 +87,15 @@ impl Profile {
         self.entries.iter().filter(|entry| entry.context.event as usize == self.selected)
     }
 
+    /// Something for each frame, in a list that is small enough to stay in the CPU's cache during a walk of all stacks.
+    pub(crate) fn map_frames<T>(&self, map: impl FnMut(&FrameRow) -> T) -> Vec<T> {
+        self.catalog.frames.items().iter().map(map).collect()
+    }
+
+    pub(crate) fn stacks_of_all_events(&self) -> impl Iterator<Item = (Stack<'_>, Cost)> {
+        self.entries.iter().zip(0..).map(|(entry, id)| (Stack::new(self, id), entry.cost))
+    }
+
     /// Every event that was recorded, with its total.
     pub fn events(&self) -> &[Event] {
         &self.events
@@ -126,24 +127,18 @@ impl Profile {
     /// Each distinct stack with its cost. Stacks are distinct if they differ in an address, or in thread, quality,
     /// label or state.
     pub fn stacks(&self) -> impl Iterator<Item = (Stack<'_>, Cost)> {
-        let entries = self
-            .entries
-            .iter()
-            .zip(0..)
-            .filter(|(entry, _)| entry.context.event as usize == self.selected);
-        entries.map(|(entry, id)| (Stack::new(self, id), entry.cost))
+        self.stacks_of_all_events()
+            .filter(|(stack, _)| stack.context().event as usize == self.selected)
+    }
+
+    /// The time of the first sample before any filter, on the recording's clock; zero if single samples were not kept.
+    pub fn start_time(&self) -> u64 {
+        self.start_time
     }
 
     /// Each sample **of every event** in order of time, or `None` if single samples were not kept.
     pub fn samples(&self) -> Option<impl ExactSizeIterator<Item = Sample<'_>>> {
         Some(self.table.as_ref()?.iter().map(|row| Sample::new(self, row)))
-    }
-}
-
-/// A profile with no events and no samples.
-impl Default for Profile {
-    fn default() -> Self {
-        Self::new(Vec::new(), Arc::default(), Arc::default(), Vec::new(), None, Facts::default())
     }
 }
 

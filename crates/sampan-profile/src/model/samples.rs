@@ -37,6 +37,10 @@ impl Row {
         Self { time, period, entry, cpu: cpu.unwrap_or(Cpu::NONE) }
     }
 
+    pub(crate) fn in_entry(&self, entry: u32) -> Self {
+        Self { entry, ..*self }
+    }
+
     pub(crate) fn cpu(&self) -> Option<Cpu> {
         (self.cpu != Cpu::NONE).then_some(self.cpu)
     }

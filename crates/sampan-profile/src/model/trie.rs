@@ -63,11 +63,11 @@ impl Trie {
         Walk { trie: self, node }
     }
 
-    /// Carries every sequence over to another trie. `step` gets a node's new parent and old value, and gives the new
-    /// node. The result is the new node of each old one.
-    pub(crate) fn translate(&self, mut step: impl FnMut(u32, u32) -> u32) -> Vec<u32> {
+    /// Folds every sequence, such as into a node of another trie. `step` gets the result for a node's parent, and the
+    /// node's value.
+    pub(crate) fn translate<T: Copy>(&self, root: T, mut step: impl FnMut(T, u32) -> T) -> Vec<T> {
         let mut moved = Vec::with_capacity(self.nodes.len());
-        moved.push(ROOT);
+        moved.push(root);
         for node in &self.nodes[1..] {
             moved.push(step(moved[node.parent as usize], node.value));
         }

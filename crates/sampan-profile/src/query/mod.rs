@@ -1,3 +1,9 @@
 //! The questions that a profile answers.
 
+pub(crate) mod calls;
+pub(crate) mod filter;
+pub(crate) mod merge;
+pub(crate) mod paths;
+pub(crate) mod pattern;
 pub(crate) mod ranking;
+pub(crate) mod tree;

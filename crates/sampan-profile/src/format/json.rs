@@ -1,0 +1,156 @@
+//! The `json` and `info-json` formats.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::Out;
+use super::escape::{SafeJson, write_json, write_json_array};
+use super::words::{self, Qualities};
+use crate::{Cost, Event, Frame, GroupBy, ModuleKind, Profile, WriteOptions};
+
+pub(super) fn write_info(profile: &Profile, out: &mut Out) -> io::Result<()> {
+    let total: Cost = profile.events().iter().map(Event::total).sum();
+    // The one place where periods of different events are added: it serves as a checksum of the file.
+    let period_sum = match profile.events() {
+        events if events.iter().all(|event| event.decimals == 0) => json!(total.period),
+        events => {
+            json!(events.iter().filter_map(|e| period(e.total, Some(e)).as_f64()).sum::<f64>())
+        }
+    };
+    let totals =
+        totals(profile, total.samples, period_sum, &Qualities::of(profile.stacks_of_all_events()));
+    serde_json::to_writer_pretty(SafeJson(&mut *out), &totals)?;
+    writeln!(out)
+}
+
+pub(super) fn write_report(
+    profile: &Profile,
+    options: &WriteOptions,
+    out: &mut Out,
+) -> io::Result<()> {
+    let (event, total) = (profile.event(), profile.total());
+    write!(out, "{{\"event\":")?;
+    write_json(out, &json!(event.map(Event::name)))?;
+    write!(out, ",\"unit\":{}", json!(event.map(|event| words::unit(event.unit))))?;
+    let totals =
+        totals(profile, total.samples, period(total, event), &Qualities::of(profile.stacks()));
+    for (key, value) in totals.as_object().into_iter().flatten() {
+        write!(out, ",\"{key}\":")?;
+        write_json(out, value)?;
+    }
+    write_rows(profile, options, GroupBy::Function, "functions", out)?;
+    if options.group_by != GroupBy::Function {
+        write_rows(profile, options, options.group_by, "groups", out)?;
+    }
+    write_stacks(profile, out)?;
+    writeln!(out, "}}")
+}
+
+fn period(cost: Cost, event: Option<&Event>) -> Value {
+    match event.map_or(0, Event::decimals) {
+        0 => json!(cost.period),
+        decimals => json!(cost.period as f64 / 10_f64.powi(decimals as i32)),
+    }
+}
+
+fn totals(profile: &Profile, samples: u64, period_sum: Value, qualities: &Qualities) -> Value {
+    let facts = profile.facts();
+    let events = profile.events().iter().map(|event| {
+        json!({
+            "name": event.name(),
+            "samples": event.total.samples,
+            "period_sum": period(event.total, Some(event)),
+            "unit": words::unit(event.unit),
+        })
+    });
+    json!({
+        "samples": samples,
+        "period_sum": period_sum,
+        "mmaps": facts.mmaps,
+        "comms": facts.comms,
+        "branch_entries": facts.branch_entries,
+        "lost": facts.lost,
+        "shed": facts.shed,
+        "throttled": facts.throttled,
+        "skipped": facts.skipped,
+        "finished": facts.finished,
+        "events": events.collect::<Vec<_>>(),
+        "stacks": {"complete": qualities.complete, "inferred": qualities.inferred, "truncated": qualities.truncated},
+        "truncation_reasons": qualities.reasons.iter().map(|&(why, n)| (why.into(), json!(n))).collect::<Map<_, _>>(),
+        "duration_seconds": facts.duration.map(|time| time.as_secs_f64()),
+        "cpu_seconds": facts.cpu_time.map(|time| time.as_secs_f64()),
+        "coverage": profile.coverage(),
+        "frequency": facts.frequency,
+        "whole_machine": facts.whole_machine,
+        "command": facts.command,
+        "properties": facts.properties.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
+        "warnings": facts.warnings,
+    })
+}
+
+fn write_rows(
+    profile: &Profile,
+    options: &WriteOptions,
+    by: GroupBy,
+    key: &str,
+    out: &mut Out,
+) -> io::Result<()> {
+    write!(out, ",\n\"{key}\":")?;
+    write_json_array(out, options.rows(profile, by, usize::MAX).0, |out, row| {
+        let mut object = json!({"name": row.name()});
+        if let Some(key) = by.detail_name() {
+            let is_id = matches!(by, GroupBy::Thread | GroupBy::Process);
+            object[key] =
+                if is_id { json!(row.detail().parse::<u32>().ok()) } else { json!(row.detail()) };
+        }
+        for (key, cost) in [("self", row.self_cost()), ("total", row.total_cost())] {
+            let (period, share) = (period(cost, profile.event()), options.share(cost, profile));
+            object[key] = json!({"samples": cost.samples, "period": period, "share": share});
+        }
+        write_json(out, &object)
+    })
+}
+
+/// Stacks refer to frames by index, since spelling each out would take a hundred times the space.
+fn write_stacks(profile: &Profile, out: &mut Out) -> io::Result<()> {
+    let mut indices = vec![None; profile.catalog.frames.items().len()];
+    let mut used = Vec::new();
+    write!(out, ",\n\"call_stacks\":")?;
+    write_json_array(out, profile.stacks(), |out, (stack, cost)| {
+        let frames = profile.stacks.walk(stack.context().stack).map(|frame| {
+            *indices[frame as usize].get_or_insert_with(|| {
+                used.push(frame);
+                used.len() - 1
+            })
+        });
+        let thread = stack.thread();
+        let known = |id: u32| (id != u32::MAX).then_some(id);
+        let object = json!({
+            "pid": known(thread.pid.get()),
+            "tid": known(thread.tid.get()),
+            "thread": thread.name(),
+            "stack": words::quality(stack.quality()),
+            "state": words::state(stack.state()),
+            "label": stack.label(),
+            "samples": cost.samples,
+            "period": period(cost, profile.event()),
+            "frames": frames.collect::<Value>(),
+        });
+        write_json(out, &object)
+    })?;
+    write!(out, ",\n\"frames\":")?;
+    write_json_array(out, used, |out, frame| {
+        let frame = Frame::new(&profile.catalog, frame);
+        let object = json!({
+            "function": frame.function().name(),
+            "module": frame.module().name(),
+            "file": frame.file(),
+            "line": frame.line(),
+            "kernel": frame.module().kind() == ModuleKind::Kernel,
+            "inlined": frame.is_inlined(),
+            "address": frame.address().map(|address| format!("{address:#x}")),
+        });
+        write_json(out, &object)
+    })
+}

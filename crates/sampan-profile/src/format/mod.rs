@@ -1,0 +1,62 @@
+//! Writes a profile in each output format.
+
+mod callers;
+mod csv;
+pub(crate) mod escape;
+#[cfg(feature = "export")]
+mod export;
+mod folded;
+mod folded_input;
+mod info;
+mod json;
+pub(crate) mod options;
+mod svg;
+mod text;
+mod tree;
+pub(crate) mod words;
+
+use std::io::{BufWriter, Write};
+
+use crate::{Error, Format, Profile, WriteOptions};
+
+impl Profile {
+    /// Writes a report. The output is buffered here, and flushed.
+    ///
+    /// # Errors
+    ///
+    /// If the writer fails, or the options name a function that the profile does not have.
+    pub fn write(
+        &self,
+        format: Format,
+        options: &WriteOptions,
+        mut out: impl Write,
+    ) -> Result<(), Error> {
+        let mut out = BufWriter::with_capacity(1 << 16, &mut out as &mut dyn Write);
+        let weighed = &options.weigh(self);
+        match format {
+            Format::Text => text::write(self, options, &mut out)?,
+            Format::Tree => tree::write(self, options, &mut out)?,
+            Format::Callers => callers::write(self, options, &mut out)?,
+            Format::Folded => folded::write(weighed, options, &mut out)?,
+            Format::Svg => svg::write(weighed, options, &mut out)?,
+            Format::Json => json::write_report(self, options, &mut out)?,
+            Format::Csv => csv::write(self, options, &mut out)?,
+            Format::Info => info::write(self, &mut out)?,
+            Format::InfoJson => json::write_info(self, &mut out)?,
+            #[cfg(feature = "export")]
+            Format::Pprof => export::pprof::write(self, options, &mut out)?,
+            #[cfg(feature = "export")]
+            Format::Firefox => export::firefox::write(self, options, &mut out)?,
+            #[cfg(feature = "export")]
+            Format::Speedscope => export::speedscope::write(weighed, options, &mut out)?,
+            #[cfg(not(feature = "export"))]
+            Format::Pprof | Format::Firefox | Format::Speedscope => {
+                return Err(Error::NotBuiltIn(format));
+            }
+        }
+        Ok(out.flush()?)
+    }
+}
+
+/// Where the formats write: one type, so that each is compiled once.
+type Out<'a> = BufWriter<&'a mut dyn Write>;

@@ -1,0 +1,280 @@
+//! The output formats and what can be chosen about them.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::model::samples::{Entry, Row};
+use crate::{Cost, Error, Group, GroupBy, Profile, Unit};
+
+/// A format that [`Profile::write`] writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// A summary and the top functions.
+    #[default]
+    Text,
+    /// The call tree, as text.
+    Tree,
+    /// Functions with their callers and callees, as text.
+    Callers,
+    /// A line for each distinct stack: `thread;outer;inner 12`.
+    Folded,
+    /// A flame graph with zoom, search and tooltips.
+    Svg,
+    /// The totals, the functions and the stacks.
+    Json,
+    /// The table of functions.
+    Csv,
+    /// Compressed protocol buffers for `go tool pprof`.
+    Pprof,
+    /// For the Firefox Profiler.
+    Firefox,
+    /// For speedscope.
+    Speedscope,
+    /// The totals of all events, as text.
+    Info,
+    /// The totals of all events, as JSON.
+    InfoJson,
+}
+
+impl Format {
+    /// Every format.
+    pub const ALL: &[Format] = &[
+        Self::Text,
+        Self::Tree,
+        Self::Callers,
+        Self::Folded,
+        Self::Svg,
+        Self::Json,
+        Self::Csv,
+        Self::Pprof,
+        Self::Firefox,
+        Self::Speedscope,
+        Self::Info,
+        Self::InfoJson,
+    ];
+
+    /// Its name in lower case, which `parse` reads.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Tree => "tree",
+            Self::Callers => "callers",
+            Self::Folded => "folded",
+            Self::Svg => "svg",
+            Self::Json => "json",
+            Self::Csv => "csv",
+            Self::Pprof => "pprof",
+            Self::Firefox => "firefox",
+            Self::Speedscope => "speedscope",
+            Self::Info => "info",
+            Self::InfoJson => "info-json",
+        }
+    }
+
+    /// The format that a file's extension implies.
+    pub fn for_path(path: impl AsRef<Path>) -> Option<Format> {
+        let name = path.as_ref().file_name()?.to_string_lossy().to_lowercase();
+        Some(match name.rsplit_once('.')? {
+            (stem, "json") if stem.rsplit('.').next() == Some("speedscope") => Self::Speedscope,
+            (stem, "json") if stem.rsplit('.').next() == Some("firefox") => Self::Firefox,
+            (stem, "gz") if stem.ends_with(".pb") || stem.ends_with(".pprof") => Self::Pprof,
+            (_, "pb") => Self::Pprof,
+            (_, "txt") => Self::Text,
+            (_, "collapsed") => Self::Folded,
+            (_, extension) => extension.parse().ok()?,
+        })
+    }
+
+    /// Whether it shows when samples were taken, given a profile that has [single samples](Profile::samples).
+    pub fn has_timeline(self) -> bool {
+        matches!(self, Self::Firefox | Self::Speedscope)
+    }
+
+    /// Whether it is unfit for a terminal.
+    pub fn is_binary(self) -> bool {
+        self == Self::Pprof
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Error::choose("format", name, Self::ALL, Self::name)
+    }
+}
+
+/// What a sample weighs in a report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Weight {
+    /// Its period: the time or the number of events that it stands for.
+    #[default]
+    Period,
+    /// One.
+    Samples,
+}
+
+/// How [`Profile::write`] writes. A format ignores what does not concern it.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct WriteOptions {
+    pub(crate) weight: Weight,
+    pub(crate) group_by: GroupBy,
+    pub(crate) by_total: bool,
+    pub(crate) limit: Option<usize>,
+    pub(crate) min_share: Option<f64>,
+    pub(crate) inverted: bool,
+    pub(crate) functions: Vec<String>,
+    pub(crate) title: Option<String>,
+    pub(crate) brief: bool,
+    pub(crate) color: bool,
+    pub(crate) width: Option<usize>,
+}
+
+impl WriteOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What a sample weighs.
+    pub fn weight(mut self, weight: Weight) -> Self {
+        self.weight = weight;
+        self
+    }
+
+    /// What the rows of `text`, `csv` and `json` are. Functions by default.
+    pub fn group_by(mut self, group_by: GroupBy) -> Self {
+        self.group_by = group_by;
+        self
+    }
+
+    /// Orders rows by total cost, not self cost.
+    pub fn by_total(mut self, by_total: bool) -> Self {
+        self.by_total = by_total;
+        self
+    }
+
+    /// The most rows to show. By default `text` shows 30, `callers` 10, and `csv` and `json` all.
+    pub fn limit(mut self, rows: usize) -> Self {
+        self.limit = Some(rows);
+        self
+    }
+
+    /// Leaves out rows and nodes below this share, from 0 to 1. The default is 0.005 for `tree`, and otherwise 0.
+    pub fn min_share(mut self, share: f64) -> Self {
+        self.min_share = Some(share);
+        self
+    }
+
+    /// Starts `tree`, `svg` and `folded` from the innermost frame.
+    pub fn inverted(mut self, inverted: bool) -> Self {
+        self.inverted = inverted;
+        self
+    }
+
+    /// Adds a function for `callers` to show, in place of the top ones. [`Query`](crate::Query) says how names match.
+    pub fn function(mut self, name: impl Into<String>) -> Self {
+        self.functions.push(name.into());
+        self
+    }
+
+    /// The title of a flame graph or an export. The default is the recorded command.
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.title = Some(title.into());
+        self
+    }
+
+    /// Makes `text` short, as at the end of a recording: no command line, and 10 rows by default.
+    pub fn brief(mut self, brief: bool) -> Self {
+        self.brief = brief;
+        self
+    }
+
+    /// Colours text for a terminal.
+    pub fn color(mut self, color: bool) -> Self {
+        self.color = color;
+        self
+    }
+
+    /// Shortens names in text so that lines fit this many columns.
+    pub fn width(mut self, columns: usize) -> Self {
+        self.width = Some(columns);
+        self
+    }
+
+    pub(crate) fn title_for<'a>(&'a self, profile: &'a Profile) -> &'a str {
+        let fallback = if profile.facts.whole_machine { "The whole machine" } else { "Profile" };
+        self.title.as_deref().or(profile.facts.command.as_deref()).unwrap_or(fallback)
+    }
+
+    /// The profile with each period replaced by the weight, so that a format need not know which was chosen.
+    pub(crate) fn weigh(&self, profile: &Profile) -> Profile {
+        let mut weighed = profile.clone();
+        // Samples without periods would otherwise weigh nothing.
+        if self.weight == Weight::Samples || profile.total().period == 0 {
+            let counted = |entry: &Entry| Entry {
+                cost: Cost { period: entry.cost.samples, ..entry.cost },
+                ..*entry
+            };
+            let row = |row: &Row| Row::new(row.time, 1, row.entry, row.cpu());
+            let rows = profile.table.as_ref().map(|rows| rows.iter().map(row).collect());
+            weighed.set_samples(profile.entries.iter().map(counted).collect(), rows);
+            for event in &mut weighed.events {
+                (event.unit, event.decimals) = (Unit::Count, 0);
+            }
+        }
+        weighed
+    }
+
+    /// The part of a cost that counts.
+    pub(crate) fn measure(&self, cost: Cost) -> Cost {
+        if self.weight == Weight::Samples { Cost { period: cost.samples, ..cost } } else { cost }
+    }
+
+    pub(crate) fn share(&self, cost: Cost, profile: &Profile) -> f64 {
+        self.measure(cost).share_of(self.measure(profile.total()))
+    }
+
+    /// Orders rows as chosen, and cuts off those that are too small or too many. Tells how many were cut.
+    pub(crate) fn rank<T>(
+        &self,
+        profile: &Profile,
+        rows: &mut Vec<T>,
+        default_limit: usize,
+        self_and_total: impl Fn(&T) -> (Cost, Cost),
+    ) -> usize {
+        let keys = |row: &T| {
+            let (own, total) = self_and_total(row);
+            if self.by_total { [total, own] } else { [own, total] }
+        };
+        rows.sort_by_key(|row| Reverse(keys(row).map(|cost| self.measure(cost).rank())));
+        let count = rows.len();
+        rows.retain(|row| self.share(keys(row)[0], profile) >= self.min_share.unwrap_or(0.0));
+        rows.truncate(self.limit.unwrap_or(default_limit));
+        count - rows.len()
+    }
+
+    /// The rows of a table, and how many more there are.
+    pub(crate) fn rows(
+        &self,
+        profile: &Profile,
+        by: GroupBy,
+        default_limit: usize,
+    ) -> (Vec<Group>, usize) {
+        let mut rows = profile.groups(by);
+        let cut =
+            self.rank(profile, &mut rows, default_limit, |row| (row.self_cost(), row.total_cost()));
+        (rows, cut)
+    }
+}

@@ -1,0 +1,217 @@
+//! The `svg` format: a flame graph, with the root at the top so that it is in view however deep the stacks are.
+//!
+//! The picture holds the frames that are wide enough to see. Where scripts run, `flamegraph.js` redraws it from a
+//! compact list that also has the narrow ones.
+
+mod palette;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use self::palette::Palette;
+use super::Out;
+use super::escape::{write_json, xml};
+use super::text::losses;
+use super::words::{self, Qualities, fit};
+use crate::query::pattern::bare_name;
+use crate::{CallTree, Node, Profile, WriteOptions, printable};
+
+const WIDTH: f64 = 1200.0;
+const MARGIN: f64 = 12.0;
+const TOP: f64 = 84.0;
+const ROW: f64 = 17.0;
+/// The width of a character of the frames' monospaced font.
+const CHARACTER: f64 = 6.65;
+const NARROWEST_DRAWN: f64 = 0.6;
+/// These bound the size of the file, and the height to what renderers accept. The widest frames are kept.
+const MOST_DRAWN: usize = 15_000;
+const MOST_LISTED: usize = 150_000;
+const DEEPEST_DRAWN: usize = 1_500;
+
+/// A node and where it starts, in weight from the left edge.
+#[derive(Clone, Copy)]
+struct Placed<'a> {
+    node: Node<'a>,
+    start: u64,
+}
+
+impl Placed<'_> {
+    fn weight(&self) -> u64 {
+        self.node.total_cost().period
+    }
+}
+
+pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+    let tree = CallTree::new(profile, options.inverted);
+    let (mut frames, is_whole) = widest_frames(&tree, options.min_share.unwrap_or(0.0));
+    let palette = Palette::new(frames.iter().map(|frame| frame.node));
+    let scale = (WIDTH - 2.0 * MARGIN) / profile.total().period.max(1) as f64;
+    let is_drawn = |frame: &&Placed| {
+        frame.weight() as f64 * scale >= NARROWEST_DRAWN && frame.node.depth() < DEEPEST_DRAWN
+    };
+    let drawn: Vec<_> = frames.iter().filter(is_drawn).take(MOST_DRAWN).collect();
+    let rows = drawn.iter().map(|frame| frame.node.depth() + 1).max().unwrap_or(2);
+    let height = TOP + rows as f64 * ROW + MARGIN;
+
+    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    writeln!(
+        out,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">"#
+    )?;
+    writeln!(out, "<style>\n{}{}</style>", include_str!("flamegraph.css"), palette::style())?;
+    writeln!(out, r#"<rect id="paper" width="100%" height="100%"/>"#)?;
+    write_heading(profile, options, out)?;
+    palette.write_legend(MARGIN, TOP - 21.0, out)?;
+    if drawn.is_empty() {
+        writeln!(
+            out,
+            r#"<text class="note" x="{MARGIN}" y="{}">There are no samples.</text>"#,
+            TOP + ROW
+        )?;
+        return writeln!(out, "</svg>");
+    }
+    writeln!(out, r#"<g id="frames">"#)?;
+    drawn.iter().try_for_each(|frame| write_frame(profile, frame, scale, &palette, out))?;
+    writeln!(out, "</g>")?;
+
+    frames.sort_by_key(|frame| (frame.start, frame.node.depth()));
+    write_list(profile, &frames, is_whole, &palette, out)?;
+    writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
+}
+
+/// The frames from the widest down, so each after its parent, and whether they are all that there are.
+fn widest_frames(tree: &CallTree, min_share: f64) -> (Vec<Placed<'_>>, bool) {
+    let total = tree.root().total_cost();
+    let mut seen = vec![Placed { node: tree.root(), start: 0 }];
+    let mut queue = BinaryHeap::from([(total.period, Reverse(0))]);
+    let mut frames = Vec::new();
+    while let Some((weight, Reverse(index))) = queue.pop().filter(|&(weight, _)| weight > 0) {
+        let frame = seen[index];
+        if frames.len() == MOST_LISTED || (weight as f64) < min_share * total.period as f64 {
+            return (frames, false);
+        }
+        frames.push(frame);
+        let mut start = frame.start;
+        for node in frame.node.children() {
+            queue.push((node.total_cost().period, Reverse(seen.len())));
+            seen.push(Placed { node, start });
+            start += node.total_cost().period;
+        }
+    }
+    (frames, true)
+}
+
+fn write_heading(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+    let title = options.title_for(profile);
+    let short: String = if title.chars().count() > 80 {
+        title.chars().take(79).chain(['…']).collect()
+    } else {
+        title.into()
+    };
+    writeln!(
+        out,
+        r#"<text id="title" x="{MARGIN}" y="27">{}<title>{}</title></text>"#,
+        xml(&short),
+        xml(title)
+    )?;
+    let facts = profile.facts();
+    let notes = [
+        profile.event().map(words::event_total),
+        Some(losses(profile)),
+        Qualities::of(profile.stacks()).describe().map(|qualities| format!("stacks {qualities}")),
+        profile.coverage().map(|share| format!("covers {} of the CPU time", words::percent(share))),
+        options.inverted.then(|| "callers are below".into()),
+        (!facts.finished).then(|| "the recording is unfinished".into()),
+        (!facts.warnings.is_empty())
+            .then(|| words::counted(facts.warnings.len() as u64, "warning")),
+    ];
+    let notes = notes.into_iter().flatten().collect::<Vec<_>>().join("  ·  ");
+    let warnings = facts.warnings.iter().map(|warning| xml(warning)).collect::<Vec<_>>().join("\n");
+    writeln!(
+        out,
+        r#"<text class="note" x="{MARGIN}" y="48">{}<title>{warnings}</title></text>"#,
+        xml(&notes)
+    )
+}
+
+fn write_frame(
+    profile: &Profile,
+    frame: &Placed,
+    scale: f64,
+    palette: &Palette,
+    out: &mut Out,
+) -> io::Result<()> {
+    let (node, cost) = (frame.node, frame.node.total_cost());
+    let (x, width) = (MARGIN + frame.start as f64 * scale, cost.period as f64 * scale);
+    let y = TOP + node.depth() as f64 * ROW;
+    write!(
+        out,
+        r#"<g><title>{} ({}, {:.2}%)</title><rect class="c{}" x="{x:.1}" y="{y}" width="{:.1}" height="{}"/>"#,
+        xml(node.name()),
+        words::counted(cost.samples, "sample"),
+        cost.share_of(profile.total()) * 100.0,
+        palette.color(node),
+        width - (width / 4.0).min(0.8),
+        ROW - 1.0,
+    )?;
+    let columns = ((width - 5.0) / CHARACTER) as usize;
+    if columns >= 3 {
+        write!(
+            out,
+            r#"<text x="{:.1}" y="{}">{}</text>"#,
+            x + 3.0,
+            y + 12.0,
+            xml(&fit(node.name(), columns))
+        )?;
+    }
+    writeln!(out, "</g>")
+}
+
+/// Writes what `flamegraph.js` calls `Data`. The frames must be in order from left to right, parents first.
+fn write_list(
+    profile: &Profile,
+    frames: &[Placed],
+    is_whole: bool,
+    palette: &Palette,
+    out: &mut Out,
+) -> io::Result<()> {
+    write!(out, r#"<script id="data" type="application/json">{{"frames":["#)?;
+    let (mut names, mut indices) = (Vec::new(), FxHashMap::default());
+    let mut previous = 0;
+    for (index, frame @ Placed { node, start }) in frames.iter().enumerate() {
+        let name = *indices.entry(node.name_id()).or_insert_with(|| {
+            let (name, module) =
+                (printable(node.name()), node.function().map_or("", |function| function.module()));
+            let bare = Some(bare_name(&name)).filter(|bare| *bare != name).unwrap_or_default();
+            names.push(json!([name, bare, printable(module)]));
+            names.len() - 1
+        });
+        let look = palette.color(*node) * 2 + usize::from(node.is_inlined());
+        let (depth, step, own) = (node.depth(), start - previous, node.self_cost().period);
+        let row = [
+            depth as u64,
+            name as u64,
+            look as u64,
+            step,
+            frame.weight(),
+            own,
+            node.total_cost().samples,
+        ];
+        out.write_all(if index == 0 { b"" } else { b"," })?;
+        serde_json::to_writer(&mut *out, &row)?;
+        previous = *start;
+    }
+    write!(out, r#"],"names":"#)?;
+    write_json(out, &Value::from(names))?;
+    let (unit, decimals) =
+        profile.event().map_or(("count", 0), |event| (words::unit(event.unit), event.decimals));
+    let layout = json!({"margin": MARGIN, "top": TOP, "row": ROW, "character": CHARACTER, "narrowest": NARROWEST_DRAWN});
+    writeln!(
+        out,
+        r#","unit":"{unit}","decimals":{decimals},"whole":{is_whole},"layout":{layout}}}</script>"#
+    )
+}

@@ -1,0 +1,195 @@
+//! The `text` format: a summary, and a table of the top functions.
+
+use std::io::{self, Write};
+
+use sampan_data::ThreadState;
+
+use super::Out;
+use super::words::{self, Qualities, counted, fit, percent};
+use crate::{Cost, GroupBy, Profile, WriteOptions, printable};
+
+pub(super) const BOLD: &str = "1";
+pub(super) const DIM: &str = "2";
+const RED: &str = "31";
+const YELLOW: &str = "33";
+
+pub(super) const UNFINISHED: &str =
+    "the recording is unfinished: its recorder was stopped, or the file was cut short";
+
+/// Text in a terminal style, if colour was asked for.
+pub(super) fn paint(options: &WriteOptions, style: &str, text: impl std::fmt::Display) -> String {
+    if options.color { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_string() }
+}
+
+/// A share in a column of seven, coloured if it is large.
+pub(super) fn share_cell(options: &WriteOptions, profile: &Profile, cost: Cost) -> String {
+    let share = options.share(cost, profile);
+    let cell = format!("{:6.2}%", share * 100.0);
+    match share {
+        0.2.. => paint(options, RED, cell),
+        0.05.. => paint(options, YELLOW, cell),
+        0.0 => paint(options, DIM, cell),
+        _ => cell,
+    }
+}
+
+/// The columns left for a name after `used`.
+pub(super) fn room(options: &WriteOptions, used: usize) -> usize {
+    options.width.map_or(usize::MAX, |width| width.saturating_sub(used).max(24))
+}
+
+pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+    write_summary(profile, options, out)?;
+    write_table(profile, options, out)
+}
+
+pub(super) fn write_summary(
+    profile: &Profile,
+    options: &WriteOptions,
+    out: &mut Out,
+) -> io::Result<()> {
+    let facts = profile.facts();
+    let mut line = |label: &str, text: &str| {
+        let style = if label == "Warning:" { YELLOW } else { BOLD };
+        writeln!(out, "{} {text}", paint(options, style, format_args!("{label:9}")))
+    };
+    if let Some(command) = facts.command.as_ref().filter(|_| !options.brief) {
+        line("Command:", &printable(command))?;
+    }
+    let mut samples = profile.event().map_or("0 samples".into(), words::event_total);
+    if let Some(duration) = facts.duration {
+        samples += &format!(" in {}", words::duration(duration));
+    }
+    line("Samples:", &format!("{samples}, {}", losses(profile)))?;
+    let others = profile
+        .events()
+        .iter()
+        .enumerate()
+        .filter(|&(index, e)| index != profile.selected && e.total.samples > 0);
+    for (_, event) in others {
+        line("Also:", &format!("{}, not shown here", words::event_total(event)))?;
+    }
+    let qualities = Qualities::of(profile.stacks());
+    if let Some(mut stacks) = qualities.describe() {
+        if let Some((reason, _)) = qualities.reasons.first() {
+            stacks += &format!(
+                " ({}{reason})",
+                if qualities.reasons.len() > 1 { "most often: " } else { "" }
+            );
+        }
+        line("Stacks:", &stacks)?;
+    }
+    if let Some(states) = states(profile) {
+        line("Time:", &states)?;
+    }
+    if let (Some(coverage), Some(cpu_time)) = (profile.coverage(), facts.cpu_time) {
+        line(
+            "Coverage:",
+            &format!("{} of {} of CPU time", percent(coverage), words::duration(cpu_time)),
+        )?;
+    }
+    let unfinished = (!facts.finished).then_some(UNFINISHED);
+    for warning in unfinished.into_iter().chain(facts.warnings.iter().map(String::as_str)) {
+        line("Warning:", &printable(warning))?;
+    }
+    Ok(())
+}
+
+pub(super) fn losses(profile: &Profile) -> String {
+    let facts = profile.facts();
+    let mut text = format!("{} lost", words::count(facts.lost));
+    if facts.shed > 0 {
+        text += &format!(", {} dropped to keep up", words::count(facts.shed));
+    }
+    if facts.throttled > 0 {
+        text += &format!(", throttled {}", counted(facts.throttled, "time"));
+    }
+    text
+}
+
+/// How the time divides between running and waiting, if any was spent waiting.
+fn states(profile: &Profile) -> Option<String> {
+    let event = profile.event()?;
+    let sum = |state| {
+        profile
+            .stacks()
+            .filter(|(stack, _)| stack.state() == state)
+            .map(|(_, cost)| cost)
+            .sum::<Cost>()
+    };
+    let running = sum(ThreadState::Running);
+    (running != profile.total()).then(|| {
+        let [running, waiting, sleeping] =
+            [running, sum(ThreadState::Waiting), sum(ThreadState::Sleeping)]
+                .map(|cost| words::amount(cost.period, event));
+        format!("{running} running, {waiting} waiting for a CPU, {sleeping} sleeping")
+    })
+}
+
+fn write_table(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+    let by = options.group_by;
+    let (rows, more) = options.rows(profile, by, if options.brief { 10 } else { 30 });
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let capital = |word: &str| word[..1].to_uppercase() + &word[1..];
+    // The function comes last, since its name may be of any length.
+    let (first_title, last_title) = match (by, by.detail_name()) {
+        (GroupBy::Line, _) => ("Line".into(), "Function".into()),
+        (_, detail) => (detail.map(capital).unwrap_or_default(), capital(by.name())),
+    };
+    let cells = rows.iter().map(|row| match by {
+        GroupBy::Line => (keep_end(&printable(row.name()), room(options, 28) / 2), row.detail()),
+        _ => (fit(row.detail(), room(options, 28) / 2).into_owned(), row.name()),
+    });
+    let cells: Vec<_> = cells.collect();
+    let first = cells
+        .iter()
+        .map(|(first, _)| first)
+        .chain([&first_title])
+        .map(|text| text.chars().count())
+        .max();
+    let first = first.filter(|&width| width > 0).map_or(0, |width| width + 2);
+    let counts: Vec<_> = rows.iter().map(|row| words::count(row.self_cost().samples)).collect();
+    let digits = counts.iter().map(String::len).fold(7, usize::max);
+
+    let header = format!(
+        "   Self    Total  {:>digits$}  {}{last_title}",
+        "Samples",
+        pad(&first_title, first)
+    );
+    writeln!(out, "\n{}", paint(options, BOLD, header))?;
+    for ((row, (detail, name)), samples) in rows.iter().zip(&cells).zip(&counts) {
+        let [own, total] =
+            [row.self_cost(), row.total_cost()].map(|cost| share_cell(options, profile, cost));
+        let detail = paint(options, DIM, pad(detail, first));
+        let room = room(options, 20 + digits + first);
+        let name = if by == GroupBy::File {
+            keep_end(&printable(name), room).into()
+        } else {
+            fit(name, room)
+        };
+        writeln!(out, "{own}  {total}  {samples:>digits$}  {detail}{name}")?;
+    }
+    if more > 0 && !options.brief {
+        writeln!(
+            out,
+            "{}",
+            paint(options, DIM, format_args!("and {} more", words::count(more as u64)))
+        )?;
+    }
+    Ok(())
+}
+
+/// Not `format!`, which panics on widths above 65,535.
+fn pad(text: &str, columns: usize) -> String {
+    text.to_owned() + &" ".repeat(columns.saturating_sub(text.chars().count()))
+}
+
+/// A path cut to `columns` at its start.
+fn keep_end(path: &str, columns: usize) -> String {
+    match path.chars().count().checked_sub(columns) {
+        Some(excess @ 1..) => ['…'].into_iter().chain(path.chars().skip(excess + 1)).collect(),
+        _ => path.into(),
+    }
+}

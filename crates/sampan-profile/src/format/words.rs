@@ -1,0 +1,230 @@
+//! Puts numbers, states and names into the words that all formats share.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use sampan_data::{StackQuality, ThreadState, Truncation};
+
+use crate::query::pattern::bare_name;
+use crate::{Event, Stack, Unit, printable};
+
+/// `1,234,567`.
+pub(crate) fn count(number: u64) -> String {
+    let mut text = number.to_string();
+    for at in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+/// `1 sample`, `1,024 samples`.
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// `12.3%`. Only all is 100% and only nothing is 0%, since a few bad stacks must not look like none.
+pub(crate) fn percent(share: f64) -> String {
+    match share {
+        0.0 => "0%".into(),
+        1.0.. => "100%".into(),
+        ..0.001 => "<0.1%".into(),
+        _ => format!("{:.1}%", (share * 100.0).min(99.9)),
+    }
+}
+
+/// `1.25 s`, `310 ms`.
+pub(crate) fn duration(time: Duration) -> String {
+    let (value, unit) = match time.as_secs_f64() {
+        seconds @ 0.9995.. => (seconds, "s"),
+        seconds @ 0.0009995.. => (seconds * 1e3, "ms"),
+        seconds @ 1e-6.. => (seconds * 1e6, "µs"),
+        _ => return format!("{} ns", time.as_nanos()),
+    };
+    let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// A sum of periods, exactly: `1500`, or `1.5` with three decimals.
+pub(crate) fn exact(period: u64, event: Option<&Event>) -> String {
+    let decimals = event.map_or(0, |event| event.decimals as usize);
+    let digits = format!("{period:0width$}", width = decimals + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - decimals);
+    match fraction.trim_end_matches('0') {
+        "" => whole.into(),
+        fraction => format!("{whole}.{fraction}"),
+    }
+}
+
+/// A sum of periods, for people: `1.25 s`, `4,096 bytes`, `1,500`.
+pub(crate) fn amount(period: u64, event: &Event) -> String {
+    match event.unit {
+        Unit::Nanoseconds => duration(Duration::from_nanos(period)),
+        Unit::Bytes => counted(period, "byte"),
+        Unit::Count if event.decimals > 0 => exact(period, Some(event)),
+        Unit::Count => count(period),
+    }
+}
+
+/// `1,250 samples of cpu-clock (1.25 s)`.
+pub(crate) fn event_total(event: &Event) -> String {
+    let (name, total) = (printable(&event.name), event.total);
+    match (event.decimals, event.unit) {
+        (1.., _) => format!("{} of {name}", amount(total.period, event)),
+        (_, Unit::Count) if total.period == total.samples => {
+            format!("{} of {name}", counted(total.samples, "sample"))
+        }
+        (_, unit) => {
+            let amount = if unit == Unit::Count {
+                counted(total.period, "event")
+            } else {
+                amount(total.period, event)
+            };
+            format!("{} of {name} ({amount})", counted(total.samples, "sample"))
+        }
+    }
+}
+
+pub(crate) fn unit(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Count => "count",
+        Unit::Nanoseconds => "nanoseconds",
+        Unit::Bytes => "bytes",
+    }
+}
+
+pub(crate) fn state(state: ThreadState) -> &'static str {
+    match state {
+        ThreadState::Running => "running",
+        ThreadState::Waiting => "waiting",
+        _ => "sleeping",
+    }
+}
+
+pub(crate) fn quality(quality: StackQuality) -> &'static str {
+    match quality {
+        StackQuality::Complete => "complete",
+        StackQuality::Inferred => "inferred",
+        StackQuality::Truncated(_) => "truncated",
+        _ => "unknown",
+    }
+}
+
+pub(crate) fn truncation(reason: Truncation) -> &'static str {
+    match reason {
+        Truncation::StackCopyEnded => "deeper than the kernel's copy",
+        Truncation::NoUnwindInfo => "no unwind tables or frame pointer",
+        Truncation::NoBinary => "binary not found",
+        Truncation::BadFrame => "a frame made no sense",
+        Truncation::DepthLimit => "too many frames",
+        Truncation::NoRegisters => "no user registers",
+        Truncation::Shed => "shortened to keep up",
+        _ => "reason not recorded",
+    }
+}
+
+/// A name made printable and cut to `columns`. Parameters go first, then the start of its path, then its end.
+pub(crate) fn fit(name: &str, columns: usize) -> Cow<'_, str> {
+    let name = printable(name);
+    if name.chars().count() <= columns {
+        return name;
+    }
+    let bare = bare_name(&name);
+    let mut rest = &*bare;
+    while rest.chars().count() > columns {
+        match rest.split_once("::") {
+            Some((_, inner)) if !inner.starts_with('{') => rest = inner,
+            _ => return rest.chars().take(columns.saturating_sub(1)).chain(['…']).collect(),
+        }
+    }
+    rest.to_owned().into()
+}
+
+/// How many samples have stacks of each quality.
+#[derive(Default)]
+pub(crate) struct Qualities {
+    pub(crate) complete: u64,
+    pub(crate) inferred: u64,
+    pub(crate) truncated: u64,
+    pub(crate) unknown: u64,
+    /// Why stacks were truncated, commonest first.
+    pub(crate) reasons: Vec<(&'static str, u64)>,
+}
+
+impl Qualities {
+    pub(crate) fn of<'a>(stacks: impl Iterator<Item = (Stack<'a>, crate::Cost)>) -> Self {
+        let mut sums = Self::default();
+        for (stack, cost) in stacks {
+            let sum = match stack.quality() {
+                StackQuality::Complete => &mut sums.complete,
+                StackQuality::Inferred => &mut sums.inferred,
+                StackQuality::Truncated(reason) => {
+                    match sums.reasons.iter_mut().find(|(known, _)| *known == truncation(reason)) {
+                        Some((_, sum)) => *sum = sum.saturating_add(cost.samples),
+                        None => sums.reasons.push((truncation(reason), cost.samples)),
+                    }
+                    &mut sums.truncated
+                }
+                _ => &mut sums.unknown,
+            };
+            *sum = sum.saturating_add(cost.samples);
+        }
+        sums.reasons.sort_by_key(|&(reason, samples)| (Reverse(samples), reason));
+        sums
+    }
+
+    pub(crate) fn share(&self, samples: u64) -> f64 {
+        let all: f64 = [self.complete, self.inferred, self.truncated, self.unknown]
+            .iter()
+            .map(|&n| n as f64)
+            .sum();
+        samples as f64 / all.max(1.0)
+    }
+
+    /// `99.1% complete, 0.9% inferred, 0% truncated`, or nothing if no stack was judged.
+    pub(crate) fn describe(&self) -> Option<String> {
+        if self.complete == 0 && self.inferred == 0 && self.truncated == 0 {
+            return None;
+        }
+        let parts = [
+            (self.complete, "complete"),
+            (self.inferred, "inferred"),
+            (self.truncated, "truncated"),
+        ];
+        let unknown = (self.unknown > 0).then_some((self.unknown, "unknown"));
+        let parts = parts
+            .into_iter()
+            .chain(unknown)
+            .map(|(n, word)| format!("{} {word}", percent(self.share(n))));
+        Some(parts.collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!(
+            [0, 999, 1000, 123_456, 1_234_567].map(count),
+            ["0", "999", "1,000", "123,456", "1,234,567"]
+        );
+        assert_eq!(
+            [0.0, 1e-5, 0.1234, 0.99999, 1.0].map(percent),
+            ["0%", "<0.1%", "12.3%", "99.9%", "100%"]
+        );
+        let times = [5, 12_340, 999_999_999, 310_000_000]
+            .map(|nanos| duration(Duration::from_nanos(nanos)));
+        assert_eq!(times, ["5 ns", "12.3 µs", "1.00 s", "310 ms"]);
+    }
+
+    #[test]
+    fn a_long_name_keeps_its_most_telling_part() {
+        let fitted = [40, 20, 14, 6, 4].map(|columns| fit("store::Map<int>::lookup(int)", columns));
+        assert_eq!(
+            fitted,
+            ["store::Map<int>::lookup(int)", "store::Map::lookup", "Map::lookup", "lookup", "loo…"]
+        );
+    }
+}
