@@ -1,5 +1,7 @@
 //! Count, sample and profile with Linux's performance events.
 
+#[cfg(feature = "stacks")]
+mod binaries;
 mod error;
 mod target;
 

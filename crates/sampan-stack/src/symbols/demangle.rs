@@ -1,0 +1,146 @@
+//! Turns a linker's name into the one its author wrote.
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+/// What compilers append, with a number, to the copies and pieces they make of a function.
+const NUMBERED_CLONES: [&str; 8] =
+    ["cold", "isra", "part", "constprop", "lto_priv", "llvm", "__uniq", "specialized"];
+
+/// A mangled name past this length is shown as it is: demangling can take exponential time.
+const LONGEST_MANGLED: usize = 16 << 10;
+
+/// Heavily templated code nests deeper than the demangler's defaults allow.
+const CPP_DEPTH: u32 = 192;
+
+/// The readable form of a symbol: Rust without hashes, C++ without parameters, and no symbol
+/// version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
+pub fn demangle(symbol: &[u8]) -> String {
+    let text = readable(symbol);
+    let name = without_clone_suffixes(without_version(&text));
+    // glibc's debug data knows its functions by these internal aliases.
+    let name = name.strip_prefix("__GI_").unwrap_or(name);
+    rust(name).or_else(|| cpp(name)).unwrap_or_else(|| name.to_owned())
+}
+
+/// Text from bytes of no known encoding. Invalid bytes become `\xNN`, so distinct names stay so.
+pub fn readable(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+fn without_version(name: &str) -> &str {
+    match name.split_once('@') {
+        // In Go, `@` may be part of an import path, and a name follows it.
+        Some((bare, version)) if !bare.is_empty() && !bare.contains('/') && version != "plt" => {
+            bare
+        }
+        _ => name,
+    }
+}
+
+fn without_clone_suffixes(mut name: &str) -> &str {
+    while let Some((rest, last)) = name.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
+        let numbered = !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_hexdigit());
+        name = match rest.rsplit_once('.') {
+            _ if matches!(last, "cold" | "localalias") => rest,
+            Some((bare, kind)) if numbered && NUMBERED_CLONES.contains(&kind) => bare,
+            _ => break,
+        };
+    }
+    name
+}
+
+fn rust(name: &str) -> Option<String> {
+    // The demangler also takes names with no underscore, which C functions may happen to match.
+    let name = Some(name).filter(|name| name.starts_with("_R") || has_rust_hash(name))?;
+    rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}"))
+}
+
+/// Only the trailing hash tells Rust's older scheme from C++.
+fn has_rust_hash(name: &str) -> bool {
+    name.starts_with("_ZN")
+        && name.rmatch_indices("17h").any(|(at, _)| name.as_bytes().get(at + 19) == Some(&b'E'))
+}
+
+fn cpp(name: &str) -> Option<String> {
+    if !name.starts_with("_Z") || name.len() > LONGEST_MANGLED {
+        return None;
+    }
+    let mangled = name.split('.').next()?;
+    let symbol =
+        Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(CPP_DEPTH));
+    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(CPP_DEPTH);
+    let mut text = Bounded(String::new());
+    symbol.ok()?.structured_demangle(&mut text, &options).ok()?;
+    Some(text.0)
+}
+
+/// Refuses to grow without end, as a few nested back-references can make a name do.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > 4 * LONGEST_MANGLED { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[track_caller]
+    fn reads(cases: &[(&str, &str)]) {
+        for (symbol, name) in cases {
+            assert_eq!(demangle(symbol.as_bytes()), *name);
+        }
+    }
+
+    #[test]
+    fn rust_names_lose_their_hashes() {
+        reads(&[
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),
+            (
+                "_ZN1a4main28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE",
+                "a::main::{{closure}}",
+            ),
+            ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+            ("_RNvNtCs1234_7mycrate3foo3bar.cold", "mycrate::foo::bar"),
+        ]);
+    }
+
+    #[test]
+    fn cpp_names_lose_their_parameters() {
+        reads(&[
+            ("_ZN2ns5Shape4areaEi", "ns::Shape::area"),
+            ("_ZNK2ns5Shape4areaEi.isra.0.cold", "ns::Shape::area"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZN12_GLOBAL__N_14workEv", "(anonymous namespace)::work"),
+            ("_Znwm@@GLIBCXX_3.4", "operator new"),
+        ]);
+    }
+
+    #[test]
+    fn clones_read_as_their_function() {
+        reads(&[
+            ("f.cold", "f"),
+            ("f.cold.1", "f"),
+            ("f.part.0.constprop.3", "f"),
+            ("f.llvm.99", "f"),
+        ]);
+    }
+
+    #[test]
+    fn other_names_are_left_alone() {
+        for name in ["main.init.0", "net/http.(*conn).serve", "_Zebra", "RC4", "two words", ".cold"]
+        {
+            reads(&[(name, name)]);
+        }
+        assert_eq!(demangle(b"caf\xe9"), r"caf\xe9");
+    }
+}

@@ -1,0 +1,134 @@
+//! One unit's functions and the calls inlined into them.
+
+use std::ops::Range;
+
+use gimli::{AttributeValue, UnitRef};
+
+use super::lines::Position;
+use super::units::{EntryRef, Place};
+use super::{Slice, holders};
+
+/// More ranges than any real unit has. A crafted one can name one long list from every entry.
+const MOST_RANGES: usize = 1 << 23;
+
+/// A function, or a call inlined into one.
+pub(super) struct Scope {
+    /// The entry that leads to its name.
+    pub origin: EntryRef,
+    /// Where the enclosing scope calls it.
+    pub called_at: Option<Position>,
+    parent: Option<u32>,
+    /// The outermost scope around it, which may be itself.
+    function: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Scopes {
+    /// Parents come before their children.
+    scopes: Vec<Scope>,
+    /// The code of functions, by address.
+    functions: Vec<(Range<u64>, u32)>,
+    /// The code of inlined calls, by the function that they are in.
+    calls: Vec<(Range<u64>, u32)>,
+}
+
+impl Scopes {
+    /// Reads as much of the unit as is sound, leaving out code placed before `code_start`.
+    pub fn parse(unit: UnitRef<Slice>, place: Place, code_start: u64) -> Self {
+        let mut this = Self::default();
+        this.read(unit, place, code_start);
+        this.functions.sort_unstable_by_key(|(range, scope)| (range.start, *scope));
+        this.calls.sort_by_key(|(_, scope)| this.scopes[*scope as usize].function);
+        this
+    }
+
+    fn read(&mut self, unit: UnitRef<Slice>, place: Place, code_start: u64) -> Option<()> {
+        let mut entries = unit.entries_raw(None).ok()?;
+        // The enclosing functions and calls with their depths; `None` for those that have no code.
+        let mut open: Vec<(isize, Option<u32>)> = Vec::new();
+        let mut attributes = Vec::new();
+        while !entries.is_empty() && self.functions.len() + self.calls.len() < MOST_RANGES {
+            let (offset, depth) = (entries.next_offset(), entries.next_depth());
+            let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+            while open.pop_if(|scope| scope.0 >= depth).is_some() {}
+            let parent = match (abbreviation.tag(), open.last()) {
+                (gimli::DW_TAG_subprogram, _) => None,
+                (gimli::DW_TAG_inlined_subroutine, Some(&(_, Some(parent)))) => Some(parent),
+                _ => {
+                    entries.skip_attributes(abbreviation.attributes()).ok()?;
+                    continue;
+                }
+            };
+            entries.read_attributes(abbreviation.attributes(), &mut attributes).ok()?;
+            let value = |name| {
+                attributes
+                    .iter()
+                    .find(|attribute| attribute.name() == name)
+                    .map(gimli::Attribute::value)
+            };
+
+            let index = self.scopes.len() as u32;
+            let ranges = if parent.is_some() { &mut self.calls } else { &mut self.functions };
+            let known = ranges.len();
+            for_each_range(unit, value, |range| {
+                if range.start >= code_start && !range.is_empty() {
+                    ranges.push((range, index));
+                }
+            });
+            let has_code = ranges.len() > known;
+            // A call with no code of its own may still enclose some.
+            let kept = has_code || parent.is_some();
+            open.push((depth, kept.then_some(index)));
+            if kept {
+                let number = |name| match value(name)? {
+                    AttributeValue::FileIndex(index) => Some(index as u32),
+                    other => other.udata_value().map(|number| number as u32),
+                };
+                let line = number(gimli::DW_AT_call_line).unwrap_or(0);
+                let origin = value(gimli::DW_AT_abstract_origin).filter(|_| parent.is_some());
+                let origin = origin.and_then(|origin| EntryRef::of_attribute(place, &unit, origin));
+                self.scopes.push(Scope {
+                    origin: origin.unwrap_or(EntryRef::new(place, &unit, offset)),
+                    called_at: number(gimli::DW_AT_call_file).map(|file| Position { file, line }),
+                    parent,
+                    function: parent.map_or(index, |parent| self.scopes[parent as usize].function),
+                });
+            }
+        }
+        Some(())
+    }
+
+    /// The scopes that hold `address`, innermost first.
+    pub fn around(&self, address: u64) -> impl Iterator<Item = &Scope> {
+        let scope = |index: u32| &self.scopes[index as usize];
+        let innermost = holders(&self.functions, address).next().map(|&function| {
+            let first = self.calls.partition_point(|(_, call)| scope(*call).function < function);
+            let calls = self.calls[first..]
+                .iter()
+                .take_while(|(_, call)| scope(*call).function == function);
+            let deepest = calls.filter(|(range, _)| range.contains(&address)).last();
+            scope(deepest.map_or(function, |(_, call)| *call))
+        });
+        std::iter::successors(innermost, move |inner| inner.parent.map(scope))
+    }
+}
+
+fn for_each_range<'a>(
+    unit: UnitRef<Slice<'a>>,
+    value: impl Fn(gimli::DwAt) -> Option<AttributeValue<Slice<'a>>>,
+    mut visit: impl FnMut(Range<u64>),
+) -> Option<()> {
+    if let Some(list) = value(gimli::DW_AT_ranges) {
+        let mut ranges = unit.attr_ranges(list).ok()??;
+        while let Some(range) = ranges.next().ok()? {
+            visit(range.begin..range.end);
+        }
+    } else {
+        let start = unit.attr_address(value(gimli::DW_AT_low_pc)?).ok()??;
+        visit(match value(gimli::DW_AT_high_pc)? {
+            AttributeValue::Udata(size) => start..start.checked_add(size)?,
+            end => start..unit.attr_address(end).ok()??,
+        });
+    }
+    Some(())
+}

@@ -1,0 +1,202 @@
+//! Opens compilation units, and follows references among them and between files.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset, UnitRef};
+use rustc_hash::FxHashMap;
+
+use super::Slice;
+use crate::symbols::demangle;
+
+pub(super) type Unit<'a> = gimli::Unit<Slice<'a>>;
+
+/// A chain of references longer than this is taken for a loop.
+pub(super) const MOST_HOPS: usize = 32;
+
+/// The DWARF sections of one file that naming needs.
+pub(super) struct File {
+    sections: gimli::DwarfSections<Bytes>,
+    /// Where its units start.
+    pub starts: Vec<usize>,
+    abbreviations: RefCell<FxHashMap<usize, Arc<gimli::Abbreviations>>>,
+}
+
+impl File {
+    pub fn load(section: impl Fn(SectionId) -> Option<Bytes>) -> Self {
+        use SectionId::*;
+        let Ok(sections) = gimli::DwarfSections::load(|id| {
+            let needed =
+                matches!(id, DebugInfo | DebugAbbrev | DebugAddr | DebugRanges | DebugRngLists)
+                    || matches!(id, DebugLine | DebugLineStr | DebugStr | DebugStrOffsets);
+            Ok::<_, std::convert::Infallible>(
+                needed.then(|| section(id)).flatten().unwrap_or_default(),
+            )
+        });
+        let mut starts = Vec::new();
+        let mut headers = sections.borrow(slice).units();
+        while let Ok(Some(header)) = headers.next() {
+            if !matches!(
+                header.type_(),
+                gimli::UnitType::Type { .. } | gimli::UnitType::SplitType { .. }
+            ) {
+                starts.push(header.offset().0);
+            }
+        }
+        File { sections, starts, abbreviations: RefCell::default() }
+    }
+
+    /// The id that ties a split file to its skeleton.
+    pub fn dwo_id(&self) -> Option<gimli::DwoId> {
+        let mut dwarf = self.sections.borrow(slice);
+        dwarf.file_type = gimli::DwarfFileType::Dwo;
+        dwarf.unit(dwarf.unit_header(DebugInfoOffset(*self.starts.first()?)).ok()?).ok()?.dwo_id
+    }
+}
+
+fn slice(bytes: &Bytes) -> Slice<'_> {
+    Slice::new(bytes, gimli::LittleEndian)
+}
+
+/// Which file an entry lies in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Main,
+    Shared,
+    Split,
+}
+
+/// An entry, by its offset in a file's `.debug_info`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct EntryRef {
+    place: Place,
+    offset: usize,
+}
+
+impl EntryRef {
+    pub fn new(place: Place, unit: &Unit, offset: UnitOffset) -> Self {
+        EntryRef { place, offset: unit.header.offset().0.wrapping_add(offset.0) }
+    }
+
+    /// The entry that an attribute in `unit` refers to.
+    pub fn of_attribute(place: Place, unit: &Unit, value: AttributeValue<Slice>) -> Option<Self> {
+        match value {
+            AttributeValue::UnitRef(offset) => Some(Self::new(place, unit, offset)),
+            AttributeValue::DebugInfoRef(offset) => Some(EntryRef { place, offset: offset.0 }),
+            AttributeValue::DebugInfoRefSup(offset) => {
+                Some(EntryRef { place: Place::Shared, offset: offset.0 })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// An entry that has been read, with its unit.
+pub(super) struct Entry<'a> {
+    place: Place,
+    pub unit: Unit<'a>,
+    pub data: gimli::DebuggingInformationEntry<Slice<'a>>,
+}
+
+impl Entry<'_> {
+    /// The entry that the first of these attributes refers to.
+    pub fn follow(&self, attributes: &[gimli::DwAt]) -> Option<EntryRef> {
+        let value = attributes.iter().find_map(|&name| self.data.attr_value(name))?;
+        self.refers_to(value)
+    }
+
+    pub fn refers_to(&self, value: AttributeValue<Slice>) -> Option<EntryRef> {
+        EntryRef::of_attribute(self.place, &self.unit, value)
+    }
+}
+
+/// The files that one unit's references can lead to. Those that are absent read as empty.
+pub(super) struct Units<'a> {
+    files: [Option<&'a File>; 3],
+    dwarfs: [gimli::Dwarf<Slice<'a>>; 3],
+}
+
+impl<'a> Units<'a> {
+    pub fn new(main: &'a File, shared: Option<&'a File>, split: Option<&'a File>) -> Self {
+        let borrow = |file: Option<&'a File>| {
+            file.map(|file| file.sections.borrow(slice)).unwrap_or_default()
+        };
+        let main_dwarf = main.sections.borrow_with_sup(shared.map(|file| &file.sections), slice);
+        let mut split_dwarf = borrow(split);
+        split_dwarf.make_dwo(&main_dwarf);
+        Units {
+            files: [Some(main), shared, split],
+            dwarfs: [main_dwarf, borrow(shared), split_dwarf],
+        }
+    }
+
+    pub fn view<'u>(&'u self, place: Place, unit: &'u Unit<'a>) -> UnitRef<'u, Slice<'a>> {
+        unit.unit_ref(&self.dwarfs[place as usize])
+    }
+
+    /// Opens a unit of the main file and keeps nothing of it.
+    pub fn open_once(&self, offset: usize) -> Option<Unit<'a>> {
+        let dwarf = &self.dwarfs[Place::Main as usize];
+        dwarf.unit(dwarf.unit_header(DebugInfoOffset(offset)).ok()?).ok()
+    }
+
+    /// The unit that holds the entries of `skeleton`: the split one if there is one, else itself.
+    pub fn with_entries(&self, skeleton: Unit<'a>) -> (Place, Unit<'a>) {
+        let start = self.files[Place::Split as usize].and_then(|file| file.starts.first());
+        match start.and_then(|&start| self.open(Place::Split, start)) {
+            Some(mut unit) => {
+                unit.copy_relocated_attributes(&skeleton);
+                (Place::Split, unit)
+            }
+            None => (Place::Main, skeleton),
+        }
+    }
+
+    /// Opens the unit that `offset` lies in.
+    fn open(&self, place: Place, offset: usize) -> Option<Unit<'a>> {
+        let (file, dwarf) = (self.files[place as usize]?, &self.dwarfs[place as usize]);
+        let start = *file.starts[..file.starts.partition_point(|&start| start <= offset)].last()?;
+        let header = dwarf.unit_header(DebugInfoOffset(start)).ok()?;
+        let mut cache = file.abbreviations.borrow_mut();
+        let key = header.debug_abbrev_offset().0;
+        let abbreviations =
+            cache.get(&key).cloned().or_else(|| dwarf.abbreviations(&header).ok())?;
+        cache.insert(key, abbreviations.clone());
+        Unit::new_with_abbreviations(dwarf, header, abbreviations).ok()
+    }
+
+    /// Reads an entry. The unit of the `previous` one is used again if it is the same.
+    pub fn entry(&self, at: EntryRef, previous: Option<Entry<'a>>) -> Option<Entry<'a>> {
+        let within = |unit: &Unit| DebugInfoOffset(at.offset).to_unit_offset(&unit.header);
+        let unit = match previous {
+            Some(entry) if entry.place == at.place && within(&entry.unit).is_some() => entry.unit,
+            _ => self.open(at.place, at.offset)?,
+        };
+        let data = unit.entry(within(&unit)?).ok()?;
+        Some(Entry { place: at.place, unit, data })
+    }
+
+    /// A function's name. The mangled one is preferred, since it holds the namespaces too.
+    pub fn name(&self, function: EntryRef) -> Option<String> {
+        let mut plain = None;
+        let mut next = self.entry(function, None);
+        for _ in 0..MOST_HOPS {
+            let Some(entry) = next else { break };
+            let text = |name| {
+                self.view(entry.place, &entry.unit).attr_string(entry.data.attr_value(name)?).ok()
+            };
+            plain = plain.or_else(|| text(gimli::DW_AT_name));
+            let linkage =
+                text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
+            if let Some(mangled) =
+                linkage.filter(|name| name.starts_with(b"_Z") || name.starts_with(b"_R"))
+            {
+                return Some(demangle(&mangled));
+            }
+            let origin = entry.follow(&[gimli::DW_AT_abstract_origin, gimli::DW_AT_specification]);
+            next = origin.and_then(|origin| self.entry(origin, Some(entry)));
+        }
+        plain.map(|name| demangle::readable(&name))
+    }
+}

@@ -1,0 +1,212 @@
+//! Names for addresses: in binaries, in the kernel and in generated code.
+//!
+//! No name is better than a wrong one, so nothing here falls back on the nearest symbol.
+
+mod alias;
+mod by_name;
+mod demangle;
+mod detached;
+mod dwarf;
+mod functions;
+mod kallsyms;
+mod perf_map;
+mod plt;
+mod table;
+mod vdso;
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use bytes::Bytes;
+
+pub use self::by_name::{Symbol, SymbolKind};
+pub use self::demangle::{demangle, readable};
+pub use self::detached::{DebugFiles, Wanted, debug_file};
+use self::dwarf::Dwarf;
+use self::functions::Functions;
+pub use self::kallsyms::{Kallsyms, KernelFunction, Module};
+pub use self::perf_map::PerfMap;
+use self::plt::{Callee, Plt};
+use self::table::Table;
+use crate::elf::{Elf, Svma};
+
+/// A function that is running at an address, perhaps inlined into another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// Its readable name.
+    pub function: String,
+    /// The source file.
+    pub file: Option<Arc<str>>,
+    /// The line that is running, or that makes the next inner call.
+    pub line: Option<u32>,
+}
+
+impl Frame {
+    /// A frame with no source position.
+    pub fn named(function: String) -> Self {
+        Frame { function, file: None, line: None }
+    }
+}
+
+/// The symbol tables that a binary may have.
+#[derive(Clone, Copy)]
+enum Origin {
+    Full,
+    DebugFile,
+    Dynamic,
+    Embedded,
+}
+
+/// The order in which they are asked.
+const ORIGINS: [Origin; 4] = [Origin::Full, Origin::DebugFile, Origin::Dynamic, Origin::Embedded];
+
+/// The names in one binary. Each source of them is read when it is first needed.
+pub struct Symbols {
+    elf: Arc<Elf>,
+    files: Arc<dyn DebugFiles>,
+    is_vdso: bool,
+    debug_file: OnceLock<Option<Arc<Elf>>>,
+    functions: [OnceLock<Option<Functions>>; ORIGINS.len()],
+    plt: Plt,
+    dwarf: OnceLock<Option<Mutex<Dwarf>>>,
+}
+
+impl Symbols {
+    /// The names of `elf`, whose detached debug data `files` finds.
+    pub fn new(elf: Arc<Elf>, files: Arc<dyn DebugFiles>) -> Self {
+        Symbols {
+            elf,
+            files,
+            is_vdso: false,
+            debug_file: OnceLock::new(),
+            functions: Default::default(),
+            plt: Plt::default(),
+            dwarf: OnceLock::new(),
+        }
+    }
+
+    /// The names of a vDSO.
+    pub fn of_vdso(elf: Arc<Elf>, files: Arc<dyn DebugFiles>) -> Self {
+        Symbols { is_vdso: true, ..Self::new(elf, files) }
+    }
+
+    /// The frames at `address`, innermost first. The last one's name is empty if the function has
+    /// none, and there are no frames if nothing at all is known.
+    ///
+    /// `function_start` asks the unwind table where the function around `address` begins.
+    pub fn frames(&self, address: Svma, function_start: &dyn Fn() -> Option<Svma>) -> Vec<Frame> {
+        if let Some(callee) = self.stub(address) {
+            return vec![Frame::named(format!("{}@plt", demangle(&callee)))];
+        }
+        let mut frames =
+            self.with_dwarf(|dwarf| dwarf.frames(address, &*self.files)).unwrap_or_default();
+        let outermost = frames.pop();
+        frames.retain(|inlined| !inlined.function.is_empty());
+        // The symbol table knows the public alias, where DWARF has the name in the definition.
+        match self.symbol(address, function_start).map(|name| demangle(&name)) {
+            Some(function) => frames.push(match outermost {
+                Some(frame) => Frame { function, ..frame },
+                None => Frame::named(function),
+            }),
+            None => frames.extend(outermost),
+        }
+        frames
+    }
+
+    /// The functions and variables that best answer to `name`, public ones first.
+    ///
+    /// The name may be the linker's or the readable one, and may leave out namespaces.
+    pub fn find(&self, name: &str) -> Vec<Symbol> {
+        let tables = ORIGINS.into_iter().filter_map(|origin| self.table(origin));
+        let mut found: Vec<_> =
+            tables.flat_map(|(elf, table)| by_name::search(&elf, table, name)).collect();
+        // Only the full table spells out versions, and it comes first.
+        found.sort_by_key(|(_, symbol)| symbol.address);
+        found.dedup_by(|later, first| {
+            let same = later.1.address == first.1.address;
+            if same && first.0 != by_name::Fit::Superseded && later.0 < first.0 {
+                std::mem::swap(later, first);
+            }
+            same
+        });
+        found.sort_by_key(|(fit, symbol)| (*fit, symbol.local));
+        let best = found.first().map(|(fit, _)| *fit);
+        found
+            .into_iter()
+            .take_while(|(fit, _)| Some(*fit) == best)
+            .map(|(_, symbol)| symbol)
+            .collect()
+    }
+
+    /// Whether `variable` is a signed or an unsigned integer, if the debug data says it is either.
+    pub fn is_signed(&self, variable: &Symbol) -> Option<bool> {
+        let name = variable.linker_name.split(|&byte| byte == b'@').next()?;
+        self.with_dwarf(|dwarf| dwarf.is_signed(variable.address, name, &*self.files))?
+    }
+
+    fn stub(&self, address: Svma) -> Option<Bytes> {
+        match self.plt.callee(&self.elf, address)? {
+            Callee::Named(name) => Some(name),
+            Callee::ChosenBy(resolver) => {
+                self.all_functions().find_map(|table| table.covering(resolver))
+            }
+        }
+    }
+
+    fn symbol(&self, address: Svma, function_start: &dyn Fn() -> Option<Svma>) -> Option<Bytes> {
+        let in_vdso = self.is_vdso.then(|| vdso::name(&self.elf, address, function_start()));
+        in_vdso
+            .flatten()
+            .or_else(|| self.all_functions().find_map(|table| table.covering(address)))
+            .or_else(|| {
+                let start = function_start();
+                self.all_functions().find_map(|table| table.labelling(address, start))
+            })
+    }
+
+    fn all_functions(&self) -> impl Iterator<Item = &Functions> {
+        ORIGINS.into_iter().filter_map(|origin| {
+            let load = || self.table(origin).map(|(elf, table)| Functions::load(elf, table));
+            self.functions[origin as usize].get_or_init(load).as_ref()
+        })
+    }
+
+    fn table(&self, origin: Origin) -> Option<(Arc<Elf>, Table)> {
+        let elf = match origin {
+            Origin::Dynamic => return Some((self.elf.clone(), Table::dynamic(&self.elf)?)),
+            Origin::Full => self.elf.clone(),
+            Origin::DebugFile => self.debug_file()?.clone(),
+            Origin::Embedded => Arc::new(detached::embedded_file(&self.elf)?),
+        };
+        Table::full(&elf).map(|table| (elf, table))
+    }
+
+    /// The separate debug file, unless the binary holds its own debug data.
+    fn debug_file(&self) -> Option<&Arc<Elf>> {
+        let whole = || detached::has_dwarf(&self.elf) && Table::full(&self.elf).is_some();
+        let find = || {
+            if whole() { None } else { detached::debug_file(&self.elf, &*self.files).map(Arc::new) }
+        };
+        self.debug_file.get_or_init(find).as_ref()
+    }
+
+    fn with_dwarf<T>(&self, action: impl FnOnce(&mut Dwarf) -> T) -> Option<T> {
+        let dwarf = self.dwarf.get_or_init(|| {
+            let holder = self
+                .debug_file()
+                .into_iter()
+                .chain([&self.elf])
+                .find(|elf| detached::has_dwarf(elf))?;
+            Some(Mutex::new(Dwarf::load(holder, &*self.files)))
+        });
+        Some(action(&mut dwarf.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+/// A hexadecimal number, with or without `0x`.
+fn parse_hex(text: &[u8]) -> Option<u64> {
+    let digits = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
+    let number = digits.iter().try_fold(0u64, |number, &digit| {
+        Some(number.checked_mul(16)? | u64::from(char::from(digit).to_digit(16)?))
+    });
+    number.filter(|_| !digits.is_empty())
+}

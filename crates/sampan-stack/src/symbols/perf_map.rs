@@ -1,0 +1,140 @@
+//! The names that a JIT runtime lists in its perf map: a line `START SIZE name` for each function.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::demangle::readable;
+use super::parse_hex;
+
+/// The rest of a longer line is dropped.
+const LONGEST_LINE: usize = 4096;
+
+#[derive(Clone)]
+struct Entry {
+    end: u64,
+    name: Arc<str>,
+}
+
+/// A perf map, built from its text as that arrives. Later lines override earlier ones.
+#[derive(Default)]
+pub struct PerfMap {
+    /// Ranges that do not overlap, by their start.
+    entries: BTreeMap<u64, Entry>,
+    unfinished_line: Vec<u8>,
+}
+
+impl PerfMap {
+    /// Takes the next piece of the file, which may end anywhere. Adds to `redefined` the ranges
+    /// that had a name and now have another.
+    pub fn feed(&mut self, text: &[u8], redefined: &mut Vec<Range<u64>>) {
+        for piece in text.split_inclusive(|&byte| byte == b'\n') {
+            let room = LONGEST_LINE - self.unfinished_line.len();
+            self.unfinished_line.extend_from_slice(&piece[..piece.len().min(room)]);
+            if piece.ends_with(b"\n") {
+                self.end_line(redefined);
+            }
+        }
+    }
+
+    /// Takes a last line that has no line ending, for when nothing more will be written.
+    pub fn end_line(&mut self, redefined: &mut Vec<Range<u64>>) {
+        if let Some((range, name)) = parse_line(&self.unfinished_line) {
+            self.define(range, name.into(), redefined);
+        }
+        self.unfinished_line.clear();
+    }
+
+    /// Forgets a half-read line, for when the file starts afresh.
+    pub fn discard_line(&mut self) {
+        self.unfinished_line.clear();
+    }
+
+    /// The start and name of the function that holds `address`.
+    pub fn function(&self, address: u64) -> Option<(u64, &str)> {
+        let (&start, entry) = self.entries.range(..=address).next_back()?;
+        (address < entry.end).then_some((start, &entry.name))
+    }
+
+    fn define(&mut self, new: Range<u64>, name: Arc<str>, redefined: &mut Vec<Range<u64>>) {
+        while let Some((&start, old)) = self.entries.range(..new.end).next_back()
+            && old.end > new.start
+        {
+            let old = old.clone();
+            self.entries.remove(&start);
+            if old.name != name {
+                redefined.push(start.max(new.start)..old.end.min(new.end));
+            }
+            if old.end > new.end {
+                self.entries.insert(new.end, old.clone());
+            }
+            if start < new.start {
+                self.entries.insert(start, Entry { end: new.start, name: old.name });
+            }
+        }
+        self.entries.insert(new.start, Entry { end: new.end, name });
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<(Range<u64>, String)> {
+    fn number(text: &[u8]) -> Option<(u64, &[u8])> {
+        let (digits, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace)?);
+        Some((parse_hex(digits)?, rest.trim_ascii_start()))
+    }
+    let (start, rest) = number(line.trim_ascii())?;
+    let (size, name) = number(rest).filter(|&(size, _)| size > 0)?;
+    Some((start..start.checked_add(size)?, readable(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(map: &PerfMap, address: u64) -> Option<&str> {
+        map.function(address).map(|(_, name)| name)
+    }
+
+    #[test]
+    fn reads_every_spelling_however_the_text_is_cut() {
+        let text =
+            b"1000 10 JS:*f a.js:1\n0x2000 0X1F crlf\r\n\nnoise\n 3000\t8  caf\xe9\n4000 0 empty\n";
+        for size in 1..text.len() {
+            let mut map = PerfMap::default();
+            text.chunks(size).for_each(|piece| map.feed(piece, &mut Vec::new()));
+            assert_eq!(name(&map, 0x100f), Some("JS:*f a.js:1"));
+            assert_eq!(name(&map, 0x1010), None);
+            assert_eq!(name(&map, 0x201e), Some("crlf"));
+            assert_eq!(name(&map, 0x3000), Some(r"caf\xe9"));
+            assert_eq!(name(&map, 0x4000), None);
+        }
+    }
+
+    #[test]
+    fn a_half_written_line_waits_for_its_end() {
+        let mut map = PerfMap::default();
+        map.feed(b"1000 10 hal", &mut Vec::new());
+        assert_eq!(name(&map, 0x1000), None);
+        map.feed(b"f", &mut Vec::new());
+        map.end_line(&mut Vec::new());
+        assert_eq!(name(&map, 0x1000), Some("half"));
+    }
+
+    #[test]
+    fn later_lines_override_earlier_ones_and_say_where() {
+        let (mut map, mut redefined) = (PerfMap::default(), Vec::new());
+        map.feed(b"100 100 a\n100 100 a\n200 10 b\n140 10 c\n1f0 18 d\n", &mut redefined);
+        assert_eq!(redefined, [0x140..0x150, 0x200..0x208, 0x1f0..0x200]);
+        let names = [0x13f, 0x140, 0x150, 0x1f0, 0x207, 0x208].map(|at| name(&map, at).unwrap());
+        assert_eq!(names, ["a", "c", "a", "d", "d", "b"]);
+    }
+
+    #[test]
+    fn an_endless_line_takes_bounded_memory() {
+        let mut map = PerfMap::default();
+        map.feed(b"1 1 ", &mut Vec::new());
+        map.feed(&[b'x'; 100_000], &mut Vec::new());
+        map.feed(b"\nffffffffffffffff 10 wraps\n8 1 next\n", &mut Vec::new());
+        assert_eq!(name(&map, 1).map(str::len), Some(LONGEST_LINE - 4));
+        assert_eq!(name(&map, 8), Some("next"));
+    }
+}

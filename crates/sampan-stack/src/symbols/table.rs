@@ -1,0 +1,153 @@
+//! An ELF symbol table, read in pieces. Names stay in the file until they are asked for.
+
+use bytes::Bytes;
+use object::LittleEndian as Le;
+use object::read::elf::Sym;
+use object::{elf, pod};
+
+use crate::elf::{Elf, FileOffset, Svma};
+
+/// The entries read at once.
+const BATCH: u64 = 8192;
+/// Entries past this many are ignored.
+const MOST_SYMBOLS: u64 = 1 << 24;
+/// A longer name is cut off.
+const LONGEST_NAME: u64 = 64 << 10;
+
+/// An entry of a symbol table.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub address: u64,
+    pub size: u64,
+    pub name: u32,
+    pub kind: elf::SymbolType,
+    pub local: bool,
+    pub section: elf::SymbolSection,
+}
+
+/// Where a symbol table and its strings lie in a file.
+#[derive(Clone, Copy)]
+pub(super) struct Table {
+    entries: u64,
+    count: u64,
+    strings: u64,
+    strings_size: u64,
+}
+
+impl Table {
+    /// The full table, which `strip` removes.
+    pub fn full(elf: &Elf) -> Option<Table> {
+        Self::of_section(elf, elf::SHT_SYMTAB)
+    }
+
+    /// The table of what is imported and exported, which is found even without section headers.
+    pub fn dynamic(elf: &Elf) -> Option<Table> {
+        Self::of_section(elf, elf::SHT_DYNSYM).or_else(|| {
+            let dynamic = elf.dynamic();
+            let count = match dynamic.address(elf::DT_HASH) {
+                Some(hash) => words(elf, hash, 2)?.nth(1)?.into(),
+                None => count_by_gnu_hash(elf, dynamic.address(elf::DT_GNU_HASH)?)?,
+            };
+            Some(Table {
+                entries: elf.offset_of(dynamic.address(elf::DT_SYMTAB)?)?.0,
+                count,
+                strings: elf.offset_of(dynamic.address(elf::DT_STRTAB)?)?.0,
+                strings_size: dynamic.value(elf::DT_STRSZ)?,
+            })
+        })
+    }
+
+    fn of_section(elf: &Elf, kind: elf::SectionType) -> Option<Table> {
+        let entries = elf.section_by_type(kind)?;
+        let strings = elf.sections().get(entries.link as usize)?;
+        Some(Table {
+            entries: entries.offset.0,
+            count: entries.size / entry_size(elf),
+            strings: strings.offset.0,
+            strings_size: strings.size,
+        })
+    }
+
+    /// Every entry that has a name and is defined in a section.
+    pub fn definitions(self, elf: &Elf) -> impl Iterator<Item = Entry> {
+        let count = self.count.min(MOST_SYMBOLS);
+        (0..count)
+            .step_by(BATCH as usize)
+            .map_while(move |first| self.read(elf, first, BATCH.min(count - first)))
+            .flatten()
+            .filter(|entry| {
+                entry.name != 0 && !matches!(entry.section, elf::SHN_UNDEF | elf::SHN_ABS)
+            })
+    }
+
+    /// The entry at `index`.
+    pub fn entry(self, elf: &Elf, index: u64) -> Option<Entry> {
+        self.read(elf, Some(index).filter(|&index| index < self.count)?, 1)?.pop()
+    }
+
+    fn read(self, elf: &Elf, first: u64, count: u64) -> Option<Vec<Entry>> {
+        let size = entry_size(elf);
+        let bytes = elf.read(FileOffset(self.entries.checked_add(first * size)?), count * size)?;
+        if elf.is_64() {
+            decode::<elf::Sym64<Le>>(&bytes)
+        } else {
+            decode::<elf::Sym32<Le>>(&bytes)
+        }
+    }
+
+    /// The name at `offset` in the strings.
+    pub fn name(self, elf: &Elf, offset: u32) -> Option<Bytes> {
+        let left = self.strings_size.checked_sub(offset.into())?;
+        let start = FileOffset(self.strings.checked_add(offset.into())?);
+        let mut name = elf.read(start, left.min(512))?;
+        if memchr::memchr(0, &name).is_none() {
+            name = elf.read(start, left.min(LONGEST_NAME))?;
+        }
+        name.truncate(memchr::memchr(0, &name).unwrap_or(name.len()));
+        Some(name).filter(|name| !name.is_empty())
+    }
+
+    /// All the strings, for a search through every name.
+    pub fn strings(self, elf: &Elf) -> Option<Bytes> {
+        elf.read(FileOffset(self.strings), self.strings_size)
+    }
+}
+
+fn entry_size(elf: &Elf) -> u64 {
+    if elf.is_64() {
+        size_of::<elf::Sym64<Le>>() as u64
+    } else {
+        size_of::<elf::Sym32<Le>>() as u64
+    }
+}
+
+fn decode<S: Sym<Endian = Le>>(bytes: &[u8]) -> Option<Vec<Entry>> {
+    let entries = pod::slice_from_all_bytes::<S>(bytes).ok()?.iter().map(|symbol| Entry {
+        address: symbol.st_value(Le).into(),
+        size: symbol.st_size(Le).into(),
+        name: symbol.st_name(Le),
+        kind: symbol.st_type(),
+        local: symbol.st_bind() == elf::STB_LOCAL,
+        section: symbol.st_shndx(Le),
+    });
+    Some(entries.collect())
+}
+
+/// Up to `count` 32-bit words from `address`.
+fn words(elf: &Elf, address: Svma, count: u64) -> Option<impl Iterator<Item = u32>> {
+    let bytes = elf.bytes_at(address, count.min(MOST_SYMBOLS) * 4)?;
+    let words: Vec<_> = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+    Some(words.into_iter())
+}
+
+/// A GNU hash table states no count. The last symbol is the end of the chain that starts last.
+fn count_by_gnu_hash(elf: &Elf, table: Svma) -> Option<u64> {
+    let mut header = words(elf, table, 3)?.map(u64::from);
+    let (bucket_count, first_hashed, bloom_words) =
+        (header.next()?, header.next()?, header.next()?);
+    let buckets = table.0.checked_add(16 + bloom_words * if elf.is_64() { 8 } else { 4 })?;
+    let last_chain = u64::from(words(elf, Svma(buckets), bucket_count)?.max()?);
+    let chain = buckets.checked_add(4 * (bucket_count + last_chain.checked_sub(first_hashed)?))?;
+    let length = words(elf, Svma(chain), BATCH)?.position(|hash| hash & 1 == 1)?;
+    Some(last_chain + length as u64 + 1)
+}

@@ -1,0 +1,95 @@
+//! One program or library, shared by everything that maps it.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use sampan_data::BuildId;
+use sampan_stack::elf::{Elf, FileOffset, Svma};
+use sampan_stack::symbols::{Frame, Symbols, debug_file, readable};
+use sampan_stack::unwind::UnwindTables;
+
+use super::debug_files::{Finder, Offline};
+
+/// A binary with its unwind tables and names, each loaded when first needed.
+///
+/// The two share no lock, so naming on one thread never holds up unwinding on another.
+pub(crate) struct Binary {
+    elf: Arc<Elf>,
+    /// How code with no name is shown: `[libfoo.so]`.
+    label: String,
+    tables: OnceLock<UnwindTables>,
+    symbols: Symbols,
+    finder: Arc<Finder>,
+    /// For a debug file that stands in for its binary, what turns a file offset into an address.
+    assumed_bias: Option<u64>,
+}
+
+impl Binary {
+    pub(super) fn new(elf: Elf, finder: Finder) -> Self {
+        let (elf, finder) = (Arc::new(elf), Arc::new(finder));
+        let is_vdso = super::memory::is_vdso(finder.path());
+        let symbols = if is_vdso { Symbols::of_vdso } else { Symbols::new };
+        Binary {
+            label: if is_vdso { "[vdso]".to_owned() } else { label(finder.path()) },
+            tables: OnceLock::new(),
+            symbols: symbols(elf.clone(), finder.clone()),
+            elf,
+            finder,
+            assumed_bias: None,
+        }
+    }
+
+    pub(super) fn with_assumed_bias(self, assumed_bias: Option<u64>) -> Self {
+        Binary { assumed_bias, ..self }
+    }
+
+    pub fn elf(&self) -> &Arc<Elf> {
+        &self.elf
+    }
+
+    pub fn tables(&self) -> &UnwindTables {
+        self.tables.get_or_init(|| {
+            let (elf, finder) = (self.elf.clone(), self.finder.clone());
+            UnwindTables::new(elf.clone())
+                .with_debug_file(move || debug_file(&elf, &Offline(&finder)).map(Arc::new))
+        })
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.elf.build_id_bytes().map(BuildId::new)
+    }
+
+    /// For looking up functions and variables by name.
+    pub fn symbols(&self) -> &Symbols {
+        &self.symbols
+    }
+
+    /// The address of the code at `offset` and its frames, innermost first.
+    ///
+    /// A function with no name is `[libfoo.so]+0x1a20`, by its start in the unwind table. Where
+    /// that too is unknown there are no frames. For a return address, pass the byte before it.
+    pub fn name(&self, offset: FileOffset) -> (Svma, Vec<Frame>) {
+        let assumed = self.assumed_bias.map(|bias| Svma(offset.0.wrapping_add(bias)));
+        let Some(address) = assumed.or_else(|| self.elf.address_of(offset)) else {
+            return (Svma(offset.0), Vec::new());
+        };
+        let function_start = || self.tables().function_start(address);
+        let mut frames = self.symbols.frames(address, &function_start);
+        if self.finder.mapped_file_changed() {
+            return (address, Vec::new());
+        }
+        let by_start = || function_start().map(|start| format!("{}+{:#x}", self.label, start.0));
+        match frames.last_mut() {
+            Some(outermost) if outermost.function.is_empty() => {
+                outermost.function = by_start().unwrap_or_else(|| self.label.clone());
+            }
+            Some(_) => {}
+            None => frames.extend(by_start().map(Frame::named)),
+        }
+        (address, frames)
+    }
+}
+
+fn label(path: &Path) -> String {
+    format!("[{}]", readable(path.file_name().unwrap_or_default().as_encoded_bytes()))
+}

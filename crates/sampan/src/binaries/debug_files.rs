@@ -1,0 +1,173 @@
+//! Where a binary's detached debug data is looked for.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sampan_stack::elf::{Elf, Source};
+use sampan_stack::symbols::{DebugFiles, Wanted};
+
+use super::file::{FileSource, MAPPED_SIZE};
+use super::root::{Root, User, View, open_regular};
+
+const DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+/// Finds the files that one binary refers to.
+pub(super) struct Finder {
+    /// The binary's path when it ran.
+    path: PathBuf,
+    /// Searched before our own root: the target's root, or a `symfs` folder.
+    root: Option<Arc<Root>>,
+    user: User,
+    found: Mutex<Found>,
+}
+
+#[derive(Default)]
+struct Found {
+    debug_file: Option<PathBuf>,
+    /// The files large enough to be mapped.
+    large: Vec<Arc<FileSource>>,
+}
+
+impl Finder {
+    /// For the binary at `path` under `root`. Paths that it names are opened with the rights of `user`.
+    pub fn new(path: &Path, root: Option<Arc<Root>>, user: User) -> Self {
+        Finder { path: path.to_owned(), root, user, found: Mutex::default() }
+    }
+
+    /// Includes the binary's own file in [`Finder::mapped_file_changed`].
+    pub fn watching(self, file: &Arc<FileSource>) -> Self {
+        self.watch(file);
+        self
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether a file that names come from was written to while a part of it was mapped.
+    pub fn mapped_file_changed(&self) -> bool {
+        self.found().large.iter().any(|file| file.changed_while_mapped())
+    }
+
+    fn found(&self) -> MutexGuard<'_, Found> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn watch(&self, file: &Arc<FileSource>) {
+        if file.len() >= MAPPED_SIZE {
+            self.found().large.push(file.clone());
+        }
+    }
+
+    fn offer(&self, file: File, accept: &mut dyn FnMut(&Elf) -> bool) -> Option<Elf> {
+        let (elf, source) = FileSource::parse(file).filter(|(elf, _)| accept(elf))?;
+        self.watch(&source);
+        Some(elf)
+    }
+
+    /// The places that gdb and elfutils search, and the binary's folder in case the build has moved.
+    fn paths(&self, wanted: Wanted) -> Vec<PathBuf> {
+        let here = self.path.parent().unwrap_or("/".as_ref());
+        let mirror = Path::new(DEBUG_FOLDER).join(here.strip_prefix("/").unwrap_or(here));
+        let by_id =
+            |id| Some(Path::new(DEBUG_FOLDER).join(build_id_path(id)?).with_extension("debug"));
+        let own_name = self.path.file_name().unwrap_or_default();
+        let debug_file = self.found().debug_file.clone();
+        let debug_folder = debug_file.as_deref().and_then(Path::parent).unwrap_or(here);
+        let paths = match wanted {
+            Wanted::Debug { build_id, link } => {
+                // Packages may still install under /lib what a link puts in /usr/lib.
+                let unmerged =
+                    here.strip_prefix("/usr").ok().map(|rest| Path::new(DEBUG_FOLDER).join(rest));
+                let folders = [
+                    Some(here.to_owned()),
+                    Some(here.join(".debug")),
+                    Some(mirror.clone()),
+                    unmerged,
+                ];
+                let linked = folders.into_iter().map(|folder| Some(folder?.join(link?)));
+                let unlinked = [
+                    self.path.with_added_extension("debug"),
+                    mirror.join(own_name).with_added_extension("debug"),
+                ];
+                [build_id.and_then(by_id)]
+                    .into_iter()
+                    .chain(linked)
+                    .chain(unlinked.map(Some))
+                    .collect()
+            }
+            Wanted::Shared { build_id, path } => {
+                let beside = path.file_name().map(|name| debug_folder.join(name));
+                vec![Some(debug_folder.join(path)), by_id(build_id), Some(here.join(path)), beside]
+            }
+            Wanted::Split { folder, path } => {
+                let beside = path.file_name().map(|name| here.join(name));
+                vec![Some(here.join(folder).join(path)), Some(here.join(path)), beside]
+            }
+            Wanted::Package => {
+                let stems =
+                    [Some(self.path.clone()), debug_file.clone(), Some(mirror.join(own_name))];
+                stems.into_iter().map(|stem| Some(stem?.with_added_extension("dwp"))).collect()
+            }
+        };
+        paths.into_iter().flatten().collect()
+    }
+}
+
+impl DebugFiles for Finder {
+    fn find(&self, wanted: Wanted<'_>, accept: &mut dyn FnMut(&Elf) -> bool) -> Option<Elf> {
+        let found = Offline(self).find(wanted, accept);
+        #[cfg(feature = "debuginfod")]
+        let found = found.or_else(|| {
+            self.offer(super::debuginfod::fetch(wanted.build_id()?, "debuginfo")?, accept)
+        });
+        found
+    }
+}
+
+/// A finder that never downloads.
+pub(super) struct Offline<'a>(pub &'a Finder);
+
+impl DebugFiles for Offline<'_> {
+    fn find(&self, wanted: Wanted<'_>, accept: &mut dyn FnMut(&Elf) -> bool) -> Option<Elf> {
+        let Offline(finder) = self;
+        let mut offer = |file: Option<File>| finder.offer(file?, accept);
+        let ours = Root::open("/".as_ref(), None).map(Arc::new);
+        let paths = finder.paths(wanted);
+        for root in finder.root.iter().cloned().chain(ours) {
+            let view = View { root, user: finder.user.clone() };
+            if let Some((elf, path)) =
+                paths.iter().find_map(|path| Some((offer(view.open(path))?, path)))
+            {
+                if let Wanted::Debug { .. } = wanted {
+                    finder.found().debug_file = Some(path.clone());
+                }
+                return Some(elf);
+            }
+        }
+        let cache = perf_cache(wanted.build_id()?)?;
+        ["debug", "elf"].iter().find_map(|name| offer(open_regular(&cache.join(name))))
+    }
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// `.build-id/ab/cdef`, under which folders of binaries list each by its id.
+pub(super) fn build_id_path(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_at_checked(1)?;
+    Some(format!(".build-id/{}/{}", hex(first), hex(rest)).into())
+}
+
+/// The folder in which perf keeps its copies of a binary.
+pub(super) fn perf_cache(id: &[u8]) -> Option<PathBuf> {
+    let chosen = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".debug")))?.join(build_id_path(id)?))
+}
+
+/// The system's link to the binary with this id. Its debug file has the same name plus `.debug`.
+pub(super) fn installed(id: &[u8]) -> Option<PathBuf> {
+    Some(Path::new(DEBUG_FOLDER).join(build_id_path(id)?))
+}

@@ -1,0 +1,111 @@
+//! An open file as the source of a binary, which refuses to be read once its contents have changed.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use sampan_stack::elf::{Elf, Source};
+
+use super::mapped;
+
+/// From this size on a piece is mapped, not read. Only debug data grows so large, and little of it
+/// is touched.
+pub(super) const MAPPED_SIZE: u64 = 32 << 20;
+
+/// Linkers put the build id within this many bytes of the start.
+const HEAD_SIZE: u64 = 4096;
+
+/// What changes when a file is replaced or written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Version {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    /// Unlike `modified` this cannot be set, but it also moves when the file is renamed or deleted.
+    status_changed: (i64, i64),
+}
+
+impl Version {
+    pub fn of(file: &Metadata) -> Self {
+        Version {
+            device: file.dev(),
+            inode: file.ino(),
+            size: file.size(),
+            modified: (file.mtime(), file.mtime_nsec()),
+            status_changed: (file.ctime(), file.ctime_nsec()),
+        }
+    }
+}
+
+pub(super) struct FileSource {
+    file: File,
+    version: Version,
+    head: Bytes,
+    head_has_build_id: OnceLock<bool>,
+    has_mapped: AtomicBool,
+}
+
+impl FileSource {
+    /// The binary in `file`, if it is one.
+    pub fn parse(file: File) -> Option<(Elf, Arc<FileSource>)> {
+        let version = Version::of(&file.metadata().ok()?);
+        let head = read(&file, 0, version.size.min(HEAD_SIZE)).ok()?;
+        let source = Arc::new(FileSource {
+            file,
+            version,
+            head,
+            head_has_build_id: OnceLock::new(),
+            has_mapped: AtomicBool::new(false),
+        });
+        let elf = Elf::parse(source.clone()).ok()?;
+        let in_head = |id: &[u8]| source.head.windows(id.len()).any(|bytes| bytes == id);
+        source.head_has_build_id.get_or_init(|| elf.build_id_bytes().is_some_and(in_head));
+        Some((elf, source))
+    }
+
+    /// Whether the file no longer holds what it did when it was opened.
+    pub fn changed(&self) -> bool {
+        let Ok(now) = self.file.metadata().map(|now| Version::of(&now)) else { return true };
+        let same_head =
+            || read(&self.file, 0, self.head.len() as u64).is_ok_and(|head| head == self.head);
+        let only_touched = now.size == self.version.size
+            && (now.modified == self.version.modified
+                || self.head_has_build_id.get() == Some(&true));
+        now != self.version && !(only_touched && same_head())
+    }
+
+    /// Whether bytes that were handed out may have changed since.
+    pub fn changed_while_mapped(&self) -> bool {
+        self.has_mapped.load(Ordering::Relaxed) && self.changed()
+    }
+}
+
+impl Source for FileSource {
+    fn len(&self) -> u64 {
+        self.version.size
+    }
+
+    fn read(&self, offset: u64, len: u64) -> io::Result<Bytes> {
+        if let Ok(bytes) = self.head.read(offset, len) {
+            return Ok(bytes);
+        }
+        let bytes = if len < MAPPED_SIZE {
+            read(&self.file, offset, len)?
+        } else {
+            self.has_mapped.store(true, Ordering::Relaxed);
+            mapped::map(&self.file, offset, len)?
+        };
+        if self.changed() { Err(io::Error::other("the file has changed")) } else { Ok(bytes) }
+    }
+}
+
+/// Exactly `len` bytes, which the caller has bounded.
+pub(super) fn read(file: &File, offset: u64, len: u64) -> io::Result<Bytes> {
+    let mut bytes = vec![0; len as usize];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes.into())
+}

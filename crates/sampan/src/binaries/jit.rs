@@ -1,0 +1,186 @@
+//! Follows the file `/tmp/perf-PID.map`, in which a JIT runtime names the code that it generates.
+
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rustix::time::ClockId;
+use sampan_data::Pid;
+use sampan_stack::symbols::PerfMap;
+
+use super::process::{self, Process};
+use super::root::{User, View};
+
+/// The rest of a longer file is ignored.
+const LARGEST_FILE: u64 = 1 << 30;
+const CHUNK: usize = 64 << 10;
+/// How many bytes are compared to see that what was read is still there.
+const TAIL: u64 = 4096;
+/// A file's time may lag the clock by a tick.
+const TIME_SLACK: Duration = Duration::from_millis(20);
+/// How long ago a process that was gone when we first heard of it is taken to have started.
+const UNSEEN_AGE: Duration = Duration::from_secs(5);
+
+/// The names of one process's generated code.
+pub(crate) struct JitMap {
+    pid: Pid,
+    /// The process's start since boot, which tells it from a later one with its id.
+    start: Option<Duration>,
+    inner_pid: Pid,
+    view: Option<View>,
+    /// A file last written before this time is from an earlier process with the same id.
+    not_before: SystemTime,
+    reader: Option<Reader>,
+    names: PerfMap,
+}
+
+impl JitMap {
+    /// The map of a running process. Make it early: this is what keeps hold of the process's own
+    /// `/tmp` once it has exited. The file need not exist yet.
+    pub fn new(pid: Pid) -> Self {
+        let start = Process::start(pid);
+        let started = start.and_then(|start| process::time_of_day(ClockId::Boottime, start));
+        let not_before = started.unwrap_or_else(|| SystemTime::now() - UNSEEN_AGE) - TIME_SLACK;
+        let mut map = JitMap { start, not_before, ..Self::recorded(pid, None) };
+        map.locate();
+        map.reopen();
+        map
+    }
+
+    /// The map that a recorded process left behind, here or under `symfs`.
+    pub fn recorded(pid: Pid, symfs: Option<&Path>) -> Self {
+        JitMap {
+            pid,
+            start: None,
+            inner_pid: pid,
+            view: View::of_folder(symfs.unwrap_or("/".as_ref())),
+            not_before: SystemTime::UNIX_EPOCH,
+            reader: None,
+            names: PerfMap::default(),
+        }
+    }
+
+    /// Reads what has been written since the last call. Returns the ranges that now have another
+    /// name than before.
+    pub fn refresh(&mut self) -> Vec<Range<u64>> {
+        let mut redefined = Vec::new();
+        if self.reader.is_none() {
+            self.locate();
+        }
+        self.read(&mut redefined);
+        if self.reopen() {
+            self.read(&mut redefined);
+        }
+        redefined
+    }
+
+    /// As [`JitMap::refresh`], for when the process has ended: a last line needs no line ending.
+    pub fn finish(&mut self) -> Vec<Range<u64>> {
+        let mut redefined = self.refresh();
+        self.names.end_line(&mut redefined);
+        redefined
+    }
+
+    /// The start and name of the function at `address`, by what has been read so far.
+    pub fn name(&self, address: u64) -> Option<(u64, &str)> {
+        self.names.function(address)
+    }
+
+    /// A process may change its user or root before it writes the file.
+    fn locate(&mut self) {
+        if self.start.is_some()
+            && Process::start(self.pid) == self.start
+            && let Some(process) = Process::find(self.pid)
+        {
+            (self.inner_pid, self.view) = (process.inner_pid, Some(process.view));
+        }
+    }
+
+    /// Opens the file if it is new, and says whether it was. One that was deleted stays open.
+    fn reopen(&mut self) -> bool {
+        let Some((file, metadata)) = self.open() else { return false };
+        let identity = (metadata.dev(), metadata.ino());
+        if self.reader.as_ref().is_some_and(|reader| reader.identity == identity) {
+            return false;
+        }
+        let mut reader = Reader { file, identity, offset: 0, tail: Vec::new(), stale: None };
+        // Some runtimes append to a file that they find, so only what it holds now is passed over.
+        if let Some(written) = metadata.modified().ok().filter(|&written| written < self.not_before)
+        {
+            reader.stale = Some(written);
+            reader.move_to(metadata.len());
+        }
+        self.names.discard_line();
+        self.reader = Some(reader);
+        true
+    }
+
+    fn open(&self) -> Option<(File, Metadata)> {
+        let view = self.view.as_ref()?;
+        let file = view.open_unlinked(format!("/tmp/perf-{}.map", self.inner_pid).as_ref())?;
+        let metadata = file.metadata().ok()?;
+        // Anyone can write to /tmp.
+        [view.user.uid, User::ourselves().uid, 0]
+            .contains(&metadata.uid())
+            .then_some((file, metadata))
+    }
+
+    fn read(&mut self, redefined: &mut Vec<Range<u64>>) {
+        let Some(reader) = &mut self.reader else { return };
+        let Ok(metadata) = reader.file.metadata() else { return };
+        if reader.was_rewritten(&metadata) {
+            reader.move_to(0);
+            self.names.discard_line();
+        }
+        let (mut offset, end) = (reader.offset, metadata.len().min(LARGEST_FILE));
+        if offset >= end {
+            return;
+        }
+        let mut chunk = vec![0; CHUNK];
+        while offset < end {
+            let count = reader.file.read_at(&mut chunk, offset).unwrap_or(0);
+            // Zeros are room that the runtime has set aside and not yet written, or a sparse file.
+            let written =
+                chunk[..count].iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            if written == 0 {
+                break;
+            }
+            self.names.feed(&chunk[..written], redefined);
+            offset += written as u64;
+        }
+        reader.stale = None;
+        reader.move_to(offset);
+    }
+}
+
+/// A place in an open map file.
+struct Reader {
+    file: File,
+    identity: (u64, u64),
+    offset: u64,
+    /// The bytes before `offset`.
+    tail: Vec<u8>,
+    /// When the file was last written, while all that it holds is an earlier process's.
+    stale: Option<SystemTime>,
+}
+
+impl Reader {
+    fn move_to(&mut self, offset: u64) {
+        self.offset = offset;
+        self.tail = self.bytes_before_offset();
+    }
+
+    fn bytes_before_offset(&self) -> Vec<u8> {
+        let len = self.offset.min(TAIL);
+        super::file::read(&self.file, self.offset - len, len).map(Vec::from).unwrap_or_default()
+    }
+
+    fn was_rewritten(&self, now: &Metadata) -> bool {
+        // A new run may well write the very same lines again.
+        let same_again =
+            self.stale.is_some() && self.stale != now.modified().ok() && now.len() == self.offset;
+        same_again || self.bytes_before_offset() != self.tail
+    }
+}

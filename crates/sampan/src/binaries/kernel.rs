@@ -1,0 +1,241 @@
+//! Names in the kernel, from this machine's `/proc/kallsyms`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use sampan_data::{BuildId, FileIdentity, Ksymbol, Mmap};
+use sampan_event::procfs;
+use sampan_stack::symbols::{Kallsyms, KernelFunction, Module};
+
+use super::debug_files::perf_cache;
+use super::root::open_regular;
+
+/// The name of the kernel's own mapping. A symbol follows it, whose address the offset holds.
+const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
+
+/// A copy of kallsyms is read up to this size.
+const LARGEST_LIST: u64 = 256 << 20;
+
+/// The kernel that samples were taken in. Its symbols are read when the first name is asked for.
+#[derive(Default)]
+pub(crate) struct Kernel {
+    /// Set for a recording from a file.
+    recorded: Option<Recorded>,
+    symbols: OnceLock<Symbols>,
+    /// Code that was generated while recording, by its start: its end and its name.
+    generated: Mutex<BTreeMap<u64, (u64, KernelFunction)>>,
+}
+
+struct Recorded {
+    build_id: Option<BuildId>,
+    mappings: Vec<Mmap>,
+}
+
+#[derive(Default)]
+struct Symbols {
+    table: Kallsyms,
+    /// What turns a recorded address in the kernel's own code into one in the table.
+    shift: u64,
+    warning: Option<String>,
+}
+
+impl Kernel {
+    /// The running kernel.
+    pub fn running() -> Self {
+        Self::default()
+    }
+
+    /// The kernel of a recording, from its build id and the mappings of it and its modules.
+    pub fn recorded(build_id: Option<BuildId>, mappings: Vec<Mmap>) -> Self {
+        Kernel { recorded: Some(Recorded { build_id, mappings }), ..Self::default() }
+    }
+
+    /// The build id of the running kernel.
+    pub fn build_id() -> Option<BuildId> {
+        build_id_in_notes("/sys/kernel/notes")
+    }
+
+    /// The records that tell a reader where the running kernel and its modules lie. There are none
+    /// if their addresses are hidden from us.
+    pub fn mappings() -> Vec<Mmap> {
+        let Some((symbol, start)) = text_start() else { return Vec::new() };
+        let modules = modules();
+        // The true end is far into kallsyms, which is slow to read. Readers only need no overlap.
+        let above =
+            modules.iter().map(|module| module.range.start).filter(|&module| module > start);
+        let end = above.min().unwrap_or(u64::MAX);
+        let kernel = Mmap::kernel(start, end - start, start, format!("{KERNEL_MAPPING}{symbol}"));
+        let modules = modules.iter().map(|Module { name, range }| {
+            Mmap::kernel(range.start, range.end - range.start, 0, format!("[{name}]"))
+        });
+        let mut mappings: Vec<_> = [kernel].into_iter().chain(modules).collect();
+        mappings[0].identity =
+            Self::build_id().map_or(FileIdentity::Unknown, FileIdentity::BuildId);
+        mappings
+    }
+
+    /// Takes note of a BPF program or trampoline that came while recording. One that went keeps
+    /// its name until other code takes its place, since samples may be named late.
+    pub fn note(&self, code: &Ksymbol) {
+        let end = code.start.saturating_add(code.len.into());
+        if code.removed || end == code.start {
+            return;
+        }
+        let mut generated = self.generated();
+        while let Some((&start, (old_end, _))) = generated.range(..end).next_back()
+            && *old_end > code.start
+        {
+            generated.remove(&start);
+        }
+        let module = (code.kind == 1).then(|| "bpf".to_owned());
+        generated.insert(
+            code.start,
+            (end, KernelFunction { name: code.name.clone(), start: code.start, module }),
+        );
+    }
+
+    /// The function at `address`.
+    pub fn name(&self, address: u64) -> Option<KernelFunction> {
+        if let Some((_, (end, function))) = self.generated().range(..=address).next_back()
+            && address < *end
+        {
+            return Some(function.clone());
+        }
+        let Symbols { table, shift, .. } = self.symbols.get_or_init(|| match &self.recorded {
+            Some(recorded) => recorded.symbols(),
+            None => running_symbols(),
+        });
+        let Some(recorded) = &self.recorded else { return table.function(address) };
+        // Since the recording, a restart may have moved the kernel and each module.
+        let holder = recorded.mappings.iter().find(|mapping| {
+            reference_symbol(mapping).is_none() && address.wrapping_sub(mapping.start) < mapping.len
+        });
+        let module = holder.map(module_name);
+        let loaded = table.modules().iter().find(|loaded| Some(&loaded.name) == module.as_ref());
+        let shift = match (holder, loaded) {
+            (Some(then), Some(now)) => Some(now.range.start.wrapping_sub(then.start))
+                .filter(|_| is_same_module(then, now))?,
+            _ => *shift,
+        };
+        let function = table
+            .function(address.wrapping_add(shift))
+            .filter(|function| function.module == module)?;
+        Some(KernelFunction { start: function.start.wrapping_sub(shift), ..function })
+    }
+
+    /// Why the kernel's code has no names, once one has been asked for.
+    pub fn warning(&self) -> Option<&str> {
+        self.symbols.get()?.warning.as_deref()
+    }
+
+    fn generated(&self) -> MutexGuard<'_, BTreeMap<u64, (u64, KernelFunction)>> {
+        self.generated.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Recorded {
+    fn symbols(&self) -> Symbols {
+        let own =
+            self.mappings.iter().find_map(|mapping| Some((reference_symbol(mapping)?, mapping)));
+        let Some(id) = self.build_id.or_else(|| own?.1.build_id()) else {
+            return Symbols::none("the recording does not say which kernel it was made on");
+        };
+        let is_running = Kernel::build_id().is_some_and(|running| running.matches(&id));
+        let mut symbols = match (is_running.then(running_symbols), || cached_symbols(id)) {
+            (Some(running), _) if running.warning.is_none() => running,
+            (hidden, cached) => cached().or(hidden).unwrap_or_else(|| {
+                Symbols::none(&format!("the recording was made on another kernel, with build id {id}; report on a machine that runs it"))
+            }),
+        };
+        if let Some((symbol, mapping)) = own.filter(|(_, mapping)| mapping.offset != 0) {
+            symbols.shift =
+                symbols.table.address_of(symbol).map_or(0, |now| now.wrapping_sub(mapping.offset));
+        }
+        symbols
+    }
+}
+
+impl Symbols {
+    fn none(reason: &str) -> Self {
+        Symbols {
+            warning: Some(format!("kernel functions have no names: {reason}")),
+            ..Self::default()
+        }
+    }
+}
+
+fn running_symbols() -> Symbols {
+    match text_start().and_then(|_| procfs::read("/proc/kallsyms").ok()) {
+        Some(text) => Symbols { table: Kallsyms::parse(text, modules()), ..Symbols::default() },
+        None => Symbols::none(
+            "/proc/kallsyms hides their addresses; run as root, with kernel.kptr_restrict below 2",
+        ),
+    }
+}
+
+/// The copy of kallsyms that perf keeps of a kernel it has recorded.
+fn cached_symbols(id: BuildId) -> Option<Symbols> {
+    let mut text = Vec::new();
+    open_regular(&perf_cache(id.as_bytes())?.join("kallsyms"))?
+        .take(LARGEST_LIST)
+        .read_to_end(&mut text)
+        .ok()?;
+    Kallsyms::address_in(&text, "_stext")?;
+    Some(Symbols { table: Kallsyms::parse(text, Vec::new()), ..Symbols::default() })
+}
+
+fn modules() -> Vec<Module> {
+    Module::parse_list(&String::from_utf8_lossy(&procfs::read("/proc/modules").unwrap_or_default()))
+}
+
+/// The symbol at the start of the running kernel's code, and its address.
+fn text_start() -> Option<(&'static str, u64)> {
+    // It comes first, except after the per-CPU variables of some older kernels.
+    const STEP: u64 = 16 << 10;
+    let (mut file, mut text) = (File::open("/proc/kallsyms").ok()?, Vec::new());
+    while text.len() < 16 * STEP as usize
+        && file.by_ref().take(STEP).read_to_end(&mut text).ok()? > 0
+    {
+        let found = ["_text", "_stext"]
+            .into_iter()
+            .find_map(|name| Some((name, Kallsyms::address_in(&text, name)?)));
+        if found.is_some() || text.windows(8).any(|word| word == b" _stext\n") {
+            return found;
+        }
+    }
+    None
+}
+
+fn reference_symbol(mapping: &Mmap) -> Option<&str> {
+    let symbol = mapping.path.to_str()?.strip_prefix(KERNEL_MAPPING)?;
+    Some(if symbol.is_empty() { "_text" } else { symbol })
+}
+
+/// `snd_pcm`, from `[snd_pcm]` or `/lib/modules/6.1/snd-pcm.ko.xz`.
+fn module_name(mapping: &Mmap) -> String {
+    let file = mapping.path.file_name().unwrap_or_default().to_string_lossy();
+    file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
+}
+
+fn is_same_module(then: &Mmap, now: &Module) -> bool {
+    let id = || build_id_in_notes(&format!("/sys/module/{}/notes/.note.gnu.build-id", now.name));
+    then.build_id().and_then(|then| Some(id()?.matches(&then))).unwrap_or(true)
+}
+
+fn build_id_in_notes(path: &str) -> Option<BuildId> {
+    const BUILD_ID: usize = 3;
+    let notes = procfs::read(path).ok()?;
+    let mut rest = &notes[..];
+    loop {
+        let (header, body) = rest.split_first_chunk::<12>()?;
+        let [owner_size, size, kind] =
+            [0, 1, 2].map(|word| u32::from_ne_bytes(header.as_chunks().0[word]) as usize);
+        let (owner, body) = body.split_at_checked(owner_size.next_multiple_of(4))?;
+        if (owner, kind) == (b"GNU\0", BUILD_ID) {
+            return body.get(..size).map(BuildId::new);
+        }
+        rest = body.get(size.next_multiple_of(4)..)?;
+    }
+}

@@ -1,0 +1,25 @@
+//! Finds the binaries behind mappings, decides which to trust, and names addresses with them.
+
+// Nothing calls this module until the recorder does.
+#![allow(dead_code, unused_imports)]
+
+mod binary;
+mod debug_files;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
+mod file;
+mod jit;
+mod kernel;
+mod live;
+mod mapped;
+mod memory;
+mod process;
+mod recorded;
+mod root;
+
+pub(crate) use binary::Binary;
+pub(crate) use jit::JitMap;
+pub(crate) use kernel::Kernel;
+pub(crate) use live::Binaries;
+pub(crate) use recorded::RecordedBinaries;
+pub(crate) use sampan_stack::symbols::Frame;

@@ -1,0 +1,163 @@
+//! Finds the binaries of a recording that was made earlier, perhaps on another machine.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sampan_data::{BuildId, FileIdentity, Mmap};
+use sampan_stack::elf::Elf;
+
+use super::binary::Binary;
+use super::debug_files::{Finder, installed, perf_cache};
+use super::file::FileSource;
+use super::live::{has_inode, names_a_file, undeleted};
+use super::memory;
+use super::root::{User, View, open_regular};
+use crate::{Error, ErrorKind, Result};
+
+/// The binaries that a recording names.
+pub(crate) struct RecordedBinaries {
+    symfs: Option<(PathBuf, View)>,
+    known: FxHashMap<(FileIdentity, PathBuf), Option<Arc<Binary>>>,
+    warnings: Vec<String>,
+}
+
+impl RecordedBinaries {
+    /// `symfs` is a folder that stands for the root of the recorded machine.
+    pub fn new(symfs: Option<&Path>) -> Result<Self> {
+        let open = |folder: &Path| match View::of_folder(folder).filter(|_| folder.is_dir()) {
+            Some(view) => Ok((folder.to_owned(), view)),
+            None => Err(Error::new(
+                ErrorKind::NotFound,
+                format!(
+                    "cannot look for binaries in {}: it is not a folder that can be opened",
+                    folder.display()
+                ),
+            )),
+        };
+        Ok(RecordedBinaries {
+            symfs: symfs.map(open).transpose()?,
+            known: FxHashMap::default(),
+            warnings: Vec::new(),
+        })
+    }
+
+    /// The binary behind a mapping. `listed` is the id that the recording gives for its path
+    /// elsewhere. This may download, so call it only for mappings that samples fall in.
+    pub fn open(&mut self, mmap: &Mmap, listed: Option<BuildId>) -> Option<Arc<Binary>> {
+        let id = mmap.build_id().or(listed).filter(|id| !id.matches(&BuildId::default()));
+        let key = (id.map_or(mmap.identity, FileIdentity::BuildId), mmap.path.clone());
+        if !self.known.contains_key(&key) {
+            let binary = match id {
+                Some(id) => self.find_by_id(mmap, id),
+                None => self.find_by_path(mmap),
+            };
+            self.known.insert(key.clone(), binary.map(Arc::new));
+        }
+        self.known[&key].clone()
+    }
+
+    /// A sentence for each file that was there but was not used.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn find_by_id(&mut self, mmap: &Mmap, id: BuildId) -> Option<Binary> {
+        let id_of = |elf: &Elf| elf.build_id_bytes().map(BuildId::new);
+        let is_it = |elf: &Elf| id_of(elf).is_some_and(|own| own.matches(&id));
+        let load = |file: Option<File>| FileSource::parse(file?).filter(|(elf, _)| is_it(elf));
+        let path = undeleted(&mmap.path);
+        if memory::is_vdso(path)
+            && let Some(elf) = memory::own_vdso().filter(is_it)
+        {
+            return Some(Binary::new(elf, self.finder(path)));
+        }
+        let at_path =
+            || self.in_symfs(path).chain(names_a_file(path).then(|| open_regular(path)).flatten());
+        let anywhere =
+            |path: &Path| load(self.in_symfs(path).next()).or_else(|| load(open_regular(path)));
+        let cached = |name| load(open_regular(&perf_cache(id.as_bytes())?.join(name)));
+        let found = at_path()
+            .find_map(|file| load(Some(file)))
+            .or_else(|| ["elf", "vdso"].into_iter().find_map(cached))
+            // In its first form, the cache held the binary itself under that name.
+            .or_else(|| load(open_regular(&perf_cache(id.as_bytes())?)))
+            .or_else(|| anywhere(&installed(id.as_bytes())?));
+        #[cfg(feature = "debuginfod")]
+        let found = found.or_else(|| load(super::debuginfod::fetch(id.as_bytes(), "executable")));
+        if let Some((elf, source)) = found {
+            return Some(Binary::new(elf, self.finder(path).watching(&source)));
+        }
+        let debug =
+            installed(id.as_bytes()).and_then(|link| anywhere(&link.with_extension("debug")));
+        let debug = debug.or_else(|| cached("debug"));
+        #[cfg(feature = "debuginfod")]
+        let debug = debug.or_else(|| load(super::debuginfod::fetch(id.as_bytes(), "debuginfo")));
+        if let Some((elf, source)) = debug
+            && let Some(bias) = bias_by_size(&elf, mmap)
+        {
+            return Some(
+                Binary::new(elf, self.finder(path).watching(&source)).with_assumed_bias(Some(bias)),
+            );
+        }
+        let (other, _) = at_path().find_map(FileSource::parse)?;
+        let has = id_of(&other).map_or("none".to_owned(), |id| id.to_string());
+        self.warnings.push(format!(
+            "{} is not the file that was recorded, so it was not used: its build id is {has}, not {id}; \
+             put the recorded one under a folder and pass that as --symfs",
+            path.display()
+        ));
+        None
+    }
+
+    /// With no build id, a file under `symfs` is taken on trust, and any other must have the inode.
+    fn find_by_path(&mut self, mmap: &Mmap) -> Option<Binary> {
+        let path = Some(undeleted(&mmap.path)).filter(|path| names_a_file(path))?;
+        let file =
+            if self.symfs.is_some() { self.in_symfs(path).next() } else { open_regular(path) }?;
+        let trusted = self.symfs.is_some() || path == mmap.path && has_inode(&file, mmap.identity);
+        let (elf, source) = FileSource::parse(file)?;
+        if !trusted {
+            self.warnings.push(format!(
+                "{} is not the file that was recorded, so it was not used: it has another inode, and the \
+                 recording holds no build id for it; if it is a copy of that file, pass --symfs /",
+                path.display()
+            ));
+        }
+        trusted.then(|| Binary::new(elf, self.finder(path).watching(&source)))
+    }
+
+    /// The file at `path` under `symfs`, and the one of that name at its top. People fill such a
+    /// folder with a copy of a root, whose links point inside it, or with links to elsewhere.
+    fn in_symfs(&self, path: &Path) -> impl Iterator<Item = File> + use<> {
+        let files = self.symfs.as_ref().map(|(folder, view)| {
+            let linked = |inner: &Path| open_regular(&folder.join(inner));
+            let nested = view.open(path).or_else(|| linked(path.strip_prefix("/").ok()?));
+            [nested, path.file_name().and_then(|name| linked(name.as_ref()))]
+        });
+        files.into_iter().flatten().flatten()
+    }
+
+    fn finder(&self, path: &Path) -> Finder {
+        Finder::new(path, self.symfs.as_ref().map(|(_, view)| view.root.clone()), User::ourselves())
+    }
+}
+
+/// A debug file keeps the addresses of segments but not their offsets. If the mapping has just the
+/// size of a code segment, for some page size, then it starts at that segment's first page.
+fn bias_by_size(debug: &Elf, mmap: &Mmap) -> Option<u64> {
+    let mut fits =
+        debug.load_segments().filter(|segment| segment.executable).filter_map(|segment| {
+            [4 << 10, 16 << 10, 64 << 10].into_iter().find_map(|page| {
+                let start = segment.address.0 / page * page;
+                let end = segment
+                    .address
+                    .0
+                    .checked_add(segment.memory_size)?
+                    .checked_next_multiple_of(page)?;
+                (end - start == mmap.len).then_some(start.wrapping_sub(mmap.offset))
+            })
+        });
+    fits.next().filter(|_| fits.next().is_none())
+}
