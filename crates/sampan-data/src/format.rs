@@ -34,9 +34,18 @@ pub mod kind {
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
+    pub const ID_INDEX: u32 = 69;
+    pub const AUXTRACE: u32 = 71;
+    pub const THREAD_MAP: u32 = 73;
+    pub const CPU_MAP: u32 = 74;
     pub const EVENT_UPDATE: u32 = 78;
+    pub const TIME_CONV: u32 = 79;
     pub const FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
+    pub const FINISHED_INIT: u32 = 82;
+    pub const COMPRESSED2: u32 = 83;
+    /// Types from here on are simpleperf's.
+    pub const FIRST_OF_SIMPLEPERF: u32 = 32769;
 }
 
 /// The bits of a record header's `misc`. Their meaning depends on the record's type.
@@ -67,7 +76,11 @@ pub mod feature {
     pub const COMMAND_LINE: u32 = 11;
     pub const EVENT_DESC: u32 = 12;
     pub const BRANCH_STACK: u32 = 15;
+    pub const DIRECTORY: u32 = 24;
     pub const COMPRESSED: u32 = 27;
+    pub const SIMPLEPERF_FILES: u32 = 128;
+    pub const SIMPLEPERF_META_INFO: u32 = 129;
+    pub const SIMPLEPERF_FILES2: u32 = 132;
 }
 
 /// The kind of `EVENT_UPDATE` record that names an event.

@@ -4,15 +4,14 @@
 
 mod arch;
 mod attr;
-#[expect(dead_code, reason = "parts serve the reader")]
 mod bytes;
-#[expect(dead_code, reason = "parts serve the reader")]
 mod codec;
 mod error;
 mod format;
 mod ids;
 mod metadata;
 mod order;
+mod read;
 mod record;
 mod tracepoint;
 mod write;
@@ -23,8 +22,9 @@ pub use bytes::ByteOrder;
 pub use codec::{Decoder, Encoder};
 pub use error::{Error, Result};
 pub use ids::{BuildId, Cpu, Pid, Tid};
-pub use metadata::Metadata;
+pub use metadata::{Metadata, SymbolFile, SymbolFileKind, SymbolRange};
 pub use order::{Sorter, TimeQueue};
+pub use read::{Reader, Skipped, Warning, is_recording};
 pub use record::*;
 pub use tracepoint::{Field, FieldValue, TracepointFormat};
 pub use write::{Writer, WriterOptions};

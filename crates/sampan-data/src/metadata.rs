@@ -1,5 +1,7 @@
 //! What a recording says about itself and the machine that it comes from.
 
+use std::path::PathBuf;
+
 use crate::{Arch, Attr, BuildIdRecord, TracepointFormat};
 
 /// The content of a recording's feature sections. Whatever is empty is absent from the file.
@@ -32,6 +34,10 @@ pub struct Metadata {
     pub tracepoints: Vec<TracepointFormat>,
     /// Further keys and values: those of sampan's marker, or simpleperf's meta information.
     pub properties: Vec<(String, String)>,
+    /// The symbols that simpleperf stored. The writer leaves them out.
+    pub symbol_files: Vec<SymbolFile>,
+    /// The copy of `/proc/kallsyms` that simpleperf stored. The writer leaves it out.
+    pub kallsyms: Option<String>,
 }
 
 impl Metadata {
@@ -50,4 +56,52 @@ impl Metadata {
         let is_tracepoint = attr.kind == Attr::TYPE_TRACEPOINT;
         self.tracepoints.iter().find(|format| is_tracepoint && format.id == attr.config)
     }
+}
+
+/// The symbols of one file, as simpleperf stores them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SymbolFile {
+    /// The path that mappings give it.
+    pub path: PathBuf,
+    /// What sort of file it is.
+    pub kind: SymbolFileKind,
+    /// The address that the file gives its first code.
+    pub min_address: u64,
+    /// The offset of that code: in the file, or in a kernel module's memory. Old recordings lack
+    /// it; there the code is at the start of its mapping.
+    pub min_address_offset: Option<u64>,
+    /// The symbols that samples hit.
+    pub symbols: Vec<SymbolRange>,
+}
+
+/// What the addresses in a [`SymbolFile`] mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SymbolFileKind {
+    /// The kernel, by addresses in memory.
+    Kernel,
+    /// A kernel module, by its own addresses.
+    KernelModule,
+    /// A program or library, by its own addresses.
+    Elf,
+    /// Android byte code, by offsets in the file.
+    Dex,
+    /// A runtime's list of generated code, by addresses in memory.
+    SymbolMap,
+    /// Anything else.
+    #[default]
+    Other,
+}
+
+/// A name for a range of addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SymbolRange {
+    /// The first address.
+    pub address: u64,
+    /// The length in bytes.
+    pub len: u64,
+    /// The name, perhaps mangled.
+    pub name: String,
 }

@@ -116,8 +116,9 @@ impl Sorter {
         Self { queue, limit: 0, round_end: 0, latest: 0, held_bytes: 0, memory_limit }
     }
 
-    /// Adds the next record of the file. The ends of rounds are used up here. A record without a
-    /// time overtakes those that are held, except the summary, which stays behind them.
+    /// Adds the next record of the file. The ends of rounds are used up here. The summary and
+    /// kernel records without a time stay behind all that came before them; names, labels and
+    /// build ids overtake what is held.
     pub fn push(&mut self, record: Record) {
         let time = match record {
             Record::FinishedRound => {
@@ -125,6 +126,11 @@ impl Sorter {
                 return;
             }
             Record::Summary(_) => self.latest,
+            // Without times on mappings and names, the order of the file is the best there is.
+            _ if record.stamp().is_some_and(|stamp| stamp.time.is_none()) => {
+                self.limit = self.latest;
+                self.latest
+            }
             // perf writes -1 for a time that it does not know.
             _ => record.time().filter(|&time| time != u64::MAX).unwrap_or(0),
         };
@@ -163,6 +169,7 @@ pub(crate) fn footprint(record: &Record) -> usize {
         }
         Record::Mmap(mmap) => mmap.path.as_os_str().len(),
         Record::CommandLine(command) => command.arguments.iter().map(|text| text.len() + 24).sum(),
+        Record::DeferredCallchain(deferred) => deferred.callchain.len() * 8,
         Record::Other(other) => other.data.len(),
         _ => 0,
     };

@@ -36,21 +36,22 @@ const CACHE_OUTCOMES: [[&str; 2]; 3] =
 impl Attr {
     /// A name made from the attribute alone.
     pub fn generic_name(&self) -> String {
-        let mut name = self.known_name().unwrap_or_else(|| match self.kind {
+        let name = self.known_name().unwrap_or_else(|| match self.kind {
             Self::TYPE_RAW => format!("r{:x}", self.config),
             Self::TYPE_TRACEPOINT => format!("tracepoint-{}", self.config),
             Self::TYPE_BREAKPOINT => format!("mem:{:#x}", self.config1),
             kind => format!("pmu{kind}/config={:#x}/", self.config),
         });
-        match (
-            self.flags.contains(AttrFlags::EXCLUDE_USER),
-            self.flags.contains(AttrFlags::EXCLUDE_KERNEL),
-        ) {
-            (false, true) => name += ":u",
-            (true, false) => name += ":k",
-            _ => {}
+        name + self.privilege_suffix()
+    }
+
+    pub(crate) fn privilege_suffix(&self) -> &'static str {
+        let excludes = |flag| self.flags.contains(flag);
+        match (excludes(AttrFlags::EXCLUDE_USER), excludes(AttrFlags::EXCLUDE_KERNEL)) {
+            (false, true) => ":u",
+            (true, false) => ":k",
+            _ => "",
         }
-        name
     }
 
     fn known_name(&self) -> Option<String> {

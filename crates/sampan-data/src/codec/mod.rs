@@ -9,5 +9,6 @@ pub(crate) mod private;
 mod varint;
 
 pub use decode::Decoder;
+pub(crate) use decode::build_id as decode_build_id;
 pub use encode::Encoder;
 pub(crate) use encode::build_id as encode_build_id;

@@ -3,7 +3,10 @@
 use rustc_hash::FxHashSet;
 
 use super::optimisers;
-use crate::{AttrFlags, BranchSampleType, Error, EventDesc, ReadFormat, Result, SampleType};
+use crate::{
+    Attr, AttrFlags, BranchSampleType, Error, EventDesc, Metadata, ReadFormat, Result, SampleType,
+    TracepointFormat,
+};
 
 /// perf 6.1 refuses a file with longer attributes.
 pub(super) const ATTR_SIZE: usize = 128;
@@ -42,4 +45,22 @@ pub(super) fn for_file(events: &[EventDesc], for_optimisers: bool) -> Result<Vec
         (attr.config3, attr.config4, attr.aux_action) = (0, 0, 0);
     }
     Ok(events)
+}
+
+/// perf refuses a tracepoint without a format, so each gets at least one that has no fields.
+pub(super) fn add_missing_formats(events: &[EventDesc], metadata: &mut Metadata) {
+    for EventDesc { name, attr, .. } in events {
+        if attr.kind == Attr::TYPE_TRACEPOINT && metadata.tracepoint(attr).is_none() {
+            let word = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            let (system, name) = name.split_once(':').unwrap_or(("unknown", name));
+            let text = format!(
+                "name: {}\nID: {}\nformat:\n\
+                 \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n\n\
+                 print fmt: \"\"\n",
+                word(name),
+                attr.config
+            );
+            metadata.tracepoints.extend(TracepointFormat::parse(&word(system), &text));
+        }
+    }
 }

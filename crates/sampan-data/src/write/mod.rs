@@ -79,6 +79,7 @@ impl<W: Write> Writer<W> {
         let events = events::for_file(events, options.for_optimisers)?;
         let mut metadata = options.metadata.clone();
         metadata.machine.get_or_insert_with(|| Arch::HOST.name().to_owned());
+        events::add_missing_formats(&events, &mut metadata);
         let compress = options.compress && !options.for_optimisers;
         let compressor = compress.then(Compressor::new).transpose()?;
         let unwound = options.unwound && !options.for_optimisers;

@@ -1,0 +1,207 @@
+//! Gathers the events and the metadata from wherever a recording keeps them.
+
+use super::{Warning, simpleperf};
+use crate::bytes::{ByteOrder, Cursor, text};
+use crate::codec::decode_build_id;
+use crate::format::{RECORD_HEADER_SIZE, TRACING_MAGIC, UPDATE_NAME, feature};
+use crate::{Attr, Decoder, Error, EventDesc, Marker, Metadata, Result, TracepointFormat};
+
+pub(super) struct Description {
+    pub order: ByteOrder,
+    pub events: Vec<EventDesc>,
+    pub decoder: Decoder,
+    pub metadata: Metadata,
+    pub warnings: Vec<Warning>,
+}
+
+impl Description {
+    pub fn new(order: ByteOrder) -> Self {
+        let (decoder, metadata) = (Decoder::with_order(&[], order), Metadata::default());
+        Self { order, events: Vec::new(), decoder, metadata, warnings: Vec::new() }
+    }
+
+    pub fn warn(&mut self, warning: Warning) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// The event has a generic name until the recording gives it a better one.
+    pub fn add_event(&mut self, mut event: EventDesc) {
+        event.name = event.attr.generic_name();
+        self.decoder.add_event(&event);
+        self.events.push(event);
+    }
+
+    pub fn add_id(&mut self, event: usize, id: u64) {
+        if let Some(described) = self.events.get_mut(event) {
+            described.ids.push(id);
+            self.decoder.add_id(event, id);
+        }
+    }
+
+    /// Takes the record with which pipe mode describes an event.
+    pub fn add_attr_record(&mut self, mut body: Cursor) -> Result<()> {
+        let mut head = body;
+        let (_kind, size) = (head.u32()?, head.u32()?);
+        let size = u64::from(size).max(Attr::MIN_SIZE as u64);
+        let attr = Attr::parse(body.take(size)?, self.order)?;
+        self.add_event(EventDesc::new("", attr, body.words(body.rest.len() as u64 / 8)?));
+        Ok(())
+    }
+
+    pub fn update_event(&mut self, mut body: Cursor) -> Result<()> {
+        let (what, id) = (body.u64()?, body.u64()?);
+        if let (UPDATE_NAME, Some(event)) = (what, self.decoder.event_of(id)) {
+            self.name_event(event, text(body.rest));
+        }
+        Ok(())
+    }
+
+    pub fn name_event(&mut self, index: usize, name: String) {
+        if let Some(event) = self.events.get_mut(index).filter(|_| !name.is_empty()) {
+            event.name = name;
+        }
+    }
+
+    /// The marker stands in for the sections that an unfinished file lacks.
+    pub fn add_marker(&mut self, marker: &Marker) {
+        let metadata = &mut self.metadata;
+        for (key, field) in [
+            (Marker::ARCH, &mut metadata.machine),
+            (Marker::HOSTNAME, &mut metadata.hostname),
+            (Marker::OS_RELEASE, &mut metadata.os_release),
+        ] {
+            *field = field.take().or(marker.get(key).map(str::to_owned));
+        }
+        if metadata.command_line.is_empty() {
+            let arguments = marker.entries.iter().filter(|entry| entry.0 == Marker::ARGUMENT);
+            metadata.command_line = arguments.map(|entry| entry.1.clone()).collect();
+        }
+        metadata.properties.clone_from(&marker.entries);
+    }
+
+    pub fn uses_feature(number: u32) -> bool {
+        use feature::*;
+        matches!(
+            number,
+            TRACING_DATA..=EVENT_DESC | SIMPLEPERF_FILES | SIMPLEPERF_META_INFO | SIMPLEPERF_FILES2
+        )
+    }
+
+    pub fn add_feature(&mut self, number: u32, content: &[u8]) {
+        // perf leaves a section empty when it has nothing to say.
+        if !content.is_empty()
+            && self.feature(number, &mut Cursor::new(content, self.order)).is_err()
+        {
+            self.warn(Warning::DamagedSection(number));
+        }
+    }
+
+    fn feature(&mut self, number: u32, input: &mut Cursor) -> Result<()> {
+        let metadata = &mut self.metadata;
+        let optional = |input| Ok::<_, Error>(Some(string(input)?).filter(|text| !text.is_empty()));
+        match number {
+            feature::TRACING_DATA => self.tracing_data(input)?,
+            feature::BUILD_ID => {
+                while !input.rest.is_empty() {
+                    let (_kind, misc, size) = (input.u32()?, input.u16()?, input.u16()?);
+                    let body =
+                        input.take(u64::from(size).wrapping_sub(RECORD_HEADER_SIZE as u64))?;
+                    metadata.build_ids.push(decode_build_id(misc, Cursor::new(body, self.order))?);
+                }
+            }
+            feature::HOSTNAME => metadata.hostname = optional(input)?,
+            feature::OS_RELEASE => metadata.os_release = optional(input)?,
+            feature::VERSION => metadata.tool_version = optional(input)?,
+            feature::ARCH => metadata.machine = optional(input)?,
+            feature::CPU_COUNT => {
+                // The order of the two has varied.
+                let (first, second) = (input.u32()?, input.u32()?);
+                metadata.cpus_available = Some(first.max(second));
+                metadata.cpus_online = Some(first.min(second));
+            }
+            feature::CPU_DESCRIPTION => metadata.cpu_description = optional(input)?,
+            feature::CPU_ID => metadata.cpu_id = optional(input)?,
+            feature::TOTAL_MEMORY => metadata.total_memory_kb = Some(input.u64()?),
+            feature::COMMAND_LINE => {
+                metadata.command_line =
+                    (0..input.u32()?).map(|_| string(input)).collect::<Result<_>>()?;
+            }
+            feature::EVENT_DESC => self.event_names(input)?,
+            feature::SIMPLEPERF_META_INFO => simpleperf::meta_info(input, self),
+            feature::SIMPLEPERF_FILES | feature::SIMPLEPERF_FILES2 => {
+                let parse = if number == feature::SIMPLEPERF_FILES {
+                    simpleperf::file
+                } else {
+                    simpleperf::file2
+                };
+                while !input.rest.is_empty() {
+                    let size = input.u32()?;
+                    metadata
+                        .symbol_files
+                        .push(parse(Cursor::new(input.take(size.into())?, self.order))?);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn event_names(&mut self, input: &mut Cursor) -> Result<()> {
+        let (count, attr_size) = (input.u32()?, input.u32()?);
+        for index in 0..count as usize {
+            input.take(attr_size.into())?;
+            let (id_count, name) = (input.u32()?, string(input)?);
+            let by_id =
+                input.words(id_count.into())?.first().and_then(|&id| self.decoder.event_of(id));
+            self.name_event(by_id.unwrap_or(index), name);
+        }
+        Ok(())
+    }
+
+    /// Reads trace-cmd's format as far as the formats of the events. It has its own byte order.
+    fn tracing_data(&mut self, input: &mut Cursor) -> Result<()> {
+        if input.take(TRACING_MAGIC.len() as u64)? != TRACING_MAGIC {
+            return Err(Error::Damaged("its tracing data has the wrong start"));
+        }
+        let _version = input.c_string();
+        input.order = if input.u8()? == 0 { ByteOrder::Little } else { ByteOrder::Big };
+        let (_long_size, _page_size) = (input.u8()?, input.u32()?);
+        for _header_page_then_header_event in 0..2 {
+            input.c_string();
+            sized_file(input)?;
+        }
+        self.formats("ftrace", input)?;
+        for _ in 0..input.u32()? {
+            self.formats(&text(input.c_string()), input)?;
+        }
+        for event in &mut self.events {
+            let format = self.metadata.tracepoint(&event.attr);
+            if let Some(format) = format.filter(|_| event.name == event.attr.generic_name()) {
+                event.name = format!("{}:{}", format.system, format.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn formats(&mut self, system: &str, input: &mut Cursor) -> Result<()> {
+        // Every format gets a copy of the name, so a damaged one must not be long.
+        let system = &system[..system.floor_char_boundary(255)];
+        for _ in 0..input.u32()? {
+            let format = TracepointFormat::parse_in(system, &text(sized_file(input)?), input.order);
+            self.metadata.tracepoints.extend(format);
+        }
+        Ok(())
+    }
+}
+
+fn string(input: &mut Cursor) -> Result<String> {
+    let len = input.u32()?;
+    input.take(len.into()).map(text)
+}
+
+fn sized_file<'a>(input: &mut Cursor<'a>) -> Result<&'a [u8]> {
+    let len = input.u64()?;
+    input.take(len)
+}

@@ -1,0 +1,96 @@
+//! Decides what each record of a file means: a [`Record`], a part of the description, or nothing.
+
+use super::description::Description;
+use super::window::Frame;
+use super::{Skipped, Warning, simpleperf};
+use crate::codec::private::{self, Note, Private};
+use crate::format::kind;
+use crate::{Marker, Record, Result, StackQuality};
+
+pub(super) struct Interpreter {
+    pub description: Description,
+    pub skipped: Skipped,
+    /// Whether sampan's marker has been seen, and no summary yet.
+    pub awaits_summary: bool,
+    usual_quality: StackQuality,
+    note: Option<Note>,
+    simpleperf: simpleperf::Records,
+}
+
+impl Interpreter {
+    pub fn new(description: Description) -> Self {
+        Self {
+            description,
+            skipped: Skipped::default(),
+            awaits_summary: false,
+            usual_quality: StackQuality::Unknown,
+            note: None,
+            simpleperf: simpleperf::Records::default(),
+        }
+    }
+
+    pub fn interpret(&mut self, frame: Frame) -> Option<Record> {
+        self.try_interpret(frame).unwrap_or_else(|_| {
+            self.count_damaged();
+            None
+        })
+    }
+
+    pub fn count_damaged(&mut self) {
+        self.skipped.damaged += 1;
+        self.description.warn(Warning::DamagedRecords);
+    }
+
+    fn try_interpret(&mut self, Frame { kind, misc, mut body }: Frame) -> Result<Option<Record>> {
+        let description = &mut self.description;
+        match kind {
+            kind::SAMPLE => {
+                let note = self.note.take().unwrap_or(Note::plain(self.usual_quality));
+                let mut record = description.decoder.decode_body(kind, misc, body)?;
+                if let Record::Sample(sample) = &mut record {
+                    (sample.quality, sample.state, sample.label) =
+                        (note.quality, note.state, note.label);
+                }
+                return Ok(Some(record));
+            }
+            kind::EVENT_TYPE => return Ok(self.private(private::decode(body.rest)?)),
+            kind::ATTR => description.add_attr_record(body)?,
+            kind::EVENT_UPDATE => description.update_event(body)?,
+            kind::FEATURE => description.add_feature(body.u64()? as u32, body.rest),
+            // perf's notes to itself.
+            kind::ID_INDEX
+            | kind::THREAD_MAP
+            | kind::CPU_MAP
+            | kind::TIME_CONV
+            | kind::FINISHED_INIT => {}
+            kind::TRACING_DATA | kind::FIRST_OF_SIMPLEPERF.. => {
+                self.skipped.unknown += u64::from(!self.simpleperf.add(kind, body, description)?);
+            }
+            _ => match description.decoder.decode_body(kind, misc, body)? {
+                Record::Other(_) => self.skipped.unknown += 1,
+                record => return Ok(Some(record)),
+            },
+        }
+        Ok(None)
+    }
+
+    fn private(&mut self, private: Private) -> Option<Record> {
+        match private {
+            Private::Record(record) => {
+                if let Record::Marker(marker) = &record {
+                    self.description.add_marker(marker);
+                    self.awaits_summary = true;
+                    if marker.get(Marker::STACKS) == Some("complete") {
+                        self.usual_quality = StackQuality::Complete;
+                    }
+                }
+                self.awaits_summary &= !matches!(record, Record::Summary(_));
+                return Some(record);
+            }
+            Private::Note(note) => self.note = Some(note),
+            Private::OtherVersion(version) => self.description.warn(Warning::OtherVersion(version)),
+            Private::Skipped | Private::Foreign => {}
+        }
+        None
+    }
+}

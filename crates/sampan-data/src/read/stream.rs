@@ -1,0 +1,138 @@
+//! Cuts the data of a recording into records, through compression and past raw payloads.
+
+use std::io::{self, Read, Take};
+
+use super::Warning;
+use super::decompress::Decompressor;
+use super::interpret::Interpreter;
+use super::window::{Frame, Next, Window};
+use crate::format::{feature, kind};
+use crate::{Record, Result};
+
+/// The formats of every tracepoint of a kernel take a few megabytes, and its symbols some more.
+const MAX_TRACING_DATA: u64 = 128 << 20;
+
+pub(super) struct Stream {
+    input: Take<Box<dyn Read + Send>>,
+    window: Window,
+    /// The stream within the compressed records, once one has been seen.
+    packed: Option<(Decompressor, Window)>,
+    pub interpreter: Interpreter,
+    pub ended: bool,
+}
+
+impl Stream {
+    /// Reads `size` bytes of records, or else to the end.
+    pub fn new(input: Box<dyn Read + Send>, size: Option<u64>, interpreter: Interpreter) -> Self {
+        let window = Window::new(interpreter.description.order);
+        Self {
+            input: input.take(size.unwrap_or(u64::MAX)),
+            window,
+            packed: None,
+            interpreter,
+            ended: false,
+        }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        while !self.ended {
+            if let Some((decompressor, window)) = &mut self.packed {
+                if let Some(frame) = window.take() {
+                    match self.interpreter.interpret(frame) {
+                        Some(record) => return Ok(Some(record)),
+                        None => continue,
+                    }
+                } else if window.peek() == Next::Garbage {
+                    self.end(Some(impossible_size()));
+                    break;
+                }
+                match window.refill(|room| decompressor.read(room)) {
+                    Ok(0) => {}
+                    Ok(_) => continue,
+                    Err(error) => {
+                        self.end(Some(Warning::Unreadable(format!("zstd: {error}"))));
+                        break;
+                    }
+                }
+            }
+            if let Some(record) = self.step().inspect_err(|_| self.ended = true)? {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Deals with one record of the file itself, or reads on.
+    fn step(&mut self) -> Result<Option<Record>> {
+        let Some(frame) = self.window.take() else { return self.read_on().map(|()| None) };
+        let Frame { kind, mut body, .. } = frame;
+        match kind {
+            kind::COMPRESSED | kind::COMPRESSED2 => {
+                let size =
+                    if kind == kind::COMPRESSED { Ok(body.rest.len() as u64) } else { body.u64() };
+                let Ok(payload) = size.and_then(|size| body.take(size)) else {
+                    self.end(Some(impossible_size()));
+                    return Ok(None);
+                };
+                let packed = match &mut self.packed {
+                    Some(packed) => packed,
+                    none => none.insert((Decompressor::new()?, Window::new(body.order))),
+                };
+                packed.0.feed(payload);
+            }
+            kind::AUXTRACE => match body.u64() {
+                Ok(size) => {
+                    let skipped = &mut self.interpreter.skipped;
+                    skipped.trace_records += 1;
+                    skipped.trace_bytes = skipped.trace_bytes.saturating_add(size);
+                    self.payload(size, &mut io::sink())?;
+                }
+                Err(_) => self.interpreter.count_damaged(),
+            },
+            // perf puts the data after this record, and simpleperf within it.
+            kind::TRACING_DATA if body.rest.len() <= 8 => match body.u32().map(u64::from) {
+                Ok(size @ ..=MAX_TRACING_DATA) => {
+                    let mut content = Vec::new();
+                    if self.payload(size, &mut content)? {
+                        self.interpreter.description.add_feature(feature::TRACING_DATA, &content);
+                    }
+                }
+                _ => self.end(Some(impossible_size())),
+            },
+            _ => return Ok(self.interpreter.interpret(frame)),
+        }
+        Ok(None)
+    }
+
+    fn read_on(&mut self) -> Result<()> {
+        if self.window.peek() == Next::Garbage {
+            self.end(Some(impossible_size()));
+        } else if self.window.refill(|room| self.input.read(room))? == 0 {
+            let whole = self.window.is_empty()
+                && self.packed.as_ref().is_none_or(|packed| packed.1.is_empty());
+            self.end((!whole).then_some(Warning::CutShort));
+        }
+        Ok(())
+    }
+
+    /// Passes on bytes that follow a record but are not counted in its size.
+    fn payload(&mut self, size: u64, out: &mut impl io::Write) -> Result<bool> {
+        let whole = self.window.pass(size, &mut self.input, out)?;
+        if !whole {
+            self.end(Some(Warning::CutShort));
+        }
+        Ok(whole)
+    }
+
+    fn end(&mut self, warning: Option<Warning>) {
+        self.ended = true;
+        let unfinished = self.interpreter.awaits_summary.then_some(Warning::Unfinished);
+        for warning in warning.into_iter().chain(unfinished) {
+            self.interpreter.description.warn(warning);
+        }
+    }
+}
+
+fn impossible_size() -> Warning {
+    Warning::Unreadable("a record has an impossible size".into())
+}
