@@ -48,4 +48,7 @@ pub(super) trait Architecture {
 
     /// Whether the instruction before the address is a call.
     fn follows_call(text: &Text) -> bool;
+
+    /// How far from the address the target lies, if the instruction before it is a direct call.
+    fn direct_call(text: &Text) -> Option<i64>;
 }

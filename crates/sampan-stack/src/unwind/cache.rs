@@ -21,7 +21,7 @@ const MAX_ENTRIES: usize = 100_000;
 const GENERATED_REACH: u64 = 1024;
 
 /// How far before a return address its call can start.
-const CALL_REACH: u64 = 16;
+pub(super) const CALL_REACH: u64 = 16;
 
 /// What to do at an address.
 #[derive(Clone, Copy, Debug)]

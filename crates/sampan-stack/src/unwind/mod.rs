@@ -2,10 +2,12 @@
 //!
 //! An [`Unwinder`] asks [`Code`] what lies at each address, makes a rule from that binary's
 //! [`UnwindTables`] or, failing those, from the instructions, and applies it to the [`Registers`]
-//! and [`Memory`]. A [`Joiner`] then completes the stacks that were deeper than their copy.
+//! and [`Memory`]. A [`Joiner`] then completes the stacks that were deeper than their copy, and a
+//! [`Bridger`] those that end in a frame too large for any copy.
 
 mod aarch64;
 mod architecture;
+mod bridge;
 mod cache;
 mod code;
 mod expression;
@@ -18,6 +20,7 @@ mod untabled;
 mod walk;
 mod x86_64;
 
+pub use bridge::Bridger;
 pub use code::{Code, Place};
 pub use join::Joiner;
 pub use memory::{Memory, StackCopy};

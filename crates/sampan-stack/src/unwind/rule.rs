@@ -8,10 +8,13 @@ use super::registers::General;
 use super::{Memory, expression};
 
 /// The frame that the walk has reached.
+#[derive(Clone, Debug)]
 pub(super) struct Frame {
     pub ip: u64,
     /// `ip` is where the thread stood, so no return address.
     pub exact: bool,
+    /// Where on the stack `ip` was read, if that is known.
+    pub slot: Option<u64>,
     /// When the stack pointer is unknown, its last value is still a lower bound.
     pub registers: General,
 }
@@ -166,7 +169,7 @@ impl FullRule {
         if !self.signal {
             caller.keep_only(A::CARRIED);
         }
-        *frame = Frame { ip, exact: self.signal, registers: caller };
+        *frame = Frame { ip, exact: self.signal, slot: None, registers: caller };
         Ok(())
     }
 }
@@ -183,6 +186,23 @@ pub(super) struct CompactRule {
 }
 
 impl CompactRule {
+    #[inline(always)]
+    fn saved(&self) -> &[(u8, i8)] {
+        &self.saved[..usize::from(self.count)]
+    }
+
+    #[inline(always)]
+    pub fn cfa<A: Architecture>(&self, frame: &Frame) -> Result<u64, Truncation> {
+        match frame.registers.get(self.cfa_register) {
+            Some(base) => Ok(base.wrapping_add_signed(self.cfa_offset.into())),
+            None => {
+                let has_record = self.saved().contains(&(A::FP, -1));
+                let record = has_record.then(|| i64::from(self.return_offset) - 8);
+                cfa_from_record::<A>(frame, self.cfa_register, record)
+            }
+        }
+    }
+
     /// Moves `frame` to its caller.
     #[inline(always)]
     pub fn step<A: Architecture>(
@@ -190,25 +210,17 @@ impl CompactRule {
         frame: &mut Frame,
         memory: &impl Memory,
     ) -> Result<(), End> {
-        let saved = &self.saved[..usize::from(self.count)];
-        let cfa = match frame.registers.get(self.cfa_register) {
-            Some(base) => base.wrapping_add_signed(self.cfa_offset.into()),
-            None => {
-                let record =
-                    saved.contains(&(A::FP, -1)).then(|| i64::from(self.return_offset) - 8);
-                cfa_from_record::<A>(frame, self.cfa_register, record)?
-            }
-        };
+        let cfa = self.cfa::<A>(frame)?;
         let sp = frame.registers.last(A::SP);
         if cfa <= sp {
             return Err(Truncation::BadFrame.into());
         }
         let slot = cfa.wrapping_add_signed(self.return_offset.into());
         frame.ip = memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
-        frame.exact = false;
+        (frame.exact, frame.slot) = (false, Some(slot));
         frame.registers.keep_only(A::CARRIED);
         frame.registers.set(A::SP, cfa);
-        for &(register, words) in saved {
+        for &(register, words) in self.saved() {
             let address = slot.wrapping_add_signed(i64::from(words) * 8);
             // A slot below the stack pointer has been popped back into its register.
             if address >= sp {

@@ -75,7 +75,7 @@ impl Shape {
         frame.registers.assign(A::FP, caller.fp);
         frame.registers.set(A::SP, caller.sp);
         frame.registers.keep_only(A::CARRIED & !(u32::from(!caller.sp_is_known) << A::SP));
-        (frame.ip, frame.exact) = (caller.ip, false);
+        (frame.ip, frame.exact, frame.slot) = (caller.ip, false, None);
         Ok(())
     }
 

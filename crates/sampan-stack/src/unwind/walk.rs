@@ -24,6 +24,8 @@ pub struct Unwound {
     pub quality: StackQuality,
     /// One for each address that was unwound here, not joined on.
     pub(super) marks: Vec<Mark>,
+    /// The frame whose return address lay beyond the copy.
+    pub(super) cut: Option<(Arch, Frame)>,
 }
 
 /// What tells one call of a function from another.
@@ -35,6 +37,12 @@ pub(super) struct Mark {
 }
 
 impl Unwound {
+    pub(super) fn clear(&mut self) {
+        self.chain.clear();
+        self.marks.clear();
+        self.cut = None;
+    }
+
     #[inline(always)]
     fn push<A: Architecture>(&mut self, address: u64, frame: &Frame) {
         let values = A::PRESERVED.iter().map(|&register| frame.registers.last(register));
@@ -47,7 +55,7 @@ impl Unwound {
 /// Unwinds stacks of any process, and caches what it learns. Keep one for each worker thread.
 #[derive(Default)]
 pub struct Unwinder {
-    cache: Cache,
+    pub(super) cache: Cache,
 }
 
 impl Unwinder {
@@ -64,17 +72,20 @@ impl Unwinder {
         code: &mut impl Code,
         out: &mut Unwound,
     ) {
-        out.chain.clear();
-        out.marks.clear();
-        let start = |ip| Frame { ip, exact: true, registers: registers.general.clone() };
+        out.clear();
+        let ip = registers.ip.unwrap_or(0);
+        let mut frame = Frame { ip, exact: true, slot: None, registers: registers.general.clone() };
         let end = match (registers.arch, registers.ip, registers.sp()) {
-            (Arch::X86_64, Some(ip), Some(_)) => self.walk::<X86_64>(start(ip), memory, code, out),
-            (Arch::Aarch64, Some(ip), Some(_)) => {
-                self.walk::<Aarch64>(start(ip), memory, code, out)
+            (Arch::X86_64, Some(_), Some(_)) => self.walk::<X86_64>(&mut frame, memory, code, out),
+            (Arch::Aarch64, Some(_), Some(_)) => {
+                self.walk::<Aarch64>(&mut frame, memory, code, out)
             }
             (Arch::X86 | Arch::Arm, Some(_), _) => Truncation::NoUnwindInfo.into(),
             _ => Truncation::NoRegisters.into(),
         };
+        if end == Truncation::StackCopyEnded.into() {
+            out.cut = Some((registers.arch, frame));
+        }
         if out.chain.is_empty() {
             out.chain.extend(registers.ip);
         }
@@ -84,9 +95,9 @@ impl Unwinder {
         };
     }
 
-    fn walk<A: Architecture>(
+    pub(super) fn walk<A: Architecture>(
         &mut self,
-        mut frame: Frame,
+        frame: &mut Frame,
         memory: &impl Memory,
         code: &mut impl Code,
         out: &mut Unwound,
@@ -110,25 +121,25 @@ impl Unwinder {
             let address = frame.ip + u64::from(frame.exact && !is_first);
             let stepped = match self.cache.rule::<A>(frame.ip, frame.exact, generation, code) {
                 Rule::Compact(rule) => {
-                    out.push::<A>(address, &frame);
+                    out.push::<A>(address, frame);
                     not_code = Truncation::BadFrame;
-                    rule.step::<A>(&mut frame, memory)
+                    rule.step::<A>(frame, memory)
                 }
                 &Rule::Full(index) => {
                     let rule = self.cache.full(index);
                     // A handler returns to the trampoline's first instruction, after no call.
                     let address = if rule.signal && !is_first { frame.ip + 1 } else { address };
-                    out.push::<A>(address, &frame);
+                    out.push::<A>(address, frame);
                     not_code = Truncation::BadFrame;
-                    rule.step::<A>(&mut frame, memory)
+                    rule.step::<A>(frame, memory)
                 }
                 &Rule::Untabled(shape) => {
-                    out.push::<A>(address, &frame);
+                    out.push::<A>(address, frame);
                     not_code = Truncation::NoUnwindInfo;
-                    shape.step::<A>(&mut frame, memory, &mut self.cache, code)
+                    shape.step::<A>(frame, memory, &mut self.cache, code)
                 }
                 &Rule::End(end) => {
-                    out.push::<A>(address, &frame);
+                    out.push::<A>(address, frame);
                     Err(end)
                 }
                 Rule::NotCode => match unsigned::<A>(frame.ip).find(|&ip| ip != frame.ip) {

@@ -80,4 +80,9 @@ impl Architecture for Aarch64 {
     fn follows_call(text: &Text) -> bool {
         instructions(text.at(-4)).next().is_some_and(scan::is_call)
     }
+
+    fn direct_call(text: &Text) -> Option<i64> {
+        let call = instructions(text.at(-4)).next().filter(|call| call >> 26 == 0x25)?;
+        Some(4 * scan::signed(call, 0, 26) - 4)
+    }
 }

@@ -32,7 +32,7 @@ pub(super) fn is_jump(instruction: u32) -> bool {
 }
 
 /// The signed field of `len` bits from bit `low`.
-fn signed(instruction: u32, low: u32, len: u32) -> i64 {
+pub(super) fn signed(instruction: u32, low: u32, len: u32) -> i64 {
     ((instruction << (32 - low - len)).cast_signed() >> (32 - len)).into()
 }
 

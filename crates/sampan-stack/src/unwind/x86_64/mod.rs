@@ -79,4 +79,9 @@ impl Architecture for X86_64 {
     fn follows_call(text: &Text) -> bool {
         (2..=7).any(|len| scan::is_call_of_len(text.at(-len), len as u64))
     }
+
+    fn direct_call(text: &Text) -> Option<i64> {
+        let [0xe8, distance @ ..] = *text.at(-5).first_chunk::<5>()? else { return None };
+        Some(i32::from_le_bytes(distance).into())
+    }
 }

@@ -124,6 +124,13 @@ impl Path {
                 let is_late = self.call_sp.is_some();
                 return found(self.returns_from(self.sp + 8).filter(|_| !is_late));
             }
+            Opcode::MOV if is(&first, rbp) => match second {
+                // V8 leaves a frame so, and then adds to the stack pointer.
+                Operand::MemDeref { base } | Operand::Disp { base, disp: 0 } if base == rbp => {
+                    return Outcome::Found(Shape::FramePointer);
+                }
+                _ => {}
+            },
             Opcode::LEAVE => return Outcome::Found(Shape::FramePointer),
             Opcode::CMP | Opcode::TEST => {}
             opcode if is(&first, rsp) => match (opcode, immediate(&second), second) {

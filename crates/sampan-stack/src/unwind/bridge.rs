@@ -1,0 +1,164 @@
+//! Completes stacks that end in a frame which no copy can span, by reading the live thread's stack.
+//!
+//! A frame larger than the copy hides its callers from every sample, and so does one with a page
+//! that was never touched, where the kernel stops copying. The thread has run on since the sample,
+//! so what its stack holds now counts only if it still shows that function at that place, and only
+//! while the function has never been seen there under other callers.
+
+use rustc_hash::FxHashMap;
+use sampan_data::{Arch, StackQuality, Tid, Truncation};
+
+use super::aarch64::Aarch64;
+use super::architecture::Architecture;
+use super::cache::{CALL_REACH, Rule};
+use super::rule::{End, Frame};
+use super::walk::{Mark, unsigned};
+use super::x86_64::X86_64;
+use super::{Code, MAX_FRAMES, Memory, Place, Unwinder, Unwound};
+use crate::elf::Svma;
+
+/// The most that the kernel copies.
+const COPY: u64 = 64 << 10;
+
+/// The smallest frame that can hold an untouched page.
+const PAGE: u64 = 4096;
+
+/// The most frames that are remembered for a thread.
+const MAX_BRIDGES: usize = 16;
+
+/// A large frame, and the callers that were read above it.
+struct Bridge {
+    /// The function's run-time address and the frame's CFA.
+    place: (u64, u64),
+    /// `None` once two readings have differed.
+    callers: Option<Vec<u64>>,
+    /// The call that the function was making in the latest sample that a reading bore out.
+    call: (u64, Mark),
+}
+
+/// Completes the stacks that a [`Joiner`](super::Joiner) cannot, while their process lives.
+#[derive(Default)]
+pub struct Bridger {
+    bridges: FxHashMap<Tid, Vec<Bridge>>,
+    outer: Unwound,
+}
+
+impl Bridger {
+    /// A bridger that knows no thread.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Completes `stack` if it was cut in a large frame. Only then is the `live` memory read.
+    pub fn bridge(
+        &mut self,
+        thread: Tid,
+        stack: &mut Unwound,
+        live: &impl Memory,
+        unwinder: &mut Unwinder,
+        code: &mut impl Code,
+    ) {
+        if stack.quality != StackQuality::Truncated(Truncation::StackCopyEnded) {
+            return;
+        }
+        let callers = match stack.cut {
+            Some((Arch::X86_64, _)) => self.callers::<X86_64>(thread, stack, live, unwinder, code),
+            Some((Arch::Aarch64, _)) => {
+                self.callers::<Aarch64>(thread, stack, live, unwinder, code)
+            }
+            _ => None,
+        };
+        if let Some(callers) = callers.filter(|found| stack.chain.len() + found.len() <= MAX_FRAMES)
+        {
+            stack.chain.extend_from_slice(callers);
+            stack.quality = StackQuality::Inferred;
+        }
+    }
+
+    /// Forgets a thread that has exited or has replaced its program.
+    pub fn forget(&mut self, thread: Tid) {
+        self.bridges.remove(&thread);
+    }
+
+    fn callers<A: Architecture>(
+        &mut self,
+        thread: Tid,
+        stack: &Unwound,
+        live: &impl Memory,
+        unwinder: &mut Unwinder,
+        code: &mut impl Code,
+    ) -> Option<&[u64]> {
+        let (_, frame) = stack.cut.as_ref()?;
+        let call = (frame.ip, *stack.marks.last()?);
+        let cfa = match unwinder.cache.rule::<A>(frame.ip, frame.exact, code.generation(), code) {
+            Rule::Compact(rule) => rule.cfa::<A>(frame).ok()?,
+            _ => return None,
+        };
+        let size = cfa.checked_sub(call.1.sp)?;
+        let was_within_copy = cfa.wrapping_sub(stack.marks.first()?.sp) < COPY;
+        if size < if was_within_copy { PAGE } else { COPY / 2 } {
+            return None;
+        }
+        let function = function_at(frame.ip - u64::from(!frame.exact), code)?;
+        let read = self.read::<A>(frame, function, live, unwinder, code);
+        let read = read.then(|| &self.outer.chain[1..]);
+        let bridges = self.bridges.entry(thread).or_default();
+        let index = match bridges.iter().position(|bridge| bridge.place == (function, cfa)) {
+            Some(index) => index,
+            None => {
+                let callers = Some(read?.to_vec());
+                bridges.truncate(MAX_BRIDGES - 1);
+                bridges.insert(0, Bridge { place: (function, cfa), callers, call });
+                0
+            }
+        };
+        let bridge = &mut bridges[index];
+        if let Some(read) = read {
+            bridge.callers.take_if(|callers| callers != read);
+            bridge.call = call;
+        }
+        // The last samples of a call are unwound after it has returned.
+        bridge.callers.as_deref().filter(|_| bridge.call == call)
+    }
+
+    /// Walks on from `frame` through `live` memory, and says whether the result can be believed.
+    fn read<A: Architecture>(
+        &mut self,
+        frame: &Frame,
+        function: u64,
+        live: &impl Memory,
+        unwinder: &mut Unwinder,
+        code: &mut impl Code,
+    ) -> bool {
+        let is_calling = frame.slot.and_then(|slot| live.word(slot)).is_some_and(|value| {
+            unsigned::<A>(value).any(|ip| function_at(ip.wrapping_sub(1), code) == Some(function))
+        });
+        if !is_calling && frame.slot.is_some() {
+            return false;
+        }
+        self.outer.clear();
+        if unwinder.walk::<A>(&mut frame.clone(), live, code, &mut self.outer) != End::Root {
+            return false;
+        }
+        match self.outer.chain.get(1).map(|&ip| call_target::<A>(ip, code)) {
+            Some(Some(target)) => target == function,
+            Some(None) => is_calling,
+            None => false,
+        }
+    }
+}
+
+/// The run-time address of the function that holds `address`.
+fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
+    let Place::Binary(tables, svma) = code.find(address) else { return None };
+    address.checked_sub(svma.0.checked_sub(tables.function_start(svma)?.0)?)
+}
+
+/// The function that the call before `ip` names, unless that call is indirect or goes to a stub.
+fn call_target<A: Architecture>(ip: u64, code: &mut impl Code) -> Option<u64> {
+    let Place::Binary(tables, svma) = code.find(ip.checked_sub(1)?) else { return None };
+    let after = svma.0.checked_add(1)?;
+    let distance = A::direct_call(&tables.text(Svma(after), CALL_REACH)?)?;
+    let target = Svma(after.checked_add_signed(distance)?);
+    (tables.function_start(target)? == target).then_some(ip.wrapping_add_signed(distance))
+}
