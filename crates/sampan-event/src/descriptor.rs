@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use perf_event_open_sys::{bindings, ioctls};
 use rustix::io::Errno;
-use sampan_data::{Attr, Cpu, Tid};
+use sampan_data::{Attr, AttrFlags, Cpu, Tid};
 
 use crate::limits;
 
@@ -31,6 +31,23 @@ impl Descriptor {
     /// The soft limit on descriptors is raised if it stands in the way. The bare error lets a caller try
     /// something more modest; [`crate::explain_refusal`] turns the last one into advice.
     pub fn open(attr: &Attr, scope: Scope<'_>, leader: Option<&Descriptor>) -> Result<Self, Errno> {
+        let opened = Self::open_as_given(attr, scope, leader);
+        // Precise events leave out guests for Intel's sake. AMD hands them to IBS, which refuses that exclusion.
+        if attr.precise_ip() > 0
+            && attr.flags.contains(AttrFlags::EXCLUDE_GUEST)
+            && matches!(opened, Err(Errno::INVAL))
+        {
+            let attr = Attr { flags: attr.flags - AttrFlags::EXCLUDE_GUEST, ..*attr };
+            return Self::open_as_given(&attr, scope, leader);
+        }
+        opened
+    }
+
+    fn open_as_given(
+        attr: &Attr,
+        scope: Scope<'_>,
+        leader: Option<&Descriptor>,
+    ) -> Result<Self, Errno> {
         let mut flags = bindings::PERF_FLAG_FD_CLOEXEC;
         let (pid, cpu) = match scope {
             Scope::Thread(tid, cpu) => (i32::try_from(tid.get()).map_err(|_| Errno::SRCH)?, cpu),

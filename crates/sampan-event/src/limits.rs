@@ -25,11 +25,14 @@ pub fn max_sample_rate() -> Option<u64> {
     kernel_setting("perf_event_max_sample_rate")
 }
 
-/// Whether this process has one of `wanted` where it counts for performance events: outside any user namespace.
+/// Whether this process is in a user namespace, where its capabilities do not count for performance events.
+pub fn in_user_namespace() -> bool {
+    std::fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
 fn capable(wanted: CapabilitySet) -> bool {
-    let outermost = std::fs::read_to_string("/proc/self/uid_map")
-        .map_or(true, |map| map.split_whitespace().eq(["0", "0", "4294967295"]));
-    outermost
+    !in_user_namespace()
         && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
 }
 

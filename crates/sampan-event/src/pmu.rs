@@ -16,6 +16,7 @@ const EVENT_PROPERTIES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"]
 pub(crate) struct Pmu {
     pub name: String,
     folder: PathBuf,
+    kind: OnceLock<Option<u32>>,
     events: OnceLock<Vec<String>>,
 }
 
@@ -45,7 +46,12 @@ impl Pmu {
         names.sort_by(|a, b| (family(a), a.len(), a).cmp(&(family(b), b.len(), b)));
         names
             .into_iter()
-            .map(|name| Self { folder: devices.join(&name), name, events: OnceLock::new() })
+            .map(|name| Self {
+                folder: devices.join(&name),
+                name,
+                kind: OnceLock::new(),
+                events: OnceLock::new(),
+            })
             .collect()
     }
 
@@ -56,7 +62,7 @@ impl Pmu {
 
     /// The `type` of its events.
     pub fn kind(&self) -> Option<u32> {
-        self.read("type")?.parse().ok()
+        *self.kind.get_or_init(|| self.read("type")?.parse().ok())
     }
 
     /// Whether it holds the counters of CPU cores.

@@ -3,8 +3,12 @@
 #[cfg(feature = "stacks")]
 mod binaries;
 mod error;
+mod machine;
 mod target;
 
 pub use error::{Error, ErrorKind, Result};
+pub use machine::{
+    Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
+};
 pub use sampan_data::{Cpu, Pid, Tid};
 pub use target::{PausedCommand, Target};

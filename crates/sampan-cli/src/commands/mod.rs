@@ -1,12 +1,23 @@
 //! The commands, a file each.
 
+mod doctor;
+mod list;
+
 use crate::failure::Outcome;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// List the events of this machine
+    List(list::Arguments),
+    /// Say what this machine and user may do, and how to get the rest
+    Doctor(doctor::Arguments),
+}
 
 impl Command {
     pub(crate) fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::List(arguments) => list::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
+        }
     }
 }

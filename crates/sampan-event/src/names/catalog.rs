@@ -62,6 +62,11 @@ impl Catalog {
         self.core_pmus().iter().map(|pmu| pmu.name.as_str()).collect()
     }
 
+    /// The `type` of the PMU called `name`, if there is one.
+    pub fn pmu_kind(&self, name: &str) -> Option<u32> {
+        self.pmu(name)?.kind()
+    }
+
     /// How many branches the cores remember for a sample, where the kernel says so.
     pub fn branch_stack_depth(&self) -> Option<u32> {
         self.core_pmus().iter().find_map(|pmu| pmu.capability("branches")?.parse().ok())

@@ -1,3 +1,5 @@
 //! The integration tests of `sampan-event`, with a module for each topic.
 
+mod names;
+
 sampan_testkit::main!();

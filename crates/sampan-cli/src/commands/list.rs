@@ -1,0 +1,130 @@
+//! `sampan list`: the events of this machine.
+
+use std::io::{self, Write};
+
+use sampan::{EventFamily, EventList, ListedEvent};
+use serde_json::json;
+
+use crate::failure::Outcome;
+use crate::output::{Output, printable, say};
+
+/// A longer name pushes its description to the right, and leaves the others where they are.
+const WIDEST_COLUMN: usize = 44;
+
+const OTHER_FORMS: &str = "\
+Events that no list can hold:
+  rNNN                       a raw code of the CPU, in hexadecimal
+  PMU/TERM=VALUE,.../        any event of a PMU in /sys/bus/event_source/devices
+  mem:ADDRESS[/LENGTH][:rwx] accesses to an address
+  PATH:FUNCTION[%return]     calls of a function in a program or library
+  kprobe:FUNCTION[%return]   calls of a function in the kernel";
+
+#[derive(clap::Args)]
+#[command(after_help = OTHER_FORMS)]
+pub(crate) struct Arguments {
+    /// Words to find in names and descriptions, a glob such as 'sched:*', or a family: hardware, cache, software,
+    /// pmu, vendor, tracepoint
+    #[arg(value_name = "PATTERN")]
+    patterns: Vec<String>,
+
+    /// Also list the events that do not open here
+    #[arg(short, long)]
+    all: bool,
+
+    /// Print a JSON array
+    #[arg(short, long)]
+    json: bool,
+
+    /// Print only the names, one on each line
+    #[arg(long, alias = "raw-dump", conflicts_with = "json")]
+    names: bool,
+}
+
+pub(crate) fn run(arguments: Arguments) -> Outcome {
+    let mut search = EventList::builder().include_unavailable(arguments.all);
+    for pattern in &arguments.patterns {
+        search = match family_called(pattern) {
+            Some(family) => search.family(family),
+            None => search.matching(pattern),
+        };
+    }
+    let list = search.list();
+    let events = list.events();
+
+    Output::open(None)?.write(|out| {
+        if arguments.json {
+            writeln!(out, "{:#}", events.iter().map(as_json).collect::<serde_json::Value>())
+        } else if arguments.names {
+            events.iter().try_for_each(|event| writeln!(out, "{}", printable(event.name())))
+        } else {
+            write_table(out, events)
+        }
+    })?;
+
+    list.warnings().iter().for_each(say);
+    if events.iter().any(ListedEvent::is_user_space_only) {
+        say(
+            "this user can measure events in user space only; `sampan doctor` says how to get the rest",
+        );
+    }
+    match list.left_out() {
+        0 if events.is_empty() => {
+            say("no event matches; try a shorter word, or a glob such as '*miss*'")
+        }
+        0 => {}
+        1 => say("1 event does not open here; --all lists it, and `sampan doctor` says why"),
+        count => say(format!(
+            "{count} events do not open here; --all lists them, and `sampan doctor` says why"
+        )),
+    }
+    Ok(0)
+}
+
+/// The short forms are perf's.
+fn family_called(word: &str) -> Option<EventFamily> {
+    match word.to_ascii_lowercase().as_str() {
+        "hardware" | "hw" => Some(EventFamily::Hardware),
+        "cache" | "hwcache" => Some(EventFamily::Cache),
+        "software" | "sw" => Some(EventFamily::Software),
+        "pmu" => Some(EventFamily::Pmu),
+        "vendor" | "pfm" => Some(EventFamily::Vendor),
+        "tracepoint" | "tracepoints" => Some(EventFamily::Tracepoint),
+        _ => None,
+    }
+}
+
+fn as_json(event: &ListedEvent) -> serde_json::Value {
+    json!({
+        "name": event.name(),
+        "aliases": event.aliases(),
+        "family": event.family().to_string(),
+        "description": event.description(),
+        "available": event.is_available(),
+        "user_space_only": event.is_user_space_only(),
+        "reason": event.why_unavailable(),
+    })
+}
+
+fn write_table(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> {
+    for (place, events) in events.chunk_by(|a, b| a.family() == b.family()).enumerate() {
+        writeln!(out, "{}{}:", if place == 0 { "" } else { "\n" }, events[0].family())?;
+        let width =
+            events.iter().map(|event| label(event).len()).max().unwrap_or(0).min(WIDEST_COLUMN);
+        for event in events {
+            let mark = if event.is_available() { "" } else { "[does not open] " };
+            let line = format!("  {:width$}  {mark}{}", label(event), event.description());
+            writeln!(out, "{}", printable(line.trim_end()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Only generic events have aliases that are more than another spelling.
+fn label(event: &ListedEvent) -> String {
+    match (event.family(), event.aliases()) {
+        (EventFamily::Hardware | EventFamily::Software, aliases @ [_, ..]) => {
+            format!("{} ({})", event.name(), aliases.join(", "))
+        }
+        _ => event.name().to_owned(),
+    }
+}

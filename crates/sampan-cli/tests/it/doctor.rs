@@ -1,0 +1,133 @@
+//! `sampan doctor`.
+
+use std::process::Command;
+
+use sampan_testkit::{
+    Guest, Setting, User, kernel_version, program, require_root, run, sampan, sampan_path, succeed,
+    tests, tool,
+};
+use serde_json::Value;
+
+struct Report(Value);
+
+impl Report {
+    /// Runs the command, and checks what holds for every report.
+    fn of(sampan: &mut Command) -> Self {
+        let output = run(sampan.args(["doctor", "--json"]));
+        let report: Value = serde_json::from_str(&output.stdout).expect(&output.stderr);
+        assert_eq!(output.status.code(), Some(i32::from(report["can_measure"] != true)));
+        for finding in report["findings"].as_array().unwrap() {
+            assert_eq!(finding["cure"].is_null(), finding["verdict"] == "ok", "{finding}");
+        }
+        Self(report)
+    }
+
+    #[track_caller]
+    fn assert(&self, topic: &str, verdict: &str, words: &str) {
+        let finding =
+            self.0["findings"].as_array().unwrap().iter().find(|finding| finding["topic"] == topic);
+        let finding = finding.expect(topic);
+        assert!(finding["verdict"] == verdict && finding.to_string().contains(words), "{finding}");
+    }
+}
+
+fn the_text_has_every_finding_and_cure() {
+    let text = succeed(sampan().arg("doctor")).stdout;
+    let report = Report::of(&mut sampan());
+    report.assert("own-processes", "ok", "perf_event_paranoid");
+    for finding in report.0["findings"].as_array().unwrap() {
+        assert!(
+            ["topic", "cure"]
+                .iter()
+                .filter_map(|key| finding[key].as_str())
+                .all(|words| text.contains(words))
+        );
+    }
+}
+
+fn root_lacks_no_permission() {
+    require_root();
+    let report = Report::of(&mut sampan());
+    for topic in ["kernel-space", "whole-machine", "tracepoints", "uprobes", "locked-memory"] {
+        report.assert(topic, "ok", "");
+    }
+}
+
+fn a_user_is_told_what_probes_need() {
+    Report::of(&mut sampan()).assert("uprobes", "missing", "root");
+}
+
+fn a_seccomp_filter_is_named_as_the_cause() {
+    let report = Report::of(Command::new(program("denies_perf")).arg(sampan_path()));
+    assert_eq!(report.0["can_measure"], false);
+    report.assert("own-processes", "missing", "--cap-add PERFMON");
+    report.assert("breakpoints", "missing", "see own-processes");
+}
+
+fn root_in_a_user_namespace_is_not_taken_for_root() {
+    require_root();
+    let report =
+        Report::of(Command::new(tool("unshare")).arg("--map-root-user").arg(sampan_path()));
+    report.assert("container", "limited", "user namespace");
+    report.assert("uprobes", "missing", "outside the user namespace");
+}
+
+fn a_low_limit_on_descriptors_is_reported() {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 500 && exec "$0" "$@""#]).arg(sampan_path());
+    Report::of(&mut limited).assert("descriptors", "limited", "at most 500");
+}
+
+fn each_cure_by_setting_works() {
+    let report = || Report::of(&mut User::Ordinary.sampan());
+    for (topic, level) in [("own-processes", 2), ("kernel-space", 1), ("whole-machine", 0)] {
+        let _before = Setting::sysctl("kernel.perf_event_paranoid", level + 1);
+        report().assert(topic, "missing", &format!("sysctl kernel.perf_event_paranoid={level}"));
+        let _after = Setting::sysctl("kernel.perf_event_paranoid", level);
+        report().assert(topic, "ok", "");
+    }
+    let _yama = Setting::sysctl("kernel.yama.ptrace_scope", 1);
+    report().assert("ptrace", "limited", "ptrace_scope=0");
+    report().assert("kernel-symbols", "missing", "kptr_restrict=0 kernel.perf_event_paranoid=1");
+    let _level = Setting::sysctl("kernel.perf_event_paranoid", 1);
+    report().assert("kernel-symbols", "ok", "");
+}
+
+fn the_cure_for_an_unreadable_tracefs_works() {
+    let report = || Report::of(&mut User::Ordinary.sampan());
+    let remount =
+        |options| succeed(Command::new("mount").args(["-o", options, "/sys/kernel/tracing"]));
+    report().assert(
+        "tracepoints",
+        "missing",
+        "mount -o remount,gid=65534,mode=750 /sys/kernel/tracing",
+    );
+    remount("remount,gid=65534,mode=750");
+    let cured = report();
+    remount("remount,gid=0,mode=700");
+    cured.assert("tracepoints", "limited", "only system calls count");
+}
+
+fn counts_the_counters_of_a_real_pmu() {
+    let report = Report::of(&mut sampan());
+    report.assert("hardware-counters", "ok", "7 at once");
+    report.assert("kprobes", "ok", "");
+    report.assert("branch-stacks", "missing", "");
+    report.assert(
+        "user-space-reads",
+        "missing",
+        if kernel_version() < (5, 17) { "5.17" } else { "perf_user_access=1" },
+    );
+}
+
+tests![
+    the_text_has_every_finding_and_cure.as_each_user(),
+    root_lacks_no_permission,
+    a_user_is_told_what_probes_need.as_ordinary_user(),
+    a_seccomp_filter_is_named_as_the_cause,
+    root_in_a_user_namespace_is_not_taken_for_root,
+    a_low_limit_on_descriptors_is_reported,
+    each_cure_by_setting_works.only_in(Guest::FourCpus),
+    the_cure_for_an_unreadable_tracefs_works.only_in(Guest::FourCpus),
+    counts_the_counters_of_a_real_pmu.only_in(Guest::OneCpu),
+];

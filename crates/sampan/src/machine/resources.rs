@@ -1,0 +1,63 @@
+//! Diagnoses the limits on sample rate, locked memory and descriptors.
+
+use rustix::process::{Resource, getrlimit};
+use sampan_event::{cpus, limits};
+
+use super::Finding;
+use super::access::Access;
+
+const DEFAULT_FREQUENCY: u64 = 999;
+/// Below this much ring for each CPU, a few dozen copied stacks fill it between two wake-ups.
+const ROOMY_RING: u64 = 1 << 20;
+/// Attaching takes a descriptor for each thread and CPU.
+const MANY_THREADS: u64 = 1000;
+
+pub(super) fn findings(access: &Access) -> Vec<Finding> {
+    let cpus = cpus::online().len().max(1);
+    sample_rate(access)
+        .into_iter()
+        .chain([locked_memory(access, cpus), descriptors(cpus as u64)])
+        .collect()
+}
+
+fn sample_rate(access: &Access) -> Option<Finding> {
+    const TOPIC: &str = "sample-rate";
+    let most = limits::max_sample_rate()?;
+    let detail = format!("at most {most} samples a second on each CPU");
+    if most < DEFAULT_FREQUENCY {
+        return Some(Finding::limited(
+            TOPIC,
+            detail,
+            access.sysctl("perf_event_max_sample_rate=10000"),
+        ));
+    }
+    Some(Finding::ok(TOPIC, detail))
+}
+
+fn locked_memory(access: &Access, cpus: usize) -> Finding {
+    const TOPIC: &str = "locked-memory";
+    let Some(allowance) = limits::ring_allowance(cpus) else {
+        return Finding::ok(TOPIC, "no limit on the rings that hold samples");
+    };
+    let each = allowance / cpus as u64;
+    let detail = format!("{} KiB of ring for each of {cpus} CPUs", each / 1024);
+    if each < ROOMY_RING {
+        let cure = format!("raise ulimit -l, or {}", access.sysctl("perf_event_mlock_kb=4100"));
+        return Finding::limited(TOPIC, detail + ", so bursts of samples may be lost", cure);
+    }
+    Finding::ok(TOPIC, detail)
+}
+
+/// Only the hard limit matters: sampan raises the soft one when it needs to.
+fn descriptors(cpus: u64) -> Finding {
+    const TOPIC: &str = "descriptors";
+    let Some(most) = getrlimit(Resource::Nofile).maximum else {
+        return Finding::ok(TOPIC, "no limit");
+    };
+    let detail = format!("at most {most}, enough to attach to about {} threads", most / cpus);
+    if most / cpus < MANY_THREADS {
+        let cure = "raise the hard limit: nofile in /etc/security/limits.conf, LimitNOFILE in a unit, or --ulimit nofile";
+        return Finding::limited(TOPIC, detail, cure);
+    }
+    Finding::ok(TOPIC, detail)
+}
