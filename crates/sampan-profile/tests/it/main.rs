@@ -1,3 +1,13 @@
 //! The integration tests of `sampan-profile`, with a module for each topic.
 
+mod browser;
+mod builder;
+mod example;
+#[cfg(feature = "export")]
+mod exports;
+mod folded_input;
+mod formats;
+mod properties;
+mod queries;
+
 sampan_testkit::main!();

@@ -1,0 +1,92 @@
+//! Exports, opened by the tools that they are for.
+
+use std::fs;
+use std::process::Command;
+
+use sampan_profile::{Format, Profile, WriteOptions};
+use sampan_testkit::{scratch, succeed, tool};
+use serde_json::Value;
+
+use crate::browser::drive;
+use crate::example::{bytes, odd, report, typical};
+
+/// What `go tool pprof` prints, with one space between words.
+fn pprof(profile: &Profile, view: &str) -> String {
+    let file = scratch().join("profile.pb.gz");
+    fs::write(&file, bytes(profile, Format::Pprof, &WriteOptions::new())).unwrap();
+    let output = succeed(Command::new(tool("go")).args(["tool", "pprof", view]).arg(file));
+    output
+        .stdout
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n")
+        .collect()
+}
+
+fn pprof_shows_our_totals() {
+    let expected = "\
+flat flat% sum% cum cum%
+4ms 40.00% 40.00% 4ms 40.00% step (inline)
+3ms 30.00% 70.00% 3ms 30.00% sys_write
+2ms 20.00% 90.00% 2ms 20.00% lex
+1ms 10.00% 100% 3ms 30.00% parse
+0 0% 100% 10ms 100% main
+0 0% 100% 7ms 70.00% run
+";
+    let top = pprof(&typical().finish(), "-top");
+    assert!(
+        top.starts_with("File: app\nBuild ID: abcd\nType: cpu\n") && top.ends_with(expected),
+        "{top}"
+    );
+}
+
+fn pprof_gets_mappings_lines_and_labels() {
+    let raw = pprof(&typical().finish(), "-raw");
+    for part in [
+        "/bin/app abcd [FN][FL][LN][IN]",
+        "step app.c:4",
+        "thread:[app]",
+        "pid:[7]",
+        "stack:[complete]",
+    ] {
+        assert!(raw.contains(part), "{part} is not in {raw}");
+    }
+    assert!(pprof(&odd(), "-top").contains(r"\x1b[31mred"));
+    assert!(pprof(&Profile::default(), "-top").contains("0% of 0 total"));
+}
+
+fn speedscope_shows_our_totals() {
+    let table =
+        drive("speedscope.js", &typical().finish(), Format::Speedscope, "a.speedscope.json", &[]);
+    for row in [
+        "4.00ms (40%)|4.00ms (40%)|step",
+        "3.00ms (30%)|1.00ms (10%)|parse",
+        "10.00ms (100%)|0.00ns (<0.01%)|main",
+    ] {
+        assert!(table.contains(row), "{row} is not in {table}");
+    }
+}
+
+fn firefox_gets_each_sample_with_its_stack() {
+    let json: Value = serde_json::from_str(&report(&typical().finish(), Format::Firefox)).unwrap();
+    let thread = &json["threads"][0];
+    assert_eq!(
+        (json["meta"]["interval"].as_f64(), thread["samples"]["length"].as_u64()),
+        (Some(1.0), Some(10))
+    );
+    let cell = |table: &str, column: &str, row: u64| thread[table][column][row as usize].as_u64();
+    let stacks = std::iter::successors(cell("samples", "stack", 9), |&stack| {
+        cell("stackTable", "prefix", stack)
+    });
+    let names = stacks.map(|stack| {
+        let function = cell("frameTable", "func", cell("stackTable", "frame", stack)?)?;
+        thread["stringArray"][cell("funcTable", "name", function)? as usize].as_str()
+    });
+    assert_eq!(names.collect::<Option<Vec<_>>>().unwrap(), ["sys_write", "run", "main"]);
+}
+
+sampan_testkit::tests![
+    pprof_shows_our_totals,
+    pprof_gets_mappings_lines_and_labels,
+    speedscope_shows_our_totals,
+    firefox_gets_each_sample_with_its_stack,
+];

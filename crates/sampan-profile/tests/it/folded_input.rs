@@ -1,0 +1,74 @@
+//! Reading folded stacks.
+
+use sampan_data::StackQuality;
+use sampan_profile::{Format, ModuleKind, Profile};
+
+use crate::example::report;
+
+const PLAIN: &str = "app;[truncated];read_[k] 2\nmy app;main;größe(int, char) 30\n";
+
+fn refolded(input: impl AsRef<[u8]>) -> String {
+    report(&Profile::from_folded(input.as_ref()).unwrap(), Format::Folded)
+}
+
+fn every_spelling_gives_the_same_stacks() {
+    let marked = format!("\u{feff}{}", PLAIN.replace('\n', "\r\n"));
+    let spellings: [Vec<u8>; 11] = [
+        PLAIN.trim_end().into(),
+        PLAIN.replace('\n', "\r").into(),
+        PLAIN.replace('\n', "  \n\n \t\n").into(),
+        PLAIN.replace(" 2", "\t2").replace(" 30", "   30").into(),
+        PLAIN.replace(" 2", " 2.00").replace(" 30", " 3e1").into(),
+        PLAIN.replace("my app", "\u{feff}my app").into(),
+        format!("# made on day 5\n{PLAIN}").into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        PLAIN.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.into(),
+    ];
+    for spelling in spellings {
+        assert_eq!(refolded(&spelling), PLAIN, "{:?}", String::from_utf8_lossy(&spelling));
+    }
+}
+
+fn kernel_frames_and_truncation_are_understood() {
+    let profile = Profile::from_folded(PLAIN.as_bytes()).unwrap();
+    let (stack, cost) = profile.stacks().next().unwrap();
+    assert!(matches!(stack.quality(), StackQuality::Truncated(_)));
+    let functions: Vec<_> =
+        stack.frames().map(|frame| (frame.function().name(), frame.function().kind())).collect();
+    assert_eq!((functions, cost.samples()), (vec![("read", ModuleKind::Kernel)], 2));
+}
+
+fn weights_are_kept_exactly() {
+    assert_eq!(
+        refolded("t;a 0.1\nt;a .2\nt;b 1.5e-7\nt;c 1000\n"),
+        "t;a 0.3\nt;b 0.00000015\nt;c 1000\n"
+    );
+    assert_eq!(refolded("t;a 18446744073709551615\n"), "t;a 18446744073709551615\n");
+}
+
+fn a_bad_line_is_named_with_its_cause() {
+    for (line, cause) in [
+        ("t;a", "\"t;a\" has no weight"),
+        ("t;a many", "\"many\" is not a weight"),
+        ("t;a NaN", "\"NaN\" is not a weight"),
+        ("t;a -1", "the weight \"-1\" is negative"),
+        ("t;a 1,500", "the weight \"1,500\" is ambiguous"),
+        ("t;a 1e30", "the weight \"1e30\" is too large"),
+        ("t;\0 1", "this is not text"),
+    ] {
+        let error = Profile::from_folded(format!("t;a 1\r\n\r\n{line}").as_bytes())
+            .unwrap_err()
+            .to_string();
+        assert!(error.starts_with(&format!("line 3: {cause}")), "{error}");
+    }
+    assert!(Profile::from_folded(std::io::repeat(0)).is_err());
+}
+
+sampan_testkit::tests![
+    every_spelling_gives_the_same_stacks,
+    kernel_frames_and_truncation_are_understood,
+    weights_are_kept_exactly,
+    a_bad_line_is_named_with_its_cause,
+];
