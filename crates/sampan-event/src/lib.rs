@@ -6,12 +6,14 @@
 
 pub mod cgroup;
 mod command;
+mod counter_page;
 pub mod cpus;
 mod descriptor;
 mod error;
 pub mod interrupt;
 mod libpfm;
 pub mod limits;
+mod named_probe;
 pub mod names;
 mod pmu;
 mod poll;
@@ -21,9 +23,11 @@ mod ring;
 pub mod tracefs;
 
 pub use command::{PausedCommand, open_pidfd};
+pub use counter_page::CounterPage;
 pub use descriptor::{Descriptor, Scope};
 pub use error::{Error, ErrorKind, Result, describe};
-pub use poll::{Poller, Ready, Waker, first_readable};
+pub use named_probe::NamedProbe;
+pub use poll::{Poller, Ready, Waker, first_readable, has_hung_up};
 pub use refusal::explain_refusal;
 pub use ring::Ring;
 pub use rustix::io::Errno;

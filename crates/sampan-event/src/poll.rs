@@ -99,3 +99,10 @@ pub fn first_readable(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Opti
     rustix::event::poll(&mut polled, timeout.as_ref()).ok()?;
     polled.iter().position(|fd| !fd.revents().is_empty())
 }
+
+/// Whether an event's task and all its heirs have exited. An event with no ring always says yes.
+pub fn has_hung_up(fd: BorrowedFd<'_>) -> bool {
+    let mut polled = [PollFd::new(&fd, PollFlags::empty())];
+    rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok()
+        && polled[0].revents().contains(PollFlags::HUP)
+}

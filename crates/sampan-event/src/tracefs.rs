@@ -75,10 +75,7 @@ impl Tracefs {
     }
 
     fn mount_privately() -> Result<Self, Errno> {
-        let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        fsconfig_create(&context)?;
-        let root =
-            fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        let root = private_root(MountAttrFlags::MOUNT_ATTR_RDONLY)?;
         Ok(Self {
             events: rustix::fs::openat(&root, "events", FOLDER, Mode::empty())?,
             mount: None,
@@ -187,6 +184,20 @@ pub fn field_names(format: &str) -> Vec<&str> {
         })
         .filter(|name| !name.starts_with("common_"))
         .collect()
+}
+
+fn private_root(attributes: MountAttrFlags) -> Result<OwnedFd, Errno> {
+    let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+/// The top folder of a tracefs that is not read-only, where there is a choice.
+pub(crate) fn writable_root() -> Result<OwnedFd, Errno> {
+    private_root(MountAttrFlags::empty()).or_else(|errno| {
+        let open = |mount| rustix::fs::open(mount, FOLDER, Mode::empty()).ok();
+        mounts().into_iter().find_map(open).ok_or(errno)
+    })
 }
 
 /// Where this process's mount table has tracefs, also within debugfs.

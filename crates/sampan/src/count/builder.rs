@@ -1,0 +1,367 @@
+//! Says what to count and where, and opens it.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use sampan_data::{AttrFlags, Cpu, Pid};
+use sampan_event::cgroup::Cgroup;
+use sampan_event::names::{self, Event, EventGroup};
+use sampan_event::{Scope, cpus, procfs};
+
+use super::attach::{self, Task};
+use super::follow::Follower;
+use super::plan::{self, CALLER, Plan, Purpose};
+use super::site::{Manner, Site, Start};
+use super::{Counters, Counts, Metric, Place};
+use crate::target::TargetKind;
+use crate::{Error, ErrorKind, Result, Target};
+
+const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
+                              cycles,instructions,branches,branch-misses";
+
+/// The choices for [`Counters`]. Mistakes in them are reported by [`open`](Self::open).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CountersBuilder {
+    events: Vec<EventText>,
+    metrics: Vec<String>,
+    target: Target,
+    inherit: Option<bool>,
+    per_thread: bool,
+    live_threads: bool,
+    enabled: Option<bool>,
+    allow_missing: bool,
+}
+
+#[derive(Clone, Debug)]
+enum EventText {
+    Names(String),
+    Filter(String),
+}
+
+/// A target, as the kernel can be asked about it.
+enum Reach {
+    Tasks(Tasks),
+    Cpus(Vec<Cpu>),
+    Cgroup(Cgroup),
+}
+
+/// The threads of a target.
+pub(super) enum Tasks {
+    These(Vec<Task>),
+    /// Every thread of these processes, whose number may change while we attach.
+    Processes(Vec<Pid>),
+}
+
+impl Default for CountersBuilder {
+    fn default() -> Self {
+        Self {
+            events: Vec::new(),
+            metrics: Vec::new(),
+            target: Target::current_thread(),
+            inherit: None,
+            per_thread: false,
+            live_threads: true,
+            enabled: None,
+            allow_missing: false,
+        }
+    }
+}
+
+impl CountersBuilder {
+    /// Adds events in perf's syntax, such as `cycles:u,{instructions,branches}`.
+    ///
+    /// Without any, those of `sampan stat` are counted, as far as the machine has them.
+    pub fn events(mut self, names: impl Into<String>) -> Self {
+        self.events.push(EventText::Names(names.into()));
+        self
+    }
+
+    /// Counts the tracepoints of the latest [`events`](Self::events) only where `filter` holds.
+    pub fn filter(mut self, filter: impl Into<String>) -> Self {
+        self.events.push(EventText::Filter(filter.into()));
+        self
+    }
+
+    /// Adds a [`Metric`], such as `ipc=instructions/cycles`, and any event that it needs.
+    ///
+    /// It may use `+ - * /`, parentheses, `min(a, b)`, `max(a, b)`, and `duration_time` for the
+    /// elapsed seconds. An event stands for its [`quantity`](super::Count::quantity).
+    pub fn metric(mut self, definition: impl Into<String>) -> Self {
+        self.metrics.push(definition.into());
+        self
+    }
+
+    /// What to count. The default is the thread that calls [`open`](Self::open).
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = target;
+        self
+    }
+
+    /// Whether to count the threads and children that the target starts later.
+    ///
+    /// The default is yes for processes and commands, and no for threads.
+    pub fn inherit(mut self, inherit: bool) -> Self {
+        self.inherit = Some(inherit);
+        self
+    }
+
+    /// Keeps each thread's counts apart, for [`Counters::threads`] and [`Counters::task_events`].
+    ///
+    /// Following new threads takes a thread of our own, which sleeps while nothing starts or exits.
+    pub fn per_thread(mut self, per_thread: bool) -> Self {
+        self.per_thread = per_thread;
+        self
+    }
+
+    /// Whether a thread that starts later has a figure before it exits. The default is yes.
+    ///
+    /// That takes a second counter for each event, so hardware events may have to take turns.
+    pub fn live_threads(mut self, live_threads: bool) -> Self {
+        self.live_threads = live_threads;
+        self
+    }
+
+    /// Whether counting starts at once, or waits for [`Counters::enable`].
+    ///
+    /// The default is to wait, except that a [`PausedCommand`](crate::PausedCommand) is counted
+    /// from its `exec`.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.enabled = Some(enabled);
+        self
+    }
+
+    /// Goes on without the events that this machine or user cannot count, where the default is to
+    /// fail. Their counts have no value, and say why.
+    pub fn allow_missing(mut self, allow_missing: bool) -> Self {
+        self.allow_missing = allow_missing;
+        self
+    }
+
+    /// Opens the counters. The soft limit on descriptors is raised if it stands in the way.
+    pub fn open(self) -> Result<Counters> {
+        let mut groups = self.parse_events()?;
+        let parse = |text: &String| Metric::parse(text, &mut |name| resolve(name, &mut groups));
+        let metrics = self.metrics.iter().map(parse).collect::<Result<_>>()?;
+        let mut notes = Vec::new();
+        let reach = self.reach(&mut notes)?;
+        let alone = matches!(self.target.0, TargetKind::CurrentThread | TargetKind::Threads(_));
+        let inherit = matches!(reach, Reach::Tasks(_)) && self.inherit.unwrap_or(!alone);
+        let trial = match &reach {
+            Reach::Tasks(_) => Scope::Thread(CALLER, None),
+            Reach::Cpus(cpus) => Scope::Cpu(cpus[0]),
+            Reach::Cgroup(cgroup) => {
+                Scope::Cgroup(cgroup.as_fd(), cpus::online().first().copied().unwrap_or_default())
+            }
+        };
+        let allow_missing = self.allow_missing || self.events.is_empty();
+        let (mut plan, _trials) = Plan::new(groups, Purpose { trial, inherit, allow_missing })?;
+        notes.append(&mut plan.notes);
+        let start = match (self.enabled, &self.target.0) {
+            (Some(true) | None, TargetKind::Command(_)) => Start::AtExec,
+            (Some(true), _) => Start::Now,
+            _ => Start::Later,
+        };
+        let manner = Manner {
+            start,
+            flags: if inherit { AttrFlags::INHERIT } else { AttrFlags::empty() },
+            own_thread: self.target.0 == TargetKind::CurrentThread && !inherit,
+        };
+        let mut counters = Counters {
+            places: Vec::new(),
+            follower: None,
+            counts: Counts::closed(&plan.labels),
+            plan: Arc::new(plan),
+            metrics,
+            notes,
+            enabled: start != Start::Later,
+            inherit,
+            per_thread: self.per_thread,
+        };
+        self.open_places(&mut counters, reach, manner)?;
+        if start == Start::Now {
+            // So that all counts cover the same time, however long attaching took.
+            counters.reset()?;
+        }
+        Ok(counters)
+    }
+
+    fn parse_events(&self) -> Result<Vec<EventGroup>> {
+        if self.events.is_empty() {
+            return Ok(names::parse(DEFAULT_EVENTS)?);
+        }
+        let (mut groups, mut latest) = (Vec::new(), 0);
+        for text in &self.events {
+            match text {
+                EventText::Names(text) => {
+                    latest = groups.len();
+                    groups.extend(names::parse(text)?);
+                }
+                EventText::Filter(filter) => names::set_filter(&mut groups[latest..], filter)?,
+            }
+        }
+        Ok(groups)
+    }
+
+    fn reach(&self, notes: &mut Vec<String>) -> Result<Reach> {
+        let processes = |mut pids: Vec<Pid>| {
+            pids.sort();
+            pids.dedup();
+            Reach::Tasks(Tasks::Processes(pids))
+        };
+        let these = |tasks| Reach::Tasks(Tasks::These(tasks));
+        Ok(match &self.target.0 {
+            TargetKind::CurrentThread => these(vec![(std::process::id().into(), attach::own_tid())]),
+            TargetKind::Command(pid) => these(vec![(*pid, pid.main_thread())]),
+            TargetKind::Threads(tids) => {
+                let task = |&tid| Ok((procfs::process_of(tid)?, tid));
+                these(tids.iter().map(task).collect::<Result<_>>()?)
+            }
+            TargetKind::Processes(pids) => {
+                // Tools such as top show a thread's id where a process's is expected.
+                let process = |pid: &Pid| Ok(procfs::process_of(pid.main_thread())?);
+                processes(pids.iter().map(process).collect::<Result<_>>()?)
+            }
+            TargetKind::Cgroup(name) if self.per_thread => {
+                notes.push("per thread, a cgroup stands for the processes that are in it now, and \
+                            for all that they start".into());
+                processes(Cgroup::open(name)?.processes())
+            }
+            TargetKind::Everything if self.per_thread => {
+                processes(procfs::processes().map_err(|error| Error::io("list processes", error))?)
+            }
+            TargetKind::Cpus(_) if self.per_thread => {
+                let message = "chosen CPUs cannot be counted per thread; name processes instead";
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            TargetKind::Cgroup(name) => Reach::Cgroup(Cgroup::open(name)?),
+            TargetKind::Everything => Reach::Cpus(those_online(cpus::online(), notes)?),
+            TargetKind::Cpus(cpus) => Reach::Cpus(those_online(cpus.clone(), notes)?),
+        })
+    }
+
+    fn open_places(&self, counters: &mut Counters, reach: Reach, manner: Manner) -> Result<()> {
+        let plan = counters.plan.clone();
+        let on_cpu = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
+        match reach {
+            Reach::Cpus(cpus) => {
+                counters.places = cpus.into_iter().map(Scope::Cpu).map(on_cpu).collect::<Result<_>>()?;
+                return Ok(());
+            }
+            Reach::Cgroup(cgroup) => {
+                let scopes = cpus::online().into_iter().map(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu));
+                let open = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
+                counters.places = scopes.map(open).collect::<Result<_>>()?;
+            }
+            Reach::Tasks(tasks) if self.per_thread && counters.inherit => {
+                let (live, notes) = (self.live_threads, &mut counters.notes);
+                counters.follower = Some(Follower::start(&plan, &tasks, manner, live, notes)?);
+            }
+            Reach::Tasks(tasks) => {
+                let open = |task: Task| {
+                    let mut site = Site::open(&plan, Scope::Thread(task.1, None), manner)?;
+                    site.check()?;
+                    Ok(Place::of_thread(site, self.per_thread.then_some(task)))
+                };
+                counters.places = tasks.open(manner, None, &mut counters.notes, open)?;
+            }
+        }
+        // What cannot tell tasks apart has no exec to wait for.
+        let start = if manner.start == Start::Later { Start::Later } else { Start::Now };
+        let manner = Manner { start, flags: AttrFlags::empty(), own_thread: false };
+        let machine_wide = plan.groups.iter().filter(|group| group.machine_wide);
+        let mut cpus: Vec<Cpu> = machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
+        cpus.sort();
+        cpus.dedup();
+        for scope in cpus.into_iter().filter(|cpu| cpus::online().contains(cpu)).map(Scope::Cpu) {
+            let chosen = |group: &plan::Group| group.machine_wide && group.belongs_at(scope);
+            let site = Site::open_groups(&plan, scope, manner, chosen)?;
+            site.begin(start)?;
+            counters.places.push(Place::anonymous(site));
+        }
+        Ok(())
+    }
+}
+
+impl Tasks {
+    /// The threads that there are now.
+    pub fn list(&self) -> Vec<Task> {
+        match self {
+            Self::These(tasks) => tasks.clone(),
+            Self::Processes(pids) => attach::list(pids),
+        }
+    }
+
+    /// Calls `open` so that each thread but `ours` is counted once, and gives what it made.
+    pub fn open<R>(
+        &self,
+        manner: Manner,
+        ours: Option<crate::Tid>,
+        notes: &mut Vec<String>,
+        mut open: impl FnMut(Task) -> Result<R>,
+    ) -> Result<Vec<R>> {
+        let roots = match self {
+            Self::Processes(pids) if manner.flags.contains(AttrFlags::INHERIT) => {
+                let (roots, certain) = attach::attach(pids, ours, open)?;
+                if !certain {
+                    notes.push("threads started faster than they could be told apart, so some of \
+                                those that started while attaching may be missing".into());
+                }
+                roots
+            }
+            _ => {
+                let opened = self.list().into_iter().map(|task| attach::open_live(task, &mut open));
+                opened.filter_map(Result::transpose).collect::<Result<_>>()?
+            }
+        };
+        if roots.is_empty() {
+            let message = "cannot count: the target has no running thread; check it with ps";
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        Ok(roots)
+    }
+}
+
+fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
+    let online = cpus::online();
+    let (present, absent): (Vec<_>, Vec<_>) = asked.into_iter().partition(|cpu| online.contains(cpu));
+    if present.is_empty() {
+        let message = "none of those CPUs is online; /sys/devices/system/cpu/online lists them";
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    match absent[..] {
+        [] => {}
+        [cpu] => notes.push(format!("CPU {cpu} is not online, and is skipped")),
+        [cpu, ..] => notes.push(format!(
+            "{} CPUs, from {cpu} on, are not online, and are skipped",
+            absent.len()
+        )),
+    }
+    Ok(present)
+}
+
+/// The places of the counts that `name` stands for in a metric. Missing events join `groups`.
+fn resolve(name: &str, groups: &mut Vec<EventGroup>) -> Result<Vec<usize>> {
+    let find = |groups: &[EventGroup], wanted: &dyn Fn(&Event) -> bool| {
+        let events = || groups.iter().flat_map(|group| &group.events);
+        events().zip(plan::slots(events())).find(|(event, _)| wanted(event)).map(|(_, slot)| slot)
+    };
+    if let Some(slot) = find(groups, &|event| event.name.eq_ignore_ascii_case(name)) {
+        return Ok(vec![slot]);
+    }
+    let mut slots = Vec::new();
+    let mut added = false;
+    for event in names::parse(name)?.into_iter().flat_map(|group| group.events) {
+        let same = |known: &Event| known.attr == event.attr && known.filter == event.filter;
+        if event.part == 0 {
+            let known = find(groups, &same);
+            added = known.is_none();
+            let counts = groups.iter().flat_map(|group| &group.events).filter(|it| it.part == 0);
+            slots.push(known.unwrap_or(counts.count()));
+        }
+        if added {
+            groups.push(EventGroup { events: vec![event] });
+        }
+    }
+    Ok(slots)
+}

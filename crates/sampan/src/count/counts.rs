@@ -1,0 +1,386 @@
+//! What a reading gives: a figure for each event, with what is known of its quality.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::ops::{Add, AddAssign, Deref};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sampan_data::{Attr, Cpu, Pid, Tid};
+
+use crate::ErrorKind;
+
+/// What the kernel keeps for a counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Tally {
+    pub raw: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+impl Tally {
+    pub fn minus(self, other: Self) -> Self {
+        Self {
+            raw: self.raw.saturating_sub(other.raw),
+            enabled: self.enabled.saturating_sub(other.enabled),
+            running: self.running.saturating_sub(other.running),
+        }
+    }
+
+    /// Joins the counters that one thread has on different CPUs. Each was enabled all along, and
+    /// ran only while the thread was on its CPU.
+    pub fn beside(self, other: Self) -> Self {
+        Self { enabled: self.enabled.max(other.enabled), ..self + other }
+    }
+}
+
+impl Add for Tally {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            raw: self.raw.wrapping_add(other.raw),
+            enabled: self.enabled.wrapping_add(other.enabled),
+            running: self.running.wrapping_add(other.running),
+        }
+    }
+}
+
+impl AddAssign for Tally {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+/// What stays the same between the readings of an event.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Label {
+    pub name: String,
+    /// The name before the kernel was left out for want of privilege.
+    pub asked: String,
+    pub unit: String,
+    pub scale: f64,
+    pub attr: Attr,
+    /// Whether it takes turns on the hardware, so that a gap in its running time calls for scaling.
+    pub takes_turns: bool,
+    /// Whether it is one core type's. Its gaps are then the time spent on the other types.
+    pub on_some_cores: bool,
+    pub absence: Option<Absence>,
+}
+
+/// Why an event is not open.
+#[derive(Clone, Debug)]
+pub(super) struct Absence {
+    pub status: CountStatus,
+    pub kind: ErrorKind,
+    pub reason: String,
+}
+
+/// Whether a [`Count`] has a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CountStatus {
+    /// It has one.
+    Counted,
+    /// The machine has the event, but it was not counted here: [`Count::reason`] says why.
+    NotCounted,
+    /// The machine does not have the event.
+    NotSupported,
+}
+
+/// How much of the measured time a figure stands for. A sum has the last of its parts'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Coverage {
+    /// The event has no counter at this place.
+    Closed,
+    Whole,
+    /// Some events lie with the wrong thread, or with none.
+    Approximate,
+    /// Nothing is known yet.
+    Unknown,
+    /// A pinned event lost its counter.
+    Evicted,
+}
+
+/// One event's figure.
+#[derive(Clone, Debug)]
+pub struct Count {
+    pub(super) label: Arc<Label>,
+    pub(super) tally: Tally,
+    pub(super) coverage: Coverage,
+}
+
+impl Count {
+    #[inline]
+    pub(super) fn add(&mut self, tally: Tally, coverage: Coverage) {
+        self.tally += tally;
+        self.coverage = self.coverage.max(coverage);
+    }
+
+    /// The event's name. It ends in `:u` if the kernel was left out for want of privilege.
+    pub fn name(&self) -> &str {
+        &self.label.name
+    }
+
+    /// The number of events, scaled up if the event had a counter only part of the time.
+    ///
+    /// An event that was not counted gives `None`, never 0.
+    pub fn value(&self) -> Option<u64> {
+        let Tally { raw, enabled, running } = self.tally;
+        (self.status() == CountStatus::Counted).then(|| {
+            if !self.is_scaled() {
+                return raw;
+            }
+            let running = u128::from(running);
+            let scaled = (u128::from(raw) * u128::from(enabled) + running / 2) / running;
+            scaled.try_into().unwrap_or(u64::MAX)
+        })
+    }
+
+    /// The value in its [`unit`](Self::unit): milliseconds for the clocks, say, or joules.
+    pub fn quantity(&self) -> Option<f64> {
+        self.value().map(|value| value as f64 * self.label.scale)
+    }
+
+    /// The unit of [`quantity`](Self::quantity). It is empty for a plain number of events.
+    pub fn unit(&self) -> &str {
+        &self.label.unit
+    }
+
+    /// The number that the kernel counted, before any scaling.
+    pub fn raw(&self) -> u64 {
+        self.tally.raw
+    }
+
+    /// How long the event was switched on while its target ran.
+    pub fn time_enabled(&self) -> Duration {
+        let Tally { enabled, running, .. } = self.tally;
+        Duration::from_nanos(if self.label.takes_turns { enabled.max(running) } else { running })
+    }
+
+    /// How much of [`time_enabled`](Self::time_enabled) it had a counter.
+    pub fn time_running(&self) -> Duration {
+        Duration::from_nanos(self.tally.running)
+    }
+
+    /// Whether the value is an estimate, because the event shared its counter with others.
+    pub fn is_scaled(&self) -> bool {
+        self.label.takes_turns && !self.label.on_some_cores && (1..self.tally.enabled).contains(&self.tally.running)
+    }
+
+    /// Whether the value is a thread's that is not settled yet.
+    ///
+    /// The kernel gives the count of a thread that started while we watched only at its exit.
+    /// Until then its figure lacks its first moments. This is also set where records were lost.
+    pub fn is_provisional(&self) -> bool {
+        matches!(self.coverage, Coverage::Approximate | Coverage::Unknown)
+    }
+
+    /// Whether there is a value.
+    pub fn status(&self) -> CountStatus {
+        match &self.label.absence {
+            Some(absence) => absence.status,
+            None if self.reason().is_some() => CountStatus::NotCounted,
+            None => CountStatus::Counted,
+        }
+    }
+
+    /// Why there is no value, and what would give one.
+    pub fn reason(&self) -> Option<&str> {
+        if let Some(Absence { reason, .. }) = &self.label.absence {
+            return Some(reason);
+        }
+        let Tally { raw, enabled, running } = self.tally;
+        match self.coverage {
+            Coverage::Unknown => Some("the kernel gives this thread's count only at its exit"),
+            Coverage::Closed => Some("it has no counter for this CPU or thread"),
+            Coverage::Evicted => Some("it is pinned, and no counter was free; pin fewer events"),
+            _ if self.label.takes_turns && raw == 0 && running == 0 && enabled > 0 => Some(
+                "it never got a counter; count for longer, or use fewer events or a smaller group",
+            ),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.status(), self.value().zip(self.quantity())) {
+            (CountStatus::NotSupported, _) => write!(f, "<not supported>"),
+            (_, None) => write!(f, "<not counted>"),
+            (_, Some((value, _))) if self.unit().is_empty() => write!(f, "{value}"),
+            (_, Some((_, quantity))) => write!(f, "{quantity:.2} {}", self.unit()),
+        }?;
+        write!(f, " {}", self.name())
+    }
+}
+
+/// A [`Count`] for each event, in the order asked for. It derefs to a slice of them.
+#[derive(Clone, Debug, Default)]
+pub struct Counts(pub(super) Vec<Count>);
+
+impl Counts {
+    /// Counts to which no counter has added yet.
+    pub(super) fn closed(labels: &[Arc<Label>]) -> Self {
+        let (tally, coverage) = (Tally::default(), Coverage::Closed);
+        Self(labels.iter().map(|label| Count { label: label.clone(), tally, coverage }).collect())
+    }
+
+    #[inline]
+    pub(super) fn close(&mut self) {
+        for count in &mut self.0 {
+            (count.tally, count.coverage) = (Tally::default(), Coverage::Closed);
+        }
+    }
+
+    /// Takes the figures of `other`, a reading of the same events. Allocates nothing.
+    #[inline]
+    pub fn copy_from(&mut self, other: &Self) {
+        for (count, other) in self.0.iter_mut().zip(&other.0) {
+            (count.tally, count.coverage) = (other.tally, other.coverage);
+        }
+    }
+
+    /// The count of the event with this name, as it was asked for or as it is shown.
+    pub fn find(&self, name: &str) -> Option<&Count> {
+        let is = |known: &str| known.eq_ignore_ascii_case(name.trim());
+        self.0.iter().find(|count| is(&count.label.asked) || is(&count.label.name))
+    }
+
+    /// The [`value`](Count::value) of the event with this name.
+    pub fn value(&self, name: &str) -> Option<u64> {
+        self.find(name)?.value()
+    }
+
+    /// Makes these the counts since `earlier`, a reading of the same counters. Allocates nothing.
+    pub fn subtract(&mut self, earlier: &Self) {
+        for (count, earlier) in self.0.iter_mut().zip(&earlier.0) {
+            count.tally = count.tally.minus(earlier.tally);
+        }
+    }
+
+    /// Adds `other`, a reading of the same events. Allocates nothing.
+    pub fn accumulate(&mut self, other: &Self) {
+        for (count, other) in self.0.iter_mut().zip(&other.0) {
+            count.add(other.tally, other.coverage);
+        }
+    }
+}
+
+impl Deref for Counts {
+    type Target = [Count];
+
+    fn deref(&self) -> &[Count] {
+        &self.0
+    }
+}
+
+impl<'a> IntoIterator for &'a Counts {
+    type Item = &'a Count;
+    type IntoIter = std::slice::Iter<'a, Count>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separators = std::iter::once("").chain(std::iter::repeat(", "));
+        separators.zip(self).try_for_each(|(separator, count)| write!(f, "{separator}{count}"))
+    }
+}
+
+/// The counts of one thread, without those of the threads that it started.
+#[derive(Clone, Debug)]
+pub struct ThreadCounts {
+    pub(super) pid: Pid,
+    pub(super) tid: Tid,
+    pub(super) name: OsString,
+    pub(super) exited: bool,
+    pub(super) counts: Counts,
+}
+
+impl ThreadCounts {
+    /// Its process.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Its id. In a long run the kernel may give one id to several threads in turn.
+    pub fn tid(&self) -> Tid {
+        self.tid
+    }
+
+    /// Its latest name.
+    pub fn name(&self) -> &OsStr {
+        &self.name
+    }
+
+    /// Whether it has exited.
+    pub fn has_exited(&self) -> bool {
+        self.exited
+    }
+
+    /// Its counts.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+}
+
+/// The counts on one CPU.
+#[derive(Clone, Debug)]
+pub struct CpuCounts {
+    pub(super) cpu: Cpu,
+    pub(super) counts: Counts,
+}
+
+impl CpuCounts {
+    /// The CPU.
+    pub fn cpu(&self) -> Cpu {
+        self.cpu
+    }
+
+    /// Its counts.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn count(takes_turns: bool, raw: u64, enabled: u64, running: u64) -> Count {
+        let label = Arc::new(Label { takes_turns, scale: 1.0, ..Label::default() });
+        Count { label, tally: Tally { raw, enabled, running }, coverage: Coverage::Whole }
+    }
+
+    #[test]
+    fn a_shared_counter_is_scaled_without_overflow() {
+        assert_eq!(count(true, 100, 30, 10).value(), Some(300));
+        assert_eq!(count(true, 1 << 60, 1 << 41, 1 << 40).value(), Some(1 << 61));
+        assert_eq!(count(true, u64::MAX, 2, 1).value(), Some(u64::MAX));
+    }
+
+    #[test]
+    fn a_software_event_is_never_scaled() {
+        assert_eq!(count(false, 100, 30, 10).value(), Some(100));
+    }
+
+    #[test]
+    fn zero_is_a_value_only_if_nothing_was_missed() {
+        assert_eq!(count(true, 0, 0, 0).value(), Some(0), "the target slept");
+        assert_eq!(count(true, 0, 9, 9).value(), Some(0));
+        assert_eq!(count(true, 0, 9, 0).status(), CountStatus::NotCounted);
+    }
+
+    #[test]
+    fn an_interval_is_scaled_by_its_own_times() {
+        let mut later = Counts(vec![count(true, 150, 200, 150)]);
+        later.subtract(&Counts(vec![count(true, 100, 100, 100)]));
+        assert_eq!(later[0].value(), Some(100));
+    }
+}

@@ -1,0 +1,128 @@
+//! Keeping apart the counts of threads that start while we watch.
+//!
+//! A new thread inherits its parent's events, so it is counted from its first instruction. When it
+//! exits, the kernel writes what each of them counted into a ring, and `ledger` books that to the
+//! thread. `wiring` opens the events and the rings. A watcher thread empties them.
+
+mod ledger;
+mod task_event;
+mod wiring;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::JoinHandle;
+
+use sampan_event::{Poller, Waker};
+
+pub use task_event::{TaskChange, TaskEvent};
+
+use self::ledger::Ledger;
+use self::wiring::Wiring;
+use super::Count;
+use super::attach::own_tid;
+use super::builder::Tasks;
+use super::plan::Plan;
+use super::site::Manner;
+use crate::{Error, Result};
+
+struct Shared {
+    ledger: Mutex<Ledger>,
+    waker: Waker,
+    stop: AtomicBool,
+}
+
+impl Shared {
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Follower {
+    shared: Arc<Shared>,
+    watcher: Option<JoinHandle<()>>,
+    /// A forked child has no watcher to wait for.
+    owner: u32,
+}
+
+impl Follower {
+    pub fn start(
+        plan: &Arc<Plan>,
+        tasks: &Tasks,
+        manner: Manner,
+        live_threads: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        let failed = |error| Error::io("start the thread that follows threads", error);
+        let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
+        poller.add(&waker, 0).map_err(failed)?;
+        // The watcher comes first: started later, it would inherit the events of our own process.
+        let (tell_tid, tid) = mpsc::channel();
+        let (hand_over, work) = mpsc::channel();
+        let watcher = std::thread::Builder::new().name("sampan-follow".into()).spawn(move || {
+            let _ = tell_tid.send(own_tid());
+            if let Ok((shared, poller)) = work.recv() {
+                watch(shared, poller);
+            }
+        });
+        let watcher = Some(watcher.map_err(failed)?);
+        let tid = tid.recv().map_err(|error| failed(std::io::Error::other(error)))?;
+
+        let mut wiring = Wiring::new(plan.clone(), manner, live_threads, tid, tasks.list().len())?;
+        let roots = tasks.open(manner, Some(tid), notes, |task| wiring.open(task))?;
+        notes.extend(wiring::shortfall(&roots));
+        wiring.doorbells().try_for_each(|owner| poller.add(owner, 0)).map_err(failed)?;
+        let ledger = Mutex::new(Ledger::new(wiring, roots));
+        let shared = Arc::new(Shared { ledger, waker, stop: AtomicBool::new(false) });
+        let _ = hand_over.send((shared.clone(), poller));
+        Ok(Self { shared, watcher, owner: std::process::id() })
+    }
+
+    /// Lends the ledger, with all that has happened so far booked.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
+        let mut ledger = self.shared.ledger();
+        ledger.catch_up();
+        let result = work(&mut ledger);
+        // The records that would have woken the watcher are gone.
+        if ledger.has_chores() {
+            self.shared.waker.wake();
+        }
+        result
+    }
+
+    pub fn add_totals_to(&self, counts: &mut [Count]) -> Result<()> {
+        self.shared.ledger().add_totals_to(counts)
+    }
+
+    pub fn lost_records(&self) -> u64 {
+        self.with(|ledger| Ok(ledger.lost_records())).unwrap_or_default()
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        let watcher = self.watcher.take();
+        if self.owner != std::process::id() {
+            return std::mem::forget(watcher);
+        }
+        self.shared.stop.store(true, Ordering::SeqCst);
+        self.shared.waker.wake();
+        let _ = watcher.map(JoinHandle::join);
+    }
+}
+
+fn watch(shared: Arc<Shared>, mut poller: Poller) {
+    loop {
+        shared.waker.clear();
+        if shared.stop.load(Ordering::SeqCst) {
+            return;
+        }
+        let mut ledger = shared.ledger();
+        ledger.catch_up();
+        ledger.release_finished(&poller);
+        let idle = !ledger.has_chores();
+        drop(ledger);
+        if idle && poller.wait(None).is_err() {
+            return;
+        }
+    }
+}

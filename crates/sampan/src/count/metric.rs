@@ -1,0 +1,257 @@
+//! Metrics: arithmetic on counts, written as `name=EXPRESSION`.
+
+use std::time::Duration;
+
+use super::Counts;
+use crate::{Error, ErrorKind, Result};
+
+/// Bounds the recursion of parsing and evaluating.
+const MOST_TERMS: usize = 256;
+
+/// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric).
+#[derive(Clone, Debug)]
+pub struct Metric {
+    name: String,
+    expression: Expression,
+}
+
+#[derive(Clone, Debug)]
+enum Expression {
+    Number(f64),
+    /// The sum of the events at these places: one name opens several on a hybrid CPU.
+    Events(Vec<usize>),
+    Elapsed,
+    Binary(fn(f64, f64) -> f64, Box<[Expression; 2]>),
+}
+
+impl Metric {
+    /// `resolve` gives the places of the events that a name stands for.
+    pub(super) fn parse(
+        definition: &str,
+        resolve: &mut dyn FnMut(&str) -> Result<Vec<usize>>,
+    ) -> Result<Self> {
+        let invalid = |reason: String| {
+            Error::new(ErrorKind::InvalidInput, format!("in the metric {definition:?}: {reason}"))
+        };
+        let (name, rest) = definition
+            .split_once('=')
+            .filter(|(name, _)| !name.trim().is_empty())
+            .ok_or_else(|| invalid("write a name first, as in ipc=instructions/cycles".into()))?;
+        let mut parser = Parser { rest, resolve, terms: 0 };
+        let expression = parser.sum().map_err(invalid)?;
+        if !parser.rest.trim().is_empty() {
+            return Err(invalid(parser.expected("+, -, * or /")));
+        }
+        Ok(Self { name: name.trim().to_owned(), expression })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its value for counts that cover `elapsed` of wall time.
+    ///
+    /// There is none if an event in it was not counted, or if it divides by zero.
+    pub fn evaluate(&self, counts: &Counts, elapsed: Duration) -> Option<f64> {
+        self.expression.evaluate(counts, elapsed)
+    }
+}
+
+impl Expression {
+    fn binary(operation: fn(f64, f64) -> f64, left: Self, right: Self) -> Self {
+        Self::Binary(operation, Box::new([left, right]))
+    }
+
+    fn evaluate(&self, counts: &Counts, elapsed: Duration) -> Option<f64> {
+        let value = match self {
+            Self::Number(number) => *number,
+            Self::Events(places) => {
+                places.iter().map(|&place| counts.get(place)?.quantity()).sum::<Option<f64>>()?
+            }
+            Self::Elapsed => elapsed.as_secs_f64(),
+            Self::Binary(operation, operands) => {
+                let [left, right] = &**operands;
+                operation(left.evaluate(counts, elapsed)?, right.evaluate(counts, elapsed)?)
+            }
+        };
+        value.is_finite().then_some(value)
+    }
+}
+
+type Parsed = Result<Expression, String>;
+type Operator = (char, fn(f64, f64) -> f64);
+
+struct Parser<'a> {
+    rest: &'a str,
+    resolve: &'a mut dyn FnMut(&str) -> Result<Vec<usize>>,
+    terms: usize,
+}
+
+impl Parser<'_> {
+    fn sum(&mut self) -> Parsed {
+        self.chain([('+', |a, b| a + b), ('-', |a, b| a - b)], Self::product)
+    }
+
+    fn product(&mut self) -> Parsed {
+        self.chain([('*', |a, b| a * b), ('/', |a, b| a / b)], Self::term)
+    }
+
+    fn chain(&mut self, operators: [Operator; 2], operand: fn(&mut Self) -> Parsed) -> Parsed {
+        let mut left = operand(self)?;
+        while let Some((_, operation)) = operators.into_iter().find(|&(sign, _)| self.eat(sign)) {
+            left = Expression::binary(operation, left, operand(self)?);
+        }
+        Ok(left)
+    }
+
+    fn term(&mut self) -> Parsed {
+        self.terms += 1;
+        if self.terms > MOST_TERMS {
+            return Err(format!("it has more than {MOST_TERMS} terms; split it up"));
+        }
+        if self.eat('-') {
+            return Ok(Expression::binary(|a, b| a - b, Expression::Number(0.0), self.term()?));
+        }
+        if self.eat('(') {
+            let inner = self.sum()?;
+            return self.require(')').map(|()| inner);
+        }
+        for quote in ['"', '\''] {
+            if self.eat(quote) {
+                let (name, rest) = self.rest.split_once(quote).ok_or("a quote is not closed")?;
+                self.rest = rest;
+                return self.event(name);
+            }
+        }
+        for (name, pick) in [("min", f64::min as fn(f64, f64) -> f64), ("max", f64::max)] {
+            if let Some(rest) = self.rest.strip_prefix(name)
+                && let Some(rest) = rest.trim_start().strip_prefix('(')
+            {
+                self.rest = rest;
+                let left = self.sum()?;
+                self.require(',')?;
+                let right = self.sum()?;
+                return self.require(')').map(|()| Expression::binary(pick, left, right));
+            }
+        }
+        self.word()
+    }
+
+    /// Names hold `-` and `/`, as in `page-faults/msr/tsc/`, so the longest that means anything wins.
+    fn word(&mut self) -> Parsed {
+        let text = self.rest;
+        let stop = text.find(|c: char| c.is_whitespace() || "()*".contains(c));
+        let text = &text[..stop.unwrap_or(text.len())];
+        let inner_ends = text.match_indices(['-', '+', '/', ',']).map(|(end, _)| end);
+        let mut ends: Vec<_> = inner_ends.chain([text.len()]).filter(|&end| end > 0).collect();
+        ends.truncate(MOST_TERMS);
+        for &end in ends.iter().rev() {
+            if let Ok(expression) = self.meaning(&text[..end]) {
+                self.rest = &self.rest[end..];
+                return Ok(expression);
+            }
+        }
+        match text.split(['+', '/', ',']).next().filter(|word| !word.is_empty()) {
+            Some(word) => self.event(word),
+            None => Err(self.expected("an event or a number")),
+        }
+    }
+
+    fn meaning(&mut self, word: &str) -> Parsed {
+        if word.starts_with(|c: char| c.is_ascii_digit() || c == '.')
+            && let Ok(number) = word.parse()
+        {
+            return Ok(Expression::Number(number));
+        }
+        if word.eq_ignore_ascii_case("duration_time") {
+            return Ok(Expression::Elapsed);
+        }
+        // Outside a PMU's slashes, a comma parts a function's arguments.
+        if word.split('/').step_by(2).any(|outside| outside.contains(',')) {
+            return Err(self.expected("one event"));
+        }
+        self.event(&word.replace('\\', ""))
+    }
+
+    fn event(&mut self, name: &str) -> Parsed {
+        (self.resolve)(name).map(Expression::Events).map_err(|error| error.to_string())
+    }
+
+    fn eat(&mut self, sign: char) -> bool {
+        self.rest = self.rest.trim_start();
+        self.rest.strip_prefix(sign).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn require(&mut self, sign: char) -> Result<(), String> {
+        if self.eat(sign) { Ok(()) } else { Err(self.expected(&format!("\"{sign}\""))) }
+    }
+
+    fn expected(&self, what: &str) -> String {
+        match self.rest.trim() {
+            "" => format!("{what} is missing at its end"),
+            rest => format!("{what} is missing before {rest:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Count;
+    use super::super::counts::{Coverage, Label, Tally};
+    use super::*;
+
+    const EVENTS: [(&str, u64); 5] =
+        [("cycles", 8), ("page-faults", 6), ("msr/tsc/", 3), ("cpu/a=1,b=2/", 2), ("mem:0x10:w", 0)];
+
+    fn evaluate(definition: &str) -> Result<Option<f64>> {
+        let metric = Metric::parse(definition, &mut |name| {
+            let place = EVENTS.iter().position(|event| event.0 == name);
+            let unknown = || Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
+            place.map(|place| vec![place]).ok_or_else(unknown)
+        })?;
+        let count = |(_, raw)| Count {
+            label: Label { scale: 1.0, ..Label::default() }.into(),
+            tally: Tally { raw, enabled: 1, running: 1 },
+            coverage: Coverage::Whole,
+        };
+        Ok(metric.evaluate(&Counts(EVENTS.map(count).into()), Duration::from_millis(500)))
+    }
+
+    #[test]
+    fn names_and_operators_need_no_spaces_between_them() {
+        for (definition, expected) in [
+            ("x=cycles-page-faults", 2.0),
+            ("x = cycles - page-faults / 2", 5.0),
+            ("x=page-faults/msr/tsc/", 2.0),
+            ("x=msr/tsc//cpu/a=1,b=2/", 1.5),
+            ("x=cycles-1-2*-(1+1)", 11.0),
+            ("x=1e3*cycles/2.5e-1/4", 8000.0),
+            ("x=max(cycles,page-faults)+min (1, 'msr/tsc/')", 9.0),
+            (r"x=page\-faults/duration_time", 12.0),
+        ] {
+            assert_eq!(evaluate(definition).unwrap(), Some(expected), "{definition}");
+        }
+    }
+
+    #[test]
+    fn dividing_by_zero_gives_no_value() {
+        assert_eq!(evaluate("x=min(1,cycles/mem:0x10:w)").unwrap(), None);
+    }
+
+    #[test]
+    fn a_mistake_is_pointed_out() {
+        for (definition, complaint) in [
+            ("cycles", "write a name first"),
+            ("x=", "an event or a number is missing at its end"),
+            ("x=(cycles", "\")\" is missing"),
+            ("x=cycles 2", "is missing before \"2\""),
+            ("x=page-fults/2", "no event \"page-fults\""),
+            ("x='cycles", "not closed"),
+            (&format!("x={}1", "(".repeat(100_000)), "more than 256 terms"),
+        ] {
+            let error = evaluate(definition).unwrap_err().to_string();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+}

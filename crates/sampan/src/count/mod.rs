@@ -1,0 +1,228 @@
+//! Counting events.
+//!
+//! `builder` resolves the events into a `plan` and opens a `site` at each thread or CPU, through
+//! `attach` for running processes. `follow` keeps the counts of later threads apart.
+
+mod attach;
+mod builder;
+mod counts;
+mod derived;
+mod follow;
+mod metric;
+mod notice;
+mod plan;
+mod site;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use sampan_event::procfs;
+
+pub use builder::CountersBuilder;
+pub use counts::{Count, CountStatus, Counts, CpuCounts, ThreadCounts};
+pub use derived::Derived;
+pub use follow::{TaskChange, TaskEvent};
+pub use metric::Metric;
+
+use self::follow::Follower;
+use self::plan::Plan;
+use self::site::Site;
+use crate::{Error, ErrorKind, Result};
+
+/// Open counters for a set of events. Dropping them closes them.
+///
+/// ```
+/// use sampan::Counters;
+///
+/// let mut counters = Counters::builder().events("task-clock,page-faults").open()?;
+/// let (_buffer, counts) = counters.measure(|| vec![1u8; 1 << 24])?;
+/// assert!(counts.value("page-faults") > Some(0));
+/// println!("{counts}");
+/// # Ok::<(), sampan::Error>(())
+/// ```
+pub struct Counters {
+    places: Vec<Place>,
+    follower: Option<Follower>,
+    /// After the descriptors, since it must outlive them.
+    plan: Arc<Plan>,
+    counts: Counts,
+    metrics: Vec<Metric>,
+    notes: Vec<String>,
+    enabled: bool,
+    inherit: bool,
+    per_thread: bool,
+}
+
+/// A site that is read without a follower.
+struct Place {
+    site: Site,
+    /// Its thread, if counts are kept per thread.
+    thread: Option<ThreadCounts>,
+}
+
+impl Place {
+    fn anonymous(site: Site) -> Self {
+        Self { site, thread: None }
+    }
+
+    fn of_thread(site: Site, task: Option<attach::Task>) -> Self {
+        let thread = task.map(|(pid, tid)| {
+            let name = procfs::thread_stat(pid, tid).map(|stat| stat.name).unwrap_or_default();
+            ThreadCounts { pid, tid, name, exited: false, counts: Counts::default() }
+        });
+        Self { site, thread }
+    }
+}
+
+impl Counters {
+    /// Starts to describe a set of counters.
+    pub fn builder() -> CountersBuilder {
+        CountersBuilder::default()
+    }
+
+    /// Starts counting, or goes on from where [`disable`](Self::disable) stopped.
+    pub fn enable(&mut self) -> Result<()> {
+        self.switch(true)
+    }
+
+    /// Stops counting. The counts stay.
+    pub fn disable(&mut self) -> Result<()> {
+        self.switch(false)
+    }
+
+    /// Sets every count and time to zero, and forgets the threads that have exited.
+    pub fn reset(&mut self) -> Result<()> {
+        self.places.iter_mut().try_for_each(|place| place.site.reset())?;
+        self.follower.as_ref().map_or(Ok(()), |follower| follower.with(|ledger| ledger.reset()))
+    }
+
+    /// The counts so far, summed over the whole target.
+    ///
+    /// This allocates nothing. It makes one system call for each group on each thread or CPU, and
+    /// none where a thread reads its own hardware counters and the kernel lets it.
+    #[inline]
+    pub fn read(&mut self) -> Result<&Counts> {
+        self.counts.close();
+        let counts = &mut self.counts.0[..];
+        for place in &mut self.places {
+            place.site.add_to(counts)?;
+        }
+        if let Some(follower) = &self.follower {
+            follower.add_totals_to(counts)?;
+        }
+        Ok(&self.counts)
+    }
+
+    /// Runs `work`, and gives its result and what was counted meanwhile.
+    ///
+    /// Counters that are disabled are enabled for that time. Those that are enabled stay so.
+    pub fn measure<T>(&mut self, work: impl FnOnce() -> T) -> Result<(T, Counts)> {
+        // Allocated first, so that the allocation is not counted.
+        let mut before = self.counts.clone();
+        let was_enabled = self.enabled;
+        before.copy_from(self.read()?);
+        if !was_enabled {
+            self.enable()?;
+        }
+        let result = work();
+        if !was_enabled {
+            self.disable()?;
+        }
+        let mut counts = self.read()?.clone();
+        counts.subtract(&before);
+        Ok((result, counts))
+    }
+
+    /// The counts of each thread so far, also of those that have exited, in order of appearance.
+    ///
+    /// Needs [`per_thread`](CountersBuilder::per_thread). Until the next reset, a thread keeps its
+    /// place in the list.
+    pub fn threads(&mut self) -> Result<Vec<ThreadCounts>> {
+        if !self.per_thread {
+            return Err(misuse("these counters were not opened with per_thread(true)"));
+        }
+        if let Some(follower) = &self.follower {
+            return follower.with(|ledger| ledger.threads());
+        }
+        let mut threads = Vec::new();
+        for Place { site, thread } in &mut self.places {
+            let Some(thread) = thread else { continue };
+            if !thread.exited {
+                let stat = procfs::thread_stat(thread.pid, thread.tid);
+                thread.exited = stat.as_ref().is_none_or(|stat| stat.state == 'Z');
+                stat.into_iter().for_each(|stat| thread.name = stat.name);
+            }
+            let mut counts = Counts::closed(&self.plan.labels);
+            site.add_to(&mut counts.0)?;
+            threads.push(ThreadCounts { counts, ..thread.clone() });
+        }
+        Ok(threads)
+    }
+
+    /// The counts on each CPU so far. The target must be CPUs, a cgroup or everything.
+    pub fn cpus(&mut self) -> Result<Vec<CpuCounts>> {
+        if self.follower.is_some() || self.places.iter().any(|place| place.site.cpu.is_none()) {
+            return Err(misuse("only CPUs, a cgroup or the whole machine have counts per CPU"));
+        }
+        let mut cpus = BTreeMap::new();
+        for Place { site, .. } in &mut self.places {
+            let cpu = site.cpu.unwrap_or_default();
+            site.add_to(&mut cpus.entry(cpu).or_insert_with(|| Counts::closed(&self.plan.labels)).0)?;
+        }
+        Ok(cpus.into_iter().map(|(cpu, counts)| CpuCounts { cpu, counts }).collect())
+    }
+
+    /// Every start, exec, rename and exit in the target from now on, in order.
+    ///
+    /// Needs [`per_thread`](CountersBuilder::per_thread), and a target whose new threads are
+    /// followed. The stream ends when all its threads have exited, or the counters are dropped.
+    pub fn task_events(&mut self) -> Result<Receiver<TaskEvent>> {
+        let follower = self.follower.as_ref().ok_or_else(|| {
+            misuse("task events need counters opened with per_thread(true) and inherit(true)")
+        })?;
+        follower.with(|ledger| Ok(ledger.subscribe()))
+    }
+
+    /// The least number of records about threads that the kernel had to drop.
+    ///
+    /// The sums stay exact. A thread may be missing, lack its name or keep a provisional count.
+    pub fn lost_records(&self) -> u64 {
+        self.follower.as_ref().map_or(0, Follower::lost_records)
+    }
+
+    /// The metrics that were asked for.
+    pub fn metrics(&self) -> &[Metric] {
+        &self.metrics
+    }
+
+    /// Where the counters do less than was asked, and why: sentences for the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    fn switch(&mut self, on: bool) -> Result<()> {
+        // A thread that starts during the first pass can copy its parent's old state.
+        for _ in 0..if self.inherit { 2 } else { 1 } {
+            self.places.iter().try_for_each(|place| place.site.switch(on))?;
+            if let Some(follower) = &self.follower {
+                follower.with(|ledger| ledger.switch(on))?;
+            }
+        }
+        self.enabled = on;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Counters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let events: Vec<_> = self.counts.iter().map(Count::name).collect();
+        let mut fields = f.debug_struct("Counters");
+        fields.field("events", &events).field("enabled", &self.enabled).finish_non_exhaustive()
+    }
+}
+
+fn misuse(message: &str) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
