@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rustix::process::{PidfdFlags, Resource};
 use sampan_data::Pid;
@@ -122,4 +123,16 @@ pub fn open_pidfd(pid: Pid) -> io::Result<OwnedFd> {
         .and_then(rustix::process::Pid::from_raw)
         .ok_or(rustix::io::Errno::SRCH)?;
     Ok(limits::with_room_for_descriptors(|| rustix::process::pidfd_open(pid, PidfdFlags::empty()))?)
+}
+
+/// The CPU time, in user space and in the kernel, of the children that have been waited for.
+pub fn children_cpu_time() -> (Duration, Duration) {
+    // SAFETY: all zeros is a valid `rusage`, and the call only fills it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    (time(usage.ru_utime), time(usage.ru_stime))
 }

@@ -58,8 +58,9 @@ impl CounterPage {
         WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
         let (null, size) = (std::ptr::null_mut(), rustix::param::page_size());
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
-        let page =
-            unsafe { rustix::mm::mmap(null, size, ProtFlags::READ, MapFlags::SHARED, descriptor, 0) };
+        let page = unsafe {
+            rustix::mm::mmap(null, size, ProtFlags::READ, MapFlags::SHARED, descriptor, 0)
+        };
         let mapped = Self {
             page: NonNull::new(page.ok()?)?,
             thread: THREAD.with(|thread| *thread),
@@ -67,7 +68,8 @@ impl CounterPage {
         };
         let page = mapped.page.cast::<perf_event_mmap_page>().as_ptr();
         // SAFETY: the page is mapped.
-        let capabilities = unsafe { (&raw const (*page).__bindgen_anon_1.capabilities).read_volatile() };
+        let capabilities =
+            unsafe { (&raw const (*page).__bindgen_anon_1.capabilities).read_volatile() };
         (capabilities & CAN_READ_COUNTER != 0).then_some(mapped)
     }
 
@@ -92,14 +94,16 @@ impl CounterPage {
             let capabilities = field!(__bindgen_anon_1.capabilities);
             let (mut enabled, mut running) = (field!(time_enabled), field!(time_running));
             // The capability can be set while access is off; then the index is 0.
-            let index = field!(index).checked_sub(1).filter(|_| capabilities & CAN_READ_COUNTER != 0)?;
+            let index =
+                field!(index).checked_sub(1).filter(|_| capabilities & CAN_READ_COUNTER != 0)?;
             if capabilities & CAN_READ_TIME != 0 {
                 let mut cycles = machine::timer();
                 if capabilities & TIME_IS_SHORT != 0 {
                     let start = field!(time_cycles);
                     cycles = start.wrapping_add(cycles.wrapping_sub(start) & field!(time_mask));
                 }
-                let time = (u128::from(cycles) * u128::from(field!(time_mult))) >> field!(time_shift);
+                let time =
+                    (u128::from(cycles) * u128::from(field!(time_mult))) >> field!(time_shift);
                 let passed = field!(time_offset).wrapping_add(time as u64);
                 (enabled, running) = (enabled.wrapping_add(passed), running.wrapping_add(passed));
             } else if enabled != running {
@@ -142,7 +146,9 @@ mod machine {
         }
         let (low, high): (u32, u32);
         // SAFETY: the caller vouches for the counter, and the instruction touches no memory.
-        unsafe { asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack)) };
+        unsafe {
+            asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack))
+        };
         Some(u64::from(high) << 32 | u64::from(low))
     }
 

@@ -22,7 +22,7 @@ mod refusal;
 mod ring;
 pub mod tracefs;
 
-pub use command::{PausedCommand, open_pidfd};
+pub use command::{PausedCommand, children_cpu_time, open_pidfd};
 pub use counter_page::CounterPage;
 pub use descriptor::{Descriptor, Scope};
 pub use error::{Error, ErrorKind, Result, describe};

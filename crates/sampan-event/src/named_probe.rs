@@ -47,18 +47,25 @@ impl NamedProbe {
         let mut binary: Option<OwnedFd> = None;
         let (list, place) = match (event.source, &event.probe_target) {
             (Source::Uprobe, Some(path)) => {
-                let file = rustix::fs::open(&**path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+                let file =
+                    rustix::fs::open(&**path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
                 let number = binary.insert(file).as_raw_fd();
                 ("uprobe_events", format!("/proc/thread-self/fd/{number}:{offset:#x}"))
             }
-            (_, Some(function)) => ("kprobe_events", format!("{}+{offset}", function.to_string_lossy())),
+            (_, Some(function)) => {
+                ("kprobe_events", format!("{}+{offset}", function.to_string_lossy()))
+            }
             (_, None) => ("kprobe_events", format!("{offset:#x}")),
         };
         // Without APPEND, opening could erase everybody's probes.
         let mut definitions = open(list, OFlags::WRONLY | OFlags::APPEND)?;
-        remove_orphans(&io::read_to_string(open(list, OFlags::RDONLY)?).unwrap_or_default(), &definitions);
+        remove_orphans(
+            &io::read_to_string(open(list, OFlags::RDONLY)?).unwrap_or_default(),
+            &definitions,
+        );
 
-        let (owner, time) = (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let (owner, time) =
+            (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let name = format!("{GROUP_PREFIX}{owner}/probe_{}", time.as_nanos());
         let kind = if config & ON_RETURN == 0 { 'p' } else { 'r' };
         definitions.write_all(format!("{kind}:{name} {place}\n").as_bytes())?;
@@ -89,7 +96,8 @@ fn remove(name: &str, mut definitions: &File) {
 fn remove_orphans(list: &str, definitions: &File) {
     for (_, name) in list.lines().filter_map(|line| line.split(' ').next()?.split_once(':')) {
         let owner = name.strip_prefix(GROUP_PREFIX).and_then(|rest| rest.split_once("/probe_"));
-        if owner.is_some_and(|(pid, _)| std::fs::exists(format!("/proc/{pid}")).is_ok_and(|is| !is)) {
+        if owner.is_some_and(|(pid, _)| std::fs::exists(format!("/proc/{pid}")).is_ok_and(|is| !is))
+        {
             remove(name, definitions);
         }
     }

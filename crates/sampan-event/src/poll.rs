@@ -13,7 +13,6 @@ use crate::limits::with_room_for_descriptors;
 /// A set of descriptors to sleep on.
 pub struct Poller {
     epoll: OwnedFd,
-    events: Vec<epoll::Event>,
 }
 
 /// A descriptor that has something to say.
@@ -29,7 +28,7 @@ impl Poller {
     /// An empty set.
     pub fn new() -> io::Result<Self> {
         let epoll = with_room_for_descriptors(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
-        Ok(Self { epoll, events: Vec::with_capacity(256) })
+        Ok(Self { epoll })
     }
 
     /// Wakes when `fd` is readable or hangs up. An event with no ring hangs up at once.
@@ -49,8 +48,8 @@ impl Poller {
             .map(|timeout| timeout.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as u64);
         let timeout =
             millis.and_then(|millis| Timespec::try_from(Duration::from_millis(millis)).ok());
-        self.events.clear();
-        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), timeout.as_ref()) {
+        let mut events = Vec::with_capacity(256);
+        match epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }
@@ -58,7 +57,7 @@ impl Poller {
             let epoll::Event { flags, data, .. } = *event;
             Ready { token: data.u64(), hung_up: flags.contains(epoll::EventFlags::HUP) }
         };
-        Ok(self.events.iter().map(ready).collect())
+        Ok(events.iter().map(ready).collect())
     }
 }
 

@@ -7,7 +7,10 @@ mod error;
 mod machine;
 mod target;
 
-pub use count::{Count, CountStatus, Counters, CountersBuilder, Counts, CpuCounts, Derived, Metric, TaskChange, TaskEvent, ThreadCounts};
+pub use count::{
+    Count, CountStatus, Counters, CountersBuilder, Counts, CpuCounts, Derived, Metric, TaskChange,
+    TaskEvent, ThreadCounts,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod list;
+mod stat;
 
 use crate::failure::Outcome;
 
@@ -11,6 +12,8 @@ pub(crate) enum Command {
     List(list::Arguments),
     /// Say what this machine and user may do, and how to get the rest
     Doctor(doctor::Arguments),
+    /// Count events in a command, a process, a cgroup or the whole machine
+    Stat(stat::Arguments),
 }
 
 impl Command {
@@ -18,6 +21,7 @@ impl Command {
         match self {
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
+            Self::Stat(arguments) => stat::run(&arguments),
         }
     }
 }

@@ -58,7 +58,11 @@ pub(super) fn open_live<R>(
 pub(super) fn list(pids: &[Pid]) -> Vec<Task> {
     let mut seen = FxHashSet::default();
     let threads = |&pid: &Pid| {
-        [(); 2].into_iter().flat_map(move |()| procfs::threads(pid)).flatten().map(move |tid| (pid, tid))
+        [(); 2]
+            .into_iter()
+            .flat_map(move |()| procfs::threads(pid))
+            .flatten()
+            .map(move |tid| (pid, tid))
     };
     pids.iter().flat_map(threads).filter(|&task| seen.insert(task)).collect()
 }
@@ -99,7 +103,8 @@ struct Root<R> {
 impl<R> Root<R> {
     /// Whether a stranger may have inherited from it without a marker to show for it.
     fn is_suspect(&self) -> bool {
-        let slept = || self.pulse.is_some_and(|it| it.resting) && self.pulse == Pulse::of(self.task);
+        let slept =
+            || self.pulse.is_some_and(|it| it.resting) && self.pulse == Pulse::of(self.task);
         self.markers.is_empty() && !slept()
     }
 }
@@ -202,12 +207,12 @@ impl<R, F: FnMut(Task) -> Result<R>> Attacher<R, F> {
             if rest.is_empty() {
                 return Ok(true);
             }
-            let torn: FxHashSet<Tid> = rest.iter().filter_map(shows).map(|(root, _)| root).collect();
+            let torn: FxHashSet<Tid> =
+                rest.iter().filter_map(shows).map(|(root, _)| root).collect();
             // After a loss, showing no marker proves nothing.
             let lost = std::mem::take(&mut self.evidence.lost);
-            fresh = self.remove(|root| {
-                torn.contains(&root.task.1) || (lost && !root.markers.is_empty())
-            });
+            fresh = self
+                .remove(|root| torn.contains(&root.task.1) || (lost && !root.markers.is_empty()));
             // The newest threads are the likeliest to be alive still, and to start more.
             fresh.extend(rest.into_iter().rev());
         }
@@ -259,15 +264,18 @@ impl<R, F: FnMut(Task) -> Result<R>> Attacher<R, F> {
     fn await_forks(&mut self, tasks: &[Task]) {
         let caller = own_tid();
         let busy = |(pid, tid): Task| {
-            procfs::thread_stat(pid, tid).filter(|stat| tid != caller && matches!(stat.state, 'R' | 'D'))
+            procfs::thread_stat(pid, tid)
+                .filter(|stat| tid != caller && matches!(stat.state, 'R' | 'D'))
         };
-        let mut waiting: Vec<_> = tasks.iter().filter_map(|&task| Some((task, busy(task)?))).collect();
+        let mut waiting: Vec<_> =
+            tasks.iter().filter_map(|&task| Some((task, busy(task)?))).collect();
         let start = Instant::now();
         while !waiting.is_empty() && start.elapsed() < FORK_PATIENCE {
             self.pause();
             waiting.retain(|(task, then)| {
                 busy(*task).is_some_and(|now| {
-                    now.user_time == then.user_time && now.system_time < then.system_time + FORK_TIME
+                    now.user_time == then.user_time
+                        && now.system_time < then.system_time + FORK_TIME
                 })
             });
         }

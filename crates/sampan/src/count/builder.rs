@@ -155,7 +155,7 @@ impl CountersBuilder {
             }
         };
         let allow_missing = self.allow_missing || self.events.is_empty();
-        let (mut plan, _trials) = Plan::new(groups, Purpose { trial, inherit, allow_missing })?;
+        let (mut plan, trials) = Plan::new(groups, Purpose { trial, inherit, allow_missing })?;
         notes.append(&mut plan.notes);
         let start = match (self.enabled, &self.target.0) {
             (Some(true) | None, TargetKind::Command(_)) => Start::AtExec,
@@ -178,7 +178,10 @@ impl CountersBuilder {
             inherit,
             per_thread: self.per_thread,
         };
-        self.open_places(&mut counters, reach, manner)?;
+        let opened = self.open_places(&mut counters, reach, manner);
+        // The plan's probes cannot be removed while these are open.
+        drop(trials);
+        opened?;
         if start == Start::Now {
             // So that all counts cover the same time, however long attaching took.
             counters.reset()?;
@@ -211,7 +214,9 @@ impl CountersBuilder {
         };
         let these = |tasks| Reach::Tasks(Tasks::These(tasks));
         Ok(match &self.target.0 {
-            TargetKind::CurrentThread => these(vec![(std::process::id().into(), attach::own_tid())]),
+            TargetKind::CurrentThread => {
+                these(vec![(std::process::id().into(), attach::own_tid())])
+            }
             TargetKind::Command(pid) => these(vec![(*pid, pid.main_thread())]),
             TargetKind::Threads(tids) => {
                 let task = |&tid| Ok((procfs::process_of(tid)?, tid));
@@ -223,8 +228,11 @@ impl CountersBuilder {
                 processes(pids.iter().map(process).collect::<Result<_>>()?)
             }
             TargetKind::Cgroup(name) if self.per_thread => {
-                notes.push("per thread, a cgroup stands for the processes that are in it now, and \
-                            for all that they start".into());
+                notes.push(
+                    "per thread, a cgroup stands for the processes that are in it now, and \
+                            for all that they start"
+                        .into(),
+                );
                 processes(Cgroup::open(name)?.processes())
             }
             TargetKind::Everything if self.per_thread => {
@@ -245,11 +253,13 @@ impl CountersBuilder {
         let on_cpu = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
         match reach {
             Reach::Cpus(cpus) => {
-                counters.places = cpus.into_iter().map(Scope::Cpu).map(on_cpu).collect::<Result<_>>()?;
+                counters.places =
+                    cpus.into_iter().map(Scope::Cpu).map(on_cpu).collect::<Result<_>>()?;
                 return Ok(());
             }
             Reach::Cgroup(cgroup) => {
-                let scopes = cpus::online().into_iter().map(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu));
+                let scopes =
+                    cpus::online().into_iter().map(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu));
                 let open = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
                 counters.places = scopes.map(open).collect::<Result<_>>()?;
             }
@@ -270,7 +280,8 @@ impl CountersBuilder {
         let start = if manner.start == Start::Later { Start::Later } else { Start::Now };
         let manner = Manner { start, flags: AttrFlags::empty(), own_thread: false };
         let machine_wide = plan.groups.iter().filter(|group| group.machine_wide);
-        let mut cpus: Vec<Cpu> = machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
+        let mut cpus: Vec<Cpu> =
+            machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
         cpus.sort();
         cpus.dedup();
         for scope in cpus.into_iter().filter(|cpu| cpus::online().contains(cpu)).map(Scope::Cpu) {
@@ -304,8 +315,11 @@ impl Tasks {
             Self::Processes(pids) if manner.flags.contains(AttrFlags::INHERIT) => {
                 let (roots, certain) = attach::attach(pids, ours, open)?;
                 if !certain {
-                    notes.push("threads started faster than they could be told apart, so some of \
-                                those that started while attaching may be missing".into());
+                    notes.push(
+                        "threads started faster than they could be told apart, so some of \
+                                those that started while attaching may be missing"
+                            .into(),
+                    );
                 }
                 roots
             }
@@ -324,7 +338,8 @@ impl Tasks {
 
 fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
     let online = cpus::online();
-    let (present, absent): (Vec<_>, Vec<_>) = asked.into_iter().partition(|cpu| online.contains(cpu));
+    let (present, absent): (Vec<_>, Vec<_>) =
+        asked.into_iter().partition(|cpu| online.contains(cpu));
     if present.is_empty() {
         let message = "none of those CPUs is online; /sys/devices/system/cpu/online lists them";
         return Err(Error::new(ErrorKind::NotFound, message));
@@ -332,10 +347,8 @@ fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
     match absent[..] {
         [] => {}
         [cpu] => notes.push(format!("CPU {cpu} is not online, and is skipped")),
-        [cpu, ..] => notes.push(format!(
-            "{} CPUs, from {cpu} on, are not online, and are skipped",
-            absent.len()
-        )),
+        [cpu, ..] => notes
+            .push(format!("{} CPUs, from {cpu} on, are not online, and are skipped", absent.len())),
     }
     Ok(present)
 }

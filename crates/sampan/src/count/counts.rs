@@ -167,7 +167,9 @@ impl Count {
 
     /// Whether the value is an estimate, because the event shared its counter with others.
     pub fn is_scaled(&self) -> bool {
-        self.label.takes_turns && !self.label.on_some_cores && (1..self.tally.enabled).contains(&self.tally.running)
+        self.label.takes_turns
+            && !self.label.on_some_cores
+            && (1..self.tally.enabled).contains(&self.tally.running)
     }
 
     /// Whether the value is a thread's that is not settled yet.

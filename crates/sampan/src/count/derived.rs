@@ -103,8 +103,11 @@ mod tests {
 
     fn derived(events: &[(u32, u64, AttrFlags, u64)]) -> Vec<Option<(f64, &'static str)>> {
         let count = |&(kind, config, flags, raw): &(u32, u64, AttrFlags, u64)| Count {
-            label: Label { attr: Attr { kind, config, flags, ..Attr::default() }, ..Label::default() }
-                .into(),
+            label: Label {
+                attr: Attr { kind, config, flags, ..Attr::default() },
+                ..Label::default()
+            }
+            .into(),
             tally: Tally { raw, enabled: 1, running: 1 },
             coverage: Coverage::Whole,
         };

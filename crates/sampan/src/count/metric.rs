@@ -33,10 +33,10 @@ impl Metric {
         let invalid = |reason: String| {
             Error::new(ErrorKind::InvalidInput, format!("in the metric {definition:?}: {reason}"))
         };
-        let (name, rest) = definition
-            .split_once('=')
-            .filter(|(name, _)| !name.trim().is_empty())
-            .ok_or_else(|| invalid("write a name first, as in ipc=instructions/cycles".into()))?;
+        let (name, rest) =
+            definition.split_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or_else(
+                || invalid("write a name first, as in ipc=instructions/cycles".into()),
+            )?;
         let mut parser = Parser { rest, resolve, terms: 0 };
         let expression = parser.sum().map_err(invalid)?;
         if !parser.rest.trim().is_empty() {
@@ -201,8 +201,13 @@ mod tests {
     use super::super::counts::{Coverage, Label, Tally};
     use super::*;
 
-    const EVENTS: [(&str, u64); 5] =
-        [("cycles", 8), ("page-faults", 6), ("msr/tsc/", 3), ("cpu/a=1,b=2/", 2), ("mem:0x10:w", 0)];
+    const EVENTS: [(&str, u64); 5] = [
+        ("cycles", 8),
+        ("page-faults", 6),
+        ("msr/tsc/", 3),
+        ("cpu/a=1,b=2/", 2),
+        ("mem:0x10:w", 0),
+    ];
 
     fn evaluate(definition: &str) -> Result<Option<f64>> {
         let metric = Metric::parse(definition, &mut |name| {

@@ -169,7 +169,9 @@ impl Counters {
         let mut cpus = BTreeMap::new();
         for Place { site, .. } in &mut self.places {
             let cpu = site.cpu.unwrap_or_default();
-            site.add_to(&mut cpus.entry(cpu).or_insert_with(|| Counts::closed(&self.plan.labels)).0)?;
+            site.add_to(
+                &mut cpus.entry(cpu).or_insert_with(|| Counts::closed(&self.plan.labels)).0,
+            )?;
         }
         Ok(cpus.into_iter().map(|(cpu, counts)| CpuCounts { cpu, counts }).collect())
     }

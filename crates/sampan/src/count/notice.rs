@@ -38,8 +38,13 @@ pub(super) struct Notice {
 
 #[derive(Debug)]
 pub(super) enum What {
-    Started { parent: Tid },
-    Named { name: OsString, exec: bool },
+    Started {
+        parent: Tid,
+    },
+    Named {
+        name: OsString,
+        exec: bool,
+    },
     Exited,
     /// What one inherited counter had counted when its thread exited.
     Final(Tally),
@@ -56,7 +61,8 @@ pub(super) fn stamp(attr: &mut Attr) {
 /// An event that counts nothing, and that an ordinary user may open.
 pub(super) fn dummy(flags: AttrFlags) -> Attr {
     let flags = flags | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
-    let mut attr = Attr { kind: Attr::TYPE_SOFTWARE, config: DUMMY_EVENT, flags, ..Attr::default() };
+    let mut attr =
+        Attr { kind: Attr::TYPE_SOFTWARE, config: DUMMY_EVENT, flags, ..Attr::default() };
     stamp(&mut attr);
     attr
 }

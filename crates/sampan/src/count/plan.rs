@@ -125,7 +125,10 @@ impl Plan {
         }
         let on_some_cores = matches!(purpose.trial, Scope::Thread(..) | Scope::Cgroup(..))
             && event.source == Source::Core
-            && event.cpus.as_ref().is_some_and(|own| cpus::online().iter().any(|cpu| !own.contains(cpu)));
+            && event
+                .cpus
+                .as_ref()
+                .is_some_and(|own| cpus::online().iter().any(|cpu| !own.contains(cpu)));
         if on_some_cores {
             self.note("each core type counts what ran on it, and is not scaled to the whole time");
         }
@@ -197,7 +200,9 @@ impl Plan {
         if let Some(&leader) = group.events.first() {
             if group.machine_wide && !matches!(purpose.trial, Scope::Cpu(_)) {
                 let name = &self.events[leader].name;
-                self.note(&format!("{name} cannot tell tasks apart, so it counts the whole machine"));
+                self.note(&format!(
+                    "{name} cannot tell tasks apart, so it counts the whole machine"
+                ));
             }
             self.groups.push(group);
         }
@@ -255,7 +260,11 @@ impl Plan {
     }
 
     fn give_up(&mut self, event: usize, status: CountStatus, kind: ErrorKind, reason: &str) {
-        self.label(event).absence.get_or_insert_with(|| Absence { status, kind, reason: reason.into() });
+        self.label(event).absence.get_or_insert_with(|| Absence {
+            status,
+            kind,
+            reason: reason.into(),
+        });
     }
 
     fn label(&mut self, event: usize) -> &mut Label {
@@ -273,7 +282,9 @@ fn happens_in_user_space(event: &Event) -> bool {
     match event.source {
         Source::Software => !IN_KERNEL_ONLY.contains(&event.attr.config),
         // Only these report the registers of the caller.
-        Source::Tracepoint => event.tracepoint.as_ref().is_some_and(|it| it.subsystem == "syscalls"),
+        Source::Tracepoint => {
+            event.tracepoint.as_ref().is_some_and(|it| it.subsystem == "syscalls")
+        }
         Source::Kprobe => false,
         _ => true,
     }

@@ -211,7 +211,13 @@ fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> R
             None => plan.open(event, &attr, scope, leader)?,
         };
         let page = direct.then(|| CounterPage::map(&descriptor)).flatten();
-        members.push(Member { event, slot: plan.slots[event], descriptor, page, base: Tally::default() });
+        members.push(Member {
+            event,
+            slot: plan.slots[event],
+            descriptor,
+            page,
+            base: Tally::default(),
+        });
     }
     Ok(members)
 }

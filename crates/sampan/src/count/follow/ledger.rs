@@ -141,7 +141,9 @@ impl Ledger {
         ledger.catch_up();
         // What came and went while we attached was never counted. So was a thread whose start
         // was reported although it had inherited nothing, and whose exit therefore was not.
-        ledger.forget(|it| !it.is_root && (it.exited || procfs::thread_stat(it.pid, it.tid).is_none()));
+        ledger.forget(|it| {
+            !it.is_root && (it.exited || procfs::thread_stat(it.pid, it.tid).is_none())
+        });
         ledger
     }
 
@@ -242,13 +244,24 @@ impl Ledger {
                     }
                     (_, Coverage::Unknown) if thread.is_root => (rest, Coverage::Approximate),
                     // With every event accounted for, none fell in a thread's first moments.
-                    (tally, _) if rest.raw == 0 && !thread.predates_reset => (tally, Coverage::Whole),
+                    (tally, _)
+                        if rest.raw == 0 && !thread.predates_reset && !count.label.takes_turns =>
+                    {
+                        (tally, Coverage::Whole)
+                    }
                     figure => figure,
                 };
             }
             let is_blind = family.root.as_ref().is_some_and(|root| root.trackers.is_empty());
-            let exited = thread.exited || (is_blind && procfs::thread_stat(thread.pid, thread.tid).is_none());
-            ThreadCounts { pid: thread.pid, tid: thread.tid, name: thread.name.clone(), exited, counts }
+            let exited = thread.exited
+                || (is_blind && procfs::thread_stat(thread.pid, thread.tid).is_none());
+            ThreadCounts {
+                pid: thread.pid,
+                tid: thread.tid,
+                name: thread.name.clone(),
+                exited,
+                counts,
+            }
         };
         self.threads.iter().map(figure).collect()
     }
@@ -288,7 +301,8 @@ impl Ledger {
         let mut finished = Vec::new();
         for index in waiting {
             let Some(root) = &self.families[index].root else { continue };
-            let counters = root.sites.iter().flat_map(Site::descriptors).map(|(_, counter)| counter);
+            let counters =
+                root.sites.iter().flat_map(Site::descriptors).map(|(_, counter)| counter);
             // The poller has at most the first that was still in use, so either call may fail.
             let in_use = counters.chain(&root.trackers).any(|descriptor| {
                 let in_use = !has_hung_up(descriptor.as_fd());
@@ -319,7 +333,8 @@ impl Ledger {
         for &family in &self.with_rings {
             let inboxes = self.families[family].root.iter_mut().flat_map(|root| &mut root.inboxes);
             for (inbox, grouped) in inboxes {
-                self.wiring.lost += inbox.drain(*grouped, |notice| self.wiring.arrived.push(notice));
+                self.wiring.lost +=
+                    inbox.drain(*grouped, |notice| self.wiring.arrived.push(notice));
             }
         }
     }
@@ -342,11 +357,13 @@ impl Ledger {
         let live = known.filter(|&index| !self.threads[index].exited);
         match what {
             // It started while we attached, inherited nothing, and became a root.
-            What::Started { .. } if known.is_some_and(|it| self.threads[it].is_root) && live.is_some() => {}
+            What::Started { .. }
+                if known.is_some_and(|it| self.threads[it].is_root) && live.is_some() => {}
             What::Started { parent } => {
                 live.into_iter().for_each(|index| self.threads[index].end());
                 let name = self.by_tid.get(&parent).map(|&it| self.threads[it].name.clone());
-                let index = self.admit(pid, tid, name.unwrap_or_else(|| UNKNOWN_NAME.into()), family);
+                let index =
+                    self.admit(pid, tid, name.unwrap_or_else(|| UNKNOWN_NAME.into()), family);
                 started.push(index);
                 self.announce(TaskChange::Started { parent }, Some(index));
             }
@@ -355,7 +372,10 @@ impl Ledger {
                 let index = if exec { live.or_else(|| self.promote(pid)) } else { known };
                 let Some(index) = index else { return };
                 self.threads[index].name = name;
-                self.announce(if exec { TaskChange::Exec } else { TaskChange::Renamed }, Some(index));
+                self.announce(
+                    if exec { TaskChange::Exec } else { TaskChange::Renamed },
+                    Some(index),
+                );
             }
             What::Exited => live.into_iter().for_each(|index| self.bury(index)),
             What::Final(tally) => {

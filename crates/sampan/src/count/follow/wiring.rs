@@ -165,14 +165,21 @@ impl Wiring {
         };
         if is_followed {
             self.track(&mut root)?;
-            if has_own_rings { self.count_anywhere(&mut root) } else { self.count_on_each_cpu(&mut root) }?;
+            if has_own_rings {
+                self.count_anywhere(&mut root)
+            } else {
+                self.count_on_each_cpu(&mut root)
+            }?;
             root.sites.iter().try_for_each(|site| site.begin(self.manner.start))?;
         } else {
             root.sites.push(Site::open(&self.plan, Scope::Thread(task.1, None), self.manner)?);
         }
         root.sites.iter_mut().try_for_each(Site::check)?;
         // Otherwise its figure is what its descendants leave of the sum. Hardware counters are too few.
-        if has_own_rings && self.live_threads && !(0..self.plan.events.len()).any(|it| self.plan.in_core(it)) {
+        if has_own_rings
+            && self.live_threads
+            && !(0..self.plan.events.len()).any(|it| self.plan.in_core(it))
+        {
             root.alone = self.count_alone(task.1, self.manner.start);
         }
         // Read last: from here on, a tracker reports any change.
@@ -192,8 +199,14 @@ impl Wiring {
         if !self.tracker.sample_type.contains(SampleType::READ) {
             // An event that is not inherited keeps the root from swapping with its children. Before
             // Linux 6.2, hardware events are swapped apart from the others.
-            let in_core = self.plan.groups.iter().find(|it| it.events.iter().any(|&event| self.plan.in_core(event)));
-            for attr in std::iter::once(None).chain(in_core.map(Some)).map(|group| self.idle_peer(group)) {
+            let in_core = self
+                .plan
+                .groups
+                .iter()
+                .find(|it| it.events.iter().any(|&event| self.plan.in_core(event)));
+            for attr in
+                std::iter::once(None).chain(in_core.map(Some)).map(|group| self.idle_peer(group))
+            {
                 root.guards.push(notice::open(&attr, scope)?);
             }
         }
@@ -243,9 +256,14 @@ impl Wiring {
             for (event, descriptor) in site.descriptors() {
                 let inbox = match self.shared.entry((event, cpu)) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(CpuInbox::open(self.watcher, cpu, self.shared_size)?),
+                    Entry::Vacant(new) => {
+                        new.insert(CpuInbox::open(self.watcher, cpu, self.shared_size)?)
+                    }
                 };
-                root.ids.push((notice::connect(descriptor, &inbox.owner)?, Some(self.plan.slots[event])));
+                root.ids.push((
+                    notice::connect(descriptor, &inbox.owner)?,
+                    Some(self.plan.slots[event]),
+                ));
             }
             root.sites.push(site);
         }
@@ -262,13 +280,23 @@ fn leads_group(plan: &Plan, event: usize) -> bool {
 /// To switch faster, the kernel swaps the events of threads that inherited the same set, and can
 /// then book counts to the wrong one. Since Linux 6.12, asking for counts in samples rules that out.
 fn tracker(trial: Tid) -> Attr {
-    let plain = notice::dummy(AttrFlags::INHERIT | AttrFlags::TASK | AttrFlags::COMM | AttrFlags::COMM_EXEC);
+    let plain = notice::dummy(
+        AttrFlags::INHERIT | AttrFlags::TASK | AttrFlags::COMM | AttrFlags::COMM_EXEC,
+    );
     let unswappable = Attr { sample_type: plain.sample_type | SampleType::READ, ..plain };
-    if Descriptor::open(&unswappable, Scope::Thread(trial, None), None).is_ok() { unswappable } else { plain }
+    if Descriptor::open(&unswappable, Scope::Thread(trial, None), None).is_ok() {
+        unswappable
+    } else {
+        plain
+    }
 }
 
 fn descriptors_left() -> usize {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
     let used = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-    limit.unwrap_or(u64::MAX).saturating_sub(used + SPARE_DESCRIPTORS).try_into().unwrap_or(usize::MAX)
+    limit
+        .unwrap_or(u64::MAX)
+        .saturating_sub(used + SPARE_DESCRIPTORS)
+        .try_into()
+        .unwrap_or(usize::MAX)
 }

@@ -1,0 +1,151 @@
+//! The arguments of `sampan stat`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches};
+use sampan::{Counters, CountersBuilder};
+
+use crate::duration;
+use crate::target::{TargetArguments, all_ids};
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    events: Events,
+
+    /// A figure of your own, such as 'ipc=instructions/cycles'; its events are counted too
+    #[arg(long, value_name = "NAME=EXPRESSION")]
+    metric: Vec<String>,
+
+    /// Leave out the threads and children that start later
+    #[arg(short = 'i', long)]
+    no_inherit: bool,
+
+    /// Figures for each thread, also for those that start later or have exited
+    #[arg(long)]
+    pub(super) per_thread: bool,
+
+    /// Figures for each CPU; needs -a, -C or -G
+    #[arg(short = 'A', long = "no-aggr", visible_alias = "per-cpu", conflicts_with = "per_thread")]
+    pub(super) per_cpu: bool,
+
+    /// Print the counts of each interval; a bare number is milliseconds
+    #[arg(short = 'I', long = "interval-print", alias = "interval", value_name = "TIME", value_parser = parse_interval)]
+    pub(super) interval: Option<Duration>,
+
+    /// Stop after this many intervals
+    #[arg(long, value_name = "N", requires = "interval", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(super) interval_count: Option<u64>,
+
+    /// Run this many times, and print the mean and its spread; 0 runs until Ctrl-C
+    #[arg(short, long, value_name = "N", default_value_t = 1, conflicts_with = "interval")]
+    pub(super) repeat: u64,
+
+    /// Print perf's columns, with this between them
+    #[arg(short = 'x', long = "field-separator", value_name = "SEP", allow_hyphen_values = true, value_parser = parse_separator)]
+    pub(super) separator: Option<String>,
+
+    /// Print perf's JSON, an object on each line
+    #[arg(short, long = "json-output", visible_alias = "json", conflicts_with = "separator")]
+    pub(super) json: bool,
+
+    /// Write to this file in place of standard error; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub(super) output: Option<PathBuf>,
+
+    /// Add to the end of the file
+    #[arg(long, requires = "output")]
+    pub(super) append: bool,
+
+    #[command(flatten)]
+    pub(super) target: TargetArguments,
+}
+
+impl Arguments {
+    pub(super) fn counters(&self) -> CountersBuilder {
+        let builder = self.metric.iter().fold(self.events.0.clone(), CountersBuilder::metric);
+        let TargetArguments { duration, delay, .. } = self.target;
+        // A command that is read only at its end has no live threads to pay for.
+        let read_at_end = self.counts_command() && self.interval.or(duration).or(delay).is_none();
+        let builder =
+            builder.allow_missing(true).per_thread(self.per_thread).live_threads(!read_at_end);
+        if self.no_inherit { builder.inherit(false) } else { builder }
+    }
+
+    /// Whether the command itself is the target.
+    pub(super) fn counts_command(&self) -> bool {
+        matches!(self.target.named_target(), Ok(None))
+    }
+
+    /// The target, in perf's words.
+    pub(super) fn describe_target(&self) -> String {
+        let TargetArguments { pid, tid, cgroup, cpu, command, .. } = &self.target;
+        let list = |ids| all_ids(ids).map(|id| id.to_string()).collect::<Vec<_>>().join(",");
+        match (cgroup, cpu) {
+            _ if !pid.is_empty() => format!("process id '{}'", list(pid)),
+            _ if !tid.is_empty() => format!("thread id '{}'", list(tid)),
+            (Some(cgroup), _) => format!("cgroup '{}'", cgroup.display()),
+            (_, Some(cpus)) => format!("'CPU(s) {cpus}'"),
+            _ if self.target.all_cpus => "'system wide'".into(),
+            _ => format!("'{}'", command.join(" ".as_ref()).display()),
+        }
+    }
+}
+
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let interval = duration::parse_millis(text)?;
+    let long_enough = interval >= Duration::from_millis(1);
+    long_enough.then_some(interval).ok_or_else(|| "an interval is at least 1ms".into())
+}
+
+fn parse_separator(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("give a separator, such as a comma".into()),
+        r"\t" => Ok("\t".into()),
+        _ => Ok(text.into()),
+    }
+}
+
+/// `-e` and `--filter`, whose order matters.
+#[derive(Debug)]
+struct Events(CountersBuilder);
+
+impl clap::Args for Events {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let list =
+            |name, value| Arg::new(name).long(name).value_name(value).action(ArgAction::Append);
+        command
+            .arg(list("event", "EVENTS").short('e').help("What to count; `sampan list` has the names"))
+            .arg(list("filter", "FILTER").requires("event").help(
+                "Count the tracepoints of the -e before it only where this holds, such as 'fd == 1'",
+            ))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Events {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name: &'static str| {
+            let texts = matches.get_many::<String>(name).into_iter().flatten();
+            matches
+                .indices_of(name)
+                .into_iter()
+                .flatten()
+                .zip(texts)
+                .map(move |(at, text)| (at, name, text))
+        };
+        let mut all: Vec<_> = given("event").chain(given("filter")).collect();
+        all.sort();
+        Ok(Self(all.into_iter().fold(Counters::builder(), |builder, (_, name, text)| {
+            if name == "event" { builder.events(text) } else { builder.filter(text) }
+        })))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|events| *self = events)
+    }
+}

@@ -1,0 +1,130 @@
+//! `sampan stat`: counts events.
+
+mod arguments;
+mod layout;
+mod rows;
+mod sink;
+
+use std::time::{Duration, Instant};
+
+use sampan::Counters;
+use sampan_event::children_cpu_time;
+
+pub(crate) use arguments::Arguments;
+
+use self::layout::{Layout, Totals};
+use self::rows::{Mean, Reader, Row};
+use self::sink::Sink;
+use crate::failure::Outcome;
+use crate::run::{Run, Wake};
+
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
+    count(arguments).map_err(|failure| arguments.target.failure(failure))
+}
+
+fn count(arguments: &Arguments) -> Outcome {
+    let layout = Layout::new(arguments);
+    let mut stat = Stat { arguments, sink: Sink::open(arguments)?, layout, notes: Vec::new() };
+    let (mut runs, mut totals, mut status) = (Mean::default(), Totals::default(), 0);
+    loop {
+        let finished = stat.run_once()?;
+        runs.add(finished.rows);
+        totals.elapsed.add(finished.elapsed.as_secs_f64());
+        status = if finished.status == 0 { status } else { finished.status };
+        if finished.interrupted || totals.elapsed.samples() == arguments.repeat {
+            break;
+        }
+    }
+    if arguments.interval.is_none() {
+        totals.cpu_time = arguments.counts_command().then(children_cpu_time);
+        stat.sink.write(&stat.layout.summary(&runs.rows(), &totals))?;
+    }
+    stat.sink.notes(&stat.notes)?;
+    Ok(status)
+}
+
+struct Stat<'a> {
+    arguments: &'a Arguments,
+    sink: Sink,
+    layout: Layout,
+    /// What to tell the user below the figures.
+    notes: Vec<String>,
+}
+
+struct Finished {
+    rows: Vec<Row>,
+    elapsed: Duration,
+    status: u8,
+    interrupted: bool,
+}
+
+impl Stat<'_> {
+    fn run_once(&mut self) -> Outcome<Finished> {
+        let Arguments { interval, interval_count, .. } = *self.arguments;
+        let mut run = Run::prepare(&self.arguments.target)?;
+        let builder = self.arguments.counters().target(run.target());
+        let mut counters = builder.enabled(!run.is_delayed()).open()?;
+        let mut reader = Reader::new(self.arguments, &mut counters)?;
+        let mut began = (!run.is_delayed()).then(Instant::now);
+        run.start()?;
+
+        let (mut printed, mut previous) = (0, Duration::ZERO);
+        let mut tick = began.zip(interval).map(|(began, interval)| began + interval);
+        loop {
+            let wake = run.wait(tick, None);
+            if wake == Wake::Begin {
+                counters.enable()?;
+                began = Some(Instant::now());
+                tick = began.zip(interval).map(|(began, interval)| began + interval);
+                continue;
+            }
+            let elapsed = began.map_or(Duration::ZERO, |began| began.elapsed());
+            let is_last = wake == Wake::End || Some(printed + 1) == interval_count;
+            if is_last {
+                counters.disable()?;
+            }
+            let mut rows = reader.next(&mut counters, elapsed - previous)?;
+            if began.is_none() {
+                rows.iter_mut().for_each(|row| row.withdraw("the run ended before the delay did"));
+            }
+            self.take_notes(&rows, &counters, is_last);
+            if let Some((interval, began)) = interval.zip(began) {
+                self.sink.write(&self.layout.interval(&rows, elapsed, printed == 0))?;
+                (printed, previous) = (printed + 1, elapsed);
+                // Ticks keep to their grid, and those that a slow reader has missed are left out.
+                let into_interval = began.elapsed().as_nanos() % interval.as_nanos();
+                tick =
+                    Some(Instant::now() + (interval - Duration::from_nanos(into_interval as u64)));
+            }
+            if is_last {
+                let interrupted = run.was_interrupted();
+                drop(counters);
+                return Ok(Finished { rows, elapsed, interrupted, status: run.finish()? });
+            }
+        }
+    }
+
+    fn take_notes(&mut self, rows: &[Row], counters: &Counters, is_last: bool) {
+        let mut notes = counters.notes().to_vec();
+        // Programs get the marks in the rows, and would stumble over sentences among them.
+        if self.layout.is_for_people() || !self.sink.is_standard_error() {
+            notes.extend(rows::reasons(rows));
+        }
+        if rows.iter().any(|row| row.provisional) && !self.arguments.json {
+            let which = if self.layout.is_for_people() { "marked ~" } else { "of running threads" };
+            notes.push(format!(
+                "the counts {which} are provisional: a thread that started while we watched has \
+                 its exact count only at its exit"
+            ));
+        }
+        let lost = if is_last { counters.lost_records() } else { 0 };
+        if lost > 0 {
+            notes.push(format!(
+                "at least {lost} records about threads were lost, so some threads are missing, \
+                 unnamed or provisional; raise `ulimit -l`, or give sampan a CPU of its own"
+            ));
+        }
+        notes.retain(|note| !self.notes.contains(note));
+        self.notes.append(&mut notes);
+    }
+}

@@ -1,0 +1,288 @@
+//! From readings to the rows of the output: intervals, threads and CPUs, and means over runs.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use sampan::{CountStatus, Counters, Counts, Cpu, Derived, Metric};
+
+use super::Arguments;
+use crate::failure::Outcome;
+
+/// Whose figure a row is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Owner {
+    Everyone,
+    /// `NAME-TID`, and its place among the threads, since an id can be used again.
+    Thread(String, usize),
+    Cpu(Cpu),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Row {
+    pub owner: Owner,
+    /// The place of its event or, after all events, of its metric.
+    pub column: usize,
+    pub name: String,
+    pub unit: String,
+    pub value: Value,
+    pub is_metric: bool,
+    pub provisional: bool,
+    pub enabled: Duration,
+    pub running: Duration,
+    pub derived: Option<Derived>,
+    /// The standard error of the mean, in percent of it, after several runs.
+    pub spread: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Value {
+    /// Apart, since a float cannot hold every count.
+    Whole(u64),
+    Real(f64),
+    Missing(CountStatus, Option<String>),
+}
+
+impl Row {
+    pub fn number(&self) -> Option<f64> {
+        match self.value {
+            Value::Whole(number) => Some(number as f64),
+            Value::Real(number) => Some(number),
+            Value::Missing(..) => None,
+        }
+    }
+
+    /// The share of the time in which it had a counter, in percent.
+    pub fn percent_running(&self) -> f64 {
+        if self.running >= self.enabled {
+            100.0
+        } else {
+            100.0 * self.running.div_duration_f64(self.enabled)
+        }
+    }
+
+    pub fn withdraw(&mut self, reason: &str) {
+        if self.number().is_some() {
+            (self.value, self.derived) =
+                (Value::Missing(CountStatus::NotCounted, Some(reason.into())), None);
+        }
+    }
+}
+
+/// One sentence for each reason why events have no value.
+pub(super) fn reasons(rows: &[Row]) -> Vec<String> {
+    let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+    for row in rows {
+        let Value::Missing(_, Some(reason)) = &row.value else { continue };
+        match reasons.iter_mut().find(|(known, _)| known == reason) {
+            Some((_, names)) if names.contains(&&*row.name) => {}
+            Some((_, names)) => names.push(&row.name),
+            None => reasons.push((reason, vec![&row.name])),
+        }
+    }
+    reasons.into_iter().map(|(reason, names)| format!("{}: {reason}", names.join(", "))).collect()
+}
+
+/// Gives the rows for what has been counted since it last did.
+pub(super) struct Reader {
+    per_thread: bool,
+    per_cpu: bool,
+    /// For each owner, the sum of what has been given out, and whether that is all there will be.
+    given: Vec<(Counts, bool)>,
+}
+
+impl Reader {
+    pub fn new(arguments: &Arguments, counters: &mut Counters) -> Outcome<Self> {
+        if arguments.per_cpu {
+            // Better to hear now than after the run that this target has no figures per CPU.
+            counters.cpus()?;
+        }
+        Ok(Self { per_thread: arguments.per_thread, per_cpu: arguments.per_cpu, given: Vec::new() })
+    }
+
+    /// `elapsed` is the time since the last call.
+    pub fn next(&mut self, counters: &mut Counters, elapsed: Duration) -> Outcome<Vec<Row>> {
+        let mut readings = Vec::new();
+        if self.per_thread {
+            for (place, thread) in counters.threads()?.iter().enumerate() {
+                let owner =
+                    Owner::Thread(format!("{}-{}", thread.name().display(), thread.tid()), place);
+                let is_final =
+                    thread.has_exited() && !thread.counts().iter().any(|it| it.is_provisional());
+                readings.push((owner, thread.counts().clone(), is_final));
+            }
+        } else if self.per_cpu {
+            let cpus = counters.cpus()?;
+            readings
+                .extend(cpus.iter().map(|it| (Owner::Cpu(it.cpu()), it.counts().clone(), false)));
+        } else {
+            readings.push((Owner::Everyone, counters.read()?.clone(), false));
+        }
+        let mut rows = Vec::new();
+        for (place, (owner, mut counts, is_final)) in readings.into_iter().enumerate() {
+            match self.given.get_mut(place) {
+                Some((_, true)) => continue,
+                Some((given, done)) => {
+                    counts.subtract(given);
+                    given.accumulate(&counts);
+                    *done = is_final;
+                }
+                None => self.given.push((counts.clone(), is_final)),
+            }
+            rows.extend(rows_of(&owner, &counts, counters.metrics(), elapsed));
+        }
+        sort(&mut rows);
+        Ok(rows)
+    }
+}
+
+fn rows_of(owner: &Owner, counts: &Counts, metrics: &[Metric], elapsed: Duration) -> Vec<Row> {
+    let events = counts.iter().enumerate().map(|(column, count)| Row {
+        owner: owner.clone(),
+        column,
+        name: count.name().into(),
+        unit: count.unit().into(),
+        value: match count.value().zip(count.quantity()) {
+            Some((value, quantity)) if value as f64 == quantity && count.unit().is_empty() => {
+                Value::Whole(value)
+            }
+            Some((_, quantity)) => Value::Real(quantity),
+            None => Value::Missing(count.status(), count.reason().map(String::from)),
+        },
+        is_metric: false,
+        provisional: count.is_provisional() && count.value().is_some(),
+        enabled: count.time_enabled(),
+        running: count.time_running(),
+        derived: counts.derived(column, elapsed),
+        spread: None,
+    });
+    let metrics = metrics.iter().enumerate().map(|(place, metric)| Row {
+        owner: owner.clone(),
+        column: counts.len() + place,
+        name: metric.name().into(),
+        unit: String::new(),
+        value: metric.evaluate(counts, elapsed).map_or_else(
+            || {
+                Value::Missing(
+                    CountStatus::NotCounted,
+                    Some("it divides by 0, or lacks a count".into()),
+                )
+            },
+            Value::Real,
+        ),
+        is_metric: true,
+        provisional: counts.iter().any(|count| count.is_provisional()),
+        enabled: Duration::ZERO,
+        running: Duration::ZERO,
+        derived: None,
+        spread: None,
+    });
+    events.chain(metrics).collect()
+}
+
+/// As perf does: by event, and the busiest thread first.
+fn sort(rows: &mut [Row]) {
+    let rank = |row: &Row| match row.owner {
+        Owner::Thread(..) => row.number().unwrap_or(f64::MIN),
+        _ => 0.0,
+    };
+    rows.sort_by(|a, b| a.column.cmp(&b.column).then(rank(b).total_cmp(&rank(a))));
+}
+
+/// A running mean and variance, by Welford's method.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Moments {
+    samples: u64,
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    pub fn add(&mut self, sample: f64) {
+        self.samples += 1;
+        let step = sample - self.mean;
+        self.mean += step / self.samples as f64;
+        self.squares += step * (sample - self.mean);
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.samples
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.mean
+    }
+
+    /// The standard error of the mean.
+    pub fn error(&self) -> f64 {
+        let samples = self.samples as f64;
+        if self.samples < 2 { 0.0 } else { (self.squares / (samples - 1.0) / samples).sqrt() }
+    }
+
+    pub fn error_percent(&self) -> f64 {
+        if self.mean == 0.0 { 0.0 } else { 100.0 * self.error() / self.mean.abs() }
+    }
+}
+
+/// The mean of each row over the runs.
+#[derive(Default)]
+pub(super) struct Mean {
+    runs: u32,
+    places: HashMap<(Owner, usize), usize>,
+    /// A row with the sums of its times, the moments of its value, and those of its derived figure.
+    sums: Vec<(Row, Moments, Moments)>,
+}
+
+impl Mean {
+    pub fn add(&mut self, rows: Vec<Row>) {
+        self.runs = self.runs.saturating_add(1);
+        for row in rows {
+            let place = *self.places.entry((row.owner.clone(), row.column)).or_insert_with(|| {
+                let first = Row { enabled: Duration::ZERO, running: Duration::ZERO, ..row.clone() };
+                self.sums.push((first, Moments::default(), Moments::default()));
+                self.sums.len() - 1
+            });
+            let (sum, values, derived) = &mut self.sums[place];
+            if sum.number().is_none() {
+                (sum.value, sum.derived) = (row.value.clone(), row.derived);
+            }
+            row.number().into_iter().for_each(|number| values.add(number));
+            // A rate changes its unit with its size.
+            let alike =
+                row.derived.filter(|it| Some(it.unit) == sum.derived.map(|first| first.unit));
+            alike.into_iter().for_each(|figure| derived.add(figure.value));
+            (sum.enabled, sum.running) = (sum.enabled + row.enabled, sum.running + row.running);
+            sum.provisional |= row.provisional;
+        }
+    }
+
+    pub fn rows(self) -> Vec<Row> {
+        let mean = |(mut row, values, derived): (Row, Moments, Moments)| {
+            if values.samples() > 1 {
+                row.value = match row.value {
+                    Value::Whole(_) => Value::Whole(values.mean().round() as u64),
+                    _ => Value::Real(values.mean()),
+                };
+                row.derived.iter_mut().for_each(|figure| figure.value = derived.mean());
+                let runs = values.samples().try_into().unwrap_or(u32::MAX);
+                (row.enabled, row.running) = (row.enabled / runs, row.running / runs);
+            }
+            Row { spread: (self.runs > 1).then(|| values.error_percent()), ..row }
+        };
+        let mut rows: Vec<_> = self.sums.into_iter().map(mean).collect();
+        sort(&mut rows);
+        rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Moments;
+
+    #[test]
+    fn the_spread_is_the_standard_error_of_the_mean() {
+        let mut moments = Moments::default();
+        [7.0, 7.0, 13.0, 13.0].into_iter().for_each(|sample| moments.add(sample));
+        assert_eq!(moments.mean(), 10.0);
+        assert!((moments.error_percent() - 10.0 * 3f64.sqrt()).abs() < 1e-9);
+    }
+}
