@@ -1,3 +1,5 @@
 //! The integration tests of `sampan-stack`, with a module for each topic.
 
+mod symbols;
+
 sampan_testkit::main!();

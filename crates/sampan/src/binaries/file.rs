@@ -109,3 +109,46 @@ pub(super) fn read(file: &File, offset: u64, len: u64) -> io::Result<Bytes> {
     file.read_exact_at(&mut bytes, offset)?;
     Ok(bytes.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    /// The start of this very program, followed by `tail`, in a file dated long ago.
+    fn binary(tail: u64) -> (tempfile::NamedTempFile, Arc<FileSource>) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let head = read(&File::open("/proc/self/exe").unwrap(), 0, HEAD_SIZE).unwrap();
+        file.as_file().write_all_at(&head, 0).unwrap();
+        file.as_file().set_len(HEAD_SIZE + tail).unwrap();
+        file.as_file().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let (_, source) = FileSource::parse(file.reopen().unwrap()).unwrap();
+        (file, source)
+    }
+
+    #[test]
+    fn a_deleted_file_is_still_read() {
+        let (file, source) = binary(8);
+        drop(file);
+        assert_eq!(source.read(HEAD_SIZE, 8).unwrap(), [0; 8][..]);
+    }
+
+    #[test]
+    fn a_file_rewritten_at_the_same_size_is_refused() {
+        let (file, source) = binary(8);
+        file.as_file().write_all_at(b"another", 64).unwrap();
+        assert!(source.read(HEAD_SIZE, 8).is_err());
+        assert!(!source.changed_while_mapped());
+    }
+
+    #[test]
+    fn truncating_a_mapped_file_is_noticed() {
+        let (file, source) = binary(MAPPED_SIZE);
+        let bytes = source.read(HEAD_SIZE, MAPPED_SIZE).unwrap();
+        assert!(!source.changed_while_mapped());
+        file.as_file().set_len(0).unwrap();
+        assert_eq!(std::hint::black_box(&bytes)[1 << 20], 0);
+        assert!(source.changed_while_mapped());
+    }
+}

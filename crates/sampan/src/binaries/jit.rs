@@ -184,3 +184,80 @@ impl Reader {
         same_again || self.bytes_before_offset() != self.tail
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+    use std::path::PathBuf;
+
+    use super::*;
+
+    /// The map of a process that starts now, in a root of its own.
+    fn map() -> (JitMap, PathBuf, tempfile::TempDir) {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("tmp")).unwrap();
+        let not_before = SystemTime::now() - TIME_SLACK;
+        let map = JitMap { not_before, ..JitMap::recorded(Pid::new(7), Some(root.path())) };
+        (map, root.path().join("tmp/perf-7.map"), root)
+    }
+
+    fn append(path: &Path, text: &str) -> File {
+        let mut file = File::options().create(true).append(true).open(path).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+        file
+    }
+
+    #[test]
+    fn follows_a_file_that_appears_grows_and_is_deleted() {
+        let (mut map, path, _root) = map();
+        assert_eq!(map.refresh(), []);
+        let mut file = append(&path, "10 10 first\n18 1");
+        assert_eq!(map.refresh(), []);
+        assert_eq!(map.name(0x18), Some((0x10, "first")));
+        fs::remove_file(&path).unwrap();
+        file.write_all(b"0 second").unwrap();
+        assert_eq!(map.finish(), [Range { start: 0x18, end: 0x20 }]);
+        assert_eq!(map.name(0x27), Some((0x18, "second")));
+    }
+
+    #[test]
+    fn rereads_a_file_that_is_rewritten_or_replaced() {
+        let (mut map, path, _root) = map();
+        append(&path, "10 10 first\n");
+        map.refresh();
+        fs::write(&path, "10 10 again\n30 1 more\n").unwrap();
+        map.refresh();
+        assert_eq!(map.name(0x10), Some((0x10, "again")));
+        fs::remove_file(&path).unwrap();
+        append(&path, "10 10 third\n");
+        map.refresh();
+        assert_eq!(map.name(0x10), Some((0x10, "third")));
+    }
+
+    #[test]
+    fn passes_over_what_an_earlier_process_wrote() {
+        let (mut map, path, _root) = map();
+        append(&path, "10 10 stale\n").set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        map.refresh();
+        append(&path, "30 10 fresh\n");
+        map.refresh();
+        assert_eq!((map.name(0x10), map.name(0x30)), (None, Some((0x30, "fresh"))));
+    }
+
+    #[test]
+    fn a_link_a_fifo_and_a_huge_file_give_no_names() {
+        let plant: [fn(&Path); 3] = [
+            |path| std::os::unix::fs::symlink("/elsewhere", path).unwrap(),
+            |path| rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RWXU).unwrap(),
+            |path| File::create(path).unwrap().set_len(1 << 40).unwrap(),
+        ];
+        for plant in plant {
+            let (mut map, path, root) = map();
+            append(&root.path().join("elsewhere"), "10 10 private\n");
+            plant(&path);
+            map.finish();
+            assert_eq!(map.name(0x10), None);
+        }
+    }
+}

@@ -239,3 +239,46 @@ fn build_id_in_notes(path: &str) -> Option<BuildId> {
         rest = body.get(size.next_multiple_of(4)..)?;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recording_from_an_earlier_boot_is_relocated() {
+        let (running, mut mappings) = (Kernel::running(), Kernel::mappings());
+        let Some(own) = mappings.first_mut().filter(|own| own.build_id().is_some()) else { return };
+        let mut addresses = (own.start..).step_by(4096).take(1000);
+        let now = addresses.find_map(|address| running.name(address)).unwrap();
+        (own.start, own.offset) = (own.start - (2 << 20), own.offset - (2 << 20));
+        let then = KernelFunction { start: now.start - (2 << 20), ..now };
+        assert_eq!(Kernel::recorded(None, mappings).name(then.start), Some(then));
+    }
+
+    #[test]
+    fn another_kernel_gets_a_warning_and_no_names() {
+        let other = Kernel::recorded(Some(BuildId::new(&[7; 20])), Kernel::mappings());
+        assert_eq!(other.name(text_start().map_or(0, |(_, start)| start) + 0x10_0000), None);
+        assert!(other.warning().unwrap().contains("another kernel, with build id 0707"));
+    }
+
+    #[test]
+    fn generated_code_is_named_until_it_is_replaced() {
+        let kernel = Kernel::recorded(None, Vec::new());
+        for (start, name) in [(0x100, "old"), (0x120, "new")] {
+            let mut code = Ksymbol::default();
+            (code.start, code.len, code.name) = (start, 0x40, name.to_owned());
+            kernel.note(&code);
+        }
+        let names =
+            [0x100, 0x15f, 0x160].map(|address| kernel.name(address).map(|function| function.name));
+        assert_eq!(names, [None, Some("new".to_owned()), None]);
+    }
+
+    #[test]
+    fn a_module_has_one_name_however_it_is_recorded() {
+        for path in ["[snd_pcm]", "/lib/modules/6.1/snd-pcm.ko.xz"] {
+            assert_eq!(module_name(&Mmap::kernel(0, 0, 0, path)), "snd_pcm");
+        }
+    }
+}
