@@ -12,3 +12,14 @@ compile() {
     "${COMPILER:-gcc}" -O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -Wall -Wl,--build-id \
         -I "$src/../../include" "$@"
 }
+
+# Makes a script of its input, which runs in the output folder, and prints it as the command to profile.
+script() {
+    {
+        # shellcheck disable=SC2016
+        printf '#!/bin/sh\nset -e\ncd "${0%%/*}"\n'
+        cat
+    } > run
+    chmod +x run
+    printf '%q\n' "$out/run"
+}
