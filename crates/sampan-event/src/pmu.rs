@@ -17,6 +17,7 @@ pub(crate) struct Pmu {
     pub name: String,
     folder: PathBuf,
     kind: OnceLock<Option<u32>>,
+    is_core: OnceLock<bool>,
     events: OnceLock<Vec<String>>,
 }
 
@@ -50,6 +51,7 @@ impl Pmu {
                 folder: devices.join(&name),
                 name,
                 kind: OnceLock::new(),
+                is_core: OnceLock::new(),
                 events: OnceLock::new(),
             })
             .collect()
@@ -67,7 +69,8 @@ impl Pmu {
 
     /// Whether it holds the counters of CPU cores.
     pub fn is_core(&self) -> bool {
-        self.name == "cpu" || !self.name.starts_with("uncore_") && self.folder.join("cpus").exists()
+        let lists_cpus = || !self.name.starts_with("uncore_") && self.folder.join("cpus").exists();
+        *self.is_core.get_or_init(|| self.name == "cpu" || lists_cpus())
     }
 
     /// The CPUs of its core type.

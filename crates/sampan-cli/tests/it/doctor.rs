@@ -22,11 +22,18 @@ impl Report {
         Self(report)
     }
 
+    fn finding(&self, topic: &str) -> &Value {
+        self.0["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|finding| finding["topic"] == topic)
+            .expect(topic)
+    }
+
     #[track_caller]
     fn assert(&self, topic: &str, verdict: &str, words: &str) {
-        let finding =
-            self.0["findings"].as_array().unwrap().iter().find(|finding| finding["topic"] == topic);
-        let finding = finding.expect(topic);
+        let finding = self.finding(topic);
         assert!(finding["verdict"] == verdict && finding.to_string().contains(words), "{finding}");
     }
 }
@@ -93,19 +100,19 @@ fn each_cure_by_setting_works() {
     report().assert("kernel-symbols", "ok", "");
 }
 
-fn the_cure_for_an_unreadable_tracefs_works() {
+fn the_cures_for_tracefs_work() {
+    let shell = |line: &str| succeed(Command::new("sh").args(["-c", line]));
     let report = || Report::of(&mut User::Ordinary.sampan());
-    let remount =
-        |options| succeed(Command::new("mount").args(["-o", options, "/sys/kernel/tracing"]));
-    report().assert(
-        "tracepoints",
-        "missing",
-        "mount -o remount,gid=65534,mode=750 /sys/kernel/tracing",
-    );
-    remount("remount,gid=65534,mode=750");
-    let cured = report();
-    remount("remount,gid=0,mode=700");
-    cured.assert("tracepoints", "limited", "only system calls count");
+    for (harm, cause) in [("true", "may not read"), ("umount /sys/kernel/tracing", "not mounted")] {
+        shell(harm);
+        let before = report();
+        let cure = before.finding("tracepoints")["cure"].as_str().unwrap();
+        shell(cure.split_once("sudo ").unwrap().1);
+        let after = report();
+        shell("mount -o remount,gid=0,mode=700 /sys/kernel/tracing");
+        before.assert("tracepoints", "missing", cause);
+        after.assert("tracepoints", "limited", "only system calls count");
+    }
 }
 
 fn counts_the_counters_of_a_real_pmu() {
@@ -128,6 +135,6 @@ tests![
     root_in_a_user_namespace_is_not_taken_for_root,
     a_low_limit_on_descriptors_is_reported,
     each_cure_by_setting_works.only_in(Guest::FourCpus),
-    the_cure_for_an_unreadable_tracefs_works.only_in(Guest::FourCpus),
+    the_cures_for_tracefs_work.only_in(Guest::FourCpus),
     counts_the_counters_of_a_real_pmu.only_in(Guest::OneCpu),
 ];

@@ -80,21 +80,31 @@ fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {
     if let Ok(Some(_)) = of_vendor {
         return of_vendor;
     }
+    // `node:uv_run` is a probe, though `node` is a cache event too.
+    let in_program =
+        rest.and_then(|_| binary::locate(first)).map(|_| probe::in_program(catalog, head, false));
+    if let Some(Ok(resolved)) = in_program {
+        return Ok(Some(resolved));
+    }
+    let not_in_program = in_program.and_then(Result::err);
     if let Err(error) = modifiers
         && matches!(plain(catalog, first), Ok(Some(_)))
     {
-        return Err(error);
+        return Err(not_in_program
+            .into_iter()
+            .fold(error, |error, other| error.cure(format_args!("if it is a probe: {other}"))));
     }
     of_vendor?;
-    if rest.is_none() || binary::locate(first).is_none() {
-        return Ok(None);
-    }
-    match (probe::in_program(catalog, head, false), catalog.tracefs()) {
-        // `net:netif_rx` is a tracepoint, even where a program is called `net`.
-        (Err(error), Err(lack)) if !first.starts_with("lib") => {
+    let Some(error) = not_in_program else { return Ok(None) };
+    // `net:netif_rx` is a tracepoint, even where a program is called `net`.
+    match catalog.tracefs() {
+        Ok(tracefs) if tracefs.subsystems().iter().any(|name| name.eq_ignore_ascii_case(first)) => {
+            Ok(None)
+        }
+        Err(lack) if !first.starts_with("lib") => {
             Err(error.cure(format_args!("if it is a tracepoint: {}", lack.error())))
         }
-        (resolved, _) => resolved.map(Some),
+        _ => Err(error),
     }
 }
 

@@ -133,8 +133,8 @@ impl Access {
             Errno::ACCESS if too_paranoid => (format!("{level}, which denies every event"), self.lower_to(2)),
             Errno::PERM | Errno::ACCESS | Errno::NOSYS if self.seccomp => (
                 "a seccomp filter denies perf_event_open".to_owned(),
-                "start the container with --cap-add PERFMON; in a systemd unit, add perf_event_open to \
-                 SystemCallFilter"
+                "start the container with --cap-add PERFMON (older Podman: also SYS_ADMIN); in a \
+                 systemd unit, add perf_event_open to SystemCallFilter"
                     .to_owned(),
             ),
             Errno::PERM | Errno::ACCESS => (

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use sampan_event::names::Catalog;
+use sampan_event::names::{Catalog, Source};
 use sampan_testkit::{
-    Child, Guest, compile_c_file, program, repository, require_root, scratch, skip, succeed, tests,
-    tool,
+    Child, Guest, compile_c_file, program, repository, require_root, rerun, scratch, skip, succeed,
+    tests, tool,
 };
 
 use super::{assert_refused, count, events, one};
@@ -68,6 +68,16 @@ fn a_library_is_found_by_its_bare_name() {
     for event in ["libc:getppid", "libc.so.6:getppid"] {
         assert_eq!(in_100_rounds(&program, event), 100, "{event}");
     }
+}
+
+fn a_program_is_found_by_its_bare_name_even_if_an_event_has_it() {
+    let folder = scratch();
+    fs::copy(program("calls_on_request"), folder.join("node")).unwrap();
+    rerun(&["env".to_owned(), format!("PATH={}:/usr/bin:/bin", folder.display())], || {
+        assert_eq!(one(&Catalog::system(), "node:returns").source, Source::Uprobe);
+        assert_eq!(events(&Catalog::system(), "node:u")[0].source, Source::Core);
+        assert_refused(&Catalog::system(), "node:retruns", "did you mean \"returns\"");
+    });
 }
 
 fn every_overload_of_a_demangled_name_is_probed() {
@@ -160,6 +170,7 @@ tests![
     a_uprobe_finds_its_offset_in_the_layout_of_every_linker,
     a_uprobe_takes_a_file_offset,
     a_library_is_found_by_its_bare_name,
+    a_program_is_found_by_its_bare_name_even_if_an_event_has_it,
     every_overload_of_a_demangled_name_is_probed,
     a_rust_function_is_probed_by_its_path,
     a_probe_that_could_never_fire_is_refused,
