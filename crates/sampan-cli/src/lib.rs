@@ -7,6 +7,8 @@ mod duration;
 mod failure;
 mod output;
 mod run;
+mod sampling;
+mod status;
 mod target;
 
 use std::ffi::OsString;

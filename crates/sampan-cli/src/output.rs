@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use sampan::{Format, Profile, WriteOptions};
 use tempfile::NamedTempFile;
 
 use crate::failure::{Failure, Outcome};
@@ -26,6 +28,15 @@ pub(crate) fn printable(text: &str) -> String {
         if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
+}
+
+/// Adds colour and a width to `options` if `stream` is a terminal.
+pub(crate) fn for_terminal(options: WriteOptions, stream: impl AsFd) -> WriteOptions {
+    let Ok(size) = rustix::termios::tcgetwinsize(stream) else { return options };
+    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
+    let options = options.color(!plain);
+    if size.ws_col == 0 { options } else { options.width(size.ws_col.into()) }
 }
 
 /// Standard output, or a file that is replaced only once all of it has been written.
@@ -55,6 +66,16 @@ impl Output {
             )
         })?;
         Ok(Self { name, sink })
+    }
+
+    /// Writes a report on `profile`.
+    pub(crate) fn report(
+        self,
+        profile: &Profile,
+        format: Format,
+        options: &WriteOptions,
+    ) -> Outcome<()> {
+        self.write(|out| profile.write(format, options, out).map_err(io::Error::from))
     }
 
     /// Has `produce` write the whole output.

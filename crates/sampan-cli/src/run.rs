@@ -48,12 +48,20 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn prepare(arguments: &TargetArguments) -> Outcome<Self> {
+        Self::prepare_with(arguments, |_| {})
+    }
+
+    /// As [`prepare`](Self::prepare), with a say in how the command is run.
+    pub(crate) fn prepare_with(
+        arguments: &TargetArguments,
+        configure: impl FnOnce(&mut Command),
+    ) -> Outcome<Self> {
         let named = arguments.named_target()?;
         let interrupts =
             Interrupts::catch().map_err(|error| Failure::io("catch signals", error))?;
         let paused = arguments.command.split_first().map(|(program, rest)| {
             let mut command = Command::new(program);
-            command.args(rest);
+            configure(command.args(rest));
             PausedCommand::new(command)
         });
         let paused = paused.transpose()?;

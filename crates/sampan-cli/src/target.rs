@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sampan::Target;
+use sampan_event::procfs;
 
 use crate::duration;
 use crate::failure::{Failure, Outcome};
@@ -77,6 +78,24 @@ impl TargetArguments {
         } else {
             self.all_cpus.then(Target::everything)
         })
+    }
+
+    /// What reports call the target.
+    pub(crate) fn title(&self) -> String {
+        let words = |words: &[OsString]| words.join(" ".as_ref()).to_string_lossy().into_owned();
+        let tasks = all_ids(&self.pid)
+            .map(|id| ("process", id))
+            .chain(all_ids(&self.tid).map(|id| ("thread", id)));
+        let tasks: Vec<_> = tasks
+            .map(|(kind, id)| format!("{kind} {id}: {}", words(&procfs::command_line(id.into()))))
+            .collect();
+        match (&self.cgroup, &self.cpu) {
+            _ if !tasks.is_empty() => tasks.join(", "),
+            (Some(name), _) => format!("cgroup {}", name.display()),
+            (_, Some(list)) => format!("CPUs {list}"),
+            _ if self.all_cpus => "the whole machine".into(),
+            _ => words(&self.command),
+        }
     }
 
     /// Gives a failure the exit status that fits this call.

@@ -20,6 +20,7 @@ mod poll;
 pub mod procfs;
 mod refusal;
 mod ring;
+pub mod thread;
 pub mod tracefs;
 
 pub use command::{PausedCommand, children_cpu_time, open_pidfd};

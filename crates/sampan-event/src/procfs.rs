@@ -205,6 +205,13 @@ pub fn may_inspect(tid: Tid) -> bool {
     open(&format!("/proc/{tid}/maps")).is_ok()
 }
 
+/// Whether a thread has exited, or has begun to.
+pub fn is_exiting(tid: Tid) -> bool {
+    // The figures of its memory go first.
+    status_field(tid, "VmSize").is_none()
+        && status_field(tid, "Kthread").is_none_or(|kernel| kernel == "0")
+}
+
 /// Whether a seccomp filter sits on this process's system calls.
 pub fn under_seccomp() -> bool {
     status_field(Tid::new(std::process::id()), "Seccomp").is_some_and(|mode| mode != "0")

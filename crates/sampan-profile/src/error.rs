@@ -95,3 +95,12 @@ fn advise(similar: &[String]) -> String {
         list("; try", similar)
     }
 }
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Io(error) => error,
+            other => io::Error::other(other),
+        }
+    }
+}

@@ -3,5 +3,6 @@
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
 pub mod elf;
+pub mod space;
 pub mod symbols;
 pub mod unwind;

@@ -20,6 +20,17 @@ impl Error {
         sampan_event::Error::io(action, cause).into()
     }
 
+    /// A failure to write the recording at `path`.
+    #[cfg(feature = "stacks")]
+    pub(crate) fn writing(path: &std::path::Path, error: sampan_data::Error) -> Self {
+        match error {
+            sampan_data::Error::Io(cause) => {
+                Self::io(format_args!("write {}", path.display()), cause)
+            }
+            other => Self::new(ErrorKind::InvalidInput, other.to_string()),
+        }
+    }
+
     /// What went wrong, broadly.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind()

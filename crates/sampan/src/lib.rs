@@ -1,10 +1,16 @@
 //! Count, sample and profile with Linux's performance events.
 
 #[cfg(feature = "stacks")]
+mod analysis;
+#[cfg(feature = "stacks")]
 mod binaries;
 mod count;
 mod error;
 mod machine;
+#[cfg(feature = "stacks")]
+mod read;
+#[cfg(feature = "stacks")]
+mod record;
 mod target;
 
 pub use count::{
@@ -15,5 +21,31 @@ pub use error::{Error, ErrorKind, Result};
 pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
 };
+#[cfg(feature = "stacks")]
+pub use read::{ProfileReader, open};
+#[cfg(feature = "stacks")]
+pub use record::{CallGraph, Progress, Recorder, RecorderBuilder};
 pub use sampan_data::{Cpu, Pid, Tid};
+#[cfg(feature = "stacks")]
+pub use sampan_profile::{Format, Profile, Query, WriteOptions};
 pub use target::{PausedCommand, Target};
+
+/// The parts of a [`Profile`].
+#[cfg(feature = "stacks")]
+pub mod profile {
+    pub use sampan_data::{BuildId, StackQuality, ThreadState, Truncation};
+    pub use sampan_profile::{
+        CallTree, Calls, Cost, Error, Event, Facts, Frame, Function, FunctionCost, Group, GroupBy,
+        Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit, Weight,
+    };
+}
+
+/// The records of a recording, as the kernel and perf.data files give them.
+pub mod records {
+    pub use sampan_data::{
+        Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
+        FileIdentity, Ksymbol, Label, Lost, Marker, Mmap, NamedAddress, NamedFrame, Names,
+        ReadRecord, ReadValues, Record, Registers, Sample, SampleDetails, StackQuality, Stamp,
+        Summary, Switch, Task, ThreadState, Throttle, Truncation, context,
+    };
+}

@@ -2,12 +2,15 @@
 
 mod doctor;
 mod list;
+mod record;
 mod stat;
 
 use crate::failure::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Sample a command or a running target into a file, and show the top functions
+    Record(record::Arguments),
     /// List the events of this machine
     List(list::Arguments),
     /// Say what this machine and user may do, and how to get the rest
@@ -19,6 +22,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Outcome {
         match self {
+            Self::Record(arguments) => record::run(arguments),
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::Stat(arguments) => stat::run(&arguments),

@@ -202,6 +202,12 @@ impl ProfileBuilder {
         (LocationId(id), id == new)
     }
 
+    /// A new location, even if another has the same place, as code has that replaced other code there.
+    pub fn distinct_location(&mut self, module: ModuleId, offset: u64) -> LocationId {
+        self.locations.push(Location { module: module.0, offset, address: None, names: 0..0 });
+        LocationId(self.locations.len() as u32 - 1)
+    }
+
     /// Gives a location its address in the binary and its frames, innermost first: all but the last are inlined.
     ///
     /// This may happen at any time, and replaces earlier names. A location with no frames shows as `[libfoo.so]`.

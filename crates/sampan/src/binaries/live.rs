@@ -249,14 +249,14 @@ fn candidates<'a>(
 }
 
 /// Whether a mapping's name is a path, and not one of the kernel's names for plain memory.
-pub(super) fn names_a_file(path: &Path) -> bool {
+pub(crate) fn names_a_file(path: &Path) -> bool {
     let memory = ["//", "/dev/zero", "/anon_hugepage", "/SYSV"];
     path.is_absolute()
         && !memory.iter().any(|name| path.as_os_str().as_bytes().starts_with(name.as_bytes()))
 }
 
 /// The path without the mark that the kernel adds to it once the file is deleted.
-pub(super) fn undeleted(path: &Path) -> &Path {
+pub(crate) fn undeleted(path: &Path) -> &Path {
     path.as_os_str()
         .as_bytes()
         .strip_suffix(b" (deleted)")

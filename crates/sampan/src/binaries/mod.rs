@@ -20,6 +20,6 @@ mod root;
 pub(crate) use binary::Binary;
 pub(crate) use jit::JitMap;
 pub(crate) use kernel::Kernel;
-pub(crate) use live::Binaries;
+pub(crate) use live::{Binaries, names_a_file, undeleted};
 pub(crate) use recorded::RecordedBinaries;
 pub(crate) use sampan_stack::symbols::Frame;

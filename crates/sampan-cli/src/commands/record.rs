@@ -1,0 +1,139 @@
+//! `sampan record`: samples a target into a file, and says where the time went.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
+
+use crate::failure::{Failure, Outcome};
+use crate::output::{Output, say};
+use crate::run::{Run, Wake};
+use crate::sampling::SamplingArguments;
+use crate::status::StatusLine;
+use crate::target::TargetArguments;
+
+const REFRESH: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sampan record -- gzip -k big.log
+  sampan record -p 1234 -d 10s --flamegraph flame.svg")]
+pub(crate) struct Arguments {
+    /// The recording; an existing one becomes FILE.old, and - is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+
+    /// Also write a flame graph
+    #[arg(long, value_name = "FILE.svg")]
+    flamegraph: Option<PathBuf>,
+
+    /// Print nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    sampling: SamplingArguments,
+
+    #[command(flatten)]
+    target: TargetArguments,
+}
+
+pub(crate) fn run(arguments: Arguments) -> Outcome {
+    record(&arguments).map_err(|failure| arguments.target.failure(failure))
+}
+
+fn record(arguments: &Arguments) -> Outcome {
+    let to_stdout = arguments.output.as_os_str() == "-";
+    if to_stdout && io::stdout().is_terminal() {
+        return Err(Failure::wrong_call(
+            "a recording is not text; pipe it on, or name a file with -o",
+        ));
+    }
+    if arguments.flamegraph.as_ref() == Some(&arguments.output) {
+        return Err(Failure::wrong_call(
+            "the flame graph would replace the recording; give them different names",
+        ));
+    }
+    let flamegraph =
+        arguments.flamegraph.as_deref().map(|path| Output::open(Some(path))).transpose()?;
+    let mut run = Run::prepare_with(&arguments.target, |command| {
+        if to_stdout {
+            // Its output would land in the middle of the recording.
+            command.stdout(io::stderr());
+        }
+    })?;
+    let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
+    let recorder = builder.output(&arguments.output).paused(run.is_delayed()).start()?;
+    run.start()?;
+    watch(arguments, &mut run, &recorder)?;
+
+    let (profile, written) = recorder.stop_leniently()?;
+    let drawn = flamegraph
+        .map_or(Ok(()), |output| output.report(&profile, Format::Svg, &WriteOptions::new()));
+    let status = run.finish();
+    if !arguments.quiet {
+        let files = [
+            written.is_ok().then_some(&*arguments.output),
+            arguments.flamegraph.as_deref().filter(|_| drawn.is_ok()),
+        ];
+        summarise(&profile, files.into_iter().flatten());
+    }
+    written?;
+    drawn.and(status)
+}
+
+/// Returns when the recording must end.
+fn watch(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<()> {
+    let has_command = !arguments.target.command.is_empty();
+    let mut status = StatusLine::new(has_command).filter(|_| !arguments.quiet);
+    let hint =
+        if has_command || arguments.target.duration.is_some() { "" } else { "; Ctrl-C stops" };
+    loop {
+        match run.wait(Some(Instant::now() + REFRESH), None) {
+            Wake::Begin => recorder.resume()?,
+            Wake::End => return Ok(()),
+            Wake::Tick => {
+                let progress = recorder.progress();
+                // A command is worth more than its recording, so it may run to its end.
+                if progress.output_failed && !has_command {
+                    return Ok(());
+                }
+                status.iter_mut().for_each(|line| line.show(&(describe(progress) + hint)));
+            }
+        }
+    }
+}
+
+fn describe(progress: Progress) -> String {
+    let Progress { elapsed, samples, lost, bytes_written, .. } = progress;
+    let file = if progress.output_failed { "cannot write".into() } else { size(bytes_written) };
+    format!(
+        "sampan: recording {:.1} s, {samples} samples, {lost} lost, {file}",
+        elapsed.as_secs_f64()
+    )
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        ..1_000_000 => format!("{} kB", bytes.div_ceil(1000)),
+        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+    }
+}
+
+fn summarise<'a>(profile: &Profile, files: impl Iterator<Item = &'a Path>) {
+    let options = crate::output::for_terminal(WriteOptions::new().brief(true), io::stderr());
+    // With standard error gone, there is nobody left to tell.
+    let _ = profile.write(Format::Text, &options, io::stderr().lock());
+    let with_size = |path: &Path| {
+        Some(format!(
+            "{} ({})",
+            path.display(),
+            size(path.metadata().ok().filter(|file| file.is_file())?.len())
+        ))
+    };
+    let files: Vec<_> = files.filter_map(with_size).collect();
+    if !files.is_empty() {
+        say(format_args!("wrote {}", files.join(" and ")));
+    }
+}

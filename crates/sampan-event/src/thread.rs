@@ -1,0 +1,44 @@
+//! The calling thread's identity and scheduling.
+
+use sampan_data::Tid;
+
+/// The first published `struct sched_attr`.
+#[repr(C)]
+#[derive(Default)]
+struct SchedAttr {
+    size: u32,
+    policy: u32,
+    flags: u64,
+    nice: i32,
+    priority: u32,
+    runtime: u64,
+    deadline: u64,
+    period: u64,
+}
+
+/// The id of the calling thread.
+pub fn current() -> Tid {
+    Tid::new(rustix::thread::gettid().as_raw_pid().cast_unsigned())
+}
+
+/// Asks the scheduler to run the calling thread promptly when it wakes, as far as this user may.
+pub fn prefer_low_latency() {
+    // SAFETY: the call takes no pointer.
+    if unsafe { libc::sched_getscheduler(0) } != libc::SCHED_OTHER {
+        return;
+    }
+    let present = rustix::process::getpriority_process(None).unwrap_or(0);
+    // From Linux 6.12 a short slice lets a thread cut in when it wakes, and needs no privilege.
+    for nice in [present.min(-10), present] {
+        let attr = SchedAttr {
+            size: size_of::<SchedAttr>() as u32,
+            nice,
+            runtime: 500_000,
+            ..SchedAttr::default()
+        };
+        // SAFETY: the kernel reads `attr.size` bytes of `attr`.
+        if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) } == 0 {
+            return;
+        }
+    }
+}

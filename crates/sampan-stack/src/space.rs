@@ -1,0 +1,121 @@
+//! An address space as mapping records build it up: later mappings replace what they cover.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A range of addresses and what is mapped there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region<T> {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// The offset of `start` in what is mapped.
+    pub offset: u64,
+    /// What is mapped.
+    pub content: T,
+}
+
+impl<T> Region<T> {
+    /// Whether `address` lies in it.
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    /// The offset of `address` in what is mapped.
+    pub fn offset_of(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.offset)
+    }
+}
+
+/// Regions that do not overlap. A clone is cheap, and keeps the state of its moment.
+#[derive(Clone, Debug)]
+pub struct AddressSpace<T> {
+    regions: Arc<BTreeMap<u64, Region<T>>>,
+    generation: u64,
+}
+
+impl<T> Default for AddressSpace<T> {
+    fn default() -> Self {
+        Self { regions: Arc::default(), generation: 0 }
+    }
+}
+
+impl<T: Clone> AddressSpace<T> {
+    /// Maps `region`, cutting away whatever lay under it.
+    pub fn map(&mut self, region: Region<T>) {
+        static GENERATIONS: AtomicU64 = AtomicU64::new(1);
+        if region.start >= region.end {
+            return;
+        }
+        self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
+        let regions = Arc::make_mut(&mut self.regions);
+        while let Some((&start, old)) = regions.range(..region.end).next_back()
+            && old.end > region.start
+        {
+            let old = old.clone();
+            if old.end > region.end {
+                let offset = old.offset_of(region.end);
+                regions.insert(region.end, Region { start: region.end, offset, ..old.clone() });
+            }
+            if start < region.start {
+                regions.insert(start, Region { end: region.start, ..old });
+            } else {
+                regions.remove(&start);
+            }
+        }
+        regions.insert(region.start, region);
+    }
+
+    /// The region that holds `address`.
+    pub fn find(&self, address: u64) -> Option<&Region<T>> {
+        self.regions
+            .range(..=address)
+            .next_back()
+            .map(|(_, region)| region)
+            .filter(|region| region.contains(address))
+    }
+
+    /// The regions in order of address.
+    pub fn regions(&self) -> impl Iterator<Item = &Region<T>> {
+        self.regions.values()
+    }
+
+    /// A number that two spaces share only if they hold the same regions, to key caches with.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn each_address_belongs_to_the_latest_mapping_that_covers_it(
+            mappings in prop::collection::vec((0..40u64, 0..20u64, any::<u64>()), 0..12),
+        ) {
+            let mut space = AddressSpace::default();
+            let mut expected = [None; 60];
+            for (content, &(start, len, offset)) in mappings.iter().enumerate() {
+                let (before, expected_before) = (space.clone(), expected);
+                space.map(Region { start, end: start + len, offset, content });
+                for step in 0..len {
+                    expected[(start + step) as usize] = Some((content, offset.wrapping_add(step)));
+                }
+                for (space, expected) in [(&space, expected), (&before, expected_before)] {
+                    for (address, expected) in (0..).zip(expected) {
+                        prop_assert_eq!(space.find(address).map(|region| (region.content, region.offset_of(address))), expected);
+                    }
+                }
+            }
+        }
+    }
+}

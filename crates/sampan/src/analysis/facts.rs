@@ -1,0 +1,61 @@
+//! What a recording says of itself, as facts of its profile.
+
+use std::time::Duration;
+
+use sampan_data::{Attr, AttrFlags, EventDesc, Marker, Metadata, Summary};
+use sampan_profile::{ProfileBuilder, Unit};
+
+/// The keys of the properties that the recorder adds to its marker.
+pub(crate) mod key {
+    /// What reports call the recording.
+    pub(crate) const TITLE: &str = "title";
+    /// Present if all processes were recorded.
+    pub(crate) const WHOLE_MACHINE: &str = "whole-machine";
+    /// Something that was known from the start and that a reader should know. It may repeat.
+    pub(crate) const WARNING: &str = "warning";
+}
+
+/// Whether the event is `cpu-clock` or `task-clock`, which count nanoseconds.
+pub(crate) fn is_clock(attr: &Attr) -> bool {
+    attr.kind == Attr::TYPE_SOFTWARE && attr.config <= 1
+}
+
+pub(crate) fn unit(attr: &Attr) -> Unit {
+    if is_clock(attr) { Unit::Nanoseconds } else { Unit::Count }
+}
+
+pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metadata: &Metadata) {
+    for (_, warning) in metadata.properties.iter().filter(|(name, _)| name == key::WARNING) {
+        builder.warn(warning);
+    }
+    let facts = builder.facts_mut();
+    let by_frequency = events.first().filter(|event| event.attr.flags.contains(AttrFlags::FREQ));
+    facts.frequency = by_frequency.map(|event| event.attr.sample_period);
+    facts.whole_machine = metadata.property(key::WHOLE_MACHINE).is_some();
+    let recorder = (!metadata.command_line.is_empty()).then(|| metadata.command_line.join(" "));
+    facts.command = metadata.property(key::TITLE).map(str::to_owned).or(recorder);
+    let properties = [
+        ("host", metadata.hostname.as_deref()),
+        ("kernel", metadata.os_release.as_deref()),
+        ("architecture", metadata.machine.as_deref()),
+        ("call graph", metadata.property(Marker::CALL_GRAPH)),
+    ];
+    facts.properties = properties
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.into(), value?.into())))
+        .collect();
+}
+
+pub(crate) fn summarise(builder: &mut ProfileBuilder, summary: &Summary) {
+    summary.warnings.iter().for_each(|warning| builder.warn(warning));
+    if summary.stacks_shortened > 0 {
+        builder.warn(format!(
+            "To keep up, the recorder shortened {} stack copies; record at a lower frequency.",
+            summary.stacks_shortened
+        ));
+    }
+    let facts = builder.facts_mut();
+    facts.shed = summary.samples_shed;
+    facts.cpu_time = summary.cpu_time_ns.map(Duration::from_nanos);
+    facts.duration = (summary.duration_ns > 0).then(|| Duration::from_nanos(summary.duration_ns));
+}

@@ -1,0 +1,299 @@
+//! From records in time order to a profile. A live recording and a file take the same path through here.
+
+pub(crate) mod facts;
+mod module;
+mod modules;
+mod stacks;
+mod tasks;
+mod unwinding;
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use sampan_data::{
+    Arch, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record, Sample,
+    SampleType, StackQuality, Task,
+};
+use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
+use sampan_stack::space::Region;
+
+pub(crate) use module::{Finder, MAP_SHARED, Module, Origin, is_generated, plain_name};
+use module::{MappedFile, file_key, generated_key, named_key};
+use modules::{Label, Modules};
+use stacks::Site;
+use tasks::{Space, Tasks};
+use unwinding::Unwinding;
+
+use crate::binaries::{Binary, undeleted};
+
+const KERNEL: &str = "[kernel.kallsyms]";
+
+pub(crate) struct Analysis {
+    builder: ProfileBuilder,
+    events: Vec<Event>,
+    labels: FxHashMap<u32, LabelId>,
+    tasks: Tasks,
+    kernel: Space,
+    modules: Modules,
+    /// For the kernel's addresses outside its mappings, for a guest kernel's, and for all others.
+    fallbacks: [Arc<Module>; 3],
+    /// `None` while recording, when each mapping brings its binary.
+    finder: Option<Finder>,
+    listed_build_ids: FxHashMap<PathBuf, BuildId>,
+    unwinding: Unwinding,
+    sites: Vec<Site>,
+}
+
+struct Event {
+    id: EventId,
+    copies_stacks: bool,
+}
+
+impl Analysis {
+    pub(crate) fn new(metadata: &Metadata, finder: Option<Finder>, keep_samples: bool) -> Self {
+        let mut builder =
+            if keep_samples { ProfileBuilder::with_sample_table() } else { ProfileBuilder::new() };
+        let mut modules = Modules::default();
+        let fallbacks = [
+            (KERNEL, Origin::Kernel, ModuleKind::Kernel),
+            ("[guest.kernel.kallsyms]", Origin::Unknown, ModuleKind::Kernel),
+            ("[unknown]", Origin::Unknown, ModuleKind::Unknown),
+        ];
+        let fallbacks = fallbacks.map(|(name, origin, kind)| {
+            let label = Label { path: name.as_bytes(), build_id: None, kind };
+            modules.insert(named_key(name.as_bytes()), origin, label, &mut builder)
+        });
+        Self {
+            builder,
+            events: Vec::new(),
+            labels: FxHashMap::default(),
+            tasks: Tasks::default(),
+            kernel: Space::default(),
+            modules,
+            fallbacks,
+            finder,
+            listed_build_ids: metadata
+                .build_ids
+                .iter()
+                .map(|listed| (listed.path.clone(), listed.id))
+                .collect(),
+            unwinding: Unwinding::new(metadata.arch().unwrap_or(Arch::HOST)),
+            sites: Vec::new(),
+        }
+    }
+
+    /// Learns the events at the end of `events` that it does not know yet.
+    pub(crate) fn know_events(&mut self, events: &[EventDesc]) {
+        for EventDesc { name, attr, .. } in events.iter().skip(self.events.len()) {
+            let id = self.builder.distinct_event(name, facts::unit(attr));
+            self.events.push(Event {
+                id,
+                copies_stacks: attr
+                    .sample_type
+                    .contains(SampleType::REGS_USER | SampleType::STACK_USER),
+            });
+        }
+    }
+
+    pub(crate) fn builder(&mut self) -> &mut ProfileBuilder {
+        &mut self.builder
+    }
+
+    pub(crate) fn into_builder(self) -> ProfileBuilder {
+        self.builder
+    }
+
+    /// Takes in the next record. A sample leaves with its stack unwound.
+    pub(crate) fn add(&mut self, record: &mut Record) {
+        match record {
+            Record::Sample(sample) => self.add_sample(sample),
+            Record::Mmap(mmap) => self.add_mapping(mmap, None),
+            Record::Comm(comm) => {
+                self.builder.facts_mut().comms += 1;
+                if comm.exec {
+                    self.unwinding.forget(comm.tid);
+                }
+                self.tasks.rename(comm);
+            }
+            Record::Fork(fork) => self.add_fork(fork),
+            Record::Exit(exit) => {
+                self.unwinding.forget(exit.tid);
+                self.tasks.exit(exit);
+            }
+            Record::CommandLine(command) => self.tasks.set_command_line(command),
+            Record::Lost(lost) => self.add_loss(lost.count),
+            // Without a time, it is perf's closing total of losses that it has already reported.
+            Record::LostSamples(lost) if lost.stamp.time.is_some_and(|time| time != 0) => {
+                self.add_loss(lost.count)
+            }
+            Record::Throttle(_) => self.builder.facts_mut().throttled += 1,
+            Record::BuildId(listed) => {
+                _ = self.listed_build_ids.insert(listed.path.clone(), listed.id)
+            }
+            Record::Label(label) => {
+                _ = self.labels.insert(label.id, self.builder.label(&label.text))
+            }
+            Record::Names(names) => self.modules.apply(names, &mut self.builder),
+            Record::Summary(summary) => facts::summarise(&mut self.builder, summary),
+            _ => {}
+        }
+    }
+
+    /// Takes in a mapping, with the binary that was opened for it while recording.
+    ///
+    /// The record leaves with an identity that tells this binary from any other at its path.
+    pub(crate) fn add_mapping(&mut self, mmap: &mut Mmap, binary: Option<Arc<Binary>>) {
+        self.builder.facts_mut().mmaps += 1;
+        let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
+        let (offset, content) = match mmap.mode {
+            CpuMode::GuestKernel | CpuMode::GuestUser => return,
+            CpuMode::Kernel => {
+                let content = self.kernel_module(mmap);
+                return self.kernel.map(Region { start, end, offset: start, content });
+            }
+            _ if !mmap.is_code() => return,
+            _ if is_generated(mmap) => {
+                (start, self.generated_module(mmap.pid, None, mmap.stamp.time, start))
+            }
+            _ => (mmap.offset, self.file_module(mmap, binary)),
+        };
+        self.tasks.process(mmap.pid).space.map(Region { start, end, offset, content });
+    }
+
+    /// The places that were sampled since the last call and have no name yet.
+    pub(crate) fn take_unnamed(&mut self) -> Vec<(Arc<Module>, Vec<u64>)> {
+        self.modules.take_unnamed()
+    }
+
+    /// Forgets the samples, and keeps all that later ones need.
+    pub(crate) fn clear_samples(&mut self) {
+        self.builder.clear_samples();
+        self.tasks.threads().for_each(|thread| thread.recent = Default::default());
+    }
+
+    fn add_loss(&mut self, count: u64) {
+        let facts = self.builder.facts_mut();
+        facts.lost = facts.lost.saturating_add(count);
+    }
+
+    fn add_sample(&mut self, sample: &mut Sample) {
+        let Self { builder, modules, kernel, fallbacks, .. } = self;
+        let Some(event) = self.events.get(sample.event) else {
+            return builder.facts_mut().skipped += 1;
+        };
+        let (process, thread) = self.tasks.thread(sample.pid, sample.tid);
+        if event.copies_stacks && (!sample.user_stack.is_empty() || !has_user_frames(sample)) {
+            self.unwinding.unwind(sample, &process.space);
+        }
+        stacks::sites(sample, &mut self.sites);
+        let generations = [process.space.generation(), kernel.generation()];
+        let stack =
+            thread.recent.intern(&self.sites, generations, builder, |(mode, address), builder| {
+                let (region, fallback) = match mode {
+                    CpuMode::Kernel => (kernel.find(address), &fallbacks[0]),
+                    CpuMode::GuestKernel => (None, &fallbacks[1]),
+                    CpuMode::User | CpuMode::Unknown => {
+                        (process.space.find(address), &fallbacks[2])
+                    }
+                    _ => (None, &fallbacks[2]),
+                };
+                let (module, place) = region.map_or((fallback, address), |region| {
+                    (&region.content, region.offset_of(address))
+                });
+                modules.locate(module, place, builder)
+            });
+        let thread = thread.id(sample.tid, process, builder);
+        builder.facts_mut().branch_entries += sample.branches().len() as u64;
+        builder.add(NewSample {
+            time: sample.time.unwrap_or(0),
+            thread,
+            cpu: sample.cpu,
+            event: event.id,
+            period: sample.period,
+            stack,
+            quality: sample.quality,
+            label: sample.label.and_then(|id| self.labels.get(&id).copied()),
+            state: sample.state,
+        });
+    }
+
+    /// From here on, parent and child may generate different code at the same address.
+    fn add_fork(&mut self, fork: &Task) {
+        let Some(child) = self.tasks.fork(fork) else { return };
+        let generated = child.space.regions().filter_map(|region| match region.content.origin {
+            Origin::Generated { pid, inherited_from } => {
+                Some((region.start, region.end, inherited_from.unwrap_or(pid)))
+            }
+            _ => None,
+        });
+        for (start, end, maker) in generated.collect::<Vec<_>>() {
+            let content = self.generated_module(fork.pid, Some(maker), fork.stamp.time, start);
+            self.tasks.process(fork.pid).space.map(Region { start, end, offset: start, content });
+        }
+    }
+
+    fn kernel_module(&mut self, mmap: &Mmap) -> Arc<Module> {
+        let path = mmap.path.as_os_str().as_bytes();
+        // The kernel's own mapping has a symbol after its name.
+        let path = if path.starts_with(KERNEL.as_bytes()) { KERNEL.as_bytes() } else { path };
+        let label = Label { path, build_id: mmap.build_id(), kind: ModuleKind::Kernel };
+        self.modules.insert(named_key(path), Origin::Kernel, label, &mut self.builder)
+    }
+
+    fn generated_module(
+        &mut self,
+        pid: Pid,
+        inherited_from: Option<Pid>,
+        time: Option<u64>,
+        start: u64,
+    ) -> Arc<Module> {
+        let label = Label { path: b"[jit]", build_id: None, kind: ModuleKind::Jit };
+        self.modules.insert(
+            generated_key(pid, time, start),
+            Origin::Generated { pid, inherited_from },
+            label,
+            &mut self.builder,
+        )
+    }
+
+    fn file_module(&mut self, mmap: &mut Mmap, binary: Option<Arc<Binary>>) -> Arc<Module> {
+        if let Some(id) = binary.as_ref().and_then(|binary| binary.build_id()) {
+            mmap.identity = FileIdentity::BuildId(id);
+        }
+        while let Some(known) = self.modules.get(&file_key(mmap)) {
+            let Origin::File(MappedFile::Live(old)) = &known.origin else { return known.clone() };
+            if old.as_ref().map(Arc::as_ptr) == binary.as_ref().map(Arc::as_ptr) {
+                return known.clone();
+            }
+            match &mut mmap.identity {
+                // The file was written over in place, and has no build id to tell of it.
+                FileIdentity::Inode { generation, .. } => {
+                    *generation = generation.wrapping_add(1 << 32)
+                }
+                _ if binary.is_none() => return known.clone(),
+                _ => break,
+            }
+        }
+        let listed = self.listed_build_ids.get(&mmap.path).copied();
+        let file = match &self.finder {
+            Some(finder) => MappedFile::Recorded {
+                mmap: Box::new(mmap.clone()),
+                listed,
+                finder: finder.clone(),
+                found: OnceLock::new(),
+            },
+            None => MappedFile::Live(binary),
+        };
+        let path = undeleted(&mmap.path).as_os_str().as_bytes();
+        let label = Label { path, build_id: mmap.build_id().or(listed), kind: ModuleKind::User };
+        self.modules.insert(file_key(mmap), Origin::File(file), label, &mut self.builder)
+    }
+}
+
+/// Whether another tool has unwound the sample already.
+fn has_user_frames(sample: &Sample) -> bool {
+    sample.quality != StackQuality::Unknown
+        || sample.callchain.contains(&sampan_data::context::USER)
+}

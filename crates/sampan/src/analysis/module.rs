@@ -1,0 +1,123 @@
+//! A source of code: a binary, the kernel, or memory that a process filled itself.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use sampan_data::{BuildId, FileIdentity, Mmap, NamedAddress, NamedFrame, Names, Pid};
+use sampan_stack::elf::FileOffset;
+
+use crate::binaries::{Binary, Kernel, RecordedBinaries, names_a_file};
+
+/// Where the binaries of a recording that is read from a file come from.
+pub(crate) type Finder = Arc<Mutex<RecordedBinaries>>;
+
+pub(crate) struct Module {
+    /// Its place in [`Modules`](super::modules::Modules).
+    pub(crate) index: usize,
+    /// What ties a file's names to it. See docs/file-format.md.
+    pub(crate) key: Vec<u8>,
+    pub(crate) origin: Origin,
+}
+
+pub(crate) enum Origin {
+    /// Its places are offsets in the file. Those of all other modules are addresses.
+    File(MappedFile),
+    /// Code that this process generated, or that the other one did before it forked.
+    Generated {
+        pid: Pid,
+        inherited_from: Option<Pid>,
+    },
+    Kernel,
+    Unknown,
+}
+
+pub(crate) enum MappedFile {
+    /// Opened while its process lived, or not to be had.
+    Live(Option<Arc<Binary>>),
+    /// Looked for when a sample first needs it.
+    Recorded {
+        mmap: Box<Mmap>,
+        listed: Option<BuildId>,
+        finder: Finder,
+        found: OnceLock<Option<Arc<Binary>>>,
+    },
+}
+
+impl MappedFile {
+    pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
+        match self {
+            Self::Live(binary) => binary.as_ref(),
+            Self::Recorded { mmap, listed, finder, found } => found
+                .get_or_init(|| {
+                    finder.lock().unwrap_or_else(PoisonError::into_inner).open(mmap, *listed)
+                })
+                .as_ref(),
+        }
+    }
+}
+
+impl Module {
+    /// Looks up places in a binary or in the kernel, which may be slow. Each gets an answer, if only an empty one.
+    pub(crate) fn name(&self, mut places: Vec<u64>, kernel: &Kernel) -> Names {
+        places.sort_unstable();
+        let name = |place: u64| match &self.origin {
+            Origin::File(file) => {
+                let Some(binary) = file.binary() else { return plain_name(place, None) };
+                let (address, frames) = binary.name(FileOffset(place));
+                let frames = frames
+                    .into_iter()
+                    .map(|frame| NamedFrame::new(frame.function, frame.file, frame.line));
+                NamedAddress::new(place, address.0, frames.collect())
+            }
+            Origin::Kernel => plain_name(
+                place,
+                kernel.name(place).as_ref().map(|function| function.name.as_str()),
+            ),
+            _ => plain_name(place, None),
+        };
+        Names::new(self.key.clone(), places.into_iter().map(name).collect())
+    }
+}
+
+/// The answer for an address of which at most the function is known.
+pub(crate) fn plain_name(address: u64, function: Option<&str>) -> NamedAddress {
+    NamedAddress::new(
+        address,
+        address,
+        function.map(|name| NamedFrame::new(name, None, None)).into_iter().collect(),
+    )
+}
+
+/// Whether a mapping is memory that its process filled, rather than a binary.
+pub(crate) fn is_generated(mmap: &Mmap) -> bool {
+    let path = mmap.path.as_os_str().as_encoded_bytes();
+    // Runtimes that keep code from being both writable and executable map a memory file twice.
+    let memory_file = path.starts_with(b"/memfd:") && mmap.flags & MAP_SHARED != 0;
+    let anonymous = path.is_empty()
+        || [&b"[anon"[..], b"[heap", b"[stack"].iter().any(|name| path.starts_with(name));
+    mmap.build_id().is_none()
+        && (memory_file || anonymous || (mmap.path.is_absolute() && !names_a_file(&mmap.path)))
+}
+
+pub(crate) const MAP_SHARED: u32 = 1;
+
+/// The key of a mapped file.
+pub(crate) fn file_key(mmap: &Mmap) -> Vec<u8> {
+    let identity = match mmap.identity {
+        FileIdentity::BuildId(id) => format!("id {id} "),
+        FileIdentity::Inode { major, minor, inode, generation } => {
+            format!("inode {major}:{minor}:{inode}:{generation} ")
+        }
+        _ => "path ".into(),
+    };
+    [identity.as_bytes(), mmap.path.as_os_str().as_encoded_bytes()].concat()
+}
+
+/// The key of generated code. Each mapping has its own, since the next one may hold other code.
+pub(crate) fn generated_key(pid: Pid, time: Option<u64>, start: u64) -> Vec<u8> {
+    format!("jit {pid} {} {start:x}", time.unwrap_or(0)).into_bytes()
+}
+
+/// The key of the kernel, of a kernel module, or of addresses that nothing accounts for.
+pub(crate) fn named_key(name: &[u8]) -> Vec<u8> {
+    [b"name ", name].concat()
+}

@@ -1,0 +1,99 @@
+//! Turns a sample's call chain into a stack of the profile.
+
+use sampan_data::{CpuMode, Sample, context};
+use sampan_profile::{LocationId, ProfileBuilder, StackId};
+
+/// An address to look up, and whose it is.
+pub(crate) type Site = (CpuMode, u64);
+
+/// The frames of `sample`, innermost first, without the markers between them.
+pub(crate) fn sites(sample: &Sample, sites: &mut Vec<Site>) {
+    sites.clear();
+    let (mut mode, mut exact) = (sample.mode, true);
+    for &entry in &sample.callchain {
+        if let Some(next) = context::mode(entry) {
+            (mode, exact) = (next, true);
+        } else if entry != 0 {
+            // A return address may belong to the next line, or to the next function. The call lies before it.
+            sites.push((mode, entry - u64::from(!exact)));
+            exact = false;
+        }
+    }
+    // The chain starts where the interrupt arrived; a precise sample knows better where the event happened.
+    match sites.first_mut() {
+        Some(first) if first.0 == sample.mode && sample.ip != 0 => first.1 = sample.ip,
+        Some(_) if sample.ip == 0 || sample.mode == CpuMode::Unknown => {}
+        _ => sites.insert(0, (sample.mode, sample.ip)),
+    }
+}
+
+/// A thread's latest stack. The next one mostly has the same outer frames, which then need no look-up.
+#[derive(Default)]
+pub(crate) struct RecentStack {
+    /// The generations of the process's and the kernel's address spaces.
+    generations: [u64; 2],
+    /// Outermost first, each with the stack that ends in it.
+    frames: Vec<(Site, StackId)>,
+}
+
+impl RecentStack {
+    pub(crate) fn intern(
+        &mut self,
+        sites: &[Site],
+        generations: [u64; 2],
+        builder: &mut ProfileBuilder,
+        mut locate: impl FnMut(Site, &mut ProfileBuilder) -> LocationId,
+    ) -> StackId {
+        if std::mem::replace(&mut self.generations, generations) != generations {
+            self.frames.clear();
+        }
+        let shared = self
+            .frames
+            .iter()
+            .zip(sites.iter().rev())
+            .take_while(|(known, site)| known.0 == **site)
+            .count();
+        self.frames.truncate(shared);
+        let mut stack = self.frames.last().map_or(StackId::EMPTY, |frame| frame.1);
+        for &site in sites.iter().rev().skip(shared) {
+            let location = locate(site, builder);
+            stack = builder.push(stack, location);
+            self.frames.push((site, stack));
+        }
+        stack
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use CpuMode::{GuestKernel, Kernel, User};
+
+    use super::*;
+
+    fn sites_of(mode: CpuMode, ip: u64, callchain: &[u64]) -> Vec<Site> {
+        let (mut sample, mut found) = (Sample::default(), Vec::new());
+        (sample.mode, sample.ip, sample.callchain) = (mode, ip, callchain.to_vec());
+        sites(&sample, &mut found);
+        found
+    }
+
+    #[test]
+    fn markers_are_never_frames_and_each_starts_with_an_exact_address() {
+        let chain = [context::KERNEL, 900, 800, context::USER, 50, 40, 0];
+        assert_eq!(
+            sites_of(Kernel, 900, &chain),
+            [(Kernel, 900), (Kernel, 799), (User, 50), (User, 39)]
+        );
+        assert_eq!(
+            sites_of(GuestKernel, 7, &[context::GUEST, context::GUEST_KERNEL, 7]),
+            [(GuestKernel, 7)]
+        );
+    }
+
+    #[test]
+    fn the_sampled_instruction_is_always_the_innermost_frame() {
+        assert_eq!(sites_of(User, 50, &[]), [(User, 50)]);
+        assert_eq!(sites_of(User, 48, &[context::USER, 50, 40]), [(User, 48), (User, 39)]);
+        assert_eq!(sites_of(Kernel, 900, &[context::USER, 50]), [(Kernel, 900), (User, 50)]);
+    }
+}

@@ -1,0 +1,154 @@
+//! Processes and threads as the records so far describe them.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sampan_data::{Comm, CommandLine, Pid, Task, Tid};
+use sampan_profile::{ProfileBuilder, ThreadId};
+use sampan_stack::space::AddressSpace;
+
+use super::module::Module;
+use super::stacks::RecentStack;
+
+/// A thread still runs in the kernel, and can be sampled there, for a moment after its exit record.
+const LINGER_NS: u64 = 1_000_000_000;
+
+/// What code lies at each address.
+pub(crate) type Space = AddressSpace<Arc<Module>>;
+
+#[derive(Default)]
+pub(crate) struct Process {
+    pub(crate) space: Space,
+    /// Its command line or, failing that, the name that its last exec gave it.
+    title: Option<Arc<OsStr>>,
+    threads: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Thread {
+    pid: Pid,
+    name: Option<Arc<OsStr>>,
+    /// Its id in the profile, and the title that the process had when that was made.
+    id: Option<(ThreadId, Option<Arc<OsStr>>)>,
+    exited_at: Option<u64>,
+    pub(crate) recent: RecentStack,
+}
+
+impl Thread {
+    pub(crate) fn id(
+        &mut self,
+        tid: Tid,
+        process: &Process,
+        builder: &mut ProfileBuilder,
+    ) -> ThreadId {
+        if let Some((id, title)) = &self.id
+            && title.as_ref().map(Arc::as_ptr) == process.title.as_ref().map(Arc::as_ptr)
+        {
+            return *id;
+        }
+        // perf's names for the idle task and for a thread that no record has named.
+        let unnamed =
+            if tid.get() == 0 { "swapper".into() } else { format!(":{}", tid.get().cast_signed()) };
+        let name = self.name.as_deref().unwrap_or(unnamed.as_ref());
+        let id = builder.thread(
+            self.pid,
+            tid,
+            name.as_bytes(),
+            process.title.as_deref().unwrap_or(name).as_bytes(),
+        );
+        self.id = Some((id, process.title.clone()));
+        id
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    processes: FxHashMap<Pid, Process>,
+    threads: FxHashMap<Tid, Thread>,
+    exits: VecDeque<(u64, Tid)>,
+}
+
+impl Tasks {
+    pub(crate) fn process(&mut self, pid: Pid) -> &mut Process {
+        self.processes.entry(pid).or_default()
+    }
+
+    pub(crate) fn thread(&mut self, pid: Pid, tid: Tid) -> (&mut Process, &mut Thread) {
+        if self.threads.get(&tid).is_some_and(|thread| thread.pid != pid) {
+            self.forget(tid);
+        }
+        let process = self.processes.entry(pid).or_default();
+        let thread = self.threads.entry(tid).or_insert_with(|| {
+            process.threads += 1;
+            Thread { pid, ..Thread::default() }
+        });
+        (process, thread)
+    }
+
+    pub(crate) fn threads(&mut self) -> impl Iterator<Item = &mut Thread> {
+        self.threads.values_mut()
+    }
+
+    /// Gives the process, if the fork made a new one.
+    pub(crate) fn fork(&mut self, fork: &Task) -> Option<&mut Process> {
+        let name = self.threads.get(&fork.parent_tid).and_then(|parent| parent.name.clone());
+        // Older versions of perf do not mark the forks that they make up, but give them no time.
+        let is_new = !fork.preexisting && fork.stamp.time != Some(0);
+        let parent =
+            self.processes.get(&fork.parent_pid).filter(|_| is_new && fork.pid != fork.parent_pid);
+        let inherited = parent.map(|parent| (parent.space.clone(), parent.title.clone()));
+        let (process, thread) = self.thread(fork.pid, fork.tid);
+        if is_new {
+            *thread = Thread { pid: fork.pid, name, ..Thread::default() };
+        }
+        let (space, title) = inherited?;
+        *process = Process { space, title, threads: process.threads };
+        Some(process)
+    }
+
+    pub(crate) fn rename(&mut self, comm: &Comm) {
+        let name: Arc<OsStr> = comm.name.as_os_str().into();
+        let (process, thread) = self.thread(comm.pid, comm.tid);
+        if comm.exec {
+            // When another thread execs, the leader's exit record has come first, yet its id lives on.
+            *thread = Thread { pid: comm.pid, ..Thread::default() };
+            *process = Process { threads: process.threads, ..Process::default() };
+        }
+        if comm.tid == comm.pid.main_thread() {
+            process.title.get_or_insert_with(|| name.clone());
+        }
+        (thread.name, thread.id) = (Some(name), None);
+    }
+
+    pub(crate) fn set_command_line(&mut self, command: &CommandLine) {
+        if !command.arguments.is_empty() {
+            self.process(command.pid).title = Some(command.arguments.join(" ".as_ref()).into());
+        }
+    }
+
+    pub(crate) fn exit(&mut self, exit: &Task) {
+        let now = exit.stamp.time.unwrap_or(0);
+        let (_, thread) = self.thread(exit.pid, exit.tid);
+        thread.exited_at = Some(now);
+        self.exits.push_back((now, exit.tid));
+        while let Some((time, tid)) =
+            self.exits.pop_front_if(|(time, _)| now.saturating_sub(*time) > LINGER_NS)
+        {
+            if self.threads.get(&tid).is_some_and(|thread| thread.exited_at == Some(time)) {
+                self.forget(tid);
+            }
+        }
+    }
+
+    fn forget(&mut self, tid: Tid) {
+        let Some(Thread { pid, .. }) = self.threads.remove(&tid) else { return };
+        let process = self.process(pid);
+        process.threads = process.threads.saturating_sub(1);
+        if process.threads == 0 {
+            self.processes.remove(&pid);
+        }
+    }
+}

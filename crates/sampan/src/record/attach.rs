@@ -1,0 +1,232 @@
+//! Opens a recording's events on its target.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use sampan_data::{Attr, AttrFlags, Cpu, Pid, Tid};
+use sampan_event::cgroup::Cgroup;
+use sampan_event::{Descriptor, Errno, Scope, explain_refusal, procfs};
+
+use super::plan::{Plan, has_gone, sideband_event};
+use super::rings::{CpuRings, OwnedRing};
+use crate::target::TargetKind;
+use crate::{Error, ErrorKind, Result};
+
+/// A process that keeps starting threads never shows the same list twice. A thread is still missing after this many
+/// rounds only if each of as many generations before it was born in the instant before we reached its parent.
+const MOST_ROUNDS: usize = 16;
+/// A thread that is being made has its events copied before `/proc` lists it. This lets it appear.
+const BIRTH: std::time::Duration = std::time::Duration::from_millis(1);
+
+/// One open copy of an event.
+pub(crate) struct OpenEvent {
+    pub(crate) descriptor: Descriptor,
+    pub(crate) id: u64,
+    /// The index in the plan, or `None` for the sideband event.
+    pub(crate) event: Option<usize>,
+    /// Its thread appeared while we attached, so it may have inherited the event too.
+    pub(crate) late: bool,
+}
+
+/// What the kernel has counted for an event and the copies inherited from it.
+pub(crate) struct Totals {
+    pub(crate) time_running: u64,
+    /// 0 before Linux 6.0.
+    pub(crate) lost: u64,
+}
+
+impl OpenEvent {
+    pub(crate) fn totals(&self) -> Totals {
+        let mut words = [0; 3];
+        // A pinned event that lost its counter has nothing to read.
+        let _ = self.descriptor.read(&mut words);
+        Totals { time_running: words[1], lost: words[2] }
+    }
+}
+
+/// The events on a target. Those that sample are off, or wait for a command's exec.
+pub(crate) struct Attached {
+    pub(crate) events: Arc<[OpenEvent]>,
+    pub(crate) sideband: Attr,
+    /// The processes that were running before, whose state must be read from `/proc`.
+    pub(crate) existing: Vec<Pid>,
+    /// Whether a thread may report through two copies of an event.
+    pub(crate) may_overlap: bool,
+    /// Whether the events run only while the target does.
+    pub(crate) follows_tasks: bool,
+}
+
+struct Attacher<'a> {
+    plan: &'a mut Plan,
+    rings: &'a [CpuRings],
+    events: Vec<OpenEvent>,
+    sideband: Attr,
+    late: bool,
+}
+
+/// Opens the events of `plan`, except on the threads in `own`.
+pub(crate) fn attach(
+    target: &TargetKind,
+    plan: &mut Plan,
+    rings: &[CpuRings],
+    own: &[Tid],
+    paused: bool,
+) -> Result<Attached> {
+    let mut attacher =
+        Attacher { plan, rings, events: Vec::new(), sideband: sideband_event(), late: false };
+    let existing = match target {
+        TargetKind::Command(pid) => {
+            let at_exec = AttrFlags::INHERIT | AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
+            let scope = |cpu| Scope::Thread(pid.main_thread(), Some(cpu));
+            attacher.sample(scope, if paused { AttrFlags::INHERIT } else { at_exec }, None)?;
+            attacher.follow(scope, at_exec)?;
+            Vec::new()
+        }
+        TargetKind::Processes(pids) => attacher.processes(
+            &pids.iter().map(|pid| pid.main_thread()).collect::<Vec<_>>(),
+            true,
+            own,
+        )?,
+        TargetKind::Threads(tids) => attacher.threads(tids, own)?,
+        TargetKind::CurrentThread => attacher.threads(&[sampan_event::thread::current()], own)?,
+        TargetKind::Cgroup(name) => {
+            let cgroup = Cgroup::open(name)?;
+            attacher.sample(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu), AttrFlags::empty(), None)?;
+            attacher.follow(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu), AttrFlags::empty())?;
+            cgroup.processes()
+        }
+        TargetKind::Cpus(cpus) => attacher.cpus(Some(cpus))?,
+        TargetKind::Everything => attacher.cpus(None)?,
+    };
+    if attacher.events.iter().all(|open| open.event.is_none()) {
+        let message = "cannot record: the target has exited, or names nothing that runs; check it with ps or lscpu";
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    Ok(Attached {
+        may_overlap: attacher.events.iter().any(|open| open.late),
+        follows_tasks: !matches!(target, TargetKind::Cpus(_) | TargetKind::Everything),
+        events: attacher.events.into(),
+        sideband: attacher.sideband,
+        existing,
+    })
+}
+
+impl Attacher<'_> {
+    fn cpus(&mut self, only: Option<&[Cpu]>) -> Result<Vec<Pid>> {
+        self.sample(Scope::Cpu, AttrFlags::empty(), only)?;
+        // A process may map its code on one CPU and run it on another.
+        self.follow(Scope::Cpu, AttrFlags::empty())?;
+        procfs::processes().map_err(|error| Error::io("list the processes in /proc", error))
+    }
+
+    fn threads(&mut self, tids: &[Tid], own: &[Tid]) -> Result<Vec<Pid>> {
+        for &tid in tids {
+            procfs::process_of(tid)?;
+            self.sample(|cpu| Scope::Thread(tid, Some(cpu)), AttrFlags::empty(), None)?;
+        }
+        // Any other thread may map the code that these run.
+        self.processes(tids, false, own)
+    }
+
+    /// Follows, and perhaps samples, all threads of the processes that `members` belong to.
+    fn processes(&mut self, members: &[Tid], sample: bool, own: &[Tid]) -> Result<Vec<Pid>> {
+        let mut pids =
+            members.iter().map(|&tid| procfs::process_of(tid)).collect::<Result<Vec<_>, _>>()?;
+        pids.sort_unstable();
+        pids.dedup();
+        let mut seen: FxHashSet<Tid> = own.iter().copied().collect();
+        for _ in 0..MOST_ROUNDS {
+            let listed = pids.iter().flat_map(|&pid| procfs::threads(pid).unwrap_or_default());
+            let new: Vec<_> = listed.filter(|&tid| seen.insert(tid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            for tid in new {
+                let scope = |cpu| Scope::Thread(tid, Some(cpu));
+                if sample {
+                    self.sample(scope, AttrFlags::INHERIT, None)?;
+                }
+                self.follow(scope, AttrFlags::INHERIT)?;
+            }
+            self.late = true;
+            std::thread::sleep(BIRTH);
+        }
+        Ok(pids)
+    }
+
+    fn sample<'s>(
+        &mut self,
+        scope: impl Fn(Cpu) -> Scope<'s>,
+        flags: AttrFlags,
+        only: Option<&[Cpu]>,
+    ) -> Result<()> {
+        for rings in
+            self.rings.iter().filter(|rings| only.is_none_or(|cpus| cpus.contains(&rings.cpu)))
+        {
+            let mut leader = None;
+            for index in 0..self.plan.events.len() {
+                let sampled = &self.plan.events[index];
+                if sampled.leads {
+                    leader = None;
+                }
+                if sampled.event.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&rings.cpu)) {
+                    continue;
+                }
+                let group = leader.map(|leader: usize| &self.events[leader].descriptor);
+                let Some(descriptor) =
+                    self.plan.open(index, flags | AttrFlags::DISABLED, scope(rings.cpu), group)?
+                else {
+                    break;
+                };
+                leader.get_or_insert(self.events.len());
+                self.keep(descriptor, Some(index), &rings.samples)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow<'s>(&mut self, scope: impl Fn(Cpu) -> Scope<'s>, flags: AttrFlags) -> Result<()> {
+        for rings in self.rings {
+            let scope = scope(rings.cpu);
+            loop {
+                let sideband = &mut self.sideband;
+                let attr = Attr { flags: sideband.flags | flags, ..*sideband };
+                match Descriptor::open(&attr, scope, None) {
+                    Ok(descriptor) => self.keep(descriptor, None, &rings.sideband)?,
+                    Err(errno) if has_gone(scope, errno) => {}
+                    // New in Linux 5.12. Without it, mappings carry their inode.
+                    Err(Errno::INVAL) if attr.flags.contains(AttrFlags::BUILD_ID) => {
+                        sideband.flags -= AttrFlags::BUILD_ID;
+                        continue;
+                    }
+                    Err(errno) => {
+                        return Err(explain_refusal(
+                            "follow the target's mappings",
+                            &attr,
+                            scope,
+                            errno,
+                        )
+                        .into());
+                    }
+                }
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(
+        &mut self,
+        descriptor: Descriptor,
+        event: Option<usize>,
+        ring: &OwnedRing,
+    ) -> Result<()> {
+        let id = descriptor.redirect_to(&ring.owner).and_then(|()| descriptor.id());
+        match id {
+            Ok(id) => self.events.push(OpenEvent { descriptor, id, event, late: self.late }),
+            Err(error) => return Err(Error::io("connect an event to its ring", error)),
+        }
+        Ok(())
+    }
+}

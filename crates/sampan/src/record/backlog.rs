@@ -1,0 +1,77 @@
+//! The bound on what waits between draining and unwinding, and what gives way when it is reached.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use sampan_data::{Sample, StackQuality, Truncation};
+
+/// Past half of this, stack copies are shortened; past all of it, samples are dropped.
+const LIMIT: usize = 64 << 20;
+const SHORT_STACK: usize = 2048;
+
+/// What became of a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admission {
+    Whole,
+    Shortened,
+    Dropped,
+}
+
+/// The bytes of the samples that wait. Other records are never dropped, so they do not count.
+#[derive(Default)]
+pub(crate) struct Backlog(AtomicUsize);
+
+impl Backlog {
+    pub(crate) fn admit(&self, sample: &mut Sample) -> Admission {
+        let held = self.0.load(Ordering::Relaxed);
+        if held >= LIMIT {
+            return Admission::Dropped;
+        }
+        let shorten = held >= LIMIT / 2 && sample.user_stack.len() > SHORT_STACK;
+        if shorten {
+            sample.user_stack = sample.user_stack[..SHORT_STACK].to_vec();
+            // Unwinding keeps this as the reason if the short copy does not reach the root.
+            sample.quality = StackQuality::Truncated(Truncation::Shed);
+        }
+        self.0.fetch_add(footprint(sample), Ordering::Relaxed);
+        if shorten { Admission::Shortened } else { Admission::Whole }
+    }
+
+    /// Call this before the sample is changed.
+    pub(crate) fn release(&self, sample: &Sample) {
+        self.0.fetch_sub(footprint(sample), Ordering::Relaxed);
+    }
+}
+
+fn footprint(sample: &Sample) -> usize {
+    let details = sample.details.as_deref().map_or(0, |details| {
+        size_of_val(details) + size_of_val(&*details.branches) + details.raw.len()
+    });
+    2 * size_of::<Sample>() + size_of_val(&*sample.callchain) + sample.user_stack.len() + details
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stacks_are_shortened_before_samples_are_dropped_and_room_comes_back() {
+        let backlog = Backlog::default();
+        let deep = || {
+            let mut sample = Sample::default();
+            sample.user_stack = vec![0; 60_000];
+            sample
+        };
+        let (mut held, mut fates) = (Vec::new(), Vec::new());
+        while fates.last() != Some(&Admission::Dropped) {
+            let mut sample = deep();
+            fates.push(backlog.admit(&mut sample));
+            held.push(sample);
+        }
+        held.pop();
+        fates.dedup();
+        assert_eq!(fates, [Admission::Whole, Admission::Shortened, Admission::Dropped]);
+        assert!(held.iter().map(|sample| sample.user_stack.capacity()).sum::<usize>() <= LIMIT);
+        held.iter().for_each(|sample| backlog.release(sample));
+        assert_eq!(backlog.admit(&mut deep()), Admission::Whole);
+    }
+}

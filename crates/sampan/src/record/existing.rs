@@ -1,0 +1,50 @@
+//! The records that the kernel would have written for a process that was running before we came.
+
+use sampan_data::{Comm, CommandLine, FileIdentity, Mmap, Pid, Record, Stamp, Task};
+use sampan_event::procfs::{self, Mapping};
+
+use crate::analysis::MAP_SHARED;
+
+/// The threads, command line and code mappings of `pid`, dated `time`. A process that has gone gives none.
+pub(crate) fn describe(pid: Pid, time: u64) -> Vec<Record> {
+    let stamp = Stamp::at(time);
+    let mut records = Vec::new();
+    for tid in procfs::threads(pid).unwrap_or_default() {
+        let Some(stat) = procfs::thread_stat(pid, tid) else { continue };
+        // perf shares a process's mappings with a thread only after a fork record.
+        let parent = if tid == pid.main_thread() { stat.parent } else { pid };
+        let mut fork = Task::new(pid, tid, parent, parent.main_thread());
+        (fork.stamp, fork.preexisting) = (stamp, true);
+        let mut comm = Comm::new(pid, tid, stat.name);
+        comm.stamp = stamp;
+        records.extend([Record::Fork(fork), comm.into()]);
+    }
+    records.extend(command_line(pid, time));
+    let mappings = procfs::mappings(pid).unwrap_or_default().into_iter();
+    records.extend(
+        mappings
+            .map(|mapping| mmap_record(pid, stamp, mapping))
+            .filter(Mmap::is_code)
+            .map(Record::from),
+    );
+    records
+}
+
+/// The command line that `pid` has now, dated `time`.
+pub(crate) fn command_line(pid: Pid, time: u64) -> Option<Record> {
+    let arguments = procfs::command_line(pid);
+    (!arguments.is_empty()).then(|| CommandLine::new(pid, time, arguments).into())
+}
+
+fn mmap_record(pid: Pid, stamp: Stamp, mapping: Mapping) -> Mmap {
+    let Mapping { range, offset, protection, shared, device: (major, minor), inode, path } =
+        mapping;
+    let path = if path.is_empty() { "//anon".into() } else { path };
+    let mut mmap = Mmap::new(pid, range.start, range.end.saturating_sub(range.start), offset, path);
+    (mmap.stamp, mmap.prot) = (stamp, protection);
+    mmap.identity = FileIdentity::Inode { major, minor, inode, generation: 0 };
+    if shared {
+        mmap.flags = MAP_SHARED;
+    }
+    mmap
+}

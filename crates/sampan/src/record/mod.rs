@@ -1,0 +1,28 @@
+//! Sampling a target into a profile, a file, or both.
+//!
+//! Three threads share the work: one drains the rings, one orders, unwinds and writes, and one looks up names.
+
+mod attach;
+mod backlog;
+mod drain;
+mod duplicates;
+mod existing;
+mod file;
+mod generated;
+mod intake;
+mod namer;
+mod options;
+mod output;
+mod plan;
+mod progress;
+mod recorder;
+mod rings;
+mod service;
+mod setup;
+mod sizing;
+mod stopwatch;
+mod worker;
+
+pub use options::{CallGraph, RecorderBuilder};
+pub use progress::Progress;
+pub use recorder::Recorder;

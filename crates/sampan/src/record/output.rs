@@ -1,0 +1,90 @@
+//! Writes a live recording to its file, often enough that a crash costs only the last moment.
+
+use std::fs::File;
+use std::io::Seek;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use sampan_data::{EventDesc, Record, Writer, WriterOptions};
+
+use super::file::Draft;
+use crate::{Error, Result};
+
+const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
+
+/// After a failure it takes no more records, so that the file has no gap in the middle.
+pub(crate) struct Output {
+    draft: Draft,
+    writer: Writer<File>,
+    flushed: Instant,
+    round_is_open: bool,
+    failure: Option<Error>,
+}
+
+impl Output {
+    pub(crate) fn create(
+        path: &Path,
+        events: &[EventDesc],
+        options: &WriterOptions,
+    ) -> Result<Self> {
+        let (draft, mut file) = Draft::create(path)?;
+        let seekable = path.as_os_str() != "-" && file.stream_position().is_ok();
+        let writer = if seekable {
+            Writer::new(file, events, options)
+        } else {
+            Writer::pipe(file, events, options)
+        };
+        let writer = writer.map_err(|error| Error::writing(path, error))?;
+        Ok(Self { draft, writer, flushed: Instant::now(), round_is_open: false, failure: None })
+    }
+
+    /// Gives the file its name, in place of an older one.
+    pub(crate) fn commit(&mut self) -> Result<()> {
+        self.draft.commit()
+    }
+
+    pub(crate) fn write(&mut self, records: &[Record]) {
+        if self.failure.is_none() {
+            self.failure = self.try_write(records).err();
+        }
+    }
+
+    fn try_write(&mut self, records: &[Record]) -> Result<()> {
+        // A command's first record is its exec: it has been found, and the recording takes place.
+        if records.iter().any(|record| matches!(record, Record::Comm(_))) {
+            self.commit()?;
+        }
+        let mut written = records.iter().try_for_each(|record| self.writer.write(record));
+        self.round_is_open |= !records.is_empty();
+        if self.flushed.elapsed() >= FLUSH_INTERVAL {
+            // The records are in order already. This tells a reader that it need not hold them any longer.
+            if std::mem::take(&mut self.round_is_open) {
+                written = written.and_then(|()| self.writer.write(&Record::FinishedRound));
+            }
+            written = written.and_then(|()| self.writer.flush());
+            self.flushed = Instant::now();
+        }
+        written.map_err(|error| Error::writing(self.draft.path(), error))
+    }
+
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.writer.bytes_written()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Completes the file. If the command never ran, there is none.
+    pub(crate) fn finish(self) -> Result<()> {
+        match self.failure {
+            Some(error) => Err(error),
+            None if !self.draft.is_committed() => Ok(()),
+            None => self
+                .writer
+                .finish()
+                .map(drop)
+                .map_err(|error| Error::writing(self.draft.path(), error)),
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The attributes that a recording opens, and what each gives up when the kernel refuses it.
+
+use std::collections::BTreeSet;
+
+use sampan_data::{Arch, Attr, AttrFlags, EventDesc, ReadFormat, SampleType};
+use sampan_event::names::{self, Event, Source};
+use sampan_event::{Descriptor, Errno, Scope, explain_refusal, limits};
+
+use super::options::{CallGraph, DEFAULT_FREQUENCY, Options, Rate};
+use crate::analysis::facts::is_clock;
+use crate::{Error, ErrorKind, Result};
+
+const SOFTWARE_DUMMY: u64 = 9;
+const CLOCK_MONOTONIC: i32 = 1;
+/// The clock events fire at most every 10 µs, whatever their period says.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+/// What to expect of an event whose rate we cannot know.
+const ASSUMED_RATE: usize = 10_000;
+
+/// An event that never fires and that anyone may open, with what all events of a recording must share.
+pub(crate) fn dummy_event() -> Attr {
+    Attr {
+        kind: Attr::TYPE_SOFTWARE,
+        config: SOFTWARE_DUMMY,
+        sample_period: 1,
+        sample_type: SampleType::IDENTIFIER | SampleType::TID | SampleType::TIME | SampleType::CPU,
+        read_format: ReadFormat::TOTAL_TIME_RUNNING,
+        flags: AttrFlags::SAMPLE_ID_ALL
+            | AttrFlags::USE_CLOCKID
+            | AttrFlags::EXCLUDE_KERNEL
+            | AttrFlags::EXCLUDE_HV,
+        clockid: CLOCK_MONOTONIC,
+        ..Attr::default()
+    }
+}
+
+/// The event that reports mappings and tasks. It runs through pauses, since later samples depend on those.
+pub(crate) fn sideband_event() -> Attr {
+    let mut attr = dummy_event();
+    attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2 | AttrFlags::BUILD_ID | AttrFlags::KSYMBOL;
+    attr.flags |= AttrFlags::COMM | AttrFlags::COMM_EXEC | AttrFlags::TASK;
+    attr
+}
+
+/// An event to sample. Its attribute is whole, but for the flags that depend on the target.
+pub(crate) struct Sampled {
+    pub(crate) event: Event,
+    /// Whether it starts a group, or belongs to that of the event before.
+    pub(crate) leads: bool,
+    /// Once one copy is open, the others must be the same.
+    settled: bool,
+}
+
+pub(crate) struct Plan {
+    pub(crate) events: Vec<Sampled>,
+    pub(crate) warnings: BTreeSet<String>,
+}
+
+impl Plan {
+    pub(crate) fn new(events: &str, options: &Options) -> Result<Self> {
+        let mut groups = names::parse(events)?;
+        if let Some(filter) = &options.filter {
+            names::set_filter(&mut groups, filter)?;
+        }
+        let mut plan = Self { events: Vec::new(), warnings: BTreeSet::new() };
+        for (index, mut event) in
+            groups.into_iter().flat_map(|group| group.events.into_iter().enumerate())
+        {
+            plan.set_rate(&mut event, options.rate)?;
+            set_fields(&mut event, options.call_graph);
+            plan.events.push(Sampled { event, leads: index == 0, settled: false });
+        }
+        Ok(plan)
+    }
+
+    fn set_rate(&mut self, event: &mut Event, chosen: Option<Rate>) -> Result<()> {
+        let own =
+            if event.attr.flags.contains(AttrFlags::FREQ) { Rate::Frequency } else { Rate::Period };
+        let own = (event.attr.sample_period != 0).then(|| own(event.attr.sample_period));
+        let natural =
+            if event.is_discrete() { Rate::Period(1) } else { Rate::Frequency(DEFAULT_FREQUENCY) };
+        let rate = own.or(chosen).unwrap_or(natural);
+        event.attr.flags.set(AttrFlags::FREQ, matches!(rate, Rate::Frequency(_)));
+        event.attr.sample_period = match rate {
+            Rate::Frequency(0) | Rate::Period(0) | Rate::Period(0x8000_0000_0000_0000..) => {
+                let message =
+                    "the frequency or period of sampling must be at least 1, and less than 2^63";
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            Rate::Frequency(hertz) => {
+                let most = limits::max_sample_rate().unwrap_or(hertz);
+                if hertz > most {
+                    self.warnings.insert(format!(
+                        "Sampled at {most} Hz, not {hertz}: kernel.perf_event_max_sample_rate allows no more."
+                    ));
+                }
+                hertz.min(most)
+            }
+            Rate::Period(period) if is_clock(&event.attr) && period < SHORTEST_CLOCK_PERIOD => {
+                self.warnings.insert(format!(
+                    "Sampled every {SHORTEST_CLOCK_PERIOD} ns, not {period}: the kernel's clock events go no faster."
+                ));
+                SHORTEST_CLOCK_PERIOD
+            }
+            Rate::Period(period) => period,
+        };
+        // Asked for the period, a software event ignores a fixed one and samples every occurrence.
+        event.attr.sample_type.set(SampleType::PERIOD, matches!(rate, Rate::Frequency(_)));
+        Ok(())
+    }
+
+    /// The samples that one busy CPU may take in a second.
+    pub(crate) fn expected_rate(&self) -> usize {
+        let rate = |attr: &Attr| match attr.sample_period {
+            hertz if attr.flags.contains(AttrFlags::FREQ) => hertz as usize,
+            period if is_clock(attr) => (1_000_000_000 / period) as usize,
+            _ => ASSUMED_RATE,
+        };
+        self.attrs().map(rate).fold(0, usize::saturating_add)
+    }
+
+    pub(crate) fn set_stack_copy(&mut self, bytes: u32) {
+        self.events.iter_mut().for_each(|sampled| sampled.event.attr.sample_stack_user = bytes);
+    }
+
+    pub(crate) fn attrs(&self) -> impl Iterator<Item = &Attr> {
+        self.events.iter().map(|sampled| &sampled.event.attr)
+    }
+
+    /// Events that between them run once on each CPU: the first, and on a hybrid CPU its twins on other cores.
+    pub(crate) fn covering_events(&self) -> Vec<usize> {
+        let mut covered = BTreeSet::new();
+        let mut events = Vec::new();
+        for (index, Sampled { event, .. }) in self.events.iter().enumerate() {
+            match &event.cpus {
+                None => return vec![index],
+                Some(cpus) if cpus.iter().all(|cpu| !covered.contains(cpu)) => {
+                    covered.extend(cpus.iter().copied());
+                    events.push(index);
+                }
+                Some(_) => {}
+            }
+        }
+        events
+    }
+
+    /// The events as they are once their stacks have been unwound.
+    pub(crate) fn unwound_events(&self) -> Vec<EventDesc> {
+        let describe = |Sampled { event, .. }: &Sampled| {
+            let mut attr = Attr { sample_regs_user: 0, sample_stack_user: 0, ..event.attr };
+            attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
+            attr.sample_type |= SampleType::PERIOD;
+            attr.read_format = ReadFormat::empty();
+            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            attr.flags |= AttrFlags::MMAP
+                | AttrFlags::MMAP2
+                | AttrFlags::COMM
+                | AttrFlags::COMM_EXEC
+                | AttrFlags::TASK;
+            if event.probe_target.is_some() {
+                // An address in our own memory means nothing to a reader.
+                attr.config1 = 0;
+            }
+            EventDesc::new(&event.name, attr, [])
+        };
+        self.events.iter().map(describe).collect()
+    }
+
+    /// Opens one copy of an event, with `flags` added. `None` means that the thread or the CPU has gone.
+    pub(crate) fn open(
+        &mut self,
+        index: usize,
+        mut flags: AttrFlags,
+        scope: Scope<'_>,
+        leader: Option<&Descriptor>,
+    ) -> Result<Option<Descriptor>> {
+        let Sampled { event, settled, .. } = &mut self.events[index];
+        let action = format!("sample {:?}", event.name);
+        if flags.contains(AttrFlags::INHERIT) && !event.inheritable() {
+            flags -= AttrFlags::INHERIT;
+            self.warnings.insert(format!(
+                "{} leaves out threads and processes that started later; record a cgroup to include them.",
+                event.name
+            ));
+        }
+        let descriptor = loop {
+            let attr = Attr { flags: event.attr.flags | flags, ..event.attr };
+            match Descriptor::open(&attr, scope, leader) {
+                Ok(descriptor) => break descriptor,
+                Err(errno) if has_gone(scope, errno) => return Ok(None),
+                Err(errno) if !*settled && ask_for_less(event, errno) => {}
+                Err(errno) => return Err(explain_refusal(&action, &attr, scope, errno).into()),
+            }
+        };
+        *settled = true;
+        if let Some(filter) = &event.filter {
+            descriptor.set_filter(filter).map_err(|_| {
+                let message = format!("cannot {action}: the kernel refuses the filter {filter:?}; write one like 'fd == 1'");
+                Error::new(ErrorKind::InvalidInput, message)
+            })?;
+        }
+        Ok(Some(descriptor))
+    }
+}
+
+/// Whether the thread has exited, or the CPU gone offline, since it was listed.
+pub(crate) fn has_gone(scope: Scope<'_>, errno: Errno) -> bool {
+    match scope {
+        // An exiting thread has no memory any more, and then only root may look at it.
+        Scope::Thread(tid, _) => {
+            errno == Errno::SRCH
+                || (errno == Errno::ACCESS && sampan_event::procfs::is_exiting(tid))
+        }
+        Scope::Cpu(cpu) | Scope::Cgroup(_, cpu) => {
+            errno == Errno::NODEV && !sampan_event::cpus::online().contains(&cpu)
+        }
+    }
+}
+
+fn set_fields(event: &mut Event, call_graph: CallGraph) {
+    let (attr, shared) = (&mut event.attr, dummy_event());
+    attr.sample_type |= shared.sample_type | SampleType::IP;
+    attr.sample_type.set(SampleType::CALLCHAIN, call_graph != CallGraph::None);
+    attr.sample_type.set(SampleType::RAW, event.source == Source::Tracepoint);
+    attr.sample_type.set(SampleType::ADDR, event.source == Source::Breakpoint);
+    attr.read_format = shared.read_format | ReadFormat::LOST;
+    attr.flags |= AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID;
+    attr.clockid = shared.clockid;
+    if call_graph.unwinds() {
+        attr.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
+        attr.sample_regs_user = sampan_stack::unwind::sample_mask(Arch::HOST).unwrap_or(0);
+        attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+    }
+    if attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
+        attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+    }
+    if event.most_precise {
+        attr.set_precise_ip(3);
+    }
+}
+
+/// Gives up the next thing that may have caused `errno`, and says whether there was one.
+fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
+    let attr = &mut event.attr;
+    match errno {
+        // Without the kernel, its own tracepoints and probes would open and never fire.
+        Errno::ACCESS | Errno::PERM
+            if !event.levels_chosen
+                && !matches!(event.source, Source::Tracepoint | Source::Kprobe) =>
+        {
+            attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+            event.restrict_to_user();
+        }
+        // New in Linux 6.0.
+        Errno::INVAL if attr.read_format.contains(ReadFormat::LOST) && !can_count_losses() => {
+            attr.read_format -= ReadFormat::LOST
+        }
+        Errno::INVAL | Errno::OPNOTSUPP if event.most_precise && attr.precise_ip() > 0 => {
+            attr.set_precise_ip(attr.precise_ip() - 1)
+        }
+        Errno::INVAL | Errno::OPNOTSUPP if attr.flags.contains(AttrFlags::EXCLUDE_GUEST) => {
+            attr.flags -= AttrFlags::EXCLUDE_GUEST
+        }
+        _ => return false,
+    }
+    true
+}
+
+fn can_count_losses() -> bool {
+    let attr = Attr { read_format: ReadFormat::LOST, ..dummy_event() };
+    Descriptor::open(&attr, Scope::Thread(0.into(), None), None).is_ok()
+}

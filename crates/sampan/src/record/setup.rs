@@ -1,0 +1,109 @@
+//! Gets the kernel ready to record, settling for less where it must, and describes what it got.
+
+use sampan_data::{Marker, Metadata, Tid, TracepointFormat};
+use sampan_event::{cpus, limits};
+
+use super::attach::{Attached, attach};
+use super::options::Options;
+use super::plan::Plan;
+use super::rings::{self, CpuRings};
+use super::sizing::{Demand, MAX_STACK_COPY};
+use crate::analysis::facts::key;
+use crate::target::TargetKind;
+use crate::{ErrorKind, Result};
+
+pub(crate) struct Setup {
+    pub(crate) plan: Plan,
+    pub(crate) rings: Vec<CpuRings>,
+    pub(crate) attached: Attached,
+}
+
+impl Setup {
+    /// `own` are the recorder's threads, the one that drains first.
+    pub(crate) fn new(target: &TargetKind, options: &Options, own: &[Tid]) -> Result<Self> {
+        if !options.events.is_empty() {
+            return Self::with_events(&options.events.join(","), target, options, own);
+        }
+        if !cpus::have_counters() {
+            return Self::with_events("cpu-clock", target, options, own);
+        }
+        match Self::with_events("cycles", target, options, own) {
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Exhausted) => {
+                let mut setup = Self::with_events("cpu-clock", target, options, own)?;
+                setup.plan.warnings.insert(
+                    "Sampled cpu-clock, since this machine's counters cannot sample cycles.".into(),
+                );
+                Ok(setup)
+            }
+            result => result,
+        }
+    }
+
+    fn with_events(
+        events: &str,
+        target: &TargetKind,
+        options: &Options,
+        own: &[Tid],
+    ) -> Result<Self> {
+        let mut plan = Plan::new(events, options)?;
+        let online = cpus::online();
+        let demand = Demand {
+            cpus: online.len(),
+            allowance: limits::ring_allowance(online.len()),
+            page_size: rustix::param::page_size(),
+            rate: plan.expected_rate(),
+            copies_stacks: options.call_graph.unwinds(),
+            ring: options.ring_size.map(|bytes| {
+                bytes.min(1 << 30).max(rustix::param::page_size()).next_power_of_two()
+            }),
+            stack_copy: options.stack_copy,
+        };
+        let (rings, sizes) = rings::map(&online, demand, own[0])?;
+        let more_memory = "`ulimit -l` and kernel.perf_event_mlock_kb allow no more";
+        if demand.ring.is_some_and(|wanted| sizes.samples < wanted) {
+            plan.warnings.insert(format!(
+                "Each CPU's ring has only {} KiB: {more_memory}.",
+                sizes.samples / 1024
+            ));
+        }
+        if demand.copies_stacks {
+            let bytes = demand.stack_copy(sizes.samples);
+            plan.set_stack_copy(bytes);
+            if bytes < MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none() {
+                plan.warnings.insert(format!(
+                    "Only {} KiB of each stack were copied: {more_memory}.",
+                    bytes / 1024
+                ));
+            }
+        }
+        let attached = attach(target, &mut plan, &rings, own, options.paused)?;
+        Ok(Self { plan, rings, attached })
+    }
+
+    pub(crate) fn metadata(&self, target: &TargetKind, options: &Options) -> Metadata {
+        let system = rustix::system::uname();
+        let mut metadata = Metadata::default();
+        metadata.hostname = Some(system.nodename().to_string_lossy().into_owned());
+        metadata.os_release = Some(system.release().to_string_lossy().into_owned());
+        metadata.machine = Some(sampan_data::Arch::HOST.name().into());
+        metadata.tool_version = Some(concat!("sampan ", env!("CARGO_PKG_VERSION")).into());
+        metadata.cpus_online = Some(self.rings.len() as u32);
+        metadata.cpus_available = self.rings.last().map(|rings| rings.cpu.get() + 1);
+        let tracepoints =
+            self.plan.events.iter().filter_map(|sampled| sampled.event.tracepoint.as_ref());
+        metadata.tracepoints = tracepoints
+            .filter_map(|tracepoint| {
+                TracepointFormat::parse(&tracepoint.subsystem, &tracepoint.format)
+            })
+            .collect();
+
+        let mut add = |key: &str, value: &str| metadata.properties.push((key.into(), value.into()));
+        add(Marker::CALL_GRAPH, options.call_graph.name());
+        options.title.iter().for_each(|title| add(key::TITLE, title));
+        if matches!(target, TargetKind::Everything | TargetKind::Cpus(_)) {
+            add(key::WHOLE_MACHINE, "yes");
+        }
+        self.plan.warnings.iter().for_each(|warning| add(key::WARNING, warning));
+        metadata
+    }
+}
