@@ -134,10 +134,8 @@ impl FullRule {
             },
             Cfa::Expression(code) => expression::evaluate::<A>(code, None, frame, memory)?,
         };
-        // Only a function that is running can have no frame, and a handler may be on any stack.
-        if !self.signal && (cfa < sp || cfa == sp && !frame.exact) {
-            return Err(Truncation::BadFrame.into());
-        }
+        // A signal frame and `longjmp` keep the registers apart from any frame, with their own sp.
+        let is_plain = self.saved.iter().all(|saved| saved.0 != A::SP);
         let read = |address| memory.word(address).ok_or(Truncation::StackCopyEnded);
         let in_register = |register| frame.registers.get(register).ok_or(Truncation::NoRegisters);
         let evaluate = |code| expression::evaluate::<A>(code, Some(cfa), frame, memory);
@@ -155,7 +153,7 @@ impl FullRule {
             let is_stale =
                 address < sp || address >= cfa && matches!(saved, Saved::AtExpression(_));
             match register {
-                Some(register) if is_stale && frame.exact && !self.signal => in_register(register),
+                Some(register) if is_stale && frame.exact && is_plain => in_register(register),
                 _ => read(address),
             }
         };
@@ -167,6 +165,10 @@ impl FullRule {
             caller.assign(*register, value(saved, Some(*register)).ok());
         }
         if !self.signal {
+            // Only running code can have no frame. A handler, though, may be on any stack.
+            if caller.last(A::SP) < sp.saturating_add(u64::from(!frame.exact)) {
+                return Err(Truncation::BadFrame.into());
+            }
             caller.keep_only(A::CARRIED);
         }
         *frame = Frame { ip, exact: self.signal, slot: None, registers: caller };

@@ -10,7 +10,7 @@ use super::cache::{Cache, Callee};
 use super::rule::{End, Frame};
 use super::{Code, Memory};
 
-/// How many words the C library's start code may keep below the entry stub's return address.
+/// How many words the C library's start code may keep below the return address into the root.
 const START_FRAME_WORDS: u64 = 16;
 
 /// What the instructions say about a function's frame at one address.
@@ -23,8 +23,9 @@ pub(super) enum Shape {
     OnStack { return_address: u32, fp: Option<u32> },
     /// The return address is in the link register. The frame's size may be unknown.
     InLink { size: Option<u32> },
-    /// The caller of `main`, which never returns, and which the entry stub called.
-    CallsMain,
+    /// The C library's caller of `main` or of a thread's function. It never returns, so its code
+    /// does not show its frame, but the root called it.
+    BelowRoot,
     /// The instructions cannot be read.
     Unread,
 }
@@ -50,7 +51,7 @@ impl Shape {
         let fp = frame.registers.get(A::FP);
         let suggested = match self {
             Self::Unread if frame.exact => unread::<A>(frame, memory, callee),
-            Self::CallsMain => (0..START_FRAME_WORDS as u32).find_map(|word| {
+            Self::BelowRoot => (0..START_FRAME_WORDS as u32).find_map(|word| {
                 let caller = Self::OnStack { return_address: word * 8, fp: None };
                 caller
                     .caller::<A>(frame, memory)
@@ -95,7 +96,7 @@ impl Shape {
                 sp_is_known: size.is_some(),
                 fp: own_fp,
             }),
-            Self::FramePointer | Self::CallsMain | Self::Unread => None,
+            Self::FramePointer | Self::BelowRoot | Self::Unread => None,
         }
     }
 }

@@ -46,7 +46,7 @@ impl Architecture for X86_64 {
         let is_in = |code: &[u8], offsets: &[i64]| {
             offsets.iter().any(|offset| text.at(-offset).starts_with(code))
         };
-        if is_in(SIGRETURN, if exact { &[0, 7] } else { &[0] }) {
+        if is_in(SIGRETURN, if exact { &[0, 7, 9] } else { &[0] }) {
             Some(FullRule::signal_frame(Self::SP, CONTEXT_OFFSET, CONTEXT_ORDER.into_iter()))
         } else if exact && CLONES.iter().any(|clone| is_in(clone, &[7, 10, 12])) {
             let parent = FullRule::new(Cfa::Offset(Self::SP, 8), Saved::At(-8));
@@ -70,8 +70,10 @@ impl Architecture for X86_64 {
 
     fn scan(text: &Text, exact: bool) -> Shape {
         match text.at(-2) {
-            // `call REGISTER; mov edi, eax; call exit`
-            [0xff, 0xd0..=0xd7, 0x89, 0xc7, 0xe8, ..] if !exact => Shape::CallsMain,
+            // An indirect call, whose result goes straight to `exit` or `pthread_exit`.
+            [0xff, 0xd0..=0xd7, 0x89, 0xc7, 0xe8, ..]
+            | [0xff, 0x10..=0x17, 0x48, 0x89, 0xc7, 0xe8, ..]
+                if !exact => Shape::BelowRoot,
             _ => scan::scan(text, exact),
         }
     }
