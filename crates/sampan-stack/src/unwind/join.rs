@@ -6,9 +6,7 @@
 //! bytes. Recursion can repeat all of that under another caller, so frames that have been seen
 //! under two different callers count against a join.
 
-use std::hash::{BuildHasher, Hash};
-
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use sampan_data::{StackQuality, Tid, Truncation};
 
 use super::walk::Mark;
@@ -46,13 +44,18 @@ impl ShadowFrame {
 
     /// Where the history keeps this frame, and the tag that it has there.
     fn key(&self, thread: Tid) -> (usize, u32) {
-        let hash = digest((thread, self.address, self.mark.sp, self.mark.registers, self.content));
+        let rest = u64::from(thread.get()) << 32 | u64::from(self.content.unwrap_or(0));
+        let hash = digest([self.address, self.mark.sp, self.mark.registers, rest]);
         (hash as usize % HISTORY, (hash >> 32) as u32 | 1)
     }
 }
 
-fn digest(value: impl Hash) -> u64 {
-    FxBuildHasher.hash_one(value)
+/// A hash in which every bit of every word counts in both halves.
+fn digest<const N: usize>(words: [u64; N]) -> u64 {
+    words.into_iter().fold(1, |hash, word| {
+        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    })
 }
 
 /// Which frames have been seen under more than one chain of callers. Newer entries displace older.
@@ -143,8 +146,8 @@ impl Joiner {
         shadow.truncate(shared + same);
         self.shadow_frames -= shadow.capacity();
         for frame in &self.sampled[same..] {
-            let callers = shadow.last().map(|caller| caller.lineage);
-            let frame = ShadowFrame { lineage: digest((callers, frame.address)) as u32, ..*frame };
+            let callers = shadow.last().map_or(0, |caller| caller.lineage.into());
+            let frame = ShadowFrame { lineage: digest([callers, frame.address]) as u32, ..*frame };
             self.history.note(thread, &frame);
             shadow.push(frame);
         }
@@ -190,5 +193,5 @@ fn content(start: u64, end: u64, memory: &impl Memory) -> u32 {
             sum = sum.rotate_left(7).wrapping_add(memory.word(start + 8 * word).unwrap_or(0));
         }
     }
-    digest(sum) as u32
+    digest([sum]) as u32
 }

@@ -125,7 +125,8 @@ fn unread<A: Architecture>(
     let caller = Shape::frameless::<A>().caller::<A>(frame, memory)?;
     let by_fp = by_frame_pointer::<A>(fp, frame, memory).ok().map(|other| other.ip);
     let is_in_doubt = by_fp.is_some_and(|ip| ip == caller.ip || callee(ip) == Callee::OfGenerated);
-    (!is_in_doubt && callee(caller.ip) == Callee::OfBinary).then_some(caller)
+    let is_in_binary = matches!(callee(caller.ip), Callee::OfBinary | Callee::OfRoot);
+    (is_in_binary && !is_in_doubt).then_some(caller)
 }
 
 fn by_frame_pointer<A: Architecture>(

@@ -73,7 +73,10 @@ impl Architecture for X86_64 {
             // An indirect call, whose result goes straight to `exit` or `pthread_exit`.
             [0xff, 0xd0..=0xd7, 0x89, 0xc7, 0xe8, ..]
             | [0xff, 0x10..=0x17, 0x48, 0x89, 0xc7, 0xe8, ..]
-                if !exact => Shape::BelowRoot,
+                if !exact =>
+            {
+                Shape::BelowRoot
+            }
             _ => scan::scan(text, exact),
         }
     }

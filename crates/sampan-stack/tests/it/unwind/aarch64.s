@@ -1,0 +1,62 @@
+// Functions of each kind, with a label wherever a test stops. They are never run.
+    .globl _start
+_start:
+    mov x29, #0
+    blr x0
+root:
+    br x16
+
+leaf:
+    .cfi_startproc
+    ret
+    .cfi_endproc
+
+framed:
+    .cfi_startproc
+    paciasp
+    .cfi_negate_ra_state
+    stp x29, x30, [sp, #-32]!
+    .cfi_def_cfa_offset 32
+    .cfi_offset x29, -32
+    .cfi_offset x30, -24
+    mov x29, sp
+    blr x0
+framed_return:
+    brk #0
+    .cfi_endproc
+
+// As in the vDSO of some kernels, the table tells of only two registers.
+    .cfi_startproc
+    .cfi_signal_frame
+    .cfi_def_cfa x29, 0
+    .cfi_offset x29, 0
+    .cfi_offset x30, 8
+    nop
+sigreturn:
+    mov x8, #139
+    svc #0
+    .cfi_endproc
+
+stub:
+    ldr x17, [x16]
+    br x17
+
+bare:
+    stp x29, x30, [sp, #-32]!
+bare_stored:
+    mov x29, sp
+bare_call:
+    bl leaf
+bare_return:
+    ldp x29, x30, [sp], #32
+bare_ret:
+    ret
+
+clone:
+    .cfi_startproc
+    mov x8, #220
+    svc #0
+cloned:
+    cmp x0, #0
+    ret
+    .cfi_endproc
