@@ -35,6 +35,9 @@ pub struct WriterOptions {
     pub compress: bool,
     /// Whether to leave out all that BOLT, llvm-profgen or AutoFDO would reject.
     pub for_optimisers: bool,
+    /// Whether the records will come in time order. Then each flush ends a round, which saves
+    /// readers from holding the whole file to sort it.
+    pub in_time_order: bool,
 }
 
 /// Writes records to a file or a pipe.
@@ -53,6 +56,7 @@ pub struct Writer<W: Write> {
     buffer: Vec<u8>,
     /// The first id of each path, since perf's table has room for no more.
     build_ids: BTreeMap<PathBuf, BuildIdRecord>,
+    in_time_order: bool,
     has_summary: bool,
 }
 
@@ -111,6 +115,7 @@ impl<W: Write> Writer<W> {
             optimisers: options.for_optimisers.then(OptimiserFilter::default),
             buffer: Vec::new(),
             build_ids: BTreeMap::new(),
+            in_time_order: options.in_time_order,
             has_summary: false,
         };
         build_ids.into_iter().try_for_each(|record| writer.write(&record.into()))?;
@@ -159,6 +164,9 @@ impl<W: Write> Writer<W> {
 
     /// Makes every record so far a part of the recording.
     pub fn flush(&mut self) -> Result<()> {
+        if self.in_time_order && !self.buffer.is_empty() {
+            self.encoder.encode(&Record::FinishedRound, &mut self.buffer)?;
+        }
         match &mut self.compressor {
             Some(compressor) => compressor.compress(&self.buffer, self.sink.pending())?,
             None => self.sink.pending().extend_from_slice(&self.buffer),

@@ -72,7 +72,17 @@ fn a_mapping_without_a_time_keeps_its_place() {
     assert_eq!(sorted, records);
 }
 
+fn a_writer_of_ordered_records_ends_rounds_by_itself() {
+    let mut options = options(false);
+    options.in_time_order = true;
+    let (records, _) = read(&write(&[clock()], &options, &samples(0..20_000)));
+    let rounds = records.split(|record| *record == Record::FinishedRound);
+    assert!(rounds.map(<[_]>::len).all(|len| len < 5000));
+    assert_eq!(only_samples(records).len(), 20_000);
+}
+
 sampan_testkit::tests![
+    a_writer_of_ordered_records_ends_rounds_by_itself,
     the_queue_acts_as_a_stable_sort,
     rounds_give_time_order_and_hold_only_two_rounds,
     without_rounds_memory_stays_bounded,
