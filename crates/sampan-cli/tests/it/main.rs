@@ -3,5 +3,6 @@
 mod doctor;
 mod list;
 mod stack_cases;
+mod unwinding;
 
 sampan_testkit::main!();

@@ -1,6 +1,7 @@
 //! From records in time order to a profile. A live recording and a file take the same path through here.
 
 pub(crate) mod facts;
+mod live_memory;
 mod module;
 mod modules;
 mod stacks;
@@ -65,6 +66,7 @@ impl Analysis {
             let label = Label { path: name.as_bytes(), build_id: None, kind };
             modules.insert(named_key(name.as_bytes()), origin, label, &mut builder)
         });
+        let unwinding = Unwinding::new(metadata.arch().unwrap_or(Arch::HOST), finder.is_none());
         Self {
             builder,
             events: Vec::new(),
@@ -79,7 +81,7 @@ impl Analysis {
                 .iter()
                 .map(|listed| (listed.path.clone(), listed.id))
                 .collect(),
-            unwinding: Unwinding::new(metadata.arch().unwrap_or(Arch::HOST)),
+            unwinding,
             sites: Vec::new(),
         }
     }

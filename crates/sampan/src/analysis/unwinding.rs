@@ -1,21 +1,27 @@
 //! Replaces a sample's registers and stack copy with its call chain.
 
-use sampan_data::{Arch, Sample, StackQuality, Tid, Truncation, context};
+use bytes::Bytes;
+use sampan_data::{Arch, CpuMode, Sample, StackQuality, Tid, Truncation, context};
 use sampan_stack::elf::FileOffset;
-use sampan_stack::unwind::{Code, Joiner, Place, Registers, StackCopy, Unwinder, Unwound};
+use sampan_stack::unwind::{Bridger, Code, Joiner, Place, Registers, StackCopy, Unwinder, Unwound};
 
+use super::live_memory::LiveMemory;
 use super::module::Origin;
 use super::tasks::Space;
 
-struct MappedCode<'a>(&'a Space);
+struct MappedCode<'a> {
+    space: &'a Space,
+    thread: Tid,
+    live: Option<&'a LiveMemory>,
+}
 
 impl Code for MappedCode<'_> {
     fn generation(&self) -> u64 {
-        self.0.generation()
+        self.space.generation()
     }
 
     fn find(&mut self, address: u64) -> Place<'_> {
-        let Some(region) = self.0.find(address) else { return Place::Nothing };
+        let Some(region) = self.space.find(address) else { return Place::Nothing };
         let Origin::File(file) = &region.content.origin else { return Place::Generated };
         let Some(binary) = file.binary() else { return Place::Unopened };
         match binary.elf().address_of(FileOffset(region.offset_of(address))) {
@@ -23,18 +29,32 @@ impl Code for MappedCode<'_> {
             None => Place::Generated,
         }
     }
+
+    fn read_generated(&mut self, address: u64, len: u64) -> Option<Bytes> {
+        self.live?.read(self.thread, address, len)
+    }
 }
 
 pub(crate) struct Unwinding {
     arch: Arch,
     unwinder: Unwinder,
     joiner: Joiner,
+    bridger: Bridger,
+    /// `None` for a finished recording, whose processes are gone.
+    live: Option<LiveMemory>,
     unwound: Unwound,
 }
 
 impl Unwinding {
-    pub(crate) fn new(arch: Arch) -> Self {
-        Self { arch, unwinder: Unwinder::new(), joiner: Joiner::new(), unwound: Unwound::default() }
+    pub(crate) fn new(arch: Arch, is_live: bool) -> Self {
+        Self {
+            arch,
+            unwinder: Unwinder::new(),
+            joiner: Joiner::new(),
+            bridger: Bridger::new(),
+            live: is_live.then(LiveMemory::default),
+            unwound: Unwound::default(),
+        }
     }
 
     /// Samples must come in time order, and `space` must be the process's at that time.
@@ -52,8 +72,27 @@ impl Unwinding {
         };
         let registers = Registers::from_sample(self.arch, &registers);
         let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
-        self.unwinder.unwind(&registers, &memory, &mut MappedCode(space), &mut self.unwound);
+        let mut code = MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
+        self.unwinder.unwind(&registers, &memory, &mut code, &mut self.unwound);
         self.joiner.join(sample.tid, &mut self.unwound, &memory);
+        if let Some(live) = &self.live {
+            let live = live.stack(sample.tid);
+            self.bridger.bridge(
+                sample.tid,
+                &mut self.unwound,
+                &live,
+                &mut self.unwinder,
+                &mut code,
+            );
+        }
+        // Late in `execve` the registers are still the old program's, and the new one has no frame yet.
+        let is_unmapped = |ip| space.find(ip).is_none();
+        let has_no_stack = stack.is_empty() && sample.quality == StackQuality::Unknown;
+        if sample.mode == CpuMode::Kernel && has_no_stack && registers.ip().is_some_and(is_unmapped)
+        {
+            self.unwound.chain.clear();
+            self.unwound.quality = StackQuality::Complete;
+        }
 
         if let Some(user) = sample.callchain.iter().position(|&entry| entry == context::USER) {
             sample.callchain.truncate(user);
@@ -74,5 +113,9 @@ impl Unwinding {
     /// Forgets the stack of a thread that has exited or has replaced its program.
     pub(crate) fn forget(&mut self, tid: Tid) {
         self.joiner.forget(tid);
+        self.bridger.forget(tid);
+        if let Some(live) = &mut self.live {
+            live.forget(tid);
+        }
     }
 }

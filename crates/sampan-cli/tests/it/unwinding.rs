@@ -1,0 +1,75 @@
+//! Whether stacks past the kernel's copy are right, and are marked as what they are.
+
+use sampan_data::{Reader, Record, StackQuality, context};
+use sampan_testkit::{program, sampan, scratch, succeed};
+
+/// How many of a program's samples were of each kind.
+#[derive(Debug, Default)]
+struct Tally {
+    complete: usize,
+    inferred: usize,
+    truncated: usize,
+    wrong_complete: usize,
+    wrong_inferred: usize,
+}
+
+/// Records `deep_recursion`, whose leaves tell the hash of the frame-pointer chain above them.
+fn tally(manner: &str) -> Tally {
+    /// The most bytes of a leaf.
+    const LEAF: u64 = 64;
+    /// `_start` and the C library's two frames lie outside the hashed chain.
+    const START_FRAMES: usize = 3;
+    let recording = scratch().join("perf.data");
+    let mut record = sampan();
+    record.args(["record", "-F", "3000", "-o"]).arg(&recording);
+    let printed = succeed(record.arg("--").arg(program("deep_recursion")).arg(manner)).stdout;
+    let leaves: Vec<u64> = printed.lines().map(|line| line.parse().unwrap()).collect();
+
+    let mut tally = Tally::default();
+    for record in Reader::open(&recording).unwrap() {
+        let Record::Sample(sample) = record.unwrap() else { continue };
+        let Some(chain) = sample.callchain.strip_prefix(&[context::USER]) else { continue };
+        let Some(leaf) = leaves.iter().position(|&leaf| chain[0].wrapping_sub(leaf) < LEAF) else {
+            continue;
+        };
+        let (count, wrong) = match sample.quality {
+            StackQuality::Complete => (&mut tally.complete, &mut tally.wrong_complete),
+            StackQuality::Inferred => (&mut tally.inferred, &mut tally.wrong_inferred),
+            _ => {
+                tally.truncated += 1;
+                continue;
+            }
+        };
+        let hash = chain[2..chain.len() - START_FRAMES].iter().fold(0u32, |hash, &address| {
+            (hash ^ address as u32).wrapping_mul(2_654_435_761).wrapping_add(hash >> 15)
+        });
+        *count += 1;
+        *wrong += usize::from(hash as usize >> 26 != leaf);
+    }
+    eprintln!("{tally:?}");
+    assert!(tally.complete > 100 && tally.inferred + tally.truncated > 500);
+    assert_eq!(tally.wrong_complete, 0);
+    tally
+}
+
+fn varied_recursion_is_mostly_joined_and_rightly() {
+    let tally = tally("varied");
+    assert!(tally.inferred > 2 * tally.truncated);
+    assert!(tally.wrong_inferred * 100 < tally.inferred);
+}
+
+fn recursion_through_equal_frames_is_not_joined_wrongly() {
+    let tally = tally("alike");
+    assert!(tally.wrong_inferred * 100 <= tally.inferred);
+}
+
+fn equal_recursion_under_two_callers_is_not_joined_wrongly() {
+    let tally = tally("twins");
+    assert!(tally.wrong_inferred * 100 <= tally.inferred);
+}
+
+sampan_testkit::tests![
+    varied_recursion_is_mostly_joined_and_rightly.as_each_user(),
+    recursion_through_equal_frames_is_not_joined_wrongly,
+    equal_recursion_under_two_callers_is_not_joined_wrongly,
+];
