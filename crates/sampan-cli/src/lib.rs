@@ -5,6 +5,7 @@
 mod commands;
 mod duration;
 mod failure;
+mod input;
 mod output;
 mod run;
 mod sampling;

@@ -1,6 +1,7 @@
 //! Reads a recording into a profile.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,9 +10,10 @@ use sampan_data::{CpuMode, Ksymbol, Mmap, Names, Reader, Record, Sorter};
 
 use crate::analysis::{Analysis, Origin, facts, plain_name};
 use crate::binaries::{JitMap, Kernel, RecordedBinaries};
-use crate::{Error, ErrorKind, Profile, Result};
+use crate::{Error, ErrorKind, Profile, Result, profile};
 
-/// Reads the perf.data file at `path`. [`ProfileReader`] has more choices.
+/// Reads the perf.data file, or the [folded stacks](Profile::from_folded), at `path`.
+/// [`ProfileReader`] has more choices.
 pub fn open(path: impl AsRef<Path>) -> Result<Profile> {
     ProfileReader::new().open(path)
 }
@@ -44,14 +46,31 @@ impl ProfileReader {
 
     /// Reads a file. One that is unfinished or cut short gives what it holds, and a warning in its facts.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Profile> {
-        let name = path.as_ref().display().to_string();
-        self.profile(Reader::open(path).map_err(|error| unreadable(&name, error))?, &name)
+        let name = &path.as_ref().display().to_string();
+        let failed = |cause: io::Error| unreadable(name, cause.into());
+        let mut file = File::open(&path).map_err(failed)?;
+        if !file.metadata().map_err(failed)?.is_file() {
+            return self.read_named(file, name);
+        }
+        let start = read_start(&mut file, name)?;
+        if may_be_folded(&start) {
+            return read_folded(start, file, name);
+        }
+        self.profile(Reader::open(path).map_err(|error| unreadable(name, error))?, name)
     }
 
     /// Reads from a pipe, or from anything else that cannot seek.
     pub fn read(&self, input: impl Read + Send + 'static) -> Result<Profile> {
-        let name = "the input";
-        self.profile(Reader::from_read(input).map_err(|error| unreadable(name, error))?, name)
+        self.read_named(input, "the input")
+    }
+
+    fn read_named(&self, mut input: impl Read + Send + 'static, name: &str) -> Result<Profile> {
+        let start = read_start(&mut input, name)?;
+        if may_be_folded(&start) {
+            return read_folded(start, input, name);
+        }
+        let reader = Reader::from_read(Cursor::new(start).chain(input));
+        self.profile(reader.map_err(|error| unreadable(name, error))?, name)
     }
 
     fn profile(&self, mut reader: Reader, name: &str) -> Result<Profile> {
@@ -132,11 +151,45 @@ impl KernelCode {
     }
 }
 
+/// The bytes that tell the format.
+fn read_start(input: &mut impl Read, name: &str) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    input.take(8).read_to_end(&mut start).map_err(|cause| unreadable(name, cause.into()))?;
+    Ok(start)
+}
+
+/// Text has no signature, so it is whatever does not start as a perf.data does.
+fn may_be_folded(start: &[u8]) -> bool {
+    ![b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP"]
+        .iter()
+        .any(|magic| magic.starts_with(start))
+}
+
+fn read_folded(start: Vec<u8>, rest: impl Read, name: &str) -> Result<Profile> {
+    let invalid =
+        |why: String| Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"));
+    let is_binary = start
+        .iter()
+        .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != 0)
+        || start.starts_with(b"\x28\xb5\x2f\xfd");
+    // The reader of perf.data knows what to advise for an archive or a program.
+    if is_binary && let Err(error) = Reader::from_read(Cursor::new(start.clone())) {
+        return Err(unreadable(name, error));
+    }
+    Profile::from_folded(start.chain(rest)).map_err(|error| match error {
+        profile::Error::Io(cause) => unreadable(name, cause.into()),
+        profile::Error::BadFoldedLine { line: 1, problem, .. } => invalid(format!(
+            "not a recording, nor folded stacks (in line 1, {problem}); make one with `sampan record` or `perf record`"
+        )),
+        other => invalid(other.to_string()),
+    })
+}
+
 fn unreadable(name: &str, error: sampan_data::Error) -> Error {
     match error {
         sampan_data::Error::Io(cause) => {
             let cure = match cause.kind() {
-                std::io::ErrorKind::PermissionDenied => {
+                io::ErrorKind::PermissionDenied => {
                     "a recording is private to whoever made it, so read it as that user"
                 }
                 _ => "name the file of a recording, or make one with `sampan record`",

@@ -1,8 +1,10 @@
 //! The commands, a file each.
 
 mod doctor;
+mod info;
 mod list;
 mod record;
+mod report;
 mod stat;
 
 use crate::failure::Outcome;
@@ -11,6 +13,10 @@ use crate::failure::Outcome;
 pub(crate) enum Command {
     /// Sample a command or a running target into a file, and show the top functions
     Record(record::Arguments),
+    /// Summarise, draw or convert recordings
+    Report(Box<report::Arguments>),
+    /// Show a recording's totals
+    Info(info::Arguments),
     /// List the events of this machine
     List(list::Arguments),
     /// Say what this machine and user may do, and how to get the rest
@@ -23,6 +29,8 @@ impl Command {
     pub(crate) fn run(self) -> Outcome {
         match self {
             Self::Record(arguments) => record::run(arguments),
+            Self::Report(arguments) => report::run(&arguments),
+            Self::Info(arguments) => info::run(&arguments),
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::Stat(arguments) => stat::run(&arguments),

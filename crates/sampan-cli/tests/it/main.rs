@@ -2,6 +2,7 @@
 
 mod doctor;
 mod list;
+mod report;
 mod stack_cases;
 mod unwinding;
 

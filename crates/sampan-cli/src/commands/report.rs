@@ -1,0 +1,177 @@
+//! `sampan report`: summarises or converts recordings.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use sampan::profile::{GroupBy, Weight};
+use sampan::{Format, Profile, WriteOptions};
+
+use crate::failure::{Failure, Outcome};
+use crate::input::{FilterArguments, InputArguments};
+use crate::output::{self, Output, say};
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = "Examples:
+  sampan report                        the summary and top functions of perf.data
+  sampan report -o flame.svg           a flame graph
+  sampan report --callers malloc       who calls malloc, and whom it calls
+  sampan report a.data b.data -s line  the hottest source lines of two recordings")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    input: InputArguments,
+
+    /// Write to this file, not standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// What to write [default: what the extension of -o implies, or text]
+    #[arg(long, ignore_case = true, value_parser = format_parser())]
+    format: Option<Format>,
+
+    /// What the rows are: function, module, file, line, thread, process, label or state
+    #[arg(short, long, value_name = "KEY", default_value_t)]
+    sort: GroupBy,
+
+    /// Order rows by total cost, which includes callees, not by self cost
+    #[arg(long, alias = "children")]
+    total: bool,
+
+    /// Show at most this many rows; 0 shows all [default: 30 for text, 10 for callers]
+    #[arg(long, alias = "top", value_name = "ROWS")]
+    limit: Option<usize>,
+
+    /// Leave out rows and nodes below this percentage [default: 0.5 for tree]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_share)]
+    percent_limit: Option<f64>,
+
+    /// Show this function's callers and callees; implies --format callers
+    #[arg(long, value_name = "FUNCTION")]
+    callers: Vec<String>,
+
+    /// Start trees, flame graphs and folded stacks from the innermost frame
+    #[arg(short = 'G', long)]
+    inverted: bool,
+
+    /// What a sample weighs: the time or events that it stands for, or one
+    #[arg(long, default_value = "period", value_parser = ["period", "samples"])]
+    weight: String,
+
+    /// The title of a flame graph or an export [default: the recorded command]
+    #[arg(long)]
+    title: Option<String>,
+
+    /// Accepted for perf's sake: reports are never interactive
+    #[arg(long, hide = true)]
+    stdio: bool,
+
+    #[command(flatten)]
+    filters: FilterArguments,
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    let reports =
+        Format::ALL.iter().filter(|format| !matches!(format, Format::Info | Format::InfoJson));
+    PossibleValuesParser::new(reports.map(|format| format.name())).try_map(|name| name.parse())
+}
+
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    let percent = text
+        .trim_end_matches('%')
+        .trim()
+        .parse()
+        .ok()
+        .filter(|percent| (0.0..=100.0).contains(percent));
+    percent
+        .map(|percent: f64| percent / 100.0)
+        .ok_or("give a percentage from 0 to 100, such as 0.5")
+}
+
+impl Arguments {
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| path.as_os_str() != "-")
+    }
+
+    fn format(&self) -> Outcome<Format> {
+        let implied = self.file().and_then(Format::for_path);
+        let format = match (self.format, implied) {
+            (None, None | Some(Format::Text)) if !self.callers.is_empty() => Format::Callers,
+            (chosen, implied) => chosen.or(implied).unwrap_or_default(),
+        };
+        if !self.callers.is_empty() && format != Format::Callers {
+            return Err(Failure::wrong_call(format_args!(
+                "--callers writes text; for {format} of a function's callers, use --focus FUNCTION --inverted"
+            )));
+        }
+        if format.is_binary() && self.file().is_none() && io::stdout().is_terminal() {
+            return Err(Failure::wrong_call(format_args!(
+                "{format} is not text; name a file for it with -o"
+            )));
+        }
+        Ok(format)
+    }
+
+    fn options(&self) -> WriteOptions {
+        let mut options = WriteOptions::new();
+        if self.file().is_none() {
+            options = output::for_terminal(options, io::stdout());
+        }
+        if let Some(rows) = self.limit {
+            options = options.limit(if rows == 0 { usize::MAX } else { rows });
+        }
+        options = self.percent_limit.into_iter().fold(options, WriteOptions::min_share);
+        options = self.title.iter().fold(options, WriteOptions::title);
+        options = self.callers.iter().fold(options, WriteOptions::function);
+        let weight = if self.weight == "samples" { Weight::Samples } else { Weight::Period };
+        options.weight(weight).group_by(self.sort).by_total(self.total).inverted(self.inverted)
+    }
+
+    /// Refuses to put a report in the place of a recording that it is made from.
+    fn protect_inputs(&self) -> Outcome<()> {
+        let identity = |path: &Path| {
+            let path = if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path };
+            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+        };
+        match self.file().and_then(|path| Some((path, identity(path)?))) {
+            Some((path, file))
+                if self.input.paths().into_iter().any(|input| identity(input) == Some(file)) =>
+            {
+                Err(Failure::wrong_call(format_args!(
+                    "{} is an input; give -o another name",
+                    path.display()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
+    let (format, query) = (arguments.format()?, arguments.filters.query()?);
+    arguments.protect_inputs()?;
+    let output = Output::open(arguments.file())?;
+    let whole = arguments.input.read(query.needs_samples() || format.has_timeline())?;
+    let profile = whole.filter(&query).map_err(Failure::new)?;
+    for name in &arguments.callers {
+        profile.find_functions(name).map_err(Failure::new)?;
+    }
+    if profile.total().samples() == 0 && whole.total().samples() > 0 {
+        say("no sample passes the filters");
+    }
+    drop(whole);
+    // These formats begin with the summary, which has the warnings.
+    if !matches!(format, Format::Text | Format::Tree | Format::Callers) {
+        warn(&profile);
+    }
+    output.report(&profile, format, &arguments.options())?;
+    Ok(0)
+}
+
+fn warn(profile: &Profile) {
+    let facts = profile.facts();
+    if !facts.finished {
+        say("warning: the recording is unfinished");
+    }
+    facts.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+}

@@ -1,0 +1,184 @@
+//! The arguments that say which recordings to read and which part of them, shared by the commands that read.
+
+use std::io;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sampan::profile::ThreadState;
+use sampan::{Profile, ProfileReader, Query};
+
+use crate::duration;
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct InputArguments {
+    /// A perf.data file or folded stacks; - is standard input. Several are merged [default: perf.data]
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
+    input: Vec<PathBuf>,
+
+    /// The same as -i
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Look for binaries under this folder, which stands for the root of the recorded machine
+    #[arg(long, value_name = "FOLDER")]
+    symfs: Option<PathBuf>,
+}
+
+impl InputArguments {
+    pub(crate) fn paths(&self) -> Vec<&Path> {
+        let paths: Vec<_> = self.input.iter().chain(&self.files).map(PathBuf::as_path).collect();
+        if paths.is_empty() { vec![Path::new("perf.data")] } else { paths }
+    }
+
+    /// Reads and merges all the recordings.
+    pub(crate) fn read(&self, keep_samples: bool) -> Outcome<Profile> {
+        let is_stdin = |path: &Path| path.as_os_str() == "-";
+        if self.paths().into_iter().filter(|path| is_stdin(path)).count() > 1 {
+            return Err(Failure::wrong_call(
+                "standard input can be read only once; give -i - once",
+            ));
+        }
+        let mut reader = ProfileReader::new().keep_samples(keep_samples);
+        if let Some(folder) = &self.symfs {
+            reader = reader.symfs(folder);
+        }
+        let mut merged = Profile::default();
+        for path in self.paths() {
+            merged.merge(&if is_stdin(path) {
+                reader.read(io::stdin())
+            } else {
+                reader.open(path)
+            }?);
+        }
+        Ok(merged)
+    }
+}
+
+type Span = (Bound<Duration>, Bound<Duration>);
+
+#[derive(clap::Args, Debug)]
+#[command(
+    next_help_heading = "Filters (in a name, * matches any text; repeat a filter to keep more)"
+)]
+pub(crate) struct FilterArguments {
+    /// The event to show [default: the first that has samples]
+    #[arg(short, long)]
+    event: Option<String>,
+
+    /// Only these processes, by id or name
+    #[arg(short, long, visible_alias = "process", value_name = "PID|NAME", value_delimiter = ',')]
+    pid: Vec<String>,
+
+    /// Only these threads, by id or name
+    #[arg(short, long, visible_alias = "thread", value_name = "TID|NAME", value_delimiter = ',')]
+    tid: Vec<String>,
+
+    /// Only the threads with these names, even if they are numbers
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    comms: Vec<String>,
+
+    /// Only what ran on these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "CPUS")]
+    cpu: Vec<String>,
+
+    /// Only this span since the first sample, such as 1.5s..2s, 10s.. or ..500ms
+    #[arg(long, value_name = "FROM..TO", value_parser = parse_span)]
+    time: Vec<Span>,
+
+    /// Only samples taken in these modules, by name or path; "kernel" is all kernel code
+    #[arg(short = 'd', long, alias = "dsos", value_name = "NAME", value_delimiter = ',')]
+    module: Vec<String>,
+
+    /// Only the time spent in these states
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<State>,
+
+    /// Only samples in this region and those within it
+    #[arg(long, value_name = "PATH")]
+    label: Vec<String>,
+
+    /// Only stacks that pass through this function
+    #[arg(long, value_name = "FUNCTION")]
+    focus: Vec<String>,
+
+    /// No stacks that pass through this function
+    #[arg(long, value_name = "FUNCTION")]
+    exclude: Vec<String>,
+
+    /// Remove this function from stacks, and give its own cost to its caller
+    #[arg(long, value_name = "FUNCTION")]
+    hide: Vec<String>,
+
+    /// Show a recursive function once in each stack
+    #[arg(long)]
+    fold_recursion: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+enum State {
+    /// On a CPU
+    #[value(alias = "on-cpu")]
+    Running,
+    /// Waiting for a CPU
+    Waiting,
+    /// Waiting for anything else
+    Sleeping,
+    /// Waiting or sleeping
+    OffCpu,
+}
+
+impl State {
+    fn meaning(&self) -> &'static [ThreadState] {
+        match self {
+            Self::Running => &[ThreadState::Running],
+            Self::Waiting => &[ThreadState::Waiting],
+            Self::Sleeping => &[ThreadState::Sleeping],
+            Self::OffCpu => &[ThreadState::Waiting, ThreadState::Sleeping],
+        }
+    }
+}
+
+fn parse_span(text: &str) -> Result<Span, String> {
+    let (from, to) = (text.split_once("..").or_else(|| text.split_once([',', '-'])))
+        .ok_or("write a span such as 1.5s..2s, 10s.. or ..500ms")?;
+    let parse = |end: &str| (!end.trim().is_empty()).then(|| duration::parse(end)).transpose();
+    match (parse(from)?, parse(to)?) {
+        (Some(from), Some(to)) if to <= from => Err("the span must end after it starts".into()),
+        (from, to) => Ok((
+            from.map_or(Bound::Unbounded, Bound::Included),
+            to.map_or(Bound::Unbounded, Bound::Excluded),
+        )),
+    }
+}
+
+impl FilterArguments {
+    pub(crate) fn query(&self) -> Outcome<Query> {
+        let mut query = Query::new().fold_recursion(self.fold_recursion);
+        for process in &self.pid {
+            query = match process.trim().parse::<u32>() {
+                Ok(pid) => query.process(pid),
+                Err(_) => query.process_named(process),
+            };
+        }
+        for thread in &self.tid {
+            query = match thread.trim().parse::<u32>() {
+                Ok(tid) => query.thread(tid),
+                Err(_) => query.thread_named(thread),
+            };
+        }
+        for list in &self.cpu {
+            query = sampan_event::cpus::parse_list(list)?.into_iter().fold(query, Query::cpu);
+        }
+        query = self.event.iter().fold(query, Query::event);
+        query = self.comms.iter().fold(query, Query::thread_named);
+        query = self.time.iter().copied().fold(query, Query::time);
+        query = self.module.iter().fold(query, Query::module);
+        query = self.state.iter().flat_map(State::meaning).copied().fold(query, Query::state);
+        query = self.label.iter().fold(query, Query::label);
+        query = self.focus.iter().fold(query, Query::focus);
+        query = self.exclude.iter().fold(query, Query::exclude);
+        Ok(self.hide.iter().fold(query, Query::hide))
+    }
+}
