@@ -10,7 +10,7 @@ use std::{env, fmt, fs};
 pub enum Guest {
     /// One CPU, whose clock follows its instructions: counts are exact.
     OneCpu,
-    /// Four CPUs that can go offline, with pointer authentication. Only cycles are counted.
+    /// Four CPUs that can go offline, with pointer authentication. Counts are not exact.
     FourCpus,
 }
 
