@@ -164,10 +164,12 @@ fn unknown(catalog: &Catalog, written: &Written<'_>) -> Error {
         .map_or(head, |(name, _)| name);
     let entries = catalog.entries(|_| true);
     let known = entries.iter().flat_map(|entry| entry.aliases.iter().chain([&entry.name]));
-    let mut error = invalid("there is no such event");
-    let suggestion = did_you_mean(name, known);
-    error =
-        error.cure(suggestion.as_deref().unwrap_or("`sampan list` shows this machine's events"));
+    // Most tracepoints repeat their subsystem, which is easy to forget: `sched:sched_switch`.
+    let repeated =
+        name.split_once(':').map(|(subsystem, rest)| format!("{subsystem}:{subsystem}_{rest}"));
+    let suggestion = did_you_mean(name, known.clone()).or_else(|| did_you_mean(&repeated?, known));
+    let error = invalid("there is no such event")
+        .cure(suggestion.as_deref().unwrap_or("`sampan list` shows this machine's events"));
     let vendor_like = name.contains(['_', '.'])
         && !name.contains(|letter: char| letter.is_ascii_lowercase())
         || name.contains('.') && !name.contains(':');

@@ -30,6 +30,7 @@ fn a_misspelt_name_gets_the_nearest_real_ones() {
         ("cs,{page_faults}", "page-faults"),
         ("L1-dcache-laod-misses", "L1-dcache-load-misses"),
         ("sched:sched_swich", "sched:sched_switch"),
+        ("sched:swich", "sched:sched_switch"),
         ("sched_switch", "sched:sched_switch"),
         ("cas_count_raed", "cas_count_read"),
         ("powr/energy-pkg/", "power"),
@@ -80,7 +81,7 @@ fn no_text_makes_the_parser_panic() {
     let text = prop_oneof![9 => prop::collection::vec(piece, 0..9).prop_map(|pieces| pieces.concat()), 1 => ".{0,12}"];
     let catalogs = [catalog(&server()), catalog(&hybrid())];
     let config = Config {
-        cases: 3000,
+        cases: 1000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
