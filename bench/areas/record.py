@@ -10,6 +10,7 @@ from statistics import median
 
 from harness import Bench, Command, progress
 from table import Row, faster, megabytes
+from true_stacks import wrong_stack_rows
 from watch import Watched, watch
 
 PERF_DEFAULT_STACK = "dwarf"
@@ -55,7 +56,7 @@ def record_with_sampan(bench: Bench, workload: Command, *flags: str) -> tuple[Re
     info = json.loads(bench.output([bench.sampan, "info", "--json"]))
     size = (bench.work / "perf.data").stat().st_size
     whole = (info["stacks"]["complete"] + info["stacks"]["inferred"]) / info["samples"]
-    return Recording(watched, size, info["samples"], info["lost"]), whole
+    return Recording(watched, size, info["samples"], info["lost"] + info["shed"]), whole
 
 
 def record_with_perf(bench: Bench, workload: Command, stack: str, rate: int = 999) -> Recording:
@@ -164,7 +165,9 @@ def run(bench: Bench) -> Iterator[Row]:
         forget(bench, record_with_sampan(bench, workload)[0])
         results[name] = [run_round(bench, name, workload) for _ in range(bench.repeats)]
 
-    for row in [root_row, loss_row, size_row, graph_row]:
+    yield from (root_row(name, rounds) for name, rounds in results.items())
+    yield from wrong_stack_rows(bench)
+    for row in [loss_row, size_row, graph_row]:
         yield from (row(name, rounds) for name, rounds in results.items())
     if "sqlite" in results:
         yield fast_sampling_row(bench, bench.workloads["sqlite"])

@@ -3,6 +3,7 @@
 mod doctor;
 mod list;
 mod report;
+mod record_guests;
 mod stack_cases;
 mod unwinding;
 
