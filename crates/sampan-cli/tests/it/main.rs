@@ -6,5 +6,6 @@ mod report;
 mod record_guests;
 mod stack_cases;
 mod unwinding;
+mod stat;
 
 sampan_testkit::main!();

@@ -2,8 +2,11 @@
 //!
 //! A ring is safe for one writer at a time. Starts, names and exits are written to the ring of the
 //! CPU that they happen on. A final count is written from wherever its thread exits, under a lock
-//! of the root's event, so a ring for each event of each root is the safe way. That takes locked
-//! memory. Where it runs out, roots count on each CPU apart, since only such events can share a ring.
+//! of the root's descriptor, so a ring for each descriptor is the safe way. That takes locked memory.
+//! Where it runs out, roots share rings; if two writers ever meet there, it shows as a loss.
+//!
+//! Only an event for one CPU can share a ring, and new kernels give no other inherited event a ring
+//! at all. Where they do, one event for all CPUs is cheaper for each thread to inherit.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -13,11 +16,11 @@ use sampan_data::{Attr, AttrFlags, Cpu, SampleType, Tid};
 use sampan_event::names::Source;
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
-use crate::Result;
 use crate::count::attach::Task;
 use crate::count::notice::{self, CpuInbox, Inbox, Notice};
 use crate::count::plan::{Group, Plan};
 use crate::count::site::{Manner, Site, Start};
+use crate::{Error, Result};
 
 /// A ring of this size holds the final counts of 4,000 threads that exit at once.
 const OWN_RING: usize = 256 * 1024;
@@ -69,6 +72,8 @@ pub(super) struct Wiring {
     shared: FxHashMap<(usize, Cpu), CpuInbox>,
     shared_size: usize,
     own_size: usize,
+    /// Whether an inherited event for all CPUs can have a ring.
+    anywhere: bool,
     /// Each root holds a clone of one of these two, so that closing it gives its share back.
     with_own_rings: Allowance,
     with_shared_rings: Allowance,
@@ -104,21 +109,26 @@ impl Wiring {
         let quarter = limits::ring_allowance(cpus.len()).unwrap_or(wanted).min(wanted) as usize / 4;
         let size = |rings: usize| 1 << (quarter / rings.max(1)).clamp(1, LARGEST_RING).ilog2();
         let events = plan.groups.iter().map(|group| group.events.len()).sum::<usize>().max(1);
-        let own_size = size(events * threads).max(OWN_RING).min(size(events));
+        let anywhere = allows_ring_for_all_cpus(watcher);
+        let counters = if anywhere { events } else { events * cpus.len() };
+        let own_size = size(counters * threads).max(OWN_RING).min(size(counters.div_ceil(2)));
         let open = |&cpu| CpuInbox::open(watcher, cpu, size(cpus.len()));
         let lifecycle = cpus.iter().map(open).collect::<Result<Vec<_>>>()?;
 
-        let own_roots = (quarter / (own_size * events)).max(1);
-        let least = threads * events + own_roots.min(threads) * (cpus.len() + events);
+        let own_roots = (quarter / (own_size * counters)).max(1);
+        let least = threads * events + own_roots.min(threads) * (cpus.len() + counters + 2);
         let rings = cpus.len() * (events + 1);
         let room = descriptors_left().saturating_sub(least + rings);
+        let tracker = tracker(watcher);
+        let guards = if tracker.sample_type.contains(SampleType::READ) { 0 } else { 2 };
         Ok(Self {
-            tracker: tracker(watcher),
+            tracker,
+            anywhere,
             shared: FxHashMap::default(),
             shared_size: size(events * cpus.len()),
             own_size,
             with_own_rings: Allowance::new(own_roots),
-            with_shared_rings: Allowance::new(room / (rings + 2 - events)),
+            with_shared_rings: Allowance::new(room / (rings + guards - events)),
             arrived: Vec::new(),
             lost: 0,
             plan,
@@ -165,11 +175,11 @@ impl Wiring {
         };
         if is_followed {
             self.track(&mut root)?;
-            if has_own_rings {
-                self.count_anywhere(&mut root)
+            if has_own_rings && self.anywhere {
+                self.count_anywhere(&mut root)?;
             } else {
-                self.count_on_each_cpu(&mut root)
-            }?;
+                self.count_on_each_cpu(&mut root, has_own_rings)?;
+            }
             root.sites.iter().try_for_each(|site| site.begin(self.manner.start))?;
         } else {
             root.sites.push(Site::open(&self.plan, Scope::Thread(task.1, None), self.manner)?);
@@ -250,25 +260,39 @@ impl Wiring {
         Ok(())
     }
 
-    fn count_on_each_cpu(&mut self, root: &mut Root) -> Result<()> {
+    fn count_on_each_cpu(&mut self, root: &mut Root, has_own_rings: bool) -> Result<()> {
         for cpu in self.lifecycle.iter().map(|inbox| inbox.cpu) {
             let site = self.open_site(Scope::Thread(root.task.1, Some(cpu)))?;
             for (event, descriptor) in site.descriptors() {
-                let inbox = match self.shared.entry((event, cpu)) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        new.insert(CpuInbox::open(self.watcher, cpu, self.shared_size)?)
-                    }
+                let id = if has_own_rings {
+                    let inbox = Inbox::map(descriptor, self.own_size)?;
+                    root.inboxes.push((inbox, leads_group(&self.plan, event)));
+                    descriptor.id().map_err(|error| Error::io("identify an event", error))?
+                } else {
+                    let inbox = match self.shared.entry((event, cpu)) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(new) => {
+                            new.insert(CpuInbox::open(self.watcher, cpu, self.shared_size)?)
+                        }
+                    };
+                    notice::connect(descriptor, &inbox.owner)?
                 };
-                root.ids.push((
-                    notice::connect(descriptor, &inbox.owner)?,
-                    Some(self.plan.slots[event]),
-                ));
+                root.ids.push((id, Some(self.plan.slots[event])));
             }
             root.sites.push(site);
         }
         Ok(())
     }
+}
+
+fn allows_ring_for_all_cpus(trial: Tid) -> bool {
+    let open = |flags| notice::open(&notice::dummy(flags), Scope::Thread(trial, None));
+    let connect = || {
+        let owner = open(AttrFlags::DISABLED)?;
+        let _ring = Inbox::map(&owner, 1)?;
+        notice::connect(&open(AttrFlags::DISABLED | AttrFlags::INHERIT)?, &owner)
+    };
+    connect().is_ok()
 }
 
 fn leads_group(plan: &Plan, event: usize) -> bool {

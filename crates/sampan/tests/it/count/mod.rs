@@ -1,0 +1,5 @@
+//! The tests of `Counters`.
+
+mod following;
+mod hardware;
+mod own_process;
