@@ -92,7 +92,7 @@ impl Counts {
     }
 }
 
-fn is_clock(count: &Count) -> bool {
+pub(super) fn is_clock(count: &Count) -> bool {
     count.label.attr.kind == Attr::TYPE_SOFTWARE && count.label.attr.config <= 1
 }
 

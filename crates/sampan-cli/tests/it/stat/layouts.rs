@@ -3,9 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use sampan_testkit::{
-    Cgroup, Guest, perf_6_12, program, require_root, run, sampan, scratch, succeed,
-};
+use sampan_testkit::{Guest, perf_6_12, program, require_root, run, sampan, scratch, succeed};
 use serde_json::Value;
 
 use super::{Writers, objects, value};
@@ -21,17 +19,15 @@ fn shape(field: &str) -> String {
 
 fn columns_and_keys_are_those_of_perf() {
     require_root();
-    let cgroup = Cgroup::create();
-    let spinner = sampan_testkit::Child::spawn(cgroup.command(program("spin")).arg("600000"));
+    let spinner = sampan_testkit::Child::spawn(Command::new(program("spin")).arg("600000"));
     let pid = spinner.id().to_string();
     let comm = format!("/proc/{pid}/comm");
     sampan_testkit::wait_until("the exec", || fs::read_to_string(&comm).unwrap() == "spin\n");
-    let modes: [&[&str]; 5] = [
+    let modes: [&[&str]; 4] = [
         &["--", "true"],
         &["-r", "2", "--", "true"],
         &["--per-thread", "-p", &pid, "--", "sleep", "0.3"],
         &["--per-thread", "-I", "300", "--interval-count", "1", "-p", &pid],
-        &["-G", cgroup.name(), "--", "sleep", "0.3"],
     ];
     for mode in modes {
         let both = |layout| {

@@ -17,6 +17,7 @@ use super::wiring::{Root, Wiring};
 use super::{TaskChange, TaskEvent};
 use crate::Result;
 use crate::count::counts::{Coverage, Tally};
+use crate::count::derived::is_clock;
 use crate::count::notice::{Notice, What};
 use crate::count::site::{Site, Start};
 use crate::count::{Count, Counts, ThreadCounts};
@@ -238,15 +239,15 @@ impl Ledger {
                 if count.coverage != Coverage::Whole {
                     continue;
                 }
+                // Two counters of a clock, or two that take turns, never quite agree.
+                let is_discrete = !count.label.takes_turns && !is_clock(count);
                 (count.tally, count.coverage) = match thread.own(slot) {
                     (_, Coverage::Unknown) if thread.is_root && (certain || rest.raw == 0) => {
                         (rest, Coverage::Whole)
                     }
                     (_, Coverage::Unknown) if thread.is_root => (rest, Coverage::Approximate),
                     // With every event accounted for, none fell in a thread's first moments.
-                    (tally, _)
-                        if rest.raw == 0 && !thread.predates_reset && !count.label.takes_turns =>
-                    {
+                    (tally, _) if rest.raw == 0 && !thread.predates_reset && is_discrete => {
                         (tally, Coverage::Whole)
                     }
                     figure => figure,
