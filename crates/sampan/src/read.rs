@@ -171,7 +171,7 @@ fn read_folded(start: Vec<u8>, rest: impl Read, name: &str) -> Result<Profile> {
     let is_binary = start
         .iter()
         .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != 0)
-        || start.starts_with(b"\x28\xb5\x2f\xfd");
+        || [&b"\x28\xb5\x2f\xfd"[..], b"\xfd7z"].iter().any(|magic| start.starts_with(magic));
     // The reader of perf.data knows what to advise for an archive or a program.
     if is_binary && let Err(error) = Reader::from_read(Cursor::new(start.clone())) {
         return Err(unreadable(name, error));
