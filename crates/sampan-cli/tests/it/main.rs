@@ -1,5 +1,6 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
+mod record;
 mod doctor;
 mod list;
 mod report;

@@ -17,7 +17,6 @@ pub(crate) struct Output {
     draft: Draft,
     writer: Writer<File>,
     flushed: Instant,
-    round_is_open: bool,
     failure: Option<Error>,
 }
 
@@ -35,7 +34,7 @@ impl Output {
             Writer::pipe(file, events, options)
         };
         let writer = writer.map_err(|error| Error::writing(path, error))?;
-        Ok(Self { draft, writer, flushed: Instant::now(), round_is_open: false, failure: None })
+        Ok(Self { draft, writer, flushed: Instant::now(), failure: None })
     }
 
     /// Gives the file its name, in place of an older one.
@@ -55,12 +54,7 @@ impl Output {
             self.commit()?;
         }
         let mut written = records.iter().try_for_each(|record| self.writer.write(record));
-        self.round_is_open |= !records.is_empty();
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
-            // The records are in order already. This tells a reader that it need not hold them any longer.
-            if std::mem::take(&mut self.round_is_open) {
-                written = written.and_then(|()| self.writer.write(&Record::FinishedRound));
-            }
             written = written.and_then(|()| self.writer.flush());
             self.flushed = Instant::now();
         }

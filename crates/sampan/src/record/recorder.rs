@@ -77,6 +77,7 @@ impl Recorder {
         let is_command = matches!(target, TargetKind::Command(_));
 
         let mut writing = WriterOptions::default();
+        writing.in_time_order = true;
         (writing.metadata, writing.unwound) = (metadata, options.call_graph.unwinds());
         let mut output = options
             .output

@@ -2,4 +2,5 @@
 
 mod count;
 
+mod recorder;
 sampan_testkit::main!();
