@@ -1,8 +1,8 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
-mod record;
 mod doctor;
 mod list;
+mod record;
 mod report;
 mod record_guests;
 mod stack_cases;

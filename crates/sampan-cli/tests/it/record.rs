@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use sampan::Profile;
-use sampan_testkit::{Child, Folded, Output, User, is_root, perf_6_1, perf_6_12, program, require_root, run, sampan, sampan_path, scratch, succeed, tool, wait_for, wait_until};
+use sampan_testkit::{
+    Child, Folded, Output, User, is_root, perf_6_1, perf_6_12, program, require_root, run, sampan,
+    sampan_path, scratch, succeed, tool, wait_for, wait_until,
+};
 
 const SIGINT: i32 = 2;
 const SIGKILL: i32 = 9;
@@ -26,7 +29,11 @@ fn record_phases(folder: &Path, flags: &[&str], phases: &[&str]) -> Command {
 
 /// Runs `script` in a shell, with sampan as `$0` and the phases program as `$1`.
 fn shell(folder: &Path, script: &str) -> Output {
-    run(Command::new("bash").current_dir(folder).args(["-c", script]).arg(sampan_path()).arg(program("phases")))
+    run(Command::new("bash")
+        .current_dir(folder)
+        .args(["-c", script])
+        .arg(sampan_path())
+        .arg(program("phases")))
 }
 
 fn profile(folder: &Path) -> Profile {
@@ -50,27 +57,44 @@ fn wait_for_samples(folder: &Path, least: u64) -> u64 {
 fn stacks_by_perf(perf: &Path, folder: &Path) -> Vec<Vec<String>> {
     let flags = ["script", "-F", "ip,sym", "--no-inline", "--max-stack", "9000"];
     let text = succeed(Command::new(perf).current_dir(folder).args(flags)).stdout;
-    let frames = |sample: &str| sample.lines().filter_map(|line| Some(line.split_whitespace().nth(1)?.to_owned())).collect();
+    let frames = |sample: &str| {
+        sample.lines().filter_map(|line| Some(line.split_whitespace().nth(1)?.to_owned())).collect()
+    };
     text.split("\n\n").filter(|sample| !sample.trim().is_empty()).map(frames).collect()
 }
 
 fn assert_perf_counts_the_same(folder: &Path) {
     for perf in [perf_6_1(), perf_6_12()] {
-        assert_eq!(stacks_by_perf(&perf, folder).len() as u64, profile(folder).total().samples, "{perf:?}");
+        assert_eq!(
+            stacks_by_perf(&perf, folder).len() as u64,
+            profile(folder).total().samples,
+            "{perf:?}"
+        );
     }
 }
 
 fn files_in(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths.into_iter().map(|path| (path.clone(), fs::read(path).unwrap_or_default())).collect()
 }
 
 fn summarises_on_standard_error_and_leaves_standard_output_to_the_command() {
     let folder = scratch();
-    let output = succeed(&mut record_phases(&folder, &["--flamegraph", "flame.svg"], &["first", "first"]));
+    let output =
+        succeed(&mut record_phases(&folder, &["--flamegraph", "flame.svg"], &["first", "first"]));
     assert_eq!(output.stdout, "done\ndone\n");
-    for part in ["samples of", "0 lost", "complete", "inferred", "truncated", "of CPU time", "  first\n", "wrote perf.data"] {
+    for part in [
+        "samples of",
+        "0 lost",
+        "complete",
+        "inferred",
+        "truncated",
+        "of CPU time",
+        "  first\n",
+        "wrote perf.data",
+    ] {
         assert!(output.stderr.contains(part), "no {part:?} in {}", output.stderr);
     }
     assert!(fs::read_to_string(folder.join("flame.svg")).unwrap().contains(">first<"));
@@ -90,18 +114,27 @@ fn an_existing_output_becomes_the_old_file() {
 fn perf_shows_the_same_samples_and_stacks() {
     let folder = scratch();
     succeed(&mut record_phases(&folder, &[], &["first", "thread", "child"]));
-    let ours = sampan::ProfileReader::new().keep_samples(true).open(folder.join("perf.data")).unwrap();
+    let ours =
+        sampan::ProfileReader::new().keep_samples(true).open(folder.join("perf.data")).unwrap();
     let own = ["main", "obey", "late", "first", "second"];
     // The two may prefer different aliases in libc and the kernel, so there only the depth must agree.
     let outline = |name: &str| own.iter().position(|own| *own == name);
     let mut ours: Vec<Vec<_>> = (ours.samples().unwrap())
-        .map(|sample| sample.stack().frames().filter(|frame| !frame.is_inlined()).map(|frame| outline(frame.function().name())).collect())
+        .map(|sample| {
+            sample
+                .stack()
+                .frames()
+                .filter(|frame| !frame.is_inlined())
+                .map(|frame| outline(frame.function().name()))
+                .collect()
+        })
         .collect();
     ours.sort();
     assert!(ours.len() > 200);
     for perf in [perf_6_1(), perf_6_12()] {
         let theirs = stacks_by_perf(&perf, &folder);
-        let mut theirs: Vec<Vec<_>> = theirs.iter().map(|stack| stack.iter().map(|name| outline(name)).collect()).collect();
+        let mut theirs: Vec<Vec<_>> =
+            theirs.iter().map(|stack| stack.iter().map(|name| outline(name)).collect()).collect();
         theirs.sort();
         assert_eq!(theirs, ours, "{perf:?}");
     }
@@ -144,8 +177,18 @@ fn a_full_disk_keeps_what_was_written_and_lets_the_command_finish() {
         kept = kept.display(),
     );
     let output = shell(&folder, &script);
-    assert_eq!((output.status.code(), output.stdout.lines().count()), (Some(125), 10), "{}", output.stderr);
-    assert!(output.stderr.contains("no space left on device; free some space") && output.stderr.contains("  first\n"), "{}", output.stderr);
+    assert_eq!(
+        (output.status.code(), output.stdout.lines().count()),
+        (Some(125), 10),
+        "{}",
+        output.stderr
+    );
+    assert!(
+        output.stderr.contains("no space left on device; free some space")
+            && output.stderr.contains("  first\n"),
+        "{}",
+        output.stderr
+    );
     assert!(profile(&kept).total().samples > 100 && report(&kept, &[]).contains("unfinished"));
     assert_perf_counts_the_same(&kept);
 }
@@ -153,7 +196,10 @@ fn a_full_disk_keeps_what_was_written_and_lets_the_command_finish() {
 fn the_exit_status_is_the_commands() {
     for (phase, status) in [("fail", 7), ("crash", 128 + 11)] {
         let folder = scratch();
-        assert_eq!(run(&mut record_phases(&folder, &[], &["first", phase])).status.code(), Some(status));
+        assert_eq!(
+            run(&mut record_phases(&folder, &[], &["first", phase])).status.code(),
+            Some(status)
+        );
         assert!(profile(&folder).facts().finished);
         stacks(&folder).assert_share(";main;obey;first ", 0.5);
     }
@@ -162,7 +208,8 @@ fn the_exit_status_is_the_commands() {
 fn a_signal_ends_the_command_and_still_gives_a_profile() {
     for signal in [SIGINT, SIGTERM] {
         let folder = scratch();
-        let recorder = Child::spawn(record_phases(&folder, &[], &["forever"]).stderr(Stdio::piped()));
+        let recorder =
+            Child::spawn(record_phases(&folder, &[], &["forever"]).stderr(Stdio::piped()));
         wait_for_samples(&folder, 50);
         recorder.signal(signal);
         let output = recorder.finish();
@@ -173,11 +220,33 @@ fn a_signal_ends_the_command_and_still_gives_a_profile() {
 
 fn on_a_terminal_it_shows_progress_and_ctrl_c_gives_a_profile() {
     let (folder, tmux) = (scratch(), tool("tmux"));
-    let tmux = |arguments: &[&str]| succeed(Command::new(&tmux).current_dir(&folder).args(["-S", "socket"]).args(arguments)).stdout;
-    let line = format!("trap : INT; {} record -- {} first forever; echo status $?; read end", sampan_path().display(), program("phases").display());
-    tmux(&["new-session", "-d", "-x", "100", "-y", "30", "timeout", "--foreground", "120", "bash", "-c", &line]);
+    let tmux = |arguments: &[&str]| {
+        succeed(Command::new(&tmux).current_dir(&folder).args(["-S", "socket"]).args(arguments))
+            .stdout
+    };
+    let line = format!(
+        "trap : INT; {} record -- {} first forever; echo status $?; read end",
+        sampan_path().display(),
+        program("phases").display()
+    );
+    tmux(&[
+        "new-session",
+        "-d",
+        "-x",
+        "100",
+        "-y",
+        "30",
+        "timeout",
+        "--foreground",
+        "120",
+        "bash",
+        "-c",
+        &line,
+    ]);
     let screen = || tmux(&["capture-pane", "-p"]);
-    wait_until("the status line", || screen().starts_with("done\n") && screen().contains("samples, 0 lost"));
+    wait_until("the status line", || {
+        screen().starts_with("done\n") && screen().contains("samples, 0 lost")
+    });
     tmux(&["send-keys", "C-c"]);
     wait_until("the exit status", || screen().contains("status 130"));
     assert!(screen().contains("first") && !screen().contains("sampan: recording"), "{}", screen());
@@ -217,7 +286,12 @@ fn a_delay_leaves_out_the_start_but_keeps_its_mappings() {
 fn the_frequency_and_the_period_set_the_rate() {
     for (flags, period) in [(["-F", "200"], 5_000_000), (["-c", "250000"], 250_000)] {
         let folder = scratch();
-        succeed(record(&folder, &["-e", "cpu-clock", "-m", "4M"]).args(flags).arg("--").arg(program("spin")));
+        succeed(
+            record(&folder, &["-e", "cpu-clock", "-m", "4M"])
+                .args(flags)
+                .arg("--")
+                .arg(program("spin")),
+        );
         let total = profile(&folder).total();
         assert_eq!(total.period, total.samples * period);
         assert!((200_000_000..450_000_000).contains(&total.period), "{total:?}");
@@ -226,7 +300,10 @@ fn the_frequency_and_the_period_set_the_rate() {
 
 fn kernel_frames_appear_where_they_are_permitted() {
     let folder = scratch();
-    succeed(&mut record(&folder, &["--", "dd", "if=/dev/urandom", "of=/dev/null", "bs=64", "count=200000"]));
+    succeed(&mut record(
+        &folder,
+        &["--", "dd", "if=/dev/urandom", "of=/dev/null", "bs=64", "count=200000"],
+    ));
     if is_root() {
         stacks(&folder).assert_share(r"^dd;.*read;.*;vfs_read_\[k\]", 0.1);
     } else if sampan_event::limits::paranoid_level().unwrap() > 1 {
@@ -243,19 +320,30 @@ fn with_no_locked_memory_of_its_own_it_copies_less_and_says_so() {
         stacks(&folder).assert_share("^phases;_start;.*;first ", 0.5);
     } else {
         // Other tests, running as the same user, hold the part of the allowance that is shared.
-        assert!(output.stderr.contains("no locked memory is left") && output.stderr.contains("ulimit -l"), "{}", output.stderr);
+        assert!(
+            output.stderr.contains("no locked memory is left")
+                && output.stderr.contains("ulimit -l"),
+            "{}",
+            output.stderr
+        );
     }
 }
 
 fn the_command_gets_the_limits_signals_and_descriptors_that_it_would_have_had() {
     let show = "sh -c 'ulimit -n; grep -E \"^Sig(Ign|Blk)\" /proc/self/status; ls /proc/self/fd'";
-    let output = shell(&scratch(), &format!("ulimit -Sn 200; trap '' INT HUP; {show}; echo and; \"$0\" record -- {show}"));
+    let output = shell(
+        &scratch(),
+        &format!("ulimit -Sn 200; trap '' INT HUP; {show}; echo and; \"$0\" record -- {show}"),
+    );
     let (alone, recorded) = output.stdout.split_once("and\n").unwrap();
     assert_eq!(alone, recorded);
 }
 
 fn a_recording_can_go_down_a_pipe() {
-    let output = shell(&scratch(), "set -o pipefail; \"$0\" record -o - -- \"$1\" first | \"$0\" report -i - --format folded");
+    let output = shell(
+        &scratch(),
+        "set -o pipefail; \"$0\" record -o - -- \"$1\" first | \"$0\" report -i - --format folded",
+    );
     assert!(output.status.success() && output.stderr.contains("done\n"), "{}", output.stderr);
     Folded::parse(&output.stdout).assert_share(";main;obey;first ", 0.5);
 }
@@ -270,17 +358,38 @@ fn each_failure_gets_one_message_with_its_cure_and_harms_no_file() {
     let before = files_in(&folder);
     let check = |command: &mut Command, status, parts: [&str; 2]| {
         let output = run(command.current_dir(&folder));
-        assert_eq!((output.status.code(), output.stderr.lines().count()), (Some(status), 1), "{command:?}: {}", output.stderr);
-        assert!(parts.iter().all(|part| output.stderr.contains(part)), "{command:?}: {}", output.stderr);
+        assert_eq!(
+            (output.status.code(), output.stderr.lines().count()),
+            (Some(status), 1),
+            "{command:?}: {}",
+            output.stderr
+        );
+        assert!(
+            parts.iter().all(|part| output.stderr.contains(part)),
+            "{command:?}: {}",
+            output.stderr
+        );
         assert_eq!(files_in(&folder), before, "{command:?}");
     };
     let cases: [(&[&str], _, _); 11] = [
         (&["-p", "4194000"], 1, ["no process or thread 4194000", "pgrep"]),
         (&["-t", "4194000", "--", "touch", "ran"], 125, ["no process or thread 4194000", "pgrep"]),
-        (&["-o", "missing/perf.data", "--", "touch", "ran"], 125, ["no such file or directory", "folder that exists"]),
-        (&["-o", "locked/perf.data", "--", "touch", "ran"], 125, ["permission denied", "you may write to"]),
+        (
+            &["-o", "missing/perf.data", "--", "touch", "ran"],
+            125,
+            ["no such file or directory", "folder that exists"],
+        ),
+        (
+            &["-o", "locked/perf.data", "--", "touch", "ran"],
+            125,
+            ["permission denied", "you may write to"],
+        ),
         (&["-o", "locked", "--", "touch", "ran"], 125, ["is a directory", "name a file"]),
-        (&["--flamegraph", "missing/flame.svg", "--", "touch", "ran"], 125, ["missing/flame.svg", "folder that exists"]),
+        (
+            &["--flamegraph", "missing/flame.svg", "--", "touch", "ran"],
+            125,
+            ["missing/flame.svg", "folder that exists"],
+        ),
         (&["--flamegraph", "flame.svg", "--", "no-such-command"], 127, ["no such command", "PATH"]),
         (&["--", "./plain.txt"], 126, ["permission denied", "executable"]),
         (&["-e", "cpu-clok", "--", "touch", "ran"], 2, ["cpu-clok", "cpu-clock"]),
@@ -292,10 +401,24 @@ fn each_failure_gets_one_message_with_its_cure_and_harms_no_file() {
     }
     if is_root() {
         let ours = Child::piped(&mut Command::new(program("phases")));
-        check(User::Ordinary.sampan().args(["record", "-p", &ours.id().to_string()]), 1, ["another user", "as root"]);
+        check(
+            User::Ordinary.sampan().args(["record", "-p", &ours.id().to_string()]),
+            1,
+            ["another user", "as root"],
+        );
     }
-    check(Command::new(program("denies_perf")).arg(sampan_path()).args(["record", "--", "touch", "ran"]), 125, ["seccomp", "--cap-add PERFMON"]);
-    check(sampan().args(["report", "-i", "plain.txt", "-o", "flame.svg"]), 1, ["not a recording", "sampan record"]);
+    check(
+        Command::new(program("denies_perf"))
+            .arg(sampan_path())
+            .args(["record", "--", "touch", "ran"]),
+        125,
+        ["seccomp", "--cap-add PERFMON"],
+    );
+    check(
+        sampan().args(["report", "-i", "plain.txt", "-o", "flame.svg"]),
+        1,
+        ["not a recording", "sampan record"],
+    );
 }
 
 sampan_testkit::tests![

@@ -1,7 +1,7 @@
 //! The integration tests of `sampan-stack`, with a module for each topic.
 
-mod symbols;
 mod elf;
+mod symbols;
 mod unwind;
 
 sampan_testkit::main!();

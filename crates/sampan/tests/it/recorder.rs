@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sampan::records::{Record, StackQuality};
-use sampan::{CallGraph, ErrorKind, Format, Profile, Recorder, RecorderBuilder, Target, WriteOptions};
+use sampan::{
+    CallGraph, ErrorKind, Format, Profile, Recorder, RecorderBuilder, Target, WriteOptions,
+};
 use sampan_testkit::{Child, Folded, Guest, program, scratch, succeed};
 
 fn folded_text(profile: &Profile) -> String {
@@ -48,17 +50,28 @@ fn phases() -> Child {
 fn writers() -> (Child, RecorderBuilder) {
     let mut child = Child::piped(&mut Command::new(program("writers")));
     let event = format!("mem:{}:w", child.read_line());
-    let builder = Recorder::builder().target(Target::process(child.id())).events(event).call_graph(CallGraph::None);
+    let builder = Recorder::builder()
+        .target(Target::process(child.id()))
+        .events(event)
+        .call_graph(CallGraph::None);
     (child, builder)
 }
 
 fn follows_a_command_through_threads_forks_and_renames() {
     let mut command = Command::new("sh");
-    command.arg("-c").arg("\"$0\" first thread child rename first >/dev/null; exit 3").arg(program("phases"));
+    command
+        .arg("-c")
+        .arg("\"$0\" first thread child rename first >/dev/null; exit 3")
+        .arg(program("phases"));
     let (status, profile) = Recorder::builder().run(command).unwrap();
     assert_eq!(status.code(), Some(3));
     let stacks = folded(&profile);
-    for pattern in ["^phases;_start;.*;main;obey;first ", "^late one;.*;late;second ", "^phases;_start;.*;main;obey;second ", "^renamed;_start;.*;main;obey;first "] {
+    for pattern in [
+        "^phases;_start;.*;main;obey;first ",
+        "^late one;.*;late;second ",
+        "^phases;_start;.*;main;obey;second ",
+        "^renamed;_start;.*;main;obey;first ",
+    ] {
         stacks.assert_share(pattern, 0.12);
     }
     assert!((0.7..1.1).contains(&profile.coverage().unwrap()), "{:?}", profile.coverage());
@@ -68,7 +81,12 @@ fn samples_a_command_from_its_first_instruction() {
     let mut command = Command::new(program("spin"));
     command.arg("0");
     // Fetching the first instruction is the first page fault.
-    let (_, profile) = Recorder::builder().events("page-faults:u").period(1).keep_samples(true).run(command).unwrap();
+    let (_, profile) = Recorder::builder()
+        .events("page-faults:u")
+        .period(1)
+        .keep_samples(true)
+        .run(command)
+        .unwrap();
     let first = profile.samples().unwrap().min_by_key(|sample| sample.time()).unwrap().stack();
     let frames: Vec<_> = first.frames().map(|frame| frame.function().module()).collect();
     assert!(matches!(frames[..], [loader] if loader.starts_with("ld-")), "{frames:?}");
@@ -82,7 +100,11 @@ fn attaches_to_threads_that_exist_and_follows_those_that_come() {
     ask(&mut child, "first");
     ask(&mut child, "child");
     let stacks = folded(&recorder.stop().unwrap());
-    for pattern in ["^phases;_start;.*;main;obey;first ", "^phases;_start;.*;main;obey;second ", "^late one;.*;late;second "] {
+    for pattern in [
+        "^phases;_start;.*;main;obey;first ",
+        "^phases;_start;.*;main;obey;second ",
+        "^late one;.*;late;second ",
+    ] {
         stacks.assert_share(pattern, 0.05);
     }
 }
@@ -101,7 +123,8 @@ fn raises_the_descriptor_limit_for_many_threads() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let (mut child, builder) = writers();
     ask(&mut child, "park 100");
-    setrlimit(Resource::Nofile, Rlimit { current: Some(64), ..getrlimit(Resource::Nofile) }).unwrap();
+    setrlimit(Resource::Nofile, Rlimit { current: Some(64), ..getrlimit(Resource::Nofile) })
+        .unwrap();
     let recorder = builder.start().unwrap();
     ask(&mut child, "write");
     assert_eq!(samples_by_thread(&recorder.stop().unwrap()), one_sample_for_each_write(100));
@@ -165,20 +188,30 @@ fn batches_the_table_and_the_file_agree_with_the_profile() {
     command.args(["bystander", "first", "child"]);
     let builder = Recorder::builder().keep_samples(true).output(&file);
     let builder = builder.on_batch(move |batch| batches.lock().unwrap().extend_from_slice(batch));
-    let builder = builder.on_progress(Duration::ZERO, move |totals| progress.lock().unwrap().push(totals.samples));
+    let builder = builder
+        .on_progress(Duration::ZERO, move |totals| progress.lock().unwrap().push(totals.samples));
     let (_, profile) = builder.run(command).unwrap();
 
     let records = records.lock().unwrap();
-    let samples: Vec<_> = records.iter().filter_map(|record| if let Record::Sample(sample) = record { Some(sample) } else { None }).collect();
+    let samples: Vec<_> = records
+        .iter()
+        .filter_map(|record| if let Record::Sample(sample) = record { Some(sample) } else { None })
+        .collect();
     assert!(samples.len() > 100 && samples.len() as u64 == profile.total().samples);
-    assert!(samples.iter().all(|sample| sample.user_stack.is_empty() && !sample.callchain.is_empty()));
+    assert!(
+        samples.iter().all(|sample| sample.user_stack.is_empty() && !sample.callchain.is_empty())
+    );
     let times: Vec<_> = samples.iter().map(|sample| sample.time.unwrap()).collect();
     assert!(profile.samples().unwrap().map(|sample| sample.time()).eq(times.iter().copied()));
     // A virtual CPU can be held up between reading the clock and publishing its record.
     assert!(times.windows(2).filter(|pair| pair[0] > pair[1]).count() <= 1);
 
     let reports = reports.lock().unwrap();
-    assert!(reports.len() > 1 && reports.is_sorted() && reports.last() == Some(&profile.total().samples));
+    assert!(
+        reports.len() > 1
+            && reports.is_sorted()
+            && reports.last() == Some(&profile.total().samples)
+    );
     assert_eq!(folded_text(&sampan::open(&file).unwrap()), folded_text(&profile));
 }
 
@@ -197,7 +230,12 @@ fn a_slow_consumer_makes_it_shed_samples_and_say_so() {
     let (mut child, builder) = writers();
     let gate = Arc::new(Mutex::new(()));
     let (closed, waiting) = (gate.lock().unwrap(), gate.clone());
-    let recorder = builder.call_graph(CallGraph::Dwarf).stack_copy_size(8192).on_batch(move |_| drop(waiting.lock())).start().unwrap();
+    let recorder = builder
+        .call_graph(CallGraph::Dwarf)
+        .stack_copy_size(8192)
+        .on_batch(move |_| drop(waiting.lock()))
+        .start()
+        .unwrap();
     ask(&mut child, "main 100000");
     drop(closed);
     ask(&mut child, "short 5");
@@ -209,7 +247,18 @@ fn a_slow_consumer_makes_it_shed_samples_and_say_so() {
 
 fn dropping_a_recorder_completes_its_file_and_frees_its_descriptors() {
     let (mut child, builder) = writers();
-    let (file, open) = (scratch().join("perf.data"), || std::fs::read_dir("/proc/self/fd").unwrap().flatten().filter(|entry| entry.path().read_link().is_ok_and(|target| target.starts_with("anon_inode:[perf_event]"))).count());
+    let (file, open) = (scratch().join("perf.data"), || {
+        std::fs::read_dir("/proc/self/fd")
+            .unwrap()
+            .flatten()
+            .filter(|entry| {
+                entry
+                    .path()
+                    .read_link()
+                    .is_ok_and(|target| target.starts_with("anon_inode:[perf_event]"))
+            })
+            .count()
+    });
     let recorder = builder.output(&file).start().unwrap();
     ask(&mut child, "main 12");
     assert!(open() > 0);
@@ -225,13 +274,18 @@ fn errors_have_a_kind_to_match_on() {
     assert_eq!(kind(Recorder::builder().events("cpu-clok")), ErrorKind::InvalidInput);
     assert_eq!(kind(Recorder::builder().frequency(0)), ErrorKind::InvalidInput);
     assert_eq!(kind(Recorder::builder().target(Target::processes([0u32; 0]))), ErrorKind::NotFound);
-    assert_eq!(Recorder::builder().run(Command::new("no such command")).unwrap_err().kind(), ErrorKind::CommandNotFound);
+    assert_eq!(
+        Recorder::builder().run(Command::new("no such command")).unwrap_err().kind(),
+        ErrorKind::CommandNotFound
+    );
 }
 
 sampan_testkit::tests![
     follows_a_command_through_threads_forks_and_renames.as_each_user(),
     samples_a_command_from_its_first_instruction.as_each_user(),
-    attaches_to_threads_that_exist_and_follows_those_that_come.as_each_user().also_in(Guest::FourCpus),
+    attaches_to_threads_that_exist_and_follows_those_that_come
+        .as_each_user()
+        .also_in(Guest::FourCpus),
     threads_that_start_during_the_attach_are_sampled_exactly_once.as_each_user(),
     raises_the_descriptor_limit_for_many_threads,
     a_thread_target_leaves_out_the_other_threads,
