@@ -3,8 +3,8 @@
 mod doctor;
 mod list;
 mod record;
-mod report;
 mod record_guests;
+mod report;
 mod stack_cases;
 mod unwinding;
 mod stat;

@@ -49,7 +49,7 @@ fn stacks(folder: &Path) -> Folded {
 }
 
 fn wait_for_samples(folder: &Path, least: u64) -> u64 {
-    let samples = || Some(sampan::open(folder.join("perf.data")).ok()?.total().samples);
+    let samples = || Some(sampan::open(folder.join("perf.data")).ok()?.total().samples());
     wait_for("samples in the file", || samples().filter(|&count| count >= least))
 }
 
@@ -67,7 +67,7 @@ fn assert_perf_counts_the_same(folder: &Path) {
     for perf in [perf_6_1(), perf_6_12()] {
         assert_eq!(
             stacks_by_perf(&perf, folder).len() as u64,
-            profile(folder).total().samples,
+            profile(folder).total().samples(),
             "{perf:?}"
         );
     }
@@ -160,7 +160,7 @@ fn a_killed_recorder_leaves_a_file_that_perf_and_sampan_read() {
     let seen = wait_for_samples(&folder, 500);
     recorder.signal(SIGKILL);
     recorder.finish();
-    assert!(profile(&folder).total().samples >= seen);
+    assert!(profile(&folder).total().samples() >= seen);
     assert!(report(&folder, &[]).contains("unfinished"));
     stacks(&folder).assert_share(";main;obey;first[ ;]", 0.9);
     assert_perf_counts_the_same(&folder);
@@ -189,7 +189,7 @@ fn a_full_disk_keeps_what_was_written_and_lets_the_command_finish() {
         "{}",
         output.stderr
     );
-    assert!(profile(&kept).total().samples > 100 && report(&kept, &[]).contains("unfinished"));
+    assert!(profile(&kept).total().samples() > 100 && report(&kept, &[]).contains("unfinished"));
     assert_perf_counts_the_same(&kept);
 }
 
@@ -278,7 +278,7 @@ fn a_duration_ends_a_command_that_runs_on() {
 fn a_delay_leaves_out_the_start_but_keeps_its_mappings() {
     let folder = scratch();
     succeed(&mut record_phases(&folder, &["-D", "1h"], &["first"]));
-    assert_eq!(profile(&folder).total().samples, 0);
+    assert_eq!(profile(&folder).total().samples(), 0);
     succeed(&mut record_phases(&folder, &["-D", "100ms", "-d", "300ms"], &["forever"]));
     stacks(&folder).assert_share("^phases;_start;.*;main;obey;first[ ;]", 0.5);
 }
@@ -293,8 +293,8 @@ fn the_frequency_and_the_period_set_the_rate() {
                 .arg(program("spin")),
         );
         let total = profile(&folder).total();
-        assert_eq!(total.period, total.samples * period);
-        assert!((200_000_000..450_000_000).contains(&total.period), "{total:?}");
+        assert_eq!(total.period(), total.samples() * period);
+        assert!((200_000_000..450_000_000).contains(&total.period()), "{total:?}");
     }
 }
 

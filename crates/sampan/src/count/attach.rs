@@ -29,7 +29,7 @@ const MARKER_RING: usize = 512 * 1024;
 /// Opening a group can fail if the thread starts another in the middle.
 const TRIES: usize = 32;
 
-pub(super) type Task = (Pid, Tid);
+pub(crate) type Task = (Pid, Tid);
 
 pub(super) fn own_tid() -> Tid {
     Tid::new(rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned())
@@ -166,13 +166,13 @@ struct Attacher<R, F> {
 
 /// Gives what `open` made for each root, and whether every thread is known to be covered once.
 ///
-/// Thread `ours` is left out.
-pub(super) fn attach<R>(
+/// The threads in `ours` are left out.
+pub(crate) fn attach<R>(
     pids: &[Pid],
-    ours: Option<Tid>,
+    ours: &[Tid],
     open: impl FnMut(Task) -> Result<R>,
 ) -> Result<(Vec<R>, bool)> {
-    let (known, evidence) = (ours.into_iter().collect(), Evidence::default());
+    let (known, evidence) = (ours.iter().copied().collect(), Evidence::default());
     let mut attacher = Attacher { open, roots: Vec::new(), known, evidence };
     let certain = attacher.run(pids)?;
     Ok((attacher.roots.into_iter().map(|root| root.events).collect(), certain))

@@ -313,7 +313,7 @@ impl Tasks {
     ) -> Result<Vec<R>> {
         let roots = match self {
             Self::Processes(pids) if manner.flags.contains(AttrFlags::INHERIT) => {
-                let (roots, certain) = attach::attach(pids, ours, open)?;
+                let (roots, certain) = attach::attach(pids, ours.as_slice(), open)?;
                 if !certain {
                     notes.push(
                         "threads started faster than they could be told apart, so some of \

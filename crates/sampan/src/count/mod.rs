@@ -3,7 +3,7 @@
 //! `builder` resolves the events into a `plan` and opens a `site` at each thread or CPU, through
 //! `attach` for running processes. `follow` keeps the counts of later threads apart.
 
-mod attach;
+pub(crate) mod attach;
 mod builder;
 mod counts;
 mod derived;

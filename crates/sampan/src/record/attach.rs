@@ -3,21 +3,15 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
 use sampan_data::{Attr, AttrFlags, Cpu, Pid, Tid};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal, procfs};
 
 use super::plan::{Plan, has_gone, sideband_event};
 use super::rings::{CpuRings, OwnedRing};
+use crate::count::attach as threads;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
-
-/// A process that keeps starting threads never shows the same list twice. A thread is still missing after this many
-/// rounds only if each of as many generations before it was born in the instant before we reached its parent.
-const MOST_ROUNDS: usize = 16;
-/// A thread that is being made has its events copied before `/proc` lists it. This lets it appear.
-const BIRTH: std::time::Duration = std::time::Duration::from_millis(1);
 
 /// One open copy of an event.
 pub(crate) struct OpenEvent {
@@ -25,8 +19,6 @@ pub(crate) struct OpenEvent {
     pub(crate) id: u64,
     /// The index in the plan, or `None` for the sideband event.
     pub(crate) event: Option<usize>,
-    /// Its thread appeared while we attached, so it may have inherited the event too.
-    pub(crate) late: bool,
 }
 
 /// What the kernel has counted for an event and the copies inherited from it.
@@ -51,8 +43,6 @@ pub(crate) struct Attached {
     pub(crate) sideband: Attr,
     /// The processes that were running before, whose state must be read from `/proc`.
     pub(crate) existing: Vec<Pid>,
-    /// Whether a thread may report through two copies of an event.
-    pub(crate) may_overlap: bool,
     /// Whether the events run only while the target does.
     pub(crate) follows_tasks: bool,
 }
@@ -62,7 +52,6 @@ struct Attacher<'a> {
     rings: &'a [CpuRings],
     events: Vec<OpenEvent>,
     sideband: Attr,
-    late: bool,
 }
 
 /// Opens the events of `plan`, except on the threads in `own`.
@@ -73,8 +62,7 @@ pub(crate) fn attach(
     own: &[Tid],
     paused: bool,
 ) -> Result<Attached> {
-    let mut attacher =
-        Attacher { plan, rings, events: Vec::new(), sideband: sideband_event(), late: false };
+    let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband: sideband_event() };
     let existing = match target {
         TargetKind::Command(pid) => {
             let at_exec = AttrFlags::INHERIT | AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
@@ -104,7 +92,6 @@ pub(crate) fn attach(
         return Err(Error::new(ErrorKind::NotFound, message));
     }
     Ok(Attached {
-        may_overlap: attacher.events.iter().any(|open| open.late),
         follows_tasks: !matches!(target, TargetKind::Cpus(_) | TargetKind::Everything),
         events: attacher.events.into(),
         sideband: attacher.sideband,
@@ -135,22 +122,20 @@ impl Attacher<'_> {
             members.iter().map(|&tid| procfs::process_of(tid)).collect::<Result<Vec<_>, _>>()?;
         pids.sort_unstable();
         pids.dedup();
-        let mut seen: FxHashSet<Tid> = own.iter().copied().collect();
-        for _ in 0..MOST_ROUNDS {
-            let listed = pids.iter().flat_map(|&pid| procfs::threads(pid).unwrap_or_default());
-            let new: Vec<_> = listed.filter(|&tid| seen.insert(tid)).collect();
-            if new.is_empty() {
-                break;
-            }
-            for tid in new {
-                let scope = |cpu| Scope::Thread(tid, Some(cpu));
-                if sample {
-                    self.sample(scope, AttrFlags::INHERIT, None)?;
-                }
-                self.follow(scope, AttrFlags::INHERIT)?;
-            }
-            self.late = true;
-            std::thread::sleep(BIRTH);
+        let earlier = std::mem::take(&mut self.events);
+        let (opened, certain) = threads::attach(&pids, own, |(_, tid)| {
+            let scope = |cpu| Scope::Thread(tid, Some(cpu));
+            let sampled =
+                if sample { self.sample(scope, AttrFlags::INHERIT, None) } else { Ok(()) };
+            let followed = sampled.and_then(|()| self.follow(scope, AttrFlags::INHERIT));
+            let events = std::mem::take(&mut self.events);
+            followed.map(|()| events)
+        })?;
+        self.events = earlier.into_iter().chain(opened.into_iter().flatten()).collect();
+        if !certain {
+            self.plan.warnings.insert(
+                "Threads started so fast during the attach that some may be missing.".into(),
+            );
         }
         Ok(pids)
     }
@@ -224,7 +209,7 @@ impl Attacher<'_> {
     ) -> Result<()> {
         let id = descriptor.redirect_to(&ring.owner).and_then(|()| descriptor.id());
         match id {
-            Ok(id) => self.events.push(OpenEvent { descriptor, id, event, late: self.late }),
+            Ok(id) => self.events.push(OpenEvent { descriptor, id, event }),
             Err(error) => return Err(Error::io("connect an event to its ring", error)),
         }
         Ok(())

@@ -9,7 +9,6 @@ use sampan_event::{Poller, Waker};
 
 use super::attach::{Attached, OpenEvent};
 use super::backlog::Admission;
-use super::duplicates::Duplicates;
 use super::intake::Intake;
 use super::plan::Plan;
 use super::rings::CpuRings;
@@ -34,7 +33,6 @@ pub(crate) struct Drain {
 /// Decodes the kernel's records and decides which go on.
 struct Sieve {
     decoder: Decoder,
-    duplicates: Option<Duplicates>,
     shared: Arc<Shared>,
     /// The sideband event's index for the decoder: one past the sampled events.
     sideband: usize,
@@ -70,10 +68,8 @@ impl Drain {
         for open in attached.events.iter() {
             decoder.add_id(open.event.unwrap_or(sideband), open.id);
         }
-        let duplicates = attached.may_overlap.then(Duplicates::default);
         let sieve = Sieve {
             decoder,
-            duplicates,
             shared,
             sideband,
             latest: 0,
@@ -137,11 +133,11 @@ impl Drain {
     /// Samples go first, so that the mappings that they depend on are sure to come in the same pass.
     fn pass(&mut self) {
         let Self { rings, sieve, intake, .. } = self;
-        for (index, rings) in rings.iter_mut().enumerate() {
-            rings.samples.ring.drain(|bytes| sieve.sift(bytes, index, intake));
+        for rings in rings.iter_mut() {
+            rings.samples.ring.drain(|bytes| sieve.sift(bytes, intake));
         }
-        for (index, rings) in rings.iter_mut().enumerate() {
-            rings.sideband.ring.drain(|bytes| sieve.sift(bytes, index, intake));
+        for rings in rings.iter_mut() {
+            rings.sideband.ring.drain(|bytes| sieve.sift(bytes, intake));
         }
     }
 
@@ -162,13 +158,10 @@ impl Drain {
     }
 
     fn summary(&self) -> Summary {
-        let counted_twice = |open: &OpenEvent| {
-            open.late && self.sieve.duplicates.as_ref().is_some_and(|seen| seen.overlaps(open.id))
-        };
-        let timed = self.events.iter().filter(|open| {
-            open.event.is_some_and(|event| self.timed_events.contains(&event))
-                && !counted_twice(open)
-        });
+        let timed = self
+            .events
+            .iter()
+            .filter(|open| open.event.is_some_and(|event| self.timed_events.contains(&event)));
         let cpu_time: u64 = timed.map(|open| open.totals().time_running).sum();
         let mut summary = Summary::default();
         summary.cpu_time_ns = self.measures_cpu_time.then_some(cpu_time);
@@ -184,12 +177,9 @@ impl Drain {
 }
 
 impl Sieve {
-    fn sift(&mut self, bytes: &[u8], ring: usize, intake: &mut Intake) {
+    fn sift(&mut self, bytes: &[u8], intake: &mut Intake) {
         let Ok(mut record) = self.decoder.decode(bytes) else { return };
         self.latest = self.latest.max(record.time().unwrap_or(0));
-        if self.is_duplicate(&record, bytes, ring) {
-            return;
-        }
         match &mut record {
             Record::Sample(sample) => match self.shared.backlog.admit(sample) {
                 Admission::Whole => {}
@@ -209,24 +199,5 @@ impl Sieve {
             stamp.event = 0;
         }
         intake.add(record);
-    }
-
-    fn is_duplicate(&mut self, record: &Record, bytes: &[u8], ring: usize) -> bool {
-        let Some(duplicates) = &mut self.duplicates else { return false };
-        // The id is the first word of a sample, and the last of any other record.
-        let (tid, event, id) = match (record, record.stamp()) {
-            (Record::Sample(sample), _) => {
-                (sample.tid, sample.event, bytes.get(8..).and_then(<[u8]>::first_chunk))
-            }
-            (Record::Exit(exit), _) => {
-                duplicates.forget(exit.tid);
-                return false;
-            }
-            (Record::Mmap(_) | Record::Comm(_) | Record::Fork(_), Some(stamp)) => {
-                (stamp.task.unwrap_or_default().1, stamp.event, bytes.last_chunk())
-            }
-            _ => return false,
-        };
-        id.is_some_and(|id| duplicates.repeats(tid, ring, event, u64::from_ne_bytes(*id)))
     }
 }

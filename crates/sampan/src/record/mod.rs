@@ -5,7 +5,6 @@
 mod attach;
 mod backlog;
 mod drain;
-mod duplicates;
 mod existing;
 mod file;
 mod generated;

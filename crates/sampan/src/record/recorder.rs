@@ -32,7 +32,7 @@ type Outcome = (Profile, Result<()>);
 /// work();
 /// let profile = recorder.stop()?;
 /// for cost in profile.functions().iter().take(5) {
-///     println!("{:6} {}", cost.self_cost().samples, cost.function().name());
+///     println!("{:6} {}", cost.self_cost().samples(), cost.function().name());
 /// }
 /// # Ok::<(), sampan::Error>(())
 /// ```

@@ -56,7 +56,8 @@ impl Demand {
             .min((TOTAL / cpus).max(MIB))
             .min(wanted.next_power_of_two());
         let samples = self.ring.unwrap_or_else(|| self.round_down(fitting));
-        let sideband = self.round_down(allowed.saturating_sub(samples).min(512 * KIB));
+        // Attaching to a process that is starting threads needs a little more for a moment.
+        let sideband = self.round_down((allowed.saturating_sub(samples) / 3 * 2).min(512 * KIB));
         std::iter::successors(Some(RingSizes { samples, sideband }), move |sizes| {
             let smaller = RingSizes {
                 samples: (sizes.samples / 2).max(sizes.samples.min(self.page_size)),

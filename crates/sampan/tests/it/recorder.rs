@@ -24,7 +24,7 @@ fn folded(profile: &Profile) -> Folded {
 fn samples_by_thread(profile: &Profile) -> BTreeMap<String, u64> {
     let mut totals = BTreeMap::new();
     for (stack, cost) in profile.stacks() {
-        *totals.entry(stack.thread().name().to_owned()).or_default() += cost.samples;
+        *totals.entry(stack.thread().name().to_owned()).or_default() += cost.samples();
     }
     totals
 }
@@ -149,15 +149,15 @@ fn pause_resume_and_reset_are_exact() {
     ask(&mut child, "main 20");
     recorder.pause().unwrap();
     ask(&mut child, "main 300");
-    assert_eq!(recorder.profile().unwrap().total().samples, 20);
+    assert_eq!(recorder.profile().unwrap().total().samples(), 20);
     recorder.resume().unwrap();
     ask(&mut child, "main 4000");
-    assert_eq!(recorder.take_profile().unwrap().total().samples, 4020);
+    assert_eq!(recorder.take_profile().unwrap().total().samples(), 4020);
     ask(&mut child, "main 5");
     recorder.reset().unwrap();
     ask(&mut child, "main 60");
     let profile = recorder.stop().unwrap();
-    assert_eq!(profile.total().samples, 60);
+    assert_eq!(profile.total().samples(), 60);
     folded(&profile).assert_share(";write_once ", 1.0);
 }
 
@@ -169,7 +169,7 @@ fn a_fixed_period_takes_every_nth_event() {
     let recorder = builder.period(7).start().unwrap();
     ask(&mut child, "main 700");
     let total = recorder.stop().unwrap().total();
-    assert_eq!((total.samples, total.period), (100, 700));
+    assert_eq!((total.samples(), total.period()), (100, 700));
 }
 
 fn every_event_is_a_sample_or_a_counted_loss() {
@@ -178,7 +178,7 @@ fn every_event_is_a_sample_or_a_counted_loss() {
     ask(&mut child, "main 20000");
     let profile = recorder.stop().unwrap();
     assert!(profile.facts().lost > 0);
-    assert_eq!(profile.total().samples + profile.facts().lost, 20_000);
+    assert_eq!(profile.total().samples() + profile.facts().lost, 20_000);
 }
 
 fn batches_the_table_and_the_file_agree_with_the_profile() {
@@ -197,7 +197,7 @@ fn batches_the_table_and_the_file_agree_with_the_profile() {
         .iter()
         .filter_map(|record| if let Record::Sample(sample) = record { Some(sample) } else { None })
         .collect();
-    assert!(samples.len() > 100 && samples.len() as u64 == profile.total().samples);
+    assert!(samples.len() > 100 && samples.len() as u64 == profile.total().samples());
     assert!(
         samples.iter().all(|sample| sample.user_stack.is_empty() && !sample.callchain.is_empty())
     );
@@ -210,7 +210,7 @@ fn batches_the_table_and_the_file_agree_with_the_profile() {
     assert!(
         reports.len() > 1
             && reports.is_sorted()
-            && reports.last() == Some(&profile.total().samples)
+            && reports.last() == Some(&profile.total().samples())
     );
     assert_eq!(folded_text(&sampan::open(&file).unwrap()), folded_text(&profile));
 }
@@ -222,7 +222,7 @@ fn a_callback_that_panics_does_not_end_the_recording() {
     recorder.profile().unwrap();
     ask(&mut child, "main 10");
     let profile = recorder.stop().unwrap();
-    assert_eq!(profile.total().samples, 20);
+    assert_eq!(profile.total().samples(), 20);
     assert!(profile.facts().warnings.iter().any(|warning| warning.contains("panicked")));
 }
 
@@ -242,7 +242,7 @@ fn a_slow_consumer_makes_it_shed_samples_and_say_so() {
     let profile = recorder.stop().unwrap();
     let facts = profile.facts();
     assert!(facts.shed > 0, "{facts:?}");
-    assert_eq!(profile.total().samples + facts.shed + facts.lost, 100_015);
+    assert_eq!(profile.total().samples() + facts.shed + facts.lost, 100_015);
 }
 
 fn dropping_a_recorder_completes_its_file_and_frees_its_descriptors() {
@@ -265,7 +265,7 @@ fn dropping_a_recorder_completes_its_file_and_frees_its_descriptors() {
     drop(recorder);
     assert_eq!(open(), 0);
     let profile = sampan::open(&file).unwrap();
-    assert_eq!((profile.total().samples, profile.facts().finished), (12, true));
+    assert_eq!((profile.total().samples(), profile.facts().finished), (12, true));
 }
 
 fn errors_have_a_kind_to_match_on() {
