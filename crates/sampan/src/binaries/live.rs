@@ -87,14 +87,7 @@ impl Binaries {
         let process = Process::find(mmap.pid);
         let known = candidates(mmap, process.as_ref())
             .find_map(|(file, view)| self.adopt(file, view, mmap, &key))
-            .or_else(|| {
-                self.known
-                    .get(&key)
-                    .filter(|_| {
-                        mmap.identity != FileIdentity::Unknown && self.recall(&key).is_some()
-                    })
-                    .cloned()
-            })
+            .or_else(|| self.recall_by_inode(&key, mmap))
             .or_else(|| self.copy_from_memory(process.as_ref()?, mmap))?;
         self.known.insert(key, known.clone());
         known.binary.upgrade()
@@ -103,6 +96,14 @@ impl Binaries {
     fn recall(&self, key: &Key) -> Option<Arc<Binary>> {
         let known = self.known.get(key)?;
         known.binary.upgrade().filter(|_| known.file.upgrade().is_none_or(|file| !file.changed()))
+    }
+
+    /// For a file that can no longer be reached. A copy cannot tell whether its original was written
+    /// to since, so it serves only for the mappings that existed together when recording began.
+    fn recall_by_inode(&self, key: &Key, mmap: &Mmap) -> Option<Known> {
+        self.recall(key).filter(|_| mmap.identity != FileIdentity::Unknown)?;
+        let from_the_start = mmap.stamp.time.unwrap_or(0) == 0;
+        self.known.get(key).filter(|known| from_the_start || known.file.strong_count() > 0).cloned()
     }
 
     /// Takes `file` if it is the one that was mapped.
@@ -131,8 +132,7 @@ impl Binaries {
         }
         let (elf, source) = FileSource::parse(file).filter(|(elf, _)| has_build_id(elf, mmap))?;
         // With its process gone, whoever owns the binary is the one who chose its links.
-        let view = view.map(|view| (view.root, view.user));
-        let (root, user) = view.unzip();
+        let (root, user) = view.map(|view| (view.root, view.user)).unzip();
         let finder =
             Finder::new(undeleted(&mmap.path), root, user.unwrap_or(User::owner_of(&metadata)));
         let known = match self.copy(&source, &metadata) {

@@ -1,8 +1,5 @@
 //! Finds the binaries behind mappings, decides which to trust, and names addresses with them.
 
-// Nothing calls this module until the recorder does.
-#![allow(dead_code, unused_imports)]
-
 mod binary;
 mod debug_files;
 #[cfg(feature = "debuginfod")]
@@ -22,4 +19,3 @@ pub(crate) use jit::JitMap;
 pub(crate) use kernel::Kernel;
 pub(crate) use live::{Binaries, names_a_file, undeleted};
 pub(crate) use recorded::RecordedBinaries;
-pub(crate) use sampan_stack::symbols::Frame;

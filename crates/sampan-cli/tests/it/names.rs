@@ -1,0 +1,194 @@
+//! Sources of names that need more than a stack case can set up: servers, other users, perf's files.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc;
+
+use sampan_testkit::{
+    Child, Folded, Output, User, compile_c, compile_c_file, perf_6_1, repository, require_root,
+    sampan, scratch, succeed, tool,
+};
+
+const ID: &str = "abcdef0123456789abcdef0123456789abcdef01";
+const NAMED: &str = ";main;app_outer;app_inlined;app_leaf ";
+
+/// A folder with the program `app`, its stripped copy `bare` and their debug file `symbols`.
+fn build() -> PathBuf {
+    let flags = ["-DTAG=app", "-fno-optimize-sibling-calls", &format!("-Wl,--build-id=0x{ID}")];
+    let program = compile_c_file(repository("tests/stack-cases/inlined.c"), &flags);
+    let folder = program.parent().unwrap().to_owned();
+    shell(&folder, "mv inlined app; objcopy --only-keep-debug app symbols; strip app -o bare");
+    folder
+}
+
+fn shell(folder: &Path, script: &str) {
+    succeed(Command::new("sh").args(["-ec", script]).current_dir(folder));
+}
+
+fn report(folder: &Path, flags: &[&str]) -> Output {
+    succeed(
+        sampan()
+            .current_dir(folder)
+            .args(["report", "-i", "perf.data", "--format=folded"])
+            .args(flags),
+    )
+}
+
+fn profile(folder: &Path, variables: &[(&str, &str)], command: &[&str]) -> Folded {
+    let mut record = sampan();
+    record.current_dir(folder).envs(variables.iter().copied()).env("NO_PROXY", "127.0.0.1");
+    succeed(record.args(["record", "-o", "perf.data", "--"]).args(command));
+    Folded::parse(&report(folder, &[]).stdout)
+}
+
+/// Serves `file` as the debug file for [`ID`]. Gives the address, and each request as it comes.
+fn serve(file: &Path) -> (String, mpsc::Receiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let (contents, (sender, requests)) = (fs::read(file).unwrap(), mpsc::channel());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(&client).lines().map(Result::unwrap);
+            let request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().remove(0);
+            let found = request.starts_with(&format!("GET /buildid/{ID}/debuginfo "));
+            let (status, body) =
+                if found { ("200 OK", &contents[..]) } else { ("404 No", &[][..]) };
+            sender.send(request).unwrap();
+            let head = format!(
+                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+                body.len()
+            );
+            client.write_all(&[head.as_bytes(), body].concat()).unwrap();
+        }
+    });
+    (url, requests)
+}
+
+fn debuginfod_is_asked_once_after_a_server_that_stalls() {
+    let folder = build();
+    let (url, requests) = serve(&folder.join("symbols"));
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let urls = format!("http://{} {url}", silent.local_addr().unwrap());
+    profile(&folder, &[("DEBUGINFOD_URLS", "")], &["./bare"]).assert_absent("app_leaf");
+    let variables = [
+        ("DEBUGINFOD_URLS", &*urls),
+        ("DEBUGINFOD_TIMEOUT", "2"),
+        ("DEBUGINFOD_CACHE_PATH", "cache"),
+    ];
+    for _ in 0..2 {
+        profile(&folder, &variables, &["./bare"]).assert_share(NAMED, 0.7);
+    }
+    assert_eq!(requests.try_iter().filter(|request| request.contains(ID)).count(), 1);
+    assert!(folder.join(format!("cache/{ID}/debuginfo")).exists());
+}
+
+fn debuginfod_over_https_needs_a_trusted_certificate() {
+    let folder = build();
+    let openssl = tool("openssl");
+    shell(
+        &folder,
+        &format!(
+            "mkdir -p buildid/{ID}; mv symbols buildid/{ID}/debuginfo
+             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert \
+                 -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        ),
+    );
+    let arguments = ["s_server", "-WWW", "-accept", "127.0.0.1:0", "-key", "key", "-cert", "cert"];
+    let mut server = Child::piped(Command::new(openssl).args(arguments).current_dir(&folder));
+    let mut lines = std::iter::repeat_with(|| server.read_line());
+    let url =
+        lines.find_map(|line| Some(format!("https://{}", line.strip_prefix("ACCEPT ")?))).unwrap();
+    let variables =
+        [("DEBUGINFOD_URLS", &*url), ("DEBUGINFOD_CACHE_PATH", "cache"), ("SSL_CERT_FILE", "cert")];
+    profile(&folder, &variables[..2], &["./bare"]).assert_absent("app_leaf");
+    profile(&folder, &variables, &["./bare"]).assert_share(NAMED, 0.7);
+}
+
+fn root_follows_a_debug_link_only_where_the_target_could() {
+    require_root();
+    let folder = build();
+    shell(
+        &folder,
+        "objcopy --add-gnu-debuglink=symbols bare; mkdir -m 700 own; mv symbols own; ln -s own/symbols .",
+    );
+    tool("setpriv");
+    let command = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "./bare"];
+    profile(&folder, &[], &command).assert_absent("app_leaf");
+    shell(&folder, "chmod 755 own own/symbols");
+    profile(&folder, &[], &command).assert_share(NAMED, 0.7);
+}
+
+fn a_deleted_library_is_read_from_memory() {
+    let library = "volatile int v; __attribute__((noipa)) void exported(void) { for (;;) v++; }";
+    let library = compile_c("libgone", library, &["-shared", "-fPIC"]);
+    let host = "#include <stdio.h>\nvoid exported(void);
+                int main(void) { puts(\"loaded\"); fflush(stdout); exported(); return 1; }";
+    let host = compile_c("host", host, &[library.to_str().unwrap()]);
+    let mut host = Child::piped(&mut User::Ordinary.command(host));
+    host.read_line();
+    fs::remove_file(library).unwrap();
+    let folder = scratch();
+    let arguments = ["record", "-o", "perf.data", "-d", "1s", "-p", &host.id().to_string()];
+    succeed(User::Ordinary.sampan().current_dir(&folder).args(arguments));
+    Folded::parse(&report(&folder, &[]).stdout).assert_share(";main;exported[; ]", 0.9);
+}
+
+fn kernel_frames_are_named() {
+    require_root();
+    let command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64k", "count=30000"];
+    let stacks = profile(&scratch(), &[], &command);
+    stacks.assert_share(r";vfs_read_\[k\];", 0.3);
+    stacks.assert_absent(r";(_etext|_stext|_text)_\[k\]");
+}
+
+fn node_names_its_generated_code() {
+    let node = tool("node");
+    let script = "function hot(n) { return n < 2 ? n : hot(n - 1) + hot(n - 2); }
+                  while (process.cpuUsage().user < 800000) hot(28);
+                  require('fs').writeFileSync('pid', `${process.pid}`);";
+    let folder = scratch();
+    let stacks =
+        profile(&folder, &[], &[node.to_str().unwrap(), "--perf-basic-prof", "-e", script]);
+    shell(&folder, "rm /tmp/perf-$(cat pid).map");
+    stacks.assert_share(r":.?hot [^;]* [0-9]+$", 0.5);
+}
+
+fn a_perf_recording_is_named_only_by_the_binary_that_ran() {
+    let folder = build();
+    let record = ["record", "-e", "cpu-clock:u", "-o", "perf.data", "./app"];
+    succeed(Command::new(perf_6_1()).current_dir(&folder).args(record));
+    let named =
+        |flags| Folded::parse(&report(&folder, flags).stdout).assert_share("app_leaf ", 0.7);
+    named(&[]);
+
+    // perf's cache still has it.
+    let other = compile_c_file(repository("tests/stack-cases/inlined.c"), &["-DTAG=other"]);
+    fs::rename(folder.join("app"), folder.join("original")).unwrap();
+    fs::copy(other, folder.join("app")).unwrap();
+    named(&[]);
+
+    shell(&folder, r#"mv "$HOME/.debug" cache"#);
+    let refused = report(&folder, &[]);
+    Folded::parse(&refused.stdout).assert_absent("_leaf");
+    assert!(refused.stderr.contains("app is not the file that was recorded"), "{refused}");
+
+    shell(&folder, r#"mkdir -p "root$PWD"; cp original "root$PWD/app""#);
+    named(&["--symfs", "root"]);
+
+    let by_id = "debug/usr/lib/debug/.build-id/ab";
+    shell(&folder, &format!("mkdir -p {by_id}; cp symbols {by_id}/{}.debug", &ID[2..]));
+    named(&["--symfs", "debug"]);
+}
+
+sampan_testkit::tests![
+    debuginfod_is_asked_once_after_a_server_that_stalls,
+    debuginfod_over_https_needs_a_trusted_certificate,
+    root_follows_a_debug_link_only_where_the_target_could,
+    a_deleted_library_is_read_from_memory,
+    kernel_frames_are_named,
+    node_names_its_generated_code,
+    a_perf_recording_is_named_only_by_the_binary_that_ran,
+];
