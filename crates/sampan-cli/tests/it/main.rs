@@ -5,6 +5,7 @@ mod list;
 mod record;
 mod record_guests;
 mod report;
+mod names;
 mod stack_cases;
 mod unwinding;
 mod stat;

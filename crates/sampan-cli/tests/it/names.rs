@@ -156,6 +156,26 @@ fn node_names_its_generated_code() {
     stacks.assert_share(r":.?hot [^;]* [0-9]+$", 0.5);
 }
 
+fn a_perf_map_names_stripped_code_in_the_runtime_itself() {
+    let source = r#"#include "burn.h"
+        #include <sys/mman.h>
+        extern char __start_builtins[], __stop_builtins[];
+        FN __attribute__((section("builtins"))) static void builtin(void) { BURN(300); }
+        int main(void) {
+            char path[64];
+            mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            sprintf(path, "/tmp/perf-%d.map", getpid());
+            FILE *map = fopen(path, "w");
+            fprintf(map, "%p %tx Builtin:Add\n", builtin, __stop_builtins - __start_builtins);
+            fclose(map);
+            builtin();
+            return unlink(path);
+        }"#;
+    let program = compile_c("runtime", source, &["-s"]);
+    profile(&scratch(), &[], &[program.to_str().unwrap()])
+        .assert_share(";Builtin:Add [0-9]+$", 0.7);
+}
+
 fn a_perf_recording_is_named_only_by_the_binary_that_ran() {
     let folder = build();
     let record = ["record", "-e", "cpu-clock:u", "-o", "perf.data", "./app"];
@@ -190,5 +210,6 @@ sampan_testkit::tests![
     a_deleted_library_is_read_from_memory,
     kernel_frames_are_named,
     node_names_its_generated_code,
+    a_perf_map_names_stripped_code_in_the_runtime_itself,
     a_perf_recording_is_named_only_by_the_binary_that_ran,
 ];

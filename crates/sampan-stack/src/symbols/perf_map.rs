@@ -9,6 +9,8 @@ use super::parse_hex;
 
 /// The rest of a longer line is dropped.
 const LONGEST_LINE: usize = 4096;
+/// Lines are ignored once this many ranges have a name.
+const MOST_ENTRIES: usize = 1 << 22;
 
 #[derive(Clone)]
 struct Entry {
@@ -56,7 +58,17 @@ impl PerfMap {
         (address < entry.end).then_some((start, &entry.name))
     }
 
-    fn define(&mut self, new: Range<u64>, name: Arc<str>, redefined: &mut Vec<Range<u64>>) {
+    /// The functions that start within `range`.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &Arc<str>)> {
+        let entries = self.entries.range(range.start..range.end.max(range.start));
+        entries.map(|(&start, entry)| (start..entry.end, &entry.name))
+    }
+
+    /// Names the range `new`, as a line of the file would.
+    pub fn define(&mut self, new: Range<u64>, name: Arc<str>, redefined: &mut Vec<Range<u64>>) {
+        if new.is_empty() || self.entries.len() >= MOST_ENTRIES {
+            return;
+        }
         while let Some((&start, old)) = self.entries.range(..new.end).next_back()
             && old.end > new.start
         {

@@ -169,6 +169,11 @@ impl Analysis {
         self.modules.take_unnamed()
     }
 
+    /// What a process has mapped now.
+    pub(crate) fn regions(&self, pid: Pid) -> impl Iterator<Item = &Region<Arc<Module>>> {
+        self.tasks.space(pid).into_iter().flat_map(|space| space.regions())
+    }
+
     /// Forgets the samples, and keeps all that later ones need.
     pub(crate) fn clear_samples(&mut self) {
         self.builder.clear_samples();

@@ -72,6 +72,10 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
+    pub(crate) fn space(&self, pid: Pid) -> Option<&Space> {
+        self.processes.get(&pid).map(|process| &process.space)
+    }
+
     pub(crate) fn process(&mut self, pid: Pid) -> &mut Process {
         self.processes.entry(pid).or_default()
     }

@@ -1,11 +1,12 @@
 //! One program or library, shared by everything that maps it.
 
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use sampan_data::BuildId;
 use sampan_stack::elf::{Elf, FileOffset, Svma};
-use sampan_stack::symbols::{Frame, Symbols, debug_file, readable};
+use sampan_stack::symbols::{Frame, PerfMap, Symbols, debug_file, readable};
 use sampan_stack::unwind::UnwindTables;
 
 use super::debug_files::{Finder, Offline};
@@ -20,6 +21,8 @@ pub(crate) struct Binary {
     tables: OnceLock<UnwindTables>,
     symbols: Symbols,
     finder: Arc<Finder>,
+    /// Names that a JIT runtime gave to code in its own binary, by file offset.
+    announced: Mutex<PerfMap>,
     /// For a debug file that stands in for its binary, what turns a file offset into an address.
     assumed_bias: Option<u64>,
 }
@@ -35,6 +38,7 @@ impl Binary {
             symbols: symbols(elf.clone(), finder.clone()),
             elf,
             finder,
+            announced: Mutex::default(),
             assumed_bias: None,
         }
     }
@@ -65,6 +69,25 @@ impl Binary {
         &self.symbols
     }
 
+    /// Takes the names that a process's perf map has within its `mapping` of this binary from
+    /// `offset`. node lists its builtins so, and they have no other name once it is stripped.
+    pub fn learn(&self, names: &PerfMap, mapping: Range<u64>, offset: FileOffset) {
+        let in_file =
+            |address: u64| offset.0.saturating_add(address.min(mapping.end) - mapping.start);
+        let mut announced = self.announced();
+        for (range, name) in names.within(mapping.clone()) {
+            announced.define(
+                in_file(range.start)..in_file(range.end),
+                name.clone(),
+                &mut Vec::new(),
+            );
+        }
+    }
+
+    fn announced(&self) -> MutexGuard<'_, PerfMap> {
+        self.announced.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The address of the code at `offset` and its frames, innermost first.
     ///
     /// A function with no name is `[libfoo.so]+0x1a20`, by its start in the unwind table. Where
@@ -79,13 +102,17 @@ impl Binary {
         if self.finder.mapped_file_changed() {
             return (address, Vec::new());
         }
-        let by_start = || function_start().map(|start| format!("{}+{:#x}", self.label, start.0));
+        let stand_in = || {
+            let announced = self.announced().function(offset.0).map(|(_, name)| name.to_owned());
+            announced
+                .or_else(|| function_start().map(|start| format!("{}+{:#x}", self.label, start.0)))
+        };
         match frames.last_mut() {
             Some(outermost) if outermost.function.is_empty() => {
-                outermost.function = by_start().unwrap_or_else(|| self.label.clone());
+                outermost.function = stand_in().unwrap_or_else(|| self.label.clone());
             }
             Some(_) => {}
-            None => frames.extend(by_start().map(Frame::named)),
+            None => frames.extend(stand_in().map(Frame::named)),
         }
         (address, frames)
     }

@@ -88,6 +88,11 @@ impl JitMap {
         self.names.function(address)
     }
 
+    /// All that has been read so far.
+    pub fn names(&self) -> &PerfMap {
+        &self.names
+    }
+
     /// A process may change its user or root before it writes the file.
     fn locate(&mut self) {
         if self.start.is_some()

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::{Mmap, Names, Pid, Record, Stamp};
+use sampan_stack::elf::FileOffset;
 
-use crate::analysis::{Module, Origin, plain_name};
+use crate::analysis::{Analysis, Module, Origin, plain_name};
 use crate::binaries::JitMap;
 
 /// A process may be sampled for a moment after its leader's exit, and for much longer if other threads live on.
@@ -19,6 +20,8 @@ struct Followed {
     map: JitMap,
     /// The addresses that have been given a name from this map.
     named: BTreeSet<u64>,
+    /// How many of its names have been passed on to the binaries that they lie in.
+    passed_on: usize,
     exited_at: Option<u64>,
 }
 
@@ -35,6 +38,7 @@ impl GeneratedCode {
         self.processes.entry(pid).or_insert_with(|| Followed {
             map: JitMap::new(pid),
             named: BTreeSet::new(),
+            passed_on: 0,
             exited_at: None,
         });
     }
@@ -75,6 +79,26 @@ impl GeneratedCode {
         records.extend(self.name_waiting(|pid| end || gone.contains(&pid)));
         self.processes.retain(|pid, _| !gone.contains(pid));
         records
+    }
+
+    /// Tells binaries of the names that maps have for code inside them.
+    pub(crate) fn pass_on_to_binaries(&mut self, analysis: &Analysis) {
+        for (&pid, Followed { map, passed_on, .. }) in &mut self.processes {
+            let files = || {
+                analysis.regions(pid).filter_map(|region| match &region.content.origin {
+                    Origin::File(file) => {
+                        Some((file.binary()?, region.start..region.end, region.offset))
+                    }
+                    _ => None,
+                })
+            };
+            let count = files().map(|(_, range, _)| map.names().within(range).count()).sum();
+            if std::mem::replace(passed_on, count) != count {
+                files().for_each(|(binary, range, offset)| {
+                    binary.learn(map.names(), range, FileOffset(offset))
+                });
+            }
+        }
     }
 
     fn name_waiting(&mut self, is_final: impl Fn(Pid) -> bool) -> Vec<Record> {

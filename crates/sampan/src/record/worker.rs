@@ -172,14 +172,19 @@ impl Worker {
 
     /// Asks for the names of new places, and takes in those that have been found.
     fn name(&mut self, wait: bool, end: bool) {
+        let mut in_binaries = Vec::new();
         for (module, places) in self.sinks.analysis.take_unnamed() {
             match module.origin {
                 Origin::Generated { .. } => self.generated.ask(module, places),
                 Origin::Unknown => {}
-                _ => self.namer.ask(module, places),
+                _ => in_binaries.push((module, places)),
             }
         }
         let generated = self.generated.answers(self.now, end);
+        if !in_binaries.is_empty() {
+            self.generated.pass_on_to_binaries(&self.sinks.analysis);
+        }
+        in_binaries.into_iter().for_each(|(module, places)| self.namer.ask(module, places));
         for mut record in
             generated.into_iter().chain(self.namer.answers(wait).into_iter().map(Record::from))
         {
