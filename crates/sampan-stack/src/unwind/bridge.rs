@@ -94,7 +94,9 @@ impl Bridger {
             Rule::Compact(rule) => rule.cfa::<A>(frame).ok()?,
             _ => return None,
         };
-        let size = cfa.checked_sub(call.1.sp)?;
+        // On aarch64 a return address lies at the low end of its frame, so the walk gets across a
+        // large frame and is cut in its caller. Measuring from that address covers both.
+        let size = cfa.checked_sub(frame.slot.map_or(call.1.sp, |slot| slot.min(call.1.sp)))?;
         let was_within_copy = cfa.wrapping_sub(stack.marks.first()?.sp) < COPY;
         if size < if was_within_copy { PAGE } else { COPY / 2 } {
             return None;
