@@ -2,12 +2,12 @@
 
 mod doctor;
 mod list;
+mod names;
 mod record;
 mod record_guests;
 mod report;
-mod names;
 mod stack_cases;
-mod unwinding;
 mod stat;
+mod unwinding;
 
 sampan_testkit::main!();
