@@ -148,8 +148,17 @@ impl Ledger {
         ledger
     }
 
-    pub fn lost_records(&self) -> u64 {
-        self.lost
+    /// Writers that meet in a ring leave no word of it, so the final counts that are due tell.
+    pub fn lost_records(&mut self) -> u64 {
+        let is_due = |thread: &Thread| {
+            thread.exited
+                && !thread.is_root
+                && thread.awaited > 0
+                && procfs::thread_stat(thread.pid, thread.tid).is_none()
+        };
+        let due: Vec<_> = (0..self.threads.len()).filter(|&it| is_due(&self.threads[it])).collect();
+        self.catch_up();
+        self.lost.max(due.into_iter().map(|index| self.threads[index].awaited as u64).sum())
     }
 
     pub fn subscribe(&mut self) -> Receiver<TaskEvent> {

@@ -3,7 +3,8 @@
 //! A ring is safe for one writer at a time. Starts, names and exits are written to the ring of the
 //! CPU that they happen on. A final count is written from wherever its thread exits, under a lock
 //! of the root's descriptor, so a ring for each descriptor is the safe way. That takes locked memory.
-//! Where it runs out, roots share rings; if two writers ever meet there, it shows as a loss.
+//! The oldest roots get large ones. The others take turns at as many sets of small ones as there is
+//! memory for; where two of them end up in one set and their writes meet, it shows as a loss.
 //!
 //! Only an event for one CPU can share a ring, and new kernels give no other inherited event a ring
 //! at all. Where they do, one event for all CPUs is cheaper for each thread to inherit.
@@ -24,6 +25,11 @@ use crate::{Error, Result};
 
 /// A ring of this size holds the final counts of 4,000 threads that exit at once.
 const OWN_RING: usize = 256 * 1024;
+const SMALLEST_RING: usize = 16 * 1024;
+/// The watcher looks into every ring each time it wakes.
+const MOST_SHARED_RINGS: usize = 1024;
+/// Sets for the threads that may start while we attach.
+const SPARE_SETS: usize = 8;
 const LARGEST_RING: usize = 1024 * 1024;
 /// What we take where nothing limits us.
 const MEMORY_FOR_EACH_CPU: u64 = 1 << 20;
@@ -68,8 +74,10 @@ pub(super) struct Wiring {
     tracker: Attr,
     /// Where the trackers write.
     lifecycle: Vec<CpuInbox>,
-    /// The rings that roots share, by event and CPU.
-    shared: FxHashMap<(usize, Cpu), CpuInbox>,
+    /// The rings that roots share, by event, CPU and set.
+    shared: FxHashMap<(usize, Cpu, usize), CpuInbox>,
+    sets: usize,
+    next_set: usize,
     shared_size: usize,
     own_size: usize,
     /// Whether an inherited event for all CPUs can have a ring.
@@ -105,7 +113,7 @@ impl Wiring {
     ) -> Result<Self> {
         let cpus = cpus::online();
         let wanted = MEMORY_BESIDES + MEMORY_FOR_EACH_CPU * cpus.len() as u64;
-        // A quarter each for trackers, own rings, shared rings, and markers or other programs.
+        // A quarter each for trackers and own rings, and three eighths for shared rings.
         let quarter = limits::ring_allowance(cpus.len()).unwrap_or(wanted).min(wanted) as usize / 4;
         let size = |rings: usize| 1 << (quarter / rings.max(1)).clamp(1, LARGEST_RING).ilog2();
         let events = plan.groups.iter().map(|group| group.events.len()).sum::<usize>().max(1);
@@ -118,14 +126,22 @@ impl Wiring {
         let own_roots = (quarter / (own_size * counters)).max(1);
         let least = threads * events + own_roots.min(threads) * (cpus.len() + counters + 2);
         let rings = cpus.len() * (events + 1);
-        let room = descriptors_left().saturating_sub(least + rings);
+        let room = descriptors_left().saturating_sub(least);
+        let (set, memory, page) =
+            (events * cpus.len(), quarter / 2 * 3, rustix::param::page_size());
+        let most = (memory / (SMALLEST_RING + page)).min(MOST_SHARED_RINGS).min(room / 8) / set;
+        let sets = (threads.saturating_sub(own_roots) + SPARE_SETS).min(most).max(1);
+        let shared_size = (memory / (sets * set)).saturating_sub(page).clamp(1, LARGEST_RING);
+        let room = room.saturating_sub(sets * set + cpus.len());
         let tracker = tracker(watcher);
         let guards = if tracker.sample_type.contains(SampleType::READ) { 0 } else { 2 };
         Ok(Self {
             tracker,
             anywhere,
             shared: FxHashMap::default(),
-            shared_size: size(events * cpus.len()),
+            sets,
+            next_set: 0,
+            shared_size: 1 << shared_size.ilog2(),
             own_size,
             with_own_rings: Allowance::new(own_roots),
             with_shared_rings: Allowance::new(room / (rings + guards - events)),
@@ -152,7 +168,7 @@ impl Wiring {
         for CpuInbox { inbox, .. } in &mut self.lifecycle {
             self.lost += inbox.drain(false, &mut keep);
         }
-        for (&(event, _), CpuInbox { inbox, .. }) in &mut self.shared {
+        for (&(event, ..), CpuInbox { inbox, .. }) in &mut self.shared {
             self.lost += inbox.drain(leads_group(&self.plan, event), &mut keep);
         }
     }
@@ -261,6 +277,8 @@ impl Wiring {
     }
 
     fn count_on_each_cpu(&mut self, root: &mut Root, has_own_rings: bool) -> Result<()> {
+        let set = self.next_set;
+        self.next_set = (set + usize::from(!has_own_rings)) % self.sets;
         for cpu in self.lifecycle.iter().map(|inbox| inbox.cpu) {
             let site = self.open_site(Scope::Thread(root.task.1, Some(cpu)))?;
             for (event, descriptor) in site.descriptors() {
@@ -269,7 +287,7 @@ impl Wiring {
                     root.inboxes.push((inbox, leads_group(&self.plan, event)));
                     descriptor.id().map_err(|error| Error::io("identify an event", error))?
                 } else {
-                    let inbox = match self.shared.entry((event, cpu)) {
+                    let inbox = match self.shared.entry((event, cpu, set)) {
                         Entry::Occupied(known) => known.into_mut(),
                         Entry::Vacant(new) => {
                             new.insert(CpuInbox::open(self.watcher, cpu, self.shared_size)?)

@@ -101,18 +101,18 @@ fn threads_that_start_during_the_attach_are_counted_once() {
     }
 }
 
-fn the_children_of_many_threads_are_told_apart() {
+fn the_children_of_many_busy_threads_are_told_apart() {
     let mut writers = Writers::start();
-    let parents = scaled(300) as usize;
+    let parents = 30;
     writers.obey(&format!("park {parents}"));
     let mut counters = writers.follow();
-    writers.obey("brood 4");
+    writers.obey("brood 100");
     writers.child.finish();
     let threads = counters.threads().unwrap();
     let wrote = |name: fn(&ThreadCounts) -> bool, times| {
         threads.iter().filter(|it| name(it) && it.counts()[0].value() == Some(times)).count()
     };
-    assert_eq!(wrote(|thread| thread.name() == "child", 3), 4 * parents);
+    assert_eq!(wrote(|thread| thread.name() == "child", 3), 100 * parents);
     assert_eq!(wrote(|thread| number(thread).is_some(), 0), parents);
     assert_eq!(counters.lost_records(), 0);
 }
@@ -249,7 +249,7 @@ sampan_testkit::tests![
         .also_in(Guest::FourCpus),
     each_member_of_a_group_is_booked_to_its_thread,
     threads_that_start_during_the_attach_are_counted_once.as_each_user().also_in(Guest::FourCpus),
-    the_children_of_many_threads_are_told_apart.as_each_user(),
+    the_children_of_many_busy_threads_are_told_apart.as_each_user(),
     live_threads_have_figures_of_their_own.as_each_user(),
     a_reset_and_a_pause_reach_every_thread,
     four_breakpoints_leave_no_slot_for_live_figures_but_stay_exact,
