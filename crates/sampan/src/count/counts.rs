@@ -196,7 +196,9 @@ impl Count {
         }
         let Tally { raw, enabled, running } = self.tally;
         match self.coverage {
-            Coverage::Unknown => Some("the kernel gives this thread's count only at its exit"),
+            Coverage::Unknown => {
+                Some("the thread has no counter of its own, so only its exit can tell")
+            }
             Coverage::Closed => Some("it has no counter for this CPU or thread"),
             Coverage::Evicted => Some("it is pinned, and no counter was free; pin fewer events"),
             _ if self.label.takes_turns && raw == 0 && running == 0 && enabled > 0 => Some(

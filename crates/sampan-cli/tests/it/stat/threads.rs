@@ -18,6 +18,9 @@ fn number(row: &Value) -> Option<u64> {
 /// Threads w1 to w`last` are there once each with their own number, and the main thread with 0.
 #[track_caller]
 fn assert_exact(text: &str, last: u64) {
+    if let Some(note) = text.lines().find(|line| line.contains("does not report")) {
+        sampan_testkit::skip(note);
+    }
     assert_eq!(text.lines().find(|line| line.starts_with('#')), None);
     let rows = objects(text);
     for row in &rows {

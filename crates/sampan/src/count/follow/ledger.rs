@@ -150,6 +150,9 @@ impl Ledger {
 
     /// Writers that meet in a ring leave no word of it, so the final counts that are due tell.
     pub fn lost_records(&mut self) -> u64 {
+        if !super::final_counts::are_reported() {
+            return self.lost;
+        }
         let is_due = |thread: &Thread| {
             thread.exited
                 && !thread.is_root

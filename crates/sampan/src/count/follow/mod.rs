@@ -4,6 +4,7 @@
 //! exits, the kernel writes what each of them counted into a ring, and `ledger` books that to the
 //! thread. `wiring` opens the events and the rings. A watcher thread empties them.
 
+mod final_counts;
 mod ledger;
 mod task_event;
 mod wiring;
@@ -52,6 +53,9 @@ impl Follower {
         live_threads: bool,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
+        let has_final_counts = final_counts::are_reported();
+        notes.extend((!has_final_counts).then(|| final_counts::NOTE.to_owned()));
+        let live_threads = live_threads || !has_final_counts;
         let failed = |error| Error::io("start the thread that follows threads", error);
         let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
         poller.add(&waker, 0).map_err(failed)?;

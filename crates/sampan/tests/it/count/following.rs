@@ -44,20 +44,34 @@ fn number(thread: &ThreadCounts) -> Option<u64> {
     thread.name().to_str()?.strip_prefix('w')?.parse().ok()
 }
 
+/// Whether the kernel keeps the counts of exiting threads to itself.
+fn lacks_final_counts(counters: &Counters) -> bool {
+    counters.notes().iter().any(|note| note.contains("does not report"))
+}
+
+fn require_final_counts(counters: &Counters) {
+    if lacks_final_counts(counters) {
+        sampan_testkit::skip(&counters.notes()[0]);
+    }
+}
+
 /// Threads w1 to w`last` are there once each, and each has written `rounds` times its number.
 #[track_caller]
 fn assert_exact(counters: &mut Counters, last: u64, rounds: u64) {
-    let mut numbers = Vec::new();
+    let (mut numbers, lacking) = (Vec::new(), lacks_final_counts(counters));
     for thread in counters.threads().unwrap() {
         let count = &thread.counts()[0];
         let expected = number(&thread).unwrap_or(0) * rounds;
-        assert_eq!((count.value(), count.is_provisional()), (Some(expected), false), "{thread:?}");
+        if !(lacking && count.is_provisional()) {
+            let found = (count.value(), count.is_provisional());
+            assert_eq!(found, (Some(expected), false), "{thread:?}");
+        }
         numbers.extend(number(&thread));
     }
     numbers.sort();
     assert_eq!(numbers, Vec::from_iter(1..=last));
     assert_eq!(counters.read().unwrap()[0].value(), Some(rounds * last * (last + 1) / 2));
-    assert_eq!((counters.lost_records(), counters.notes()), (0, &[][..]));
+    assert_eq!((counters.lost_records(), counters.notes().len()), (0, lacking.into()));
 }
 
 fn open_events() -> usize {
@@ -78,6 +92,7 @@ fn each_member_of_a_group_is_booked_to_its_thread() {
     let mut writers = Writers::start();
     let events = format!("{{mem:{0:#x}:w,page-faults,mem:{0:#x}:rw}}", writers.address);
     let mut counters = writers.target().events(events).per_thread(true).open().unwrap();
+    require_final_counts(&counters);
     writers.obey("tree 50");
     writers.child.finish();
     assert_exact(&mut counters, 50, 1);
@@ -106,6 +121,7 @@ fn the_children_of_many_busy_threads_are_told_apart() {
     let parents = 30;
     writers.obey(&format!("park {parents}"));
     let mut counters = writers.follow();
+    require_final_counts(&counters);
     writers.obey("brood 100");
     writers.child.finish();
     let threads = counters.threads().unwrap();
@@ -120,6 +136,7 @@ fn the_children_of_many_busy_threads_are_told_apart() {
 fn live_threads_have_figures_of_their_own() {
     let mut writers = Writers::start();
     let mut counters = writers.writes().events("task-clock").per_thread(true).open().unwrap();
+    require_final_counts(&counters);
     writers.obey("park 20");
     assert_exact(&mut counters, 20, 0);
     for rounds in 1..=3 {
@@ -193,6 +210,9 @@ fn starts_execs_renames_and_exits_come_in_order() {
         (TaskChange::Exited, "true", true),
     ];
     assert_eq!(seen, expected.map(|(change, name, first)| (change, name.into(), first)));
+    if lacks_final_counts(&counters) {
+        return;
+    }
     let counts: Vec<_> =
         counters.threads().unwrap().iter().map(|it| it.counts()[0].value()).collect();
     assert_eq!(counts, [0, 7, 5].map(Some));

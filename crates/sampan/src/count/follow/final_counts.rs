@@ -1,0 +1,45 @@
+//! Finds out whether this kernel reports what an inherited counter counted when its thread exits.
+//!
+//! All kernels accept the request, but some never write the record.
+
+use std::sync::OnceLock;
+use std::thread;
+use std::time::Duration;
+
+use sampan_data::AttrFlags;
+use sampan_event::{Scope, cpus, procfs};
+
+use crate::count::attach::own_tid;
+use crate::count::notice::{self, Inbox, What};
+use crate::count::plan::CALLER;
+
+pub(super) const NOTE: &str = "this kernel does not report a thread's counts at its exit, so the \
+    count of a thread that starts later lacks its first moments and stays provisional; the total \
+    is exact; a newer kernel makes each thread's exact too";
+
+/// A trial that cannot be made counts as a yes: what stopped it will stop the real thing.
+pub(super) fn are_reported() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| trial().unwrap_or(true))
+}
+
+fn trial() -> Option<bool> {
+    let scope = Scope::Thread(CALLER, Some(*cpus::online().first()?));
+    // An event that is not inherited keeps the child from exiting with ours in place of its own.
+    let _guard = notice::open(&notice::dummy(AttrFlags::DISABLED), scope).ok()?;
+    let attr = notice::dummy(AttrFlags::INHERIT | AttrFlags::INHERIT_STAT);
+    let counter = notice::open(&attr, scope).ok()?;
+    let mut inbox = Inbox::map(&counter, 1).ok()?;
+    let child = thread::Builder::new().spawn(own_tid).ok()?.join().ok()?;
+    let mut reported = false;
+    // Joining returns before the kernel is done with the thread.
+    for _ in 0..10_000 {
+        let is_gone = procfs::thread_stat(std::process::id().into(), child).is_none();
+        inbox.drain(false, |notice| reported |= matches!(notice.what, What::Final(_)));
+        if reported || is_gone {
+            return Some(reported);
+        }
+        thread::sleep(Duration::from_micros(100));
+    }
+    None
+}
