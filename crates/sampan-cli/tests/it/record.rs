@@ -330,12 +330,13 @@ fn with_no_locked_memory_of_its_own_it_copies_less_and_says_so() {
 }
 
 fn the_command_gets_the_limits_signals_and_descriptors_that_it_would_have_had() {
-    let show = "sh -c 'ulimit -n; grep -E \"^Sig(Ign|Blk)\" /proc/self/status; ls /proc/self/fd'";
+    let show = "env --list-signal-handling sh -c 'ulimit -n; ls /proc/self/fd' 2>&1";
     let output = shell(
         &scratch(),
-        &format!("ulimit -Sn 200; trap '' INT HUP; {show}; echo and; \"$0\" record -- {show}"),
+        &format!("ulimit -Sn 200; trap '' INT HUP; {show}; echo and; \"$0\" record -q -- {show}"),
     );
     let (alone, recorded) = output.stdout.split_once("and\n").unwrap();
+    assert!(alone.contains("IGNORE"), "{alone}");
     assert_eq!(alone, recorded);
 }
 
@@ -353,6 +354,7 @@ fn each_failure_gets_one_message_with_its_cure_and_harms_no_file() {
     for name in ["perf.data", "perf.data.old", "flame.svg", "plain.txt"] {
         fs::write(folder.join(name), format!("the only copy of {name}\n")).unwrap();
     }
+    fs::set_permissions(folder.join("flame.svg"), fs::Permissions::from_mode(0o666)).unwrap();
     fs::create_dir(folder.join("locked")).unwrap();
     fs::set_permissions(folder.join("locked"), fs::Permissions::from_mode(0o555)).unwrap();
     let before = files_in(&folder);

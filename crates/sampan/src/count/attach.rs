@@ -55,7 +55,7 @@ pub(super) fn open_live<R>(
 }
 
 /// The threads of `pids`. One that exits during a listing can hide another, so it takes two.
-pub(super) fn list(pids: &[Pid]) -> Vec<Task> {
+pub(crate) fn list(pids: &[Pid]) -> Vec<Task> {
     let mut seen = FxHashSet::default();
     let threads = |&pid: &Pid| {
         [(); 2]

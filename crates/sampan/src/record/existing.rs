@@ -9,7 +9,7 @@ use crate::analysis::MAP_SHARED;
 pub(crate) fn describe(pid: Pid, time: u64) -> Vec<Record> {
     let stamp = Stamp::at(time);
     let mut records = Vec::new();
-    for tid in procfs::threads(pid).unwrap_or_default() {
+    for (_, tid) in crate::count::attach::list(&[pid]) {
         let Some(stat) = procfs::thread_stat(pid, tid) else { continue };
         // perf shares a process's mappings with a thread only after a fork record.
         let parent = if tid == pid.main_thread() { stat.parent } else { pid };

@@ -58,7 +58,7 @@ impl Setup {
             }),
             stack_copy: options.stack_copy,
         };
-        let (rings, sizes) = rings::map(&online, demand, own[0])?;
+        let (mut rings, sizes) = rings::map(&online, demand, own[0])?;
         let more_memory = "`ulimit -l` and kernel.perf_event_mlock_kb allow no more";
         if demand.ring.is_some_and(|wanted| sizes.samples < wanted) {
             plan.warnings.insert(format!(
@@ -77,6 +77,8 @@ impl Setup {
             }
         }
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
+        // What was reported while some threads had no events yet has gaps. `/proc`, read next, has the outcome.
+        rings.iter_mut().for_each(|rings| rings.sideband.ring.drain(|_| {}));
         Ok(Self { plan, rings, attached })
     }
 
