@@ -44,6 +44,8 @@ def idle_share(tool: Command, pid: int) -> float:
     ) as watcher:
         assert watcher.stdout is not None
         watcher.stdout.readline()
+        # A thread that exits takes its time out of the sum, and the one that ran the command does.
+        time.sleep(0.5)
         before = cpu_seconds(watcher.pid)
         time.sleep(IDLE_SECONDS)
         return (cpu_seconds(watcher.pid) - before) / IDLE_SECONDS
