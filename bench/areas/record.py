@@ -76,11 +76,12 @@ def fold_with_perf(bench: Bench, inline: bool, then: str = "") -> Command:
 
 @dataclass(frozen=True)
 class Round:
-    """One workload, once under sampan and once under each of perf's settings."""
+    """One workload, once under each of sampan's and perf's settings."""
 
     ours: Recording
     our_whole: float
     our_rooted: float
+    our_compressed: Recording
     perf_largest: Recording
     perf_rooted: float
     perf_default: Recording
@@ -92,6 +93,9 @@ def run_round(bench: Bench, name: str, workload: Command) -> Round:
     our_rooted = rooted_share(bench.output([bench.sampan, "report", "--format", "folded"]))
     forget(bench, ours)
 
+    compressed, _whole = record_with_sampan(bench, workload, "-z")
+    forget(bench, compressed)
+
     largest = record_with_perf(bench, workload, PERF_LARGEST_STACK)
     perf_rooted = rooted_share(bench.output(fold_with_perf(bench, inline=False)))
     forget(bench, largest)
@@ -101,7 +105,7 @@ def run_round(bench: Bench, name: str, workload: Command) -> Round:
     draw = fold_with_perf(bench, inline=name != "node", then="| inferno-flamegraph > perf.svg")
     to_graph = default.watched.seconds_after_program + bench.time(draw)
     forget(bench, default)
-    return Round(ours, whole, our_rooted, largest, perf_rooted, default, to_graph)
+    return Round(ours, whole, our_rooted, compressed, largest, perf_rooted, default, to_graph)
 
 
 def root_row(name: str, rounds: list[Round]) -> Row:
@@ -122,6 +126,13 @@ def size_row(name: str, rounds: list[Round]) -> Row:
     ours, theirs = median(r.ours.size for r in rounds), median(r.perf_largest.size for r in rounds)
     measured = f"{megabytes(ours)}, 1/{theirs / ours:.0f}"
     return Row(f"File size: {name}", measured, megabytes(theirs), "1/25", ours * 25 <= theirs)
+
+
+def compressed_row(name: str, rounds: list[Round]) -> Row:
+    ours = median(r.our_compressed.size for r in rounds)
+    theirs = median(r.perf_largest.size for r in rounds)
+    measured, holds = f"{megabytes(ours)}, 1/{theirs / ours:.0f}", ours * 200 <= theirs
+    return Row(f"File size with `-z`: {name}", measured, megabytes(theirs), "1/200", holds)
 
 
 def graph_row(name: str, rounds: list[Round]) -> Row:
@@ -167,7 +178,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
     yield from (root_row(name, rounds) for name, rounds in results.items())
     yield from wrong_stack_rows(bench)
-    for row in [loss_row, size_row, graph_row]:
+    for row in [loss_row, size_row, compressed_row, graph_row]:
         yield from (row(name, rounds) for name, rounds in results.items())
     if "sqlite" in results:
         yield fast_sampling_row(bench, bench.workloads["sqlite"])

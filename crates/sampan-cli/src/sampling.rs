@@ -25,9 +25,25 @@ pub(crate) struct SamplingArguments {
     #[arg(short = 'g')]
     stacks: bool,
 
-    /// How to get stacks: auto, dwarf[,BYTES], fp (frame pointers) or none
+    /// How to get stacks: auto, dwarf[,BYTES], fp (frame pointers), lbr (Intel only) or none
     #[arg(long, value_name = "MODE", default_value = "auto", value_parser = parse_call_graph)]
     call_graph: (CallGraph, Option<u32>),
+
+    /// Add to each sample the last branches taken; needs LBR or BRBE
+    #[arg(short = 'b', long)]
+    branch_any: bool,
+
+    /// The same, for only some branches, such as any_call,u or cond
+    #[arg(short = 'j', long, value_name = "FILTER,...", conflicts_with = "branch_any")]
+    branch_filter: Vec<String>,
+
+    /// Add to each sample the address and source of its data; needs PEBS or IBS, or -e page-faults
+    #[arg(long)]
+    data: bool,
+
+    /// Add to each sample its weight, usually a latency; needs PEBS or IBS
+    #[arg(short = 'W', long)]
+    weight: bool,
 
     /// The size of each CPU's ring, in pages or as 512K or 8M [default: to suit the rate and `ulimit -l`]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_ring_size)]
@@ -41,6 +57,10 @@ impl SamplingArguments {
         builder = self.freq.into_iter().fold(builder, RecorderBuilder::frequency);
         builder = self.count.into_iter().fold(builder, RecorderBuilder::period);
         builder = self.mmap_pages.into_iter().fold(builder, RecorderBuilder::ring_size);
+        if self.branch_any || !self.branch_filter.is_empty() {
+            builder = builder.branches(self.branch_filter.join(","));
+        }
+        builder = builder.data(self.data).weights(self.weight);
         let (call_graph, stack_copy) = self.call_graph;
         stack_copy
             .into_iter()
@@ -95,8 +115,9 @@ fn parse_call_graph(text: &str) -> Result<(CallGraph, Option<u32>), String> {
         ("auto", _) => CallGraph::Auto,
         ("dwarf", _) => CallGraph::Dwarf,
         ("fp", None) => CallGraph::FramePointers,
+        ("lbr", None) => CallGraph::Lbr,
         ("none" | "no", None) => CallGraph::None,
-        _ => return Err("choose auto, dwarf, dwarf,BYTES, fp or none".into()),
+        _ => return Err("choose auto, dwarf, dwarf,BYTES, fp, lbr or none".into()),
     };
     Ok((
         mode,

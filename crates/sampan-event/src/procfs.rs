@@ -153,8 +153,20 @@ pub fn mappings(pid: Pid) -> io::Result<Vec<Mapping>> {
         Ok(read(&format!("{folder}/maps"))?
             .split(|&byte| byte == b'\n')
             .filter_map(parse_mapping)
+            .map(|mapping| with_exact_path(folder, mapping))
             .collect())
     })
+}
+
+/// In `maps`, a newline and the four characters `\012` look alike. The mapping's link tells them apart.
+fn with_exact_path(folder: &str, mut mapping: Mapping) -> Mapping {
+    if mapping.path.as_bytes().contains(&b'\n') {
+        // Only `/proc/TID` has the links, not `/proc/PID/task/TID`.
+        let (task, range) = (folder.rsplit('/').next().unwrap_or_default(), &mapping.range);
+        let link = format!("/proc/{task}/map_files/{:x}-{:x}", range.start, range.end);
+        mapping.path = std::fs::read_link(link).map_or(mapping.path, OsString::from);
+    }
+    mapping
 }
 
 fn parse_mapping(line: &[u8]) -> Option<Mapping> {

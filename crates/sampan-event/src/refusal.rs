@@ -1,7 +1,7 @@
 //! Turns the kernel's refusal to open an event into its cause and its cure.
 
 use rustix::io::Errno;
-use sampan_data::{Attr, AttrFlags, SampleType};
+use sampan_data::{Attr, AttrFlags, BranchSampleType, SampleType};
 
 use crate::{Error, ErrorKind, Scope, limits, procfs};
 
@@ -58,6 +58,23 @@ fn why_denied(attr: &Attr, scope: Scope<'_>, errno: Errno) -> String {
     }
 }
 
+fn why_no_branches(attr: &Attr, has_counters: bool) -> &'static str {
+    let is_software =
+        matches!(attr.kind, Attr::TYPE_SOFTWARE | Attr::TYPE_TRACEPOINT | Attr::TYPE_BREAKPOINT);
+    if has_counters && is_software {
+        "only hardware events have branch stacks; sample \"cycles\""
+    } else if attr.branch_sample_type.contains(BranchSampleType::CALL_STACK) {
+        "LBR call stacks need a physical Intel CPU, Haswell or later (Arm's BRBE and AMD's LBR have none); \
+         use the default call graph"
+    } else if has_counters {
+        "this CPU records no branch stacks of that kind, which need Intel's or AMD's LBR, or Arm's BRBE; \
+         try fewer filters, or sample without them"
+    } else {
+        "branch stacks need Intel's or AMD's LBR, or Arm's BRBE, and this machine exposes no hardware counters; \
+         use a physical machine, or sample without them"
+    }
+}
+
 fn why_unsupported(attr: &Attr, errno: Errno) -> (ErrorKind, String) {
     let hardware = matches!(attr.kind, Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE | Attr::TYPE_RAW);
     let most = limits::max_sample_rate().unwrap_or(u64::MAX);
@@ -67,10 +84,14 @@ fn why_unsupported(attr: &Attr, errno: Errno) -> (ErrorKind, String) {
         );
         return (ErrorKind::InvalidInput, reason);
     }
-    let reason = if hardware && !crate::cpus::have_counters() {
+    let has_counters = crate::cpus::have_counters();
+    // ENOENT is about the event itself.
+    let reason = if attr.sample_type.contains(SampleType::BRANCH_STACK)
+        && (errno != Errno::NOENT || !has_counters)
+    {
+        why_no_branches(attr, has_counters).into()
+    } else if hardware && !has_counters {
         "this machine exposes no hardware counters, as is usual in a virtual machine; try \"cpu-clock\"".into()
-    } else if attr.sample_type.contains(SampleType::BRANCH_STACK) {
-        "this CPU records no branch stacks of that kind with this event; sample without them".into()
     } else if attr.precise_ip() > 0 {
         "this CPU cannot sample that event so precisely; use fewer :p modifiers".into()
     } else if attr.kind == Attr::TYPE_BREAKPOINT {

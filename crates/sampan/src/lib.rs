@@ -12,6 +12,8 @@ mod read;
 #[cfg(feature = "stacks")]
 mod record;
 mod target;
+#[cfg(feature = "stacks")]
+mod write;
 
 pub use count::{
     Count, CountStatus, Counters, CountersBuilder, Counts, CpuCounts, Derived, Metric, TaskChange,
@@ -24,11 +26,13 @@ pub use machine::{
 #[cfg(feature = "stacks")]
 pub use read::{ProfileReader, open};
 #[cfg(feature = "stacks")]
-pub use record::{CallGraph, Progress, Recorder, RecorderBuilder};
+pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder};
 pub use sampan_data::{Cpu, Pid, Tid};
 #[cfg(feature = "stacks")]
 pub use sampan_profile::{Format, Profile, Query, WriteOptions};
 pub use target::{PausedCommand, Target};
+#[cfg(feature = "stacks")]
+pub use write::{Writer, WriterBuilder};
 
 /// The parts of a [`Profile`].
 #[cfg(feature = "stacks")]
@@ -48,4 +52,7 @@ pub mod records {
         ReadRecord, ReadValues, Record, Registers, Sample, SampleDetails, StackQuality, Stamp,
         Summary, Switch, Task, ThreadState, Throttle, Truncation, context,
     };
+
+    #[cfg(feature = "stacks")]
+    pub use crate::write::EventDescription;
 }

@@ -3,6 +3,7 @@
 mod doctor;
 mod info;
 mod list;
+mod next_steps;
 mod record;
 mod report;
 mod stat;

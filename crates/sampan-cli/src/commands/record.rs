@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
 
+use super::next_steps;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, say};
 use crate::run::{Run, Wake};
@@ -18,11 +19,20 @@ const REFRESH: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sampan record -- gzip -k big.log
+  sampan record --pgo -- ./app typical-input
   sampan record -p 1234 -d 10s --flamegraph flame.svg")]
 pub(crate) struct Arguments {
     /// The recording; an existing one becomes FILE.old, and - is standard output
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     output: PathBuf,
+
+    /// Compress the recording with zstd
+    #[arg(short = 'z', long)]
+    compress: bool,
+
+    /// Record for BOLT, llvm-profgen and AutoFDO, and print the next command to run
+    #[arg(long, conflicts_with_all = ["compress", "stacks", "data", "weight"])]
+    pgo: bool,
 
     /// Also write a flame graph
     #[arg(long, value_name = "FILE.svg")]
@@ -64,6 +74,7 @@ fn record(arguments: &Arguments) -> Outcome {
         }
     })?;
     let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
+    let builder = builder.compress(arguments.compress).for_optimisers(arguments.pgo);
     let recorder = builder.output(&arguments.output).paused(run.is_delayed()).start()?;
     run.start()?;
     watch(arguments, &mut run, &recorder)?;
@@ -78,6 +89,9 @@ fn record(arguments: &Arguments) -> Outcome {
             arguments.flamegraph.as_deref().filter(|_| drawn.is_ok()),
         ];
         summarise(&profile, files.into_iter().flatten());
+        if arguments.pgo && written.is_ok() {
+            next_steps::tell(&profile, &arguments.output);
+        }
     }
     written?;
     drawn.and(status)

@@ -3,9 +3,11 @@
 mod doctor;
 mod list;
 mod names;
+mod optimisers;
 mod record;
 mod record_guests;
 mod report;
+mod sample_fields;
 mod stack_cases;
 mod stat;
 mod unwinding;

@@ -14,8 +14,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{
-    Arch, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record, Sample,
-    SampleType, StackQuality, Task,
+    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record,
+    Sample, SampleType, StackQuality, Task,
 };
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
 use sampan_stack::space::Region;
@@ -50,6 +50,8 @@ pub(crate) struct Analysis {
 struct Event {
     id: EventId,
     copies_stacks: bool,
+    /// Whether its branch stacks hold the calls that have not returned.
+    tracks_calls: bool,
 }
 
 impl Analysis {
@@ -92,6 +94,7 @@ impl Analysis {
             let id = self.builder.distinct_event(name, facts::unit(attr));
             self.events.push(Event {
                 id,
+                tracks_calls: attr.branch_sample_type.contains(BranchSampleType::CALL_STACK),
                 copies_stacks: attr
                     .sample_type
                     .contains(SampleType::REGS_USER | SampleType::STACK_USER),
@@ -193,6 +196,9 @@ impl Analysis {
         let (process, thread) = self.tasks.thread(sample.pid, sample.tid);
         if event.copies_stacks && (!sample.user_stack.is_empty() || !has_user_frames(sample)) {
             self.unwinding.unwind(sample, &process.space);
+        }
+        if event.tracks_calls && !event.copies_stacks {
+            stacks::chain_from_branches(sample);
         }
         stacks::sites(sample, &mut self.sites);
         let generations = [process.space.generation(), kernel.generation()];

@@ -27,6 +27,20 @@ pub(crate) fn sites(sample: &Sample, sites: &mut Vec<Site>) {
     }
 }
 
+/// Replaces the user frames of `sample` with the calls that the CPU has tracked, if there are any.
+pub(crate) fn chain_from_branches(sample: &mut Sample) {
+    let Some(newest) = sample.branches().first().map(|branch| branch.to) else { return };
+    let chain = &mut sample.callchain;
+    let user = chain.iter().position(|&entry| entry == context::USER).unwrap_or(chain.len());
+    // The kernel's walk by frame pointer starts at the right place, whatever it finds after that.
+    let here = chain.get(user + 1).copied().or((sample.mode == CpuMode::User).then_some(sample.ip));
+    chain.truncate(user);
+    chain.extend([context::USER, here.unwrap_or(newest)]);
+    // A chain holds return addresses, which are looked up by the byte before them.
+    let calls = sample.details.iter().flat_map(|details| &details.branches);
+    chain.extend(calls.filter(|call| call.from != 0).map(|call| call.from.saturating_add(1)));
+}
+
 /// A thread's latest stack. The next one mostly has the same outer frames, which then need no look-up.
 #[derive(Default)]
 pub(crate) struct RecentStack {

@@ -62,7 +62,9 @@ pub(crate) fn attach(
     own: &[Tid],
     paused: bool,
 ) -> Result<Attached> {
-    let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband: sideband_event() };
+    let mut sideband = sideband_event();
+    sideband.flags.set(AttrFlags::MMAP_DATA, plan.maps_data);
+    let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband };
     let existing = match target {
         TargetKind::Command(pid) => {
             let at_exec = AttrFlags::INHERIT | AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;

@@ -42,7 +42,7 @@ impl Backlog {
     }
 }
 
-fn footprint(sample: &Sample) -> usize {
+pub(crate) fn footprint(sample: &Sample) -> usize {
     let details = sample.details.as_deref().map_or(0, |details| {
         size_of_val(details) + size_of_val(&*details.branches) + details.raw.len()
     });

@@ -5,8 +5,8 @@ use sampan_event::procfs::{self, Mapping};
 
 use crate::analysis::MAP_SHARED;
 
-/// The threads, command line and code mappings of `pid`, dated `time`. A process that has gone gives none.
-pub(crate) fn describe(pid: Pid, time: u64) -> Vec<Record> {
+/// The threads, command line and mappings of `pid`, dated `time`. A process that has gone gives none.
+pub(crate) fn describe(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
     let stamp = Stamp::at(time);
     let mut records = Vec::new();
     for (_, tid) in crate::count::attach::list(&[pid]) {
@@ -24,7 +24,7 @@ pub(crate) fn describe(pid: Pid, time: u64) -> Vec<Record> {
     records.extend(
         mappings
             .map(|mapping| mmap_record(pid, stamp, mapping))
-            .filter(Mmap::is_code)
+            .filter(|mmap| with_data || mmap.is_code())
             .map(Record::from),
     );
     records

@@ -27,6 +27,8 @@ pub(crate) struct Intake {
     /// The kernel reports an exec before it has set up the new arguments, so those may take a second look.
     execs: FxHashMap<Pid, u64>,
     exited: Vec<Pid>,
+    /// Whether a description includes mappings of data.
+    pub(crate) maps_data: bool,
 }
 
 impl Intake {
@@ -58,7 +60,7 @@ impl Intake {
 
     /// Adds what `/proc` says of a process that we did not see start.
     pub(crate) fn describe(&mut self, pid: Pid, time: u64) {
-        let records = existing::describe(pid, time);
+        let records = existing::describe(pid, time, self.maps_data);
         if !records.is_empty() {
             self.described.insert(pid);
         }

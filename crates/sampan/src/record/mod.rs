@@ -4,14 +4,16 @@
 
 mod attach;
 mod backlog;
+mod batch;
 mod drain;
-mod existing;
-mod file;
+pub(crate) mod existing;
+pub(crate) mod file;
 mod generated;
+pub(crate) mod hardware;
 mod intake;
 mod namer;
 mod options;
-mod output;
+pub(crate) mod output;
 mod plan;
 mod progress;
 mod recorder;
@@ -22,6 +24,7 @@ mod sizing;
 mod stopwatch;
 mod worker;
 
+pub use batch::{Batch, Batches};
 pub use options::{CallGraph, RecorderBuilder};
 pub use progress::Progress;
 pub use recorder::Recorder;

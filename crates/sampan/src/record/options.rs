@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use sampan_data::Record;
+use super::batch::Queue;
+use super::{Batch, Batches, Progress, Recorder};
+use crate::{Error, ErrorKind, PausedCommand, Profile, Result, Target};
 
-use super::{Progress, Recorder};
-use crate::{Error, PausedCommand, Profile, Result, Target};
-
-pub(crate) const DEFAULT_FREQUENCY: u64 = 999;
+const DEFAULT_FREQUENCY: u64 = 999;
+/// An optimiser wants a count for every block of code, and a sample without a stack costs little.
+const FREQUENCY_FOR_OPTIMISERS: u64 = 4999;
 
 /// How each sample gets its stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,9 @@ pub enum CallGraph {
     Dwarf,
     /// Let the kernel follow frame pointers. This is cheaper, but right only if all code keeps them.
     FramePointers,
+    /// Let an Intel CPU track calls in its last branch records. This needs neither tables nor frame pointers, but
+    /// gives at most the innermost 32 user frames.
+    Lbr,
     /// No stacks: only the sampled instruction.
     None,
 }
@@ -35,6 +39,7 @@ impl CallGraph {
         match self {
             Self::Auto | Self::Dwarf => "dwarf",
             Self::FramePointers => "fp",
+            Self::Lbr => "lbr",
             Self::None => "none",
         }
     }
@@ -59,15 +64,52 @@ pub(crate) struct Options {
     pub(crate) keep_samples: bool,
     pub(crate) paused: bool,
     pub(crate) title: Option<String>,
+    pub(crate) branches: Option<String>,
+    pub(crate) data: bool,
+    pub(crate) weights: bool,
+    pub(crate) compress: bool,
+    pub(crate) for_optimisers: bool,
+}
+
+impl Options {
+    /// Refuses settings that contradict each other, and fills in those that others imply.
+    fn settled(mut self) -> Result<Self> {
+        let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
+        if self.branches.is_some() && self.call_graph == CallGraph::Lbr {
+            return refuse(
+                "the CPU records either branches or a call stack, not both; choose another call graph",
+            );
+        }
+        if self.for_optimisers {
+            if self.data
+                || self.weights
+                || !matches!(self.call_graph, CallGraph::Auto | CallGraph::None)
+            {
+                return refuse(
+                    "optimisers reject stacks, data addresses and weights; record those separately",
+                );
+            }
+            self.call_graph = CallGraph::None;
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn default_frequency(&self) -> u64 {
+        if !self.for_optimisers {
+            return DEFAULT_FREQUENCY;
+        }
+        FREQUENCY_FOR_OPTIMISERS.min(sampan_event::limits::max_sample_rate().unwrap_or(u64::MAX))
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Callbacks {
+    pub(crate) queue: Option<Queue>,
     pub(crate) batch: Option<BatchCallback>,
     pub(crate) progress: Option<(Duration, ProgressCallback)>,
 }
 
-type BatchCallback = Box<dyn FnMut(&[Record]) + Send>;
+type BatchCallback = Box<dyn FnMut(&Batch) + Send>;
 type ProgressCallback = Box<dyn FnMut(Progress) + Send>;
 
 /// Configures a [`Recorder`]. Every setting has a default.
@@ -116,6 +158,33 @@ impl RecorderBuilder {
         self
     }
 
+    /// Adds to each sample the last branches that the CPU took. `filters` chooses them as for perf's `-j`: `any`, or a
+    /// list such as `any_call,u`. This needs Intel's or AMD's LBR, or Arm's BRBE.
+    pub fn branches(mut self, filters: impl Into<String>) -> Self {
+        self.options.branches = Some(filters.into());
+        self
+    }
+
+    /// Adds to each sample the address and source of its data, and follows mappings of data. The default event is then
+    /// one that samples memory accesses, which needs Intel's PEBS or AMD's IBS.
+    pub fn data(mut self, data: bool) -> Self {
+        self.options.data = data;
+        self
+    }
+
+    /// Adds to each sample its weight, usually a latency in cycles. The default event is that of [`data`](Self::data).
+    pub fn weights(mut self, weights: bool) -> Self {
+        self.options.weights = weights;
+        self
+    }
+
+    /// Records what BOLT, llvm-profgen and AutoFDO need, and nothing that they reject: user code without stacks, by
+    /// default 4,999 times a second, with branches if the CPU can record them.
+    pub fn for_optimisers(mut self, for_optimisers: bool) -> Self {
+        self.options.for_optimisers = for_optimisers;
+        self
+    }
+
     /// Copies this many bytes of stack with each sample. The default is the kernel's most, 65,528, where the rings
     /// have room for it.
     pub fn stack_copy_size(mut self, bytes: u32) -> Self {
@@ -134,6 +203,12 @@ impl RecorderBuilder {
     /// standard output.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.output = Some(path.into());
+        self
+    }
+
+    /// Compresses the [`output`](Self::output) with zstd.
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.options.compress = compress;
         self
     }
 
@@ -159,7 +234,7 @@ impl RecorderBuilder {
     ///
     /// The callback runs on a thread of the recorder's, which sheds samples if it is kept waiting, so it must not
     /// wait for the recorder. If it panics it is not called again.
-    pub fn on_batch(mut self, callback: impl FnMut(&[Record]) + Send + 'static) -> Self {
+    pub fn on_batch(mut self, callback: impl FnMut(&Batch) + Send + 'static) -> Self {
         self.callbacks.batch = Some(Box::new(callback));
         self
     }
@@ -177,7 +252,14 @@ impl RecorderBuilder {
 
     /// Starts recording.
     pub fn start(self) -> Result<Recorder> {
-        Recorder::start(self.options, self.callbacks)
+        Recorder::start(self.options.settled()?, self.callbacks)
+    }
+
+    /// Starts recording, and queues the records for the caller to fetch at its own pace.
+    pub fn start_with_batches(mut self) -> Result<(Recorder, Batches)> {
+        let (queue, batches) = Queue::new();
+        self.callbacks.queue = Some(queue);
+        Ok((self.start()?, batches))
     }
 
     /// Runs `command` to its end and records it or, if a target has been set, that target meanwhile.

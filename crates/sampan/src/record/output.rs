@@ -8,9 +8,36 @@ use std::time::{Duration, Instant};
 use sampan_data::{EventDesc, Record, Writer, WriterOptions};
 
 use super::file::Draft;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
+
+/// Refuses a recording for optimisers that they could not read.
+pub(crate) fn check(path: &Path, file: &mut File, options: &WriterOptions) -> Result<()> {
+    let message = match options.for_optimisers {
+        true if options.compress => "optimisers cannot read a compressed recording; leave it plain",
+        true if !is_seekable(path, file) => {
+            "optimisers cannot read a recording that went through a pipe; name a file"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::InvalidInput, message))
+}
+
+/// Writes the header of a file, or that of pipe mode.
+pub(crate) fn begin(
+    path: &Path,
+    mut file: File,
+    events: &[EventDesc],
+    options: &WriterOptions,
+) -> Result<Writer<File>> {
+    let begin = if is_seekable(path, &mut file) { Writer::new } else { Writer::pipe };
+    begin(file, events, options).map_err(|error| Error::writing(path, error))
+}
+
+fn is_seekable(path: &Path, file: &mut File) -> bool {
+    path.as_os_str() != "-" && file.stream_position().is_ok()
+}
 
 /// After a failure it takes no more records, so that the file has no gap in the middle.
 pub(crate) struct Output {
@@ -27,13 +54,8 @@ impl Output {
         options: &WriterOptions,
     ) -> Result<Self> {
         let (draft, mut file) = Draft::create(path)?;
-        let seekable = path.as_os_str() != "-" && file.stream_position().is_ok();
-        let writer = if seekable {
-            Writer::new(file, events, options)
-        } else {
-            Writer::pipe(file, events, options)
-        };
-        let writer = writer.map_err(|error| Error::writing(path, error))?;
+        check(path, &mut file, options)?;
+        let writer = begin(path, file, events, options)?;
         Ok(Self { draft, writer, flushed: Instant::now(), failure: None })
     }
 

@@ -6,7 +6,8 @@ use sampan_data::{Arch, Attr, AttrFlags, EventDesc, ReadFormat, SampleType};
 use sampan_event::names::{self, Event, Source};
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal, limits};
 
-use super::options::{CallGraph, DEFAULT_FREQUENCY, Options, Rate};
+use super::hardware;
+use super::options::{CallGraph, Options, Rate};
 use crate::analysis::facts::is_clock;
 use crate::{Error, ErrorKind, Result};
 
@@ -54,6 +55,8 @@ pub(crate) struct Sampled {
 pub(crate) struct Plan {
     pub(crate) events: Vec<Sampled>,
     pub(crate) warnings: BTreeSet<String>,
+    /// Whether mappings of data are followed too.
+    pub(crate) maps_data: bool,
 }
 
 impl Plan {
@@ -62,24 +65,41 @@ impl Plan {
         if let Some(filter) = &options.filter {
             names::set_filter(&mut groups, filter)?;
         }
-        let mut plan = Self { events: Vec::new(), warnings: BTreeSet::new() };
+        let mut plan =
+            Self { events: Vec::new(), warnings: BTreeSet::new(), maps_data: options.data };
         for (index, mut event) in
             groups.into_iter().flat_map(|group| group.events.into_iter().enumerate())
         {
-            plan.set_rate(&mut event, options.rate)?;
+            if options.for_optimisers
+                && !event.levels_chosen
+                && matches!(event.source, Source::Core | Source::Software)
+            {
+                event.restrict_to_user();
+            }
+            plan.set_rate(&mut event, options)?;
             set_fields(&mut event, options.call_graph);
+            hardware::set_fields(&mut event.attr, options)?;
+            if is_clock(&event.attr) && (options.data || options.weights) {
+                plan.warnings.insert(format!(
+                    "{} has no data addresses or weights, so they are all 0.",
+                    event.name
+                ));
+            }
             plan.events.push(Sampled { event, leads: index == 0, settled: false });
         }
         Ok(plan)
     }
 
-    fn set_rate(&mut self, event: &mut Event, chosen: Option<Rate>) -> Result<()> {
+    fn set_rate(&mut self, event: &mut Event, options: &Options) -> Result<()> {
         let own =
             if event.attr.flags.contains(AttrFlags::FREQ) { Rate::Frequency } else { Rate::Period };
         let own = (event.attr.sample_period != 0).then(|| own(event.attr.sample_period));
-        let natural =
-            if event.is_discrete() { Rate::Period(1) } else { Rate::Frequency(DEFAULT_FREQUENCY) };
-        let rate = own.or(chosen).unwrap_or(natural);
+        let natural = if event.is_discrete() {
+            Rate::Period(1)
+        } else {
+            Rate::Frequency(options.default_frequency())
+        };
+        let rate = own.or(options.rate).unwrap_or(natural);
         event.attr.flags.set(AttrFlags::FREQ, matches!(rate, Rate::Frequency(_)));
         event.attr.sample_period = match rate {
             Rate::Frequency(0) | Rate::Period(0) | Rate::Period(0x8000_0000_0000_0000..) => {
@@ -157,6 +177,7 @@ impl Plan {
                 | AttrFlags::COMM
                 | AttrFlags::COMM_EXEC
                 | AttrFlags::TASK;
+            attr.flags.set(AttrFlags::MMAP_DATA, self.maps_data);
             if event.probe_target.is_some() {
                 // An address in our own memory means nothing to a reader.
                 attr.config1 = 0;
@@ -255,6 +276,12 @@ fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
         Errno::INVAL if attr.read_format.contains(ReadFormat::LOST) && !can_count_losses() => {
             attr.read_format -= ReadFormat::LOST
         }
+        // New in Linux 5.12.
+        Errno::INVAL
+            if attr.sample_type.contains(SampleType::WEIGHT_STRUCT) && !can_split_weights() =>
+        {
+            attr.sample_type ^= SampleType::WEIGHT_STRUCT | SampleType::WEIGHT
+        }
         Errno::INVAL | Errno::OPNOTSUPP if event.most_precise && attr.precise_ip() > 0 => {
             attr.set_precise_ip(attr.precise_ip() - 1)
         }
@@ -264,6 +291,11 @@ fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
         _ => return false,
     }
     true
+}
+
+fn can_split_weights() -> bool {
+    let attr = Attr { sample_type: SampleType::WEIGHT_STRUCT, ..dummy_event() };
+    Descriptor::open(&attr, Scope::Thread(0.into(), None), None).is_ok()
 }
 
 fn can_count_losses() -> bool {

@@ -20,6 +20,7 @@ use super::worker::{Request, Shared, Sinks, Worker};
 use crate::analysis::{Analysis, facts};
 use crate::binaries::Kernel;
 use crate::target::TargetKind;
+use crate::write::Header;
 use crate::{Error, ErrorKind, Profile, Result, Target};
 
 type Outcome = (Profile, Result<()>);
@@ -79,6 +80,8 @@ impl Recorder {
         let mut writing = WriterOptions::default();
         writing.in_time_order = true;
         (writing.metadata, writing.unwound) = (metadata, options.call_graph.unwinds());
+        (writing.compress, writing.for_optimisers) = (options.compress, options.for_optimisers);
+        let header = Arc::new(Header::new(plan.unwound_events(), &writing));
         let mut output = options
             .output
             .as_deref()
@@ -94,6 +97,7 @@ impl Recorder {
         facts::describe(analysis.builder(), &events, &writing.metadata);
 
         let mut intake = Intake::default();
+        intake.maps_data = plan.maps_data;
         if plan.attrs().any(|attr| !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
             Kernel::mappings().into_iter().for_each(|mmap| intake.add(mmap.into()));
         }
@@ -109,7 +113,7 @@ impl Recorder {
             .filter(|_| options.call_graph == CallGraph::FramePointers);
         let namer = Namer::start(namer_thread, kernel.clone());
         let worker = Worker::new(
-            Sinks { analysis, output, callbacks },
+            Sinks { analysis, output, callbacks, header },
             shared.clone(),
             namer,
             kernel,

@@ -1,9 +1,10 @@
 //! Gets the kernel ready to record, settling for less where it must, and describes what it got.
 
 use sampan_data::{Marker, Metadata, Tid, TracepointFormat};
-use sampan_event::{cpus, limits};
+use sampan_event::{cpus, limits, names};
 
 use super::attach::{Attached, attach};
+use super::hardware;
 use super::options::Options;
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
@@ -21,8 +22,19 @@ pub(crate) struct Setup {
 impl Setup {
     /// `own` are the recorder's threads, the one that drains first.
     pub(crate) fn new(target: &TargetKind, options: &Options, own: &[Tid]) -> Result<Self> {
+        if options.for_optimisers && options.branches.is_none() {
+            let with_branches = Options { branches: Some("any".into()), ..options.clone() };
+            match Self::new(target, &with_branches, own) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Exhausted) => {}
+                result => return result,
+            }
+        }
         if !options.events.is_empty() {
             return Self::with_events(&options.events.join(","), target, options, own);
+        }
+        if let Some(candidates) = hardware::default_events(options) {
+            return Self::with_hardware(candidates, target, options, own);
         }
         if !cpus::have_counters() {
             return Self::with_events("cpu-clock", target, options, own);
@@ -37,6 +49,23 @@ impl Setup {
             }
             result => result,
         }
+    }
+
+    /// Takes the first of `candidates` that this machine knows and can sample.
+    fn with_hardware(
+        candidates: &[&str],
+        target: &TargetKind,
+        options: &Options,
+        own: &[Tid],
+    ) -> Result<Self> {
+        let for_memory = options.data || options.weights;
+        for events in candidates.iter().filter(|events| names::parse(events).is_ok()) {
+            match Self::with_events(events, target, options, own) {
+                Err(error) if for_memory && error.kind() == ErrorKind::Unsupported => {}
+                result => return result,
+            }
+        }
+        Err(hardware::no_memory_sampling())
     }
 
     fn with_events(

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use sampan_data::{Record, StackQuality, Summary, TimeQueue, Truncation, context};
 
-use super::Progress;
 use super::backlog::Backlog;
 use super::generated::GeneratedCode;
 use super::intake::Arrival;
@@ -17,7 +16,8 @@ use super::output::Output;
 use super::stopwatch::Stopwatch;
 use crate::analysis::{Analysis, Origin, is_generated};
 use crate::binaries::Kernel;
-use crate::{Profile, Result};
+use crate::write::Header;
+use crate::{Batch, Profile, Progress, Result};
 
 /// What the recorder's owner can ask for. It passes through the drain, behind all that happened before.
 pub(crate) struct Request {
@@ -61,6 +61,7 @@ pub(crate) struct Sinks {
     pub(crate) analysis: Analysis,
     pub(crate) output: Option<Output>,
     pub(crate) callbacks: Callbacks,
+    pub(crate) header: Arc<Header>,
 }
 
 pub(crate) struct Worker {
@@ -220,7 +221,7 @@ impl Worker {
     }
 
     fn deliver(&mut self, last: bool) {
-        let Sinks { analysis, output, callbacks } = &mut self.sinks;
+        let Sinks { analysis, output, callbacks, header } = &mut self.sinks;
         if let Some(output) = output {
             output.write(&self.batch);
             (self.progress.bytes_written, self.progress.output_failed) =
@@ -229,9 +230,12 @@ impl Worker {
         *self.shared.progress.lock().unwrap_or_else(PoisonError::into_inner) = self.progress;
 
         let panics = |call: &mut dyn FnMut()| catch_unwind(AssertUnwindSafe(call)).is_err();
-        let batch_panicked = callbacks
-            .batch
-            .take_if(|callback| !self.batch.is_empty() && panics(&mut || callback(&self.batch)));
+        let mut batch_panicked = None;
+        if !self.batch.is_empty() && (callbacks.batch.is_some() || callbacks.queue.is_some()) {
+            let batch = Batch::new(self.batch.drain(..).collect(), header.clone());
+            callbacks.queue.iter().for_each(|queue| queue.push(&batch));
+            batch_panicked = callbacks.batch.take_if(|callback| panics(&mut || callback(&batch)));
+        }
         let progress_panicked = callbacks.progress.take_if(|(interval, callback)| {
             let is_due = last || self.reported.elapsed() >= *interval;
             if is_due {

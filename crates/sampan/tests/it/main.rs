@@ -3,4 +3,6 @@
 mod count;
 
 mod recorder;
+mod writer;
+
 sampan_testkit::main!();
