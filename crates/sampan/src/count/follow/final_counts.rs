@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
-use sampan_data::AttrFlags;
+use sampan_data::{AttrFlags, ReadFormat};
 use sampan_event::{Scope, cpus, procfs};
 
 use crate::count::attach::own_tid;
@@ -27,7 +27,8 @@ fn trial() -> Option<bool> {
     let scope = Scope::Thread(CALLER, Some(*cpus::online().first()?));
     // An event that is not inherited keeps the child from exiting with ours in place of its own.
     let _guard = notice::open(&notice::dummy(AttrFlags::DISABLED), scope).ok()?;
-    let attr = notice::dummy(AttrFlags::INHERIT | AttrFlags::INHERIT_STAT);
+    let mut attr = notice::dummy(AttrFlags::INHERIT | AttrFlags::INHERIT_STAT);
+    attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
     let counter = notice::open(&attr, scope).ok()?;
     let mut inbox = Inbox::map(&counter, 1).ok()?;
     let child = thread::Builder::new().spawn(own_tid).ok()?.join().ok()?;

@@ -80,6 +80,15 @@ fn open_events() -> usize {
     links.filter(|link| link.as_os_str() == "anon_inode:[perf_event]").count()
 }
 
+fn the_kernel_is_said_to_lack_final_counts_only_if_it_does() {
+    let mut writers = Writers::start();
+    let mut counters = writers.target().events("task-clock").per_thread(true).open().unwrap();
+    writers.obey("short 1");
+    writers.child.finish();
+    let thread = counters.threads().unwrap().pop().unwrap();
+    assert_eq!(thread.counts()[0].is_provisional(), lacks_final_counts(&counters));
+}
+
 fn threads_started_by_threads_are_counted_under_their_own_names() {
     let mut writers = Writers::start();
     let mut counters = writers.follow();
@@ -264,6 +273,7 @@ fn a_probe_counts_in_new_threads_and_children_and_leaves_nothing_behind() {
 }
 
 sampan_testkit::tests![
+    the_kernel_is_said_to_lack_final_counts_only_if_it_does.also_in(Guest::FourCpus),
     threads_started_by_threads_are_counted_under_their_own_names
         .as_each_user()
         .also_in(Guest::FourCpus),
