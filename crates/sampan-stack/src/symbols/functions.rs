@@ -83,8 +83,9 @@ impl Functions {
     /// is where the unwind table says that its function begins.
     pub fn labelling(&self, address: Svma, function_start: Option<Svma>) -> Option<Bytes> {
         let labels = match function_start {
-            Some(start) => Some(up_to(&self.labels, start.0))
-                .filter(|labels| labels.last().is_some_and(|label| label.start == start.0))?,
+            // A signal trampoline's label comes one byte after the start.
+            Some(start) => Some(up_to(&self.labels, address.0.min(start.0.saturating_add(1))))
+                .filter(|labels| labels.last().is_some_and(|label| label.start >= start.0))?,
             None => {
                 let labels = up_to(&self.labels, address.0);
                 let label = labels.last().filter(|_| self.complete)?;

@@ -47,6 +47,9 @@ impl Frame {
     }
 }
 
+/// Asks the unwind table where the function around an address begins.
+pub type FunctionStart<'a> = &'a dyn Fn(Svma) -> Option<Svma>;
+
 /// The symbol tables that a binary may have.
 #[derive(Clone, Copy)]
 enum Origin {
@@ -91,9 +94,7 @@ impl Symbols {
 
     /// The frames at `address`, innermost first. The last one's name is empty if the function has
     /// none, and there are no frames if nothing at all is known.
-    ///
-    /// `function_start` asks the unwind table where the function around `address` begins.
-    pub fn frames(&self, address: Svma, function_start: &dyn Fn() -> Option<Svma>) -> Vec<Frame> {
+    pub fn frames(&self, address: Svma, function_start: FunctionStart) -> Vec<Frame> {
         if let Some(callee) = self.stub(address) {
             return vec![Frame::named(format!("{}@plt", demangle(&callee)))];
         }
@@ -152,15 +153,20 @@ impl Symbols {
         }
     }
 
-    fn symbol(&self, address: Svma, function_start: &dyn Fn() -> Option<Svma>) -> Option<Bytes> {
-        let in_vdso = self.is_vdso.then(|| vdso::name(&self.elf, address, function_start()));
-        in_vdso
-            .flatten()
-            .or_else(|| self.all_functions().find_map(|table| table.covering(address)))
-            .or_else(|| {
-                let start = function_start();
-                self.all_functions().find_map(|table| table.labelling(address, start))
-            })
+    fn symbol(&self, address: Svma, function_start: FunctionStart) -> Option<Bytes> {
+        let in_vdso = self.is_vdso.then(|| vdso::name(&self.elf, address, function_start(address)));
+        let covering = |address| self.all_functions().find_map(|table| table.covering(address));
+        in_vdso.flatten().or_else(|| covering(address)).or_else(|| {
+            let start = function_start(address);
+            let labelling =
+                |address| self.all_functions().find_map(|table| table.labelling(address, start));
+            // A signal trampoline's entry in the unwind table starts one byte before its symbol,
+            // to cover the byte that is looked up for a return address.
+            let next = Svma(address.0.wrapping_add(1));
+            let leads_in = || start == Some(address) && function_start(next) == start;
+            labelling(address)
+                .or_else(|| leads_in().then(|| covering(next).or_else(|| labelling(next)))?)
+        })
     }
 
     fn all_functions(&self) -> impl Iterator<Item = &Functions> {

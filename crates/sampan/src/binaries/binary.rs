@@ -97,15 +97,16 @@ impl Binary {
         let Some(address) = assumed.or_else(|| self.elf.address_of(offset)) else {
             return (Svma(offset.0), Vec::new());
         };
-        let function_start = || self.tables().function_start(address);
+        let function_start = |address| self.tables().function_start(address);
         let mut frames = self.symbols.frames(address, &function_start);
         if self.finder.mapped_file_changed() {
             return (address, Vec::new());
         }
         let stand_in = || {
             let announced = self.announced().function(offset.0).map(|(_, name)| name.to_owned());
-            announced
-                .or_else(|| function_start().map(|start| format!("{}+{:#x}", self.label, start.0)))
+            announced.or_else(|| {
+                function_start(address).map(|start| format!("{}+{:#x}", self.label, start.0))
+            })
         };
         match frames.last_mut() {
             Some(outermost) if outermost.function.is_empty() => {

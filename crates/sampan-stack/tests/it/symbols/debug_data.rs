@@ -172,6 +172,12 @@ fn agrees_with_llvm_on_libc_and_picks_its_public_names() {
     for name in ["malloc", "free", "read", "printf", "pthread_mutex_lock", "qsort"] {
         assert_eq!(ours.function(ours.address(name) + 1).as_deref(), Some(name));
     }
+    if std::env::consts::ARCH == "x86_64" {
+        let trampoline = ours.address("__restore_rt");
+        for address in [trampoline - 1, trampoline] {
+            assert_eq!(ours.function(address).as_deref(), Some("__restore_rt"));
+        }
+    }
     let addresses: Vec<_> = ours.addresses(".text").into_iter().step_by(499).collect();
     assert!(compare(&ours, libc, &addresses) > 300);
 }

@@ -50,7 +50,7 @@ impl Named {
     }
 
     fn frames(&self, address: u64) -> Vec<Frame> {
-        self.symbols.frames(Svma(address), &|| self.tables.function_start(Svma(address)))
+        self.symbols.frames(Svma(address), &|address| self.tables.function_start(address))
     }
 
     fn function(&self, address: u64) -> Option<String> {
