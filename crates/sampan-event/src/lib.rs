@@ -20,6 +20,8 @@ mod poll;
 pub mod procfs;
 mod refusal;
 mod ring;
+pub mod sleeper;
+pub mod syscalls;
 pub mod thread;
 pub mod tracefs;
 

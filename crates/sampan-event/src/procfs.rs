@@ -51,7 +51,7 @@ pub fn read(path: &str) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn open(path: &str) -> io::Result<std::os::fd::OwnedFd> {
+pub(crate) fn open(path: &str) -> io::Result<std::os::fd::OwnedFd> {
     Ok(limits::with_room_for_descriptors(|| {
         rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     })?)

@@ -11,6 +11,8 @@ mod machine;
 mod read;
 #[cfg(feature = "stacks")]
 mod record;
+#[cfg(feature = "stacks")]
+mod snapshot;
 mod target;
 #[cfg(feature = "stacks")]
 mod write;

@@ -68,7 +68,8 @@ pub enum StackQuality {
     Unknown,
     /// It reaches the thread's root.
     Complete,
-    /// Its outer frames were joined from another sample of the thread.
+    /// It reaches the root by checked means: its outer frames were joined from another sample of the
+    /// thread, or a sleeping thread's frame was found on its stack.
     Inferred,
     /// Its outer frames are missing.
     Truncated(Truncation),

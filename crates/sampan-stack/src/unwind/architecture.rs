@@ -1,6 +1,7 @@
 //! What differs between processors.
 
 use super::code::Text;
+use super::recover::Outline;
 use super::rule::FullRule;
 use super::untabled::Shape;
 
@@ -51,4 +52,10 @@ pub(super) trait Architecture {
 
     /// How far from the address the target lies, if the instruction before it is a direct call.
     fn direct_call(text: &Text) -> Option<i64>;
+
+    /// Reads all of a function's instructions.
+    fn outline(code: &[u8]) -> Outline;
+
+    /// Where a linker's stub at the run-time `address` finds its target, if `code` is one.
+    fn stub_slot(code: &[u8], address: u64) -> Option<u64>;
 }

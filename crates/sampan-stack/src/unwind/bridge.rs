@@ -151,7 +151,7 @@ impl Bridger {
 }
 
 /// The run-time address of the function that holds `address`.
-fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
+pub(super) fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
     let Place::Binary(tables, svma) = code.find(address) else { return None };
     address.checked_sub(svma.0.checked_sub(tables.function_start(svma)?.0)?)
 }

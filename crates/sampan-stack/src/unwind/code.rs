@@ -15,7 +15,7 @@ pub trait Code {
     /// What lies at a run-time address.
     fn find(&mut self, address: u64) -> Place<'_>;
 
-    /// Up to `len` bytes of generated code, if the process can still be read.
+    /// Up to `len` bytes of generated code or of a linker's table, if the process can still be read.
     ///
     /// Without them, a sample on the first or last instruction of a generated function that other
     /// generated code called skips that caller.

@@ -63,6 +63,23 @@ impl Registers {
         Self { arch, ip: Some(ip), general }
     }
 
+    /// The same two pointers, as a sample holds them.
+    pub fn sampled_ip_and_sp(arch: Arch, ip: u64, sp: u64) -> sampan_data::Registers {
+        fn mask<A: Architecture>() -> u64 {
+            1 << A::SAMPLED[usize::from(A::SP)] | 1 << A::SAMPLED_IP
+        }
+        match arch {
+            Arch::X86_64 => sampan_data::Registers::new(mask::<X86_64>(), vec![sp, ip]),
+            Arch::Aarch64 => sampan_data::Registers::new(mask::<Aarch64>(), vec![sp, ip]),
+            _ => sampan_data::Registers::default(),
+        }
+    }
+
+    pub(super) fn has_frame_pointer(&self) -> bool {
+        let register = if self.arch == Arch::X86_64 { X86_64::FP } else { Aarch64::FP };
+        self.general.get(register).is_some()
+    }
+
     /// The instruction pointer.
     pub fn ip(&self) -> Option<u64> {
         self.ip

@@ -5,6 +5,7 @@ use sampan_data::{Arch, StackQuality, Truncation};
 use super::aarch64::Aarch64;
 use super::architecture::Architecture;
 use super::cache::{Cache, Rule};
+use super::recover::Outlines;
 use super::rule::{End, Frame};
 use super::x86_64::X86_64;
 use super::{Code, Memory, Registers};
@@ -56,6 +57,7 @@ impl Unwound {
 #[derive(Default)]
 pub struct Unwinder {
     pub(super) cache: Cache,
+    pub(super) outlines: Outlines,
 }
 
 impl Unwinder {
@@ -83,13 +85,20 @@ impl Unwinder {
             (Arch::X86 | Arch::Arm, Some(_), _) => Truncation::NoUnwindInfo.into(),
             _ => Truncation::NoRegisters.into(),
         };
+        let recovered = match registers.arch {
+            _ if end != Truncation::NoRegisters.into() || out.chain.is_empty() => None,
+            _ if registers.has_frame_pointer() => None,
+            Arch::X86_64 => self.recover::<X86_64>(&frame, memory, code, out),
+            _ => self.recover::<Aarch64>(&frame, memory, code, out),
+        };
         if end == Truncation::StackCopyEnded.into() {
             out.cut = Some((registers.arch, frame));
         }
         if out.chain.is_empty() {
             out.chain.extend(registers.ip);
         }
-        out.quality = match end {
+        out.quality = match recovered.unwrap_or(end) {
+            End::Root if recovered.is_some() => StackQuality::Inferred,
             End::Root => StackQuality::Complete,
             End::Truncated(reason) => StackQuality::Truncated(reason),
         };

@@ -1,9 +1,11 @@
 //! aarch64: its registers, and the well-known code that has no usable tables.
 
+mod outline;
 mod scan;
 
 use super::architecture::Architecture;
 use super::code::Text;
+use super::recover::Outline;
 use super::rule::{Cfa, FullRule, Saved};
 use super::untabled::Shape;
 
@@ -79,6 +81,14 @@ impl Architecture for Aarch64 {
 
     fn follows_call(text: &Text) -> bool {
         instructions(text.at(-4)).next().is_some_and(scan::is_call)
+    }
+
+    fn outline(code: &[u8]) -> Outline {
+        outline::outline(code)
+    }
+
+    fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
+        outline::stub_slot(code, address)
     }
 
     fn direct_call(text: &Text) -> Option<i64> {

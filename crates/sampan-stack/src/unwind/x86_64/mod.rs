@@ -1,11 +1,13 @@
 //! x86-64: its registers, and the well-known code that has no usable tables.
 
+mod outline;
 mod scan;
 
 use memchr::memmem;
 
 use super::architecture::Architecture;
 use super::code::Text;
+use super::recover::Outline;
 use super::rule::{Cfa, FullRule, Saved};
 use super::untabled::Shape;
 
@@ -83,6 +85,14 @@ impl Architecture for X86_64 {
 
     fn follows_call(text: &Text) -> bool {
         (2..=7).any(|len| scan::is_call_of_len(text.at(-len), len as u64))
+    }
+
+    fn outline(code: &[u8]) -> Outline {
+        outline::outline(code)
+    }
+
+    fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
+        outline::stub_slot(code, address)
     }
 
     fn direct_call(text: &Text) -> Option<i64> {

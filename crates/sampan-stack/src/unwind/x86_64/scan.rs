@@ -9,7 +9,7 @@ use crate::unwind::untabled::Shape;
 /// The most instructions followed, over all paths.
 const MAX_INSTRUCTIONS: usize = 600;
 
-fn decode(bytes: &[u8]) -> Option<(Instruction, u64)> {
+pub(super) fn decode(bytes: &[u8]) -> Option<(Instruction, u64)> {
     let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
     Some((instruction, instruction.len().to_const()))
 }
@@ -153,7 +153,7 @@ impl Path {
     }
 }
 
-fn immediate(operand: &Operand) -> Option<i64> {
+pub(super) fn immediate(operand: &Operand) -> Option<i64> {
     match *operand {
         Operand::ImmediateI8 { imm } => Some(imm.into()),
         Operand::ImmediateI32 { imm } => Some(imm.into()),

@@ -1,0 +1,163 @@
+//! Reads a thread that is off its CPU where it lies, without waking it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use sampan_data::{Pid, Tid};
+
+use crate::procfs;
+
+/// Most stacks are shallower than this, and end at a page that cannot be read.
+const FIRST_READ: usize = 16 << 10;
+
+/// One moment of a thread that was not running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sleeper {
+    /// The letter that `ps` shows: S, D, T, t and so on.
+    pub state: char,
+    /// The number of the system call that it is in.
+    pub system_call: Option<u64>,
+    /// Its instruction pointer in user space. A kernel thread has 0.
+    pub ip: u64,
+    /// Its stack pointer there.
+    pub sp: u64,
+    /// Its stack, from `sp` up.
+    pub stack: Vec<u8>,
+    /// Its functions in the kernel, innermost first, if they were asked for and we may see them.
+    pub kernel_functions: Vec<String>,
+}
+
+/// What a look at a thread found.
+#[derive(Debug)]
+pub enum Look {
+    /// It stayed off its CPU from before the first read until after the last.
+    Asleep(Sleeper),
+    /// It runs or waits for a CPU, or it woke while we read.
+    Awake,
+    /// It has exited, and its parent has yet to collect it.
+    Zombie,
+    /// It no longer exists.
+    Gone,
+    /// It is off its CPU, in this state, but we may not debug it.
+    Denied(char),
+}
+
+/// Looks at a thread and, if it sleeps, copies up to `stack_limit` bytes of its stack.
+pub fn look(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> Look {
+    let folder = format!("/proc/{pid}/task/{tid}");
+    let open = |name: &str| procfs::open(&format!("{folder}/{name}")).map(File::from);
+    let Ok(status) = open("status") else { return Look::Gone };
+    let Some((state, switches)) = read_status(&status) else { return Look::Gone };
+    match state {
+        'R' => return Look::Awake,
+        'Z' => return Look::Zombie,
+        'X' => return Look::Gone,
+        _ => {}
+    }
+    let read = || {
+        let call = open("syscall")?;
+        let before = read_anew(&call)?;
+        let Some((system_call, sp, ip)) = parse_call(&before) else { return Ok(Look::Awake) };
+        let stack = copy_stack(tid, sp, stack_limit);
+        let kernel = with_kernel.then(|| read_anew(&open("stack").ok()?).ok()).flatten();
+        // A thread that woke and sleeps at the same place again has switched once more.
+        if read_anew(&call)? != before || read_status(&status) != Some((state, switches)) {
+            return Ok(Look::Awake);
+        }
+        let kernel_functions = parse_kernel_stack(&kernel.unwrap_or_default());
+        io::Result::Ok(Look::Asleep(Sleeper {
+            state,
+            system_call,
+            ip,
+            sp,
+            stack,
+            kernel_functions,
+        }))
+    };
+    read().unwrap_or_else(|error| match error.kind() {
+        // The files of an exiting thread belong to root.
+        io::ErrorKind::PermissionDenied if !procfs::is_exiting(tid) => Look::Denied(state),
+        _ => Look::Gone,
+    })
+}
+
+/// Each read from the start makes the kernel write the file afresh.
+fn read_anew(file: &File) -> io::Result<String> {
+    let mut bytes = vec![0; 4096];
+    loop {
+        let len = file.read_at(&mut bytes, 0)?;
+        if len < bytes.len() {
+            return Ok(String::from_utf8_lossy(&bytes[..len]).into_owned());
+        }
+        bytes.resize(4 * len, 0);
+    }
+}
+
+/// The state, and how often the thread has left its CPU.
+fn read_status(file: &File) -> Option<(char, u64)> {
+    let text = read_anew(file).ok()?;
+    let state = text.lines().find_map(|line| line.strip_prefix("State:"))?.trim().chars().next()?;
+    let counts = text.lines().rev().filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
+    Some((state, counts.take(2).filter_map(|(_, count)| count.trim().parse::<u64>().ok()).sum()))
+}
+
+/// The line is `running`, or the call's number or -1, any arguments, and the two pointers.
+fn parse_call(line: &str) -> Option<(Option<u64>, u64, u64)> {
+    let mut words = line.split_whitespace();
+    let number = words.next()?.parse().ok();
+    let mut pointer = || u64::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
+    let (ip, sp) = (pointer()?, pointer()?);
+    Some((number.filter(|_| ip != 0), sp, ip))
+}
+
+/// Each line is like `[<0>] do_wait+0x1c/0x90 [module]`.
+fn parse_kernel_stack(text: &str) -> Vec<String> {
+    let functions = text.lines().filter_map(|line| line.split_once("] ")?.1.split_once('+'));
+    functions.map(|(function, _)| function.to_owned()).collect()
+}
+
+/// The memory from `sp` up to the first page that cannot be read, but at most `limit` bytes.
+pub fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
+    let mut stack = Vec::new();
+    while stack.len() < limit {
+        let start = stack.len();
+        stack.resize((4 * start).max(FIRST_READ).min(limit), 0);
+        let read = read_memory(tid, sp.wrapping_add(start as u64), &mut stack[start..]);
+        let end = start + read.unwrap_or(0);
+        if end < stack.len() {
+            stack.truncate(end);
+            break;
+        }
+    }
+    stack
+}
+
+/// Fills `bytes` from the memory of a thread's process, as far as that can be read.
+pub fn read_memory(tid: Tid, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote =
+        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), ..local };
+    // SAFETY: the kernel writes only within `bytes`, and checks the other address itself.
+    let read = unsafe { libc::process_vm_readv(tid.get().cast_signed(), &local, 1, &remote, 1, 0) };
+    usize::try_from(read).map_err(|_| io::Error::last_os_error())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pointers_end_the_line_whether_or_not_there_is_a_call() {
+        let call = "34 0x0 0x1 0x2 0x3 0x4 0x5 0x7ffc10 0x7f20\n";
+        assert_eq!(parse_call(call), Some((Some(34), 0x7ffc10, 0x7f20)));
+        assert_eq!(parse_call("-1 0x7ffc10 0x7f20\n"), Some((None, 0x7ffc10, 0x7f20)));
+        assert_eq!(parse_call("running\n"), None);
+    }
+
+    #[test]
+    fn kernel_frames_lose_their_offsets_and_modules() {
+        let text = "[<0>] nfs_wait+0x1c/0x90 [nfs]\n[<0>] do_syscall_64+0x5/0x9\n[<0>] 0xffff\n";
+        assert_eq!(parse_kernel_stack(text), ["nfs_wait", "do_syscall_64"]);
+    }
+}

@@ -1,0 +1,289 @@
+//! Finds the frame pointer or link register of a thread of which only two registers are known.
+//!
+//! `/proc` tells a sleeping thread's instruction and stack pointers, and no more. Where a frame
+//! needs another register, we look up the stack for its frame record. Stacks are full of records
+//! left by calls that have returned, so a candidate counts only if the code bears it out.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sampan_data::Truncation;
+
+use super::architecture::Architecture;
+use super::bridge::function_at;
+use super::cache::{CALL_REACH, Callee, Rule};
+use super::rule::{End, Frame, Saved};
+use super::walk::unsigned;
+use super::{Code, Memory, Place, Unwinder, Unwound};
+use crate::elf::Svma;
+
+/// The most bytes of a function that are read.
+const MAX_FUNCTION: u64 = 64 << 10;
+/// The most candidates that are followed to their end.
+const MAX_TRIALS: usize = 256;
+/// How many tail calls in a row are followed, and through how many functions in all.
+const MAX_TAIL_CALLS: usize = 16;
+const MAX_OUTLINES: usize = 4096;
+const STUB_LEN: u64 = 24;
+
+/// Stands in a chain for a caller that left no trace. Nothing is ever mapped there.
+const UNKNOWN_CALLER: u64 = 2;
+
+/// What a function's instructions say about its frame and about where it goes.
+#[derive(Debug, Default)]
+pub(super) struct Outline {
+    /// The least distance from the stack pointer to the frame pointer, after each instruction of
+    /// the prologue that changes it.
+    pub depths: Vec<(u64, u64)>,
+    /// Whether the frame never grows beyond that, but for the arguments of a call.
+    pub is_fixed: bool,
+    /// Each direct call's return address and target. All addresses count from the function's start.
+    pub calls: Vec<(u64, i64)>,
+    /// The targets of the jumps that leave it.
+    pub exits: Vec<i64>,
+    /// Whether it jumps to a computed address.
+    pub jumps_anywhere: bool,
+}
+
+/// The outlines made so far, by binary and address in it.
+#[derive(Default)]
+pub(super) struct Outlines(FxHashMap<(u64, u64), Arc<Outline>>);
+
+/// Whether a call can have led to a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    Confirmed,
+    Possible,
+    Contradicted,
+}
+
+impl Unwinder {
+    /// Goes on from `frame`, the last in `out`, at which a walk ended for want of a register.
+    pub(super) fn recover<A: Architecture>(
+        &mut self,
+        frame: &Frame,
+        memory: &impl Memory,
+        code: &mut impl Code,
+        out: &mut Unwound,
+    ) -> Option<End> {
+        let sp = frame.registers.get(A::SP).filter(|_| frame.registers.get(A::FP).is_none())?;
+        let function = function_at(frame.ip - u64::from(!frame.exact), code);
+        let outline = function.and_then(|function| self.outlines.get::<A>(function, code));
+        let depth = function.zip(outline.as_ref()).and_then(|(function, outline)| {
+            Some(outline.depths.iter().rfind(|(end, _)| function + end <= frame.ip)?.1)
+        });
+        let first = sp.checked_add(depth.unwrap_or(0))?;
+        let is_fixed = depth.is_some() && outline.is_some_and(|outline| outline.is_fixed);
+        let lacks_link = match self.cache.rule::<A>(frame.ip, frame.exact, code.generation(), code)
+        {
+            &Rule::Full(index) => matches!(self.cache.full(index).return_address, Saved::In(_)),
+            Rule::Untabled(shape) => matches!(shape, super::untabled::Shape::InLink { .. }),
+            _ => false,
+        };
+
+        let mut search = Search { unwinder: self, memory, code, frame, function, inner: out };
+        let mut trials = 0;
+        for record in (first..=u64::MAX - 16).step_by(8) {
+            let value = memory.word(record + 8)?;
+            let is_return = |&ip: &u64| {
+                !matches!(search.code.find(ip.wrapping_sub(1)), Place::Nothing)
+                    && search.unwinder.cache.callee::<A>(ip, search.code) != Callee::None
+            };
+            let Some(returns_to) = unsigned::<A>(value).find(is_return) else { continue };
+            let found = match lacks_link {
+                true => search.try_link::<A>(record, returns_to),
+                false => search.try_frame_pointer::<A>(record, is_fixed && record == first),
+            };
+            if let Some((whole, end)) = found {
+                *out = whole;
+                return Some(end);
+            }
+            trials += 1;
+            if trials == MAX_TRIALS {
+                break;
+            }
+        }
+        None
+    }
+}
+
+struct Search<'a, M, C> {
+    unwinder: &'a mut Unwinder,
+    memory: &'a M,
+    code: &'a mut C,
+    /// The frame that lacks a register, and the start of its function.
+    frame: &'a Frame,
+    function: Option<u64>,
+    /// The stack up to and with that frame.
+    inner: &'a Unwound,
+}
+
+impl<M: Memory, C: Code> Search<'_, M, C> {
+    /// Supposes that the frame's own record lies at `record`.
+    fn try_frame_pointer<A: Architecture>(
+        &mut self,
+        record: u64,
+        is_by_prologue: bool,
+    ) -> Option<(Unwound, End)> {
+        let mut frame = self.frame.clone();
+        frame.registers.set(A::FP, record);
+        let (whole, end) = self.walk::<A>(frame);
+        let callers = whole.chain.get(self.inner.chain.len()..)?;
+        let verdict = self.judge::<A>(*callers.first()?, self.function);
+        let holds = match verdict {
+            // Where the prologue puts the record, no stale one can lie.
+            _ if is_by_prologue && end == End::Root => true,
+            Verdict::Contradicted => false,
+            _ if is_by_prologue => true,
+            _ if !self.next_call_fits::<A>(callers) => false,
+            Verdict::Confirmed => end != Truncation::BadFrame.into(),
+            // What this function called earlier has left records that lead back to it.
+            Verdict::Possible => {
+                let is_own = |ip: &u64| function_at(ip - 1, self.code) == self.function;
+                end == End::Root && (self.function.is_none() || !callers.iter().any(is_own))
+            }
+        };
+        holds.then_some((whole, end))
+    }
+
+    /// Supposes that the frame is a leaf's, and that its caller's record lies at `record`.
+    ///
+    /// The call before `returns_to` names that caller, whose call of the leaf gives the link.
+    fn try_link<A: Architecture>(
+        &mut self,
+        record: u64,
+        returns_to: u64,
+    ) -> Option<(Unwound, End)> {
+        let depth = self.inner.chain.len();
+        let (callers, may_be_other) = self.reached_by::<A>(returns_to);
+        for (caller, outline) in callers {
+            for &(site, target) in &outline.calls {
+                let (reached, _) = self.reached_from::<A>(caller.wrapping_add_signed(target));
+                if !reached.iter().any(|(start, _)| Some(*start) == self.function) {
+                    continue;
+                }
+                let mut frame = self.frame.clone();
+                frame.registers.set(A::FP, record);
+                frame.registers.set(A::LINK?, caller + site);
+                let (whole, end) = self.walk::<A>(frame);
+                let outer = whole.chain.get(depth + 1..).unwrap_or_default();
+                if outer.first() == Some(&returns_to) && self.next_call_fits::<A>(outer) {
+                    return Some((whole, end));
+                }
+            }
+        }
+        if !may_be_other {
+            return None;
+        }
+        let mut frame = Frame { ip: returns_to, exact: false, ..self.frame.clone() };
+        frame.registers.set(A::SP, record + 16);
+        frame.registers.keep_only(0);
+        frame.registers.set(A::FP, self.memory.word(record)?);
+        let mut whole = self.inner.clone();
+        whole.chain.push(UNKNOWN_CALLER);
+        whole.marks.extend(self.inner.marks.last());
+        let end = self.unwinder.walk::<A>(&mut frame, self.memory, self.code, &mut whole);
+        let holds = end == End::Root && self.next_call_fits::<A>(&whole.chain[depth + 1..]);
+        holds.then_some((whole, end))
+    }
+
+    /// The whole stack, if the frame's registers were these.
+    fn walk<A: Architecture>(&mut self, mut frame: Frame) -> (Unwound, End) {
+        let mut whole = self.inner.clone();
+        whole.chain.pop();
+        whole.marks.pop();
+        let end = self.unwinder.walk::<A>(&mut frame, self.memory, self.code, &mut whole);
+        (whole, end)
+    }
+
+    /// Whether the second of `callers` can have called the first.
+    fn next_call_fits<A: Architecture>(&mut self, callers: &[u64]) -> bool {
+        let [inner, outer, ..] = *callers else { return true };
+        let function = function_at(inner - 1, self.code);
+        self.judge::<A>(outer, function) != Verdict::Contradicted
+    }
+
+    /// Whether the call before `returns_to` leads to `function`.
+    fn judge<A: Architecture>(&mut self, returns_to: u64, function: Option<u64>) -> Verdict {
+        let (reached, may_be_other) = self.reached_by::<A>(returns_to);
+        if reached.iter().any(|(start, _)| Some(*start) == function) {
+            Verdict::Confirmed
+        } else if may_be_other {
+            Verdict::Possible
+        } else {
+            Verdict::Contradicted
+        }
+    }
+
+    /// The functions that may return to `ip`, and whether there may be others.
+    fn reached_by<A: Architecture>(&mut self, ip: u64) -> (Vec<(u64, Arc<Outline>)>, bool) {
+        let distance = match self.code.find(ip.wrapping_sub(1)) {
+            Place::Binary(tables, address) => tables
+                .text(Svma(address.0.wrapping_add(1)), CALL_REACH)
+                .and_then(|text| A::direct_call(&text)),
+            _ => None,
+        };
+        distance.map_or((Vec::new(), true), |by| self.reached_from::<A>(ip.wrapping_add_signed(by)))
+    }
+
+    /// The function at `target` and those that it jumps on to, and whether there may be others.
+    fn reached_from<A: Architecture>(&mut self, target: u64) -> (Vec<(u64, Arc<Outline>)>, bool) {
+        let (mut reached, mut may_be_other) = (Vec::new(), false);
+        let mut targets = vec![target];
+        while let Some(target) = targets.pop() {
+            let start = past_stub::<A>(target, self.code).and_then(|at| function_at(at, self.code));
+            if reached.iter().any(|(known, _)| Some(*known) == start) {
+                continue;
+            }
+            let outline = start
+                .filter(|_| reached.len() < MAX_TAIL_CALLS)
+                .and_then(|start| self.unwinder.outlines.get::<A>(start, self.code));
+            let Some((start, outline)) = start.zip(outline) else {
+                may_be_other = true;
+                continue;
+            };
+            may_be_other |= outline.jumps_anywhere;
+            targets.extend(outline.exits.iter().map(|&exit| start.wrapping_add_signed(exit)));
+            reached.push((start, outline));
+        }
+        (reached, may_be_other)
+    }
+}
+
+/// Where a call of `target` arrives. For a linker's stub only the live process knows.
+fn past_stub<A: Architecture>(target: u64, code: &mut impl Code) -> Option<u64> {
+    let Place::Binary(tables, address) = code.find(target) else { return None };
+    match A::stub_slot(tables.text(address, STUB_LEN)?.at(0), target) {
+        Some(slot) => Some(u64::from_le_bytes(*code.read_generated(slot, 8)?.first_chunk()?)),
+        None => Some(target),
+    }
+}
+
+impl Outlines {
+    /// The outline of the function that starts at the run-time address `start`.
+    fn get<A: Architecture>(&mut self, start: u64, code: &mut impl Code) -> Option<Arc<Outline>> {
+        let Place::Binary(tables, address) = code.find(start) else { return None };
+        let key = (tables.id(), address.0);
+        if let Some(outline) = self.0.get(&key) {
+            return Some(outline.clone());
+        }
+        // The tables tell a function's start for any address, so its end can be bisected.
+        let (mut inside, mut beyond) = (0, MAX_FUNCTION);
+        while beyond - inside > 1 {
+            let middle = inside.midpoint(beyond);
+            match tables.function_start(Svma(address.0.wrapping_add(middle))) == Some(address) {
+                true => inside = middle,
+                false => beyond = middle,
+            }
+        }
+        let mut outline = A::outline(&tables.elf().bytes_at(address, beyond)?);
+        outline.exits.retain(|&target| !(0..beyond as i64).contains(&target));
+        if beyond == MAX_FUNCTION {
+            (outline.is_fixed, outline.jumps_anywhere) = (false, true);
+        }
+        if self.0.len() >= MAX_OUTLINES {
+            self.0.clear();
+        }
+        Some(self.0.entry(key).or_insert(Arc::new(outline)).clone())
+    }
+}

@@ -1,0 +1,71 @@
+//! Reads an x86-64 function from start to end, for the size of its frame and where it goes.
+
+use yaxpeax_x86::long_mode::{Opcode, Operand, RegSpec};
+
+use super::ENDBR64;
+use super::scan::{decode, immediate};
+use crate::unwind::recover::Outline;
+
+/// A frame that grows by this much may do so in a loop, which probes each page.
+const PROBE_STEP: i64 = 4096;
+
+pub(super) fn outline(code: &[u8]) -> Outline {
+    let mut outline = Outline { is_fixed: true, ..Outline::default() };
+    let (mut end, mut in_prologue) = (0, true);
+    while let Some((instruction, len)) = code.get(end as usize..).and_then(decode) {
+        end += len;
+        let operand = |index| match index < instruction.operand_count() {
+            true => instruction.operand(index),
+            false => Operand::Nothing,
+        };
+        let (opcode, first, second) = (instruction.opcode(), operand(0), operand(1));
+        let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
+        let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
+        let target = immediate(&first).map(|by| end as i64 + by);
+        let growth = match (opcode, immediate(&second)) {
+            (Opcode::CALL, _) => {
+                outline.calls.extend(target.map(|target| (end, target)));
+                in_prologue &= outline.depths.is_empty();
+                continue;
+            }
+            _ if opcode == Opcode::JMP || opcode.is_jcc() => {
+                outline.exits.extend(target);
+                outline.jumps_anywhere |= target.is_none();
+                in_prologue &= outline.depths.is_empty();
+                continue;
+            }
+            (Opcode::MOV, _) if is(&first, rbp) && is(&second, rsp) && in_prologue => {
+                outline.depths.push((end, 0));
+                continue;
+            }
+            (Opcode::PUSH, _) => 8,
+            (Opcode::CMP | Opcode::TEST, _) => continue,
+            _ if !is(&first, rsp) => continue,
+            (Opcode::SUB, Some(bytes)) => bytes,
+            (Opcode::ADD, Some(bytes)) => -bytes,
+            (Opcode::LEA, _) if matches!(second, Operand::Disp { base, .. } if base == rbp) => {
+                continue;
+            }
+            _ => {
+                outline.is_fixed = false;
+                continue;
+            }
+        };
+        // Outside the prologue, only a call's arguments come in small steps.
+        outline.is_fixed &= growth != PROBE_STEP && (in_prologue || growth <= 8);
+        if let Some(&(_, depth)) = outline.depths.last().filter(|_| in_prologue && growth > 0) {
+            outline.depths.push((end, depth + growth as u64));
+        }
+    }
+    outline
+}
+
+/// The slot that `jmp *SLOT(%rip)` at `address` reads.
+pub(super) fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
+    const BND: &[u8] = &[0xf2];
+    let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
+    let jump = jump.strip_prefix(BND).unwrap_or(jump);
+    let [0xff, 0x25, distance @ ..] = *jump.first_chunk::<6>()? else { return None };
+    let end = address.wrapping_add((code.len() - jump.len() + 6) as u64);
+    Some(end.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+}
