@@ -2,11 +2,12 @@
 
 use std::io;
 use std::ops::Bound;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sampan::profile::ThreadState;
-use sampan::{Profile, ProfileReader, Query};
+use sampan::{Profile, ProfileReader, Query, RecordReader};
 
 use crate::duration;
 use crate::failure::{Failure, Outcome};
@@ -27,6 +28,10 @@ pub(crate) struct InputArguments {
 }
 
 impl InputArguments {
+    pub(crate) fn one(path: PathBuf, symfs: Option<PathBuf>) -> Self {
+        Self { input: vec![path], files: Vec::new(), symfs }
+    }
+
     pub(crate) fn paths(&self) -> Vec<&Path> {
         let paths: Vec<_> = self.input.iter().chain(&self.files).map(PathBuf::as_path).collect();
         if paths.is_empty() { vec![Path::new("perf.data")] } else { paths }
@@ -34,19 +39,13 @@ impl InputArguments {
 
     /// Reads and merges all the recordings.
     pub(crate) fn read(&self, keep_samples: bool) -> Outcome<Profile> {
-        let is_stdin = |path: &Path| path.as_os_str() == "-";
-        if self.paths().into_iter().filter(|path| is_stdin(path)).count() > 1 {
-            return Err(Failure::wrong_call(
-                "standard input can be read only once; give -i - once",
-            ));
-        }
-        let mut reader = ProfileReader::new().keep_samples(keep_samples);
-        if let Some(folder) = &self.symfs {
-            reader = reader.symfs(folder);
-        }
-        let mut merged = Profile::default();
+        self.read_with(ProfileReader::new().keep_samples(keep_samples))
+    }
+
+    pub(crate) fn read_with(&self, reader: ProfileReader) -> Outcome<Profile> {
+        let (reader, mut merged) = (self.complete(reader)?, Profile::default());
         for path in self.paths() {
-            merged.merge(&if is_stdin(path) {
+            merged.merge(&if is_standard(path) {
                 reader.read(io::stdin())
             } else {
                 reader.open(path)
@@ -54,6 +53,52 @@ impl InputArguments {
         }
         Ok(merged)
     }
+
+    /// Opens all the recordings, to read the samples that `query` keeps.
+    pub(crate) fn records(&self, query: &Query) -> Outcome<Vec<RecordReader>> {
+        let reader = self.complete(ProfileReader::new())?;
+        let open = |path| match is_standard(path) {
+            true => reader.read_records(io::stdin()),
+            false => reader.open_records(path),
+        };
+        self.paths().into_iter().map(|path| Ok(open(path)?.filter(query)?)).collect()
+    }
+
+    fn complete(&self, reader: ProfileReader) -> Outcome<ProfileReader> {
+        if self.paths().into_iter().filter(|path| is_standard(path)).count() > 1 {
+            return Err(Failure::wrong_call(
+                "standard input can be read only once; give -i - once",
+            ));
+        }
+        Ok(self.symfs.iter().fold(reader, ProfileReader::symfs))
+    }
+
+    /// Refuses to put `output` in the place of a recording that it is made from.
+    pub(crate) fn protect(&self, output: Option<&Path>) -> Outcome<()> {
+        let identity = |path: &Path| {
+            let path = if is_standard(path) { Path::new("/dev/stdin") } else { path };
+            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+        };
+        match output
+            .filter(|path| !is_standard(path))
+            .and_then(|path| Some((path, identity(path)?)))
+        {
+            Some((path, file))
+                if self.paths().into_iter().any(|input| identity(input) == Some(file)) =>
+            {
+                Err(Failure::wrong_call(format_args!(
+                    "{} is an input; give -o another name",
+                    path.display()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether a path stands for standard input or output.
+fn is_standard(path: &Path) -> bool {
+    path.as_os_str() == "-"
 }
 
 type Span = (Bound<Duration>, Bound<Duration>);

@@ -10,6 +10,7 @@ mod query;
 pub use error::Error;
 pub use format::escape::printable;
 pub use format::options::{Format, Weight, WriteOptions};
+pub use format::table::{Cell, Tables};
 pub use model::builder::{
     EventId, FrameName, LabelId, LocationId, ModuleId, NewSample, ProfileBuilder, StackId, ThreadId,
 };
@@ -19,6 +20,6 @@ pub use model::facts::Facts;
 pub use model::profile::Profile;
 pub use model::stack::{Frame, Function, Sample, Stack};
 pub use query::calls::Calls;
-pub use query::filter::Query;
+pub use query::filter::{Query, Selection};
 pub use query::ranking::{FunctionCost, Group, GroupBy};
 pub use query::tree::{CallTree, Node, NodeId, NodeKind};

@@ -26,7 +26,10 @@ pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
 };
 #[cfg(feature = "stacks")]
-pub use read::{ProfileReader, open};
+pub use read::{
+    BranchCount, BranchReport, Conversion, Converter, MemoryCost, MemoryReport, ProfileReader,
+    RecordReader, Script, open,
+};
 #[cfg(feature = "stacks")]
 pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder};
 pub use sampan_data::{Cpu, Pid, Tid};
@@ -48,11 +51,13 @@ pub mod profile {
 
 /// The records of a recording, as the kernel and perf.data files give them.
 pub mod records {
+    #[cfg(feature = "stacks")]
+    pub use crate::read::{DataSource, Entry, Location};
     pub use sampan_data::{
         Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
-        FileIdentity, Ksymbol, Label, Lost, Marker, Mmap, NamedAddress, NamedFrame, Names,
-        ReadRecord, ReadValues, Record, Registers, Sample, SampleDetails, StackQuality, Stamp,
-        Summary, Switch, Task, ThreadState, Throttle, Truncation, context,
+        FieldValue, FileIdentity, Ksymbol, Label, Lost, Marker, Mmap, NamedAddress, NamedFrame,
+        Names, ReadRecord, ReadValues, Record, Registers, Sample, SampleDetails, StackQuality,
+        Stamp, Summary, Switch, Task, ThreadState, Throttle, Truncation, context,
     };
 
     #[cfg(feature = "stacks")]

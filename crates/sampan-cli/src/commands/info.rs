@@ -1,6 +1,6 @@
 //! `sampan info`: a recording's totals.
 
-use sampan::{Format, WriteOptions};
+use sampan::{Format, ProfileReader, WriteOptions};
 
 use crate::failure::Outcome;
 use crate::input::InputArguments;
@@ -18,6 +18,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let format = if arguments.json { Format::InfoJson } else { Format::Info };
-    Output::open(None)?.report(&arguments.input.read(false)?, format, &WriteOptions::new())?;
+    // The totals are those of the file, which has one sample for a whole group.
+    let profile = arguments.input.read_with(ProfileReader::new().split_groups(false))?;
+    Output::open(None)?.report(&profile, format, &WriteOptions::new())?;
     Ok(0)
 }

@@ -1,11 +1,13 @@
 //! The commands, a file each.
 
+mod convert;
 mod doctor;
 mod info;
 mod list;
 mod next_steps;
 mod record;
 mod report;
+mod script;
 mod stat;
 
 use crate::failure::Outcome;
@@ -18,6 +20,10 @@ pub(crate) enum Command {
     Report(Box<report::Arguments>),
     /// Show a recording's totals
     Info(info::Arguments),
+    /// Print each sample as text, in the layout of `perf script`
+    Script(script::Arguments),
+    /// Rewrite any perf.data as a plain one that older tools open
+    Convert(convert::Arguments),
     /// List the events of this machine
     List(list::Arguments),
     /// Say what this machine and user may do, and how to get the rest
@@ -32,6 +38,8 @@ impl Command {
             Self::Record(arguments) => record::run(arguments),
             Self::Report(arguments) => report::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
+            Self::Script(arguments) => script::run(&arguments),
+            Self::Convert(arguments) => convert::run(arguments),
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::Stat(arguments) => stat::run(&arguments),

@@ -1,12 +1,11 @@
 //! `sampan report`: summarises or converts recordings.
 
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sampan::profile::{GroupBy, Weight};
-use sampan::{Format, Profile, WriteOptions};
+use sampan::{BranchReport, Format, MemoryReport, Profile, Query, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};
@@ -50,6 +49,14 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FUNCTION")]
     callers: Vec<String>,
 
+    /// Show the hottest branches of branch stacks, and their mispredictions
+    #[arg(short, long, alias = "branch-stack", conflicts_with_all = ON_STACKS)]
+    branches: bool,
+
+    /// Show loads and stores by data source and latency
+    #[arg(long, alias = "mem-mode", conflicts_with = "branches", conflicts_with_all = ON_STACKS)]
+    memory: bool,
+
     /// Start trees, flame graphs and folded stacks from the innermost frame
     #[arg(short = 'G', long)]
     inverted: bool,
@@ -69,6 +76,9 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     filters: FilterArguments,
 }
+
+/// The options that only reports on stacks have a use for.
+const ON_STACKS: [&str; 5] = ["sort", "total", "callers", "inverted", "weight"];
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {
     let reports =
@@ -104,6 +114,12 @@ impl Arguments {
                 "--callers writes text; for {format} of a function's callers, use --focus FUNCTION --inverted"
             )));
         }
+        let is_table = matches!(format, Format::Text | Format::Csv | Format::Json);
+        if (self.branches || self.memory) && !is_table {
+            return Err(Failure::wrong_call(format_args!(
+                "--branches and --memory write text, csv or json, not {format}"
+            )));
+        }
         if format.is_binary() && self.file().is_none() && io::stdout().is_terminal() {
             return Err(Failure::wrong_call(format_args!(
                 "{format} is not text; name a file for it with -o"
@@ -127,30 +143,34 @@ impl Arguments {
         options.weight(weight).group_by(self.sort).by_total(self.total).inverted(self.inverted)
     }
 
-    /// Refuses to put a report in the place of a recording that it is made from.
-    fn protect_inputs(&self) -> Outcome<()> {
-        let identity = |path: &Path| {
-            let path = if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path };
-            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
-        };
-        match self.file().and_then(|path| Some((path, identity(path)?))) {
-            Some((path, file))
-                if self.input.paths().into_iter().any(|input| identity(input) == Some(file)) =>
-            {
-                Err(Failure::wrong_call(format_args!(
-                    "{} is an input; give -o another name",
-                    path.display()
-                )))
+    /// Writes the report on branches or on memory.
+    fn write_tables(&self, format: Format, query: &Query, output: Output) -> Outcome<()> {
+        let (recordings, options) = (self.input.records(query)?, self.options());
+        // CSV has no place for them.
+        let warn = |warnings: &[String]| {
+            for warning in warnings.iter().filter(|_| format == Format::Csv) {
+                say(format_args!("warning: {warning}"));
             }
-            _ => Ok(()),
+        };
+        if self.branches {
+            let report = BranchReport::read(recordings)?;
+            warn(report.warnings());
+            output.write(|out| Ok(report.write(format, &options, out)?))
+        } else {
+            let report = MemoryReport::read(recordings)?;
+            warn(report.warnings());
+            output.write(|out| Ok(report.write(format, &options, out)?))
         }
     }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let (format, query) = (arguments.format()?, arguments.filters.query()?);
-    arguments.protect_inputs()?;
+    arguments.input.protect(arguments.file())?;
     let output = Output::open(arguments.file())?;
+    if arguments.branches || arguments.memory {
+        return arguments.write_tables(format, &query, output).map(|()| 0);
+    }
     let whole = arguments.input.read(query.needs_samples() || format.has_timeline())?;
     let profile = whole.filter(&query).map_err(Failure::new)?;
     for name in &arguments.callers {

@@ -1,9 +1,12 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
+mod corpus;
 mod doctor;
 mod list;
+mod made_up_files;
 mod names;
 mod optimisers;
+mod perf_files;
 mod record;
 mod record_guests;
 mod report;

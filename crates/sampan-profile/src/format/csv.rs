@@ -25,7 +25,7 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
     Ok(())
 }
 
-fn cell(text: &str) -> String {
+pub(super) fn cell(text: &str) -> String {
     let mut text = printable(text).into_owned();
     // A spreadsheet would run it as a formula, even in quotes.
     if text.trim_start().starts_with(['=', '+', '-', '@']) {

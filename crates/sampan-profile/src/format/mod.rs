@@ -11,6 +11,7 @@ mod info;
 mod json;
 pub(crate) mod options;
 mod svg;
+pub(crate) mod table;
 mod text;
 mod tree;
 pub(crate) mod words;

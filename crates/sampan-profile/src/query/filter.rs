@@ -4,9 +4,10 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::{Cpu, Pid, ThreadState, Tid};
+use sampan_data::{Cpu, EventDesc, Pid, Sample, SampleType, ThreadState, Tid};
 
 use super::pattern::matches;
+use crate::model::catalog::text;
 use crate::model::samples::{Aggregate, Context, Row};
 use crate::model::trie::{ROOT, Trie};
 use crate::{Cost, Error, Module, ModuleKind, Profile, Thread};
@@ -160,11 +161,86 @@ impl Query {
     }
 
     fn keeps_row(&self, row: &Row, start: u64) -> bool {
-        let time = Duration::from_nanos(row.time.saturating_sub(start));
+        self.keeps_moment(row.time.saturating_sub(start), row.cpu())
+    }
+
+    fn keeps_moment(&self, since_start: u64, cpu: Option<Cpu>) -> bool {
+        let time = Duration::from_nanos(since_start);
         (self.times.is_empty() || self.times.iter().any(|range| range.contains(&time)))
-            && (self.cpus.is_empty() || row.cpu().is_some_and(|cpu| self.cpus.contains(&cpu)))
+            && (self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.contains(&cpu)))
     }
 }
+
+fn find_event<'a>(
+    names: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+) -> Result<usize, Error> {
+    let names = || names.clone();
+    let without_modifiers =
+        |event: &str| event.rsplit_once(':').is_some_and(|(base, _)| base == name);
+    let without_pmu = |event: &str| event.split(['/', ',']).nth(1) == Some(name);
+    (names().position(|event| event == name))
+        .or_else(|| names().position(|event| without_modifiers(event) || without_pmu(event)))
+        .or_else(|| names().position(|event| matches(name, event)))
+        .ok_or_else(|| Error::NoSuchEvent {
+            name: name.into(),
+            recorded: names().map(String::from).collect(),
+        })
+}
+
+/// A [`Query`] that judges samples one by one, as they are read.
+#[derive(Debug)]
+pub struct Selection {
+    query: Query,
+    event: Option<usize>,
+    /// The time of the first sample.
+    start: Option<u64>,
+}
+
+impl Selection {
+    /// Applies `query` to a recording of these events.
+    ///
+    /// # Errors
+    ///
+    /// If the query needs whole stacks, or what was not recorded.
+    pub fn new(query: &Query, events: &[EventDesc]) -> Result<Self, Error> {
+        let lacks = |field| !events.iter().any(|event| event.attr.sample_type.contains(field));
+        let by_stack = [&query.focus, &query.exclude, &query.hide, &query.labels];
+        let (what, why) = if query.fold_recursion || by_stack.iter().any(|list| !list.is_empty()) {
+            ("function or region", "that needs a report on stacks, such as --format folded")
+        } else if !query.times.is_empty() && lacks(SampleType::TIME) {
+            ("time", NO_TIMES)
+        } else if !query.cpus.is_empty() && lacks(SampleType::CPU) {
+            ("CPU", NO_CPUS)
+        } else {
+            let names = events.iter().map(|event| event.name.as_str());
+            let event = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
+            return Ok(Self { query: query.clone(), event, start: None });
+        };
+        Err(Error::CannotFilter { what, why })
+    }
+
+    /// Whether a sample passes. `names` are its thread's and its process's, and `module` is where it was taken.
+    pub fn keeps(
+        &mut self,
+        sample: &Sample,
+        names: [&[u8]; 2],
+        module: (&[u8], ModuleKind),
+    ) -> bool {
+        let (query, time) = (&self.query, sample.time.unwrap_or(0));
+        let [name, process] = names.map(|name| text(name).into());
+        query.keeps_moment(time.saturating_sub(*self.start.get_or_insert(time)), sample.cpu)
+            && self.event.is_none_or(|event| event == sample.event)
+            && query.keeps_thread(&Thread { pid: sample.pid, tid: sample.tid, name, process })
+            && (query.states.is_empty() || query.states.contains(&sample.state))
+            && (query.modules.is_empty()
+                || query.names_module(&Module::new(module.0, None, module.1)))
+    }
+}
+
+const NO_TIMES: &str = "the samples were recorded without their times; record again with times";
+const NO_CPUS: &str =
+    "the samples were recorded without their CPUs; with perf, record with --sample-cpu";
 
 impl Profile {
     /// The part of this profile that the query asks for.
@@ -176,7 +252,7 @@ impl Profile {
     pub fn filter(&self, query: &Query) -> Result<Profile, Error> {
         let mut result = self.clone();
         if let Some(name) = &query.event {
-            result.selected = self.find_event(name)?;
+            result.selected = find_event(self.events.iter().map(|event| &*event.name), name)?;
         }
         if *query == (Query { event: query.event.clone(), ..Query::default() }) {
             return Ok(result);
@@ -210,20 +286,6 @@ impl Profile {
         Ok(result)
     }
 
-    fn find_event(&self, name: &str) -> Result<usize, Error> {
-        let names = || self.events.iter().map(|event| &*event.name);
-        let without_modifiers =
-            |event: &str| event.rsplit_once(':').is_some_and(|(base, _)| base == name);
-        let without_pmu = |event: &str| event.split(['/', ',']).nth(1) == Some(name);
-        (names().position(|event| event == name))
-            .or_else(|| names().position(|event| without_modifiers(event) || without_pmu(event)))
-            .or_else(|| names().position(|event| matches(name, event)))
-            .ok_or_else(|| Error::NoSuchEvent {
-                name: name.into(),
-                recorded: names().map(String::from).collect(),
-            })
-    }
-
     fn check_rows_for(&self, query: &Query) -> Result<(), Error> {
         let (by_time, by_cpu) = (!query.times.is_empty(), !query.cpus.is_empty());
         let (what, why) = match self.table.as_deref() {
@@ -232,13 +294,8 @@ impl Profile {
                 if by_time { "time" } else { "CPU" },
                 "the profile holds only sums; use a perf.data recording, and keep its single samples",
             ),
-            Some(rows) if by_time && rows.iter().all(|row| row.time == 0) => {
-                ("time", "the samples were recorded without their times; record again with times")
-            }
-            Some(rows) if by_cpu && rows.iter().all(|row| row.cpu().is_none()) => (
-                "CPU",
-                "the samples were recorded without their CPUs; with perf, record with --sample-cpu",
-            ),
+            Some(rows) if by_time && rows.iter().all(|row| row.time == 0) => ("time", NO_TIMES),
+            Some(rows) if by_cpu && rows.iter().all(|row| row.cpu().is_none()) => ("CPU", NO_CPUS),
             _ => return Ok(()),
         };
         Err(Error::CannotFilter { what, why })

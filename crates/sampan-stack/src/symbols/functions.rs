@@ -74,9 +74,13 @@ impl Functions {
 
     /// The name of the symbol whose stated size covers `address`.
     pub fn covering(&self, address: Svma) -> Option<Bytes> {
-        let before = up_to(&self.sized, address.0);
-        let holder = before.iter().rev().take(NESTING).find(|function| function.holds(address))?;
-        self.best_name(up_to(before, holder.start), address)
+        self.best_name(up_to(&self.sized, self.start(address)?.0), address)
+    }
+
+    /// The start of that symbol.
+    pub fn start(&self, address: Svma) -> Option<Svma> {
+        let mut before = up_to(&self.sized, address.0).iter().rev().take(NESTING);
+        before.find(|function| function.holds(address)).map(|function| Svma(function.start))
     }
 
     /// The name of a symbol with no size that `address` can be shown to belong to. `function_start`

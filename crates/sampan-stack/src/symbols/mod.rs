@@ -113,6 +113,11 @@ impl Symbols {
         frames
     }
 
+    /// The start of the symbol that covers `address`.
+    pub fn start(&self, address: Svma) -> Option<Svma> {
+        self.all_functions().find_map(|table| table.start(address))
+    }
+
     /// The functions and variables that best answer to `name`, public ones first.
     ///
     /// The name may be the linker's or the readable one, and may leave out namespaces.

@@ -4,10 +4,12 @@ pub(crate) mod facts;
 mod live_memory;
 mod module;
 mod modules;
+pub(crate) mod parallel;
 mod stacks;
 mod tasks;
 mod unwinding;
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -20,14 +22,14 @@ use sampan_data::{
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
 use sampan_stack::space::Region;
 
-pub(crate) use module::{Finder, MAP_SHARED, Module, Origin, is_generated, plain_name};
-use module::{MappedFile, file_key, generated_key, named_key};
+pub(crate) use module::{Finder, MAP_SHARED, MappedFile, Module, Origin, is_generated, plain_name};
+use module::{file_key, generated_key, named_key};
 use modules::{Label, Modules};
-use stacks::Site;
+pub(crate) use stacks::{Site, branch_sites, is_return_address, sites};
 use tasks::{Space, Tasks};
 use unwinding::Unwinding;
 
-use crate::binaries::{Binary, undeleted};
+use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -52,6 +54,12 @@ struct Event {
     copies_stacks: bool,
     /// Whether its branch stacks hold the calls that have not returned.
     tracks_calls: bool,
+}
+
+impl Event {
+    fn needs_unwinding(&self, sample: &Sample) -> bool {
+        self.copies_stacks && (!sample.user_stack.is_empty() || !has_user_frames(sample))
+    }
 }
 
 impl Analysis {
@@ -154,6 +162,7 @@ impl Analysis {
         let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
         let (offset, content) = match mmap.mode {
             CpuMode::GuestKernel | CpuMode::GuestUser => return,
+            CpuMode::Kernel if is_hidden_module(mmap) => return,
             CpuMode::Kernel => {
                 let content = self.kernel_module(mmap);
                 return self.kernel.map(Region { start, end, offset: start, content });
@@ -165,6 +174,37 @@ impl Analysis {
             _ => (mmap.offset, self.file_module(mmap, binary)),
         };
         self.tasks.process(mmap.pid).space.map(Region { start, end, offset, content });
+    }
+
+    /// Completes the call chains of samples between which no other record lies, on all cores.
+    pub(crate) fn unwind_all(&mut self, records: &mut [Record]) {
+        let mut dumps = Vec::new();
+        for record in records {
+            let Record::Sample(sample) = record else { continue };
+            match self.events.get(sample.event) {
+                Some(event) if event.needs_unwinding(sample) => dumps.push(sample),
+                Some(event) if event.tracks_calls && !event.copies_stacks => {
+                    stacks::chain_from_branches(sample)
+                }
+                _ => {}
+            }
+        }
+        if !dumps.is_empty() {
+            let unknown = Space::default();
+            self.unwinding.unwind_all(&mut dumps, |pid| self.tasks.space(pid).unwrap_or(&unknown));
+        }
+    }
+
+    /// The name of a thread, and the title of its process.
+    pub(crate) fn thread_names(&mut self, sample: &Sample) -> [Arc<OsStr>; 2] {
+        let (process, thread) = self.tasks.thread(sample.pid, sample.tid);
+        thread.names(sample.tid, process)
+    }
+
+    /// What lies at the addresses that a process sees.
+    pub(crate) fn code(&mut self, pid: Pid) -> CodeMap<'_> {
+        let process = &self.tasks.process(pid).space;
+        CodeMap { process, kernel: &self.kernel, fallbacks: &self.fallbacks }
     }
 
     /// The places that were sampled since the last call and have no name yet.
@@ -189,34 +229,36 @@ impl Analysis {
     }
 
     fn add_sample(&mut self, sample: &mut Sample) {
+        match self.events.get(sample.event) {
+            Some(event) if event.needs_unwinding(sample) => {
+                self.unwinding.unwind(sample, &self.tasks.process(sample.pid).space);
+            }
+            Some(event) if event.tracks_calls && !event.copies_stacks => {
+                stacks::chain_from_branches(sample)
+            }
+            _ => {}
+        }
+        self.count(sample);
+    }
+
+    /// Adds a sample whose call chain is complete.
+    pub(crate) fn count(&mut self, sample: &Sample) {
         let Self { builder, modules, kernel, fallbacks, .. } = self;
         let Some(event) = self.events.get(sample.event) else {
             return builder.facts_mut().skipped += 1;
         };
         let (process, thread) = self.tasks.thread(sample.pid, sample.tid);
-        if event.copies_stacks && (!sample.user_stack.is_empty() || !has_user_frames(sample)) {
-            self.unwinding.unwind(sample, &process.space);
-        }
-        if event.tracks_calls && !event.copies_stacks {
-            stacks::chain_from_branches(sample);
-        }
         stacks::sites(sample, &mut self.sites);
-        let generations = [process.space.generation(), kernel.generation()];
-        let stack =
-            thread.recent.intern(&self.sites, generations, builder, |(mode, address), builder| {
-                let (region, fallback) = match mode {
-                    CpuMode::Kernel => (kernel.find(address), &fallbacks[0]),
-                    CpuMode::GuestKernel => (None, &fallbacks[1]),
-                    CpuMode::User | CpuMode::Unknown => {
-                        (process.space.find(address), &fallbacks[2])
-                    }
-                    _ => (None, &fallbacks[2]),
-                };
-                let (module, place) = region.map_or((fallback, address), |region| {
-                    (&region.content, region.offset_of(address))
-                });
-                modules.locate(module, place, builder)
-            });
+        let code = CodeMap { process: &process.space, kernel, fallbacks };
+        let mut locate = |site, builder: &mut ProfileBuilder| {
+            let (module, place) = code.find(site);
+            modules.locate(module, place, builder)
+        };
+        let stack = thread.recent.intern(&self.sites, code.generations(), builder, &mut locate);
+        // A recording carries the names of its branches too.
+        if self.finder.is_none() {
+            stacks::branch_sites(sample).for_each(|site| _ = locate(site, builder));
+        }
         let thread = thread.id(sample.tid, process, builder);
         builder.facts_mut().branch_entries += sample.branches().len() as u64;
         builder.add(NewSample {
@@ -251,7 +293,11 @@ impl Analysis {
         let path = mmap.path.as_os_str().as_bytes();
         // The kernel's own mapping has a symbol after its name.
         let path = if path.starts_with(KERNEL.as_bytes()) { KERNEL.as_bytes() } else { path };
-        let label = Label { path, build_id: mmap.build_id(), kind: ModuleKind::Kernel };
+        // perf names a module by its file, and the kernel by its name.
+        let is_file = mmap.path.is_absolute() && path.windows(3).any(|part| part == b".ko");
+        let name = is_file.then(|| format!("[{}]", kernel_module_name(mmap)));
+        let shown = name.as_ref().map_or(path, String::as_bytes);
+        let label = Label { path: shown, build_id: mmap.build_id(), kind: ModuleKind::Kernel };
         self.modules.insert(named_key(path), Origin::Kernel, label, &mut self.builder)
     }
 
@@ -303,6 +349,44 @@ impl Analysis {
         let label = Label { path, build_id: mmap.build_id().or(listed), kind: ModuleKind::User };
         self.modules.insert(file_key(mmap), Origin::File(file), label, &mut self.builder)
     }
+}
+
+/// The modules at the addresses of one process and of the kernel.
+pub(crate) struct CodeMap<'a> {
+    process: &'a Space,
+    kernel: &'a Space,
+    fallbacks: &'a [Arc<Module>; 3],
+}
+
+impl<'a> CodeMap<'a> {
+    /// Two maps with the same generations give the same answers.
+    pub(crate) fn generations(&self) -> [u64; 2] {
+        [self.process.generation(), self.kernel.generation()]
+    }
+
+    /// The module that holds `site`, and the place in it. A site of unknown mode may be anyone's.
+    #[inline]
+    pub(crate) fn find(&self, (mode, address): Site) -> (&'a Arc<Module>, u64) {
+        let [kernel, guest, unknown] = self.fallbacks;
+        let (region, fallback) = match mode {
+            CpuMode::Kernel => (self.kernel.find(address), kernel),
+            CpuMode::GuestKernel => (None, guest),
+            CpuMode::User => (self.process.find(address), unknown),
+            CpuMode::Unknown => {
+                // Old recordings map the kernel from address 0. No kernel lies in the first 2 GB.
+                let in_kernel = || self.kernel.find(address).filter(|_| address >= 1 << 31);
+                let fallback = if address.cast_signed() < 0 { kernel } else { unknown };
+                (self.process.find(address).or_else(in_kernel), fallback)
+            }
+            _ => (None, unknown),
+        };
+        region.map_or((fallback, address), |region| (&region.content, region.offset_of(address)))
+    }
+}
+
+/// A recorder that may not see the kernel's addresses maps every module at 0, some with no end.
+pub(crate) fn is_hidden_module(mmap: &Mmap) -> bool {
+    mmap.start == 0 && !mmap.path.as_os_str().as_bytes().starts_with(KERNEL.as_bytes())
 }
 
 /// Whether another tool has unwound the sample already.

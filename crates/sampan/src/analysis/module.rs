@@ -1,8 +1,10 @@
 //! A source of code: a binary, the kernel, or memory that a process filled itself.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use sampan_data::{BuildId, FileIdentity, Mmap, NamedAddress, NamedFrame, Names, Pid};
+use sampan_profile::ModuleKind;
 use sampan_stack::elf::FileOffset;
 
 use crate::binaries::{Binary, Kernel, RecordedBinaries, names_a_file};
@@ -16,6 +18,9 @@ pub(crate) struct Module {
     /// What ties a file's names to it. See docs/file-format.md.
     pub(crate) key: Vec<u8>,
     pub(crate) origin: Origin,
+    /// Its file, or a name such as `[vdso]`.
+    pub(crate) path: PathBuf,
+    pub(crate) kind: ModuleKind,
 }
 
 pub(crate) enum Origin {
@@ -56,18 +61,22 @@ impl MappedFile {
 }
 
 impl Module {
+    /// The names at an offset in a binary.
+    pub(crate) fn name_in(binary: &Binary, place: u64) -> NamedAddress {
+        let (address, frames) = binary.name(FileOffset(place));
+        let frames =
+            frames.into_iter().map(|frame| NamedFrame::new(frame.function, frame.file, frame.line));
+        NamedAddress::new(place, address.0, frames.collect())
+    }
+
     /// Looks up places in a binary or in the kernel, which may be slow. Each gets an answer, if only an empty one.
     pub(crate) fn name(&self, mut places: Vec<u64>, kernel: &Kernel) -> Names {
         places.sort_unstable();
         let name = |place: u64| match &self.origin {
-            Origin::File(file) => {
-                let Some(binary) = file.binary() else { return plain_name(place, None) };
-                let (address, frames) = binary.name(FileOffset(place));
-                let frames = frames
-                    .into_iter()
-                    .map(|frame| NamedFrame::new(frame.function, frame.file, frame.line));
-                NamedAddress::new(place, address.0, frames.collect())
-            }
+            Origin::File(file) => match file.binary() {
+                Some(binary) => Self::name_in(binary, place),
+                None => plain_name(place, None),
+            },
             Origin::Kernel => plain_name(
                 place,
                 kernel.name(place).as_ref().map(|function| function.name.as_str()),

@@ -1,6 +1,8 @@
 //! The modules of a recording, the places that were sampled in each, and which of those still lack a name.
 
 use std::collections::hash_map::Entry;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -48,7 +50,8 @@ impl Modules {
         builder: &mut ProfileBuilder,
     ) -> Arc<Module> {
         let index = *self.by_key.entry(key.clone()).or_insert(self.known.len());
-        let module = Arc::new(Module { index, key, origin });
+        let path = OsStr::from_bytes(label.path).into();
+        let module = Arc::new(Module { index, key, origin, path, kind: label.kind });
         if let Some(known) = self.known.get_mut(index) {
             known.module = module.clone();
             return module;

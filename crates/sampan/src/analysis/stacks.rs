@@ -41,6 +41,18 @@ pub(crate) fn chain_from_branches(sample: &mut Sample) {
     chain.extend(calls.filter(|call| call.from != 0).map(|call| call.from.saturating_add(1)));
 }
 
+/// Whether the site at `index` is the byte before a return address.
+pub(crate) fn is_return_address(sites: &[Site], index: usize) -> bool {
+    index > 0 && sites[index - 1].0 == sites[index].0
+}
+
+/// The start and the end of each branch in turn. A branch does not say whose code they lie in.
+pub(crate) fn branch_sites(sample: &Sample) -> impl Iterator<Item = Site> {
+    let is_guest = matches!(sample.mode, CpuMode::GuestKernel | CpuMode::GuestUser);
+    let mode = if is_guest { CpuMode::GuestUser } else { CpuMode::Unknown };
+    sample.branches().iter().flat_map(move |branch| [(mode, branch.from), (mode, branch.to)])
+}
+
 /// A thread's latest stack. The next one mostly has the same outer frames, which then need no look-up.
 #[derive(Default)]
 pub(crate) struct RecentStack {

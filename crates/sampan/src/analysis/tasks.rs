@@ -38,6 +38,15 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
+    /// Its name, and the title of its process.
+    pub(crate) fn names(&self, tid: Tid, process: &Process) -> [Arc<OsStr>; 2] {
+        // perf's names for the idle task and for a thread that no record has named.
+        let unnamed = || if tid.get() == 0 { "swapper".into() } else { format!(":{tid}") };
+        let name = self.name.clone().unwrap_or_else(|| OsStr::new(&unnamed()).into());
+        let title = process.title.as_ref().unwrap_or(&name).clone();
+        [name, title]
+    }
+
     pub(crate) fn id(
         &mut self,
         tid: Tid,
@@ -49,16 +58,8 @@ impl Thread {
         {
             return *id;
         }
-        // perf's names for the idle task and for a thread that no record has named.
-        let unnamed =
-            if tid.get() == 0 { "swapper".into() } else { format!(":{}", tid.get().cast_signed()) };
-        let name = self.name.as_deref().unwrap_or(unnamed.as_ref());
-        let id = builder.thread(
-            self.pid,
-            tid,
-            name.as_bytes(),
-            process.title.as_deref().unwrap_or(name).as_bytes(),
-        );
+        let [name, title] = self.names(tid, process);
+        let id = builder.thread(self.pid, tid, name.as_bytes(), title.as_bytes());
         self.id = Some((id, process.title.clone()));
         id
     }

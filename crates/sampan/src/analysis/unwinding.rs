@@ -1,13 +1,17 @@
 //! Replaces a sample's registers and stack copy with its call chain.
 
 use bytes::Bytes;
-use sampan_data::{Arch, CpuMode, Sample, StackQuality, Tid, Truncation, context};
+use sampan_data::{Arch, CpuMode, Pid, Sample, StackQuality, Tid, Truncation, context};
 use sampan_stack::elf::FileOffset;
 use sampan_stack::unwind::{Bridger, Code, Joiner, Place, Registers, StackCopy, Unwinder, Unwound};
 
 use super::live_memory::LiveMemory;
 use super::module::Origin;
+use super::parallel;
 use super::tasks::Space;
+
+/// How many samples a thread takes at once. Fewer would not repay starting it.
+const SHARE: usize = 16;
 
 struct MappedCode<'a> {
     space: &'a Space,
@@ -38,6 +42,9 @@ impl Code for MappedCode<'_> {
 pub(crate) struct Unwinding {
     arch: Arch,
     unwinder: Unwinder,
+    /// One for each thread of [`Self::unwind_all`], and a stack for each of its samples.
+    helpers: Vec<Unwinder>,
+    walked: Vec<Unwound>,
     joiner: Joiner,
     bridger: Bridger,
     /// `None` for a finished recording, whose processes are gone.
@@ -50,6 +57,8 @@ impl Unwinding {
         Self {
             arch,
             unwinder: Unwinder::new(),
+            helpers: Vec::new(),
+            walked: Vec::new(),
             joiner: Joiner::new(),
             bridger: Bridger::new(),
             live: is_live.then(LiveMemory::default),
@@ -59,6 +68,37 @@ impl Unwinding {
 
     /// Samples must come in time order, and `space` must be the process's at that time.
     pub(crate) fn unwind(&mut self, sample: &mut Sample, space: &Space) {
+        let mut code = MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
+        walk(self.arch, sample, &mut code, &mut self.unwinder, &mut self.unwound);
+        self.complete(sample, space);
+    }
+
+    /// The same for many samples of a finished recording. Only joining needs their order, so they are walked on
+    /// all cores.
+    pub(crate) fn unwind_all<'a>(
+        &mut self,
+        samples: &mut [&mut Sample],
+        space_of: impl Fn(Pid) -> &'a Space + Sync,
+    ) {
+        let threads = parallel::cores().min(samples.len().div_ceil(SHARE));
+        self.helpers.resize_with(threads.max(self.helpers.len()), Unwinder::new);
+        self.walked.resize_with(samples.len().max(self.walked.len()), Unwound::default);
+        let (arch, jobs) = (self.arch, samples.chunks(SHARE).zip(self.walked.chunks_mut(SHARE)));
+        parallel::share(&mut self.helpers[..threads], jobs, |unwinder, (samples, stacks)| {
+            for (sample, stack) in samples.iter().zip(stacks) {
+                let mut code =
+                    MappedCode { space: space_of(sample.pid), thread: sample.tid, live: None };
+                walk(arch, sample, &mut code, unwinder, stack);
+            }
+        });
+        for (index, sample) in samples.iter_mut().enumerate() {
+            std::mem::swap(&mut self.unwound, &mut self.walked[index]);
+            self.complete(sample, space_of(sample.pid));
+        }
+    }
+
+    /// Puts the stack that was just walked into its sample, with what other samples can add to it.
+    fn complete(&mut self, sample: &mut Sample, space: &Space) {
         let stack = std::mem::take(&mut sample.user_stack);
         let Some(registers) = sample.user_regs.take() else {
             // A kernel thread has no user frames to miss.
@@ -73,7 +113,6 @@ impl Unwinding {
         let registers = Registers::from_sample(self.arch, &registers);
         let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
         let mut code = MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
-        self.unwinder.unwind(&registers, &memory, &mut code, &mut self.unwound);
         self.joiner.join(sample.tid, &mut self.unwound, &memory);
         if let Some(live) = &self.live {
             let live = live.stack(sample.tid);
@@ -95,6 +134,12 @@ impl Unwinding {
         }
 
         if let Some(user) = sample.callchain.iter().position(|&entry| entry == context::USER) {
+            // Without the binary, or in 32-bit code, the recorder's walk of frame pointers gets further.
+            let is_cut = matches!(self.unwound.quality, StackQuality::Truncated(_));
+            let recorded = sample.callchain.len() - user - 1;
+            if self.live.is_none() && is_cut && recorded > self.unwound.chain.len() {
+                return;
+            }
             sample.callchain.truncate(user);
         }
         if !self.unwound.chain.is_empty() {
@@ -118,4 +163,17 @@ impl Unwinding {
             live.forget(tid);
         }
     }
+}
+
+fn walk(
+    arch: Arch,
+    sample: &Sample,
+    code: &mut MappedCode,
+    unwinder: &mut Unwinder,
+    out: &mut Unwound,
+) {
+    let Some(registers) = &sample.user_regs else { return };
+    let registers = Registers::from_sample(arch, registers);
+    let memory = StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack);
+    unwinder.unwind(&registers, &memory, code, out);
 }

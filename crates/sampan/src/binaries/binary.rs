@@ -88,6 +88,12 @@ impl Binary {
         self.announced.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// How far `address` lies into its function.
+    pub fn function_offset(&self, address: Svma) -> Option<u64> {
+        let start = self.symbols.start(address).or_else(|| self.tables().function_start(address));
+        address.0.checked_sub(start?.0)
+    }
+
     /// The address of the code at `offset` and its frames, innermost first.
     ///
     /// A function with no name is `[libfoo.so]+0x1a20`, by its start in the unwind table. Where

@@ -140,7 +140,10 @@ impl Recorded {
         let own =
             self.mappings.iter().find_map(|mapping| Some((reference_symbol(mapping)?, mapping)));
         let Some(id) = self.build_id.or_else(|| own?.1.build_id()) else {
-            return Symbols::none("the recording does not say which kernel it was made on");
+            let running = own.and_then(|(symbol, mapping)| running_at(symbol, mapping));
+            return running.unwrap_or_else(|| {
+                Symbols::none("the recording does not say which kernel it was made on")
+            });
         };
         let is_running = Kernel::build_id().is_some_and(|running| running.matches(&id));
         let mut symbols = match (is_running.then(running_symbols), || cached_symbols(id)) {
@@ -173,6 +176,15 @@ fn running_symbols() -> Symbols {
             "/proc/kallsyms hides their addresses; run as root, with kernel.kptr_restrict below 2",
         ),
     }
+}
+
+/// The running kernel's symbols, if it starts and ends on the very bytes of `mapping`. perf writes no
+/// build ids into a pipe, or when it is killed.
+fn running_at(symbol: &str, mapping: &Mmap) -> Option<Symbols> {
+    text_start().filter(|&start| start == (symbol, mapping.start))?;
+    let (running, end) = (running_symbols(), mapping.start.checked_add(mapping.len)?);
+    let mut ends = ["_etext", "_edata"].into_iter();
+    ends.any(|name| running.table.address_of(name) == Some(end)).then_some(running)
 }
 
 /// The copy of kallsyms that perf keeps of a kernel it has recorded.
@@ -214,7 +226,7 @@ fn reference_symbol(mapping: &Mmap) -> Option<&str> {
 }
 
 /// `snd_pcm`, from `[snd_pcm]` or `/lib/modules/6.1/snd-pcm.ko.xz`.
-fn module_name(mapping: &Mmap) -> String {
+pub(crate) fn module_name(mapping: &Mmap) -> String {
     let file = mapping.path.file_name().unwrap_or_default().to_string_lossy();
     file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
 }

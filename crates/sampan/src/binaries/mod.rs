@@ -16,6 +16,6 @@ mod root;
 
 pub(crate) use binary::Binary;
 pub(crate) use jit::JitMap;
-pub(crate) use kernel::Kernel;
+pub(crate) use kernel::{Kernel, module_name as kernel_module_name};
 pub(crate) use live::{Binaries, names_a_file, undeleted};
 pub(crate) use recorded::RecordedBinaries;

@@ -59,6 +59,14 @@ impl Draft {
         Ok(())
     }
 
+    /// Gives the recording its name, in place of any file that had it.
+    pub(crate) fn replace(&mut self) -> Result<()> {
+        let Some(temporary) = &self.temporary else { return Ok(()) };
+        std::fs::rename(temporary, &self.path).map_err(|error| self.refused(error))?;
+        self.temporary = None;
+        Ok(())
+    }
+
     pub(crate) fn is_committed(&self) -> bool {
         self.temporary.is_none()
     }

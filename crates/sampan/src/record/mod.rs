@@ -25,6 +25,7 @@ mod stopwatch;
 mod worker;
 
 pub use batch::{Batch, Batches};
+pub(crate) use file::Draft;
 pub use options::{CallGraph, RecorderBuilder};
 pub use progress::Progress;
 pub use recorder::Recorder;

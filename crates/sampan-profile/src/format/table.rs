@@ -1,0 +1,213 @@
+//! Reports that are a few facts and some tables, as text, CSV or JSON.
+
+use std::io::{self, BufWriter, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::escape::write_json;
+use super::text::{BOLD, DIM, paint};
+use super::{csv, words};
+use crate::{Error, Format, WriteOptions, printable};
+
+/// The rows of a table in text, unless the options say otherwise.
+const TEXT_ROWS: usize = 30;
+
+/// A column of names is never made narrower than this to fit a terminal.
+const NARROWEST: usize = 24;
+
+/// One value.
+#[derive(Clone, Debug)]
+pub enum Cell {
+    /// A name.
+    Text(String),
+    /// A whole number.
+    Count(u64),
+    /// An average.
+    Mean(f64),
+    /// A part, from 0 to 1.
+    Share(f64),
+    /// The recording does not tell.
+    Unknown,
+}
+
+impl Cell {
+    /// `part` of `whole`, which is unknown if that is 0.
+    pub fn share(part: u64, whole: u64) -> Self {
+        if whole == 0 { Self::Unknown } else { Self::Share(part as f64 / whole as f64) }
+    }
+
+    fn text(&self) -> String {
+        match self {
+            Self::Text(text) => printable(text).into(),
+            Self::Count(count) => words::count(*count),
+            Self::Mean(mean) => format!("{mean:.1}"),
+            Self::Share(share) => format!("{:.2}%", share * 100.0),
+            Self::Unknown => "-".into(),
+        }
+    }
+
+    fn json(&self) -> Value {
+        match self {
+            Self::Text(text) => json!(text),
+            Self::Count(count) => json!(count),
+            Self::Mean(number) | Self::Share(number) => json!(number),
+            Self::Unknown => Value::Null,
+        }
+    }
+
+    fn csv(&self) -> String {
+        match self {
+            Self::Text(text) => csv::cell(text),
+            Self::Unknown => String::new(),
+            number => number.json().to_string(),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Table {
+    name: &'static str,
+    columns: Vec<&'static str>,
+    rows: Vec<Vec<Cell>>,
+}
+
+/// A report. Its facts, tables and columns are named by their keys in JSON.
+#[derive(Debug)]
+pub struct Tables<'a> {
+    facts: Vec<(&'static str, Cell)>,
+    warnings: &'a [String],
+    tables: Vec<Table>,
+}
+
+impl<'a> Tables<'a> {
+    /// A report with only its warnings.
+    pub fn new(warnings: &'a [String]) -> Self {
+        Self { facts: Vec::new(), warnings, tables: Vec::new() }
+    }
+
+    /// Adds a line to the summary.
+    pub fn fact(&mut self, name: &'static str, value: Cell) {
+        self.facts.push((name, value));
+    }
+
+    /// Adds a table whose first column is each row's share. CSV holds only the last table.
+    pub fn table(&mut self, name: &'static str, columns: &[&'static str], rows: Vec<Vec<Cell>>) {
+        self.tables.push(Table { name, columns: columns.to_vec(), rows });
+    }
+
+    /// Writes the report.
+    ///
+    /// # Errors
+    ///
+    /// If the writer fails, or the format is not one of the three.
+    pub fn write(
+        &self,
+        format: Format,
+        options: &WriteOptions,
+        out: impl Write,
+    ) -> Result<(), Error> {
+        let mut out = BufWriter::new(out);
+        match format {
+            Format::Text => self.write_text(options, &mut out)?,
+            Format::Json => self.write_json(options, &mut out)?,
+            Format::Csv => {
+                self.tables.last().map_or(Ok(()), |table| table.write_csv(options, &mut out))?
+            }
+            other => {
+                let (name, choices) = (other.name().into(), "text, csv, json".into());
+                return Err(Error::UnknownName { what: "format of tables", name, choices });
+            }
+        }
+        Ok(out.flush()?)
+    }
+
+    fn write_text(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {
+        let facts = self.facts.iter().map(|(name, value)| (*name, value.text()));
+        let warnings = self.warnings.iter().map(|warning| ("warning", printable(warning).into()));
+        for (name, text) in facts.chain(warnings) {
+            let label = format!("{:13}", title(name) + ":");
+            writeln!(out, "{} {text}", paint(options, BOLD, label))?;
+        }
+        let mut tables = self.tables.iter().filter(|table| !table.rows.is_empty());
+        tables.try_for_each(|table| table.write_text(options, out))
+    }
+
+    fn write_json(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {
+        let mut all = object(self.facts.iter().map(|(name, value)| (*name, value)));
+        all.insert("warnings".into(), json!(self.warnings));
+        for table in &self.tables {
+            let rows = table.shown(options, usize::MAX);
+            let rows = rows.map(|row| object(table.columns.iter().copied().zip(row)));
+            all.insert(table.name.into(), rows.collect());
+        }
+        write_json(out, &all.into())?;
+        writeln!(out)
+    }
+}
+
+impl Table {
+    fn shown(&self, options: &WriteOptions, usual: usize) -> impl Iterator<Item = &Vec<Cell>> {
+        let least = options.min_share.unwrap_or(0.0);
+        let is_small =
+            move |row: &[Cell]| matches!(row, [Cell::Share(share), ..] if *share < least);
+        self.rows.iter().filter(move |row| !is_small(row)).take(options.limit.unwrap_or(usual))
+    }
+
+    fn write_csv(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{}", self.columns.join(","))?;
+        self.shown(options, usize::MAX).try_for_each(|row| {
+            writeln!(out, "{}", row.iter().map(Cell::csv).collect::<Vec<_>>().join(","))
+        })
+    }
+
+    fn write_text(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {
+        let rows: Vec<_> = self.shown(options, TEXT_ROWS).collect();
+        // Each column that says anything: whether it holds names, its width, and its cells under its title.
+        let mut columns = Vec::new();
+        for (index, name) in self.columns.iter().enumerate() {
+            let cells = || rows.iter().map(|row| &row[index]);
+            if cells().any(|cell| !matches!(cell, Cell::Unknown)) {
+                let texts: Vec<_> =
+                    [title(name)].into_iter().chain(cells().map(Cell::text)).collect();
+                let width = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
+                columns.push((cells().any(|cell| matches!(cell, Cell::Text(_))), width, texts));
+            }
+        }
+        let used = columns.iter().map(|(_, width, _)| width + 2).sum::<usize>();
+        for _ in 0..used.saturating_sub(options.width.unwrap_or(usize::MAX)) {
+            let names =
+                columns.iter_mut().filter(|(is_name, width, _)| *is_name && *width > NARROWEST);
+            let Some((_, width, _)) = names.max_by_key(|(_, width, _)| *width) else { break };
+            *width -= 1;
+        }
+        writeln!(out)?;
+        for line in 0..=rows.len() {
+            let cells = columns.iter().map(|(is_name, width, texts)| match is_name {
+                true => format!(
+                    "{:width$}",
+                    words::fit(&texts[line], *width),
+                    width = (*width).min(200)
+                ),
+                false => format!("{:>width$}", texts[line]),
+            });
+            let text = cells.collect::<Vec<_>>().join("  ");
+            let text = text.trim_end();
+            writeln!(out, "{}", if line == 0 { paint(options, BOLD, text) } else { text.into() })?;
+        }
+        match self.rows.len() - rows.len() {
+            0 => Ok(()),
+            more => {
+                writeln!(out, "{}", paint(options, DIM, words::counted(more as u64, "more row")))
+            }
+        }
+    }
+}
+
+fn object<'a>(cells: impl Iterator<Item = (&'a str, &'a Cell)>) -> Map<String, Value> {
+    cells.map(|(name, cell)| (name.to_owned(), cell.json())).collect()
+}
+
+/// `Miss rate`, from `miss_rate`.
+fn title(key: &str) -> String {
+    key[..1].to_uppercase() + &key[1..].replace('_', " ")
+}

@@ -1,0 +1,131 @@
+//! The thread that decodes a recording and puts it in time order, ahead of whoever uses the records.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::thread;
+
+use sampan_data::{ByteOrder, EventDesc, Metadata, Reader, Record, Skipped, Sorter, Warning};
+
+/// A batch ends at this many records, or at this many bytes of stack copies.
+const BATCH_RECORDS: usize = 2048;
+const BATCH_BYTES: usize = 2 << 20;
+
+/// What a recording says of itself.
+pub(super) struct Description {
+    pub(super) events: Vec<EventDesc>,
+    pub(super) metadata: Metadata,
+    pub(super) byte_order: ByteOrder,
+}
+
+impl Description {
+    pub(super) fn of(reader: &Reader) -> Arc<Self> {
+        let (events, metadata) = (reader.events().to_vec(), reader.metadata().clone());
+        Arc::new(Self { events, metadata, byte_order: reader.byte_order() })
+    }
+}
+
+/// How a recording ended.
+#[derive(Default)]
+pub(super) struct End {
+    pub(super) finished: bool,
+    pub(super) skipped: Skipped,
+    pub(super) warnings: Vec<Warning>,
+}
+
+pub(super) enum Message {
+    Records(Vec<Record>),
+    /// A recording in pipe mode has said more of itself.
+    Description(Arc<Description>),
+    End(sampan_data::Result<End>),
+}
+
+/// The thread ends soon after this is dropped. Nobody waits for it, since it may be waiting for a pipe.
+pub(super) struct Feed {
+    messages: Receiver<Message>,
+    spent: Sender<Vec<Record>>,
+}
+
+impl Feed {
+    pub(super) fn start(reader: Reader) -> std::io::Result<Self> {
+        let (sender, messages) = mpsc::sync_channel(2);
+        let (spent, returned) = mpsc::channel();
+        let events = reader.events().len();
+        let feeder = Feeder { reader, sender, returned, events };
+        thread::Builder::new().name("sampan-read".into()).spawn(|| feeder.run())?;
+        Ok(Self { messages, spent })
+    }
+
+    /// `None` after the end.
+    pub(super) fn next(&self) -> Option<Message> {
+        self.messages.recv().ok()
+    }
+
+    /// Memory is freed most cheaply by the thread that allocated it.
+    pub(super) fn give_back(&self, records: Vec<Record>) {
+        drop(self.spent.send(records));
+    }
+}
+
+struct Feeder {
+    reader: Reader,
+    sender: SyncSender<Message>,
+    returned: Receiver<Vec<Record>>,
+    /// How many events the receiver knows.
+    events: usize,
+}
+
+impl Feeder {
+    /// Gives `None` if nobody listens any more.
+    fn run(mut self) -> Option<()> {
+        let (mut sorter, mut batch, mut bytes) = (Sorter::new(), Vec::new(), 0);
+        let result = loop {
+            let mut result = None;
+            // What comes through a pipe may be happening now, so it is passed on with each round.
+            let mut is_due = false;
+            match self.reader.next_record() {
+                Ok(Some(record)) => {
+                    is_due = self.reader.is_pipe_mode() && matches!(record, Record::FinishedRound);
+                    sorter.push(record);
+                }
+                end => {
+                    result = Some(end);
+                    sorter.finish();
+                }
+            }
+            while let Some(record) = sorter.pop() {
+                if let Record::Sample(sample) = &record {
+                    bytes += sample.user_stack.len();
+                }
+                batch.push(record);
+                if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
+                    (batch, bytes) = (self.send(batch)?, 0);
+                }
+            }
+            if (is_due || result.is_some()) && !batch.is_empty() {
+                (batch, bytes) = (self.send(batch)?, 0);
+            }
+            if let Some(result) = result {
+                break result;
+            }
+        };
+        let reader = &self.reader;
+        if reader.is_pipe_mode() {
+            self.sender.send(Message::Description(Description::of(reader))).ok()?;
+        }
+        let (finished, skipped) = (reader.is_finished(), reader.skipped());
+        let end = End { finished, skipped, warnings: reader.warnings().to_vec() };
+        self.sender.send(Message::End(result.map(|_| end))).ok()
+    }
+
+    /// Gives an empty batch in return.
+    fn send(&mut self, batch: Vec<Record>) -> Option<Vec<Record>> {
+        let events = self.reader.events().len();
+        if std::mem::replace(&mut self.events, events) != events {
+            self.sender.send(Message::Description(Description::of(&self.reader))).ok()?;
+        }
+        self.sender.send(Message::Records(batch)).ok()?;
+        let mut next = self.returned.try_recv().unwrap_or_default();
+        next.clear();
+        Some(next)
+    }
+}

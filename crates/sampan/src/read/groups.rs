@@ -1,0 +1,31 @@
+//! Turns a sample that holds the running totals of its group into a sample for each member.
+
+use rustc_hash::FxHashMap;
+use sampan_data::{AttrFlags, EventDesc, Sample, Tid};
+
+#[derive(Default)]
+pub(super) struct Groups {
+    /// The last total of each counter. The copies of an inherited counter share its id, and each has its own total.
+    totals: FxHashMap<(u64, Option<Tid>), u64>,
+}
+
+impl Groups {
+    /// The members that have counted since their last sample, with how much. `None` if the sample has no totals.
+    pub(super) fn shares(
+        &mut self,
+        sample: &Sample,
+        events: &[EventDesc],
+    ) -> Option<Vec<(usize, u64)>> {
+        let values = &sample.details.as_ref()?.read.as_ref()?.values;
+        let is_inherited = events.get(sample.event)?.attr.flags.contains(AttrFlags::INHERIT);
+        values.first()?.event?;
+        let shares = values.iter().filter_map(|counter| {
+            let key = (counter.id?, is_inherited.then_some(sample.tid));
+            let last = self.totals.insert(key, counter.value).unwrap_or(0);
+            // A smaller total is that of a new thread with an old id.
+            let counted = counter.value.checked_sub(last).unwrap_or(counter.value);
+            Some((counter.event?, counted)).filter(|_| counted > 0)
+        });
+        Some(shares.collect())
+    }
+}

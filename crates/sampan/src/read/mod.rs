@@ -1,0 +1,126 @@
+//! Reads recordings: into a profile, or record by record.
+
+mod branches;
+mod convert;
+mod data_source;
+mod embedded;
+mod feed;
+mod groups;
+mod locations;
+mod memory;
+mod naming;
+mod records;
+mod replay;
+mod script;
+mod source;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use sampan_data::Record;
+
+pub use self::branches::{BranchCount, BranchReport};
+pub use self::convert::{Conversion, Converter};
+pub use self::data_source::DataSource;
+pub use self::locations::Location;
+pub use self::memory::{MemoryCost, MemoryReport};
+use self::naming::Background;
+pub use self::records::{Entry, RecordReader};
+use self::replay::Replay;
+pub use self::script::Script;
+use self::source::Source;
+use crate::analysis::facts;
+use crate::{Profile, Result};
+
+/// Reads the perf.data file, or the [folded stacks](Profile::from_folded), at `path`.
+/// [`ProfileReader`] has more choices.
+pub fn open(path: impl AsRef<Path>) -> Result<Profile> {
+    ProfileReader::new().open(path)
+}
+
+/// Reads recordings, by sampan, perf or simpleperf, into profiles or [record by record](Self::open_records).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ProfileReader {
+    symfs: Option<PathBuf>,
+    keep_samples: bool,
+    keep_groups: bool,
+}
+
+impl ProfileReader {
+    /// A reader with the defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Looks for binaries under this folder, which stands for the root of the recorded machine.
+    pub fn symfs(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.symfs = Some(folder.into());
+        self
+    }
+
+    /// Keeps each sample for [`Profile::samples`], in 24 bytes. Otherwise memory follows only distinct stacks.
+    pub fn keep_samples(mut self, keep: bool) -> Self {
+        self.keep_samples = keep;
+        self
+    }
+
+    /// Whether a sample that holds the counts of its group becomes a sample of each member that has counted since
+    /// the last one, with the difference as its period. That is the default, and what perf does.
+    pub fn split_groups(mut self, split: bool) -> Self {
+        self.keep_groups = !split;
+        self
+    }
+
+    /// Reads a file. One that is unfinished or cut short gives what it holds, and a warning in its facts.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Profile> {
+        self.profile(Source::open(path.as_ref())?)
+    }
+
+    /// Reads from a pipe, or from anything else that cannot seek.
+    pub fn read(&self, input: impl Read + Send + 'static) -> Result<Profile> {
+        self.profile(Source::read(input)?)
+    }
+
+    /// Opens a file to read its records one by one.
+    pub fn open_records(&self, path: impl AsRef<Path>) -> Result<RecordReader> {
+        RecordReader::new(self, Source::open(path.as_ref())?)
+    }
+
+    /// The same for a pipe, or anything else that cannot seek.
+    pub fn read_records(&self, input: impl Read + Send + 'static) -> Result<RecordReader> {
+        RecordReader::new(self, Source::read(input)?)
+    }
+
+    fn profile(&self, source: Source) -> Result<Profile> {
+        if source.may_be_folded() {
+            return source.into_folded();
+        }
+        let name = source.name.clone();
+        let mut replay = Replay::new(self, source.into_reader()?, name)?;
+        // sampan's own names come after their samples, so only the end shows which are missing.
+        let names_early = !source::carries_names(replay.metadata());
+        let mut naming = Background::new(replay.namer.clone());
+        while replay.next_batch(|analysis, record| match record {
+            Record::Sample(sample) => analysis.count(sample),
+            record => analysis.add(record),
+        })? {
+            if names_early {
+                naming.advance(&mut replay.analysis);
+            }
+        }
+        naming.finish(&mut replay.analysis);
+
+        let warnings = [replay.flaws(), replay.missing_names()].concat();
+        let (description, sampled_span) = (replay.description.clone(), replay.sampled_span());
+        let (finished, skipped) = (replay.end.finished, replay.end.skipped);
+        let mut builder = replay.analysis.into_builder();
+        facts::describe(&mut builder, &description.events, &description.metadata);
+        warnings.into_iter().for_each(|warning| builder.warn(warning));
+        let facts = builder.facts_mut();
+        facts.finished = finished;
+        facts.skipped += skipped.unknown + skipped.damaged + skipped.trace_records;
+        facts.duration = facts.duration.or(sampled_span);
+        Ok(builder.finish())
+    }
+}

@@ -1,0 +1,251 @@
+//! Looks up the names that a recording does not carry, on all cores.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use rustc_hash::FxHashMap;
+use sampan_data::{
+    BuildId, BuildIdRecord, CpuMode, FileIdentity, Ksymbol, Mmap, NamedAddress, Names, Pid, Record,
+};
+use sampan_stack::elf::Svma;
+
+use super::embedded::Embedded;
+use super::feed::Description;
+use crate::analysis::{
+    Analysis, MappedFile, Module, Origin, is_hidden_module, parallel, plain_name,
+};
+use crate::binaries::{JitMap, Kernel};
+
+/// How many places of a module a thread takes at once.
+const SHARE: usize = 512;
+
+/// How many processes' maps of generated code are kept open.
+const OPEN_MAPS: usize = 64;
+
+/// A place's names and, if that was asked for, how far it lies into its function.
+pub(super) type Answer = (NamedAddress, Option<u64>);
+
+pub(super) struct Namer {
+    embedded: Embedded,
+    symfs: Option<PathBuf>,
+    kernel_code: Mutex<KernelCode>,
+    /// Made when it is first asked, by when its mappings have been seen.
+    kernel: OnceLock<Kernel>,
+    maps: Mutex<FxHashMap<Pid, JitMap>>,
+}
+
+/// What a recording says of its kernel.
+#[derive(Default)]
+struct KernelCode {
+    build_ids: FxHashMap<PathBuf, BuildId>,
+    mappings: Vec<Mmap>,
+    /// What the [`Kernel`] has not been told yet.
+    generated: Vec<Ksymbol>,
+}
+
+impl KernelCode {
+    fn list(&mut self, listed: &BuildIdRecord) {
+        if listed.mode == CpuMode::Kernel {
+            self.build_ids.insert(listed.path.clone(), listed.id);
+        }
+    }
+
+    fn kernel(&self) -> Kernel {
+        let mut mappings = self.mappings.clone();
+        for mmap in mappings.iter_mut().filter(|mmap| mmap.build_id().is_none()) {
+            let listed = self.build_ids.get(&mmap.path);
+            mmap.identity = listed.map_or(mmap.identity, |&id| FileIdentity::BuildId(id));
+        }
+        Kernel::recorded(self.build_ids.get(&PathBuf::from("[kernel.kallsyms]")).copied(), mappings)
+    }
+}
+
+impl Namer {
+    pub(super) fn new(description: Arc<Description>, symfs: Option<PathBuf>) -> Self {
+        let mut code = KernelCode::default();
+        description.metadata.build_ids.iter().for_each(|listed| code.list(listed));
+        let (kernel, maps) = Default::default();
+        Self { embedded: Embedded::new(description), symfs, kernel_code: code.into(), kernel, maps }
+    }
+
+    /// Learns what a record says of code, before the analysis sees it.
+    pub(super) fn note(&self, record: &mut Record) {
+        match record {
+            Record::Mmap(mmap) if mmap.is_kernel() && is_hidden_module(mmap) => {}
+            Record::Mmap(mmap) if mmap.is_kernel() => {
+                lock(&self.kernel_code).mappings.push(mmap.clone());
+            }
+            Record::Mmap(mmap) => self.embedded.adjust(mmap),
+            Record::Ksymbol(code) => lock(&self.kernel_code).generated.push(code.clone()),
+            Record::BuildId(listed) => lock(&self.kernel_code).list(listed),
+            _ => {}
+        }
+    }
+
+    /// Why the kernel's code has no names, if any was asked for.
+    pub(super) fn warning(&self) -> Option<String> {
+        self.kernel.get()?.warning().map(str::to_owned)
+    }
+
+    /// Answers for the places of each module, in order of place.
+    pub(super) fn name_all(
+        &self,
+        mut wanted: Vec<(Arc<Module>, Vec<u64>)>,
+        with_offsets: bool,
+    ) -> Vec<(Arc<Module>, Vec<Answer>)> {
+        wanted.iter_mut().for_each(|(_, places)| places.sort_unstable());
+        let mut jobs = Vec::new();
+        for (module, places) in &wanted {
+            let shares = places.chunks(SHARE).enumerate();
+            jobs.extend(shares.map(|(turn, places)| (turn, module, places, Vec::new())));
+        }
+        // A module's first share loads its tables, and any other would only wait for that. The kernel's take longest.
+        jobs.sort_by_key(|(turn, module, ..)| (*turn, !matches!(module.origin, Origin::Kernel)));
+        let mut workers = vec![(); parallel::cores().min(jobs.len())];
+        parallel::share(&mut workers, jobs.iter_mut(), |(), (_, module, places, answers)| {
+            *answers = self.name(module, places, with_offsets);
+        });
+        jobs.into_iter().map(|(_, module, _, answers)| (module.clone(), answers)).collect()
+    }
+
+    fn name(&self, module: &Module, places: &[u64], with_offsets: bool) -> Vec<Answer> {
+        let each = places.iter().copied();
+        match &module.origin {
+            Origin::File(file) => {
+                each.map(|place| self.in_file(file, place, with_offsets)).collect()
+            }
+            Origin::Kernel => {
+                let mut code = lock(&self.kernel_code);
+                let kernel = self.kernel.get_or_init(|| code.kernel());
+                code.generated.drain(..).for_each(|generated| kernel.note(&generated));
+                let holds = |mmap: &&Mmap| places[0].wrapping_sub(mmap.start) < mmap.len;
+                let holder = code.mappings.iter().rfind(holds).cloned();
+                drop(code);
+                let name = |address| {
+                    let stored = self.embedded.in_kernel(holder.as_ref(), address).map(with_offset);
+                    stored.unwrap_or_else(|| {
+                        let function = kernel.name(address);
+                        answer(address, function.as_ref().map(|found| (found.start, &*found.name)))
+                    })
+                };
+                each.map(name).collect()
+            }
+            &Origin::Generated { pid, inherited_from } => {
+                self.in_generated(&[Some(pid), inherited_from], places)
+            }
+            Origin::Unknown => each.map(|address| answer(address, None)).collect(),
+        }
+    }
+
+    fn in_file(&self, file: &MappedFile, place: u64, with_offsets: bool) -> Answer {
+        let stored = || match file {
+            MappedFile::Recorded { mmap, .. } => {
+                self.embedded.in_file(mmap, place).map(with_offset)
+            }
+            MappedFile::Live(_) => None,
+        };
+        let from_binary = || {
+            let binary = file.binary()?;
+            let named = Module::name_in(binary, place);
+            let offset = with_offsets.then(|| binary.function_offset(Svma(named.address)));
+            Some((named, offset.flatten()))
+        };
+        // A binary has lines and inlined calls too, but that of another machine is here only under `symfs`.
+        let found = match self.symfs.as_ref().and_then(|_| from_binary()) {
+            Some(found) if found.0.frames.is_empty() => stored().or(Some(found)),
+            found => found.or_else(stored).or_else(from_binary),
+        };
+        found.unwrap_or_else(|| answer(place, None))
+    }
+
+    /// Names code that one of `makers` generated.
+    fn in_generated(&self, makers: &[Option<Pid>], places: &[u64]) -> Vec<Answer> {
+        let mut maps = lock(&self.maps);
+        if maps.len() >= OPEN_MAPS {
+            maps.clear();
+        }
+        let makers = makers.iter().flatten();
+        for &pid in makers.clone() {
+            maps.entry(pid)
+                .or_insert_with(|| JitMap::recorded(pid, self.symfs.as_deref()))
+                .finish();
+        }
+        let name = |&address: &u64| {
+            let stored = |pid| self.embedded.at(&format!("perf-{pid}.map"), address);
+            makers.clone().find_map(stored).map(with_offset).unwrap_or_else(|| {
+                answer(address, makers.clone().find_map(|pid| maps[pid].name(address)))
+            })
+        };
+        places.iter().map(name).collect()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn with_offset((named, offset): (NamedAddress, u64)) -> Answer {
+    (named, Some(offset))
+}
+
+/// The answer for an address of which at most the function's start and name are known.
+fn answer(address: u64, function: Option<(u64, &str)>) -> Answer {
+    let offset = function.map(|(start, _)| address.wrapping_sub(start));
+    (plain_name(address, function.map(|(_, name)| name)), offset)
+}
+
+/// Names a profile's places while more samples are read.
+pub(super) struct Background {
+    namer: Arc<Namer>,
+    round: Option<JoinHandle<Vec<Names>>>,
+    /// What a round could not be started for.
+    put_off: Vec<(Arc<Module>, Vec<u64>)>,
+}
+
+impl Background {
+    pub(super) fn new(namer: Arc<Namer>) -> Self {
+        Self { namer, round: None, put_off: Vec::new() }
+    }
+
+    /// Unless it is busy, hands in its answers and starts on the places that are new.
+    pub(super) fn advance(&mut self, analysis: &mut Analysis) {
+        if self.round.as_ref().is_some_and(|round| !round.is_finished()) {
+            return;
+        }
+        self.collect(analysis);
+        let wanted = analysis.take_unnamed();
+        if !wanted.is_empty() {
+            let (namer, asked) = (self.namer.clone(), wanted.clone());
+            let thread = thread::Builder::new().name("sampan-name".into());
+            match thread.spawn(move || names(&namer, asked)) {
+                Ok(round) => self.round = Some(round),
+                Err(_) => self.put_off.extend(wanted),
+            }
+        }
+    }
+
+    /// Names all that is left.
+    pub(super) fn finish(mut self, analysis: &mut Analysis) {
+        self.put_off.extend(analysis.take_unnamed());
+        for names in names(&self.namer, std::mem::take(&mut self.put_off)) {
+            analysis.add(&mut names.into());
+        }
+        self.collect(analysis);
+    }
+
+    fn collect(&mut self, analysis: &mut Analysis) {
+        let Some(round) = self.round.take() else { return };
+        for names in round.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+            analysis.add(&mut names.into());
+        }
+    }
+}
+
+fn names(namer: &Namer, mut wanted: Vec<(Arc<Module>, Vec<u64>)>) -> Vec<Names> {
+    wanted.retain(|(module, _)| !matches!(module.origin, Origin::Unknown));
+    let names = namer.name_all(wanted, false).into_iter().map(|(module, answers)| {
+        Names::new(module.key.clone(), answers.into_iter().map(|(named, _)| named).collect())
+    });
+    names.collect()
+}

@@ -1,0 +1,253 @@
+//! Gives a recording's records one by one, with the names that they need.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::fmt;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use sampan_data::{Branch, FieldValue, Record, Sample, TracepointFormat};
+use sampan_profile::Selection;
+
+use super::feed::Description;
+use super::locations::{Location, Places};
+use super::replay::Replay;
+use super::source::Source;
+use super::{DataSource, ProfileReader};
+use crate::analysis::{Analysis, Site, branch_sites, is_return_address, sites};
+use crate::{Error, ErrorKind, Query, Result};
+
+/// A recording's records in order of time, with stacks unwound and addresses named.
+///
+/// Memory follows the distinct addresses, not the samples. The names that a recording carries are in the
+/// [`Location`]s, and do not come as records.
+///
+/// ```no_run
+/// let mut records = sampan::ProfileReader::new().open_records("perf.data")?;
+/// while let Some(entry) = records.next_entry()? {
+///     let Some(sample) = entry.sample() else { continue };
+///     let callers: Vec<_> = entry.stack().iter().map(|frame| frame.function()).collect();
+///     println!("{} {:?} {callers:?} {:?}", sample.tid, entry.event(), entry.field("next_pid"));
+/// }
+/// # Ok::<(), sampan::Error>(())
+/// ```
+pub struct RecordReader {
+    pub(super) replay: Replay,
+    /// The device and inode of the file.
+    pub(super) identity: Option<(u64, u64)>,
+    /// Whether to find how far each address lies into its function.
+    pub(super) with_offsets: bool,
+    pub(super) batch: Batch,
+    /// How many of the batch's items have been given.
+    given: usize,
+    lacked_names: bool,
+}
+
+pub(super) struct Batch {
+    items: Vec<Item>,
+    locations: Vec<Location>,
+    pub(super) places: Places,
+    /// Which parts of a sample are located. Its innermost frame always is.
+    pub(super) with_callers: bool,
+    pub(super) with_branches: bool,
+    selections: Vec<Selection>,
+    sites: Vec<Site>,
+}
+
+struct Item {
+    record: Record,
+    thread: Option<Arc<OsStr>>,
+    /// Its parts of the batch's locations.
+    stack: Range<usize>,
+    branches: Range<usize>,
+}
+
+impl RecordReader {
+    pub(super) fn new(options: &ProfileReader, source: Source) -> Result<Self> {
+        let (name, identity) = (source.name.clone(), source.identity);
+        let (reader, names) = source.into_reader_and_names()?;
+        let batch = Batch {
+            items: Vec::new(),
+            locations: Vec::new(),
+            places: Places::new(names),
+            with_callers: true,
+            with_branches: true,
+            selections: Vec::new(),
+            sites: Vec::new(),
+        };
+        let replay = Replay::new(options, reader, name)?;
+        Ok(Self { replay, identity, with_offsets: true, batch, given: 0, lacked_names: false })
+    }
+
+    /// Leaves out the samples that `query` does not keep.
+    ///
+    /// # Errors
+    ///
+    /// If it names an event that was not recorded, or filters by function or region.
+    pub fn filter(mut self, query: &Query) -> Result<Self> {
+        if *query != Query::new() {
+            let selection = Selection::new(query, &self.replay.description.events)
+                .map_err(|error| Error::new(ErrorKind::Unsupported, error.to_string()))?;
+            self.batch.selections.push(selection);
+        }
+        Ok(self)
+    }
+
+    /// The names of the events. A [sample](crate::records::Sample::event) refers to its own by index.
+    pub fn events(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.replay.description.events.iter().map(|event| event.name.as_str())
+    }
+
+    /// The next record, or `None` at the end. A recording that is cut short gives what it holds, and a warning.
+    pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>> {
+        while self.is_between_batches() {
+            let batch = &mut self.batch;
+            batch.items.clear();
+            batch.locations.clear();
+            self.given = 0;
+            if !self.replay.next_batch(|analysis, record| batch.add(analysis, record))? {
+                return Ok(None);
+            }
+            self.lacked_names |= batch.places.name_new(&self.replay.namer, self.with_offsets);
+        }
+        let item = &self.batch.items[self.given];
+        self.given += 1;
+        let description = &self.replay.description;
+        Ok(Some(Entry { item, locations: &self.batch.locations, description }))
+    }
+
+    /// Whether the next record may have to be waited for.
+    pub(super) fn is_between_batches(&self) -> bool {
+        self.given >= self.batch.items.len()
+    }
+
+    /// What a reader should know, a sentence each: damage, and why code has no names. Complete at the end.
+    pub fn warnings(&self) -> Vec<String> {
+        let missing = self.lacked_names.then(|| self.replay.missing_names());
+        [self.replay.flaws(), missing.unwrap_or_default()].concat()
+    }
+}
+
+impl fmt::Debug for RecordReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordReader").field("name", &self.replay.name).finish_non_exhaustive()
+    }
+}
+
+impl Batch {
+    fn add(&mut self, analysis: &mut Analysis, record: &mut Record) {
+        let start = self.locations.len();
+        let (mut thread, mut middle) = (None, start);
+        match record {
+            Record::Names(_) => return,
+            Record::Sample(sample) => {
+                let [name, title] = analysis.thread_names(sample);
+                let code = analysis.code(sample.pid);
+                sites(sample, &mut self.sites);
+                for selection in &mut self.selections {
+                    let (module, _) = code.find(self.sites[0]);
+                    let module = (module.path.as_os_str().as_bytes(), module.kind);
+                    if !selection.keeps(sample, [name.as_bytes(), title.as_bytes()], module) {
+                        return;
+                    }
+                }
+                self.sites.truncate(if self.with_callers { usize::MAX } else { 1 });
+                self.locations.extend(self.sites.iter().enumerate().map(|(index, &site)| {
+                    self.places.locate(&code, site, is_return_address(&self.sites, index))
+                }));
+                (thread, middle) = (Some(name), self.locations.len());
+                if self.with_branches {
+                    let ends =
+                        branch_sites(sample).map(|site| self.places.locate(&code, site, false));
+                    self.locations.extend(ends);
+                }
+            }
+            _ => analysis.add(record),
+        }
+        let record = std::mem::replace(record, Record::FinishedRound);
+        let (stack, branches) = (start..middle, middle..self.locations.len());
+        self.items.push(Item { record, thread, stack, branches });
+    }
+}
+
+/// A record, and what the records before it say of it. All but [`record`](Self::record) speak of samples, and are
+/// empty for other records.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    item: &'a Item,
+    locations: &'a [Location],
+    pub(super) description: &'a Description,
+}
+
+impl<'a> Entry<'a> {
+    /// The record. A sample's stack copy has been replaced by its call chain.
+    pub fn record(&self) -> &'a Record {
+        &self.item.record
+    }
+
+    /// The record, if it is a sample.
+    pub fn sample(&self) -> Option<&'a Sample> {
+        match self.record() {
+            Record::Sample(sample) => Some(sample),
+            _ => None,
+        }
+    }
+
+    /// The name of the sample's event.
+    pub fn event(&self) -> Option<&'a str> {
+        Some(&self.description.events.get(self.sample()?.event)?.name)
+    }
+
+    /// The name that the sample's thread had at the time.
+    pub fn thread_name(&self) -> Option<Cow<'a, str>> {
+        self.item.thread.as_deref().map(OsStr::to_string_lossy)
+    }
+
+    /// The sampled instruction, and then its callers.
+    pub fn stack(&self) -> &'a [Location] {
+        &self.locations[self.item.stack.clone()]
+    }
+
+    /// The last branches taken, newest first, each with where it starts and ends.
+    pub fn branches(
+        &self,
+    ) -> impl Iterator<Item = (&'a Branch, &'a Location, &'a Location)> + use<'a> {
+        let ends = self.locations[self.item.branches.clone()].as_chunks().0;
+        let branches = self.sample().map_or(&[][..], Sample::branches);
+        branches.iter().zip(ends).map(|(branch, [from, to])| (branch, from, to))
+    }
+
+    /// Where the sampled instruction found its data.
+    pub fn data_source(&self) -> Option<DataSource> {
+        self.sample()?.details().data_source.map(DataSource::from_bits)
+    }
+
+    /// A tracepoint's field.
+    pub fn field(&self, name: &str) -> Option<FieldValue<'a>> {
+        self.format()?.value(name, &self.sample()?.details().raw)
+    }
+
+    /// A tracepoint's own fields with their names, without those that all tracepoints have.
+    pub fn fields(&self) -> impl Iterator<Item = (&'a str, FieldValue<'a>)> + use<'a> {
+        let raw = self.sample().map_or(&[][..], |sample| &sample.details().raw);
+        let fields = self.format().into_iter().flat_map(|format| &format.fields);
+        fields
+            .filter(|field| !field.name.starts_with("common_"))
+            .filter_map(|field| Some((field.name.as_str(), field.value(raw)?)))
+    }
+
+    fn format(&self) -> Option<&'a TracepointFormat> {
+        let event = self.description.events.get(self.sample()?.event)?;
+        self.description.metadata.tracepoint(&event.attr)
+    }
+}
+
+impl fmt::Debug for Entry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry")
+            .field("record", self.record())
+            .field("stack", &self.stack())
+            .finish()
+    }
+}
