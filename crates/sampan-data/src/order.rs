@@ -33,6 +33,7 @@ impl<T> TimeQueue<T> {
     }
 
     /// Adds an item.
+    #[inline]
     pub fn push(&mut self, time: u64, item: T) {
         let last = self.runs.get(self.newest).and_then(VecDeque::back);
         if last.is_none_or(|last| last.0 > time) {
@@ -48,6 +49,7 @@ impl<T> TimeQueue<T> {
     }
 
     /// Takes the earliest item if its time is at most `limit`.
+    #[inline]
     pub fn pop(&mut self, limit: u64) -> Option<T> {
         let mut head = self.heads.peek_mut().filter(|head| head.0.0 <= limit)?;
         let index = head.0.2;
@@ -119,6 +121,7 @@ impl Sorter {
     /// Adds the next record of the file. The ends of rounds are used up here. The summary and
     /// kernel records without a time stay behind all that came before them; names, labels and
     /// build ids overtake what is held.
+    #[inline]
     pub fn push(&mut self, record: Record) {
         let time = match record {
             Record::FinishedRound => {
@@ -145,6 +148,7 @@ impl Sorter {
     }
 
     /// Takes the next record whose place is certain.
+    #[inline]
     pub fn pop(&mut self) -> Option<Record> {
         let full = self.held_bytes > self.memory_limit;
         let record = self.queue.pop(if full { u64::MAX } else { self.limit })?;
@@ -154,6 +158,7 @@ impl Sorter {
 }
 
 /// Roughly the memory that a record takes.
+#[inline]
 pub(crate) fn footprint(record: &Record) -> usize {
     let heap = match record {
         Record::Sample(sample) => {

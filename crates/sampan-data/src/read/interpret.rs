@@ -29,6 +29,7 @@ impl Interpreter {
         }
     }
 
+    #[inline]
     pub fn interpret(&mut self, frame: Frame) -> Option<Record> {
         self.try_interpret(frame).unwrap_or_else(|_| {
             self.count_damaged();

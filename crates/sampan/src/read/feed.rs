@@ -50,7 +50,7 @@ impl Feed {
         let (sender, messages) = mpsc::sync_channel(2);
         let (spent, returned) = mpsc::channel();
         let events = reader.events().len();
-        let feeder = Feeder { reader, sender, returned, events };
+        let feeder = Feeder { reader, sender, returned, spent: Vec::new(), events };
         thread::Builder::new().name("sampan-read".into()).spawn(|| feeder.run())?;
         Ok(Self { messages, spent })
     }
@@ -70,6 +70,8 @@ struct Feeder {
     reader: Reader,
     sender: SyncSender<Message>,
     returned: Receiver<Vec<Record>>,
+    /// A batch that came back. Its records go one by one, so that each new record gets the memory of an old one.
+    spent: Vec<Record>,
     /// How many events the receiver knows.
     events: usize,
 }
@@ -79,6 +81,7 @@ impl Feeder {
     fn run(mut self) -> Option<()> {
         let (mut sorter, mut batch, mut bytes) = (Sorter::new(), Vec::new(), 0);
         let result = loop {
+            self.spent.truncate(self.spent.len().saturating_sub(1));
             let mut result = None;
             // What comes through a pipe may be happening now, so it is passed on with each round.
             let mut is_due = false;
@@ -124,7 +127,8 @@ impl Feeder {
             self.sender.send(Message::Description(Description::of(&self.reader))).ok()?;
         }
         self.sender.send(Message::Records(batch)).ok()?;
-        let mut next = self.returned.try_recv().unwrap_or_default();
+        let mut next =
+            std::mem::replace(&mut self.spent, self.returned.try_recv().unwrap_or_default());
         next.clear();
         Some(next)
     }
