@@ -7,9 +7,10 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
-from harness import INPUTS, Bench, Command, progress
+from harness import CHECKOUT, INPUTS, Bench, Command, progress
 from table import Row, faster, megabytes
 
 STACK_COPY_WORKLOADS = ["g++", "rustc"]
@@ -57,10 +58,10 @@ def compare(bench: Bench, name: str, file: str) -> Iterator[Row]:
     yield faster(f"`script`: {name}", ours.seconds, theirs.seconds, 3)
 
 
-def record_call_chains(bench: Bench, file: str, samples: int) -> int:
+def record_call_chains(bench: Bench, source: Path, file: str, samples: int) -> int:
     """Gives the true number of samples."""
     flags = ["-fno-omit-frame-pointer", "-fno-optimize-sibling-calls"]
-    program = bench.compile(INPUTS / "call_tree.c", *flags)
+    program = bench.compile(source, *flags)
     # A little longer, since a virtual machine's timer misses some ticks.
     milliseconds = str(round(1.05 * samples * PERIOD_NS / 1e6))
     event = ["-e", "cpu-clock", "-c", str(PERIOD_NS)]
@@ -69,7 +70,8 @@ def record_call_chains(bench: Bench, file: str, samples: int) -> int:
 
 
 def growth_row(bench: Bench, command: str, counts: list[int]) -> Row:
-    few, many = race(bench, *([bench.sampan, command, "-i", f] for f in ["few.data", "many.data"]))
+    read: Command = [bench.sampan, command, "-i"]
+    few, many = race(bench, [*read, "few.data"], [*read, "many.data"])
     ratio = many.peak_bytes / few.peak_bytes
     measured = f"{megabytes(few.peak_bytes)} to {megabytes(many.peak_bytes)}, {ratio:.2f} times"
     what = f"`{command}`, memory: {counts[0]:,} to {counts[1]:,} samples"
@@ -83,8 +85,11 @@ def run(bench: Bench) -> Iterator[Row]:
             bench.output([*bench.perf, "record", *flags, "--", *bench.workloads[name]])
             yield from compare(bench, name, "dwarf.data")
 
-    progress("recording a million call chains")
+    progress("recording call chains")
+    # With few stacks perf is at its fastest.
+    count = record_call_chains(bench, CHECKOUT / "tests/programs/spin.c", "many.data", 1_000_000)
+    yield from compare(bench, f"{count:,} call chains of spin", "many.data")
     sizes = {"few.data": 100_000, "many.data": 1_000_000}
-    counts = [record_call_chains(bench, file, samples) for file, samples in sizes.items()]
-    yield from compare(bench, f"{counts[1]:,} call chains", "many.data")
+    counts = [record_call_chains(bench, INPUTS / "call_tree.c", *size) for size in sizes.items()]
+    yield from compare(bench, f"{counts[1]:,} call chains of call_tree", "many.data")
     yield from (growth_row(bench, command, counts) for command in ["report", "script"])

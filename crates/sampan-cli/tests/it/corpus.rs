@@ -104,7 +104,7 @@ fn converted_files_keep_their_stacks_and_open_in_perf() {
 fn script_prints_branches_memory_and_groups_as_perf_does() {
     for (file, arguments) in [
         ("quipper-systemwide.0-3.8.data", "-F comm,pid,tid,cpu,time,period,event,ip"),
-        ("quipper-callgraph-3.8.data", "-F comm,tid,ip"),
+        ("quipper-callgraph-3.8.data", "-F tid,time,ip"),
         ("quipper-i686-3.4.data", "--ns -F comm,time,misc,ip"),
         ("quipper-branch-4.14.data", "-F ip,brstack"),
         ("quipper-branch_stack_spec.data", "-F pid,brstack"),

@@ -241,7 +241,7 @@ fn failures_say_why_and_harm_no_file() {
         ("script -o link", 2, "is an input"),
         ("script -F pie -o old", 2, "no field \"pie\"; choose from comm"),
         ("script -F +brstack -o old", 1, "record with -b"),
-        ("script -e cycles", 1, "it has cpu-clock"),
+        ("script -e cycles", 1, "it has \"cpu-clock\""),
         ("script --focus main", 1, "cannot filter by function"),
         ("report --branches -o old", 1, "no sample has a branch stack"),
         ("report --memory", 1, "no sample has a data source"),
