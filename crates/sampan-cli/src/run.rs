@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -49,6 +50,19 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn prepare(arguments: &TargetArguments) -> Outcome<Self> {
         Self::prepare_with(arguments, |_| {})
+    }
+
+    /// As [`prepare`](Self::prepare), for a measurement that writes `recording`.
+    pub(crate) fn prepare_recording(
+        arguments: &TargetArguments,
+        recording: &Path,
+    ) -> Outcome<Self> {
+        Self::prepare_with(arguments, |command| {
+            if recording.as_os_str() == "-" {
+                // Its output would land in the middle of the recording.
+                command.stdout(std::io::stderr());
+            }
+        })
     }
 
     /// As [`prepare`](Self::prepare), with a say in how the command is run.
@@ -115,6 +129,45 @@ impl Run {
         self.begin = self.is_delayed().then_some(begin);
         self.end = self.arguments.duration.map(|duration| begin + duration);
         Ok(())
+    }
+
+    /// Waits out the delay, and says whether there is still something to measure.
+    pub(crate) fn begins(&mut self) -> bool {
+        !self.is_delayed() || self.wait(None, None) == Wake::Begin
+    }
+
+    /// Starts a run whose measurement needs the variables of one process, and opens it with `open`:
+    /// after the delay or, without one, once a command has loaded its libraries.
+    pub(crate) fn start_in_process<T>(
+        &mut self,
+        open: impl FnOnce(Pid) -> sampan::Result<T>,
+    ) -> Outcome<Option<T>> {
+        let named = all_ids(&self.arguments.pid).chain(all_ids(&self.arguments.tid));
+        let named = named.map(|id| procfs::process_of(Tid::new(id)));
+        let mut pids = named.collect::<Result<Vec<_>, _>>()?;
+        pids.dedup();
+        let is_command = self.arguments.named_target()?.is_none();
+        pids.extend(self.paused.as_ref().filter(|_| is_command).map(PausedCommand::pid));
+        let [pid] = pids[..] else {
+            return Err(Failure::wrong_call(
+                "a variable belongs to one process; give a command after --, -p PID or -t TID",
+            ));
+        };
+        if self.is_delayed() {
+            self.start()?;
+            return Ok(self.begins().then(|| open(pid)).transpose()?);
+        }
+        let opened = match self.paused.take_if(|_| is_command) {
+            Some(paused) => {
+                let exited =
+                    open_pidfd(pid).map_err(|error| Failure::io("watch the command", error))?;
+                let (child, opened) = paused.release_with(open)?;
+                self.command = Some((child, exited));
+                opened
+            }
+            None => open(pid)?,
+        };
+        self.start().map(|()| Some(opened))
     }
 
     /// Sleeps until measuring must begin or end, `tick` comes, or `also` is readable.

@@ -12,6 +12,7 @@ use rustix::process::{PidfdFlags, Resource};
 use sampan_data::Pid;
 
 use crate::error::describe;
+use crate::ptrace::entry::Starting;
 use crate::{Error, ErrorKind, Result, interrupt, limits};
 
 /// A forked child that waits before its `exec`. Dropping it ends the child without running the command.
@@ -75,6 +76,23 @@ impl PausedCommand {
         // If the child has been killed, its exit status says so.
         let _ = self.gate.write_all(&[1]);
         self.join().map_err(|error| self.explain(error))
+    }
+
+    /// As [`release`](Self::release), but calls `at_entry` while the program stands at its entry
+    /// point. There is no result if it exits before that.
+    pub fn release_with<T>(mut self, at_entry: impl FnOnce() -> T) -> Result<(Child, Option<T>)> {
+        let starting = Starting::seize(self.pid)?;
+        let _ = self.gate.write_all(&[1]);
+        let arrived = starting.run_to_entry();
+        let result = arrived.as_ref().is_ok_and(|&arrived| arrived).then(at_entry);
+        drop(starting);
+        let mut child = self.join().map_err(|error| self.explain(error))?;
+        if let Err(error) = arrived {
+            // It may have a trap in its code.
+            let _ = child.kill().and_then(|()| child.wait());
+            return Err(Error::io(format_args!("stop {:?} at its start", self.program), error));
+        }
+        Ok((child, result))
     }
 
     fn join(&mut self) -> io::Result<Child> {

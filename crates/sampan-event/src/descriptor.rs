@@ -91,6 +91,12 @@ impl Descriptor {
         check(unsafe { ioctls::DISABLE(self.raw(), 0) })
     }
 
+    /// Starts the event, and adds to the number of overflows after which it stops. With none left, 0 sets no limit.
+    pub fn refresh(&self, overflows: u32) -> io::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        check(unsafe { ioctls::REFRESH(self.raw(), overflows.min(i32::MAX as u32) as _) })
+    }
+
     /// Sends this event's records to the ring mapped on `owner`.
     pub fn redirect_to(&self, owner: &Descriptor) -> io::Result<()> {
         // SAFETY: the ioctl takes no pointer.

@@ -18,6 +18,7 @@ pub mod names;
 mod pmu;
 mod poll;
 pub mod procfs;
+pub mod ptrace;
 mod refusal;
 mod ring;
 pub mod sleeper;

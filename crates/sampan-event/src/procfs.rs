@@ -75,6 +75,13 @@ pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
     Ok(numbered_entries(&format!("/proc/{pid}/task"))?.into_iter().map(Tid::new).collect())
 }
 
+/// The processes that a thread has started and that have not been collected.
+pub fn children(pid: Pid, tid: Tid) -> Vec<Pid> {
+    let list = read(&format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    let list = String::from_utf8_lossy(&list);
+    list.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::new).collect()
+}
+
 /// The value of the line `KEY:` in a task's `status` file.
 pub fn status_field(tid: Tid, key: &str) -> Option<String> {
     let status = read(&format!("/proc/{tid}/status")).ok()?;

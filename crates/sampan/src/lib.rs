@@ -15,6 +15,8 @@ mod record;
 mod snapshot;
 mod target;
 #[cfg(feature = "stacks")]
+mod variable;
+#[cfg(feature = "stacks")]
 mod write;
 
 pub use count::{
@@ -35,7 +37,13 @@ pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder}
 pub use sampan_data::{Cpu, Pid, Tid};
 #[cfg(feature = "stacks")]
 pub use sampan_profile::{Format, Profile, Query, WriteOptions};
+#[cfg(feature = "stacks")]
+pub use snapshot::{
+    Activity, Snapshot, SnapshotBuilder, Snapshotter, ThreadSnapshot, WallClockRecorder,
+};
 pub use target::{PausedCommand, Target};
+#[cfg(feature = "stacks")]
+pub use variable::{Access, Trigger, TriggerBuilder, Variable};
 #[cfg(feature = "stacks")]
 pub use write::{Writer, WriterBuilder};
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use crate::{Cpu, Pid, Result, Tid};
+use crate::{Cpu, Error, ErrorKind, Pid, Result, Tid};
 
 /// The threads, processes or CPUs to measure.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,5 +99,31 @@ impl PausedCommand {
     /// Runs the command.
     pub fn release(self) -> Result<Child> {
         Ok(self.0.release()?)
+    }
+
+    /// Runs the command until its libraries are loaded, calls `prepare` before any code of the
+    /// program's own has run, and lets it go on. This uses ptrace for that moment.
+    ///
+    /// It is how to find and watch a variable from the start. If `prepare` fails, the command is killed.
+    pub fn release_with<T>(self, prepare: impl FnOnce(Pid) -> Result<T>) -> Result<(Child, T)> {
+        let pid = self.pid();
+        let (mut child, prepared) =
+            self.0.release_with(|| prepare(pid).inspect_err(|_| kill(pid)))?;
+        let error = match prepared {
+            Some(Ok(prepared)) => return Ok((child, prepared)),
+            Some(Err(error)) => error,
+            None => Error::new(
+                ErrorKind::CommandNotRunnable,
+                "the command exited before its libraries were loaded; check that it runs by itself",
+            ),
+        };
+        let _ = child.wait();
+        Err(error)
+    }
+}
+
+fn kill(child: Pid) {
+    if let Some(pid) = rustix::process::Pid::from_raw(child.get().cast_signed()) {
+        let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
 }

@@ -8,7 +8,9 @@ mod next_steps;
 mod record;
 mod report;
 mod script;
+mod snapshot;
 mod stat;
+mod watch;
 
 use crate::failure::Outcome;
 
@@ -30,6 +32,10 @@ pub(crate) enum Command {
     Doctor(doctor::Arguments),
     /// Count events in a command, a process, a cgroup or the whole machine
     Stat(stat::Arguments),
+    /// Show the stack of every thread now, without stopping the target
+    Snapshot(snapshot::Arguments),
+    /// Find who writes a variable, with a hardware watchpoint
+    Watch(watch::Arguments),
 }
 
 impl Command {
@@ -43,6 +49,8 @@ impl Command {
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::Stat(arguments) => stat::run(&arguments),
+            Self::Snapshot(arguments) => snapshot::run(&arguments),
+            Self::Watch(arguments) => watch::run(&arguments),
         }
     }
 }

@@ -54,12 +54,7 @@ pub(crate) fn run(arguments: Arguments) -> Outcome {
 }
 
 fn record(arguments: &Arguments) -> Outcome {
-    let to_stdout = arguments.output.as_os_str() == "-";
-    if to_stdout && io::stdout().is_terminal() {
-        return Err(Failure::wrong_call(
-            "a recording is not text; pipe it on, or name a file with -o",
-        ));
-    }
+    refuse_terminal(&arguments.output)?;
     if arguments.flamegraph.as_ref() == Some(&arguments.output) {
         return Err(Failure::wrong_call(
             "the flame graph would replace the recording; give them different names",
@@ -67,12 +62,7 @@ fn record(arguments: &Arguments) -> Outcome {
     }
     let flamegraph =
         arguments.flamegraph.as_deref().map(|path| Output::open(Some(path))).transpose()?;
-    let mut run = Run::prepare_with(&arguments.target, |command| {
-        if to_stdout {
-            // Its output would land in the middle of the recording.
-            command.stdout(io::stderr());
-        }
-    })?;
+    let mut run = Run::prepare_recording(&arguments.target, &arguments.output)?;
     let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
     let builder = builder.compress(arguments.compress).for_optimisers(arguments.pgo);
     let recorder = builder.output(&arguments.output).paused(run.is_delayed()).start()?;
@@ -95,6 +85,15 @@ fn record(arguments: &Arguments) -> Outcome {
     }
     written?;
     drawn.and(status)
+}
+
+pub(super) fn refuse_terminal(recording: &Path) -> Outcome<()> {
+    if recording.as_os_str() == "-" && io::stdout().is_terminal() {
+        return Err(Failure::wrong_call(
+            "a recording is not text; pipe it on, or name a file with -o",
+        ));
+    }
+    Ok(())
 }
 
 /// Returns when the recording must end.
@@ -135,10 +134,14 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn summarise<'a>(profile: &Profile, files: impl Iterator<Item = &'a Path>) {
+pub(super) fn summarise<'a>(profile: &Profile, files: impl Iterator<Item = &'a Path>) {
     let options = crate::output::for_terminal(WriteOptions::new().brief(true), io::stderr());
     // With standard error gone, there is nobody left to tell.
     let _ = profile.write(Format::Text, &options, io::stderr().lock());
+    say_written(files);
+}
+
+pub(super) fn say_written<'a>(files: impl Iterator<Item = &'a Path>) {
     let with_size = |path: &Path| {
         Some(format!(
             "{} ({})",

@@ -11,6 +11,7 @@ mod record;
 mod record_guests;
 mod report;
 mod sample_fields;
+mod snapshot;
 mod stack_cases;
 mod stat;
 mod unwinding;

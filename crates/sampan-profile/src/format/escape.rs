@@ -69,7 +69,7 @@ impl<W: Write> Write for SafeJson<W> {
 }
 
 /// Writes a value as JSON on one line.
-pub(crate) fn write_json(out: &mut impl Write, value: &serde_json::Value) -> io::Result<()> {
+pub fn write_json(out: &mut impl Write, value: &serde_json::Value) -> io::Result<()> {
     Ok(serde_json::to_writer(SafeJson(out), value)?)
 }
 

@@ -101,7 +101,8 @@ pub(crate) fn state(state: ThreadState) -> &'static str {
     }
 }
 
-pub(crate) fn quality(quality: StackQuality) -> &'static str {
+/// The one word for how good a stack is.
+pub fn quality(quality: StackQuality) -> &'static str {
     match quality {
         StackQuality::Complete => "complete",
         StackQuality::Inferred => "inferred",
@@ -110,7 +111,8 @@ pub(crate) fn quality(quality: StackQuality) -> &'static str {
     }
 }
 
-pub(crate) fn truncation(reason: Truncation) -> &'static str {
+/// Why a stack stops short, as a phrase.
+pub fn truncation(reason: Truncation) -> &'static str {
     match reason {
         Truncation::StackCopyEnded => "deeper than the kernel's copy",
         Truncation::NoUnwindInfo => "no unwind tables or frame pointer",

@@ -81,7 +81,8 @@ impl Unwinder {
             _ => false,
         };
 
-        let mut search = Search { unwinder: self, memory, code, frame, function, inner: out };
+        let mut search =
+            Search { unwinder: self, memory, code, frame, function, inner: out, in_doubt: false };
         let mut trials = 0;
         for record in (first..=u64::MAX - 16).step_by(8) {
             let value = memory.word(record + 8)?;
@@ -116,6 +117,9 @@ struct Search<'a, M, C> {
     function: Option<u64>,
     /// The stack up to and with that frame.
     inner: &'a Unwound,
+    /// A candidate that may have been the true one was turned down. Each of its callers would pass
+    /// for the frame's own if it made its call through a pointer.
+    in_doubt: bool,
 }
 
 impl<M: Memory, C: Code> Search<'_, M, C> {
@@ -135,14 +139,17 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
             _ if is_by_prologue && end == End::Root => true,
             Verdict::Contradicted => false,
             _ if is_by_prologue => true,
-            _ if !self.next_call_fits::<A>(callers) => false,
-            Verdict::Confirmed => end != Truncation::BadFrame.into(),
+            Verdict::Confirmed => {
+                end != Truncation::BadFrame.into() && self.calls_fit::<A>(callers)
+            }
             // What this function called earlier has left records that lead back to it.
             Verdict::Possible => {
                 let is_own = |ip: &u64| function_at(ip - 1, self.code) == self.function;
-                end == End::Root && (self.function.is_none() || !callers.iter().any(is_own))
+                let recurs = self.function.is_some() && callers.iter().any(is_own);
+                end == End::Root && !self.in_doubt && !recurs && self.calls_fit::<A>(callers)
             }
         };
+        self.in_doubt |= end == End::Root && verdict != Verdict::Contradicted;
         holds.then_some((whole, end))
     }
 
@@ -167,7 +174,7 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
                 frame.registers.set(A::LINK?, caller + site);
                 let (whole, end) = self.walk::<A>(frame);
                 let outer = whole.chain.get(depth + 1..).unwrap_or_default();
-                if outer.first() == Some(&returns_to) && self.next_call_fits::<A>(outer) {
+                if outer.first() == Some(&returns_to) && self.calls_fit::<A>(outer) {
                     return Some((whole, end));
                 }
             }
@@ -183,7 +190,7 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         whole.chain.push(UNKNOWN_CALLER);
         whole.marks.extend(self.inner.marks.last());
         let end = self.unwinder.walk::<A>(&mut frame, self.memory, self.code, &mut whole);
-        let holds = end == End::Root && self.next_call_fits::<A>(&whole.chain[depth + 1..]);
+        let holds = end == End::Root && self.calls_fit::<A>(&whole.chain[depth + 1..]);
         holds.then_some((whole, end))
     }
 
@@ -196,11 +203,14 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         (whole, end)
     }
 
-    /// Whether the second of `callers` can have called the first.
-    fn next_call_fits<A: Architecture>(&mut self, callers: &[u64]) -> bool {
-        let [inner, outer, ..] = *callers else { return true };
-        let function = function_at(inner - 1, self.code);
-        self.judge::<A>(outer, function) != Verdict::Contradicted
+    /// Whether each of `callers` can have been called by the next.
+    ///
+    /// Stale records may form a long chain. It gives itself away where it meets the live ones.
+    fn calls_fit<A: Architecture>(&mut self, callers: &[u64]) -> bool {
+        callers.windows(2).all(|pair| {
+            let function = function_at(pair[0] - 1, self.code);
+            self.judge::<A>(pair[1], function) != Verdict::Contradicted
+        })
     }
 
     /// Whether the call before `returns_to` leads to `function`.

@@ -54,16 +54,8 @@ impl Registers {
         }
     }
 
-    /// Only the instruction and stack pointers, which is what `/proc` tells of a sleeping thread.
-    pub fn from_ip_and_sp(arch: Arch, ip: u64, sp: u64) -> Self {
-        let mut general = General::default();
-        if let Some(register) = stack_pointer(arch) {
-            general.set(register, sp);
-        }
-        Self { arch, ip: Some(ip), general }
-    }
-
-    /// The same two pointers, as a sample holds them.
+    /// Only the instruction and stack pointers, which is what `/proc` tells of a sleeping thread,
+    /// as a sample holds them.
     pub fn sampled_ip_and_sp(arch: Arch, ip: u64, sp: u64) -> sampan_data::Registers {
         fn mask<A: Architecture>() -> u64 {
             1 << A::SAMPLED[usize::from(A::SP)] | 1 << A::SAMPLED_IP

@@ -16,8 +16,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{
-    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record,
-    Sample, SampleType, StackQuality, Task,
+    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid,
+    Record, Sample, SampleType, StackQuality, Task,
 };
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
 use sampan_stack::space::Region;
@@ -32,6 +32,11 @@ use unwinding::Unwinding;
 use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 const KERNEL: &str = "[kernel.kallsyms]";
+
+/// Names for kernel addresses that lie in none of the kernel's mappings.
+pub(crate) fn kernel_names(addresses: Vec<sampan_data::NamedAddress>) -> sampan_data::Names {
+    sampan_data::Names::new(named_key(KERNEL.as_bytes()), addresses)
+}
 
 pub(crate) struct Analysis {
     builder: ProfileBuilder,

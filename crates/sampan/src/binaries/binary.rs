@@ -64,7 +64,6 @@ impl Binary {
     }
 
     /// For looking up functions and variables by name.
-    #[allow(dead_code, reason = "watchpoints will look variables up through it")]
     pub fn symbols(&self) -> &Symbols {
         &self.symbols
     }

@@ -1,7 +1,7 @@
 //! The records that the kernel would have written for a process that was running before we came.
 
-use sampan_data::{Comm, CommandLine, FileIdentity, Mmap, Pid, Record, Stamp, Task};
-use sampan_event::procfs::{self, Mapping};
+use sampan_data::{Comm, CommandLine, FileIdentity, Mmap, Pid, Record, Stamp, Task, Tid};
+use sampan_event::procfs::{self, Mapping, TaskStat};
 
 use crate::analysis::MAP_SHARED;
 
@@ -11,13 +11,7 @@ pub(crate) fn describe(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
     let mut records = Vec::new();
     for (_, tid) in crate::count::attach::list(&[pid]) {
         let Some(stat) = procfs::thread_stat(pid, tid) else { continue };
-        // perf shares a process's mappings with a thread only after a fork record.
-        let parent = if tid == pid.main_thread() { stat.parent } else { pid };
-        let mut fork = Task::new(pid, tid, parent, parent.main_thread());
-        (fork.stamp, fork.preexisting) = (stamp, true);
-        let mut comm = Comm::new(pid, tid, stat.name);
-        comm.stamp = stamp;
-        records.extend([Record::Fork(fork), comm.into()]);
+        records.extend(thread(pid, tid, stat, time));
     }
     records.extend(command_line(pid, time));
     let mappings = procfs::mappings(pid).unwrap_or_default().into_iter();
@@ -28,6 +22,24 @@ pub(crate) fn describe(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
             .map(Record::from),
     );
     records
+}
+
+/// The start and the name of a thread, dated `time`.
+pub(crate) fn thread(pid: Pid, tid: Tid, stat: TaskStat, time: u64) -> [Record; 2] {
+    let stamp = Stamp::at(time);
+    // perf shares a process's mappings with a thread only after a fork record.
+    let parent = if tid == pid.main_thread() { stat.parent } else { pid };
+    let mut fork = Task::new(pid, tid, parent, parent.main_thread());
+    (fork.stamp, fork.preexisting) = (stamp, true);
+    let mut comm = Comm::new(pid, tid, stat.name);
+    comm.stamp = stamp;
+    [Record::Fork(fork), comm.into()]
+}
+
+/// The code that `pid` has mapped now, dated `time`.
+pub(crate) fn code(pid: Pid, time: u64) -> impl Iterator<Item = Mmap> {
+    let mappings = procfs::mappings(pid).unwrap_or_default().into_iter();
+    mappings.map(move |mapping| mmap_record(pid, Stamp::at(time), mapping)).filter(Mmap::is_code)
 }
 
 /// The command line that `pid` has now, dated `time`.

@@ -69,6 +69,8 @@ pub(crate) struct Options {
     pub(crate) weights: bool,
     pub(crate) compress: bool,
     pub(crate) for_optimisers: bool,
+    /// The event is a watchpoint on a variable.
+    pub(crate) watching: bool,
 }
 
 impl Options {
@@ -247,6 +249,12 @@ impl RecorderBuilder {
         callback: impl FnMut(Progress) + Send + 'static,
     ) -> Self {
         self.callbacks.progress = Some((interval, Box::new(callback)));
+        self
+    }
+
+    /// Sizes stack copies for bursts of hits, and blames each on the instruction that made it.
+    pub(crate) fn watching(mut self) -> Self {
+        self.options.watching = true;
         self
     }
 

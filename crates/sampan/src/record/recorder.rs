@@ -112,13 +112,14 @@ impl Recorder {
         let most_frames = limits::kernel_setting("perf_event_max_stack")
             .filter(|_| options.call_graph == CallGraph::FramePointers);
         let namer = Namer::start(namer_thread, kernel.clone());
-        let worker = Worker::new(
+        let mut worker = Worker::new(
             Sinks { analysis, output, callbacks, header },
             shared.clone(),
             namer,
             kernel,
             most_frames,
         );
+        worker.samples_are_late = options.watching && cfg!(target_arch = "x86_64");
         let ((requests, asked), (to_worker, messages)) = (mpsc::channel(), mpsc::channel());
         let woken = waker.clone();
         let threads = Threads {

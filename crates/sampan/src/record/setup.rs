@@ -8,10 +8,21 @@ use super::hardware;
 use super::options::Options;
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
-use super::sizing::{Demand, MAX_STACK_COPY};
+use super::sizing::{Demand, MAX_STACK_COPY, stack_copy_for_bursts};
 use crate::analysis::facts::key;
 use crate::target::TargetKind;
 use crate::{ErrorKind, Result};
+
+/// What every recording says of the machine and of the recorder.
+pub(crate) fn this_machine() -> Metadata {
+    let system = rustix::system::uname();
+    let mut metadata = Metadata::default();
+    metadata.hostname = Some(system.nodename().to_string_lossy().into_owned());
+    metadata.os_release = Some(system.release().to_string_lossy().into_owned());
+    metadata.machine = Some(sampan_data::Arch::HOST.name().into());
+    metadata.tool_version = Some(concat!("sampan ", env!("CARGO_PKG_VERSION")).into());
+    metadata
+}
 
 pub(crate) struct Setup {
     pub(crate) plan: Plan,
@@ -95,7 +106,9 @@ impl Setup {
                 sizes.samples / 1024
             ));
         }
-        if demand.copies_stacks {
+        if demand.copies_stacks && options.watching && options.stack_copy.is_none() {
+            plan.set_stack_copy(stack_copy_for_bursts(sizes.samples));
+        } else if demand.copies_stacks {
             let bytes = demand.stack_copy(sizes.samples);
             plan.set_stack_copy(bytes);
             if bytes < MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none() {
@@ -112,12 +125,7 @@ impl Setup {
     }
 
     pub(crate) fn metadata(&self, target: &TargetKind, options: &Options) -> Metadata {
-        let system = rustix::system::uname();
-        let mut metadata = Metadata::default();
-        metadata.hostname = Some(system.nodename().to_string_lossy().into_owned());
-        metadata.os_release = Some(system.release().to_string_lossy().into_owned());
-        metadata.machine = Some(sampan_data::Arch::HOST.name().into());
-        metadata.tool_version = Some(concat!("sampan ", env!("CARGO_PKG_VERSION")).into());
+        let mut metadata = this_machine();
         metadata.cpus_online = Some(self.rings.len() as u32);
         metadata.cpus_available = self.rings.last().map(|rings| rings.cpu.get() + 1);
         let tracepoints =

@@ -84,6 +84,18 @@ impl Demand {
     }
 }
 
+/// The bytes of stack to copy with each hit of a watchpoint, which a loop can cause every few microseconds.
+///
+/// A lost hit may be the one that was looked for, so a ring should hold a whole burst even while nobody drains it.
+/// Rings too small for that mean many CPUs, of which one is likely free to drain them.
+pub(crate) fn stack_copy_for_bursts(ring: usize) -> u32 {
+    const BURST: usize = 1024;
+    const BESIDES_STACK: usize = 384;
+    let fitting = (ring / BURST).saturating_sub(BESIDES_STACK);
+    let bytes = if fitting >= KIB { fitting.min(16 * KIB) } else { MIN_STACK_COPY.min(ring / 2) };
+    bytes as u32 & !7
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -73,6 +73,8 @@ pub(crate) struct Worker {
     kernel: Arc<Kernel>,
     /// The kernel cuts a chain of frame pointers after this many frames, if it makes them.
     most_frames: Option<usize>,
+    /// Whether samples tell the instruction after their cause, as those of an x86 watchpoint do.
+    pub(crate) samples_are_late: bool,
     /// The time of the latest record that has been taken in.
     now: u64,
     batch: Vec<Record>,
@@ -98,6 +100,7 @@ impl Worker {
             generated: GeneratedCode::default(),
             kernel,
             most_frames,
+            samples_are_late: false,
             now: 0,
             batch: Vec::new(),
             progress: Progress::default(),
@@ -145,6 +148,7 @@ impl Worker {
             match &mut record {
                 Record::Sample(sample) => {
                     self.shared.backlog.release(sample);
+                    sample.ip = sample.ip.saturating_sub(self.samples_are_late.into());
                     let frames = || {
                         sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count()
                     };

@@ -1,0 +1,202 @@
+//! `sampan snapshot`: every thread's stack now, at an interval, or when a condition becomes true.
+
+use std::io;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use sampan::{ErrorKind, Format, Snapshot, SnapshotBuilder, Trigger, WriteOptions};
+
+use super::record::{refuse_terminal, summarise};
+use crate::duration;
+use crate::failure::{Failure, Outcome};
+use crate::output::{Output, say};
+use crate::run::{Run, Wake};
+use crate::target::TargetArguments;
+
+const DEFAULT_POLL: Duration = Duration::from_millis(10);
+/// How soon we notice that a recording has failed.
+const CHECK: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Layout {
+    #[default]
+    Text,
+    Json,
+    Folded,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sampan snapshot -p 1234
+  sampan snapshot -p 1234 --every 100ms -d 10s
+  sampan snapshot -p 1234 --when 'queue_length > 100'")]
+pub(crate) struct Arguments {
+    /// Stop all threads while their stacks are copied, so that they show one moment
+    #[arg(long)]
+    stop: bool,
+
+    /// Record a wall-clock profile, with a snapshot this often; with --when, look this often [10ms]
+    #[arg(long, visible_alias = "interval", value_name = "TIME", value_parser = duration::parse_millis)]
+    every: Option<Duration>,
+
+    /// Take a snapshot each time that this becomes true, such as 'depth > 100 && state != 2'
+    #[arg(long, value_name = "CONDITION")]
+    when: Option<String>,
+
+    /// Read the variables as i8, u8, ... u64, f32 or f64, and not as the debug data says
+    #[arg(long = "type", value_name = "TYPE", requires = "when")]
+    value_type: Option<String>,
+
+    /// Stop after this many snapshots
+    #[arg(short = 'n', long, value_name = "N", requires = "when")]
+    count: Option<NonZeroU64>,
+
+    /// Leave out the kernel's frames
+    #[arg(long)]
+    no_kernel: bool,
+
+    /// How to print a snapshot [text]
+    #[arg(long, value_name = "FORMAT", group = "layout", ignore_case = true)]
+    format: Option<Layout>,
+
+    /// The same as --format json: a line for each process
+    #[arg(long, group = "layout")]
+    json: bool,
+
+    /// The same as --format folded
+    #[arg(long, group = "layout")]
+    folded: bool,
+
+    /// Write here, not to standard output; for --every, the recording [perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Print no summary and no warnings
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    target: TargetArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
+    let outcome = match (&arguments.when, arguments.every) {
+        (Some(condition), every) => when(arguments, condition, every.unwrap_or(DEFAULT_POLL)),
+        (None, Some(interval)) => every(arguments, interval),
+        (None, None) => once(arguments),
+    };
+    outcome.map_err(|failure| arguments.target.failure(failure))
+}
+
+impl Arguments {
+    fn layout(&self) -> Option<Layout> {
+        self.format.or(self.json.then_some(Layout::Json)).or(self.folded.then_some(Layout::Folded))
+    }
+
+    fn builder(&self, run: &Run) -> SnapshotBuilder {
+        let builder = Snapshot::builder().target(run.target()).title(self.target.title());
+        builder.stop(self.stop).kernel_frames(!self.no_kernel)
+    }
+
+    fn print(&self, snapshot: &Snapshot, out: &mut dyn io::Write) -> io::Result<()> {
+        match self.layout().unwrap_or_default() {
+            Layout::Text => write!(out, "{snapshot}")?,
+            Layout::Json => snapshot.write_json(&mut *out)?,
+            Layout::Folded => {
+                snapshot.profile().write(Format::Folded, &WriteOptions::new(), &mut *out)?;
+            }
+        }
+        out.flush()?;
+        snapshot.warnings().iter().filter(|_| !self.quiet).for_each(say);
+        Ok(())
+    }
+}
+
+fn once(arguments: &Arguments) -> Outcome {
+    let has_command = !arguments.target.command.is_empty();
+    if arguments.target.duration.is_some() && !has_command {
+        return Err(Failure::wrong_call("one snapshot has no duration; add --every or --when"));
+    }
+    let output = Output::open(arguments.output.as_deref())?;
+    let mut run = Run::prepare(&arguments.target)?;
+    let mut snapshotter = arguments.builder(&run).arm()?;
+    run.start()?;
+    if run.begins() {
+        let snapshot = snapshotter.fire()?;
+        output.write(|out| arguments.print(&snapshot, out))?;
+        while has_command && run.wait(None, None) != Wake::End {}
+    } else if !has_command && !run.was_interrupted() {
+        return Err(Failure::new("the target exited before the delay was over"));
+    }
+    run.finish()
+}
+
+fn every(arguments: &Arguments, interval: Duration) -> Outcome {
+    if arguments.layout().is_some() {
+        return Err(Failure::wrong_call(
+            "--every makes a recording; choose a format when you read it, with `sampan report`",
+        ));
+    }
+    let path = arguments.output.as_deref().unwrap_or(Path::new("perf.data"));
+    refuse_terminal(path)?;
+    let mut run = Run::prepare_recording(&arguments.target, path)?;
+    let builder = arguments.builder(&run).output(path);
+    run.start()?;
+    if !run.begins() {
+        return run.finish();
+    }
+    let recorder = builder.every(interval)?;
+    while !recorder.has_failed() && run.wait(Some(Instant::now() + CHECK), None) != Wake::End {}
+    let profile = recorder.stop()?;
+    let status = run.finish();
+    if !arguments.quiet {
+        summarise(&profile, [path].into_iter());
+    }
+    status
+}
+
+fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
+    let output = Output::open(arguments.output.as_deref())?;
+    let mut run = Run::prepare(&arguments.target)?;
+    let mut snapshotter = arguments.builder(&run).arm()?;
+    let mut builder = Trigger::builder(condition);
+    if let Some(name) = &arguments.value_type {
+        builder = builder.value_type(name);
+    }
+    let Some(mut trigger) = run.start_in_process(|pid| builder.open(pid))? else {
+        return run.finish();
+    };
+    let (mut left, mut failure) = (arguments.count.map_or(u64::MAX, NonZeroU64::get), None);
+    output.write(|out| {
+        while left > 0 {
+            match trigger.poll().and_then(|is_due| is_due.then(|| snapshotter.fire()).transpose()) {
+                Ok(None) => {}
+                Ok(Some(snapshot)) => {
+                    if !arguments.quiet {
+                        say(format_args!("{condition} has become true: {trigger}"));
+                    }
+                    arguments.print(&snapshot, out)?;
+                    left -= 1;
+                    continue;
+                }
+                Err(error) => {
+                    failure = Some(error).filter(|error| error.kind() != ErrorKind::NotFound);
+                    break;
+                }
+            }
+            if run.wait(Some(Instant::now() + interval), None) == Wake::End {
+                break;
+            }
+        }
+        Ok(())
+    })?;
+    if let Some(error) = failure {
+        return Err(error.into());
+    }
+    while !arguments.target.command.is_empty()
+        && !run.was_interrupted()
+        && run.wait(None, None) != Wake::End
+    {}
+    run.finish()
+}

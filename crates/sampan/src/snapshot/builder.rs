@@ -1,0 +1,126 @@
+//! How snapshots are to be taken, and the handle that takes them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sampan_data::Metadata;
+
+use super::session::{Measure, Session};
+use super::subjects::Selection;
+use super::{Snapshot, WallClockRecorder};
+use crate::analysis::facts::key;
+use crate::record::setup::this_machine;
+use crate::{Error, ErrorKind, Result, Target};
+
+/// Configures snapshots. Every setting has a default.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct SnapshotBuilder {
+    target: Option<Target>,
+    stop: bool,
+    user_only: bool,
+    output: Option<PathBuf>,
+    title: Option<String>,
+}
+
+impl SnapshotBuilder {
+    /// The processes, threads, cgroup or command whose stacks to take. The default is this process.
+    ///
+    /// A command brings its descendants; a process does not.
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = Some(target);
+        self
+    }
+
+    /// Stops all threads while their stacks are copied, so that they show one moment.
+    ///
+    /// This uses ptrace, so some system calls, such as `epoll_wait`, fail with `EINTR`. If the
+    /// target is a child of yours, do not wait for it meanwhile: the wait would report the stop.
+    pub fn stop(mut self, stop: bool) -> Self {
+        self.stop = stop;
+        self
+    }
+
+    /// Whether stacks start with the kernel's frames, where we may see them. By default they do.
+    pub fn kernel_frames(mut self, wanted: bool) -> Self {
+        self.user_only = !wanted;
+        self
+    }
+
+    /// Has [`every`](Self::every) also write a perf.data file, as a [`Recorder`](crate::Recorder) does.
+    pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
+        self.output = Some(path.into());
+        self
+    }
+
+    /// What reports call the target.
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.title = Some(title.into());
+        self
+    }
+
+    /// Checks the target, and gives the handle that takes snapshots of it.
+    pub fn arm(self) -> Result<Snapshotter> {
+        if self.output.is_some() {
+            let message = "only snapshots at an interval make a recording; give one, or no file";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(Snapshotter(Box::new(self.session(Measure::Threads)?.0)))
+    }
+
+    /// Takes a snapshot now and after every `interval`, into a profile of where time passes.
+    pub fn every(self, interval: Duration) -> Result<WallClockRecorder> {
+        if !(Duration::from_micros(100)..=Duration::from_secs(86_400)).contains(&interval) {
+            let message = "the interval between snapshots must be from 100us to a day; try 100ms";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        let (session, metadata) = self.session(Measure::WallClock(interval))?;
+        WallClockRecorder::start(session, interval, metadata, self.output.as_deref())
+    }
+
+    fn session(&self, measure: Measure) -> Result<(Session, Metadata)> {
+        let Target(target) = self.target.clone().unwrap_or_else(Target::current_process);
+        let selection = Selection::of(&target)?;
+        let mut metadata = this_machine();
+        metadata.properties.push((sampan_data::Marker::CALL_GRAPH.into(), "dwarf".into()));
+        metadata.properties.extend(self.title.clone().map(|title| (key::TITLE.into(), title)));
+        Ok((Session::new(selection, self.stop, !self.user_only, measure, &metadata), metadata))
+    }
+}
+
+/// Takes snapshots of one target. It keeps the binaries that it has read, so later ones are quick.
+///
+/// Between snapshots it has no event on the target, and dropping it closes the binaries.
+///
+/// ```
+/// let mut snapshotter = sampan::Snapshot::builder().arm()?; // this process
+/// for _ in 0..3 {
+///     println!("{}", snapshotter.fire()?);
+/// }
+/// # Ok::<(), sampan::Error>(())
+/// ```
+pub struct Snapshotter(Box<Session>);
+
+impl Snapshotter {
+    /// Takes a snapshot.
+    pub fn fire(&mut self) -> Result<Snapshot> {
+        let session = &mut *self.0;
+        session.analysis.clear_samples();
+        let threads = session.sample(1);
+        session.records.clear();
+        let threads = threads?;
+        if threads.is_empty() {
+            let message =
+                "the target has no threads: it has exited, or is an empty cgroup; check it with ps";
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let profile = session.analysis.builder().snapshot();
+        Ok(Snapshot { threads, profile, warnings: session.take_warnings() })
+    }
+}
+
+impl std::fmt::Debug for Snapshotter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Snapshotter").finish_non_exhaustive()
+    }
+}

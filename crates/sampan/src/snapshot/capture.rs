@@ -1,0 +1,217 @@
+//! Gets the registers and stack of each thread: where it lies, in flight, or with all stopped.
+
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use sampan_data::{Pid, Sample, ThreadState, Tid};
+use sampan_event::ptrace::{self, Frozen};
+use sampan_event::sleeper::{self, Look};
+use sampan_event::{Errno, Scope, explain_refusal, first_readable, limits, thread};
+
+use super::one_shot::{self, OneShot, Refusal};
+use super::picture::Activity;
+use super::sleeping;
+use crate::Result;
+
+/// The most of a stack that is copied.
+const STACK_LIMIT: usize = 1 << 20;
+/// How long a thread that wants a CPU may take to get one.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// How soon, at first and at last, we look again whether such a thread has gone to sleep.
+const FIRST_LOOK: Duration = Duration::from_micros(100);
+const LATER_LOOK: Duration = Duration::from_millis(2);
+
+const DENIED: &str = "Sleeping threads have no stacks, since this user may not debug their process; run as root, or set kernel.yama.ptrace_scope to 0.";
+const MISSED: &str = "A running thread has no stack, since it got no CPU in time or stayed in the kernel; try again, or as root.";
+const NO_ROOM: &str = "A running thread has no stack, for want of locked memory or descriptors; raise `ulimit -l` and `ulimit -n`.";
+
+/// One thread at one moment.
+pub(super) struct Caught {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub activity: Activity,
+    pub system_call: Option<u64>,
+    /// Those of a sleeping thread, innermost first. A running one has addresses in its sample.
+    pub kernel_functions: Vec<String>,
+    pub sample: Option<Sample>,
+}
+
+impl Caught {
+    fn without_stack(pid: Pid, tid: Tid, activity: Activity) -> Self {
+        Self { pid, tid, activity, system_call: None, kernel_functions: Vec::new(), sample: None }
+    }
+
+    fn running(pid: Pid, tid: Tid, sample: Sample) -> Self {
+        Self { sample: Some(sample), ..Self::without_stack(pid, tid, Activity::Running) }
+    }
+}
+
+/// Catches threads, and notes what it had to go without.
+pub(super) struct Catcher {
+    /// Whether to ask for the kernel's frames of sleeping threads, and of running ones.
+    kernel_asleep: bool,
+    kernel_running: bool,
+    pub warnings: BTreeSet<String>,
+}
+
+/// A thread that was awake at the last look.
+struct Awake {
+    pid: Pid,
+    tid: Tid,
+    shot: Result<OneShot, Refusal>,
+}
+
+impl Catcher {
+    pub(super) fn new(with_kernel: bool) -> Self {
+        let kernel_asleep = with_kernel && limits::may_monitor_everything();
+        Self { kernel_asleep, kernel_running: with_kernel, warnings: BTreeSet::new() }
+    }
+
+    /// Catches each thread at a moment of its own, and disturbs none.
+    pub(super) fn in_passing(&mut self, threads: &[(Pid, Tid)]) -> Vec<Caught> {
+        let (mut caught, mut awake) = (Vec::with_capacity(threads.len()), Vec::new());
+        for &(pid, tid) in threads {
+            if tid == thread::current() {
+                caught.push(self.own_thread(pid, tid));
+            } else if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
+                awake.push(Awake { pid, tid, shot: self.arm(tid) });
+            }
+        }
+        let (start, mut pause) = (Instant::now(), FIRST_LOOK);
+        while !awake.is_empty() && start.elapsed() < PATIENCE {
+            let shots = awake.iter().filter_map(|thread| thread.shot.as_ref().ok());
+            first_readable(&shots.map(AsFd::as_fd).collect::<Vec<_>>(), Some(pause));
+            pause = (2 * pause).min(LATER_LOOK);
+            awake.retain_mut(|Awake { pid, tid, shot }| {
+                if let Some(sample) = shot.as_mut().ok().and_then(OneShot::take) {
+                    caught.push(Caught::running(*pid, *tid, sample));
+                    return false;
+                }
+                let is_done = self.at_rest(*pid, *tid, STACK_LIMIT, &mut caught);
+                if !is_done && matches!(shot, Err(Refusal::NoRoom)) {
+                    *shot = self.arm(*tid);
+                }
+                !is_done
+            });
+        }
+        for Awake { pid, tid, shot } in awake {
+            caught.push(self.missed(pid, tid, shot.err()));
+        }
+        caught
+    }
+
+    /// Catches all threads at one moment, by stopping them. `list` gives them as they then are.
+    pub(super) fn stopped(
+        &mut self,
+        threads: &[(Pid, Tid)],
+        list: impl Fn() -> Vec<(Pid, Tid)> + Sync,
+    ) -> Result<Vec<Caught>> {
+        // Stopping takes a thread out of its system call, so what it was doing is asked before.
+        let mut before = Vec::new();
+        threads.iter().for_each(|&(pid, tid)| _ = self.at_rest(pid, tid, 0, &mut before));
+        let mut before: FxHashMap<_, _> = before.into_iter().map(|it| (it.tid, it)).collect();
+        let mut listed = Vec::new();
+        let relist = || {
+            listed = list();
+            listed.clone()
+        };
+        let frozen = ptrace::freeze(relist, STACK_LIMIT)?;
+        let mut frozen: FxHashMap<_, _> = frozen.into_iter().map(|it| (it.tid, it)).collect();
+
+        let mut caught = Vec::with_capacity(listed.len());
+        for (pid, tid) in listed {
+            let Some(Frozen { ip, sp, registers, stack, .. }) = frozen.remove(&tid) else {
+                if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
+                    caught.push(self.missed(pid, tid, None));
+                }
+                continue;
+            };
+            let mut sample = Sample::new(pid, tid, 0, ip);
+            (sample.user_regs, sample.user_stack) = (Some(registers), stack);
+            // aarch64 steps back to the call's instruction, to make the call again.
+            let has_not_moved = |earlier: &Caught| {
+                let then = earlier.sample.as_ref();
+                then.is_some_and(|then| {
+                    then.ip.wrapping_sub(ip) <= 4
+                        && sp.is_none_or(|sp| sleeping::sp(then) == Some(sp))
+                })
+            };
+            caught.push(match before.remove(&tid).filter(has_not_moved) {
+                Some(earlier) => {
+                    sample.state = ThreadState::Sleeping;
+                    Caught { sample: Some(sample), ..earlier }
+                }
+                None => Caught::running(pid, tid, sample),
+            });
+        }
+        Ok(caught)
+    }
+
+    /// Deals with a thread unless it is awake, and says whether it did.
+    fn at_rest(
+        &mut self,
+        pid: Pid,
+        tid: Tid,
+        stack_limit: usize,
+        caught: &mut Vec<Caught>,
+    ) -> bool {
+        let bare = |activity| Caught::without_stack(pid, tid, activity);
+        match sleeper::look(pid, tid, stack_limit, self.kernel_asleep) {
+            Look::Awake => return false,
+            Look::Gone => {}
+            Look::Zombie => caught.push(bare(Activity::Zombie)),
+            Look::Denied(state) => {
+                self.warnings.insert(DENIED.into());
+                caught.push(bare(Activity::of_letter(state)));
+            }
+            Look::Asleep(mut sleeper) => {
+                let mut thread = bare(Activity::of_letter(sleeper.state));
+                let system_call = sleeper.system_call;
+                thread.kernel_functions = std::mem::take(&mut sleeper.kernel_functions);
+                let sample = thread.sample.insert(sleeping::sample(pid, tid, 0, sleeper));
+                // A 32-bit program numbers its calls differently.
+                let is_64_bit = sample.user_regs.as_ref().is_some_and(|it| !it.is_32_bit);
+                thread.system_call = system_call.filter(|_| is_64_bit);
+                caught.push(thread);
+            }
+        }
+        true
+    }
+
+    fn arm(&mut self, tid: Tid) -> Result<OneShot, Refusal> {
+        match OneShot::arm(one_shot::event(self.kernel_running), tid) {
+            Err(Refusal::Kernel(Errno::ACCESS | Errno::PERM)) if self.kernel_running => {
+                let shot = OneShot::arm(one_shot::event(false), tid);
+                self.kernel_running = shot.is_err();
+                shot
+            }
+            shot => shot,
+        }
+    }
+
+    /// The calling thread must run for its event to fire.
+    fn own_thread(&mut self, pid: Pid, tid: Tid) -> Caught {
+        let (mut shot, start) = (OneShot::arm(one_shot::event(false), tid), Instant::now());
+        while let Some(shot) = shot.as_mut().ok().filter(|_| start.elapsed() < PATIENCE) {
+            if let Some(sample) = shot.take() {
+                return Caught::running(pid, tid, sample);
+            }
+        }
+        self.missed(pid, tid, shot.err())
+    }
+
+    fn missed(&mut self, pid: Pid, tid: Tid, refusal: Option<Refusal>) -> Caught {
+        self.warnings.insert(match refusal {
+            None => MISSED.into(),
+            Some(Refusal::NoRoom) => NO_ROOM.into(),
+            Some(Refusal::Kernel(errno)) => {
+                let (event, scope) = (one_shot::event(false), Scope::Thread(tid, None));
+                let why = explain_refusal("sample it", &event, scope, errno);
+                format!("A running thread has no stack unless it is stopped: {why}.")
+            }
+        });
+        Caught::without_stack(pid, tid, Activity::Running)
+    }
+}

@@ -1,0 +1,140 @@
+//! A snapshot as text and as JSON.
+
+use std::collections::BTreeMap;
+use std::{fmt, io};
+
+use rustc_hash::FxHashMap;
+use sampan_data::StackQuality;
+use sampan_profile::{Frame, ModuleKind, printable, quality_word, truncation_reason, write_json};
+use serde_json::{Value, json};
+
+use super::{Snapshot, ThreadSnapshot};
+
+/// A longer function name pushes its place to the right, and not those of all others.
+const NAME_WIDTH: usize = 40;
+
+impl Snapshot {
+    /// Writes one line of JSON for each process.
+    pub fn write_json(&self, mut out: impl io::Write) -> io::Result<()> {
+        let threads: Vec<_> = self.threads().collect();
+        for threads in threads.chunk_by(|one, next| one.pid() == next.pid()) {
+            let process = json!({
+                "pid": threads[0].pid().get(),
+                "command": command(threads),
+                "threads": threads.iter().map(thread_json).collect::<Value>(),
+                "warnings": self.warnings(),
+            });
+            write_json(&mut out, &process)?;
+            out.write_all(b"\n")?;
+        }
+        Ok(())
+    }
+}
+
+/// A leader that has exited has no stack, which is what knows the command line.
+fn command<'a>(threads: &[ThreadSnapshot<'a>]) -> &'a str {
+    threads.last().map_or("", ThreadSnapshot::command)
+}
+
+fn thread_json(thread: &ThreadSnapshot<'_>) -> Value {
+    let frame = |frame: Frame<'_>| {
+        json!({
+            "function": frame.function().name(),
+            "module": frame.module().name(),
+            "file": frame.file(),
+            "line": frame.line(),
+            "kernel": is_kernel(&frame),
+            "inlined": frame.is_inlined(),
+        })
+    };
+    json!({
+        "tid": thread.tid().get(),
+        "name": thread.name(),
+        "state": thread.activity().name(),
+        "system_call": thread.system_call(),
+        "stack": quality_word(thread.quality()),
+        "frames": thread.frames().map(frame).collect::<Value>(),
+    })
+}
+
+fn is_kernel(frame: &Frame<'_>) -> bool {
+    frame.module().kind() == ModuleKind::Kernel
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let threads: Vec<_> = self.threads().collect();
+        for (index, threads) in threads.chunk_by(|one, next| one.pid() == next.pid()).enumerate() {
+            let gap = if index == 0 { "" } else { "\n" };
+            writeln!(f, "{gap}Process {}: {}", threads[0].pid(), printable(command(threads)))?;
+            for group in groups(threads) {
+                writeln!(f)?;
+                write_group(f, &group)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for ThreadSnapshot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_group(f, &[*self])
+    }
+}
+
+/// The threads that would print alike. Running ones come first, and the odd ones before the crowds.
+fn groups<'a>(threads: &[ThreadSnapshot<'a>]) -> Vec<Vec<ThreadSnapshot<'a>>> {
+    let mut groups = FxHashMap::<_, Vec<_>>::default();
+    for thread in threads {
+        let frames: Vec<_> =
+            thread.frames().map(|it| (it.function(), it.file(), it.line())).collect();
+        let key = (thread.activity(), thread.system_call(), thread.quality(), frames);
+        groups.entry(key).or_default().push(*thread);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| (group[0].activity(), group.len(), group[0].tid()));
+    groups
+}
+
+fn write_group(f: &mut fmt::Formatter<'_>, group: &[ThreadSnapshot<'_>]) -> fmt::Result {
+    let first = &group[0];
+    let plural = if group.len() == 1 { "" } else { "s" };
+    write!(f, "{} thread{plural} {}", group.len(), first.activity())?;
+    first.system_call().map_or(Ok(()), |call| write!(f, " in {call}"))?;
+    writeln!(f, ": {}", members(group))?;
+
+    let names: Vec<_> = first.frames().map(|frame| printable(frame.function().name())).collect();
+    let widths = names.iter().map(|name| name.chars().count());
+    let width = widths.filter(|&width| width <= NAME_WIDTH).max().unwrap_or(0);
+    for (frame, name) in first.frames().zip(&names) {
+        write!(f, "    {name:width$}  ")?;
+        match (frame.file(), frame.line()) {
+            _ if is_kernel(&frame) => write!(f, "[kernel]")?,
+            (Some(file), Some(line)) => write!(f, "{}:{line}", printable(file))?,
+            _ => write!(f, "{}", printable(frame.module().name()))?,
+        }
+        writeln!(f, "{}", if frame.is_inlined() { " (inlined)" } else { "" })?;
+    }
+    match first.quality() {
+        _ if names.is_empty() => writeln!(f, "    [no stack]"),
+        StackQuality::Inferred => writeln!(f, "    [inferred]"),
+        StackQuality::Truncated(why) => writeln!(f, "    [truncated: {}]", truncation_reason(why)),
+        _ => Ok(()),
+    }
+}
+
+/// Such as `worker 7-9, 12; io 10`.
+fn members(group: &[ThreadSnapshot<'_>]) -> String {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for thread in group {
+        by_name.entry(thread.name()).or_default().push(thread.tid().get());
+    }
+    let list = |(name, tids): (&str, Vec<u32>)| {
+        let runs = tids.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        format!("{} {}", printable(name), runs.collect::<Vec<_>>().join(", "))
+    };
+    by_name.into_iter().map(list).collect::<Vec<_>>().join("; ")
+}

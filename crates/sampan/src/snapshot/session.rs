@@ -1,0 +1,223 @@
+//! Catches a target's threads again and again, and keeps what makes the next time cheap.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use sampan_data::{
+    Attr, AttrFlags, EventDesc, Metadata, Record, Sample, SampleType, ThreadState, Tid,
+    WriterOptions,
+};
+
+use super::capture::{Catcher, Caught};
+use super::one_shot;
+use super::picture::{Activity, Seen};
+use super::sleeping::KernelFunctions;
+use super::subjects::{Selection, Subjects};
+use crate::Result;
+use crate::analysis::{Analysis, Origin, facts, is_generated};
+use crate::binaries::{Binaries, Kernel};
+use crate::record::generated::GeneratedCode;
+
+/// How often threads are caught anew because the program was replaced, or a library unloaded, meanwhile.
+const RETAKES: usize = 2;
+
+pub(super) struct Session {
+    selection: Selection,
+    left_out: Option<Tid>,
+    stop: bool,
+    catcher: Catcher,
+    subjects: Subjects,
+    binaries: Binaries,
+    kernel: Kernel,
+    kernel_functions: KernelFunctions,
+    generated: GeneratedCode,
+    pub analysis: Analysis,
+    /// What the analysis has taken in since these were last cleared.
+    pub records: Vec<Record>,
+}
+
+/// What the samples count.
+#[derive(Clone, Copy)]
+pub(super) enum Measure {
+    Threads,
+    WallClock(Duration),
+}
+
+impl Measure {
+    /// The event as a file describes it, once its stacks have been unwound.
+    pub(super) fn event(self) -> EventDesc {
+        const DUMMY: u64 = 9;
+        let (name, config, sample_period) = match self {
+            Self::Threads => ("threads", DUMMY, 1),
+            Self::WallClock(interval) => ("wall-clock", 0, interval.as_nanos() as u64),
+        };
+        let fields = SampleType::IP | SampleType::TID | SampleType::TIME | SampleType::PERIOD;
+        let attr = Attr {
+            kind: Attr::TYPE_SOFTWARE,
+            config,
+            sample_period,
+            sample_type: fields | SampleType::CALLCHAIN,
+            flags: AttrFlags::SAMPLE_ID_ALL
+                | AttrFlags::MMAP
+                | AttrFlags::MMAP2
+                | AttrFlags::COMM
+                | AttrFlags::TASK,
+            ..Attr::default()
+        };
+        EventDesc::new(name, attr, [])
+    }
+}
+
+impl Session {
+    pub(super) fn new(
+        selection: Selection,
+        stop: bool,
+        with_kernel: bool,
+        measure: Measure,
+        metadata: &Metadata,
+    ) -> Self {
+        let mut events = [measure.event()];
+        events[0].attr.sample_type |= one_shot::event(false).sample_type;
+        let mut analysis = Analysis::new(metadata, None, false);
+        analysis.know_events(&events);
+        facts::describe(analysis.builder(), &events, metadata);
+        Self {
+            selection,
+            left_out: None,
+            stop,
+            catcher: Catcher::new(with_kernel),
+            subjects: Subjects::default(),
+            binaries: Binaries::default(),
+            kernel: Kernel::running(),
+            kernel_functions: KernelFunctions::default(),
+            generated: GeneratedCode::default(),
+            analysis,
+            records: Vec::new(),
+        }
+    }
+
+    /// How a file of these records is written.
+    pub(super) fn writer_options(metadata: Metadata) -> WriterOptions {
+        let mut options = WriterOptions::default();
+        (options.metadata, options.unwound, options.in_time_order) = (metadata, true, true);
+        options
+    }
+
+    /// Adds a sample of each thread, with its names, and says what each was doing.
+    pub(super) fn sample(&mut self, period: u64) -> Result<Vec<Seen>> {
+        let time = now();
+        let mut caught = self.catch(time)?;
+        caught.sort_unstable_by_key(|thread| (thread.pid, thread.tid));
+        let seen = caught.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
+        self.name(time, false);
+        Ok(seen)
+    }
+
+    /// Takes no more samples of the calling thread, which has no other work than taking them.
+    pub(super) fn leave_out_this_thread(&mut self) {
+        self.left_out = Some(sampan_event::thread::current());
+    }
+
+    /// Names what is still without a name, after the last sample.
+    pub(super) fn name_the_rest(&mut self) {
+        self.name(now(), true);
+    }
+
+    /// What a reader of the samples since the last call should know.
+    pub(super) fn take_warnings(&mut self) -> Vec<String> {
+        let warnings = std::mem::take(&mut self.catcher.warnings).into_iter();
+        warnings.chain(self.kernel.warning().map(str::to_owned)).collect()
+    }
+
+    fn catch(&mut self, time: u64) -> Result<Vec<Caught>> {
+        let mut records = Vec::new();
+        let mut threads = self.selection.threads();
+        self.subjects.retire(&threads, time, &mut records);
+        let mut retakes = 0..RETAKES;
+        loop {
+            threads.retain(|&(_, tid)| Some(tid) != self.left_out);
+            // Binaries are opened first, since a process may be about to exit.
+            self.subjects.name(&threads, time, &mut records);
+            self.subjects.map(time, &mut records);
+            records.drain(..).for_each(|record| self.add(record));
+            let mut caught = match self.stop {
+                true => self.catcher.stopped(&threads, || self.selection.threads())?,
+                false => self.catcher.in_passing(&threads),
+            };
+            let ids = caught.iter().map(|thread| (thread.pid, thread.tid));
+            let new: Vec<_> = ids.filter(|&(pid, tid)| !self.subjects.knows(pid, tid)).collect();
+            self.subjects.name(&new, time, &mut records);
+            if self.subjects.map(time, &mut records) || retakes.next().is_none() {
+                records.into_iter().for_each(|record| self.add(record));
+                // A thread that has come and gone before it could be named.
+                caught.retain(|thread| self.subjects.knows(thread.pid, thread.tid));
+                return Ok(caught);
+            }
+            threads = self.selection.threads();
+        }
+    }
+
+    fn add_thread(&mut self, thread: Caught, time: u64, period: u64) -> Seen {
+        let Caught { pid, tid, activity, system_call, kernel_functions, sample } = thread;
+        let has_stack = sample.is_some();
+        if activity != Activity::Zombie {
+            let mut sample = sample.unwrap_or_else(|| Sample::new(pid, tid, time, 0));
+            // An event tells a thread's ids in our pid namespace, which may not be that of `/proc`.
+            (sample.pid, sample.tid, sample.time, sample.period) = (pid, tid, Some(time), period);
+            if activity != Activity::Running {
+                sample.state = ThreadState::Sleeping;
+            }
+            if let Some(names) = self.kernel_functions.put_into(&mut sample, kernel_functions) {
+                self.add(names.into());
+            }
+            self.add(sample.into());
+        }
+        let name = self.subjects.thread_name(pid, tid);
+        Seen { pid, tid, name, activity, system_call, has_stack }
+    }
+
+    pub(super) fn add(&mut self, mut record: Record) {
+        match &mut record {
+            Record::Mmap(mmap) if mmap.is_kernel() => self.analysis.add_mapping(mmap, None),
+            Record::Mmap(mmap) if is_generated(mmap) => {
+                self.generated.follow(mmap.pid);
+                self.analysis.add_mapping(mmap, None);
+            }
+            Record::Mmap(mmap) => {
+                let binary = self.binaries.open(mmap);
+                self.analysis.add_mapping(mmap, binary);
+            }
+            record => {
+                if let Record::Exit(exit) = record
+                    && exit.tid == exit.pid.main_thread()
+                {
+                    self.generated.note_exit(exit.pid, exit.stamp.time.unwrap_or(0));
+                }
+                self.analysis.add(record);
+            }
+        }
+        self.records.push(record);
+    }
+
+    /// Names the places that are new. At the `end`, generated code that no map names is given up.
+    fn name(&mut self, time: u64, end: bool) {
+        let mut unnamed = Vec::new();
+        for (module, places) in self.analysis.take_unnamed() {
+            match module.origin {
+                Origin::Generated { .. } => self.generated.ask(module, places),
+                Origin::Unknown => {}
+                _ => unnamed.push((module, places)),
+            }
+        }
+        self.generated.answers(time, end).into_iter().for_each(|record| self.add(record));
+        self.generated.pass_on_to_binaries(&self.analysis);
+        for (module, places) in unnamed {
+            self.add(module.name(places, &self.kernel).into());
+        }
+    }
+}
+
+/// Nanoseconds on the clock of all recordings.
+fn now() -> u64 {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_nanos() as u64
+}
