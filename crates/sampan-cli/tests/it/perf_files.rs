@@ -120,8 +120,7 @@ fn each_member_of_a_group_gets_what_it_counted() {
 
 fn tracepoints_are_printed_and_named_as_by_perf() {
     require_root();
-    let events =
-        "sched:sched_switch,sched:sched_process_exec,raw_syscalls:sys_enter,syscalls:sys_exit_brk";
+    let events = "sched:sched_switch,sched:sched_process_exec,raw_syscalls:sys_enter,kmem:kfree";
     let file = record(&build(), &format!("-g -e {events}"));
     assert_script_is_perfs(&file, "-G");
     assert_eq!(our_totals(&file, "sched:sched_switch"), perfs_totals(perf_6_12(), &file)[0]);
@@ -201,7 +200,9 @@ fn a_moved_binary_is_found_under_symfs() {
     let (program, root) = (build(), scratch());
     let file = record(&program, "-e cpu-clock -F 999 --call-graph dwarf");
     fs::rename(&program, root.join("app")).unwrap();
-    assert!(!print(&file, "script").contains(" hot+"));
+    // The folder stands for one of `perf record --kcore`.
+    fs::copy(&file, root.join("data")).unwrap();
+    assert!(!print(&root, "script").contains(" hot+"));
     assert!(print(&file, &format!("script --symfs {}", root.display())).contains(" both+"));
 }
 

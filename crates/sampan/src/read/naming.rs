@@ -115,27 +115,30 @@ impl Namer {
             Origin::File(file) => {
                 each.map(|place| self.in_file(file, place, with_offsets)).collect()
             }
-            Origin::Kernel => {
-                let mut code = lock(&self.kernel_code);
-                let kernel = self.kernel.get_or_init(|| code.kernel());
-                code.generated.drain(..).for_each(|generated| kernel.note(&generated));
-                let holds = |mmap: &&Mmap| places[0].wrapping_sub(mmap.start) < mmap.len;
-                let holder = code.mappings.iter().rfind(holds).cloned();
-                drop(code);
-                let name = |address| {
-                    let stored = self.embedded.in_kernel(holder.as_ref(), address).map(with_offset);
-                    stored.unwrap_or_else(|| {
-                        let function = kernel.name(address);
-                        answer(address, function.as_ref().map(|found| (found.start, &*found.name)))
-                    })
-                };
-                each.map(name).collect()
-            }
+            Origin::Kernel => self.in_kernel(places),
             &Origin::Generated { pid, inherited_from } => {
                 self.in_generated(&[Some(pid), inherited_from], places)
             }
             Origin::Unknown => each.map(|address| answer(address, None)).collect(),
         }
+    }
+
+    /// Names addresses that all lie in the kernel, or in one of its modules.
+    pub(super) fn in_kernel(&self, places: &[u64]) -> Vec<Answer> {
+        let mut code = lock(&self.kernel_code);
+        let kernel = self.kernel.get_or_init(|| code.kernel());
+        code.generated.drain(..).for_each(|generated| kernel.note(&generated));
+        let holds = |mmap: &&Mmap| places[0].wrapping_sub(mmap.start) < mmap.len;
+        let holder = code.mappings.iter().rfind(holds).cloned();
+        drop(code);
+        let name = |address| {
+            let stored = self.embedded.in_kernel(holder.as_ref(), address).map(with_offset);
+            stored.unwrap_or_else(|| {
+                let function = kernel.name(address);
+                answer(address, function.as_ref().map(|found| (found.start, &*found.name)))
+            })
+        };
+        places.iter().copied().map(name).collect()
     }
 
     fn in_file(&self, file: &MappedFile, place: u64, with_offsets: bool) -> Answer {

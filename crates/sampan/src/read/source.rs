@@ -35,8 +35,12 @@ impl Source {
         let failed = |cause: io::Error| unreadable(&name, cause.into());
         let mut file = File::open(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
-        // The reader of perf.data knows what to advise for a folder.
         if metadata.is_dir() {
+            // `perf record --kcore` puts its recording in a folder, beside a copy of the kernel.
+            if path.join("data").is_file() && !path.join("data.0").exists() {
+                return Self::open(&path.join("data"));
+            }
+            // The reader of perf.data knows what to advise for any other.
             Reader::open(path).map_err(|error| unreadable(&name, error))?;
         }
         let start = read_start(&mut file, &name)?;

@@ -12,6 +12,7 @@ use super::fields::{self, Field, Fields};
 use super::trace::Template;
 use crate::analysis::Origin;
 use crate::read::feed::Description;
+use crate::read::naming::Namer;
 use crate::read::{Entry, Location};
 
 /// By a branch's `kind`. After the last, its `extended_kind` goes on.
@@ -57,6 +58,7 @@ struct Layout {
 
 pub(super) struct Printer<'a> {
     script: &'a Script,
+    namer: &'a Namer,
     layouts: Vec<Layout>,
     /// For each set of fields, and each [`Location::key`], the address that it had last and its lines in a stack.
     frames: Vec<(Fields, Vec<(u64, String)>)>,
@@ -65,8 +67,9 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub(super) fn new(script: &'a Script, description: &Description) -> Self {
-        let mut printer = Self { script, layouts: Vec::new(), frames: Vec::new(), source_width: 0 };
+    pub(super) fn new(script: &'a Script, namer: &'a Namer, description: &Description) -> Self {
+        let mut printer =
+            Self { script, namer, layouts: Vec::new(), frames: Vec::new(), source_width: 0 };
         printer.lay_out(description);
         printer
     }
@@ -165,8 +168,14 @@ impl<'a> Printer<'a> {
             text.push_str(&layout.name);
         }
         if has(Field::Trace) {
-            let printed =
-                layout.template.as_ref().and_then(|template| template.print(&sample.details().raw));
+            let functions = |address| {
+                let (named, offset) = self.namer.in_kernel(&[address]).pop()?;
+                Some((named.frames.last()?.function.to_string(), offset?))
+            };
+            let printed = layout
+                .template
+                .as_ref()
+                .and_then(|template| template.print(&sample.details().raw, &functions));
             let printed = printed.unwrap_or_else(|| {
                 entry
                     .fields()

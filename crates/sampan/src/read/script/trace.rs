@@ -9,6 +9,9 @@ use super::expression::{Expression, Parser, Value};
 /// No conversion is padded beyond this.
 const WIDEST: usize = 256;
 
+/// Gives the kernel's function at an address, and the offset in it.
+pub(super) type KernelFunctions<'a> = &'a dyn Fn(u64) -> Option<(String, u64)>;
+
 /// A format string of the kernel's `printf`, and its arguments.
 pub(super) struct Template {
     text: String,
@@ -31,7 +34,7 @@ impl Template {
     }
 
     /// `None` if `raw` does not fit the format.
-    pub(super) fn print(&self, raw: &[u8]) -> Option<String> {
+    pub(super) fn print(&self, raw: &[u8], functions: KernelFunctions) -> Option<String> {
         let mut values = self.arguments.iter().map(|argument| argument.evaluate(raw));
         let (mut out, mut rest) = (String::new(), self.text.as_str());
         while let Some((plain, after)) = rest.split_once('%') {
@@ -41,7 +44,7 @@ impl Template {
                 out.push('%');
                 rest = after;
             } else {
-                self.convert(&mut rest, &mut || values.next()?, &mut out)?;
+                self.convert(&mut rest, &mut || values.next()?, functions, &mut out)?;
             }
         }
         Some(out + rest)
@@ -52,6 +55,7 @@ impl Template {
         &self,
         rest: &mut &str,
         next: &mut dyn FnMut() -> Option<Value>,
+        functions: KernelFunctions,
         out: &mut String,
     ) -> Option<()> {
         let flags = take(rest, |c| "-+ #0".contains(c));
@@ -88,7 +92,7 @@ impl Template {
             'o' => (if flags.contains('#') { "0" } else { "" }, format!("{:o}", unsigned()?)),
             'c' => ("", char::from(value.number()? as u8).into()),
             's' => ("", value.text().chars().take(precision.unwrap_or(usize::MAX)).collect()),
-            'p' => ("", pointer(take(rest, |c| c.is_ascii_alphanumeric()), &value)?),
+            'p' => ("", pointer(take(rest, |c| c.is_ascii_alphanumeric()), &value, functions)?),
             _ => return None,
         };
         let is_number = !matches!(letter, 'c' | 's' | 'p');
@@ -106,7 +110,16 @@ impl Template {
 }
 
 /// A pointer, or what the kernel's `extension` to `%p` makes of the bytes there.
-fn pointer(extension: &str, value: &Value) -> Option<String> {
+fn pointer(extension: &str, value: &Value, functions: KernelFunctions) -> Option<String> {
+    if let ("s" | "f" | "S" | "F", &Value::Number(address)) = (extension, value)
+        && let Some((name, offset)) = functions(address.cast_unsigned())
+    {
+        return Some(if matches!(extension, "s" | "f") {
+            name
+        } else {
+            format!("{name}+{offset:#x}")
+        });
+    }
     Some(match (extension, value) {
         ("I4", Value::Bytes(bytes)) => {
             std::net::Ipv4Addr::from(*bytes.first_chunk::<4>()?).to_string()
@@ -139,13 +152,14 @@ mod tests {
              print fmt: {line}\n"
         );
         let raw = [(-3i32).to_ne_bytes(), *b"sh\0\0", [7, 7, 9, 9]].concat();
-        Template::parse(&TracepointFormat::parse("test", &text)?, ByteOrder::NATIVE)?.print(&raw)
+        Template::parse(&TracepointFormat::parse("test", &text)?, ByteOrder::NATIVE)?
+            .print(&raw, &|address| Some(("start".into(), address)))
     }
 
     #[test]
     fn conversions_follow_printf() {
-        let line = r#""%d %u %#06x|%-4s|%3s 100%%", REC->code, REC->code, REC->pair[1], REC->comm, "a" "b""#;
-        assert_eq!(print(line).unwrap(), "-3 4294967293 0x0909|sh  | ab 100%");
+        let line = r#""%d %u %#06x|%-4s|%3s 100%% %pS", REC->code, REC->code, REC->pair[1], REC->comm, "a" "b", 18"#;
+        assert_eq!(print(line).unwrap(), "-3 4294967293 0x0909|sh  | ab 100% start+0x12");
     }
 
     #[test]
