@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use sampan_testkit::{
-    Guest, compile_c, perf_6_1, perf_6_12, run, sampan, sampan_path, scratch, skip, succeed, tests,
-    tool,
+    Guest, compile_c, perf_6_1, perf_6_12, program, run, sampan, sampan_path, scratch, skip,
+    succeed, tests, tool,
 };
 
 /// The part of an attribute that these flags decide.
@@ -113,6 +113,14 @@ fn missing_hardware_gets_one_message_and_harms_no_file() {
     }
 }
 
+fn counters_without_branch_stacks_give_optimisers_plain_cycles() {
+    let mut record = sampan();
+    record.current_dir(scratch()).args(["record", "--pgo", "-F", "500", "--"]);
+    let said = succeed(record.arg(program("spin"))).stderr;
+    assert!(said.contains("samples of cycles:u") && said.contains("spin_leaf"), "{said}");
+    assert!(said.contains("perf2bolt -nl -p perf.data -o spin.fdata /"), "{said}");
+}
+
 fn wrong_filters_are_a_wrong_call() {
     for (flags, cause) in [
         ("-j any,sideways", "\"sideways\" is not a branch filter; there are any, any_call"),
@@ -136,7 +144,7 @@ fn page_faults_have_data_addresses_in_known_mappings() {
                 printf("%lx\n", (unsigned long)pages + (page << 16) + 77);
             }
         }"#;
-    let (folder, program) = (scratch(), compile_c("touches", source, &[]));
+    let (folder, touches) = (scratch(), compile_c("touches", source, &[]));
     let mut record = sampan();
     record.current_dir(&folder).args([
         "record",
@@ -147,7 +155,7 @@ fn page_faults_have_data_addresses_in_known_mappings() {
         "-W",
         "--",
     ]);
-    let touched = succeed(record.arg(program)).stdout;
+    let touched = succeed(record.arg(touches)).stdout;
     let mut perf = Command::new(perf_6_1());
     perf.current_dir(&folder).args(["script", "-G", "-F", "addr,dso,weight"]);
     let seen = succeed(&mut perf).stdout;
@@ -161,6 +169,7 @@ fn page_faults_have_data_addresses_in_known_mappings() {
 tests![
     asks_the_kernel_for_what_perf_does,
     missing_hardware_gets_one_message_and_harms_no_file.also_in(Guest::FourCpus),
+    counters_without_branch_stacks_give_optimisers_plain_cycles.only_in(Guest::FourCpus),
     wrong_filters_are_a_wrong_call,
     page_faults_have_data_addresses_in_known_mappings.as_each_user(),
 ];

@@ -1,7 +1,8 @@
 //! Packs records into perf's compressed records. They share one zstd stream that never ends, so
 //! that each can refer to the stacks in all before it.
 
-pub(super) const LEVEL: i32 = 9;
+/// Level 9 saves another 3%, for twice the time and memory.
+pub(super) const LEVEL: i32 = 6;
 /// How much goes into one record: little enough to fit even if it does not compress.
 pub(super) const CHUNK_SIZE: usize = 60 << 10;
 
