@@ -1,6 +1,6 @@
-// Each function realigns its stack as cryptographic code does, and calls its argument.
+// Each function realigns its stack as cryptographic code does, and then makes a call.
     .text
-    .globl frame_in_memory, frame_in_r12
+    .globl frame_in_memory, frame_in_r12, frame_in_rax
     .type frame_in_memory, @function
 frame_in_memory:
     .cfi_startproc
@@ -36,5 +36,30 @@ frame_in_r12:
     ret
     .cfi_endproc
     .size frame_in_r12, . - frame_in_r12
+
+    // Calls a helper that is known to leave the register alone.
+    .type frame_in_rax, @function
+frame_in_rax:
+    .cfi_startproc
+    mov %rsp, %rax
+    .cfi_def_cfa_register %rax
+    sub $200, %rsp
+    and $-64, %rsp
+    call helper
+    mov %rax, %rsp
+    .cfi_def_cfa_register %rsp
+    ret
+    .cfi_endproc
+    .size frame_in_rax, . - frame_in_rax
+
+    .type helper, @function
+helper:
+    .cfi_startproc
+    mov $1000000, %ecx
+1:  dec %ecx
+    jnz 1b
+    ret
+    .cfi_endproc
+    .size helper, . - helper
 
     .section .note.GNU-stack, "", @progbits

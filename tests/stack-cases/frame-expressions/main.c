@@ -2,6 +2,7 @@
 
 void frame_in_memory(void (*)(void));
 void frame_in_r12(void (*)(void));
+void frame_in_rax(void);
 
 FN static void leaf(void) {
     __asm__ volatile("xor %%r12d, %%r12d" : : : "r12");
@@ -21,5 +22,7 @@ int main(void) {
     realigned(100);
     frame_in_memory(leaf);
     frame_in_r12(leaf);
+    for (long end = cpu_us() + 150000; cpu_us() < end;)
+        frame_in_rax();
     return 0;
 }

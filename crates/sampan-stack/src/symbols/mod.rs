@@ -28,6 +28,7 @@ pub use self::perf_map::PerfMap;
 use self::plt::{Callee, Plt};
 use self::table::Table;
 use crate::elf::{Elf, Svma};
+use crate::unwind::GoTable;
 
 /// A function that is running at an address, perhaps inlined into another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +71,7 @@ pub struct Symbols {
     debug_file: OnceLock<Option<Arc<Elf>>>,
     functions: [OnceLock<Option<Functions>>; ORIGINS.len()],
     plt: Plt,
+    go: OnceLock<Option<GoTable>>,
     dwarf: OnceLock<Option<Mutex<Dwarf>>>,
 }
 
@@ -83,6 +85,7 @@ impl Symbols {
             debug_file: OnceLock::new(),
             functions: Default::default(),
             plt: Plt::default(),
+            go: OnceLock::new(),
             dwarf: OnceLock::new(),
         }
     }
@@ -161,7 +164,8 @@ impl Symbols {
     fn symbol(&self, address: Svma, function_start: FunctionStart) -> Option<Bytes> {
         let in_vdso = self.is_vdso.then(|| vdso::name(&self.elf, address, function_start(address)));
         let covering = |address| self.all_functions().find_map(|table| table.covering(address));
-        in_vdso.flatten().or_else(|| covering(address)).or_else(|| {
+        let in_go = || self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()?.name(address);
+        in_vdso.flatten().or_else(|| covering(address)).or_else(in_go).or_else(|| {
             let start = function_start(address);
             let labelling =
                 |address| self.all_functions().find_map(|table| table.labelling(address, start));

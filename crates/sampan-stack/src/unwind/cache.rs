@@ -135,7 +135,9 @@ impl Cache {
             self.recent.fill(UNUSED);
         }
         let rule = match tables.describe::<A>(address, exact, &mut self.context) {
-            Described::Rule(rule) if rule.return_address == Saved::Lost => Rule::End(End::Root),
+            Described::Rule(rule) if rule.return_address == Saved::Lost && !rule.signal => {
+                Rule::End(End::Root)
+            }
             Described::Rule(rule) => rule.compact::<A>().map(Rule::Compact).unwrap_or_else(|| {
                 self.full.push(rule);
                 Rule::Full(self.full.len() as u32 - 1)

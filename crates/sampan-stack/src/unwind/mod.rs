@@ -26,5 +26,6 @@ pub use code::{Code, Place};
 pub use join::Joiner;
 pub use memory::{Memory, StackCopy};
 pub use registers::{Registers, sample_mask};
+pub(crate) use tables::GoTable;
 pub use tables::UnwindTables;
 pub use walk::{MAX_FRAMES, Unwinder, Unwound};

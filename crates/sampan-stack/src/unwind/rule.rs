@@ -57,7 +57,7 @@ pub(super) struct FullRule {
     /// [`Saved::Lost`] marks a thread's root.
     pub return_address: Saved,
     pub saved: Vec<(u8, Saved)>,
-    /// The "caller" is code that a signal interrupted.
+    /// No call led here. Unless this is a root, the "caller" is code that a signal interrupted.
     pub signal: bool,
     /// This code follows a `clone`, and runs on a new stack if this register is zero.
     pub root_if_zero: Option<u8>,
@@ -70,6 +70,11 @@ impl FullRule {
 
     pub fn root() -> Self {
         Self::new(Cfa::Offset(0, 0), Saved::Lost)
+    }
+
+    /// The rule of the code that a coroutine's first function returns to.
+    pub fn coroutine_root() -> Self {
+        Self { signal: true, ..Self::root() }
     }
 
     /// The rule of a signal trampoline. The kernel saved `order` from `offset` above the stack
@@ -120,7 +125,7 @@ impl FullRule {
         }
         let sp = frame.registers.last(A::SP);
         let cfa = match &self.cfa {
-            Cfa::Offset(register, offset) => match frame.registers.get(*register) {
+            Cfa::Offset(register, offset) => match cfa_base::<A>(frame, *register) {
                 Some(base) => base.wrapping_add_signed(*offset),
                 None => {
                     let fp = self.saved.iter().find_map(|saved| match saved {
@@ -198,6 +203,9 @@ impl CompactRule {
         match frame.registers.get(self.cfa_register) {
             Some(base) => Ok(base.wrapping_add_signed(self.cfa_offset.into())),
             None => {
+                if let Some(base) = cfa_base::<A>(frame, self.cfa_register) {
+                    return Ok(base.wrapping_add_signed(self.cfa_offset.into()));
+                }
                 let has_record = self.saved().contains(&(A::FP, -1));
                 let record = has_record.then(|| i64::from(self.return_offset) - 8);
                 cfa_from_record::<A>(frame, self.cfa_register, record)
@@ -231,6 +239,20 @@ impl CompactRule {
         }
         Ok(())
     }
+}
+
+/// The value of the `register` that a table measures the CFA from.
+///
+/// Hand-written code, such as OpenSSL's, keeps it in a scratch register across calls to helpers
+/// that leave that register alone. It then still has the value that the innermost frame had.
+fn cfa_base<A: Architecture>(frame: &Frame, register: u8) -> Option<u64> {
+    /// A value further above the stack pointer is taken for data.
+    const MAX_FRAME: u64 = 64 << 10;
+    frame.registers.get(register).or_else(|| {
+        let value = frame.registers.last(register);
+        let is_near = value.checked_sub(frame.registers.get(A::SP)?)? < MAX_FRAME;
+        (is_near && A::CARRIED >> (register & 31) & 1 == 0).then_some(value)
+    })
 }
 
 /// Finds the CFA when its `register` is unknown, from the offset of the function's frame record.

@@ -26,6 +26,8 @@ pub(super) enum Shape {
     /// The C library's caller of `main` or of a thread's function. It never returns, so its code
     /// does not show its frame, but the root called it.
     BelowRoot,
+    /// The stack is being realigned or put back, and the frame pointer is the caller's.
+    Realigning,
     /// The instructions cannot be read.
     Unread,
 }
@@ -50,6 +52,7 @@ impl Shape {
         let mut callee = |ip| cache.callee::<A>(ip, code);
         let fp = frame.registers.get(A::FP);
         let suggested = match self {
+            Self::Realigning => return Err(Truncation::NoUnwindInfo.into()),
             Self::Unread if frame.exact => unread::<A>(frame, memory, callee),
             Self::BelowRoot => (0..START_FRAME_WORDS as u32).find_map(|word| {
                 let caller = Self::OnStack { return_address: word * 8, fp: None };
@@ -96,7 +99,7 @@ impl Shape {
                 sp_is_known: size.is_some(),
                 fp: own_fp,
             }),
-            Self::FramePointer | Self::BelowRoot | Self::Unread => None,
+            Self::FramePointer | Self::BelowRoot | Self::Realigning | Self::Unread => None,
         }
     }
 }
@@ -140,10 +143,32 @@ fn by_frame_pointer<A: Architecture>(
     if !fp.is_multiple_of(8) || size.is_none_or(|size| size > MAX_FRAME) {
         return Err(Truncation::NoUnwindInfo);
     }
-    Ok(Caller {
+    let mut caller = Caller {
         ip: memory.word(fp.wrapping_add(8)).ok_or(Truncation::StackCopyEnded)?,
         sp: fp.saturating_add(16),
         sp_is_known: A::LINK.is_none(),
         fp: memory.word(fp),
+    };
+    if A::LINK.is_none() {
+        caller.sp = before_realigning(fp, &caller, memory).unwrap_or(caller.sp);
+    }
+    Ok(caller)
+}
+
+/// The caller's stack pointer, if the frame at `fp` is one that gcc has realigned.
+///
+/// Such a frame starts with a copy of the return address. The original lies higher up, and a
+/// pointer to its end is among the saved registers.
+fn before_realigning(fp: u64, caller: &Caller, memory: &impl Memory) -> Option<u64> {
+    const MAX_PADDING: u64 = 4096;
+    const SAVED_REGISTERS: u64 = 6;
+    if !caller.sp.is_multiple_of(32) {
+        return None;
+    }
+    (1..=SAVED_REGISTERS).filter_map(|index| memory.word(fp.checked_sub(8 * index)?)).find(|&sp| {
+        (1..=MAX_PADDING).contains(&sp.wrapping_sub(caller.sp))
+            && memory.word(sp.wrapping_sub(8)) == Some(caller.ip)
+            // In a recursion the caller's own frame has the same return address.
+            && caller.fp.is_none_or(|fp| !(caller.sp..sp).contains(&fp))
     })
 }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use gimli::{EndianSlice, LittleEndian, Reader};
+use object::{elf, pod};
 
 use super::Described;
 use crate::elf::{Elf, Svma};
@@ -13,10 +14,11 @@ const TOP_FRAME: u8 = 1;
 /// The function sets the stack pointer in a way that the table cannot tell.
 const WRITES_SP: u8 = 2;
 
-pub(super) struct GoTable {
+pub(crate) struct GoTable {
     /// Pairs of a function's offset from `text` and its record's offset here, then the records.
     functions: Bytes,
     count: usize,
+    names: Bytes,
     /// The encoded series that give a value for each instruction.
     series: Bytes,
     text: u64,
@@ -26,25 +28,38 @@ pub(super) struct GoTable {
 
 impl GoTable {
     pub fn read(elf: &Elf) -> Option<Self> {
-        let table = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?;
-        let (flags_offset, unit) = match *table.first_chunk()? {
-            [0xf0, 0xff, 0xff, 0xff, 0, 0, unit, 8] => (37, unit),
-            [0xf1, 0xff, 0xff, 0xff, 0, 0, unit, 8] => (41, unit),
-            _ => return None,
-        };
+        let named = [".gopclntab", ".data.rel.ro.gopclntab"];
+        if let Some(section) = named.into_iter().find_map(|name| elf.section_by_name(name)) {
+            return Self::parse(elf, &elf.section_data(section)?, section.address);
+        }
+        // The system's linker, which Go uses for programs with C in them, merges the section away.
+        elf.section_by_name(".go.buildinfo")?;
+        let section = elf.section_by_name(".data.rel.ro")?;
+        let data = elf.section_data(section)?;
+        let words = data.as_chunks::<8>().0.iter().enumerate();
+        words.filter(|(_, word)| layout(word).is_some()).find_map(|(index, _)| {
+            let address = Svma(section.address.0.checked_add(8 * index as u64)?);
+            Self::parse(elf, &data.slice(8 * index..), address)
+        })
+    }
+
+    fn parse(elf: &Elf, table: &Bytes, address: Svma) -> Option<Self> {
+        let (flags_offset, unit) = layout(table.first_chunk()?)?;
         let field =
             |index: usize| table.as_chunks().0.get(1 + index).copied().map(u64::from_le_bytes);
         let part =
             |index| Some(table.slice_ref(table.get(usize::try_from(field(index)?).ok()?..)?));
-        let text = match field(2)? {
-            // Left to be filled in at run time. Go's code starts `.text` unless C is linked in.
-            0 if elf.section_by_name(".eh_frame").is_some() => return None,
-            0 => elf.section_by_name(".text")?.address.0,
-            text => text,
+        let stated = field(2).filter(|&text| text != 0);
+        let text = match stated.or_else(|| relocated(elf, address.0.checked_add(24)?)) {
+            // Newer tables leave it out. Go's code starts `.text` unless C is linked in.
+            None if elf.section_by_name(".eh_frame").is_some() => return None,
+            None => elf.section_by_name(".text")?.address.0,
+            Some(text) => text,
         };
         Some(Self {
             functions: part(7)?,
             count: field(0)?.try_into().ok()?,
+            names: part(3)?,
             series: part(6)?,
             text,
             instruction_unit: unit.into(),
@@ -56,7 +71,16 @@ impl GoTable {
         self.function(address).map(|(start, _)| start)
     }
 
-    pub fn describe<A: Architecture>(&self, address: Svma) -> Option<Described> {
+    /// The name of the function at `address`.
+    pub fn name(&self, address: Svma) -> Option<Bytes> {
+        let (_, record) = self.function(address)?;
+        let offset = u32::from_le_bytes(*record.get(4..)?.first_chunk()?);
+        let rest = self.names.get(offset as usize..)?;
+        let name = &rest[..memchr::memchr(0, rest)?];
+        (!name.is_empty()).then(|| self.names.slice_ref(name))
+    }
+
+    pub(super) fn describe<A: Architecture>(&self, address: Svma) -> Option<Described> {
         let (start, record) = self.function(address)?;
         let flags = record.get(self.flags_offset)?;
         if flags & TOP_FRAME != 0 {
@@ -102,4 +126,22 @@ impl GoTable {
         }
         (value >= 0).then_some(value)
     }
+}
+
+/// From a table's first bytes: where a function's record has its flags, and the unit of code.
+fn layout(header: &[u8; 8]) -> Option<(usize, u8)> {
+    match *header {
+        [0xf0, 0xff, 0xff, 0xff, 0, 0, unit, 8] => Some((37, unit)),
+        [0xf1, 0xff, 0xff, 0xff, 0, 0, unit, 8] => Some((41, unit)),
+        _ => None,
+    }
+}
+
+/// The address that the loader will store at `place`.
+fn relocated(elf: &Elf, place: u64) -> Option<u64> {
+    use object::LittleEndian as Le;
+    let bytes = elf.section(".rela.dyn").or_else(|| elf.section(".rela"))?;
+    let relocations = pod::slice_from_all_bytes::<elf::Rela64<Le>>(&bytes).ok()?;
+    let relocation = relocations.iter().find(|relocation| relocation.r_offset.get(Le) == place)?;
+    relocation.r_addend.get(Le).try_into().ok()
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(super) use dwarf::Context;
 use dwarf::{DebugFrames, EhFrames};
-use go::GoTable;
+pub(crate) use go::GoTable;
 
 use super::architecture::Architecture;
 use super::code::Text;

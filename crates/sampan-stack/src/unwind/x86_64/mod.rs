@@ -28,6 +28,9 @@ const CLONES: [&[u8]; 2] = [
 /// `xor ebp, ebp; pop rdi; call r9`, with which musl starts a thread.
 const MUSL_THREAD_START: &[u8] = &[0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1];
 
+/// `mov rsp, rbx; mov rdi, [rsp]; test rdi, rdi`, where a function of `makecontext` returns to.
+const START_CONTEXT: &[u8] = &[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff];
+
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 
 pub(super) struct X86_64;
@@ -53,6 +56,9 @@ impl Architecture for X86_64 {
         } else if exact && CLONES.iter().any(|clone| is_in(clone, &[7, 10, 12])) {
             let parent = FullRule::new(Cfa::Offset(Self::SP, 8), Saved::At(-8));
             Some(FullRule { root_if_zero: Some(RAX), ..parent })
+        } else if text.at(0).strip_prefix(ENDBR64).unwrap_or(text.at(0)).starts_with(START_CONTEXT)
+        {
+            Some(FullRule::coroutine_root())
         } else {
             is_in(MUSL_THREAD_START, &[0, 2, 3, 6]).then(FullRule::root)
         }

@@ -40,20 +40,25 @@ struct Path {
     pushed_fp: Option<i64>,
     /// The stack pointer at the latest call.
     call_sp: Option<i64>,
+    /// The stack pointer has been rounded down, so `sp` says nothing.
+    realigned: bool,
+    /// The register that the previous instruction added another to.
+    summed: Option<RegSpec>,
 }
 
 enum Outcome {
     Next,
     /// Goes on, and may also jump by this much.
     Branch(i64),
-    /// Leaves by a jump that cannot be followed: a tail call, or a `switch`.
+    /// Leaves by a jump that cannot be followed, such as a tail call.
     Leaves,
     Found(Shape),
     Lost,
 }
 
 pub(super) fn scan(text: &Text, exact: bool) -> Shape {
-    let mut paths = vec![Path { call_sp: (!exact).then_some(0), ..Path::default() }];
+    let summed = decode(text.at(-3)).filter(|&(_, len)| len == 3).and_then(|(add, _)| sum(&add));
+    let mut paths = vec![Path { call_sp: (!exact).then_some(0), summed, ..Path::default() }];
     let mut seen = rustc_hash::FxHashSet::default();
     let mut tail_call = None;
     while let Some(mut path) = paths.pop() {
@@ -80,7 +85,7 @@ impl Path {
     fn returns_from(&self, slot: i64) -> Option<Shape> {
         // A function that calls has a frame. A path without one has run past a call that never
         // returns, into the next function.
-        if self.call_sp.is_some_and(|sp| slot <= sp) {
+        if self.realigned || self.call_sp.is_some_and(|sp| slot <= sp) {
             return None;
         }
         let fp = self.popped_fp.map(u32::try_from).transpose().ok()?;
@@ -96,11 +101,15 @@ impl Path {
         let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
         let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
         let found = |shape: Option<Shape>| shape.map_or(Outcome::Lost, Outcome::Found);
+        let summed = std::mem::replace(&mut self.summed, sum(instruction));
         match instruction.opcode() {
             Opcode::RETURN => return found(self.returns_from(self.sp)),
             Opcode::CALL => self.call_sp = Some(self.sp),
             Opcode::JMP => match immediate(&first) {
                 Some(by) if !text.at(self.at + by).is_empty() => self.at += by,
+                // A `switch` jumps by a table of offsets or addresses, and its cases come next.
+                None if summed.is_some_and(|reg| is(&first, reg)) => {}
+                None if matches!(first, Operand::MemIndexScaleDisp { scale: 8, .. }) => {}
                 _ => return Outcome::Leaves,
             },
             opcode if opcode.is_jcc() => {
@@ -110,7 +119,8 @@ impl Path {
             Opcode::PUSH | Opcode::PUSHF => {
                 self.sp -= 8;
                 if is(&first, rbp) {
-                    self.pushed_fp = Some(self.sp);
+                    // A later push passes its new value as an argument.
+                    self.pushed_fp.get_or_insert(self.sp);
                 }
             }
             Opcode::POP | Opcode::POPF if !is(&first, rsp) => {
@@ -122,7 +132,8 @@ impl Path {
             // The prologue is still to come, or half done.
             Opcode::MOV if is(&first, rbp) && is(&second, rsp) => {
                 let is_late = self.call_sp.is_some();
-                return found(self.returns_from(self.sp + 8).filter(|_| !is_late));
+                let shape = self.returns_from(self.sp + 8).unwrap_or(Shape::Realigning);
+                return found((!is_late).then_some(shape));
             }
             Opcode::MOV if is(&first, rbp) => match second {
                 // V8 leaves a frame so, and then adds to the stack pointer.
@@ -145,11 +156,26 @@ impl Path {
                 {
                     return Outcome::Found(Shape::FramePointer);
                 }
+                (Opcode::AND, Some(_), _) => self.realigned = true,
+                // The end of a frame that gcc realigned.
+                (Opcode::LEA, _, Operand::Disp { disp: -8 | -16, .. }) => {
+                    let has_left = self.popped_fp.is_none() && self.call_sp.is_none();
+                    return found(has_left.then_some(Shape::Realigning));
+                }
                 _ => return Outcome::Lost,
             },
             _ => {}
         }
         Outcome::Next
+    }
+}
+
+/// The register that `instruction` adds another to.
+fn sum(instruction: &Instruction) -> Option<RegSpec> {
+    let is_add = instruction.opcode() == Opcode::ADD;
+    match is_add.then(|| (instruction.operand(0), instruction.operand(1)))? {
+        (Operand::Register { reg }, Operand::Register { .. }) => Some(reg),
+        _ => None,
     }
 }
 
