@@ -37,6 +37,10 @@ impl InputArguments {
         if paths.is_empty() { vec![Path::new("perf.data")] } else { paths }
     }
 
+    pub(crate) fn symfs(&self) -> Option<&Path> {
+        self.symfs.as_deref()
+    }
+
     /// Reads and merges all the recordings.
     pub(crate) fn read(&self, keep_samples: bool) -> Outcome<Profile> {
         self.read_with(ProfileReader::new().keep_samples(keep_samples))

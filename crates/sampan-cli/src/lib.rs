@@ -6,11 +6,13 @@ mod commands;
 mod duration;
 mod failure;
 mod input;
+mod listing;
 mod output;
 mod run;
 mod sampling;
 mod status;
 mod target;
+mod viewer;
 
 use std::ffi::OsString;
 

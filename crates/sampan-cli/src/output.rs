@@ -30,12 +30,16 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
+/// Whether the environment allows colour on a terminal.
+pub(crate) fn wants_color() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
+}
+
 /// Adds colour and a width to `options` if `stream` is a terminal.
 pub(crate) fn for_terminal(options: WriteOptions, stream: impl AsFd) -> WriteOptions {
     let Ok(size) = rustix::termios::tcgetwinsize(stream) else { return options };
-    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-        || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
-    let options = options.color(!plain);
+    let options = options.color(wants_color());
     if size.ws_col == 0 { options } else { options.width(size.ws_col.into()) }
 }
 

@@ -11,6 +11,7 @@ pub use error::Error;
 pub use format::escape::{printable, write_json};
 pub use format::options::{Format, Weight, WriteOptions};
 pub use format::table::{Cell, Tables};
+pub use format::words::{count, counted, duration, event_total, fit, percent};
 pub use format::words::{quality as quality_word, truncation as truncation_reason};
 pub use model::builder::{
     EventId, FrameName, LabelId, LocationId, ModuleId, NewSample, ProfileBuilder, StackId, ThreadId,

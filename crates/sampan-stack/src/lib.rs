@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
+pub mod disassembly;
 pub mod elf;
 pub mod space;
 pub mod symbols;

@@ -3,6 +3,8 @@
 #[cfg(feature = "stacks")]
 mod analysis;
 #[cfg(feature = "stacks")]
+pub mod annotate;
+#[cfg(feature = "stacks")]
 mod binaries;
 mod count;
 mod error;

@@ -1,5 +1,6 @@
 //! The commands, a file each.
 
+mod annotate;
 mod convert;
 mod doctor;
 mod info;
@@ -10,6 +11,8 @@ mod report;
 mod script;
 mod snapshot;
 mod stat;
+mod top;
+mod view;
 mod watch;
 
 use crate::failure::Outcome;
@@ -20,6 +23,12 @@ pub(crate) enum Command {
     Record(record::Arguments),
     /// Summarise, draw or convert recordings
     Report(Box<report::Arguments>),
+    /// Explore recordings in the terminal
+    View(Box<view::Arguments>),
+    /// Explore a command or a running target in the terminal, live
+    Top(Box<top::Arguments>),
+    /// Show a function's cost by source line and by instruction
+    Annotate(Box<annotate::Arguments>),
     /// Show a recording's totals
     Info(info::Arguments),
     /// Print each sample as text, in the layout of `perf script`
@@ -43,6 +52,9 @@ impl Command {
         match self {
             Self::Record(arguments) => record::run(arguments),
             Self::Report(arguments) => report::run(&arguments),
+            Self::View(arguments) => view::run(&arguments),
+            Self::Top(arguments) => top::run(&arguments),
+            Self::Annotate(arguments) => annotate::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
             Self::Script(arguments) => script::run(&arguments),
             Self::Convert(arguments) => convert::run(arguments),

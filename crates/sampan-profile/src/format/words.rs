@@ -10,7 +10,7 @@ use crate::query::pattern::bare_name;
 use crate::{Event, Stack, Unit, printable};
 
 /// `1,234,567`.
-pub(crate) fn count(number: u64) -> String {
+pub fn count(number: u64) -> String {
     let mut text = number.to_string();
     for at in (1..text.len()).rev().skip(2).step_by(3) {
         text.insert(at, ',');
@@ -19,12 +19,12 @@ pub(crate) fn count(number: u64) -> String {
 }
 
 /// `1 sample`, `1,024 samples`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
+pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 /// `12.3%`. Only all is 100% and only nothing is 0%, since a few bad stacks must not look like none.
-pub(crate) fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     match share {
         0.0 => "0%".into(),
         1.0.. => "100%".into(),
@@ -34,7 +34,7 @@ pub(crate) fn percent(share: f64) -> String {
 }
 
 /// `1.25 s`, `310 ms`.
-pub(crate) fn duration(time: Duration) -> String {
+pub fn duration(time: Duration) -> String {
     let (value, unit) = match time.as_secs_f64() {
         seconds @ 0.9995.. => (seconds, "s"),
         seconds @ 0.0009995.. => (seconds * 1e3, "ms"),
@@ -67,7 +67,7 @@ pub(crate) fn amount(period: u64, event: &Event) -> String {
 }
 
 /// `1,250 samples of cpu-clock (1.25 s)`.
-pub(crate) fn event_total(event: &Event) -> String {
+pub fn event_total(event: &Event) -> String {
     let (name, total) = (printable(&event.name), event.total);
     match (event.decimals, event.unit) {
         (1.., _) => format!("{} of {name}", amount(total.period, event)),
@@ -126,7 +126,7 @@ pub fn truncation(reason: Truncation) -> &'static str {
 }
 
 /// A name made printable and cut to `columns`. Parameters go first, then the start of its path, then its end.
-pub(crate) fn fit(name: &str, columns: usize) -> Cow<'_, str> {
+pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
     let name = printable(name);
     if name.chars().count() <= columns {
         return name;

@@ -1,5 +1,6 @@
 //! The functions of one symbol table, by address.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -74,13 +75,18 @@ impl Functions {
 
     /// The name of the symbol whose stated size covers `address`.
     pub fn covering(&self, address: Svma) -> Option<Bytes> {
-        self.best_name(up_to(&self.sized, self.start(address)?.0), address)
+        self.best_name(up_to(&self.sized, self.holder(address)?.start), address)
     }
 
-    /// The start of that symbol.
-    pub fn start(&self, address: Svma) -> Option<Svma> {
-        let mut before = up_to(&self.sized, address.0).iter().rev().take(NESTING);
-        before.find(|function| function.holds(address)).map(|function| Svma(function.start))
+    /// The addresses of that symbol.
+    pub fn extent(&self, address: Svma) -> Option<Range<Svma>> {
+        let Function { start, size, .. } = *self.holder(address)?;
+        Some(Svma(start)..Svma(start.saturating_add(size.into())))
+    }
+
+    fn holder(&self, address: Svma) -> Option<&Function> {
+        let before = up_to(&self.sized, address.0);
+        before.iter().rev().take(NESTING).find(|function| function.holds(address))
     }
 
     /// The name of a symbol with no size that `address` can be shown to belong to. `function_start`

@@ -14,6 +14,7 @@ mod plt;
 mod table;
 mod vdso;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
@@ -118,7 +119,12 @@ impl Symbols {
 
     /// The start of the symbol that covers `address`.
     pub fn start(&self, address: Svma) -> Option<Svma> {
-        self.all_functions().find_map(|table| table.start(address))
+        self.extent(address).map(|extent| extent.start)
+    }
+
+    /// The addresses of the function around `address`, if a symbol states its size.
+    pub fn extent(&self, address: Svma) -> Option<Range<Svma>> {
+        self.all_functions().find_map(|table| table.extent(address))
     }
 
     /// The functions and variables that best answer to `name`, public ones first.

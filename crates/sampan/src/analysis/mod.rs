@@ -16,8 +16,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{
-    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid,
-    Record, Sample, SampleType, StackQuality, Task,
+    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record,
+    Sample, SampleType, StackQuality, Task,
 };
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
 use sampan_stack::space::Region;

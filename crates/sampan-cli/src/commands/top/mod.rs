@@ -1,0 +1,144 @@
+//! `sampan top`: the terminal viewer, on a live target.
+
+mod control;
+mod history;
+mod tail;
+
+use std::os::fd::AsFd;
+use std::process::Stdio;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use sampan::Recorder;
+use sampan_event::first_readable;
+use sampan_event::interrupt::Interrupts;
+
+use crate::duration;
+use crate::failure::{Failure, Outcome};
+use crate::listing::SourceArguments;
+use crate::run::{Run, Wake};
+use crate::sampling::SamplingArguments;
+use crate::target::TargetArguments;
+use crate::viewer::{self, Request, Sampling, Viewer};
+use control::{Control, Order, Update};
+use history::History;
+use tail::Tail;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "In the viewer, Space stops and starts sampling, r resets, w saves, ? lists the keys and q quits.
+
+Examples:
+  sampan top -p 1234
+  sampan top -- ./app
+  sudo sampan top -a"
+)]
+pub(crate) struct Arguments {
+    /// How often to show new samples
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration::parse)]
+    refresh: Duration,
+
+    #[command(flatten)]
+    sources: SourceArguments,
+
+    #[command(flatten)]
+    sampling: SamplingArguments,
+
+    #[command(flatten)]
+    target: TargetArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
+    top(arguments).map_err(|failure| arguments.target.failure(failure))
+}
+
+fn top(arguments: &Arguments) -> Outcome {
+    viewer::require_terminal("sampan record")?;
+    let (tail, [stdout, stderr]) =
+        Tail::start().map_err(|error| Failure::io("catch the command's output", error))?;
+    let mut run = Run::prepare_with(&arguments.target, |command| {
+        // The keys and the screen are the viewer's.
+        if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+            command.stdin(Stdio::null());
+        }
+        command.stdout(stdout).stderr(stderr);
+    })?;
+    let history = Arc::new(History::default());
+    let kept = history.clone();
+    let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
+    let recorder =
+        builder.on_batch(move |batch| kept.push(batch)).paused(run.is_delayed()).start()?;
+    run.start()?;
+    let explored = explore(arguments, &mut run, &recorder, &history);
+    drop(recorder);
+    let status = run.finish();
+    tail.print();
+    explored.and(status)
+}
+
+fn explore(
+    arguments: &Arguments,
+    run: &mut Run,
+    recorder: &Recorder,
+    history: &History,
+) -> Outcome<()> {
+    let interrupts = Interrupts::catch().map_err(|error| Failure::io("catch signals", error))?;
+    let mut sampling = if run.is_delayed() { Sampling::Stopped } else { Sampling::Running };
+    thread::scope(|scope| {
+        let ((sent, updates), (orders, ordered)) = (mpsc::channel(), mpsc::channel());
+        let mut viewer = Viewer::open(arguments.target.title(), arguments.sources.annotator(None))?;
+        let bell = viewer.bell().clone();
+        let control = Control {
+            recorder,
+            history,
+            refresh: arguments.refresh,
+            updates: sent,
+            bell: bell.clone(),
+        };
+        scope.spawn(move || control.run(&ordered, sampling == Sampling::Running));
+        // If that thread has died, its panic has closed the screen.
+        let order = |order| drop(orders.send(order));
+        loop {
+            viewer.app.set_sampling(sampling);
+            bell.clear();
+            for update in updates.try_iter() {
+                match update {
+                    Update::Profile(profile) => viewer.app.show(*profile),
+                    Update::Message(text) => viewer.app.tell(text),
+                }
+            }
+            for request in viewer.turn()? {
+                match (request, sampling) {
+                    (Request::Quit, _) => return Ok(()),
+                    (Request::Reset, _) => order(Order::Reset),
+                    (Request::Save(path), _) => order(Order::Save(path)),
+                    (Request::Toggle, Sampling::Ended) => {}
+                    (Request::Toggle, was) => {
+                        sampling = if was == Sampling::Running {
+                            Sampling::Stopped
+                        } else {
+                            Sampling::Running
+                        };
+                        order(Order::Sample(sampling == Sampling::Running));
+                    }
+                }
+                bell.wake();
+            }
+            if sampling == Sampling::Ended {
+                first_readable(&[interrupts.as_fd(), bell.as_fd()], Some(viewer::IDLE));
+                if interrupts.take().is_some() {
+                    return Ok(());
+                }
+                continue;
+            }
+            sampling = match run.wait(Some(Instant::now() + viewer::IDLE), Some(bell.as_fd())) {
+                Wake::Tick => continue,
+                Wake::Begin => Sampling::Running,
+                Wake::End if run.was_interrupted() => return Ok(()),
+                Wake::End => Sampling::Ended,
+            };
+            order(Order::Sample(sampling == Sampling::Running));
+        }
+    })
+}

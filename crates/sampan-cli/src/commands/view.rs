@@ -1,0 +1,46 @@
+//! `sampan view`: the terminal viewer, on recordings.
+
+use std::os::fd::AsFd;
+
+use sampan_event::first_readable;
+use sampan_event::interrupt::Interrupts;
+
+use crate::failure::{Failure, Outcome};
+use crate::input::{FilterArguments, InputArguments};
+use crate::listing::SourceArguments;
+use crate::viewer::{self, Request, Viewer};
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = "In the viewer, ? lists the keys and q quits.")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    input: InputArguments,
+
+    #[command(flatten)]
+    sources: SourceArguments,
+
+    #[command(flatten)]
+    filters: FilterArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
+    viewer::require_terminal("sampan report")?;
+    let query = arguments.filters.query()?;
+    let profile =
+        arguments.input.read(query.needs_samples())?.filter(&query).map_err(Failure::new)?;
+    let paths: Vec<_> = arguments.input.paths().iter().map(|path| path.to_string_lossy()).collect();
+    let title = profile
+        .facts()
+        .command
+        .clone()
+        .filter(|_| paths.len() == 1)
+        .unwrap_or_else(|| paths.join(", "));
+    let interrupts = Interrupts::catch().map_err(|error| Failure::io("catch signals", error))?;
+    let mut viewer = Viewer::open(title, arguments.sources.annotator(Some(&arguments.input)))?;
+    viewer.app.show(profile);
+    while interrupts.take().is_none() && !viewer.turn()?.contains(&Request::Quit) {
+        first_readable(&[interrupts.as_fd(), viewer.bell().as_fd()], Some(viewer::IDLE));
+        viewer.bell().clear();
+    }
+    Ok(0)
+}

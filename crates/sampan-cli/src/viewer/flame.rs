@@ -1,0 +1,309 @@
+//! The flame graph, which grows downwards with the costliest callees on the left.
+
+use std::collections::BTreeMap;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Modifier, Style};
+use sampan::profile::{ModuleKind, Node, NodeKind};
+use sampan_profile::{counted, fit, percent};
+
+use super::data::{Data, Name, Search};
+use super::keys::{Cursor, Key};
+use super::paint::{BOLD, DIM, PLAIN, Pen, split_rows};
+use super::place::{
+    Place, ROOT, Step, Tree, costliest_child, descend, follow, ranked_children, step,
+};
+
+pub(super) const HINTS: &[(&str, &str)] = &[
+    ("↑↓←→", "move"),
+    ("Enter", "zoom in"),
+    ("Backspace", "zoom out"),
+    ("v", "invert"),
+    ("/", "search"),
+    ("a", "source"),
+];
+
+/// Among the 256 colours that terminals agree on: each hue as it is, and paler for inlined frames.
+type Hue = [u8; 2];
+/// For the busiest programs and libraries. They are warm; what is special is not.
+const MODULES: [Hue; 4] = [[215, 223], [221, 229], [210, 217], [149, 193]];
+const OTHER: Hue = [180, 187];
+const KERNEL: Hue = [141, 183];
+const JIT: Hue = [79, 158];
+const WAITING: Hue = [111, 153];
+const TRUNCATED: Hue = [203, 203];
+const NEUTRAL: Hue = [250, 250];
+const FOUND: Color = Color::Indexed(213);
+const INK: Color = Color::Indexed(16);
+const CHOSEN: Style = BOLD.fg(Color::Indexed(231)).bg(Color::Indexed(25));
+
+/// A box of the graph.
+struct Block<'a> {
+    node: Node<'a>,
+    step: Step,
+    /// An index into the row above.
+    parent: usize,
+    /// In columns. Fractions are kept, or rounding would add up with depth.
+    start: f64,
+    width: f64,
+}
+
+impl Block<'_> {
+    fn columns(&self) -> (u16, u16) {
+        let start = self.start.round() as u16;
+        (start, (self.start + self.width).round() as u16 - start)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Flame {
+    /// The path to the node that has the whole width.
+    zoom: Vec<Step>,
+    earlier_zooms: Vec<Vec<Step>>,
+    jumps: u64,
+    /// Its row is the place's depth.
+    cursor: Cursor,
+    width: u16,
+    height: u16,
+}
+
+impl Flame {
+    /// Zooms so that the place can be seen.
+    pub fn update(&mut self, tree: &Tree, place: &Place) {
+        let nodes = follow(&tree.calls, &place.path);
+        let depth = nodes.len() - 1;
+        if !place.path.starts_with(&self.zoom) && !self.zoom.starts_with(&place.path)
+            || !place.is_chosen
+        {
+            self.zoom.clear();
+            self.earlier_zooms.clear();
+        }
+        let zoomed = nodes[self.zoom.len().min(depth)].total_cost();
+        let columns = |of| nodes[depth].total_cost().share_of(of) * f64::from(self.width);
+        if self.width > 0 && columns(zoomed) < 1.0 {
+            let outermost =
+                nodes.iter().position(|node| columns(node.total_cost()) >= 8.0).unwrap_or(depth);
+            self.zoom_to(&place.path[..outermost]);
+        }
+        let has_jumped = std::mem::replace(&mut self.jumps, place.jumps) != place.jumps;
+        if has_jumped { self.cursor.jump(depth, 3) } else { self.cursor.at = depth }
+    }
+
+    fn zoom_to(&mut self, path: &[Step]) {
+        if self.zoom != path {
+            self.earlier_zooms.push(std::mem::replace(&mut self.zoom, path.into()));
+        }
+    }
+
+    /// The rows of blocks that are at least half a column wide, down to `deepest`.
+    fn lay_out<'a>(&self, tree: &'a Tree, deepest: usize) -> Vec<Vec<Block<'a>>> {
+        let steps = [ROOT].into_iter().chain(self.zoom.iter().copied());
+        let whole = |(node, step)| {
+            vec![Block { node, step, parent: 0, start: 0.0, width: self.width.into() }]
+        };
+        let mut rows: Vec<_> =
+            follow(&tree.calls, &self.zoom).into_iter().zip(steps).map(whole).collect();
+        while rows.len() <= deepest {
+            let mut row = Vec::new();
+            for (parent, above) in rows[rows.len() - 1].iter().enumerate() {
+                let mut start = above.start;
+                for node in ranked_children(above.node) {
+                    let width = above.width * node.total_cost().share_of(above.node.total_cost());
+                    if width < 0.5 {
+                        break;
+                    }
+                    let block = Block { node, step: step(above.step, node), parent, start, width };
+                    row.extend((block.columns().1 > 0).then_some(block));
+                    start += width;
+                }
+            }
+            if row.is_empty() {
+                break;
+            }
+            rows.push(row);
+        }
+        rows
+    }
+
+    pub fn press(&mut self, key: Key, tree: &Tree, place: &mut Place) {
+        let nodes = follow(&tree.calls, &place.path);
+        let (depth, mut node) = (nodes.len() - 1, nodes[nodes.len() - 1]);
+        place.path.truncate(depth);
+        let page = usize::from(self.height / 2).max(1);
+        match key {
+            Key::Up => _ = place.path.pop(),
+            Key::PageUp => place.path.truncate(depth.saturating_sub(page)),
+            Key::First => place.path.clear(),
+            Key::Down | Key::PageDown | Key::Last => {
+                let rows = if key == Key::Down {
+                    1
+                } else if key == Key::PageDown {
+                    page
+                } else {
+                    usize::MAX
+                };
+                for _ in 0..rows {
+                    // Above the zoomed node, only the way to it is on the screen.
+                    let next = match self.zoom.get(place.path.len()) {
+                        Some(&wanted) => node.children().find(|&child| {
+                            step(place.path.last().copied().unwrap_or(ROOT), child) == wanted
+                        }),
+                        None => costliest_child(node),
+                    };
+                    let Some(next) = next else { break };
+                    descend(&mut place.path, next);
+                    node = next;
+                }
+            }
+            Key::Left | Key::Right => self.move_sideways(key, tree, place),
+            Key::Enter | Key::Char('+') => {
+                self.zoom_to(&place.path);
+                self.cursor.jump(depth, 3);
+            }
+            Key::Back | Key::Escape | Key::Char('-') => {
+                self.zoom_out(key == Key::Escape, tree, place)
+            }
+            _ => return,
+        }
+        place.is_chosen = true;
+    }
+
+    fn move_sideways(&self, key: Key, tree: &Tree, place: &mut Place) {
+        let depth = place.path.len();
+        let rows = self.lay_out(tree, depth);
+        let here = rows
+            .get(depth)
+            .and_then(|row| row.iter().position(|block| Some(&block.step) == place.path.last()));
+        let next = here.and_then(|at| at.checked_add_signed(if key == Key::Left { -1 } else { 1 }));
+        let Some(mut at) = next.filter(|&at| at < rows[depth].len()) else { return };
+        for (step, row) in place.path.iter_mut().zip(&rows[1..]).rev() {
+            (*step, at) = (row[at].step, row[at].parent);
+        }
+    }
+
+    fn zoom_out(&mut self, wholly: bool, tree: &Tree, place: &mut Place) {
+        if wholly {
+            self.earlier_zooms.clear();
+        }
+        self.zoom = self.earlier_zooms.pop().unwrap_or_default();
+        // A place that has become too narrow to see would zoom in again.
+        let nodes = follow(&tree.calls, &place.path);
+        let zoomed = nodes[self.zoom.len().min(nodes.len() - 1)].total_cost();
+        let visible = nodes
+            .iter()
+            .rposition(|node| node.total_cost().share_of(zoomed) * f64::from(self.width) >= 1.0);
+        place.path.truncate(visible.unwrap_or(0));
+    }
+
+    pub fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        area: Rect,
+        tree: &Tree,
+        place: &Place,
+        data: &Data,
+        search: &Search,
+    ) {
+        let (graph, foot) =
+            split_rows(area, area.height.saturating_sub(if area.height >= 8 { 2 } else { 0 }));
+        (self.width, self.height) = (graph.width, graph.height);
+        self.update(tree, place);
+        let nodes = follow(&tree.calls, &place.path);
+        let chosen = place.path[..nodes.len() - 1].last().copied().unwrap_or(ROOT);
+        let rows = self.lay_out(tree, nodes.len() + usize::from(graph.height));
+        let window = self.cursor.window(rows.len(), graph.height);
+        let mut legend = BTreeMap::new();
+        for (y, row) in (graph.y..).zip(&rows[window.clone()]) {
+            for block in row {
+                let (x, width) = block.columns();
+                let (order, label, hue) = hue(block.node, data);
+                legend.insert(order, (label, hue));
+                let is_found = search.matches(block.node.name());
+                let style = match PLAIN.fg(INK) {
+                    _ if block.step == chosen && crate::output::wants_color() => CHOSEN,
+                    _ if block.step == chosen => BOLD.add_modifier(Modifier::REVERSED),
+                    ink if is_found => ink.bg(FOUND).add_modifier(Modifier::BOLD),
+                    ink => ink.bg(Color::Indexed(hue[usize::from(block.node.is_inlined())])),
+                };
+                let mut pen =
+                    Pen::new(buffer, Rect::new(graph.x + x, y, width, 1).intersection(graph), 0);
+                pen.text("▏", PLAIN);
+                // One letter and an ellipsis would only be noise.
+                if width >= 4 {
+                    pen.name(block.node.name(), PLAIN);
+                }
+                pen.fill(style);
+            }
+        }
+
+        let mut pen = Pen::new(buffer, foot, 0);
+        let zoomed = if self.zoom.is_empty() { "" } else { "zoomed, " };
+        let inverted = if tree.is_inverted { "inverted, " } else { "" };
+        let above = if window.start > 0 {
+            format!("{} above, ", counted(window.start as u64, "row"))
+        } else {
+            String::new()
+        };
+        pen.right(
+            &format!(" {} ", format!("{inverted}{zoomed}{above}").trim_end_matches(", ")),
+            DIM,
+        );
+        for (label, hue) in legend
+            .into_values()
+            .filter(|(label, _)| !label.is_empty() && crate::output::wants_color())
+        {
+            let label = fit(label, 20);
+            if pen.room() >= label.len() + 4 {
+                pen.text(" ■ ", PLAIN.fg(Color::Indexed(hue[0])))
+                    .text(&label, DIM)
+                    .text(" ", PLAIN);
+            }
+        }
+        describe(&mut Pen::new(buffer, foot, 1), nodes[nodes.len() - 1], tree);
+    }
+}
+
+/// A node's place in the legend, its label there, and its hue.
+fn hue<'a>(node: Node<'_>, data: &'a Data) -> (usize, &'a str, Hue) {
+    let special = |order: usize, label, hue| (MODULES.len() + order, label, hue);
+    let Some(function) = node.function() else {
+        return match node.kind() {
+            NodeKind::Truncated => special(4, "truncated", TRUNCATED),
+            NodeKind::Wait => special(3, "waiting", WAITING),
+            _ => special(5, "", NEUTRAL),
+        };
+    };
+    let own =
+        data.modules.iter().take(MODULES.len()).position(|module| module == function.module());
+    match (function.kind(), own) {
+        _ if node.is_waiting() => special(3, "waiting", WAITING),
+        (ModuleKind::Kernel, _) => special(1, "kernel", KERNEL),
+        (ModuleKind::Jit, _) => special(2, "JIT", JIT),
+        (_, Some(order)) if function.module() == "[unknown]" => {
+            (order, "user code", MODULES[order])
+        }
+        (_, Some(order)) => (order, &data.modules[order], MODULES[order]),
+        (_, None) => special(0, "other", OTHER),
+    }
+}
+
+fn describe(pen: &mut Pen<'_>, node: Node<'_>, tree: &Tree) {
+    let whole = tree.calls.root().total_cost();
+    let (total, own) =
+        (percent(node.total_cost().share_of(whole)), percent(node.self_cost().share_of(whole)));
+    pen.right(
+        &format!(
+            "  {total} total, {own} self, {} ",
+            counted(node.total_cost().samples(), "sample")
+        ),
+        PLAIN,
+    );
+    pen.text(" ", PLAIN).name(node.name(), BOLD);
+    if node.is_inlined() {
+        pen.text(" (inlined)", DIM);
+    }
+    if let Some(name) = node.function().map(Name::of) {
+        pen.text("  ", PLAIN).name(name.known_module(), DIM);
+    }
+}

@@ -1,0 +1,112 @@
+//! Work that is too slow for a key to wait for.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use sampan_event::Waker;
+
+/// Most work is done by then, and so needs no picture of its own that says "working".
+const PATIENCE: Duration = Duration::from_millis(4);
+
+/// What all jobs share.
+#[derive(Clone)]
+pub(super) struct Jobs {
+    bell: Arc<Waker>,
+    is_awaited: Rc<Cell<bool>>,
+}
+
+impl Jobs {
+    pub fn new(bell: &Arc<Waker>) -> Self {
+        Self { bell: bell.clone(), is_awaited: Rc::default() }
+    }
+
+    pub fn job<K, V>(&self) -> Job<K, V> {
+        Job { jobs: self.clone(), running: None, done: None }
+    }
+
+    /// Whether a result was asked for in vain since the last call.
+    pub fn take_awaited(&self) -> bool {
+        self.is_awaited.take()
+    }
+}
+
+/// A value that follows from a key, and is computed on another thread when the key changes.
+///
+/// One computation runs at a time, so keys that were passed on the way are never computed.
+pub(super) struct Job<K, V> {
+    jobs: Jobs,
+    running: Option<(K, Receiver<V>)>,
+    done: Option<(K, V)>,
+}
+
+impl<K: PartialEq, V: Send + 'static> Job<K, V> {
+    /// Sets about the value for `key`, unless it is at hand. Says whether it is.
+    pub fn want<F>(&mut self, key: K, work: impl FnOnce() -> F) -> bool
+    where
+        F: FnOnce() -> V + Send + 'static,
+    {
+        self.collect(Duration::ZERO);
+        let is_at_hand =
+            |job: &Self, key: &K| job.done.as_ref().is_some_and(|(done, _)| done == key);
+        if is_at_hand(self, &key) {
+            return true;
+        }
+        if self.running.is_none() {
+            let ((sender, receiver), work, bell) =
+                (mpsc::channel(), work(), self.jobs.bell.clone());
+            // If there is no thread to be had, the next picture tries again.
+            let started = thread::Builder::new().name("sampan-view".into()).spawn(move || {
+                let _ = sender.send(work());
+                bell.wake();
+            });
+            self.running = started.ok().map(|_| (key, receiver));
+            if self.collect(PATIENCE) {
+                return true;
+            }
+        }
+        self.jobs.is_awaited.set(true);
+        false
+    }
+
+    /// The latest value and its key, which may be out of date.
+    pub fn latest(&self) -> Option<(&K, &V)> {
+        self.done.as_ref().map(|(key, value)| (key, value))
+    }
+
+    pub fn value(&self) -> Option<&V> {
+        self.latest().map(|(_, value)| value)
+    }
+
+    fn collect(&mut self, wait: Duration) -> bool {
+        let Some(value) =
+            self.running.as_ref().and_then(|(_, result)| result.recv_timeout(wait).ok())
+        else {
+            return false;
+        };
+        self.done = self.running.take().map(|(key, _)| (key, value));
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_were_passed_on_the_way_are_never_computed() {
+        let jobs = Jobs::new(&Arc::new(Waker::new().unwrap()));
+        let (mut job, (release, held)) = (jobs.job::<u32, u32>(), mpsc::channel());
+        assert!(!job.want(1, || move || held.recv().unwrap()));
+        assert!(!job.want(2, || -> fn() -> u32 { unreachable!() }));
+        assert!(jobs.take_awaited() && job.value().is_none());
+        release.send(10).unwrap();
+        while !job.want(3, || || 30) {
+            thread::yield_now();
+        }
+        assert_eq!(job.latest(), Some((&3, &30)));
+    }
+}

@@ -1,0 +1,159 @@
+//! A function's source lines, with their costs and, where the file is found, their text.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::tally::{Tallies, Tally};
+use super::{Annotator, Code};
+use crate::profile::Cost;
+
+/// The lines that are given before the function's first and after its last.
+const MARGIN: u32 = 2;
+/// Room for an amalgamation such as SQLite's.
+const LARGEST_FILE: u64 = 64 << 20;
+
+/// The part of a source file that holds a function.
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    path: String,
+    found_at: Option<PathBuf>,
+    lines: Vec<SourceLine>,
+}
+
+impl SourceFile {
+    /// Its path when it was compiled.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// Where its text was read.
+    pub fn found_at(&self) -> Option<&Path> {
+        self.found_at.as_deref()
+    }
+
+    /// The function's lines and a few around them, or only the sampled ones if the file was not found.
+    pub fn lines(&self) -> &[SourceLine] {
+        &self.lines
+    }
+}
+
+/// A source line and its cost.
+#[derive(Clone, Debug)]
+pub struct SourceLine {
+    number: u32,
+    text: Option<String>,
+    tally: Tally,
+}
+
+impl SourceLine {
+    /// Its number, from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Its text, if the file was found.
+    pub fn text(&self) -> Option<&str> {
+        self.text.as_deref()
+    }
+
+    /// The samples taken in its code, inlined calls included.
+    pub fn self_cost(&self) -> Cost {
+        self.tally.self_cost
+    }
+
+    /// The samples taken in its code and in what that called.
+    pub fn total_cost(&self) -> Cost {
+        self.tally.total_cost
+    }
+}
+
+pub(super) fn gather(
+    annotator: &Annotator,
+    tallies: &Tallies<'_>,
+    code: &[Code],
+    notes: &mut Vec<String>,
+) -> Vec<SourceFile> {
+    if tallies.lines.is_empty() {
+        notes.push("no source lines: the function had no debug data when it was recorded; compile it with -g, or install its debug package".into());
+    } else if tallies.without_line > 0 {
+        notes.push(format!(
+            "the debug data gives no line for {} of its samples",
+            sampan_profile::count(tallies.without_line)
+        ));
+    }
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let binaries =
+        tallies.addresses.keys().map(|module| Path::new(OsStr::from_bytes(module.path())));
+    let built = binaries.filter_map(modified).max();
+
+    let mut files: Vec<_> = tallies.lines.iter().collect();
+    files.sort_by_cached_key(|(_, sampled)| Reverse(Tally::rank(sampled.values())));
+    let files = files.into_iter().map(|(&path, sampled)| {
+        let (found_at, text) =
+            candidates(annotator, Path::new(path)).into_iter().find_map(read).unzip();
+        let mut lines = lines(path, text.as_deref().unwrap_or_default(), sampled, code);
+        match &found_at {
+            None => notes.push(format!(
+                "{path} was not found; name the folder of the sources with --source"
+            )),
+            Some(found) if lines.iter().any(|line| line.text.is_none()) => {
+                notes.push(format!(
+                    "{} is shorter than the file that was compiled, so it is not shown",
+                    found.display()
+                ));
+                lines = self::lines(path, "", sampled, code);
+            }
+            // A copy is always newer, so its time says nothing.
+            Some(found)
+                if found == Path::new(path) && built.is_some() && modified(found) > built =>
+            {
+                notes.push(format!("{path} is newer than its binary, so its lines may have moved"));
+            }
+            Some(_) => {}
+        }
+        let found_at = found_at.filter(|_| lines.iter().any(|line| line.text.is_some()));
+        SourceFile { path: path.into(), found_at, lines }
+    });
+    files.collect()
+}
+
+fn lines(path: &str, text: &str, sampled: &BTreeMap<u32, Tally>, code: &[Code]) -> Vec<SourceLine> {
+    let instructions = code.iter().flat_map(Code::instructions);
+    let compiled = instructions.filter(|at| at.file() == Some(path)).filter_map(|at| at.line());
+    let known: BTreeSet<_> = compiled.chain(sampled.keys().copied()).collect();
+    let (Some(first), Some(last)) = (known.first(), known.last()) else { return Vec::new() };
+    let shown = first.saturating_sub(MARGIN)..=last.saturating_add(MARGIN);
+    let mut texts: BTreeMap<_, _> = sampled.keys().map(|&number| (number, None)).collect();
+    let numbered = (1..).zip(text.lines()).filter(|(number, _)| shown.contains(number));
+    texts.extend(numbered.map(|(number, text)| (number, Some(text.to_owned()))));
+    let line = |(number, text)| SourceLine {
+        number,
+        text,
+        tally: sampled.get(&number).copied().unwrap_or_default(),
+    };
+    texts.into_iter().map(line).collect()
+}
+
+/// Where a file may be, likeliest first.
+fn candidates(annotator: &Annotator, path: &Path) -> Vec<PathBuf> {
+    let relative = path.strip_prefix("/").unwrap_or(path);
+    let parts: Vec<_> = relative.components().collect();
+    let ends = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
+    let in_folders =
+        ends.flat_map(|end| annotator.source_folders.iter().map(move |folder| folder.join(&end)));
+    let in_symfs = annotator.symfs.iter().map(|root| root.join(relative));
+    in_folders.chain(in_symfs).chain([path.to_owned()]).collect()
+}
+
+fn read(path: PathBuf) -> Option<(PathBuf, String)> {
+    // The path comes from a recording. Reading a pipe, a device or a file of /proc might never end.
+    path.metadata()
+        .ok()
+        .filter(|file| file.is_file() && (1..=LARGEST_FILE).contains(&file.len()))?;
+    let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
+    Some((path, text))
+}
