@@ -1,5 +1,6 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
+mod annotate;
 mod corpus;
 mod doctor;
 mod list;
@@ -15,5 +16,6 @@ mod snapshot;
 mod stack_cases;
 mod stat;
 mod unwinding;
+mod viewer;
 
 sampan_testkit::main!();

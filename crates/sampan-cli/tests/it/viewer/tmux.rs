@@ -1,0 +1,106 @@
+//! A real terminal, with a tmux server of its own.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use sampan_testkit::{run, sampan_path, scratch, succeed, tool, wait_until};
+
+pub struct Terminal {
+    pub folder: PathBuf,
+}
+
+impl Terminal {
+    /// A shell in a scratch folder, 100 columns by 24 rows, that has `sampan` on its path.
+    pub fn new() -> Self {
+        let terminal = Self { folder: scratch() };
+        let path = format!("PATH={}:/usr/bin:/bin", sampan_path().parent().unwrap().display());
+        terminal.tmux(&[
+            "new-session",
+            "-d",
+            "-x100",
+            "-y24",
+            "env",
+            "-u",
+            "NO_COLOR",
+            &path,
+            "PS1=ready> ",
+            "sh",
+        ]);
+        terminal.see("ready>");
+        terminal
+    }
+
+    fn command(&self) -> Command {
+        let mut tmux = Command::new(tool("tmux"));
+        tmux.current_dir(&self.folder).args(["-u", "-f", "/dev/null", "-S", "socket"]);
+        tmux
+    }
+
+    pub fn tmux(&self, words: &[&str]) -> String {
+        succeed(self.command().args(words)).stdout
+    }
+
+    /// Types a line.
+    pub fn enter(&self, line: &str) {
+        self.tmux(&["send-keys", "-l", line]);
+        self.press("Enter");
+    }
+
+    /// Presses keys, named as tmux names them and separated by spaces.
+    pub fn press(&self, keys: &str) {
+        self.tmux(&["send-keys"].into_iter().chain(keys.split(' ')).collect::<Vec<_>>());
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]);
+    }
+
+    /// One of tmux's variables.
+    pub fn ask(&self, name: &str) -> String {
+        self.tmux(&["display-message", "-p", &format!("#{{{name}}}")]).trim().into()
+    }
+
+    /// Waits for a screen, in which each run of spaces counts as one, and gives it.
+    #[track_caller]
+    pub fn wait(&self, what: &str, is_it: impl Fn(&str) -> bool) -> String {
+        let mut last = String::new();
+        wait_until(what, || {
+            let screen = self.tmux(&["capture-pane", "-p"]);
+            let lines =
+                screen.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+            let screen = lines.collect::<Vec<_>>().join("\n");
+            if screen != last {
+                println!("--- waiting for {what}\n{}", screen.trim_end());
+                last = screen;
+            }
+            !last.contains("working…") && is_it(&last)
+        });
+        last
+    }
+
+    #[track_caller]
+    pub fn see(&self, text: &str) -> String {
+        self.wait(text, |screen| screen.contains(text))
+    }
+
+    /// Waits for the normal screen and a cursor, and checks that the terminal reads lines and echoes them.
+    #[track_caller]
+    pub fn assert_restored(&self) {
+        wait_until("the normal screen", || {
+            self.ask("alternate_on") == "0" && self.ask("cursor_flag") == "1"
+        });
+        wait_until("the usual modes", || {
+            let modes =
+                succeed(Command::new("stty").args(["-a", "-F", &self.ask("pane_tty")])).stdout;
+            ["icanon", "echo", "isig", "opost"]
+                .iter()
+                .all(|&mode| modes.split_whitespace().any(|word| word == mode))
+        });
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        run(self.command().arg("kill-server"));
+    }
+}
