@@ -4,12 +4,13 @@
 // number of parked threads. Arguments are obeyed first, in the same way.
 //
 //   short N   start threads 1 to N, a few at a time; each writes and exits
-//   tree N    the same, but thread i starts threads 2i and 2i + 1
+//   tree N    the same, but thread i starts threads 2i and 2i + 1, and they write in turn
 //   park N    start N more threads that wait
 //   churn N   park N threads little by little, from threads that come and go, and answer at once
-//   write     each parked thread writes
+//   write     each parked thread writes, one after the other
 //   brood N   each parked thread starts N short threads in turn, named "child", that write 3 times
 //   leave     the parked threads exit
+//   burn N    a thread named "burner" uses N ms of CPU time and exits
 //   main N    the main thread writes N times
 //   fork N    a child process renames itself, writes N times and runs `true`
 //   exec      a thread other than the first writes 5 times and runs `true`
@@ -21,14 +22,16 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 
-enum { MOST = 8192, BATCH = 8, CHURNERS = 3 };
+enum { MOST = 8192, BATCH = 2, CHURNERS = 3 };
 
 static volatile long watched[4];
 static long limit, brood, started, parked;
 static enum { WRITE, BROOD, LEAVE } order;
 static pthread_t parked_threads[MOST];
 static sem_t wake[MOST], done;
+static pthread_mutex_t one_writer = PTHREAD_MUTEX_INITIALIZER;
 
 // A function to probe.
 FN void write_once(void) {
@@ -65,7 +68,9 @@ static void *branch(void *number) {
     int count = 0;
     for (long child = 2 * (long)number; child <= limit && count < 2; child++)
         children[count++] = start(branch, child);
+    pthread_mutex_lock(&one_writer);
     brief(number);
+    pthread_mutex_unlock(&one_writer);
     while (count > 0) pthread_join(children[--count], NULL);
     return NULL;
 }
@@ -112,11 +117,21 @@ static void await_parked(void) {
 static void give(int next) {
     await_parked();
     order = next;
-    for (long number = 1; number <= parked; number++) sem_post(&wake[number]);
+    // Only broods are meant to meet. Thousands of threads at once would starve the machine.
     for (long number = 1; number <= parked; number++) {
+        sem_post(&wake[number]);
         if (next == LEAVE) pthread_join(parked_threads[number], NULL);
-        else sem_wait(&done);
+        if (next == WRITE) sem_wait(&done);
     }
+    for (long number = 1; next == BROOD && number <= parked; number++) sem_wait(&done);
+}
+
+static void *burner(void *milliseconds) {
+    struct timespec used;
+    prctl(PR_SET_NAME, "burner");
+    do clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    while (used.tv_sec * 1000 + used.tv_nsec / 1000000 < (long)milliseconds);
+    return NULL;
 }
 
 static void *run_true(void *times) {
@@ -143,8 +158,7 @@ static void obey(const char *line) {
     } else if (!strcmp(verb, "park")) {
         started = limit;
         limit += count;
-        while (park_one()) {}
-        await_parked();
+        for (; park_one(); parked++) sem_wait(&done);
     } else if (!strcmp(verb, "churn")) {
         limit = count;
         for (int i = 0; i < CHURNERS; i++) start(churner, i);
@@ -156,6 +170,8 @@ static void obey(const char *line) {
     } else if (!strcmp(verb, "leave")) {
         give(LEAVE);
         parked = limit = 0;
+    } else if (!strcmp(verb, "burn")) {
+        pthread_join(start(burner, count), NULL);
     } else if (!strcmp(verb, "main")) {
         write_times(count);
     } else if (!strcmp(verb, "fork")) {

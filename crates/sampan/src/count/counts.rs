@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use sampan_data::{Attr, Cpu, Pid, Tid};
 
+use super::plan::Clue;
 use crate::ErrorKind;
 
 /// What the kernel keeps for a counter.
@@ -67,6 +68,7 @@ pub(super) struct Label {
     pub takes_turns: bool,
     /// Whether it is one core type's. Its gaps are then the time spent on the other types.
     pub on_some_cores: bool,
+    pub clue: Option<Clue>,
     pub absence: Option<Absence>,
 }
 
@@ -175,7 +177,8 @@ impl Count {
     /// Whether the value is a thread's that is not settled yet.
     ///
     /// The kernel gives the count of a thread that started while we watched only at its exit.
-    /// Until then its figure lacks its first moments. This is also set where records were lost.
+    /// Until then its figure lacks its first moments. It stays set where records were lost, and for
+    /// hardware events on a kernel that reports nothing at an exit.
     pub fn is_provisional(&self) -> bool {
         matches!(self.coverage, Coverage::Approximate | Coverage::Unknown)
     }
@@ -197,7 +200,7 @@ impl Count {
         let Tally { raw, enabled, running } = self.tally;
         match self.coverage {
             Coverage::Unknown => {
-                Some("the thread has no counter of its own, so only its exit can tell")
+                Some("the thread had no counter of its own, and no exit has reported its count")
             }
             Coverage::Closed => Some("it has no counter for this CPU or thread"),
             Coverage::Evicted => Some("it is pinned, and no counter was free; pin fewer events"),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sampan_data::{Attr, AttrFlags};
 
+use super::plan::TASK_CLOCK;
 use super::{Count, Counts};
 
 const CYCLES: u64 = 0;
@@ -93,7 +94,7 @@ impl Counts {
 }
 
 pub(super) fn is_clock(count: &Count) -> bool {
-    count.label.attr.kind == Attr::TYPE_SOFTWARE && count.label.attr.config <= 1
+    count.label.attr.kind == Attr::TYPE_SOFTWARE && count.label.attr.config <= TASK_CLOCK
 }
 
 #[cfg(test)]

@@ -19,8 +19,10 @@ const COMM: u32 = 3;
 const EXIT: u32 = 4;
 const FORK: u32 = 7;
 const READ: u32 = 8;
+const SAMPLE: u32 = 9;
 const SWITCH: u32 = 14;
 const COMM_BY_EXEC: u16 = 1 << 13;
+const SWITCH_OUT: u16 = 1 << 13;
 /// The thread, the time and the id.
 const STAMP_SIZE: usize = 24;
 /// With less room than this, a ring may have refused a record.
@@ -48,7 +50,18 @@ pub(super) enum What {
     Exited,
     /// What one inherited counter had counted when its thread exited.
     Final(Tally),
-    Switched,
+    /// An event happened, or added this much to its count.
+    Hit {
+        times: u64,
+    },
+    SwitchedIn,
+    SwitchedOut,
+}
+
+impl What {
+    pub fn is_trace(&self) -> bool {
+        matches!(self, Self::Hit { .. } | Self::SwitchedIn | Self::SwitchedOut)
+    }
 }
 
 /// Makes an event's records end in the stamp that [`Inbox::drain`] expects.
@@ -127,14 +140,23 @@ impl Inbox {
 #[derive(Debug)]
 pub(super) struct CpuInbox {
     pub cpu: Cpu,
-    /// Readable after each record, until thread `host` exits.
+    /// Readable when records wait, until thread `host` exits.
     pub owner: Descriptor,
     pub inbox: Inbox,
 }
 
 impl CpuInbox {
     pub fn open(host: Tid, cpu: Cpu, size: usize) -> Result<Self> {
-        let attr = Attr { wakeup: 1, ..dummy(AttrFlags::DISABLED | AttrFlags::WATERMARK) };
+        Self::waking_after(1, host, cpu, size)
+    }
+
+    /// Like [`open`](Self::open), for records that are many and can wait.
+    pub fn open_batched(host: Tid, cpu: Cpu, size: usize) -> Result<Self> {
+        Self::waking_after((size / 16) as u32, host, cpu, size)
+    }
+
+    fn waking_after(bytes: u32, host: Tid, cpu: Cpu, size: usize) -> Result<Self> {
+        let attr = Attr { wakeup: bytes, ..dummy(AttrFlags::DISABLED | AttrFlags::WATERMARK) };
         let owner = open(&attr, Scope::Thread(host, Some(cpu)))?;
         Ok(Self { cpu, inbox: Inbox::map(&owner, size)?, owner })
     }
@@ -162,15 +184,22 @@ fn half(record: &[u8], offset: usize) -> Option<u32> {
 }
 
 fn parse(record: &[u8], grouped: bool) -> Option<Notice> {
+    if half(record, 0)? == SAMPLE {
+        let (pid, tid) = (Pid::new(half(record, 16)?), Tid::new(half(record, 20)?));
+        let what = What::Hit { times: word(record, 32)? };
+        return Some(Notice { source: word(record, 8)?, pid, tid, time: word(record, 24)?, what });
+    }
     let (body, stamp) = record.split_last_chunk::<STAMP_SIZE>()?;
     let ids = |bytes, pid, tid| half(bytes, pid).zip(half(bytes, tid));
+    let misc = u16::from_ne_bytes(*body.get(4..)?.first_chunk()?);
     let ((pid, tid), what) = match half(body, 0)? {
         FORK => (ids(body, 8, 16)?, What::Started { parent: Tid::new(half(body, 20)?) }),
         EXIT => (ids(body, 8, 16)?, What::Exited),
-        SWITCH => (ids(stamp, 0, 4)?, What::Switched),
+        SWITCH if misc & SWITCH_OUT != 0 => (ids(stamp, 0, 4)?, What::SwitchedOut),
+        SWITCH => (ids(stamp, 0, 4)?, What::SwitchedIn),
         COMM => {
             let name = body.get(16..)?.split(|&byte| byte == 0).next()?;
-            let exec = u16::from_ne_bytes([body[4], body[5]]) & COMM_BY_EXEC != 0;
+            let exec = misc & COMM_BY_EXEC != 0;
             (ids(body, 8, 12)?, What::Named { name: OsStr::from_bytes(name).into(), exec })
         }
         READ => {

@@ -9,8 +9,19 @@ use sampan_event::{Descriptor, Errno, NamedProbe, Scope, cpus, describe, explain
 use super::counts::{Absence, CountStatus, Label};
 use crate::{Error, ErrorKind, Result};
 
+/// The second of the two clocks, with which the software events begin.
+pub(super) const TASK_CLOCK: u64 = 1;
 /// Context switches, migrations and cgroup switches: software events that only the kernel causes.
 const IN_KERNEL_ONLY: [u64; 3] = [3, 4, 11];
+
+/// The records from which an event's count can be added up for each thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Clue {
+    /// One for each time that it happens.
+    Samples,
+    /// Those of a thread getting a CPU and losing it.
+    Switches,
+}
 
 /// Events that are opened, run and read together.
 #[derive(Debug)]
@@ -116,12 +127,31 @@ impl Plan {
         self.events[event].source == Source::Core
     }
 
+    pub fn clue(&self, event: usize) -> Option<Clue> {
+        self.labels[self.slots[event]].clue
+    }
+
+    /// The one event that reports switches for all.
+    pub fn first_with_clue(&self) -> Option<usize> {
+        let mut open = self.groups.iter().flat_map(|group| &group.events).copied();
+        open.find(|&event| self.clue(event).is_some())
+    }
+
     fn add(&mut self, mut event: Event, purpose: Purpose<'_>) -> Result<()> {
         // Counting takes no samples.
         event.attr.sample_period = 0;
         event.attr.flags.remove(AttrFlags::FREQ);
         if purpose.inherit && !event.inheritable() {
-            self.probes.push(NamedProbe::define(&mut event)?);
+            let defined = NamedProbe::define(&mut event);
+            // Without the right to probe at all, the advice about tracefs would lead nowhere.
+            if defined.is_err()
+                && let Err(errno @ (Errno::ACCESS | Errno::PERM)) =
+                    Descriptor::open(&event.attr, purpose.trial, None)
+            {
+                let action = format!("count {:?}", event.name);
+                return Err(explain_refusal(&action, &event.attr, purpose.trial, errno).into());
+            }
+            self.probes.push(defined?);
         }
         let on_some_cores = matches!(purpose.trial, Scope::Thread(..) | Scope::Cgroup(..))
             && event.source == Source::Core
@@ -141,6 +171,7 @@ impl Plan {
                 attr: event.attr,
                 takes_turns: matches!(event.source, Source::Core | Source::Other),
                 on_some_cores,
+                clue: clue_of(&event),
                 absence: None,
             }));
         }
@@ -191,7 +222,9 @@ impl Plan {
         }
         for (&event, descriptor) in group.events.iter().zip(opened) {
             // A software event waits with its group, so it is scaled with it.
-            self.label(event).takes_turns |= takes_turns;
+            let label = self.label(event);
+            label.takes_turns |= takes_turns;
+            label.clue.take_if(|_| takes_turns);
             // The target may be this very thread, which has only so many slots.
             if self.events[event].source != Source::Breakpoint {
                 kept.push(descriptor);
@@ -222,6 +255,14 @@ impl Plan {
         };
         let asked = self.events[index].clone();
         let errno = match attempt(&asked) {
+            Ok(_)
+                if is_kernel_only(&asked)
+                    && asked.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) =>
+            {
+                let reason = "it happens only in the kernel; leave out :u";
+                self.give_up(index, CountStatus::NotCounted, ErrorKind::InvalidInput, reason);
+                return Ok(None);
+            }
             Ok(descriptor) => return Ok(Some(descriptor)),
             Err(errno) => errno,
         };
@@ -278,9 +319,26 @@ impl Plan {
     }
 }
 
+fn clue_of(event: &Event) -> Option<Clue> {
+    // These also count for the thread that they are about, but their samples name the one that runs.
+    let is_about_another = event.tracepoint.as_ref().is_some_and(|it| {
+        it.subsystem == "sched"
+            && ["sched_wak", "sched_stat_"].iter().any(|start| it.name.starts_with(start))
+    });
+    match event.source {
+        Source::Core | Source::Other => None,
+        Source::Software if event.attr.config <= TASK_CLOCK => Some(Clue::Switches),
+        _ => (!is_about_another).then_some(Clue::Samples),
+    }
+}
+
+fn is_kernel_only(event: &Event) -> bool {
+    event.source == Source::Software && IN_KERNEL_ONLY.contains(&event.attr.config)
+}
+
 fn happens_in_user_space(event: &Event) -> bool {
     match event.source {
-        Source::Software => !IN_KERNEL_ONLY.contains(&event.attr.config),
+        Source::Software => !is_kernel_only(event),
         // Only these report the registers of the caller.
         Source::Tracepoint => {
             event.tracepoint.as_ref().is_some_and(|it| it.subsystem == "syscalls")

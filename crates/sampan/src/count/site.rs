@@ -3,12 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use sampan_data::{AttrFlags, Cpu, ReadFormat};
+use sampan_data::{AttrFlags, Cpu, ReadFormat, SampleType};
 use sampan_event::{CounterPage, Descriptor, Errno, Scope};
 
 use super::Count;
 use super::counts::{Coverage, Tally};
-use super::plan::{Group, Plan};
+use super::plan::{Clue, Group, Plan};
 use crate::{Error, ErrorKind, Result};
 
 /// The kernel refuses to read a group while a thread is halfway through inheriting or leaving it.
@@ -26,7 +26,7 @@ pub(super) enum Start {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Manner {
     pub start: Start,
-    /// Added to each event's own.
+    /// Added to each event's own. `CONTEXT_SWITCH` asks for every [`Clue`] that the events have.
     pub flags: AttrFlags,
     /// Whether the site is the calling thread, which may then read its counters itself.
     pub own_thread: bool,
@@ -73,9 +73,14 @@ impl Site {
         Ok(Self::new(groups.collect::<Result<_>>()?, scope))
     }
 
-    /// Opens the groups for which there is room, if there are any.
-    pub fn open_possible(plan: &Plan, scope: Scope<'_>, manner: Manner) -> Option<Self> {
-        let groups = plan.groups.iter().filter(|group| group.belongs_at(scope));
+    /// Opens the chosen groups for which there is room, if there are any.
+    pub fn open_possible(
+        plan: &Plan,
+        scope: Scope<'_>,
+        manner: Manner,
+        chosen: impl Fn(&Group) -> bool,
+    ) -> Option<Self> {
+        let groups = plan.groups.iter().filter(|group| group.belongs_at(scope) && chosen(group));
         let groups = groups.map_while(|group| match open_group(plan, group, scope, manner) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             opened => Some(opened.ok()),
@@ -197,8 +202,17 @@ fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> R
             attr.flags.set(AttrFlags::ENABLE_ON_EXEC, manner.start == Start::AtExec);
             attr.read_format.set(ReadFormat::GROUP, group.events.len() > 1);
         }
-        if manner.flags.contains(AttrFlags::INHERIT_STAT) {
+        if manner.flags.intersects(AttrFlags::INHERIT_STAT | AttrFlags::CONTEXT_SWITCH) {
             super::notice::stamp(&mut attr);
+        }
+        if manner.flags.contains(AttrFlags::CONTEXT_SWITCH) {
+            attr.flags.set(AttrFlags::CONTEXT_SWITCH, plan.first_with_clue() == Some(event));
+            if plan.clue(event) == Some(Clue::Samples) {
+                // With the period in it, one sample stands for all that a hit adds, and the kernel
+                // does not throttle.
+                attr.sample_type |= SampleType::PERIOD;
+                attr.sample_period = 1;
+            }
         }
         let leader = members.first().map(|leader| &leader.descriptor);
         let readable = direct.then(|| {

@@ -7,13 +7,13 @@ mod sink;
 
 use std::time::{Duration, Instant};
 
-use sampan::Counters;
+use sampan::{CountStatus, Counters};
 use sampan_event::children_cpu_time;
 
 pub(crate) use arguments::Arguments;
 
 use self::layout::{Layout, Totals};
-use self::rows::{Mean, Reader, Row};
+use self::rows::{Mean, Reader, Row, Value};
 use self::sink::Sink;
 use crate::failure::Outcome;
 use crate::run::{Run, Wake};
@@ -106,15 +106,16 @@ impl Stat<'_> {
 
     fn take_notes(&mut self, rows: &[Row], counters: &Counters, is_last: bool) {
         let mut notes = counters.notes().to_vec();
-        // Programs get the marks in the rows, and would stumble over sentences among them.
-        if self.layout.is_for_people() || !self.sink.is_standard_error() {
-            notes.extend(rows::reasons(rows));
-        }
+        // Among the rows that a program reads, `<not supported>` says enough.
+        let is_terse = !self.layout.is_for_people() && self.sink.is_standard_error();
+        let is_plain =
+            |row: &Row| matches!(row.value, Value::Missing(CountStatus::NotSupported, _));
+        notes.extend(rows::reasons(rows.iter().filter(|row| !(is_terse && is_plain(row)))));
         if rows.iter().any(|row| row.provisional) && !self.arguments.json {
-            let which = if self.layout.is_for_people() { "marked ~" } else { "of running threads" };
+            let which = if self.layout.is_for_people() { "marked ~" } else { "of some threads" };
             notes.push(format!(
-                "the counts {which} are provisional: a thread that started while we watched has \
-                 its exact count only at its exit"
+                "the counts {which} are provisional: they may lack the first moments of a thread \
+                 that started while we watched"
             ));
         }
         let lost = if is_last { counters.lost_records() } else { 0 };

@@ -69,7 +69,7 @@ impl Row {
 }
 
 /// One sentence for each reason why events have no value.
-pub(super) fn reasons(rows: &[Row]) -> Vec<String> {
+pub(super) fn reasons<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<String> {
     let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
     for row in rows {
         let Value::Missing(_, Some(reason)) = &row.value else { continue };
@@ -86,7 +86,7 @@ pub(super) fn reasons(rows: &[Row]) -> Vec<String> {
 pub(super) struct Reader {
     per_thread: bool,
     per_cpu: bool,
-    /// For each owner, the sum of what has been given out, and whether that is all there will be.
+    /// For each owner, the sum of what has been given out, and whether it had exited by then.
     given: Vec<(Counts, bool)>,
 }
 
@@ -106,9 +106,7 @@ impl Reader {
             for (place, thread) in counters.threads()?.iter().enumerate() {
                 let owner =
                     Owner::Thread(format!("{}-{}", thread.name().display(), thread.tid()), place);
-                let is_final =
-                    thread.has_exited() && !thread.counts().iter().any(|it| it.is_provisional());
-                readings.push((owner, thread.counts().clone(), is_final));
+                readings.push((owner, thread.counts().clone(), thread.has_exited()));
             }
         } else if self.per_cpu {
             let cpus = counters.cpus()?;
@@ -118,15 +116,19 @@ impl Reader {
             readings.push((Owner::Everyone, counters.read()?.clone(), false));
         }
         let mut rows = Vec::new();
-        for (place, (owner, mut counts, is_final)) in readings.into_iter().enumerate() {
+        for (place, (owner, mut counts, has_exited)) in readings.into_iter().enumerate() {
             match self.given.get_mut(place) {
-                Some((_, true)) => continue,
-                Some((given, done)) => {
+                Some((given, had_exited)) => {
                     counts.subtract(given);
                     given.accumulate(&counts);
-                    *done = is_final;
+                    // A dead thread comes again only if its figure has been settled since.
+                    if std::mem::replace(had_exited, has_exited)
+                        && counts.iter().all(|it| it.raw() == 0)
+                    {
+                        continue;
+                    }
                 }
-                None => self.given.push((counts.clone(), is_final)),
+                None => self.given.push((counts.clone(), has_exited)),
             }
             rows.extend(rows_of(&owner, &counts, counters.metrics(), elapsed));
         }
@@ -188,6 +190,16 @@ fn sort(rows: &mut [Row]) {
     rows.sort_by(|a, b| a.column.cmp(&b.column).then(rank(b).total_cmp(&rank(a))));
 }
 
+/// A rate changes its unit with its size, so runs may differ in it.
+fn multiple(unit: &str) -> f64 {
+    match unit {
+        "G/sec" => 1e9,
+        "M/sec" => 1e6,
+        "K/sec" => 1e3,
+        _ => 1.0,
+    }
+}
+
 /// A running mean and variance, by Welford's method.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Moments {
@@ -246,10 +258,9 @@ impl Mean {
                 (sum.value, sum.derived) = (row.value.clone(), row.derived);
             }
             row.number().into_iter().for_each(|number| values.add(number));
-            // A rate changes its unit with its size.
-            let alike =
-                row.derived.filter(|it| Some(it.unit) == sum.derived.map(|first| first.unit));
-            alike.into_iter().for_each(|figure| derived.add(figure.value));
+            if let Some((figure, first)) = row.derived.zip(sum.derived) {
+                derived.add(figure.value * multiple(figure.unit) / multiple(first.unit));
+            }
             (sum.enabled, sum.running) = (sum.enabled + row.enabled, sum.running + row.running);
             sum.provisional |= row.provisional;
         }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use sampan_testkit::{Guest, perf_6_12, program, require_root, run, sampan, scratch, succeed};
+use sampan_testkit::{
+    Cgroup, Guest, perf_6_12, program, require_root, run, sampan, scratch, succeed,
+};
 use serde_json::Value;
 
 use super::{Writers, objects, value};
@@ -23,7 +25,10 @@ fn columns_and_keys_are_those_of_perf() {
     let pid = spinner.id().to_string();
     let comm = format!("/proc/{pid}/comm");
     sampan_testkit::wait_until("the exec", || fs::read_to_string(&comm).unwrap() == "spin\n");
-    let modes: [&[&str]; 4] = [
+    let cgroup = Cgroup::create();
+    cgroup.add(spinner.id());
+    let modes: [&[&str]; 5] = [
+        &["-G", cgroup.name(), "--", "sleep", "0.3"],
         &["--", "true"],
         &["-r", "2", "--", "true"],
         &["--per-thread", "-p", &pid, "--", "sleep", "0.3"],
@@ -33,7 +38,12 @@ fn columns_and_keys_are_those_of_perf() {
         let both = |layout| {
             [sampan(), Command::new(perf_6_12())].map(|mut tool| {
                 let events = "task-clock,page-faults,software/config=999/";
-                succeed(tool.args(["stat", layout, "-e", events]).args(mode)).stderr
+                // perf takes a cgroup only as a limit on -a.
+                let all = (mode[0] == "-G" && tool.get_program() == perf_6_12()).then_some("-a");
+                tool.args(["stat", layout, "-e", events]).args(all).args(mode);
+                sampan_testkit::wait_for("a run in which the target got a CPU", || {
+                    Some(succeed(&mut tool).stderr).filter(|text| text.contains("/sec"))
+                })
             })
         };
         let [ours, theirs] = both("-x;").map(|text| {
@@ -47,6 +57,34 @@ fn columns_and_keys_are_those_of_perf() {
         });
         assert_eq!(ours, theirs, "{mode:?}");
     }
+}
+
+fn columns_per_cpu_are_those_of_perf() {
+    require_root();
+    let cgroup = Cgroup::create();
+    for layout in ["-x;", "-j"] {
+        let [ours, theirs] =
+            [(sampan(), None), (Command::new(perf_6_12()), Some("-a"))].map(|(mut tool, all)| {
+                tool.args([
+                    "stat",
+                    layout,
+                    "-A",
+                    "-e",
+                    "software/config=999/",
+                    "-G",
+                    cgroup.name(),
+                ]);
+                // perf adds the PMU's name where it does not add up.
+                let text = succeed(tool.args(all).arg("true")).stderr.replace(" [software]", "");
+                text.lines().map(String::from).collect::<Vec<_>>()
+            });
+        assert_eq!((ours.len(), &ours), (sampan_event::cpus::online().len(), &theirs));
+    }
+}
+
+fn a_kernel_event_in_user_space_is_not_a_false_zero() {
+    let text = succeed(sampan().args(["stat", "-x,", "-e", "cs:u", "sleep", "0.01"])).stderr;
+    assert!(text.starts_with("<not counted>") && text.contains("leave out :u"), "{text}");
 }
 
 fn the_table_has_derived_figures_and_says_why_a_count_is_missing() {
@@ -67,6 +105,8 @@ fn an_ordinary_user_gets_no_false_zero() {
     assert_eq!(rows[1]["event"], "context-switches");
     assert!(rows[1]["counter-value"] == "<not counted>" || value(&rows[1]) > 0.0, "{}", rows[1]);
     assert!(value(&rows[3]) > 0.0, "{}", rows[3]);
+    let text = succeed(sampan().args(["stat", "-x;", "-e", "cs", "true"])).stderr;
+    assert_eq!(text.contains("<not counted>"), text.contains("\n# cs: "), "{text}");
 }
 
 fn repeats_give_the_mean_and_its_spread() {
@@ -134,6 +174,8 @@ fn shared_counters_are_scaled_and_marked() {
 
 sampan_testkit::tests![
     columns_and_keys_are_those_of_perf,
+    columns_per_cpu_are_those_of_perf,
+    a_kernel_event_in_user_space_is_not_a_false_zero,
     the_table_has_derived_figures_and_says_why_a_count_is_missing,
     an_ordinary_user_gets_no_false_zero.as_ordinary_user(),
     repeats_give_the_mean_and_its_spread,

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use sampan_testkit::{sampan, succeed, wait_until};
+use sampan_testkit::{Guest, sampan, succeed, wait_until};
 use serde_json::Value;
 
 use super::{Writers, objects, value};
 
 const PER_THREAD: [&str; 2] = ["--per-thread", "-j"];
+/// Makes sampan act as on a kernel that reports nothing at a thread's exit.
+const NO_FINAL_COUNTS: &str = "export SAMPAN_TEST_NO_FINAL_COUNTS=1";
 const SIGCONT: i32 = 18;
 const SIGSTOP: i32 = 19;
 
@@ -18,9 +20,6 @@ fn number(row: &Value) -> Option<u64> {
 /// Threads w1 to w`last` are there once each with their own number, and the main thread with 0.
 #[track_caller]
 fn assert_exact(text: &str, last: u64) {
-    if let Some(note) = text.lines().find(|line| line.contains("does not report")) {
-        sampan_testkit::skip(note);
-    }
     assert_eq!(text.lines().find(|line| line.starts_with('#')), None);
     let rows = objects(text);
     for row in &rows {
@@ -50,6 +49,38 @@ fn counts_3000_new_live_threads_with_1024_descriptors() {
 
 fn counts_3000_old_live_threads_with_1024_descriptors() {
     assert_exact(&attached("ulimit -Sn 1024", &["park 3000"], &["write"]), 3000);
+}
+
+/// Short threads, more live ones than descriptors, and threads that threads start.
+fn assert_exact_in_each_shape(setup: &str, threads: u64) {
+    let [short, park, tree] = ["short", "park", "tree"].map(|verb| format!("{verb} {threads}"));
+    let limited = format!("{setup}; ulimit -Sn {}", threads / 3);
+    assert_exact(&attached(setup, &[], &[&short]), threads);
+    assert_exact(&attached(&limited, &[], &[&park, "write"]), threads);
+    assert_exact(&attached(&limited, &[&park], &["write"]), threads);
+    assert_exact(&attached(setup, &[], &[&tree]), threads);
+}
+
+fn each_thread_is_exact_without_final_counts() {
+    assert_exact_in_each_shape(NO_FINAL_COUNTS, 240);
+}
+
+fn each_thread_is_exact_on_older_kernels() {
+    assert_exact_in_each_shape("true", 90);
+}
+
+fn lost_samples_leave_no_wrong_count_unmarked() {
+    let mut writers = Writers::start();
+    let stat = writers.attach(&format!("{NO_FINAL_COUNTS}; ulimit -l 2048"), &PER_THREAD);
+    stat.signal(SIGSTOP);
+    // More samples of 40 bytes than fit in that limit and the kernel's 516 KiB for each CPU.
+    let cpus = sampan_event::cpus::online().len();
+    writers.obey(&format!("fork {}", 53_000 + 14_000 * cpus));
+    stat.signal(SIGCONT);
+    let text = stat.finish().stderr;
+    assert!(text.contains("records about threads were lost"), "{text}");
+    let row = &objects(&text)[0];
+    assert!(row["provisional"] == true && value(row) > 0.0, "{text}");
 }
 
 fn new_threads_are_exact_even_under_a_low_hard_limit() {
@@ -86,7 +117,9 @@ fn intervals_show_live_threads_and_add_up_to_the_exact_count() {
         wait_until("the intervals to add up", || {
             let row = &objects(&stat.read_line())[0];
             assert!(row["interval"].as_f64() > Some(0.0));
-            *sums.entry(number(row)).or_insert(0.0) += value(row);
+            // A thread that is on its way out has no figure yet.
+            let known = if row["counter-value"] == "<not counted>" { 0.0 } else { value(row) };
+            *sums.entry(number(row)).or_insert(0.0) += known;
             sums.values().eq(expected)
         });
     };
@@ -102,7 +135,7 @@ fn intervals_show_live_threads_and_add_up_to_the_exact_count() {
 
 fn a_figure_that_is_exact_only_at_exit_is_marked() {
     for (layout, mark) in
-        [("-j", "\"provisional\" : true"), ("-x,", "# the counts of running"), ("-r1", " ~")]
+        [("-j", "\"provisional\" : true"), ("-x,", "# the counts of some threads"), ("-r1", " ~")]
     {
         let mut writers = Writers::start();
         let stat = writers.attach("true", &["--per-thread", "-e", "task-clock", layout]);
@@ -132,6 +165,9 @@ sampan_testkit::tests![
     counts_2000_short_threads_started_after_the_attach.as_ordinary_user(),
     counts_3000_new_live_threads_with_1024_descriptors.as_ordinary_user(),
     counts_3000_old_live_threads_with_1024_descriptors.as_ordinary_user(),
+    each_thread_is_exact_without_final_counts.as_ordinary_user(),
+    each_thread_is_exact_on_older_kernels.as_ordinary_user().only_in(Guest::FourCpus),
+    lost_samples_leave_no_wrong_count_unmarked.as_ordinary_user(),
     new_threads_are_exact_even_under_a_low_hard_limit.as_ordinary_user(),
     too_few_descriptors_to_follow_every_thread_are_reported,
     a_command_has_its_threads_counted_from_the_start.as_each_user(),

@@ -1,6 +1,7 @@
 //! Finds out whether this kernel reports what an inherited counter counted when its thread exits.
 //!
-//! All kernels accept the request, but some never write the record.
+//! All kernels accept the request, but from Linux 5.13 the record was never written, until a fix in
+//! 6.19 that only some older series have received.
 
 use std::sync::OnceLock;
 use std::thread;
@@ -11,16 +12,29 @@ use sampan_event::{Scope, cpus, procfs};
 
 use crate::count::attach::own_tid;
 use crate::count::notice::{self, Inbox, What};
-use crate::count::plan::CALLER;
+use crate::count::plan::{CALLER, Plan};
 
-pub(super) const NOTE: &str = "this kernel does not report a thread's counts at its exit, so the \
-    count of a thread that starts later lacks its first moments and stays provisional; the total \
-    is exact; a newer kernel makes each thread's exact too";
+/// Lets tests take the other way on a kernel that does report.
+const PRETEND: &str = "SAMPAN_TEST_NO_FINAL_COUNTS";
+
+/// What the user should know if there are no final counts.
+pub(super) fn note(plan: &Plan) -> Option<String> {
+    let untraced = plan.labels.iter().filter(|it| it.absence.is_none() && it.clue.is_none());
+    let names: Vec<_> = untraced.map(|label| &*label.name).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "{}: this kernel does not report a thread's counts at its exit, so a thread that starts \
+             later lacks its first moments and stays provisional; the total is exact; Linux 6.19 \
+             makes each thread's exact too",
+            names.join(", ")
+        )
+    })
+}
 
 /// A trial that cannot be made counts as a yes: what stopped it will stop the real thing.
 pub(super) fn are_reported() -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
-    *ANSWER.get_or_init(|| trial().unwrap_or(true))
+    std::env::var_os(PRETEND).is_none() && *ANSWER.get_or_init(|| trial().unwrap_or(true))
 }
 
 fn trial() -> Option<bool> {

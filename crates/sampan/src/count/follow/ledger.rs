@@ -2,17 +2,19 @@
 //!
 //! Reading a root's events gives the exact sum for its *family*: itself and all its descendants. A
 //! descendant's share is known once it has exited. Until then a counter of its own, opened when we
-//! hear of it, gives all but its first moments.
+//! hear of it, gives all but its first moments. Where exits tell nothing, its trace stands in.
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{Pid, Tid};
 use sampan_event::{Poller, has_hung_up, procfs};
 
+use super::thread::{Moment, Thread};
+use super::trace::{self, Trace};
 use super::wiring::{Root, Wiring};
 use super::{TaskChange, TaskEvent};
 use crate::Result;
@@ -28,6 +30,8 @@ const UNKNOWN_NAME: &str = "[unknown]";
 const REREADS: usize = 4;
 /// How long final counts may trail the exit that they belong to.
 const EXIT_PATIENCE: Duration = Duration::from_millis(2);
+/// The kernel hands out all its other ids before it uses one again, which takes longer than this.
+const ID_REUSE_NANOSECONDS: u64 = 100_000_000;
 
 struct Family {
     /// Until the whole family has exited.
@@ -38,51 +42,6 @@ struct Family {
     counters: usize,
     /// Whether some descendant's share can never be told.
     blurred: bool,
-}
-
-struct Thread {
-    pid: Pid,
-    tid: Tid,
-    name: OsString,
-    family: usize,
-    is_root: bool,
-    exited: bool,
-    /// Its own counters, until it exits.
-    alone: Option<Site>,
-    /// What they last read.
-    seen: Counts,
-    /// What its inherited counters had at its exit, and how many of them are still to report.
-    finals: Vec<Tally>,
-    awaited: usize,
-    /// Whether it lived at the last reset, so that its final counts reach back too far.
-    predates_reset: bool,
-}
-
-impl Thread {
-    fn look(&mut self) -> Result<()> {
-        let Some(site) = &mut self.alone else { return Ok(()) };
-        self.seen.close();
-        site.add_to(&mut self.seen.0)
-    }
-
-    fn end(&mut self) {
-        // If this fails, the figure stays as it last was, and provisional.
-        let _ = self.look();
-        (self.exited, self.alone) = (true, None);
-    }
-
-    /// Its figure, as far as it can be told without the family's sum.
-    fn own(&self, slot: usize) -> (Tally, Coverage) {
-        let Count { tally, coverage, .. } = self.seen[slot];
-        let settled = !self.is_root && self.awaited == 0;
-        match coverage {
-            Coverage::Whole if self.is_root || self.predates_reset => (tally, Coverage::Whole),
-            _ if settled && self.predates_reset => (self.finals[slot], Coverage::Approximate),
-            _ if settled => (self.finals[slot], Coverage::Whole),
-            Coverage::Whole => (tally, Coverage::Approximate),
-            _ => (Tally::default(), Coverage::Unknown),
-        }
-    }
 }
 
 pub(in crate::count) struct Ledger {
@@ -102,6 +61,8 @@ pub(in crate::count) struct Ledger {
     /// How many records and losses have been booked.
     booked: u64,
     lost: u64,
+    /// The samples and switches that were lost since the last reset.
+    lost_traces: u64,
     latest: u64,
     enabled: bool,
     ever_enabled: bool,
@@ -123,6 +84,7 @@ impl Ledger {
             subscribers: Vec::new(),
             booked: 0,
             lost: 0,
+            lost_traces: 0,
             latest: 0,
             enabled,
             ever_enabled: enabled,
@@ -133,35 +95,35 @@ impl Ledger {
             ledger.with_rings.extend((!root.inboxes.is_empty()).then_some(family));
             let counters = root.ids.iter().filter(|(_, slot)| slot.is_some()).count();
             let ((pid, tid), alone) = (root.task, root.alone.take());
-            let name = std::mem::take(&mut root.name);
+            let (name, is_followed) = (std::mem::take(&mut root.name), !root.trackers.is_empty());
             let sum = Counts::closed(&ledger.wiring.plan.labels);
             ledger.families.push(Family { root: Some(root), sum, counters, blurred: false });
             let index = ledger.admit(pid, tid, name, family);
-            (ledger.threads[index].is_root, ledger.threads[index].alone) = (true, alone);
+            let thread = &mut ledger.threads[index];
+            (thread.is_root, thread.alone) = (true, alone);
+            thread.trace.take_if(|_| !is_followed);
         }
         ledger.catch_up();
         // What came and went while we attached was never counted. So was a thread whose start
         // was reported although it had inherited nothing, and whose exit therefore was not.
-        ledger.forget(|it| {
-            !it.is_root && (it.exited || procfs::thread_stat(it.pid, it.tid).is_none())
-        });
+        let is_gone = |it: &&Thread| procfs::thread_stat(it.pid, it.tid).is_none();
+        let later = ledger.threads.iter().filter(|it| !it.is_root);
+        let gone: FxHashSet<Tid> = later.filter(is_gone).map(|it| it.tid).collect();
+        // Their children take their names from them.
+        ledger.catch_up();
+        ledger.forget(|it| !it.is_root && (it.exited || gone.contains(&it.tid)));
         ledger
     }
 
     /// Writers that meet in a ring leave no word of it, so the final counts that are due tell.
     pub fn lost_records(&mut self) -> u64 {
-        if !super::final_counts::are_reported() {
-            return self.lost;
-        }
         let is_due = |thread: &Thread| {
-            thread.exited
-                && !thread.is_root
-                && thread.awaited > 0
-                && procfs::thread_stat(thread.pid, thread.tid).is_none()
+            thread.owes_final_counts() && procfs::thread_stat(thread.pid, thread.tid).is_none()
         };
         let due: Vec<_> = (0..self.threads.len()).filter(|&it| is_due(&self.threads[it])).collect();
         self.catch_up();
-        self.lost.max(due.into_iter().map(|index| self.threads[index].awaited as u64).sum())
+        let missing = due.into_iter().map(|index| self.threads[index].awaited as u64).sum();
+        self.lost.max(missing) + self.lost_traces
     }
 
     pub fn subscribe(&mut self) -> Receiver<TaskEvent> {
@@ -173,16 +135,23 @@ impl Ledger {
     }
 
     pub fn switch(&mut self, on: bool) -> Result<()> {
+        let (changes, time) = (self.enabled != on, trace::now());
         (self.enabled, self.ever_enabled) = (on, self.ever_enabled || on);
         let roots = self.families.iter().flat_map(|family| &family.root);
         let inherited = roots.flat_map(|root| &root.sites);
         let alone = self.threads.iter().flat_map(|thread| &thread.alone);
         // In this order, a thread alone never counts what its family does not.
         if on {
-            inherited.chain(alone).try_for_each(|site| site.switch(on))
+            inherited.chain(alone).try_for_each(|site| site.switch(on))?;
         } else {
-            alone.chain(inherited).try_for_each(|site| site.switch(on))
+            alone.chain(inherited).try_for_each(|site| site.switch(on))?;
+            self.catch_up();
         }
+        let live = self.threads.iter_mut().filter(|thread| changes && !thread.exited);
+        for trace in live.flat_map(|thread| &mut thread.trace) {
+            if on { trace.resume(time) } else { trace.pause(time) }
+        }
+        Ok(())
     }
 
     pub fn reset(&mut self) -> Result<()> {
@@ -193,7 +162,10 @@ impl Ledger {
         // A thread that started just now has a part of its count before the reset too.
         self.catch_up();
         self.forget(|thread| thread.exited);
+        self.lost_traces = 0;
+        let time = trace::now();
         for thread in &mut self.threads {
+            thread.trace.iter_mut().for_each(|trace| trace.reset(time));
             thread.alone.iter_mut().try_for_each(Site::reset)?;
             thread.predates_reset = self.ever_enabled;
         }
@@ -211,7 +183,7 @@ impl Ledger {
     }
 
     pub fn threads(&mut self) -> Result<Vec<ThreadCounts>> {
-        if self.threads.iter().any(|it| it.exited && !it.is_root && it.awaited > 0) {
+        if self.threads.iter().any(Thread::owes_final_counts) {
             std::thread::sleep(EXIT_PATIENCE);
             self.catch_up();
         }
@@ -231,6 +203,7 @@ impl Ledger {
     }
 
     fn figures(&self) -> Vec<ThreadCounts> {
+        let moment = Moment { time: trace::now(), traces_are_whole: self.lost_traces == 0 };
         // What is left of each family's sum, and whether that is surely the root's.
         let whole = |family: &Family| -> Vec<_> {
             family.sum.iter().map(|count| (count.tally, !family.blurred)).collect()
@@ -238,7 +211,7 @@ impl Ledger {
         let mut rests: Vec<_> = self.families.iter().map(whole).collect();
         for thread in &self.threads {
             for (slot, (rest, certain)) in rests[thread.family].iter_mut().enumerate() {
-                let (tally, coverage) = thread.own(slot);
+                let (tally, coverage) = thread.own(slot, moment);
                 *rest = rest.minus(tally);
                 *certain &= thread.is_root || coverage == Coverage::Whole;
             }
@@ -253,7 +226,7 @@ impl Ledger {
                 }
                 // Two counters of a clock, or two that take turns, never quite agree.
                 let is_discrete = !count.label.takes_turns && !is_clock(count);
-                (count.tally, count.coverage) = match thread.own(slot) {
+                (count.tally, count.coverage) = match thread.own(slot, moment) {
                     (_, Coverage::Unknown) if thread.is_root && (certain || rest.raw == 0) => {
                         (rest, Coverage::Whole)
                     }
@@ -290,21 +263,26 @@ impl Ledger {
         let mut arrived = std::mem::take(&mut self.wiring.arrived);
         arrived.sort_by_key(|notice| notice.time);
         self.wiring.arrived = arrived.split_off(arrived.partition_point(|it| it.time <= limit));
+        let has_gap = self.wiring.lost_traces > 0;
         self.book_losses();
         let mut started = Vec::new();
         arrived.into_iter().for_each(|notice| self.book(notice, &mut started));
+        if has_gap {
+            self.threads.iter_mut().flat_map(|it| &mut it.trace).for_each(Trace::drop_turn);
+        }
         let start = if self.enabled { Start::Now } else { Start::Later };
         for index in started.into_iter().filter(|_| self.wiring.live_threads) {
             let thread = &mut self.threads[index];
             if !thread.exited {
-                thread.alone = self.wiring.count_alone(thread.tid, start);
+                thread.alone = self.wiring.count_alone(thread.tid, start, |_| true);
             }
         }
     }
 
     /// Whether the watcher has work that no ring will wake it for.
     pub fn has_chores(&self) -> bool {
-        !self.wiring.arrived.is_empty() || !self.orphaned.is_empty()
+        // Traces can wait, and a busy target would never let the watcher sleep.
+        !self.orphaned.is_empty() || self.wiring.arrived.iter().any(|it| !it.what.is_trace())
     }
 
     /// Closes the descriptors of each family that has exited, and has `poller` wake for the next.
@@ -353,6 +331,7 @@ impl Ledger {
     }
 
     fn book_losses(&mut self) {
+        self.lost_traces += std::mem::take(&mut self.wiring.lost_traces);
         let records = std::mem::take(&mut self.wiring.lost);
         if records > 0 {
             (self.lost, self.booked) = (self.lost + records, self.booked + 1);
@@ -365,7 +344,7 @@ impl Ledger {
         // The events of a root that was opened anew have left records too.
         let Some(&(family, slot)) = self.sources.get(&notice.source) else { return };
         let Notice { pid, tid, time, what, .. } = notice;
-        (self.latest, self.booked) = (time, self.booked + 1);
+        (self.latest, self.booked) = (time, self.booked + u64::from(!what.is_trace()));
         let known = self.by_tid.get(&tid).copied();
         let live = known.filter(|&index| !self.threads[index].exited);
         match what {
@@ -373,7 +352,7 @@ impl Ledger {
             What::Started { .. }
                 if known.is_some_and(|it| self.threads[it].is_root) && live.is_some() => {}
             What::Started { parent } => {
-                live.into_iter().for_each(|index| self.threads[index].end());
+                live.into_iter().for_each(|index| self.threads[index].end(time));
                 let name = self.by_tid.get(&parent).map(|&it| self.threads[it].name.clone());
                 let index =
                     self.admit(pid, tid, name.unwrap_or_else(|| UNKNOWN_NAME.into()), family);
@@ -406,11 +385,26 @@ impl Ledger {
                 let thread = &mut self.threads[index];
                 thread.finals[slot] = thread.finals[slot].beside(tally);
                 thread.awaited -= 1;
+                thread.finals_in_doubt |=
+                    self.lost > 0 && time.saturating_sub(thread.started) > ID_REUSE_NANOSECONDS;
                 if !thread.exited {
                     self.bury(index);
                 }
             }
-            What::Switched => {}
+            What::Hit { .. } | What::SwitchedIn | What::SwitchedOut => {
+                // During an exec, a thread has the id of the process before any record says so.
+                let index =
+                    live.or_else(|| self.survivor(pid).filter(|_| tid == pid.main_thread()));
+                let Some(trace) = index.and_then(|it| self.threads[it].trace.as_mut()) else {
+                    return;
+                };
+                match (what, slot) {
+                    (What::Hit { times }, Some(slot)) => trace.hit(slot, times),
+                    (What::SwitchedIn, _) => trace.switch_in(time),
+                    (What::SwitchedOut, _) => trace.switch_out(time),
+                    _ => {}
+                }
+            }
         }
     }
 
@@ -423,11 +417,14 @@ impl Ledger {
             name,
             family,
             is_root: false,
+            started: self.latest,
             exited: false,
             alone: None,
             seen: Counts::closed(labels),
             finals: vec![Tally::default(); labels.len()],
             awaited: self.families[family].counters,
+            finals_in_doubt: false,
+            trace: self.wiring.is_tracing().then(|| Trace::new(labels.len())),
             predates_reset: false,
         });
         self.threads.len() - 1
@@ -435,14 +432,18 @@ impl Ledger {
 
     fn bury(&mut self, index: usize) {
         let thread = &mut self.threads[index];
-        thread.end();
+        thread.end(self.latest);
         self.orphaned.extend(thread.is_root.then_some(thread.family));
         self.announce(TaskChange::Exited, Some(index));
     }
 
+    fn survivor(&self, pid: Pid) -> Option<usize> {
+        self.threads.iter().rposition(|thread| thread.pid == pid && !thread.exited)
+    }
+
     /// An exec ends all other threads, and gives the one that is left the id of the process.
     fn promote(&mut self, pid: Pid) -> Option<usize> {
-        let index = self.threads.iter().rposition(|thread| thread.pid == pid && !thread.exited)?;
+        let index = self.survivor(pid)?;
         self.by_tid.remove(&std::mem::replace(&mut self.threads[index].tid, pid.main_thread()));
         self.by_tid.insert(pid.main_thread(), index);
         Some(index)

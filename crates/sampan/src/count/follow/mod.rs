@@ -2,11 +2,14 @@
 //!
 //! A new thread inherits its parent's events, so it is counted from its first instruction. When it
 //! exits, the kernel writes what each of them counted into a ring, and `ledger` books that to the
-//! thread. `wiring` opens the events and the rings. A watcher thread empties them.
+//! thread. On a kernel that writes no such thing, `trace` adds up the thread's samples instead.
+//! `wiring` opens the events and the rings. A watcher thread empties them.
 
 mod final_counts;
 mod ledger;
 mod task_event;
+mod thread;
+mod trace;
 mod wiring;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -53,9 +56,9 @@ impl Follower {
         live_threads: bool,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let has_final_counts = final_counts::are_reported();
-        notes.extend((!has_final_counts).then(|| final_counts::NOTE.to_owned()));
-        let live_threads = live_threads || !has_final_counts;
+        let tracing = !final_counts::are_reported();
+        notes.extend(tracing.then(|| final_counts::note(plan)).flatten());
+        let live_threads = live_threads || tracing;
         let failed = |error| Error::io("start the thread that follows threads", error);
         let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
         poller.add(&waker, 0).map_err(failed)?;
@@ -71,7 +74,8 @@ impl Follower {
         let watcher = Some(watcher.map_err(failed)?);
         let tid = tid.recv().map_err(|error| failed(std::io::Error::other(error)))?;
 
-        let mut wiring = Wiring::new(plan.clone(), manner, live_threads, tid, tasks.list().len())?;
+        let threads = tasks.list().len();
+        let mut wiring = Wiring::new(plan.clone(), manner, live_threads, tracing, tid, threads)?;
         let roots = tasks.open(manner, Some(tid), notes, |task| wiring.open(task))?;
         notes.extend(wiring::shortfall(&roots));
         wiring.doorbells().try_for_each(|owner| poller.add(owner, 0)).map_err(failed)?;

@@ -8,6 +8,8 @@
 //!
 //! Only an event for one CPU can share a ring, and new kernels give no other inherited event a ring
 //! at all. Where they do, one event for all CPUs is cheaper for each thread to inherit.
+//!
+//! Traces, unlike final counts, are written on their event's CPU, so one ring for each CPU serves all.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use sampan_event::names::Source;
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
 use crate::count::attach::Task;
-use crate::count::notice::{self, CpuInbox, Inbox, Notice};
+use crate::count::notice::{self, CpuInbox, Inbox, Notice, What};
 use crate::count::plan::{Group, Plan};
 use crate::count::site::{Manner, Site, Start};
 use crate::{Error, Result};
@@ -31,6 +33,8 @@ const MOST_SHARED_RINGS: usize = 1024;
 /// Sets for the threads that may start while we attach.
 const SPARE_SETS: usize = 8;
 const LARGEST_RING: usize = 1024 * 1024;
+/// Holds 100,000 samples.
+const LARGEST_TRACE_RING: usize = 4 * 1024 * 1024;
 /// What we take where nothing limits us.
 const MEMORY_FOR_EACH_CPU: u64 = 1 << 20;
 const MEMORY_BESIDES: u64 = 48 << 20;
@@ -74,6 +78,8 @@ pub(super) struct Wiring {
     tracker: Attr,
     /// Where the trackers write.
     lifecycle: Vec<CpuInbox>,
+    /// Where samples and switches go, by CPU like `lifecycle`, if there are no final counts.
+    traces: Vec<CpuInbox>,
     /// The rings that roots share, by event, CPU and set.
     shared: FxHashMap<(usize, Cpu, usize), CpuInbox>,
     sets: usize,
@@ -88,6 +94,7 @@ pub(super) struct Wiring {
     /// Records that have left their rings.
     pub arrived: Vec<Notice>,
     pub lost: u64,
+    pub lost_traces: u64,
 }
 
 /// A number of roots.
@@ -108,6 +115,7 @@ impl Wiring {
         plan: Arc<Plan>,
         manner: Manner,
         live_threads: bool,
+        tracing: bool,
         watcher: Tid,
         threads: usize,
     ) -> Result<Self> {
@@ -117,11 +125,16 @@ impl Wiring {
         let quarter = limits::ring_allowance(cpus.len()).unwrap_or(wanted).min(wanted) as usize / 4;
         let size = |rings: usize| 1 << (quarter / rings.max(1)).clamp(1, LARGEST_RING).ilog2();
         let events = plan.groups.iter().map(|group| group.events.len()).sum::<usize>().max(1);
-        let anywhere = allows_ring_for_all_cpus(watcher);
+        let anywhere = !tracing && allows_ring_for_all_cpus(watcher);
         let counters = if anywhere { events } else { events * cpus.len() };
         let own_size = size(counters * threads).max(OWN_RING).min(size(counters.div_ceil(2)));
         let open = |&cpu| CpuInbox::open(watcher, cpu, size(cpus.len()));
         let lifecycle = cpus.iter().map(open).collect::<Result<Vec<_>>>()?;
+        // They take the place of own and shared rings.
+        let trace_size =
+            1 << (quarter * 5 / 2 / cpus.len().max(1)).clamp(1, LARGEST_TRACE_RING).ilog2();
+        let open = |&cpu| CpuInbox::open_batched(watcher, cpu, trace_size);
+        let traces = cpus.iter().filter(|_| tracing).map(open).collect::<Result<Vec<_>>>()?;
 
         let own_roots = (quarter / (own_size * counters)).max(1);
         let least = threads * events + own_roots.min(threads) * (cpus.len() + counters + 2);
@@ -135,6 +148,8 @@ impl Wiring {
         let room = room.saturating_sub(sets * set + cpus.len());
         let tracker = tracker(watcher);
         let guards = if tracker.sample_type.contains(SampleType::READ) { 0 } else { 2 };
+        // With traces, a root has counters of its own and no guards.
+        let extra = if tracing { events } else { guards };
         Ok(Self {
             tracker,
             anywhere,
@@ -144,22 +159,29 @@ impl Wiring {
             shared_size: 1 << shared_size.ilog2(),
             own_size,
             with_own_rings: Allowance::new(own_roots),
-            with_shared_rings: Allowance::new(room / (rings + guards - events)),
+            with_shared_rings: Allowance::new(room / (rings + extra - events)),
             arrived: Vec::new(),
             lost: 0,
+            lost_traces: 0,
             plan,
             manner,
             live_threads,
             watcher,
             lifecycle,
+            traces,
         })
     }
 
-    /// The descriptors that are readable when a thread has started, been named or exited.
+    pub fn is_tracing(&self) -> bool {
+        !self.traces.is_empty()
+    }
+
+    /// The descriptors that are readable when a thread has started, been named or exited, or when
+    /// traces pile up.
     ///
     /// Final counts follow an exit, so their rings need not wake anybody.
     pub fn doorbells(&self) -> impl Iterator<Item = &Descriptor> {
-        self.lifecycle.iter().map(|inbox| &inbox.owner)
+        self.lifecycle.iter().chain(&self.traces).map(|inbox| &inbox.owner)
     }
 
     /// Empties the rings that belong to no root.
@@ -170,6 +192,21 @@ impl Wiring {
         }
         for (&(event, ..), CpuInbox { inbox, .. }) in &mut self.shared {
             self.lost += inbox.drain(leads_group(&self.plan, event), &mut keep);
+        }
+        let first = self.arrived.len();
+        for CpuInbox { inbox, .. } in &mut self.traces {
+            self.lost_traces += inbox.drain(false, |notice| {
+                // One thread's run of samples takes one notice.
+                if let Some(last) = self.arrived[first..].last_mut()
+                    && (last.source, last.tid) == (notice.source, notice.tid)
+                    && let (What::Hit { times }, What::Hit { times: more }) =
+                        (&mut last.what, &notice.what)
+                {
+                    *times = times.wrapping_add(*more);
+                } else {
+                    self.arrived.push(notice);
+                }
+            });
         }
     }
 
@@ -191,7 +228,9 @@ impl Wiring {
         };
         if is_followed {
             self.track(&mut root)?;
-            if has_own_rings && self.anywhere {
+            if self.is_tracing() {
+                self.count_with_traces(&mut root)?;
+            } else if has_own_rings && self.anywhere {
                 self.count_anywhere(&mut root)?;
             } else {
                 self.count_on_each_cpu(&mut root, has_own_rings)?;
@@ -202,11 +241,11 @@ impl Wiring {
         }
         root.sites.iter_mut().try_for_each(Site::check)?;
         // Otherwise its figure is what its descendants leave of the sum. Hardware counters are too few.
-        if has_own_rings
-            && self.live_threads
-            && !(0..self.plan.events.len()).any(|it| self.plan.in_core(it))
+        let in_software = |group: &Group| !group.events.iter().any(|&it| self.plan.in_core(it));
+        if (is_followed && self.is_tracing())
+            || (has_own_rings && self.live_threads && self.plan.groups.iter().all(in_software))
         {
-            root.alone = self.count_alone(task.1, self.manner.start);
+            root.alone = self.count_alone(task.1, self.manner.start, in_software);
         }
         // Read last: from here on, a tracker reports any change.
         root.name = procfs::thread_stat(task.0, task.1).map(|stat| stat.name).unwrap_or_default();
@@ -214,15 +253,20 @@ impl Wiring {
         Ok(root)
     }
 
-    /// Opens the events on one thread, as far as counters, slots and descriptors allow.
-    pub fn count_alone(&self, tid: Tid, start: Start) -> Option<Site> {
+    /// Opens the chosen groups on one thread, as far as counters, slots and descriptors allow.
+    pub fn count_alone(
+        &self,
+        tid: Tid,
+        start: Start,
+        chosen: impl Fn(&Group) -> bool,
+    ) -> Option<Site> {
         let manner = Manner { start, flags: AttrFlags::empty(), own_thread: false };
-        Site::open_possible(&self.plan, Scope::Thread(tid, None), manner)
+        Site::open_possible(&self.plan, Scope::Thread(tid, None), manner, chosen)
     }
 
     fn track(&self, root: &mut Root) -> Result<()> {
         let scope = Scope::Thread(root.task.1, None);
-        if !self.tracker.sample_type.contains(SampleType::READ) {
+        if !self.is_tracing() && !self.tracker.sample_type.contains(SampleType::READ) {
             // An event that is not inherited keeps the root from swapping with its children. Before
             // Linux 6.2, hardware events are swapped apart from the others.
             let in_core = self
@@ -257,8 +301,21 @@ impl Wiring {
     }
 
     fn open_site(&self, scope: Scope<'_>) -> Result<Site> {
-        let manner = Manner { flags: self.manner.flags | AttrFlags::INHERIT_STAT, ..self.manner };
+        let report =
+            if self.is_tracing() { AttrFlags::CONTEXT_SWITCH } else { AttrFlags::INHERIT_STAT };
+        let manner = Manner { flags: self.manner.flags | report, ..self.manner };
         Site::open_groups(&self.plan, scope, manner, |group| group.belongs_at(scope))
+    }
+
+    fn count_with_traces(&self, root: &mut Root) -> Result<()> {
+        for CpuInbox { cpu, owner, .. } in &self.traces {
+            let site = self.open_site(Scope::Thread(root.task.1, Some(*cpu)))?;
+            for (event, descriptor) in site.descriptors() {
+                root.ids.push((notice::connect(descriptor, owner)?, Some(self.plan.slots[event])));
+            }
+            root.sites.push(site);
+        }
+        Ok(())
     }
 
     fn count_anywhere(&self, root: &mut Root) -> Result<()> {

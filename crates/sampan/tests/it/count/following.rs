@@ -44,34 +44,29 @@ fn number(thread: &ThreadCounts) -> Option<u64> {
     thread.name().to_str()?.strip_prefix('w')?.parse().ok()
 }
 
-/// Whether the kernel keeps the counts of exiting threads to itself.
-fn lacks_final_counts(counters: &Counters) -> bool {
-    counters.notes().iter().any(|note| note.contains("does not report"))
-}
-
-fn require_final_counts(counters: &Counters) {
-    if lacks_final_counts(counters) {
-        sampan_testkit::skip(&counters.notes()[0]);
-    }
+/// Runs `test` as on a kernel that reports nothing at a thread's exit.
+#[allow(unsafe_code)]
+fn without_final_counts(test: fn()) {
+    // SAFETY: each test has a process of its own, and no other thread of it uses the environment.
+    unsafe { std::env::set_var("SAMPAN_TEST_NO_FINAL_COUNTS", "1") };
+    test();
 }
 
 /// Threads w1 to w`last` are there once each, and each has written `rounds` times its number.
 #[track_caller]
 fn assert_exact(counters: &mut Counters, last: u64, rounds: u64) {
-    let (mut numbers, lacking) = (Vec::new(), lacks_final_counts(counters));
+    let mut numbers = Vec::new();
     for thread in counters.threads().unwrap() {
         let count = &thread.counts()[0];
         let expected = number(&thread).unwrap_or(0) * rounds;
-        if !(lacking && count.is_provisional()) {
-            let found = (count.value(), count.is_provisional());
-            assert_eq!(found, (Some(expected), false), "{thread:?}");
-        }
+        let found = (count.value(), count.is_provisional());
+        assert_eq!(found, (Some(expected), false), "{thread:?}");
         numbers.extend(number(&thread));
     }
     numbers.sort();
     assert_eq!(numbers, Vec::from_iter(1..=last));
     assert_eq!(counters.read().unwrap()[0].value(), Some(rounds * last * (last + 1) / 2));
-    assert_eq!((counters.lost_records(), counters.notes().len()), (0, lacking.into()));
+    assert_eq!((counters.lost_records(), counters.notes()), (0, &[][..]));
 }
 
 fn open_events() -> usize {
@@ -80,13 +75,43 @@ fn open_events() -> usize {
     links.filter(|link| link.as_os_str() == "anon_inode:[perf_event]").count()
 }
 
-fn the_kernel_is_said_to_lack_final_counts_only_if_it_does() {
+fn short_threads_are_counted_exactly() {
     let mut writers = Writers::start();
-    let mut counters = writers.target().events("task-clock").per_thread(true).open().unwrap();
-    writers.obey("short 1");
+    let mut counters = writers.follow();
+    writers.obey(&format!("short {}", scaled(400)));
+    writers.child.finish();
+    assert_exact(&mut counters, scaled(400), 1);
+}
+
+fn short_threads_have_their_own_time_and_faults() {
+    let mut writers = Writers::start();
+    let builder = writers.target().events("task-clock,page-faults");
+    let mut counters = builder.per_thread(true).open().unwrap();
+    for order in ["short 20", "burn 30", "fork 1"] {
+        writers.obey(order);
+    }
+    writers.child.finish();
+    let (threads, total) = (counters.threads().unwrap(), counters.read().unwrap().clone());
+    assert!(threads.iter().flat_map(ThreadCounts::counts).all(|it| !it.is_provisional()));
+    let values = |slot: usize| threads.iter().map(move |it| it.counts()[slot].value().unwrap());
+    assert_eq!(Some(values(1).sum()), total[1].value());
+    let (times, all): (Vec<_>, _) = (values(0).collect(), total[0].value().unwrap());
+    assert!(times.len() == 23 && !times.contains(&0), "{times:?}");
+    assert!(times[21] > 25_000_000, "{times:?}");
+    assert!((all / 2..all + all / 10).contains(&times.iter().sum()), "{times:?} of {all}");
+}
+
+fn an_event_that_leaves_no_trace_is_provisional_only_if_a_note_says_so() {
+    require_root();
+    let mut writers = Writers::start();
+    let builder = writers.target().events("task-clock,sched:sched_stat_runtime");
+    let mut counters = builder.per_thread(true).open().unwrap();
+    writers.obey("burn 1");
     writers.child.finish();
     let thread = counters.threads().unwrap().pop().unwrap();
-    assert_eq!(thread.counts()[0].is_provisional(), lacks_final_counts(&counters));
+    let is_noted = counters.notes().iter().any(|it| it.starts_with("sched:sched_stat_runtime: "));
+    assert!(!thread.counts()[0].is_provisional());
+    assert!(is_noted || !thread.counts()[1].is_provisional(), "{thread:?}");
 }
 
 fn threads_started_by_threads_are_counted_under_their_own_names() {
@@ -101,7 +126,6 @@ fn each_member_of_a_group_is_booked_to_its_thread() {
     let mut writers = Writers::start();
     let events = format!("{{mem:{0:#x}:w,page-faults,mem:{0:#x}:rw}}", writers.address);
     let mut counters = writers.target().events(events).per_thread(true).open().unwrap();
-    require_final_counts(&counters);
     writers.obey("tree 50");
     writers.child.finish();
     assert_exact(&mut counters, 50, 1);
@@ -130,7 +154,6 @@ fn the_children_of_many_busy_threads_are_told_apart() {
     let parents = 30;
     writers.obey(&format!("park {parents}"));
     let mut counters = writers.follow();
-    require_final_counts(&counters);
     writers.obey("brood 100");
     writers.child.finish();
     let threads = counters.threads().unwrap();
@@ -145,7 +168,6 @@ fn the_children_of_many_busy_threads_are_told_apart() {
 fn live_threads_have_figures_of_their_own() {
     let mut writers = Writers::start();
     let mut counters = writers.writes().events("task-clock").per_thread(true).open().unwrap();
-    require_final_counts(&counters);
     writers.obey("park 20");
     assert_exact(&mut counters, 20, 0);
     for rounds in 1..=3 {
@@ -181,7 +203,7 @@ fn a_reset_and_a_pause_reach_every_thread() {
     assert_exact(&mut counters, 10, 1);
 }
 
-fn four_breakpoints_leave_no_slot_for_live_figures_but_stay_exact() {
+fn four_breakpoints_leave_no_second_slot_but_stay_exact() {
     let mut writers = Writers::start();
     let others = (1..4).map(|place| format!("mem:{:#x}:w", writers.address + 8 * place));
     let builder = others.fold(writers.writes(), CountersBuilder::events);
@@ -189,8 +211,11 @@ fn four_breakpoints_leave_no_slot_for_live_figures_but_stay_exact() {
     writers.obey("park 10");
     writers.obey("write");
     let live = counters.threads().unwrap().pop().unwrap();
-    assert_eq!(live.counts()[0].value(), None);
-    assert!(live.counts()[0].reason().unwrap().contains("exit"));
+    // Samples need no second slot.
+    match live.counts()[0].reason() {
+        Some(reason) => assert!(reason.contains("exit")),
+        None => assert_eq!(live.counts()[0].value(), Some(10)),
+    }
     writers.child.finish();
     assert_exact(&mut counters, 10, 1);
 }
@@ -219,9 +244,6 @@ fn starts_execs_renames_and_exits_come_in_order() {
         (TaskChange::Exited, "true", true),
     ];
     assert_eq!(seen, expected.map(|(change, name, first)| (change, name.into(), first)));
-    if lacks_final_counts(&counters) {
-        return;
-    }
     let counts: Vec<_> =
         counters.threads().unwrap().iter().map(|it| it.counts()[0].value()).collect();
     assert_eq!(counts, [0, 7, 5].map(Some));
@@ -259,7 +281,8 @@ fn a_probe_counts_in_new_threads_and_children_and_leaves_nothing_behind() {
     let mut counters = writers.target().events(&probe).per_thread(true).open().unwrap();
     writers.obey("tree 40");
     wait_for("the exits", || {
-        counters.threads().unwrap()[1..].iter().all(ThreadCounts::has_exited).then_some(())
+        let is_settled = |it: &ThreadCounts| it.has_exited() && !it.counts()[0].is_provisional();
+        counters.threads().unwrap()[1..].iter().all(is_settled).then_some(())
     });
     assert_exact(&mut counters, 40, 1);
     writers.obey("fork 1000");
@@ -272,8 +295,41 @@ fn a_probe_counts_in_new_threads_and_children_and_leaves_nothing_behind() {
     assert_eq!(ours(), 0);
 }
 
+fn threads_are_exact_without_final_counts() {
+    without_final_counts(|| {
+        short_threads_are_counted_exactly();
+        short_threads_have_their_own_time_and_faults();
+        threads_started_by_threads_are_counted_under_their_own_names();
+        each_member_of_a_group_is_booked_to_its_thread();
+        the_children_of_many_busy_threads_are_told_apart();
+        four_breakpoints_leave_no_second_slot_but_stay_exact();
+    });
+}
+
+fn attaching_resetting_and_execs_are_exact_without_final_counts() {
+    without_final_counts(|| {
+        threads_that_start_during_the_attach_are_counted_once();
+        live_threads_have_figures_of_their_own();
+        a_reset_and_a_pause_reach_every_thread();
+        starts_execs_renames_and_exits_come_in_order();
+        the_watcher_lets_go_of_dead_threads_and_then_sleeps();
+    });
+}
+
+fn probes_and_tracepoints_work_without_final_counts() {
+    without_final_counts(|| {
+        a_probe_counts_in_new_threads_and_children_and_leaves_nothing_behind();
+        an_event_that_leaves_no_trace_is_provisional_only_if_a_note_says_so();
+    });
+}
+
 sampan_testkit::tests![
-    the_kernel_is_said_to_lack_final_counts_only_if_it_does.also_in(Guest::FourCpus),
+    threads_are_exact_without_final_counts.as_each_user(),
+    attaching_resetting_and_execs_are_exact_without_final_counts.as_ordinary_user(),
+    probes_and_tracepoints_work_without_final_counts,
+    short_threads_are_counted_exactly.as_ordinary_user().also_in(Guest::FourCpus),
+    short_threads_have_their_own_time_and_faults.also_in(Guest::FourCpus),
+    an_event_that_leaves_no_trace_is_provisional_only_if_a_note_says_so.also_in(Guest::FourCpus),
     threads_started_by_threads_are_counted_under_their_own_names
         .as_each_user()
         .also_in(Guest::FourCpus),
@@ -281,8 +337,8 @@ sampan_testkit::tests![
     threads_that_start_during_the_attach_are_counted_once.as_each_user().also_in(Guest::FourCpus),
     the_children_of_many_busy_threads_are_told_apart.as_each_user(),
     live_threads_have_figures_of_their_own.as_each_user(),
-    a_reset_and_a_pause_reach_every_thread,
-    four_breakpoints_leave_no_slot_for_live_figures_but_stay_exact,
+    a_reset_and_a_pause_reach_every_thread.also_in(Guest::FourCpus),
+    four_breakpoints_leave_no_second_slot_but_stay_exact,
     starts_execs_renames_and_exits_come_in_order.also_in(Guest::FourCpus),
     the_watcher_lets_go_of_dead_threads_and_then_sleeps,
     a_probe_counts_in_new_threads_and_children_and_leaves_nothing_behind.also_in(Guest::FourCpus),
