@@ -79,24 +79,27 @@ impl InputArguments {
 
     /// Refuses to put `output` in the place of a recording that it is made from.
     pub(crate) fn protect(&self, output: Option<&Path>) -> Outcome<()> {
-        let identity = |path: &Path| {
-            let path = if is_standard(path) { Path::new("/dev/stdin") } else { path };
-            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
-        };
-        match output
-            .filter(|path| !is_standard(path))
-            .and_then(|path| Some((path, identity(path)?)))
-        {
-            Some((path, file))
-                if self.paths().into_iter().any(|input| identity(input) == Some(file)) =>
-            {
-                Err(Failure::wrong_call(format_args!(
-                    "{} is an input; give -o another name",
-                    path.display()
-                )))
-            }
-            _ => Ok(()),
+        protect(output, self.paths())
+    }
+}
+
+/// Refuses an output that is one of the inputs.
+pub(crate) fn protect<'a>(
+    output: Option<&Path>,
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Outcome<()> {
+    let identity = |path: &Path| {
+        let path = if is_standard(path) { Path::new("/dev/stdin") } else { path };
+        path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+    };
+    match output.filter(|path| !is_standard(path)).and_then(|path| Some((path, identity(path)?))) {
+        Some((path, file)) if inputs.into_iter().any(|input| identity(input) == Some(file)) => {
+            Err(Failure::wrong_call(format_args!(
+                "{} is an input; give -o another name",
+                path.display()
+            )))
         }
+        _ => Ok(()),
     }
 }
 

@@ -38,6 +38,13 @@ pub enum Error {
         /// The cause and the cure.
         why: &'static str,
     },
+    /// Two profiles have nothing that can be compared.
+    #[error("cannot compare the profiles: {why}")]
+    #[non_exhaustive]
+    CannotCompare {
+        /// The cause and the cure.
+        why: String,
+    },
     /// A line of folded stacks made no sense.
     #[error("line {line}: {problem}; a line of folded stacks looks like \"thread;outer;inner 12\"")]
     #[non_exhaustive]

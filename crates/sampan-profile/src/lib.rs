@@ -2,11 +2,13 @@
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
+mod compare;
 mod error;
 mod format;
 mod model;
 mod query;
 
+pub use compare::{Change, CompareOptions, Comparison, Verdict};
 pub use error::Error;
 pub use format::escape::{printable, write_json};
 pub use format::options::{Format, Weight, WriteOptions};

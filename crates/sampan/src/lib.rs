@@ -38,7 +38,7 @@ pub use read::{
 pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder};
 pub use sampan_data::{Cpu, Pid, Tid};
 #[cfg(feature = "stacks")]
-pub use sampan_profile::{Format, Profile, Query, WriteOptions};
+pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, WriteOptions};
 #[cfg(feature = "stacks")]
 pub use snapshot::{
     Activity, Snapshot, SnapshotBuilder, Snapshotter, ThreadSnapshot, WallClockRecorder,
@@ -54,8 +54,9 @@ pub use write::{Writer, WriterBuilder};
 pub mod profile {
     pub use sampan_data::{BuildId, StackQuality, ThreadState, Truncation};
     pub use sampan_profile::{
-        CallTree, Calls, Cost, Error, Event, Facts, Frame, Function, FunctionCost, Group, GroupBy,
-        Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit, Weight,
+        CallTree, Calls, Change, Cost, Error, Event, Facts, Frame, Function, FunctionCost, Group,
+        GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit, Verdict,
+        Weight,
     };
 }
 

@@ -2,6 +2,7 @@
 
 mod annotate;
 mod convert;
+mod diff;
 mod doctor;
 mod info;
 mod list;
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Top(Box<top::Arguments>),
     /// Show a function's cost by source line and by instruction
     Annotate(Box<annotate::Arguments>),
+    /// Show which functions changed between two recordings, beyond noise
+    Diff(Box<diff::Arguments>),
     /// Show a recording's totals
     Info(info::Arguments),
     /// Print each sample as text, in the layout of `perf script`
@@ -55,6 +58,7 @@ impl Command {
             Self::View(arguments) => view::run(&arguments),
             Self::Top(arguments) => top::run(&arguments),
             Self::Annotate(arguments) => annotate::run(&arguments),
+            Self::Diff(arguments) => diff::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
             Self::Script(arguments) => script::run(&arguments),
             Self::Convert(arguments) => convert::run(arguments),

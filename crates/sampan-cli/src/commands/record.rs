@@ -34,8 +34,8 @@ pub(crate) struct Arguments {
     #[arg(long, conflicts_with_all = ["compress", "stacks", "data", "weight"])]
     pgo: bool,
 
-    /// Also write a flame graph
-    #[arg(long, value_name = "FILE.svg")]
+    /// Also write a flame graph, or a page with a flame graph, a timeline and tables
+    #[arg(long, value_name = "FILE.svg|FILE.html")]
     flamegraph: Option<PathBuf>,
 
     /// Print nothing but errors
@@ -65,13 +65,16 @@ fn record(arguments: &Arguments) -> Outcome {
     let mut run = Run::prepare_recording(&arguments.target, &arguments.output)?;
     let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
     let builder = builder.compress(arguments.compress).for_optimisers(arguments.pgo);
+    let is_page = arguments.flamegraph.as_ref().and_then(Format::for_path) == Some(Format::Html);
+    let format = if is_page { Format::Html } else { Format::Svg };
+    let builder = builder.keep_samples(format.has_timeline());
     let recorder = builder.output(&arguments.output).paused(run.is_delayed()).start()?;
     run.start()?;
     watch(arguments, &mut run, &recorder)?;
 
     let (profile, written) = recorder.stop_leniently()?;
-    let drawn = flamegraph
-        .map_or(Ok(()), |output| output.report(&profile, Format::Svg, &WriteOptions::new()));
+    let drawn =
+        flamegraph.map_or(Ok(()), |output| output.report(&profile, format, &WriteOptions::new()));
     let status = run.finish();
     if !arguments.quiet {
         let files = [

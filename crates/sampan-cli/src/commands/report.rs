@@ -15,6 +15,7 @@ use crate::output::{self, Output, say};
 #[command(after_help = "Examples:
   sampan report                        the summary and top functions of perf.data
   sampan report -o flame.svg           a flame graph
+  sampan report -o profile.html        a page to explore and to share
   sampan report --callers malloc       who calls malloc, and whom it calls
   sampan report a.data b.data -s line  the hottest source lines of two recordings")]
 pub(crate) struct Arguments {
@@ -69,6 +70,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     title: Option<String>,
 
+    /// Put the source text around the sampled lines into an HTML page
+    #[arg(long)]
+    source: bool,
+
     /// Accepted for perf's sake: reports are never interactive
     #[arg(long, hide = true)]
     stdio: bool,
@@ -120,6 +125,9 @@ impl Arguments {
                 "--branches and --memory write text, csv or json, not {format}"
             )));
         }
+        if self.source && format != Format::Html {
+            return Err(Failure::wrong_call("--source is for the page; add -o FILE.html"));
+        }
         if format.is_binary() && self.file().is_none() && io::stdout().is_terminal() {
             return Err(Failure::wrong_call(format_args!(
                 "{format} is not text; name a file for it with -o"
@@ -139,6 +147,7 @@ impl Arguments {
         options = self.percent_limit.into_iter().fold(options, WriteOptions::min_share);
         options = self.title.iter().fold(options, WriteOptions::title);
         options = self.callers.iter().fold(options, WriteOptions::function);
+        options = options.source(self.source);
         let weight = if self.weight == "samples" { Weight::Samples } else { Weight::Period };
         options.weight(weight).group_by(self.sort).by_total(self.total).inverted(self.inverted)
     }

@@ -1,12 +1,14 @@
 //! Writes a profile in each output format.
 
 mod callers;
+mod comparison;
 mod csv;
 pub(crate) mod escape;
 #[cfg(feature = "export")]
 mod export;
 mod folded;
 mod folded_input;
+mod html;
 mod info;
 mod json;
 pub(crate) mod options;
@@ -40,6 +42,7 @@ impl Profile {
             Format::Callers => callers::write(self, options, &mut out)?,
             Format::Folded => folded::write(weighed, options, &mut out)?,
             Format::Svg => svg::write(weighed, options, &mut out)?,
+            Format::Html => html::write(self, options, &mut out)?,
             Format::Json => json::write_report(self, options, &mut out)?,
             Format::Csv => csv::write(self, options, &mut out)?,
             Format::Info => info::write(self, &mut out)?,

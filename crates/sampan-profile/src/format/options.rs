@@ -37,6 +37,8 @@ pub enum Format {
     Info,
     /// The totals of all events, as JSON.
     InfoJson,
+    /// One page with a flame graph, a timeline, functions and source lines, which needs no network.
+    Html,
 }
 
 impl Format {
@@ -47,6 +49,7 @@ impl Format {
         Self::Callers,
         Self::Folded,
         Self::Svg,
+        Self::Html,
         Self::Json,
         Self::Csv,
         Self::Pprof,
@@ -64,6 +67,7 @@ impl Format {
             Self::Callers => "callers",
             Self::Folded => "folded",
             Self::Svg => "svg",
+            Self::Html => "html",
             Self::Json => "json",
             Self::Csv => "csv",
             Self::Pprof => "pprof",
@@ -82,6 +86,7 @@ impl Format {
             (stem, "json") if stem.rsplit('.').next() == Some("firefox") => Self::Firefox,
             (stem, "gz") if stem.ends_with(".pb") || stem.ends_with(".pprof") => Self::Pprof,
             (_, "pb") => Self::Pprof,
+            (_, "htm") => Self::Html,
             (_, "txt") => Self::Text,
             (_, "collapsed") => Self::Folded,
             (_, extension) => extension.parse().ok()?,
@@ -90,7 +95,7 @@ impl Format {
 
     /// Whether it shows when samples were taken, given a profile that has [single samples](Profile::samples).
     pub fn has_timeline(self) -> bool {
-        matches!(self, Self::Firefox | Self::Speedscope)
+        matches!(self, Self::Html | Self::Firefox | Self::Speedscope)
     }
 
     /// Whether it is unfit for a terminal.
@@ -136,6 +141,7 @@ pub struct WriteOptions {
     pub(crate) inverted: bool,
     pub(crate) functions: Vec<String>,
     pub(crate) title: Option<String>,
+    pub(crate) source: bool,
     pub(crate) brief: bool,
     pub(crate) color: bool,
     pub(crate) width: Option<usize>,
@@ -177,7 +183,7 @@ impl WriteOptions {
         self
     }
 
-    /// Starts `tree`, `svg` and `folded` from the innermost frame.
+    /// Starts `tree`, `svg`, `html` and `folded` from the innermost frame.
     pub fn inverted(mut self, inverted: bool) -> Self {
         self.inverted = inverted;
         self
@@ -192,6 +198,13 @@ impl WriteOptions {
     /// The title of a flame graph or an export. The default is the recorded command.
     pub fn title(mut self, title: impl Into<String>) -> Self {
         self.title = Some(title.into());
+        self
+    }
+
+    /// Makes `html` hold the source text around each line that has samples. It is read from the paths that the
+    /// profile names, and whoever gets the page can read it.
+    pub fn source(mut self, embed: bool) -> Self {
+        self.source = embed;
         self
     }
 

@@ -10,8 +10,8 @@ use crate::{Cost, GroupBy, Profile, WriteOptions, printable};
 
 pub(super) const BOLD: &str = "1";
 pub(super) const DIM: &str = "2";
-const RED: &str = "31";
-const YELLOW: &str = "33";
+pub(super) const RED: &str = "31";
+pub(super) const YELLOW: &str = "33";
 
 pub(super) const UNFINISHED: &str =
     "the recording is unfinished: its recorder was stopped, or the file was cut short";

@@ -6,6 +6,7 @@
  * @property {number[][]} frames From left to right, parents first: depth, name, colour times two plus one if inlined,
  *   start less the previous frame's start, total weight, self weight and samples.
  * @property {[string, string, string][]} names A name, its short form if it has one, and its module.
+ * @property {Record<number, string>} notes For some frames, by their index, another line of the tooltip.
  * @property {string} unit
  * @property {number} decimals
  * @property {boolean} whole False if the narrowest frames were left out.
@@ -22,6 +23,7 @@
  * @property {number} weight
  * @property {number} own
  * @property {number} samples
+ * @property {string} [note]
  */
 
 (() => {
@@ -38,9 +40,9 @@
 
   let position = 0;
   /** @type {Frame[]} */
-  const frames = data.frames.map(([depth, name, look, step, weight, own, samples]) => {
+  const frames = data.frames.map(([depth, name, look, step, weight, own, samples], index) => {
     position += step;
-    return { depth, name, color: look >> 1, inlined: look % 2 === 1, start: position, weight, own, samples };
+    return { depth, name, color: look >> 1, inlined: look % 2 === 1, start: position, weight, own, samples, note: data.notes[index] };
   });
   const root = frames[0];
   let zoomed = root;
@@ -168,6 +170,7 @@
     const lines = [
       `Total ${percent(frame.weight)} (${amount(frame)})${inZoom}`,
       `Self ${percent(frame.own)}`,
+      frame.note,
       [module === "[unknown]" ? "" : module, frame.inlined ? "inlined" : ""].filter(Boolean).join(", "),
     ];
     tipText.replaceChildren();

@@ -3,7 +3,8 @@
 //! The picture holds the frames that are wide enough to see. Where scripts run, `flamegraph.js` redraws it from a
 //! compact list that also has the narrow ones.
 
-mod palette;
+pub(super) mod differential;
+pub(super) mod palette;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -45,10 +46,40 @@ impl Placed<'_> {
     }
 }
 
+/// What colours a graph's frames, and explains them.
+trait Painter {
+    fn colors(&self) -> &[&str];
+
+    /// An index into `colors`.
+    fn color(&self, node: Node<'_>) -> usize;
+
+    fn write_legend(&self, x: f64, y: f64, out: &mut Out) -> io::Result<()>;
+
+    /// What to say under the title, in place of the profile's totals.
+    fn heading(&self) -> Option<String> {
+        None
+    }
+
+    /// A line for the node's tooltip.
+    fn note(&self, _node: Node<'_>) -> Option<String> {
+        None
+    }
+}
+
 pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let tree = CallTree::new(profile, options.inverted);
-    let (mut frames, is_whole) = widest_frames(&tree, options.min_share.unwrap_or(0.0));
+    let (frames, is_whole) = widest_frames(&tree, options.min_share.unwrap_or(0.0));
     let palette = Palette::new(frames.iter().map(|frame| frame.node));
+    draw(profile, options, (frames, is_whole), &palette, out)
+}
+
+fn draw(
+    profile: &Profile,
+    options: &WriteOptions,
+    (mut frames, is_whole): (Vec<Placed>, bool),
+    painter: &dyn Painter,
+    out: &mut Out,
+) -> io::Result<()> {
     let scale = (WIDTH - 2.0 * MARGIN) / profile.total().period.max(1) as f64;
     let is_drawn = |frame: &&Placed| {
         frame.weight() as f64 * scale >= NARROWEST_DRAWN && frame.node.depth() < DEEPEST_DRAWN
@@ -62,10 +93,14 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
         out,
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">"#
     )?;
-    writeln!(out, "<style>\n{}{}</style>", include_str!("flamegraph.css"), palette::style())?;
+    write!(out, "<style>\n{}", include_str!("flamegraph.css"))?;
+    for (color, fill) in painter.colors().iter().enumerate() {
+        writeln!(out, ".c{color} {{ fill: {fill} }}")?;
+    }
+    writeln!(out, "</style>")?;
     writeln!(out, r#"<rect id="paper" width="100%" height="100%"/>"#)?;
-    write_heading(profile, options, out)?;
-    palette.write_legend(MARGIN, TOP - 21.0, out)?;
+    write_heading(profile, options, painter, out)?;
+    painter.write_legend(MARGIN, TOP - 21.0, out)?;
     if drawn.is_empty() {
         writeln!(
             out,
@@ -75,11 +110,11 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
         return writeln!(out, "</svg>");
     }
     writeln!(out, r#"<g id="frames">"#)?;
-    drawn.iter().try_for_each(|frame| write_frame(profile, frame, scale, &palette, out))?;
+    drawn.iter().try_for_each(|frame| write_frame(profile, frame, scale, painter, out))?;
     writeln!(out, "</g>")?;
 
     frames.sort_by_key(|frame| (frame.start, frame.node.depth()));
-    write_list(profile, &frames, is_whole, &palette, out)?;
+    write_list(profile, &frames, is_whole, painter, out)?;
     writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
 }
 
@@ -105,7 +140,32 @@ fn widest_frames(tree: &CallTree, min_share: f64) -> (Vec<Placed<'_>>, bool) {
     (frames, true)
 }
 
-fn write_heading(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+/// Writes a legend from left to right. Each key is a name and a colour.
+fn write_key<'a>(
+    keys: impl Iterator<Item = (&'a str, usize)>,
+    mut x: f64,
+    y: f64,
+    out: &mut Out,
+) -> io::Result<()> {
+    for (name, color) in keys {
+        let name = fit(name, 16);
+        writeln!(
+            out,
+            r#"<rect class="c{color}" x="{x:.0}" y="{y}" width="11" height="11" rx="2"/>"#
+        )?;
+        let (left, base) = (x + 15.0, y + 9.5);
+        writeln!(out, r#"<text class="key" x="{left:.0}" y="{base}">{}</text>"#, xml(&name))?;
+        x += 28.0 + name.chars().count() as f64 * CHARACTER;
+    }
+    Ok(())
+}
+
+fn write_heading(
+    profile: &Profile,
+    options: &WriteOptions,
+    painter: &dyn Painter,
+    out: &mut Out,
+) -> io::Result<()> {
     let title = options.title_for(profile);
     let short: String = if title.chars().count() > 80 {
         title.chars().take(79).chain(['…']).collect()
@@ -130,6 +190,7 @@ fn write_heading(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io
             .then(|| words::counted(facts.warnings.len() as u64, "warning")),
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join("  ·  ");
+    let notes = painter.heading().unwrap_or(notes);
     let warnings = facts.warnings.iter().map(|warning| xml(warning)).collect::<Vec<_>>().join("\n");
     writeln!(
         out,
@@ -142,7 +203,7 @@ fn write_frame(
     profile: &Profile,
     frame: &Placed,
     scale: f64,
-    palette: &Palette,
+    painter: &dyn Painter,
     out: &mut Out,
 ) -> io::Result<()> {
     let (node, cost) = (frame.node, frame.node.total_cost());
@@ -154,7 +215,7 @@ fn write_frame(
         xml(node.name()),
         words::counted(cost.samples, "sample"),
         cost.share_of(profile.total()) * 100.0,
-        palette.color(node),
+        painter.color(node),
         width - (width / 4.0).min(0.8),
         ROW - 1.0,
     )?;
@@ -176,7 +237,7 @@ fn write_list(
     profile: &Profile,
     frames: &[Placed],
     is_whole: bool,
-    palette: &Palette,
+    painter: &dyn Painter,
     out: &mut Out,
 ) -> io::Result<()> {
     write!(out, r#"<script id="data" type="application/json">{{"frames":["#)?;
@@ -190,7 +251,7 @@ fn write_list(
             names.push(json!([name, bare, printable(module)]));
             names.len() - 1
         });
-        let look = palette.color(*node) * 2 + usize::from(node.is_inlined());
+        let look = painter.color(*node) * 2 + usize::from(node.is_inlined());
         let (depth, step, own) = (node.depth(), start - previous, node.self_cost().period);
         let row = [
             depth as u64,
@@ -207,6 +268,11 @@ fn write_list(
     }
     write!(out, r#"],"names":"#)?;
     write_json(out, &Value::from(names))?;
+    let notes = frames.iter().enumerate();
+    let notes =
+        notes.filter_map(|(index, frame)| Some((index.to_string(), painter.note(frame.node)?)));
+    write!(out, r#","notes":"#)?;
+    write_json(out, &notes.collect())?;
     let (unit, decimals) =
         profile.event().map_or(("count", 0), |event| (words::unit(event.unit), event.decimals));
     let layout = json!({"margin": MARGIN, "top": TOP, "row": ROW, "character": CHARACTER, "narrowest": NARROWEST_DRAWN});

@@ -1,0 +1,277 @@
+//! Packs a profile for the page: a line of JSON with the names, then whole numbers in LEB128.
+//!
+//! `data.js` describes the layout.
+
+use std::collections::BTreeMap;
+
+use sampan_data::{StackQuality, ThreadState, Tid};
+use serde_json::{Value, json};
+
+use super::source;
+use crate::format::svg::palette::{self, Palette};
+use crate::format::text::{UNFINISHED, losses};
+use crate::format::words::{self, Qualities};
+use crate::model::interner::Interner;
+use crate::query::pattern::bare_name;
+use crate::{Cost, Function, Profile, WriteOptions, printable};
+
+/// Time is cut into at most this many slots, each a power of ten of nanoseconds long. A range of
+/// them can thus be given to `--time` exactly, and no sample needs a time of its own.
+const MOST_SLOTS: u64 = 20_000;
+
+/// A frame without its address. The numbers are the page's own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    function: u32,
+    /// From 1; 0 if unknown.
+    file: u32,
+    line: u32,
+    inlined: bool,
+}
+
+/// The samples that the page cannot tell apart, except by their times.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Path {
+    /// Outermost first.
+    places: Vec<u32>,
+    thread: u32,
+    flags: u8,
+}
+
+/// What the samples use, as numbers of the catalog. Whatever a filter removed stays out of the page.
+#[derive(Default)]
+struct Used {
+    functions: Interner<u32>,
+    files: Interner<u32>,
+    threads: Interner<u32>,
+    places: Interner<Place>,
+}
+
+pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
+    let weighed = &options.weigh(profile);
+    let mut used = Used::default();
+    let paths = used.paths(weighed);
+    let slot = slot_length(weighed);
+    let total = weighed.total();
+    let typical = typical_period(weighed);
+    let mut header = json!({
+        "title": printable(options.title_for(profile)),
+        "summary": summary(profile),
+        "unit": weighed.event().map_or("count", |event| words::unit(event.unit)),
+        "decimals": weighed.event().map_or(0, |event| event.decimals),
+        "wholeMachine": profile.facts.whole_machine,
+        "inverted": options.inverted,
+        "samples": total.samples,
+        "slot": slot.unwrap_or(0),
+        "typical": typical,
+        "paths": paths.len(),
+        "steps": paths.keys().map(|path| path.places.len()).sum::<usize>(),
+    });
+    used.describe(weighed, options, &mut header);
+
+    let mut out = Numbers(format!("{header}\n").into_bytes());
+    out.push(used.places.items().len() as u64);
+    for place in used.places.items() {
+        let fields = [place.function, place.file, place.line, place.inlined.into()];
+        fields.into_iter().for_each(|field| out.push(field));
+    }
+    out.push_paths(paths.keys());
+    match slot {
+        Some(slot) => out.push_cells(cells(weighed, &paths, slot), typical),
+        None => {
+            let cost = |entries: &Vec<u32>| {
+                entries.iter().map(|&entry| weighed.entries[entry as usize].cost).sum()
+            };
+            let cells = paths.values().zip(0..).map(|(entries, path)| (0, path, cost(entries)));
+            out.push_cells(cells.collect(), typical);
+        }
+    }
+    out.0
+}
+
+impl Used {
+    /// The distinct paths, each with its entries.
+    fn paths(&mut self, profile: &Profile) -> BTreeMap<Path, Vec<u32>> {
+        let mut places = vec![None; profile.catalog.frames.items().len()];
+        let mut paths = BTreeMap::<_, Vec<_>>::new();
+        for (stack, _) in profile.stacks() {
+            let context = stack.context();
+            let frames = profile.stacks.walk(context.stack);
+            let mut steps: Vec<_> = frames
+                .map(|id| *places[id as usize].get_or_insert_with(|| self.place(profile, id)))
+                .collect();
+            steps.reverse();
+            let state = match context.state {
+                ThreadState::Running => 0,
+                ThreadState::Waiting => 1,
+                _ => 2,
+            };
+            let is_truncated = matches!(context.quality, StackQuality::Truncated(_));
+            let flags = state << 1 | u8::from(is_truncated);
+            let path = Path { places: steps, thread: self.threads.intern(context.thread), flags };
+            paths.entry(path).or_default().push(stack.id() as u32);
+        }
+        paths
+    }
+
+    fn place(&mut self, profile: &Profile, frame: u32) -> u32 {
+        let frame = &profile.catalog.frames[frame];
+        self.places.intern(Place {
+            function: self.functions.intern(frame.function),
+            file: frame.file.map_or(0, |file| self.files.intern(file) + 1),
+            line: frame.line,
+            inlined: frame.inlined,
+        })
+    }
+
+    /// Adds the names and colours to the header.
+    fn describe(&self, profile: &Profile, options: &WriteOptions, header: &mut Value) {
+        let catalog = &*profile.catalog;
+        let rows = profile.functions();
+        let palette = Palette::of(rows.iter().map(|row| (row.function, row.total_cost)));
+        let functions = self.functions.items().iter().map(|&id| {
+            let function = Function::new(catalog, id);
+            let name = printable(function.name());
+            let bare = Some(bare_name(&name)).filter(|bare| *bare != name).unwrap_or_default();
+            json!([name, bare, printable(function.module()), palette.hue(function)])
+        });
+        header["functions"] = functions.collect();
+        header["hues"] = json!(palette::HUES);
+        header["legend"] =
+            palette.names().map(|(name, hue)| json!([printable(name), hue])).collect();
+
+        let threads = self.threads.items().iter().map(|&id| {
+            let thread = &catalog.threads[id];
+            let tid = (thread.tid != Tid::NONE).then(|| thread.tid.get());
+            json!([printable(&thread.name), tid, printable(&thread.process)])
+        });
+        header["threads"] = threads.collect();
+
+        let files = self.files.items().iter().map(|&id| &*catalog.files[id]);
+        header["files"] = files.clone().map(printable).collect();
+        let mut lines = vec![Vec::new(); self.files.items().len()];
+        for place in self.places.items().iter().filter(|place| place.file > 0 && place.line > 0) {
+            lines[place.file as usize - 1].push(place.line);
+        }
+        let excerpts = files.zip(lines).map(|(path, lines)| source::excerpt(path, lines));
+        header["source"] = if options.source { excerpts.collect() } else { Value::Null };
+    }
+}
+
+/// What the page says of the whole recording, in the words of the text report.
+fn summary(profile: &Profile) -> Value {
+    let facts = profile.facts();
+    let mut samples = profile.event().map_or("0 samples".into(), words::event_total);
+    if let Some(duration) = facts.duration {
+        samples += &format!(" in {}", words::duration(duration));
+    }
+    let qualities = Qualities::of(profile.stacks());
+    let reasons = qualities.reasons.iter().map(|&(reason, samples)| {
+        format!("{} truncated: {reason}", words::percent(qualities.share(samples)))
+    });
+    let others = (profile.events().iter().enumerate())
+        .filter(|&(index, event)| index != profile.selected && event.total.samples > 0)
+        .map(|(_, event)| format!("Not shown: {}", words::event_total(event)));
+    let properties = (facts.properties.iter())
+        .map(|(name, value)| format!("{}: {}", printable(name), printable(value)));
+    let unfinished = (!facts.finished).then_some(UNFINISHED);
+    let warnings = unfinished.into_iter().chain(facts.warnings.iter().map(String::as_str));
+    json!({
+        "samples": samples,
+        "losses": losses(profile),
+        "hasLosses": facts.lost > 0 || facts.shed > 0 || facts.throttled > 0,
+        "stacks": qualities.describe(),
+        "truncated": qualities.share(qualities.truncated),
+        "coverage": profile.coverage().map(words::percent),
+        "notes": reasons.chain(others).chain(properties).collect::<Value>(),
+        "warnings": warnings.map(printable).collect::<Value>(),
+    })
+}
+
+/// In nanoseconds, if the samples have times.
+fn slot_length(profile: &Profile) -> Option<u64> {
+    let span = profile.table.as_ref()?.last()?.time.saturating_sub(profile.start_time);
+    let mut lengths = (0..20).map(|power| 10_u64.pow(power));
+    lengths.find(|length| span / length < MOST_SLOTS).filter(|_| span > 0)
+}
+
+/// The period that most samples have, if there is one.
+fn typical_period(profile: &Profile) -> u64 {
+    let costs = profile.selected_entries().map(|entry| entry.cost).filter(|cost| cost.samples > 0);
+    let mut periods: Vec<_> = costs.map(|cost| cost.period / cost.samples).collect();
+    periods.sort_unstable();
+    periods.get(periods.len() / 2).copied().unwrap_or(0)
+}
+
+/// A slot, a path and what that path cost in that slot.
+type Cell = (u64, u32, Cost);
+
+/// In order.
+fn cells(profile: &Profile, paths: &BTreeMap<Path, Vec<u32>>, slot: u64) -> Vec<Cell> {
+    let mut path_of = vec![None; profile.entries.len()];
+    for (entries, path) in paths.values().zip(0..) {
+        entries.iter().for_each(|&entry| path_of[entry as usize] = Some(path));
+    }
+    let rows = profile.table.iter().flat_map(|table| table.iter());
+    let cells = rows.filter_map(|row| {
+        let slot = row.time.saturating_sub(profile.start_time) / slot;
+        Some((slot, path_of[row.entry as usize]?, Cost { samples: 1, period: row.period }))
+    });
+    let mut cells: Vec<Cell> = cells.collect();
+    cells.sort_unstable_by_key(|&(slot, path, _)| (slot, path));
+    cells.dedup_by(|later, kept| {
+        let same = (later.0, later.1) == (kept.0, kept.1);
+        if same {
+            kept.2 += later.2;
+        }
+        same
+    });
+    cells
+}
+
+struct Numbers(Vec<u8>);
+
+impl Numbers {
+    fn push(&mut self, number: impl Into<u64>) {
+        let mut rest = number.into();
+        while rest >= 0x80 {
+            self.0.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.0.push(rest as u8);
+    }
+
+    fn push_paths<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) {
+        let mut previous: &[u32] = &[];
+        for Path { places, thread, flags } in paths {
+            let shared = previous.iter().zip(places).take_while(|(a, b)| a == b).count();
+            self.push(*thread);
+            self.push(*flags);
+            self.push(shared as u64);
+            self.push((places.len() - shared) as u64);
+            places[shared..].iter().for_each(|&place| self.push(place));
+            previous = places;
+        }
+    }
+
+    /// Column by column, since like compresses better beside like.
+    fn push_cells(&mut self, cells: Vec<Cell>, typical: u64) {
+        let slots = || cells.chunk_by(|a, b| a.0 == b.0);
+        self.push(cells.len() as u64);
+        self.push(cells.last().map_or(0, |last| last.0 + 1));
+        for slot in slots() {
+            self.push(slot[0].0);
+            self.push(slot.len() as u64);
+            let mut previous = 0;
+            for &(_, path, _) in slot {
+                self.push(path - previous);
+                previous = path;
+            }
+        }
+        cells.iter().for_each(|(_, _, cost)| self.push(cost.samples));
+        for (_, _, cost) in &cells {
+            let is_typical = cost.samples.checked_mul(typical) == Some(cost.period);
+            self.push(if is_typical { 0 } else { cost.period.saturating_add(1) });
+        }
+    }
+}
