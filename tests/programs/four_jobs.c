@@ -23,7 +23,7 @@ int main(int argc, char **argv) {
         return 2;
     for (long round = atol(argv[1]); round > 0; round--) {
         // Rounds of unequal length cannot fall in step with the sampling.
-        uint64_t steps = atol(argv[2]) * (90 + rand() % 21) / 100;
+        uint64_t steps = atol(argv[2]) * (50 + rand() % 101) / 100;
         load(steps * 2);
         parse(steps * 3 * atol(argv[3]) / 100);
         check(steps * 3);

@@ -67,6 +67,8 @@ pub use harness::{Topic, main};
 #[doc(hidden)]
 pub use inventory;
 pub use isolate::{rerun, skip};
-pub use places::{corpus, perf_6_1, perf_6_12, repository, sampan, sampan_path, scratch, tool};
+pub use places::{
+    browser, corpus, perf_6_1, perf_6_12, repository, sampan, sampan_path, scratch, tool,
+};
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
 pub use user::{User, is_root, require_root};

@@ -74,6 +74,15 @@ pub fn tool(name: &str) -> PathBuf {
     })
 }
 
+/// Node, about to run a script of `crates/sampan-profile/tests/browser` that drives Chromium.
+pub fn browser(script: &str) -> Command {
+    let playwright = tool("playwright-core").canonicalize().unwrap();
+    let mut node = Command::new(tool("node"));
+    node.env("NODE_PATH", playwright.ancestors().nth(2).unwrap());
+    node.arg(repository("crates/sampan-profile/tests/browser").join(script)).arg(tool("chromium"));
+    node
+}
+
 /// The distribution's perf, which on Debian 12 is 6.1.
 pub fn perf_6_1() -> PathBuf {
     tool("perf")

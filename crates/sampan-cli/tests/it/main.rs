@@ -2,11 +2,13 @@
 
 mod annotate;
 mod corpus;
+mod diff;
 mod doctor;
 mod list;
 mod made_up_files;
 mod names;
 mod optimisers;
+mod page;
 mod perf_files;
 mod record;
 mod record_guests;

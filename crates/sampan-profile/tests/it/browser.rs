@@ -1,10 +1,9 @@
 //! Reports in a real browser.
 
 use std::fs;
-use std::process::Command;
 
 use sampan_profile::{Format, Profile, printable};
-use sampan_testkit::{repository, scratch, succeed, tool};
+use sampan_testkit::{browser, scratch, succeed};
 
 use crate::example::{Example, ODD_NAMES, report};
 
@@ -18,11 +17,7 @@ pub fn drive(
 ) -> String {
     let file = scratch().join(file);
     fs::write(&file, report(profile, format)).unwrap();
-    let playwright = tool("playwright-core").canonicalize().unwrap();
-    let mut node = Command::new(tool("node"));
-    node.env("NODE_PATH", playwright.ancestors().nth(2).unwrap());
-    node.arg(repository("crates/sampan-profile/tests/browser").join(script));
-    succeed(node.arg(tool("chromium")).arg(file).args(arguments)).stdout
+    succeed(browser(script).arg(file).args(arguments)).stdout
 }
 
 fn the_flame_graph_zooms_searches_and_shows_names_as_text() {

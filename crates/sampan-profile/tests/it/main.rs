@@ -2,11 +2,13 @@
 
 mod browser;
 mod builder;
+mod comparing;
 mod example;
 #[cfg(feature = "export")]
 mod exports;
 mod folded_input;
 mod formats;
+mod page;
 mod properties;
 mod queries;
 

@@ -1,0 +1,10 @@
+// For the README: saves a picture of a page. Arguments: CHROMIUM PAGE PICTURE
+"use strict";
+
+const { withPage } = require("./page.js");
+
+withPage(`file://${process.argv[3]}`, async (page) => {
+  await page.setViewportSize({ width: 1100, height: 600 });
+  await page.locator("#details h2").waitFor();
+  await page.screenshot({ path: process.argv[4] });
+});
