@@ -9,7 +9,7 @@ use super::{Change, CompareOptions, Verdict};
 use crate::model::catalog::FunctionRow;
 
 /// The chance that noise alone makes any function count as changed.
-const FALSE_ALARMS: f64 = 0.01;
+const FALSE_ALARMS: f64 = 0.015;
 /// The least scatter, as a standard deviation: caches, alignment and neighbours differ from run to run.
 const LEAST_SCATTER: f64 = 0.025;
 /// The doubt about the pace where no other function tells it.
@@ -112,10 +112,10 @@ impl<'a> Judge<'a> {
         let [old, new] = self.sides;
         let least = self.options.min_share * new.whole.cost.min(self.pace * old.whole.cost);
         let pairs: Vec<_> = self.pairs(self.options.by_total.into()).collect();
-        let could_count = |[old, new]: &Pair| new.cost.max(self.pace * old.cost) >= least;
-        let tests = pairs.iter().filter(|(_, pair)| could_count(pair)).count();
-        let threshold = threshold(FALSE_ALARMS / tests.max(1) as f64);
+        let all: f64 = pairs.iter().map(|(_, [old, new])| old.cost + new.cost).sum();
         let judged = pairs.into_iter().map(|(row, pair @ [old, new])| {
+            // The functions share the chance of a false alarm by cost, so many small ones do not blunt the large.
+            let threshold = threshold(FALSE_ALARMS * (old.cost + new.cost) / all);
             let deviation = self.deviation(pair, self.pace, self.pace_variance);
             let (expected, margin) = (self.pace * old.cost, threshold * deviation);
             let excess = new.cost - expected;

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use sampan_profile::{Format, Profile, WriteOptions};
-use sampan_testkit::{scratch, succeed, tool};
+use sampan_testkit::{run, scratch, succeed, tool};
 use serde_json::Value;
 
 use crate::browser::drive;
@@ -84,9 +84,35 @@ fn firefox_gets_each_sample_with_its_stack() {
     assert_eq!(names.collect::<Option<Vec<_>>>().unwrap(), ["sys_write", "run", "main"]);
 }
 
+/// `profiler-cli` is the Firefox Profiler's own code, with a command line in place of its window.
+fn the_firefox_profiler_shows_our_totals() {
+    let folder = scratch();
+    fs::write(folder.join("profile.json"), report(&typical().finish(), Format::Firefox)).unwrap();
+    let ask = |question: &str| {
+        let mut command = Command::new(tool("profiler-cli"));
+        command.current_dir(&folder).env("PROFILER_CLI_SESSION_DIR", folder.join("sessions"));
+        command
+            .env("PROFILER_CLI_NO_SYMBOLICATE", "1")
+            .env("PROFILER_CLI_LOAD_TIMEOUT_MS", "200000");
+        run(command.args(question.split(' ')))
+    };
+    // Loading starts a server, so nothing may fail before it is stopped.
+    let answers =
+        ["load profile.json", "thread select t-0", "thread functions --json", "stop"].map(ask);
+    answers.iter().for_each(|answer| assert!(answer.status.success(), "{answer}"));
+    let table: Value = serde_json::from_str(&answers[2].stdout).unwrap();
+    let rows = table["functions"].as_array().unwrap().iter().map(|row| {
+        format!("{} {} {}", row["name"].as_str().unwrap(), row["selfSamples"], row["totalSamples"])
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort();
+    assert_eq!(rows, ["lex 2 2", "main 0 10", "parse 1 3", "run 0 7", "step 4 4", "sys_write 3 3"]);
+}
+
 sampan_testkit::tests![
     pprof_shows_our_totals,
     pprof_gets_mappings_lines_and_labels,
     speedscope_shows_our_totals,
     firefox_gets_each_sample_with_its_stack,
+    the_firefox_profiler_shows_our_totals,
 ];

@@ -22,7 +22,7 @@ class Details {
    */
   constructor(data, onChoose) {
     this.data = data;
-    [this.callers, this.callees] = ["callers", "callees"].map((id) => {
+    const tables = ["callers", "callees"].map((id) => {
       const shares = [shareColumn("Total", "total", () => this.whole), shareColumn("Self", "own", () => this.whole)];
       const table = new Table([...shares, functionColumn(data, (row) => row.key, 28)], FIRST_ROWS, (row) => {
         onChoose(row.key);
@@ -32,6 +32,8 @@ class Details {
       table.element.id = id;
       return table;
     });
+    this.callers = tables[0];
+    this.callees = tables[1];
   }
 
   /**

@@ -26,7 +26,8 @@ function shareColumn(title, field, whole) {
   const cell = (row) => {
     const share = percent(row[field], whole());
     const element = make("td", { className: row[field] > 0 ? "number share" : "number faint" }, share);
-    element.style.setProperty("--share", share);
+    // A thinner bar would look like a speck of dirt.
+    element.style.setProperty("--share", row[field] >= 0.04 * whole() ? share : "0%");
     return element;
   };
   return { title, width: "72px", isNumber: true, value: (row) => row[field], cell };

@@ -54,7 +54,7 @@ class Timeline {
    */
   addLane(thread, share) {
     const { threads } = this.data.header;
-    const [name, tid, process] = threads[thread] ?? [`All ${threads.length} threads`, null, ""];
+    const [name, tid, process] = threads[thread] ?? [`All threads (${threads.length})`, null, ""];
     const title = thread < 0 ? "" : `${name}, thread ${tid ?? "unknown"} of ${process}`;
     const onclick = () => this.onChange({ thread: this.filter.thread === thread ? -1 : thread });
     const button = make("button", { title, onclick }, make("span", {}, name), make("span", { className: "faint" }, share));

@@ -13,7 +13,9 @@ function count(number) {
  * @param {number} whole
  */
 function percent(weight, whole) {
-  return `${(whole > 0 ? (weight / whole) * 100 : 0).toFixed(2)}%`;
+  const value = whole > 0 ? (weight / whole) * 100 : 0;
+  // An exact half, as in 3.125, goes to the even digit in the text reports. `toFixed` would round it up.
+  return `${((value * 8) % 4 === 1 ? value - 0.001 : value).toFixed(2)}%`;
 }
 
 /** @param {number} nanoseconds */
@@ -45,7 +47,10 @@ function fit({ text, short }, columns) {
   while (rest.length > columns) {
     const at = rest.indexOf("::");
     if (at < 0 || rest[at + 2] === "{") return `${[...rest].slice(0, columns - 1).join("")}…`;
-    rest = rest.slice(at + 2);
+    const inner = rest.slice(at + 2);
+    // A method such as `run` says little without the end of its class.
+    if (inner.length + 8 <= columns && !inner.includes("::")) return `…${[...rest].slice(1 - columns).join("")}`;
+    rest = inner;
   }
   return rest;
 }
