@@ -156,11 +156,15 @@ fn verdict(is_real: bool, excess: f64) -> Verdict {
 }
 
 /// The least scatter that puts half of the votes as near to their median as chance would.
+///
+/// "Half" is taken one standard error lower. Otherwise bad luck in a few small functions would pass for scatter, and
+/// hide a real change in a large one.
 fn scatter(votes: &[Vote], median: f64) -> f64 {
     let needed = |vote: &Vote| ((vote.ratio - median) / MEDIAN_DISTANCE).powi(2) - vote.variance;
     let mut variances: Vec<_> = votes.iter().map(needed).collect();
     variances.sort_by(f64::total_cmp);
-    variances[(votes.len() - 1) / 2].max(LEAST_SCATTER.powi(2)).sqrt()
+    let count = votes.len() as f64;
+    variances[((count - 1.0 - count.sqrt()) / 2.0) as usize].max(LEAST_SCATTER.powi(2)).sqrt()
 }
 
 /// The distance from its mean that a normal variable passes with this chance, in standard deviations.
