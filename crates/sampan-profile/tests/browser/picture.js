@@ -4,7 +4,7 @@
 const { withPage } = require("./page.js");
 
 withPage(`file://${process.argv[3]}`, async (page) => {
-  await page.setViewportSize({ width: 1100, height: 600 });
+  await page.setViewportSize({ width: 1200, height: 620 });
   await page.locator("#details h2").waitFor();
   await page.screenshot({ path: process.argv[4] });
 });
