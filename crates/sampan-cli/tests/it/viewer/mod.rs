@@ -90,8 +90,10 @@ fn survives_resizes_and_a_tiny_window() {
 }
 
 fn names_stay_text() {
-    let terminal =
-        view("t;\x1b]2:owned\x07\x1b[?1049l;=\"a\"&</script>\u{202e}\u{9b}日本 1\n", "NO_COLOR=1");
+    let terminal = view(
+        "threadname;\x1b]2:owned\x07\x1b[?1049l;=\"a\"&</script>\u{202e}\u{9b}日本 1\n",
+        "NO_COLOR=1",
+    );
     for tab in ["1", "2", "3"] {
         terminal.press(tab);
         let sign = [("1", "Callers"), ("2", "▾ t"), ("3", "▏t")]
