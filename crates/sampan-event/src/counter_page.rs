@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
-use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering, compiler_fence};
 
 use perf_event_open_sys::bindings::perf_event_mmap_page;
@@ -10,22 +9,17 @@ use rustix::mm::{MapFlags, ProtFlags};
 use sampan_data::Attr;
 
 use crate::Descriptor;
+use crate::fork::Generation;
 
 const CAN_READ_COUNTER: u64 = 1 << 2;
 const CAN_READ_TIME: u64 = 1 << 3;
 const TIME_IS_SHORT: u64 = 1 << 5;
 
-/// The number of forks between the first process and this one.
-static FORKS: AtomicU64 = AtomicU64::new(0);
 static THREADS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// Unlike a thread's id, this is never given out twice, and costs no system call.
     static THREAD: u64 = THREADS.fetch_add(1, Ordering::Relaxed);
-}
-
-extern "C" fn count_fork() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
 }
 
 /// The page in which the kernel says which hardware counter an event has now.
@@ -35,7 +29,7 @@ pub struct CounterPage {
     /// The counter holds this event only on the thread that it watches.
     thread: u64,
     /// A forked child does not get the mapping.
-    forks: u64,
+    generation: Generation,
 }
 
 // SAFETY: the mapping belongs to no thread, and `read` gives nothing on any but the mapping thread.
@@ -53,9 +47,6 @@ impl CounterPage {
 
     /// Maps the page of an event that watches the calling thread, if the kernel allows such reads.
     pub fn map(descriptor: &Descriptor) -> Option<Self> {
-        static WATCH_FORKS: Once = Once::new();
-        // SAFETY: the handler only adds to an atomic.
-        WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
         let (null, size) = (std::ptr::null_mut(), rustix::param::page_size());
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
         let page = unsafe {
@@ -64,7 +55,7 @@ impl CounterPage {
         let mapped = Self {
             page: NonNull::new(page.ok()?)?,
             thread: THREAD.with(|thread| *thread),
-            forks: FORKS.load(Ordering::Relaxed),
+            generation: Generation::current(),
         };
         let page = mapped.page.cast::<perf_event_mmap_page>().as_ptr();
         // SAFETY: the page is mapped.
@@ -78,7 +69,7 @@ impl CounterPage {
     /// Where the kernel offers no clock, the times are those of the last context switch.
     #[inline]
     pub fn read(&self) -> Option<[u64; 3]> {
-        if self.forks != FORKS.load(Ordering::Relaxed) || THREAD.with(|it| *it) != self.thread {
+        if !self.generation.is_current() || THREAD.with(|it| *it) != self.thread {
             return None;
         }
         let page = self.page.cast::<perf_event_mmap_page>().as_ptr();
@@ -124,7 +115,7 @@ impl CounterPage {
 
 impl Drop for CounterPage {
     fn drop(&mut self) {
-        if self.forks == FORKS.load(Ordering::Relaxed) {
+        if self.generation.is_current() {
             // SAFETY: this is the mapping that `map` made, and nothing borrows from it.
             let _ = unsafe { rustix::mm::munmap(self.page.as_ptr(), rustix::param::page_size()) };
         }

@@ -10,6 +10,11 @@ use sampan_data::{Attr, AttrFlags, Cpu, Tid};
 
 use crate::limits;
 
+/// From `<asm-generic/fcntl.h>`.
+const F_SETSIG: libc::c_int = 10;
+const F_SETOWN_EX: libc::c_int = 15;
+const F_OWNER_TID: libc::c_int = 0;
+
 /// What an event watches.
 #[derive(Clone, Copy, Debug)]
 pub enum Scope<'a> {
@@ -95,6 +100,29 @@ impl Descriptor {
     pub fn refresh(&self, overflows: u32) -> io::Result<()> {
         // SAFETY: the ioctl takes no pointer.
         check(unsafe { ioctls::REFRESH(self.raw(), overflows.min(i32::MAX as u32) as _) })
+    }
+
+    /// Begins a period of this length. Inherited copies keep theirs, and a running software event overflows at once.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the kernel reads one u64.
+        check(unsafe { libc::ioctl(self.raw(), bindings::PERIOD as _, &raw const period) })
+    }
+
+    /// Sends `signal` to `thread` at each overflow.
+    pub fn signal(&self, thread: Tid, signal: libc::c_int) -> io::Result<()> {
+        let owner = [F_OWNER_TID, thread.get().cast_signed()];
+        // SAFETY: `owner` has the layout of `struct f_owner_ex`, and the other calls take no pointer.
+        unsafe {
+            check(libc::fcntl(self.raw(), F_SETOWN_EX, owner.as_ptr()))?;
+            check(libc::fcntl(self.raw(), F_SETSIG, signal))?;
+            check(libc::fcntl(self.raw(), libc::F_SETFL, libc::O_ASYNC))
+        }
+    }
+
+    /// Once this returns, the event sends no more signals. Closing it would not do while a forked child holds it.
+    pub fn stop_signals(&self) -> io::Result<()> {
+        // SAFETY: the call takes no pointer.
+        check(unsafe { libc::fcntl(self.raw(), libc::F_SETFL, 0) })
     }
 
     /// Sends this event's records to the ring mapped on `owner`.

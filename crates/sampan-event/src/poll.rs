@@ -31,6 +31,12 @@ impl Poller {
         Ok(Self { epoll })
     }
 
+    /// Another handle on the same set, so that one thread can add to it while another sleeps.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let epoll = with_room_for_descriptors(|| rustix::io::fcntl_dupfd_cloexec(&self.epoll, 0))?;
+        Ok(Self { epoll })
+    }
+
     /// Wakes when `fd` is readable or hangs up. An event with no ring hangs up at once.
     pub fn add(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
         Ok(epoll::add(&self.epoll, fd, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?)

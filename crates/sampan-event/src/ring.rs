@@ -47,6 +47,11 @@ impl Ring {
         self.capacity
     }
 
+    /// Makes draining free of allocation, as long as no record is larger than this.
+    pub fn expect_records_of(&mut self, bytes: usize) {
+        self.scratch.reserve(bytes);
+    }
+
     /// Gives each waiting record, header included, to `visit`, and frees its space.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
         // SAFETY: both words lie aligned in the first page, which stays mapped while `self` lives.

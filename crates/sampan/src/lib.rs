@@ -6,13 +6,17 @@ mod analysis;
 pub mod annotate;
 #[cfg(feature = "stacks")]
 mod binaries;
+mod clock;
 mod count;
 mod error;
 mod machine;
+mod notify;
 #[cfg(feature = "stacks")]
 mod read;
 #[cfg(feature = "stacks")]
 mod record;
+mod region;
+mod service;
 #[cfg(feature = "stacks")]
 mod snapshot;
 mod target;
@@ -29,6 +33,12 @@ pub use error::{Error, ErrorKind, Result};
 pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
 };
+pub use notify::{
+    Arming, Notifier, NotifierBuilder, NotifierTotals, Overflow, Overflows, Registration,
+    SignalContext,
+};
+#[cfg(feature = "stacks")]
+pub use notify::{OverflowFrame, OverflowStack};
 #[cfg(feature = "stacks")]
 pub use read::{
     BranchCount, BranchReport, Conversion, Converter, MemoryCost, MemoryReport, ProfileReader,
@@ -36,6 +46,7 @@ pub use read::{
 };
 #[cfg(feature = "stacks")]
 pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder};
+pub use region::{Region, RegionTotal, Regions, RegionsBuilder, region};
 pub use sampan_data::{Cpu, Pid, Tid};
 #[cfg(feature = "stacks")]
 pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, WriteOptions};

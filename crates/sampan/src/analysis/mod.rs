@@ -212,6 +212,18 @@ impl Analysis {
         CodeMap { process, kernel: &self.kernel, fallbacks: &self.fallbacks }
     }
 
+    /// Unwinds a sample without adding it to the profile. Gives the address, module and place of each user frame.
+    pub(crate) fn user_places(&mut self, sample: &mut Sample) -> Vec<(u64, Arc<Module>, u64)> {
+        let space = &self.tasks.process(sample.pid).space;
+        self.unwinding.unwind(sample, space);
+        stacks::sites(sample, &mut self.sites);
+        let place = |&(_, address): &Site| match space.find(address) {
+            Some(region) => (address, region.content.clone(), region.offset_of(address)),
+            None => (address, self.fallbacks[2].clone(), address),
+        };
+        self.sites.iter().filter(|(mode, _)| *mode == CpuMode::User).map(place).collect()
+    }
+
     /// The places that were sampled since the last call and have no name yet.
     pub(crate) fn take_unnamed(&mut self) -> Vec<(Arc<Module>, Vec<u64>)> {
         self.modules.take_unnamed()

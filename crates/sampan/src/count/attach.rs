@@ -36,7 +36,7 @@ pub(super) fn own_tid() -> Tid {
 }
 
 /// Opens a root. A thread that has exited gives `None`.
-pub(super) fn open_live<R>(
+pub(crate) fn open_live<R>(
     (pid, tid): Task,
     open: &mut impl FnMut(Task) -> Result<R>,
 ) -> Result<Option<R>> {

@@ -13,7 +13,7 @@ use crate::ErrorKind;
 
 /// What the kernel keeps for a counter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub raw: u64,
     pub enabled: u64,
     pub running: u64,
@@ -57,7 +57,7 @@ impl AddAssign for Tally {
 
 /// What stays the same between the readings of an event.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Label {
+pub(crate) struct Label {
     pub name: String,
     /// The name before the kernel was left out for want of privilege.
     pub asked: String,
@@ -74,7 +74,7 @@ pub(super) struct Label {
 
 /// Why an event is not open.
 #[derive(Clone, Debug)]
-pub(super) struct Absence {
+pub(crate) struct Absence {
     pub status: CountStatus,
     pub kind: ErrorKind,
     pub reason: String,
@@ -230,16 +230,22 @@ pub struct Counts(pub(super) Vec<Count>);
 
 impl Counts {
     /// Counts to which no counter has added yet.
-    pub(super) fn closed(labels: &[Arc<Label>]) -> Self {
+    pub(crate) fn closed(labels: &[Arc<Label>]) -> Self {
         let (tally, coverage) = (Tally::default(), Coverage::Closed);
         Self(labels.iter().map(|label| Count { label: label.clone(), tally, coverage }).collect())
     }
 
     #[inline]
-    pub(super) fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         for count in &mut self.0 {
             (count.tally, count.coverage) = (Tally::default(), Coverage::Closed);
         }
+    }
+
+    /// Adds what a counter says to the count at `slot`.
+    #[inline]
+    pub(crate) fn add(&mut self, slot: usize, tally: Tally) {
+        self.0[slot].add(tally, Coverage::Whole);
     }
 
     /// Takes the figures of `other`, a reading of the same events. Allocates nothing.

@@ -5,12 +5,12 @@
 
 pub(crate) mod attach;
 mod builder;
-mod counts;
+pub(crate) mod counts;
 mod derived;
 mod follow;
 mod metric;
-mod notice;
-mod plan;
+pub(crate) mod notice;
+pub(crate) mod plan;
 mod site;
 
 use std::collections::BTreeMap;

@@ -65,14 +65,14 @@ impl What {
 }
 
 /// Makes an event's records end in the stamp that [`Inbox::drain`] expects.
-pub(super) fn stamp(attr: &mut Attr) {
+pub(crate) fn stamp(attr: &mut Attr) {
     attr.flags |= AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID;
     attr.sample_type = SampleType::TID | SampleType::TIME | SampleType::IDENTIFIER;
     attr.clockid = CLOCK_MONOTONIC;
 }
 
 /// An event that counts nothing, and that an ordinary user may open.
-pub(super) fn dummy(flags: AttrFlags) -> Attr {
+pub(crate) fn dummy(flags: AttrFlags) -> Attr {
     let flags = flags | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
     let mut attr =
         Attr { kind: Attr::TYPE_SOFTWARE, config: DUMMY_EVENT, flags, ..Attr::default() };
@@ -80,7 +80,7 @@ pub(super) fn dummy(flags: AttrFlags) -> Attr {
     attr
 }
 
-pub(super) fn open(attr: &Attr, scope: Scope<'_>) -> Result<Descriptor> {
+pub(crate) fn open(attr: &Attr, scope: Scope<'_>) -> Result<Descriptor> {
     Descriptor::open(attr, scope, None)
         .map_err(|errno| explain_refusal("follow threads", attr, scope, errno).into())
 }
@@ -170,7 +170,7 @@ impl CpuInbox {
 }
 
 /// Sends the records of `descriptor` to the ring of `owner`, and gives the id that they will carry.
-pub(super) fn connect(descriptor: &Descriptor, owner: &Descriptor) -> Result<u64> {
+pub(crate) fn connect(descriptor: &Descriptor, owner: &Descriptor) -> Result<u64> {
     let id = descriptor.redirect_to(owner).and_then(|()| descriptor.id());
     id.map_err(|error| Error::io("connect an event to its ring", error))
 }

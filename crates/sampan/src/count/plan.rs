@@ -16,7 +16,7 @@ const IN_KERNEL_ONLY: [u64; 3] = [3, 4, 11];
 
 /// The records from which an event's count can be added up for each thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Clue {
+pub(crate) enum Clue {
     /// One for each time that it happens.
     Samples,
     /// Those of a thread getting a CPU and losing it.
@@ -25,7 +25,7 @@ pub(super) enum Clue {
 
 /// Events that are opened, run and read together.
 #[derive(Debug)]
-pub(super) struct Group {
+pub(crate) struct Group {
     /// Places in [`Plan::events`], the leader's first.
     pub events: Vec<usize>,
     /// The only CPUs that have these events.
@@ -47,7 +47,7 @@ impl Group {
 
 /// What the plan is for.
 #[derive(Clone, Copy)]
-pub(super) struct Purpose<'a> {
+pub(crate) struct Purpose<'a> {
     /// A place like those of the target, at which to try the events.
     pub trial: Scope<'a>,
     pub inherit: bool,
@@ -55,7 +55,7 @@ pub(super) struct Purpose<'a> {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub events: Vec<Event>,
     /// For each event, the place in `labels` of the count that it adds to.
     pub slots: Vec<usize>,
@@ -67,7 +67,7 @@ pub(super) struct Plan {
 }
 
 /// For each event, the place of its count: the parts of an event share one.
-pub(super) fn slots<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<usize> {
+pub(crate) fn slots<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<usize> {
     let mut names: Vec<&str> = Vec::new();
     let slot = |event: &'a Event| {
         let whole = names.iter().rposition(|name| event.part > 0 && *name == event.name);
@@ -336,7 +336,7 @@ fn is_kernel_only(event: &Event) -> bool {
     event.source == Source::Software && IN_KERNEL_ONLY.contains(&event.attr.config)
 }
 
-fn happens_in_user_space(event: &Event) -> bool {
+pub(crate) fn happens_in_user_space(event: &Event) -> bool {
     match event.source {
         Source::Software => !is_kernel_only(event),
         // Only these report the registers of the caller.
@@ -349,4 +349,4 @@ fn happens_in_user_space(event: &Event) -> bool {
 }
 
 /// The thread that asks, to the kernel.
-pub(super) const CALLER: Tid = Tid::new(0);
+pub(crate) const CALLER: Tid = Tid::new(0);

@@ -6,9 +6,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use sampan_data::Names;
 
-use super::service::Service;
 use crate::analysis::Module;
 use crate::binaries::Kernel;
+use crate::service::Service;
 
 pub(crate) struct Namer {
     questions: Sender<(Arc<Module>, Vec<u64>)>,

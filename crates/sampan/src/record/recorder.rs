@@ -13,12 +13,13 @@ use super::intake::Intake;
 use super::namer::Namer;
 use super::options::{CallGraph, Callbacks, Options, RecorderBuilder};
 use super::output::Output;
+use super::own_process::OwnProcess;
 use super::progress::Progress;
-use super::service::Service;
 use super::setup::Setup;
 use super::worker::{Request, Shared, Sinks, Worker};
 use crate::analysis::{Analysis, facts};
 use crate::binaries::Kernel;
+use crate::service::{self, Service};
 use crate::target::TargetKind;
 use crate::write::Header;
 use crate::{Error, ErrorKind, Profile, Result, Target};
@@ -68,11 +69,8 @@ impl Recorder {
         let waker = Arc::new(Waker::new().map_err(|error| Error::io("start recording", error))?);
         // Besides the events, each binary holds a descriptor.
         limits::raise_descriptor_limit();
-        let setup = Setup::new(
-            &target,
-            &options,
-            &[drain_thread.tid(), worker_thread.tid(), namer_thread.tid()],
-        )?;
+        let own: Vec<_> = [drain_thread.tid()].into_iter().chain(service::own_threads()).collect();
+        let setup = Setup::new(&target, &options, &own)?;
         let metadata = setup.metadata(&target, &options);
         let Setup { plan, rings, attached } = setup;
         let is_command = matches!(target, TargetKind::Command(_));
@@ -113,7 +111,7 @@ impl Recorder {
             .filter(|_| options.call_graph == CallGraph::FramePointers);
         let namer = Namer::start(namer_thread, kernel.clone());
         let mut worker = Worker::new(
-            Sinks { analysis, output, callbacks, header },
+            Sinks { analysis, output, callbacks, header, own_process: OwnProcess::within(&target) },
             shared.clone(),
             namer,
             kernel,

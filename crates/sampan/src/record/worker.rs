@@ -13,6 +13,7 @@ use super::intake::Arrival;
 use super::namer::Namer;
 use super::options::Callbacks;
 use super::output::Output;
+use super::own_process::OwnProcess;
 use super::stopwatch::Stopwatch;
 use crate::analysis::{Analysis, Origin, is_generated};
 use crate::binaries::Kernel;
@@ -62,6 +63,7 @@ pub(crate) struct Sinks {
     pub(crate) output: Option<Output>,
     pub(crate) callbacks: Callbacks,
     pub(crate) header: Arc<Header>,
+    pub(crate) own_process: Option<OwnProcess>,
 }
 
 pub(crate) struct Worker {
@@ -133,7 +135,14 @@ impl Worker {
         }
     }
 
-    fn take_in(&mut self, arrivals: Vec<Arrival>, settled: u64) {
+    fn take_in(&mut self, mut arrivals: Vec<Arrival>, settled: u64) {
+        if let Some(own) = &mut self.sinks.own_process {
+            for label in own.sift(&mut arrivals, settled, &self.shared.backlog) {
+                let mut record = label.into();
+                self.sinks.analysis.add(&mut record);
+                self.batch.push(record);
+            }
+        }
         for arrival in arrivals {
             if let Record::Mmap(mmap) = &arrival.record
                 && !mmap.is_kernel()
@@ -214,6 +223,7 @@ impl Worker {
     fn summarise(&mut self, mut whole: Summary) -> Summary {
         whole.duration_ns = self.shared.stopwatch.elapsed().as_nanos() as u64;
         whole.warnings.extend(self.kernel.warning().map(str::to_owned));
+        whole.warnings.extend(self.sinks.own_process.as_ref().and_then(OwnProcess::warning));
         let mut recent = whole.clone();
         recent.duration_ns -= self.base.duration_ns;
         recent.samples_shed -= self.base.samples_shed;
@@ -225,7 +235,7 @@ impl Worker {
     }
 
     fn deliver(&mut self, last: bool) {
-        let Sinks { analysis, output, callbacks, header } = &mut self.sinks;
+        let Sinks { analysis, output, callbacks, header, .. } = &mut self.sinks;
         if let Some(output) = output {
             output.write(&self.batch);
             (self.progress.bytes_written, self.progress.output_failed) =

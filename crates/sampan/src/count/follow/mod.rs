@@ -13,7 +13,7 @@ mod trace;
 mod wiring;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use sampan_event::{Poller, Waker};
@@ -23,10 +23,10 @@ pub use task_event::{TaskChange, TaskEvent};
 use self::ledger::Ledger;
 use self::wiring::Wiring;
 use super::Count;
-use super::attach::own_tid;
 use super::builder::Tasks;
 use super::plan::Plan;
 use super::site::Manner;
+use crate::service::Service;
 use crate::{Error, Result};
 
 struct Shared {
@@ -43,7 +43,7 @@ impl Shared {
 
 pub(super) struct Follower {
     shared: Arc<Shared>,
-    watcher: Option<JoinHandle<()>>,
+    watcher: Option<JoinHandle<Option<()>>>,
     /// A forked child has no watcher to wait for.
     owner: u32,
 }
@@ -63,16 +63,8 @@ impl Follower {
         let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
         poller.add(&waker, 0).map_err(failed)?;
         // The watcher comes first: started later, it would inherit the events of our own process.
-        let (tell_tid, tid) = mpsc::channel();
-        let (hand_over, work) = mpsc::channel();
-        let watcher = std::thread::Builder::new().name("sampan-follow".into()).spawn(move || {
-            let _ = tell_tid.send(own_tid());
-            if let Ok((shared, poller)) = work.recv() {
-                watch(shared, poller);
-            }
-        });
-        let watcher = Some(watcher.map_err(failed)?);
-        let tid = tid.recv().map_err(|error| failed(std::io::Error::other(error)))?;
+        let watcher = Service::spawn("sampan-follow")?;
+        let tid = watcher.tid();
 
         let threads = tasks.list().len();
         let mut wiring = Wiring::new(plan.clone(), manner, live_threads, tracing, tid, threads)?;
@@ -81,7 +73,8 @@ impl Follower {
         wiring.doorbells().try_for_each(|owner| poller.add(owner, 0)).map_err(failed)?;
         let ledger = Mutex::new(Ledger::new(wiring, roots));
         let shared = Arc::new(Shared { ledger, waker, stop: AtomicBool::new(false) });
-        let _ = hand_over.send((shared.clone(), poller));
+        let watched = shared.clone();
+        let watcher = Some(watcher.run(move || watch(watched, poller)));
         Ok(Self { shared, watcher, owner: std::process::id() })
     }
 

@@ -3,3 +3,5 @@
 mod following;
 mod hardware;
 mod own_process;
+
+pub(crate) use own_process::allocations;

@@ -1,0 +1,277 @@
+//! The handle of a running notifier.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use sampan_event::fork::Generation;
+use sampan_event::signal::{Claim, Unblocked};
+use sampan_event::thread;
+
+use super::builder::{Options, Recipient};
+use super::courier::Courier;
+use super::hub::{self, Hub};
+use super::setup::{Reach, Setup};
+use super::{Arming, NotifierBuilder, NotifierTotals, invalid};
+use crate::service::Service;
+use crate::{Error, ErrorKind, Result, Tid};
+
+/// How long dropping waits for the closure, which may itself be waiting for the thread that drops.
+const DROP_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Tells a program each time that its own events have counted another period.
+///
+/// ```
+/// use sampan::Notifier;
+///
+/// let notifier = Notifier::builder().event("page-faults").period(10).on_overflow(|overflow| {
+///     println!("{} at {:#x}", overflow.counts(), overflow.ip());
+/// })?;
+/// std::hint::black_box(vec![1u8; 64 << 20]);
+/// assert!(notifier.stop()?.delivered > 0);
+/// # Ok::<(), sampan::Error>(())
+/// ```
+///
+/// Dropping it stops it, and waits up to a second for the overflows so far to be delivered.
+pub struct Notifier {
+    setup: Arc<Setup>,
+    hub: Arc<Mutex<Hub>>,
+    threads: Vec<JoinHandle<Option<()>>>,
+    /// The thread that calls the closure.
+    courier: Option<Tid>,
+    abandoned: Arc<AtomicBool>,
+    notes: Vec<String>,
+    claim: Option<Claim>,
+    _unblocked: Option<Arc<Unblocked>>,
+}
+
+impl Notifier {
+    /// Starts to describe a notifier.
+    pub fn builder() -> NotifierBuilder {
+        NotifierBuilder::default()
+    }
+
+    pub(super) fn start(options: &Options, recipient: Recipient) -> Result<Self> {
+        let (sink, hook) = match recipient {
+            Recipient::Thread(sink) => (Some(sink), None),
+            Recipient::Hook(hook) => (None, Some(hook)),
+        };
+        let (setup, trials) = Setup::new(options, hook.is_some())?;
+        let setup = Arc::new(setup);
+        let claim = hook.as_ref().map(|_| match options.signal {
+            Some(signal) => Claim::of(signal),
+            None if setup.overflows_in_kernel() => Claim::harmless(),
+            None => Claim::real_time(),
+        });
+        let claim = claim.transpose()?;
+        let signal = claim.as_ref().map(Claim::signal);
+        let covers_caller = match &setup.reach {
+            Reach::Threads(threads) => threads.contains(&thread::current()),
+            _ => true,
+        };
+
+        let needs_hub_thread = sink.is_some() || setup.reach == Reach::Seen;
+        let hub_thread = needs_hub_thread.then(|| Service::spawn("sampan-notify")).transpose()?;
+        let courier_thread = sink.as_ref().map(|_| Service::spawn("sampan-deliver")).transpose()?;
+        let (to_courier, parcels) = mpsc::channel();
+        let to_courier = sink.as_ref().map(|_| to_courier);
+        let (hub, poller) = Hub::new(setup.clone(), hook.zip(signal), to_courier)?;
+        let mut notifier = Self {
+            hub: Arc::new(Mutex::new(hub)),
+            threads: Vec::new(),
+            courier: courier_thread.as_ref().map(Service::tid),
+            abandoned: Arc::default(),
+            notes: setup.plan.notes.clone(),
+            claim,
+            _unblocked: signal.filter(|_| covers_caller).and_then(Unblocked::here),
+            setup,
+        };
+        let unwinds = options.stack && sink.is_some();
+        let host = hub_thread.as_ref().map_or_else(thread::current, Service::tid);
+        let opened = hub::lock(&notifier.hub).open(host, unwinds);
+        drop(trials);
+        if !opened? {
+            let note = "threads started so fast during the attach that some may be missing";
+            notifier.notes.push(note.into());
+        }
+
+        if let Some((thread, sink)) = courier_thread.zip(sink) {
+            let courier = Courier {
+                setup: notifier.setup(),
+                sink,
+                abandoned: notifier.abandoned.clone(),
+                #[cfg(feature = "stacks")]
+                stacks: unwinds.then(|| super::stack::Stacks::new(notifier.setup.pid)),
+            };
+            notifier.threads.push(thread.run(move || courier.run(&parcels)));
+        }
+        let hub = notifier.hub.clone();
+        notifier.threads.extend(hub_thread.map(|it| it.run(move || hub::serve(&hub, poller))));
+        if !options.paused {
+            notifier.resume()?;
+        }
+        Ok(notifier)
+    }
+
+    pub(super) fn setup(&self) -> Arc<Setup> {
+        self.setup.clone()
+    }
+
+    /// Stops counting. Each member keeps its count, the rest of its period and its arming.
+    pub fn pause(&self) -> Result<()> {
+        self.hub()?.switch(false)
+    }
+
+    /// Counts again.
+    pub fn resume(&self) -> Result<()> {
+        self.hub()?.switch(true)
+    }
+
+    /// Has the member at this place in the group begin a period of this length, on every thread.
+    ///
+    /// [Inherited](NotifierBuilder::inherit) events must be opened anew for that, so they miss what happens
+    /// meanwhile, and all their counts and periods begin again.
+    pub fn set_period(&self, member: usize, period: u64) -> Result<()> {
+        self.hub()?.set_period(member, period)
+    }
+
+    /// Arms anew each member that has stopped, on every thread.
+    pub fn rearm(&self) -> Result<()> {
+        if self.setup.arming == Arming::FreeRunning {
+            return Err(invalid("this notifier runs freely; choose an arming when it is built"));
+        }
+        self.hub()?.rearm()
+    }
+
+    /// Covers the calling thread from now on, for at least as long as the result lives, and lets a hook's signal
+    /// reach it.
+    ///
+    /// A new thread calls this so as to miss nothing before it is seen, and any thread to join a notifier whose
+    /// target is other threads.
+    pub fn register_thread(&self) -> Result<Registration> {
+        let mut hub = self.hub()?;
+        let _unblocked = self.signal().and_then(Unblocked::here);
+        let thread = (self.setup.reach != Reach::Inherited).then(thread::current);
+        thread.map(|thread| hub.register(thread)).transpose()?;
+        let (hub, generation) = (Arc::downgrade(&self.hub), self.setup.generation);
+        Ok(Registration { hub, thread, generation, _unblocked, _stays_on_its_thread: PhantomData })
+    }
+
+    /// Waits until each overflow so far has been given to the closure, or put in the channel.
+    ///
+    /// Called by the closure itself, it does not wait.
+    pub fn flush(&self) -> Result<()> {
+        let (mark, passed) = mpsc::channel();
+        self.hub()?.flush(mark);
+        if !self.is_called_back() {
+            let _ = passed.recv();
+        }
+        Ok(())
+    }
+
+    /// What has become of the overflows so far.
+    pub fn totals(&self) -> Result<NotifierTotals> {
+        Ok(self.hub()?.totals())
+    }
+
+    /// The names of the members, in order.
+    pub fn events(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.setup.plan.labels.iter().map(|label| label.name.as_str())
+    }
+
+    /// The number of the signal that calls the hook, if there is one.
+    pub fn signal(&self) -> Option<i32> {
+        self.claim.as_ref().map(Claim::signal)
+    }
+
+    /// Where the notifier does less than was asked, and why: sentences for the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Stops, and waits until each overflow has been delivered. The closure or the hook is not running afterwards,
+    /// unless it is the closure that stops it.
+    pub fn stop(mut self) -> Result<NotifierTotals> {
+        drop(self.hub()?);
+        self.end(Duration::MAX);
+        self.totals()
+    }
+
+    fn hub(&self) -> Result<MutexGuard<'_, Hub>> {
+        if !self.setup.generation.is_current() {
+            let message = "a notifier does not follow a fork; start a new one in the child";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(hub::lock(&self.hub))
+    }
+
+    fn is_called_back(&self) -> bool {
+        self.courier == Some(thread::current())
+    }
+
+    fn end(&mut self, patience: Duration) {
+        let (mark, passed) = mpsc::channel();
+        hub::lock(&self.hub).end(mark);
+        let threads = std::mem::take(&mut self.threads);
+        if threads.is_empty() {
+            return;
+        }
+        if self.is_called_back() || passed.recv_timeout(patience) == Err(RecvTimeoutError::Timeout)
+        {
+            self.abandoned.store(true, Ordering::Relaxed);
+        } else {
+            threads.into_iter().for_each(|thread| _ = thread.join());
+        }
+    }
+}
+
+impl Drop for Notifier {
+    fn drop(&mut self) {
+        if self.setup.generation.is_current() {
+            self.end(DROP_PATIENCE);
+        } else {
+            // The events are the parent's, and the threads were left behind in any state.
+            std::mem::forget((self.hub.clone(), std::mem::take(&mut self.threads)));
+        }
+    }
+}
+
+impl fmt::Debug for Notifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Notifier")
+            .field("events", &self.events().collect::<Vec<_>>())
+            .field("arming", &self.setup.arming)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Keeps a thread covered by a [`Notifier`]. Dropping it undoes what [`Notifier::register_thread`] changed.
+#[must_use = "the thread is registered only as long as this lives"]
+pub struct Registration {
+    hub: Weak<Mutex<Hub>>,
+    /// `None` if the thread has inherited the events.
+    thread: Option<Tid>,
+    generation: Generation,
+    _unblocked: Option<Arc<Unblocked>>,
+    _stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if self.generation.is_current()
+            && let Some((hub, thread)) = self.hub.upgrade().zip(self.thread)
+        {
+            hub::lock(&hub).release(thread);
+        }
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registration").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,146 @@
+//! One notification.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::feed::Hit;
+use super::group::Group;
+use super::setup::Setup;
+use crate::{Counts, Cpu, Tid};
+
+/// An event has counted another period: which one, where, and what its group has counted.
+#[derive(Clone)]
+pub struct Overflow {
+    member: usize,
+    ip: u64,
+    in_kernel: bool,
+    tid: Tid,
+    cpu: Cpu,
+    pub(super) time: u64,
+    address: u64,
+    counts: Counts,
+    /// The group and the place in it, if the member has stopped. It must not keep the events open.
+    stopped: Option<(Weak<Group>, usize)>,
+    #[cfg(feature = "stacks")]
+    pub(super) stack: Option<super::OverflowStack>,
+}
+
+impl Overflow {
+    /// Room for an overflow.
+    pub(super) fn blank(setup: &Setup) -> Self {
+        Self {
+            member: 0,
+            ip: 0,
+            in_kernel: false,
+            tid: Tid::NONE,
+            cpu: Cpu::NONE,
+            time: 0,
+            address: 0,
+            counts: Counts::closed(&setup.plan.labels),
+            stopped: None,
+            #[cfg(feature = "stacks")]
+            stack: None,
+        }
+    }
+
+    /// Allocates and frees nothing, while the groups of earlier hits live.
+    pub(super) fn fill(&mut self, hit: &Hit<'_>) {
+        let slots = &hit.group.setup.plan.slots;
+        self.member = slots[hit.group.members[hit.member].event];
+        (self.ip, self.in_kernel, self.address) = (hit.ip(), hit.in_kernel(), hit.address());
+        (self.tid, self.cpu, self.time) = (hit.tid(), hit.cpu(), hit.time());
+        self.counts.close();
+        hit.counts().for_each(|(event, tally)| self.counts.add(slots[event], tally));
+        self.stopped = hit.is_last.then(|| (Arc::downgrade(hit.group), hit.member));
+    }
+
+    /// The place in the group of the event that overflowed.
+    pub fn member(&self) -> usize {
+        self.member
+    }
+
+    /// The name of that event.
+    pub fn event(&self) -> &str {
+        self.counts[self.member].name()
+    }
+
+    /// The instruction pointer. A hardware counter may report it some instructions late.
+    pub fn ip(&self) -> u64 {
+        self.ip
+    }
+
+    /// Whether [`ip`](Self::ip) lies in the kernel.
+    pub fn in_kernel(&self) -> bool {
+        self.in_kernel
+    }
+
+    /// The thread that overflowed.
+    pub fn tid(&self) -> Tid {
+        self.tid
+    }
+
+    /// The CPU that it ran on.
+    pub fn cpu(&self) -> Cpu {
+        self.cpu
+    }
+
+    /// When, by `CLOCK_MONOTONIC`.
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.time)
+    }
+
+    /// The address of the data, for a page fault or a breakpoint.
+    pub fn address(&self) -> Option<u64> {
+        (self.address != 0).then_some(self.address)
+    }
+
+    /// What each member had counted on this thread at that moment.
+    ///
+    /// With [inherited](super::NotifierBuilder::inherit) events it is what the thread had counted on this CPU, and
+    /// before Linux 6.12 those have no values.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    /// The thread's frames in user space, if they were [asked for](super::NotifierBuilder::stack). A hook gets none.
+    #[cfg(feature = "stacks")]
+    pub fn stack(&self) -> Option<&super::OverflowStack> {
+        self.stack.as_ref()
+    }
+
+    /// Whether it is the last that its member was [armed](super::Arming) for.
+    pub fn is_last(&self) -> bool {
+        self.stopped.is_some()
+    }
+
+    /// Arms its member anew on its thread, if it [is the last](Self::is_last) and the notifier still runs.
+    pub fn rearm(&self) {
+        if let Some((group, member)) = &self.stopped
+            && let Some(group) = group.upgrade().filter(|group| group.setup.generation.is_current())
+        {
+            // It fails only once the thread has exited.
+            let _ = group.rearm(*member);
+        }
+    }
+
+    /// Says that the overflow has been received, or never will be.
+    pub(super) fn settle(&self, setup: &Setup) {
+        if matches!(setup.arming, super::Arming::Automatic(_)) {
+            self.rearm();
+        }
+    }
+}
+
+impl fmt::Debug for Overflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Overflow")
+            .field("member", &self.member)
+            .field("event", &self.event())
+            .field("ip", &format_args!("{:#x}", self.ip))
+            .field("tid", &self.tid)
+            .field("time", &self.time())
+            .field("counts", &format_args!("{}", self.counts))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,330 @@
+//! Resolves a notifier's options into attributes that this kernel opens.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType, Tid};
+use sampan_event::fork::Generation;
+use sampan_event::names::{self, Event, EventGroup, Source};
+use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
+
+use super::builder::Options;
+use super::totals::Ledger;
+use super::{Arming, invalid};
+use crate::count::notice;
+use crate::count::plan::{self, CALLER, Plan, Purpose};
+use crate::target::TargetKind;
+use crate::{Pid, Result, Target};
+
+const KIB: usize = 1024;
+const MIB: usize = KIB * KIB;
+const DEFAULT_PERIOD: u64 = 1_000_000;
+const DEFAULT_QUEUE: usize = 65_536;
+/// The clock events fire at most every 10 µs, whatever their period says.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+/// The most that the kernel copies of a stack.
+const MAX_STACK_COPY: usize = 65_528;
+/// The most return addresses that a hook gets.
+pub(super) const MAX_CHAIN: usize = 127;
+
+/// The threads of a notifier, and how new ones get its events.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    Threads(Vec<Tid>),
+    /// Every thread, from when it is seen.
+    Seen,
+    /// Every thread, by inheritance.
+    Inherited,
+}
+
+/// What all parts of a notifier share.
+pub(super) struct Setup {
+    pub plan: Plan,
+    pub reach: Reach,
+    pub arming: Arming,
+    pub pid: Pid,
+    pub generation: Generation,
+    pub ledger: Ledger,
+    /// The bytes to ask for in each ring, and those of the largest sample.
+    pub ring_size: usize,
+    pub sample_size: usize,
+    /// What every event of a group has in common.
+    pub common: Attr,
+    /// For each member. It is 0 for one that is only counted.
+    periods: Vec<AtomicU64>,
+}
+
+impl Setup {
+    /// Also gives descriptors to keep until the real ones are open. See [`Plan::new`].
+    pub fn new(options: &Options, hooked: bool) -> Result<(Self, Vec<Descriptor>)> {
+        if options.arming.overflows().is_some_and(|it| !(1..=i32::MAX as u32).contains(&it)) {
+            return Err(invalid("a member must be armed for at least 1 overflow, and under 2^31"));
+        }
+        if options.queue_size == Some(0) {
+            return Err(invalid("the queue must have room for at least 1 overflow"));
+        }
+        let reach = reach(options, hooked)?;
+        let mut groups = parse(&options.members)?;
+        let mut notes = Vec::new();
+        let asked: Vec<Event> = groups.iter().flat_map(|group| group.events.clone()).collect();
+        let periods = periods(&asked, options, &mut notes)?;
+        if hooked {
+            groups.iter_mut().flat_map(|group| &mut group.events).for_each(keep_to_user_space);
+        }
+        let inherit = reach == Reach::Inherited;
+        let purpose = Purpose { trial: Scope::Thread(CALLER, None), inherit, allow_missing: false };
+        let (mut plan, trials) = Plan::new(groups, purpose)?;
+        plan.notes.append(&mut notes);
+        for (event, asked) in plan.events.iter_mut().zip(&asked) {
+            let by_frequency = asked.attr.flags.contains(AttrFlags::FREQ);
+            event.attr.flags.set(AttrFlags::FREQ, by_frequency && options.periods.is_none());
+        }
+
+        let mut common = common_attr(inherit, &mut plan.notes);
+        // Besides its members, a group may have two events of ours. Each has a count and a number of losses.
+        let mut sample_size = 8 * (10 + 2 * (plan.events.len() + 2));
+        let ring_size = ring_size(options, &reach, hooked, sample_size);
+        if options.stack && hooked {
+            common.sample_type |= SampleType::CALLCHAIN;
+            common.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+            let allowed = limits::kernel_setting("perf_event_max_stack").unwrap_or(MAX_CHAIN);
+            common.sample_max_stack = MAX_CHAIN.min(allowed) as u16;
+            sample_size += 8 * (MAX_CHAIN + 2);
+        }
+        #[cfg(feature = "stacks")]
+        if options.stack && !hooked {
+            common.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
+            common.sample_regs_user =
+                sampan_stack::unwind::sample_mask(sampan_data::Arch::HOST).unwrap_or(0);
+            common.sample_stack_user = (ring_size / 4).min(MAX_STACK_COPY) as u32;
+            sample_size += 8 * (3 + 64) + common.sample_stack_user as usize;
+        }
+        let setup = Self {
+            plan,
+            reach,
+            arming: options.arming,
+            pid: std::process::id().into(),
+            generation: Generation::current(),
+            ledger: Ledger::new(options.queue_size.unwrap_or(DEFAULT_QUEUE)),
+            ring_size,
+            sample_size,
+            common,
+            periods: periods.into_iter().map(AtomicU64::new).collect(),
+        };
+        Ok((setup, trials))
+    }
+
+    /// The period of an event of the plan.
+    pub fn period(&self, event: usize) -> u64 {
+        self.periods[self.plan.slots[event]].load(Ordering::Relaxed)
+    }
+
+    /// Sets the period for the groups that are opened or armed from now on, and gives the one before.
+    pub fn set_period(&self, member: usize, period: u64) -> Result<u64> {
+        let Some(known) = self.periods.get(member) else {
+            let members = self.periods.len();
+            return Err(invalid(format!("there is no member {member}; the group has {members}")));
+        };
+        if known.load(Ordering::Relaxed) == 0 {
+            return Err(invalid(format!(
+                "member {member} is only counted; give it a period when the notifier is built"
+            )));
+        }
+        Ok(known.swap(checked(period)?, Ordering::Relaxed))
+    }
+
+    /// The attribute of an event of the plan.
+    pub fn attr(&self, event: usize) -> Attr {
+        let Event { attr, most_precise, .. } = &self.plan.events[event];
+        let mut attr = Attr {
+            kind: attr.kind,
+            config: attr.config,
+            bp_type: attr.bp_type,
+            config1: attr.config1,
+            config2: attr.config2,
+            config3: attr.config3,
+            config4: attr.config4,
+            flags: attr.flags | self.common.flags,
+            sample_period: self.period(event),
+            ..self.common
+        };
+        if *most_precise {
+            let opens = |level| {
+                attr.set_precise_ip(level);
+                level == 0 || opens(&attr)
+            };
+            (0..=3).rev().any(opens);
+        }
+        attr
+    }
+
+    /// An event that counts nothing, in the same form as the members.
+    pub fn dummy(&self) -> Attr {
+        let dummy = notice::dummy(self.common.flags | AttrFlags::DISABLED);
+        Attr { read_format: self.common.read_format, ..dummy }
+    }
+
+    /// Whether an overflow can happen during a system call.
+    pub fn overflows_in_kernel(&self) -> bool {
+        self.plan.events.iter().enumerate().any(|(index, event)| {
+            let counts_there = !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
+            self.period(index) != 0 && (counts_there || event.source == Source::Tracepoint)
+        })
+    }
+}
+
+/// Whether the kernel knows all that `attr` asks for.
+pub(super) fn opens(attr: &Attr) -> bool {
+    let attr = Attr { flags: attr.flags | AttrFlags::DISABLED, ..*attr };
+    Descriptor::open(&attr, Scope::Thread(CALLER, None), None).is_ok()
+}
+
+/// The flags that pass an event on to new threads and, where the kernel can tell them apart, not to children.
+pub(super) fn inheritance() -> AttrFlags {
+    let only_threads = AttrFlags::INHERIT | AttrFlags::INHERIT_THREAD;
+    if opens(&notice::dummy(only_threads)) { only_threads } else { AttrFlags::INHERIT }
+}
+
+fn reach(options: &Options, hooked: bool) -> Result<Reach> {
+    let own = Pid::from(std::process::id());
+    let is_own = |&tid: &Tid| procfs::process_of(tid).is_ok_and(|pid| pid == own);
+    let Target(target) = options.target.clone().unwrap_or_else(Target::current_thread);
+    match target {
+        TargetKind::CurrentThread => Ok(Reach::Threads(vec![sampan_event::thread::current()])),
+        TargetKind::Threads(tids) if tids.iter().all(is_own) => Ok(Reach::Threads(tids)),
+        TargetKind::Processes(pids) if pids == [own] => {
+            let inherits = !(options.no_inherit || hooked) && options.arming == Arming::FreeRunning;
+            Ok(if inherits { Reach::Inherited } else { Reach::Seen })
+        }
+        _ => Err(invalid(
+            "a notifier watches only this process or its living threads; use a Recorder for others",
+        )),
+    }
+}
+
+fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
+    let text = match members {
+        [] => return Err(invalid("a notifier needs an event; name one, such as \"page-faults\"")),
+        [group] if group.trim_start().starts_with('{') => group.clone(),
+        _ => {
+            let bare = |text: &String| {
+                let inner = text.trim().strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+                inner.unwrap_or(text).to_owned()
+            };
+            format!("{{{}}}", members.iter().map(bare).collect::<Vec<_>>().join(","))
+        }
+    };
+    let groups = names::parse(&text)?;
+    match groups.iter().flat_map(|group| &group.events).find(|event| event.machine_wide) {
+        Some(Event { name, .. }) => Err(invalid(format!(
+            "{name} cannot tell threads apart, so it cannot notify one; count it with Counters"
+        ))),
+        None => Ok(groups),
+    }
+}
+
+fn is_clock(event: &Event) -> bool {
+    event.source == Source::Software && event.attr.config <= 1
+}
+
+fn checked(period: u64) -> Result<u64> {
+    let valid = (1..1 << 63).contains(&period).then_some(period);
+    valid.ok_or_else(|| invalid("a period must be at least 1, and less than 2^63"))
+}
+
+fn periods(events: &[Event], options: &Options, notes: &mut Vec<String>) -> Result<Vec<u64>> {
+    let mut members: Vec<&Event> = Vec::new();
+    for (event, slot) in events.iter().zip(plan::slots(events)) {
+        members.extend((slot == members.len()).then_some(event));
+    }
+    if let Some(periods) = options.periods.as_ref().filter(|it| it.len() != members.len()) {
+        let names: Vec<_> = members.iter().map(|event| event.name.as_str()).collect();
+        return Err(invalid(format!(
+            "the number of periods is {}, but the members are {}; give one for each",
+            periods.len(),
+            names.join(", ")
+        )));
+    }
+    let mut periods = Vec::new();
+    for (index, event) in members.into_iter().enumerate() {
+        let is_frequent = is_clock(event) || matches!(event.source, Source::Core | Source::Other);
+        let period = match (&options.periods, event.attr.sample_period) {
+            (Some(periods), _) if periods[index] == 0 => 0,
+            (Some(periods), _) => checked(periods[index])?,
+            (None, 0) => {
+                checked(options.period.unwrap_or(if is_frequent { DEFAULT_PERIOD } else { 1 }))?
+            }
+            (None, own) => checked(own)?,
+        };
+        let by_frequency = event.attr.flags.contains(AttrFlags::FREQ);
+        if is_clock(event) && !by_frequency && (1..SHORTEST_CLOCK_PERIOD).contains(&period) {
+            notes.push(format!(
+                "{} overflows every {SHORTEST_CLOCK_PERIOD} ns, not {period}: the kernel's clocks go no faster",
+                event.name
+            ));
+        }
+        periods.push(period);
+    }
+    if periods.iter().all(|&period| period == 0) {
+        return Err(invalid("no member has a period, so none would notify; give one a period"));
+    }
+    Ok(periods)
+}
+
+/// A signal that is sent during a system call interrupts it, and one sent during `exec` outlives its handler.
+fn keep_to_user_space(event: &mut Event) {
+    if !event.levels_chosen && event.source != Source::Other && plan::happens_in_user_space(event) {
+        event.attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+    }
+}
+
+fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
+    let mut attr = Attr::default();
+    notice::stamp(&mut attr);
+    attr.sample_type |= SampleType::IP | SampleType::ADDR | SampleType::CPU | SampleType::READ;
+    attr.read_format =
+        ReadFormat::GROUP | ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
+    let dummy = notice::dummy(AttrFlags::empty());
+    // New in Linux 6.0.
+    attr.read_format.set(ReadFormat::LOST, opens(&Attr { read_format: ReadFormat::LOST, ..dummy }));
+    // New in Linux 5.13. A forked child's copy of a descriptor would keep the event alive past our exec.
+    attr.flags.set(AttrFlags::REMOVE_ON_EXEC, opens(&notice::dummy(AttrFlags::REMOVE_ON_EXEC)));
+    if inherit {
+        attr.flags |= inheritance();
+        if !opens(&Attr { sample_type: attr.sample_type, ..notice::dummy(AttrFlags::INHERIT) }) {
+            attr.sample_type -= SampleType::READ;
+            notes.push(
+                "overflows have no counts: before Linux 6.12 an inherited event gives none; use \
+                 inherit(false) to get them"
+                    .into(),
+            );
+        }
+    }
+    attr
+}
+
+fn ring_size(options: &Options, reach: &Reach, hooked: bool, plain_sample: usize) -> usize {
+    let page_size = rustix::param::page_size();
+    if let Some(bytes) = options.ring_size {
+        return bytes.clamp(page_size, 1 << 30).next_power_of_two();
+    }
+    let cpus = cpus::online().len().max(1);
+    let (mut wanted, sample) = match (hooked, options.stack) {
+        // A hook's ring fills only while its thread blocks the signal.
+        (true, _) => return (32 * KIB).max(page_size),
+        (false, true) => (8 * MIB, MAX_STACK_COPY + KIB),
+        (false, false) => (2 * MIB, plain_sample),
+    };
+    if let Some(overflows) = options.arming.overflows() {
+        let members = options.members.iter().map(|text| text.split(',').count()).sum::<usize>();
+        wanted = wanted.min(sample.saturating_mul(4 * members).saturating_mul(overflows as usize));
+    }
+    let rings = match reach {
+        Reach::Threads(tids) => tids.len().max(1),
+        Reach::Seen => 64,
+        Reach::Inherited => cpus,
+    };
+    // Half is left for other notifiers and recorders.
+    let allowed = limits::ring_allowance(cpus).map_or(64 * MIB, |bytes| bytes as usize / 2);
+    let least = if options.stack { 256 * KIB } else { 16 * KIB };
+    1 << wanted.min(allowed.min(64 * MIB) / rings).max(least).max(page_size).ilog2()
+}

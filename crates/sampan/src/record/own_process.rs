@@ -1,0 +1,63 @@
+//! What differs for the samples of the recorder's own process: regions label them, and sampan's threads give none.
+
+use sampan_data::{Label, Pid, Record, Tid};
+use sampan_event::procfs;
+
+use super::backlog::Backlog;
+use super::intake::Arrival;
+use crate::region::Labeller;
+use crate::service;
+use crate::target::TargetKind;
+
+pub(crate) struct OwnProcess {
+    pid: Pid,
+    labeller: Labeller,
+    /// A recording of whole CPUs shows all that they do, our own work too.
+    hides_our_threads: bool,
+}
+
+impl OwnProcess {
+    /// Gives `None` if this process cannot be among the target.
+    pub(crate) fn within(target: &TargetKind) -> Option<Self> {
+        let pid = Pid::from(std::process::id());
+        let is_own = |thread: Tid| procfs::process_of(thread).is_ok_and(|it| it == pid);
+        let (is_within, hides_our_threads) = match target {
+            TargetKind::Command(_) => (false, false),
+            TargetKind::Processes(pids) => (pids.iter().any(|it| is_own(it.main_thread())), true),
+            TargetKind::Threads(threads) => (threads.iter().copied().any(is_own), false),
+            _ => (true, false),
+        };
+        is_within.then(|| Self { pid, labeller: Labeller::new(), hides_our_threads })
+    }
+
+    /// Gives the labels that are new. No later sample is older than `settled`.
+    pub(crate) fn sift(
+        &mut self,
+        arrivals: &mut Vec<Arrival>,
+        settled: u64,
+        backlog: &Backlog,
+    ) -> Vec<Label> {
+        if self.hides_our_threads {
+            let ours = service::own_threads();
+            arrivals.retain(|arrival| match &arrival.record {
+                Record::Sample(sample) if ours.contains(&sample.tid) => {
+                    backlog.release(sample);
+                    false
+                }
+                _ => true,
+            });
+        }
+        let samples = arrivals.iter_mut().filter_map(|arrival| match &mut arrival.record {
+            Record::Sample(sample) if sample.pid == self.pid => Some(sample),
+            _ => None,
+        });
+        self.labeller.label(samples, settled)
+    }
+
+    pub(crate) fn warning(&self) -> Option<String> {
+        let unknown = self.labeller.unknown();
+        (unknown > 0).then(|| {
+            format!("{unknown} samples lack their region: regions were entered faster than the recorder could follow.")
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! What the regions of all threads have counted.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use sampan_event::fork::Generation;
+
+use super::journal::Path;
+use super::registry::{Registry, Session, State, lock};
+use crate::{Counters, Counts, Error, ErrorKind, Result};
+
+/// One group, so that a reading is one system call.
+const SOFTWARE_EVENTS: &str = "{task-clock,page-faults}";
+const HARDWARE_EVENTS: &str = "{cycles,instructions}";
+
+/// What the visits to a region that have ended add up to.
+#[derive(Clone, Debug)]
+pub struct RegionTotal {
+    name: Arc<str>,
+    path: Arc<str>,
+    calls: u64,
+    counts: Counts,
+    own_counts: Counts,
+}
+
+impl RegionTotal {
+    /// The region's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its name after those of the regions around it, such as `parse/lex`. In a total by name it is only the name.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// How often it was entered.
+    pub fn calls(&self) -> u64 {
+        self.calls
+    }
+
+    /// What was counted inside it. Nothing is counted twice where it is entered within itself.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    /// The same, less what was counted in other regions within it.
+    pub fn own_counts(&self) -> &Counts {
+        &self.own_counts
+    }
+
+    pub(super) fn zero(path: &Path, zero: &Counts) -> Self {
+        let (name, path) = (path.name.clone(), path.text.clone());
+        Self { name, path, calls: 0, counts: zero.clone(), own_counts: zero.clone() }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, calls: u64, counts: &Counts, own_counts: &Counts) {
+        self.calls += calls;
+        self.counts.accumulate(counts);
+        self.own_counts.accumulate(own_counts);
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.calls = 0;
+        self.counts.close();
+        self.own_counts.close();
+    }
+
+    /// A name may hold a slash, so the path alone does not tell regions apart.
+    pub(super) fn key(&self) -> (Arc<str>, Arc<str>) {
+        (self.path.clone(), self.name.clone())
+    }
+
+    pub(super) fn add_to<K: Ord>(&self, totals: &mut BTreeMap<K, Self>, key: K) {
+        totals
+            .entry(key)
+            .and_modify(|total| total.add(self.calls, &self.counts, &self.own_counts))
+            .or_insert_with(|| self.clone());
+    }
+}
+
+impl fmt::Display for RegionTotal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let calls = if self.calls == 1 { "call" } else { "calls" };
+        write!(f, "{}: {} {calls}, {}", self.path, self.calls, self.counts)
+    }
+}
+
+/// The choices for [`Regions`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RegionsBuilder {
+    events: Vec<String>,
+}
+
+impl RegionsBuilder {
+    /// Adds events in perf's syntax. Those in one pair of braces are read with one system call.
+    ///
+    /// The default is `task-clock` and `page-faults`, with `cycles` and `instructions` where the machine has them.
+    pub fn events(mut self, names: impl Into<String>) -> Self {
+        self.events.push(names.into());
+        self
+    }
+
+    /// Starts to total the regions of all threads. A process has one such total at a time.
+    pub fn open(self) -> Result<Regions> {
+        let mut builder = Counters::builder().enabled(true);
+        if self.events.is_empty() {
+            builder = builder.events(SOFTWARE_EVENTS);
+            let with_hardware = builder.clone().events(HARDWARE_EVENTS);
+            builder = if with_hardware.clone().open().is_ok() { with_hardware } else { builder };
+        }
+        let builder = self.events.into_iter().fold(builder, |builder, names| builder.events(names));
+        let mut trial = builder.clone().open()?;
+        let mut zero = trial.read()?.clone();
+        zero.close();
+        let notes = trial.notes().to_vec();
+        drop(trial);
+
+        let registry = Registry::get();
+        let mut state = registry.state();
+        if state.session.is_some() {
+            let message = "regions are being totalled already; drop the other Regions first";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        state.session = Some(Session { counters: builder, zero, finished: BTreeMap::new(), notes });
+        state.sessions += 1;
+        registry.session.store(state.sessions, Ordering::Relaxed);
+        Ok(Regions { registry, generation: Generation::current() })
+    }
+}
+
+/// Totals counters for each [`region`](crate::region()), on all threads, until it is dropped.
+///
+/// A thread opens its counters when it first enters a region. In a forked child there are no totals.
+pub struct Regions {
+    registry: &'static Registry,
+    generation: Generation,
+}
+
+impl Regions {
+    /// Starts to describe what regions count.
+    pub fn builder() -> RegionsBuilder {
+        RegionsBuilder::default()
+    }
+
+    /// A total for each name, wherever it was entered, in order of name.
+    pub fn totals(&self) -> Vec<RegionTotal> {
+        let mut by_name = BTreeMap::new();
+        for mut total in self.totals_by_path() {
+            total.path = total.name.clone();
+            total.add_to(&mut by_name, total.name.clone());
+        }
+        by_name.into_values().collect()
+    }
+
+    /// A total for each [path](RegionTotal::path), in order of path.
+    pub fn totals_by_path(&self) -> Vec<RegionTotal> {
+        self.with(|state, session| {
+            let mut by_path = session.finished.clone();
+            for member in &state.members {
+                lock(&member.journal).totals().for_each(|it| it.add_to(&mut by_path, it.key()));
+            }
+            by_path.into_values().collect()
+        })
+    }
+
+    /// Forgets the visits that have ended.
+    pub fn reset(&self) {
+        self.with(|state, session| {
+            session.finished.clear();
+            state.members.iter().for_each(|member| lock(&member.journal).reset_totals());
+        });
+    }
+
+    /// Where less was counted than was asked, and why: sentences for the user.
+    pub fn notes(&self) -> Vec<String> {
+        self.with(|_, session| session.notes.clone())
+    }
+
+    fn with<T: Default>(&self, work: impl FnOnce(&State, &mut Session) -> T) -> T {
+        if !self.generation.is_current() {
+            return T::default();
+        }
+        let mut state = self.registry.state();
+        let Some(mut session) = state.session.take() else { return T::default() };
+        let result = work(&state, &mut session);
+        state.session = Some(session);
+        result
+    }
+}
+
+impl Drop for Regions {
+    fn drop(&mut self) {
+        if !self.generation.is_current() {
+            return;
+        }
+        let mut state = self.registry.state();
+        state.session = None;
+        self.registry.session.store(0, Ordering::Relaxed);
+        for member in &state.members {
+            let mut journal = lock(&member.journal);
+            (journal.meter, journal.session) = (None, 0);
+        }
+    }
+}
+
+/// A line for each path.
+impl fmt::Display for Regions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.totals_by_path().iter().try_for_each(|total| writeln!(f, "{total}"))
+    }
+}
+
+impl fmt::Debug for Regions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Regions").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,84 @@
+//! Our own threads, each started before its work is known.
+//!
+//! A thread inherits the events of the one that starts it. Starting ours before any event is open keeps them out
+//! of a recording of our own process. For the events that were open before, there is a list of them.
+
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use sampan_event::fork::PerProcess;
+use sampan_event::signal::with_signals_blocked;
+
+use crate::{Error, Result, Tid};
+
+/// A thread stays listed for this long after its end, while its last samples are on their way.
+const AFTERLIFE: Duration = Duration::from_secs(1);
+
+/// Each with the time of its end.
+type Listed = Vec<(Tid, Option<Instant>)>;
+
+static OWN_THREADS: PerProcess<Mutex<Listed>> = PerProcess::new();
+
+fn listed() -> MutexGuard<'static, Listed> {
+    let mut listed = OWN_THREADS.get().lock().unwrap_or_else(PoisonError::into_inner);
+    listed.retain(|(_, end)| end.is_none_or(|end| end.elapsed() < AFTERLIFE));
+    listed
+}
+
+/// The threads that sampan runs in this process.
+pub(crate) fn own_threads() -> Vec<Tid> {
+    listed().iter().map(|&(tid, _)| tid).collect()
+}
+
+/// Notes the end of one of our threads.
+struct OwnThread(Tid);
+
+impl Drop for OwnThread {
+    fn drop(&mut self) {
+        for (_, end) in listed().iter_mut().filter(|(tid, _)| *tid == self.0) {
+            *end = Some(Instant::now());
+        }
+    }
+}
+
+type Job<T> = Box<dyn FnOnce() -> T + Send>;
+
+/// A waiting thread. Dropping it ends the thread.
+pub(crate) struct Service<T> {
+    tid: Tid,
+    job: mpsc::Sender<Job<T>>,
+    thread: JoinHandle<Option<T>>,
+}
+
+impl<T: Send + 'static> Service<T> {
+    pub(crate) fn spawn(name: &str) -> Result<Self> {
+        let (job, given) = mpsc::channel::<Job<T>>();
+        let (tell, told) = mpsc::channel();
+        let wait = move || {
+            let own = OwnThread(sampan_event::thread::current());
+            tell.send(own.0).ok()?;
+            given.recv().ok().map(|job| job())
+        };
+        // Held until the thread is listed, so that nobody sees it earlier and takes it for the host's.
+        let mut listed = listed();
+        let thread =
+            with_signals_blocked(|| std::thread::Builder::new().name(name.into()).spawn(wait));
+        let failed = |error| Error::io("start a thread", error);
+        let thread = thread.map_err(failed)?;
+        let tid = told.recv().map_err(|error| failed(std::io::Error::other(error)))?;
+        listed.push((tid, None));
+        Ok(Self { tid, job, thread })
+    }
+
+    pub(crate) fn tid(&self) -> Tid {
+        self.tid
+    }
+
+    /// Gives the thread its work.
+    pub(crate) fn run(self, job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<Option<T>> {
+        // The thread waits for nothing else, so it is still there.
+        let _ = self.job.send(Box::new(job));
+        self.thread
+    }
+}
