@@ -40,6 +40,9 @@ def measure(bench: Bench, pid: str, gaps: int) -> Iterator[Row]:
     ours, theirs = map(median, zip(*races, strict=True))
     yield faster(f"`snapshot` of {THREADS} threads, beside `eu-stack`", ours, theirs, 3)
 
+    ours, theirs = bench.race([*snapshot, "--libc-lines"], ["eu-stack", "-s", "-i", "-p", pid])
+    yield Row("With `--libc-lines`, beside `eu-stack -s -i`", seconds(ours), seconds(theirs))
+
     progress("the time for which the target is held")
     gdb = ["gdb", "-nx", "-batch", "-p", pid, "-ex", "thread apply all bt"]
     commands: list[Command] = [[*snapshot, "--stop"], gdb]

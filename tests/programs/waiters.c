@@ -29,6 +29,12 @@ static int never;
 
 FN void spin_leaf(void) {
     while (forever) {
+        for (int i = 0; i < 200; i++)
+            KEEP(0);
+#ifdef __aarch64__
+        // QEMU runs a guest's CPUs in turn, and one that never yields starves the others.
+        __asm__ volatile("yield");
+#endif
     }
 }
 

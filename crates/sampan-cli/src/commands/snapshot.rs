@@ -56,6 +56,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     no_kernel: bool,
 
+    /// Show files and lines inside the C library too, if its debug data is installed
+    #[arg(long)]
+    libc_lines: bool,
+
     /// How to print a snapshot [text]
     #[arg(long, value_name = "FORMAT", group = "layout", ignore_case = true)]
     format: Option<Layout>,
@@ -96,7 +100,7 @@ impl Arguments {
 
     fn builder(&self, run: &Run) -> SnapshotBuilder {
         let builder = Snapshot::builder().target(run.target()).title(self.target.title());
-        builder.stop(self.stop).kernel_frames(!self.no_kernel)
+        builder.stop(self.stop).kernel_frames(!self.no_kernel).libc_lines(self.libc_lines)
     }
 
     fn print(&self, snapshot: &Snapshot, out: &mut dyn io::Write) -> io::Result<()> {

@@ -117,6 +117,11 @@ impl Symbols {
         frames
     }
 
+    /// Leaves the DWARF unread, unless it has been read: frames then come from symbol tables alone.
+    pub fn do_without_lines(&self) {
+        let _ = self.dwarf.set(None);
+    }
+
     /// The start of the symbol that covers `address`.
     pub fn start(&self, address: Svma) -> Option<Svma> {
         self.extent(address).map(|extent| extent.start)

@@ -19,6 +19,7 @@ pub struct SnapshotBuilder {
     target: Option<Target>,
     stop: bool,
     user_only: bool,
+    libc_lines: bool,
     output: Option<PathBuf>,
     title: Option<String>,
 }
@@ -47,6 +48,14 @@ impl SnapshotBuilder {
         self
     }
 
+    /// Whether a snapshot has files, lines and inlined calls inside the C library too, where its
+    /// debug data is installed. By default it does not, since unpacking that takes longer than all
+    /// the rest. A recording always has them.
+    pub fn libc_lines(mut self, wanted: bool) -> Self {
+        self.libc_lines = wanted;
+        self
+    }
+
     /// Has [`every`](Self::every) also write a perf.data file, as a [`Recorder`](crate::Recorder) does.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.output = Some(path.into());
@@ -65,7 +74,9 @@ impl SnapshotBuilder {
             let message = "only snapshots at an interval make a recording; give one, or no file";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        Ok(Snapshotter(Box::new(self.session(Measure::Threads)?.0)))
+        let (mut session, _) = self.session(Measure::Threads)?;
+        session.libc_lines = self.libc_lines;
+        Ok(Snapshotter(Box::new(session)))
     }
 
     /// Takes a snapshot now and after every `interval`, into a profile of where time passes.

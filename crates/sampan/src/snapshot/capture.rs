@@ -53,6 +53,9 @@ pub(super) struct Catcher {
     /// Whether to ask for the kernel's frames of sleeping threads, and of running ones.
     kernel_asleep: bool,
     kernel_running: bool,
+    /// For how long a thread that was awake is waited for, even if it goes to sleep. Without this,
+    /// one that runs in short bursts is always caught asleep.
+    pub grace: Duration,
     pub warnings: BTreeSet<String>,
 }
 
@@ -60,23 +63,34 @@ pub(super) struct Catcher {
 struct Awake {
     pid: Pid,
     tid: Tid,
+    since: Instant,
     shot: Result<OneShot, Refusal>,
 }
 
 impl Catcher {
     pub(super) fn new(with_kernel: bool) -> Self {
         let kernel_asleep = with_kernel && limits::may_monitor_everything();
-        Self { kernel_asleep, kernel_running: with_kernel, warnings: BTreeSet::new() }
+        Self {
+            kernel_asleep,
+            kernel_running: with_kernel,
+            grace: Duration::ZERO,
+            warnings: BTreeSet::new(),
+        }
     }
 
     /// Catches each thread at a moment of its own, and disturbs none.
     pub(super) fn in_passing(&mut self, threads: &[(Pid, Tid)]) -> Vec<Caught> {
         let (mut caught, mut awake) = (Vec::with_capacity(threads.len()), Vec::new());
+        let mut next_sweep = Instant::now();
         for &(pid, tid) in threads {
             if tid == thread::current() {
                 caught.push(self.own_thread(pid, tid));
             } else if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
-                awake.push(Awake { pid, tid, shot: self.arm(tid) });
+                awake.push(Awake { pid, tid, since: Instant::now(), shot: self.arm(tid) });
+            } else if Instant::now() >= next_sweep {
+                // Left armed, a thread that only wakes for moments would in the end be caught running.
+                self.sweep(&mut awake, &mut caught);
+                next_sweep = Instant::now() + FIRST_LOOK * awake.len() as u32;
             }
         }
         let (start, mut pause) = (Instant::now(), FIRST_LOOK);
@@ -84,22 +98,28 @@ impl Catcher {
             let shots = awake.iter().filter_map(|thread| thread.shot.as_ref().ok());
             first_readable(&shots.map(AsFd::as_fd).collect::<Vec<_>>(), Some(pause));
             pause = (2 * pause).min(LATER_LOOK);
-            awake.retain_mut(|Awake { pid, tid, shot }| {
-                if let Some(sample) = shot.as_mut().ok().and_then(OneShot::take) {
-                    caught.push(Caught::running(*pid, *tid, sample));
-                    return false;
-                }
-                let is_done = self.at_rest(*pid, *tid, STACK_LIMIT, &mut caught);
-                if !is_done && matches!(shot, Err(Refusal::NoRoom)) {
-                    *shot = self.arm(*tid);
-                }
-                !is_done
-            });
+            self.sweep(&mut awake, &mut caught);
         }
-        for Awake { pid, tid, shot } in awake {
+        for Awake { pid, tid, shot, .. } in awake {
             caught.push(self.missed(pid, tid, shot.err()));
         }
         caught
+    }
+
+    /// Catches those of `awake` whose event has fired, or that have gone to sleep.
+    fn sweep(&mut self, awake: &mut Vec<Awake>, caught: &mut Vec<Caught>) {
+        awake.retain_mut(|Awake { pid, tid, since, shot }| {
+            if let Some(sample) = shot.as_mut().ok().and_then(OneShot::take) {
+                caught.push(Caught::running(*pid, *tid, sample));
+                return false;
+            }
+            let is_due = shot.is_err() || since.elapsed() >= self.grace;
+            let is_done = is_due && self.at_rest(*pid, *tid, STACK_LIMIT, caught);
+            if !is_done && matches!(shot, Err(Refusal::NoRoom)) {
+                *shot = self.arm(*tid);
+            }
+            !is_done
+        });
     }
 
     /// Catches all threads at one moment, by stopping them. `list` gives them as they then are.

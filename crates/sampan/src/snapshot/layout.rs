@@ -103,23 +103,31 @@ fn write_group(f: &mut fmt::Formatter<'_>, group: &[ThreadSnapshot<'_>]) -> fmt:
     first.system_call().map_or(Ok(()), |call| write!(f, " in {call}"))?;
     writeln!(f, ": {}", members(group))?;
 
-    let names: Vec<_> = first.frames().map(|frame| printable(frame.function().name())).collect();
-    let widths = names.iter().map(|name| name.chars().count());
+    let rows: Vec<_> =
+        first.frames().map(|it| (printable(it.function().name()), place(it))).collect();
+    let widths = rows.iter().map(|(name, _)| name.chars().count());
     let width = widths.filter(|&width| width <= NAME_WIDTH).max().unwrap_or(0);
-    for (frame, name) in first.frames().zip(&names) {
-        write!(f, "    {name:width$}  ")?;
-        match (frame.file(), frame.line()) {
-            _ if is_kernel(&frame) => write!(f, "[kernel]")?,
-            (Some(file), Some(line)) => write!(f, "{}:{line}", printable(file))?,
-            _ => write!(f, "{}", printable(frame.module().name()))?,
+    for recursion in rows.chunk_by(PartialEq::eq) {
+        let (name, place) = &recursion[0];
+        match recursion.len() {
+            1 => writeln!(f, "    {name:width$}  {place}")?,
+            times => writeln!(f, "    {name:width$}  {place} ({times} times)")?,
         }
-        writeln!(f, "{}", if frame.is_inlined() { " (inlined)" } else { "" })?;
     }
     match first.quality() {
-        _ if names.is_empty() => writeln!(f, "    [no stack]"),
+        _ if rows.is_empty() => writeln!(f, "    [no stack]"),
         StackQuality::Inferred => writeln!(f, "    [inferred]"),
         StackQuality::Truncated(why) => writeln!(f, "    [truncated: {}]", truncation_reason(why)),
         _ => Ok(()),
+    }
+}
+
+fn place(frame: Frame<'_>) -> String {
+    let inlined = if frame.is_inlined() { " (inlined)" } else { "" };
+    match (frame.file(), frame.line()) {
+        _ if is_kernel(&frame) => "[kernel]".into(),
+        (Some(file), Some(line)) => format!("{}:{line}{inlined}", printable(file)),
+        _ => format!("{}{inlined}", printable(frame.module().name())),
     }
 }
 

@@ -7,7 +7,7 @@ use sampan_event::{Descriptor, Errno, Ring, Scope};
 
 /// In nanoseconds of the thread's CPU time. A shorter one would often catch the thread still in
 /// the interrupt that armed the event.
-const PERIOD: u64 = 50_000;
+const PERIOD: u64 = 100_000;
 /// No record is larger.
 const RING: usize = 64 << 10;
 

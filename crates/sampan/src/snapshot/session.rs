@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use sampan_data::{
-    Attr, AttrFlags, EventDesc, Metadata, Record, Sample, SampleType, ThreadState, Tid,
+    Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
     WriterOptions,
 };
 
@@ -15,11 +15,12 @@ use super::sleeping::KernelFunctions;
 use super::subjects::{Selection, Subjects};
 use crate::Result;
 use crate::analysis::{Analysis, Origin, facts, is_generated};
-use crate::binaries::{Binaries, Kernel};
+use crate::binaries::{Binaries, Kernel, undeleted};
 use crate::record::generated::GeneratedCode;
 
 /// How often threads are caught anew because the program was replaced, or a library unloaded, meanwhile.
 const RETAKES: usize = 2;
+const LONGEST_GRACE: Duration = Duration::from_millis(10);
 
 pub(super) struct Session {
     selection: Selection,
@@ -31,6 +32,8 @@ pub(super) struct Session {
     kernel: Kernel,
     kernel_functions: KernelFunctions,
     generated: GeneratedCode,
+    /// Whether to read the debug data of the C library, which is in every stack, for its lines.
+    pub libc_lines: bool,
     pub analysis: Analysis,
     /// What the analysis has taken in since these were last cleared.
     pub records: Vec<Record>,
@@ -81,16 +84,21 @@ impl Session {
         let mut analysis = Analysis::new(metadata, None, false);
         analysis.know_events(&events);
         facts::describe(analysis.builder(), &events, metadata);
+        let mut catcher = Catcher::new(with_kernel);
+        if let Measure::WallClock(interval) = measure {
+            catcher.grace = (interval / 2).min(LONGEST_GRACE);
+        }
         Self {
             selection,
             left_out: None,
             stop,
-            catcher: Catcher::new(with_kernel),
+            catcher,
             subjects: Subjects::default(),
             binaries: Binaries::default(),
             kernel: Kernel::running(),
             kernel_functions: KernelFunctions::default(),
             generated: GeneratedCode::default(),
+            libc_lines: true,
             analysis,
             records: Vec::new(),
         }
@@ -185,6 +193,9 @@ impl Session {
             }
             Record::Mmap(mmap) => {
                 let binary = self.binaries.open(mmap);
+                if let Some(libc) = binary.as_ref().filter(|_| !self.libc_lines && is_libc(mmap)) {
+                    libc.symbols().do_without_lines();
+                }
                 self.analysis.add_mapping(mmap, binary);
             }
             record => {
@@ -215,6 +226,12 @@ impl Session {
             self.add(module.name(places, &self.kernel).into());
         }
     }
+}
+
+/// glibc was `libc-2.31.so` and the like until 2.34.
+fn is_libc(mmap: &Mmap) -> bool {
+    let name = undeleted(&mmap.path).file_name().unwrap_or_default().as_encoded_bytes();
+    name == b"libc.so.6" || name.starts_with(b"libc-2.")
 }
 
 /// Nanoseconds on the clock of all recordings.

@@ -7,7 +7,7 @@ use sampan::profile::StackQuality;
 use sampan::{Activity, Snapshot, Target};
 use sampan_testkit::{
     Child, Folded, Guest, compile_c, guest, is_root, perf_6_12, program, repository, sampan,
-    scratch, succeed, tool, wait_until,
+    scratch, skip, succeed, tool, wait_until,
 };
 use serde_json::Value;
 
@@ -134,6 +134,16 @@ fn text_groups_threads_and_folded_counts_them() {
     assert_eq!(folded.weight("^pause;.*;pause_thread;pause_middle;pause_leaf;"), 2);
 }
 
+fn the_c_library_has_lines_on_request() {
+    let target = start(&program("waiters"), &[]);
+    let has_line = |flags| {
+        let threads = threads(&target, flags);
+        let start = frames(&threads[1]).find(|frame| frame["function"] == "start_thread");
+        start.unwrap_or_else(|| skip("needs the C library's debug data"))["line"].is_u64()
+    };
+    assert_eq!([has_line(&[]), has_line(&["--libc-lines"])], [false, true]);
+}
+
 fn every_gives_each_thread_the_same_wall_clock_time() {
     let (target, folder) = (start(&program("waiters_unoptimised"), &[]), scratch());
     let mut command = snapshot(&target, &["--every", "20ms"]);
@@ -245,6 +255,7 @@ sampan_testkit::tests![
         .also_in(Guest::FourCpus),
     no_stack_mixes_two_moments,
     text_groups_threads_and_folded_counts_them,
+    the_c_library_has_lines_on_request,
     every_gives_each_thread_the_same_wall_clock_time.as_each_user().also_in(Guest::FourCpus),
     every_follows_a_command_into_its_children,
     a_process_can_take_its_own_snapshot,
