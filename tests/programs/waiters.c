@@ -20,11 +20,11 @@ static atomic_int interrupted, started;
 static volatile int forever = 1;
 static int never;
 
-#define WAIT(call)                        \
-    do {                                  \
-        while (forever)                   \
+#define WAIT(call)                          \
+    do {                                    \
+        while (forever)                     \
             if (call < 0 && errno == EINTR) \
-                interrupted++;            \
+                interrupted++;              \
     } while (0)
 
 FN void spin_leaf(void) {

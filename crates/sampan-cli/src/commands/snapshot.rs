@@ -99,6 +99,8 @@ impl Arguments {
     }
 
     fn builder(&self, run: &Run) -> SnapshotBuilder {
+        // A target that spins must not keep us off the CPUs. A command has been forked by now.
+        sampan_event::thread::prefer_low_latency();
         let builder = Snapshot::builder().target(run.target()).title(self.target.title());
         builder.stop(self.stop).kernel_frames(!self.no_kernel).libc_lines(self.libc_lines)
     }

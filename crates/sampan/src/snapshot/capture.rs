@@ -17,7 +17,7 @@ use crate::Result;
 
 /// The most of a stack that is copied.
 const STACK_LIMIT: usize = 1 << 20;
-/// How long a thread that wants a CPU may take to get one.
+/// How long we wait for the next of the threads that want a CPU to get one.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How soon, at first and at last, we look again whether such a thread has gone to sleep.
 const FIRST_LOOK: Duration = Duration::from_micros(100);
@@ -93,12 +93,16 @@ impl Catcher {
                 next_sweep = Instant::now() + FIRST_LOOK * awake.len() as u32;
             }
         }
-        let (start, mut pause) = (Instant::now(), FIRST_LOOK);
-        while !awake.is_empty() && start.elapsed() < PATIENCE {
+        let (mut progressed, mut pause) = (Instant::now(), FIRST_LOOK);
+        while !awake.is_empty() && progressed.elapsed() < PATIENCE {
             let shots = awake.iter().filter_map(|thread| thread.shot.as_ref().ok());
             first_readable(&shots.map(AsFd::as_fd).collect::<Vec<_>>(), Some(pause));
             pause = (2 * pause).min(LATER_LOOK);
+            let waiting = awake.len();
             self.sweep(&mut awake, &mut caught);
+            if awake.len() < waiting {
+                progressed = Instant::now();
+            }
         }
         for Awake { pid, tid, shot, .. } in awake {
             caught.push(self.missed(pid, tid, shot.err()));
