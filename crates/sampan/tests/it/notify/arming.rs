@@ -73,7 +73,8 @@ fn an_instruction_budget_is_kept() {
     let (_notifier, overflows) = budget.arming(Arming::Manual(1)).channel().unwrap();
     (0..500).for_each(|_| burn());
     let spent = overflows.recv().unwrap().counts()[0].value().unwrap();
-    assert!((5_000_000..5_050_000).contains(&spent), "{spent}");
+    // QEMU notices an overflow of this event only at the guest's next tick: up to 4 million instructions late.
+    assert!((5_000_000..9_050_000).contains(&spent), "{spent}");
 }
 
 sampan_testkit::tests![
