@@ -142,16 +142,8 @@ impl Plan {
         event.attr.sample_period = 0;
         event.attr.flags.remove(AttrFlags::FREQ);
         if purpose.inherit && !event.inheritable() {
-            let defined = NamedProbe::define(&mut event);
-            // Without the right to probe at all, the advice about tracefs would lead nowhere.
-            if defined.is_err()
-                && let Err(errno @ (Errno::ACCESS | Errno::PERM)) =
-                    Descriptor::open(&event.attr, purpose.trial, None)
-            {
-                let action = format!("count {:?}", event.name);
-                return Err(explain_refusal(&action, &event.attr, purpose.trial, errno).into());
-            }
-            self.probes.push(defined?);
+            let probe = NamedProbe::define(&mut event);
+            self.probes.push(probe.map_err(|error| denial(&event, purpose).unwrap_or(error))?);
         }
         let on_some_cores = matches!(purpose.trial, Scope::Thread(..) | Scope::Cgroup(..))
             && event.source == Source::Core
@@ -317,6 +309,16 @@ impl Plan {
             self.notes.push(note.into());
         }
     }
+}
+
+/// Why this user may not open the probe in any way, which no advice about tracefs would cure.
+fn denial(probe: &Event, purpose: Purpose<'_>) -> Option<sampan_event::Error> {
+    let mut modest = probe.clone();
+    modest.restrict_to_user();
+    let errno = Descriptor::open(&modest.attr, purpose.trial, None).err()?;
+    let action = format!("count {:?}", probe.name);
+    matches!(errno, Errno::ACCESS | Errno::PERM)
+        .then(|| explain_refusal(&action, &modest.attr, purpose.trial, errno))
 }
 
 fn clue_of(event: &Event) -> Option<Clue> {

@@ -101,6 +101,15 @@ fn a_uprobe_leaves_the_command_able_to_fork_and_start_threads() {
     assert_eq!(values(stat(&["-e", &events]).arg(&writers).args(orders)), [211.0; 2]);
 }
 
+fn an_ordinary_user_is_told_that_a_uprobe_takes_root() {
+    let output = run(&mut stat(&["-e", "libc:malloc", "true"]));
+    assert!(
+        output.stderr.contains("run as root") && !output.stderr.contains("inherit"),
+        "{output}"
+    );
+    assert_eq!(output.status.code(), Some(125));
+}
+
 fn the_whole_machine_is_counted_on_each_cpu_that_is_online() {
     let _offline = Setting::cpu_offline(2);
     let cpus = |arguments: &[&str]| {
@@ -133,5 +142,6 @@ sampan_testkit::tests![
     a_cgroup_is_counted_without_what_is_outside,
     a_filter_belongs_to_the_event_before_it,
     a_uprobe_leaves_the_command_able_to_fork_and_start_threads,
+    an_ordinary_user_is_told_that_a_uprobe_takes_root.as_ordinary_user(),
     the_whole_machine_is_counted_on_each_cpu_that_is_online.only_in(Guest::FourCpus),
 ];
