@@ -6,6 +6,7 @@ mod commands;
 mod duration;
 mod failure;
 mod input;
+mod keeping;
 mod listing;
 mod output;
 mod run;

@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, pidfd_send_signal};
-use sampan::{PausedCommand, Pid, Target, Tid};
+use sampan::{OwnCgroup, PausedCommand, Pid, Target, Tid};
 use sampan_event::interrupt::Interrupts;
 use sampan_event::{first_readable, open_pidfd, procfs};
 
@@ -45,6 +45,8 @@ pub(crate) struct Run {
     threads: Vec<(Pid, Tid)>,
     begin: Option<Instant>,
     end: Option<Instant>,
+    /// It is removed last, when the command has gone.
+    _cgroup: Option<OwnCgroup>,
 }
 
 impl Run {
@@ -79,6 +81,9 @@ impl Run {
             PausedCommand::new(command)
         });
         let paused = paused.transpose()?;
+        let to_move = paused.as_ref().filter(|_| arguments.own_cgroup);
+        let cgroup = to_move.map(|paused| OwnCgroup::holding(paused.pid())).transpose()?;
+        let named = named.or_else(|| cgroup.as_ref().map(OwnCgroup::target));
         let target = named.or_else(|| paused.as_ref().map(PausedCommand::target)).ok_or_else(|| {
             Failure::wrong_call("nothing to measure; give a command after --, or one of -p PID, -t TID, -G CGROUP, -C CPUS and -a")
         })?;
@@ -101,6 +106,7 @@ impl Run {
             threads,
             begin: None,
             end: None,
+            _cgroup: cgroup,
         })
     }
 

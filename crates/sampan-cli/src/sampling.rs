@@ -45,6 +45,14 @@ pub(crate) struct SamplingArguments {
     #[arg(short = 'W', long)]
     weight: bool,
 
+    /// Add the time that threads spend sleeping or waiting for a CPU
+    #[arg(long)]
+    off_cpu: bool,
+
+    /// With -a or -C, keep the samples of idle CPUs
+    #[arg(long)]
+    idle: bool,
+
     /// The size of each CPU's ring, in pages or as 512K or 8M [default: to suit the rate and `ulimit -l`]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_ring_size)]
     mmap_pages: Option<usize>,
@@ -61,6 +69,7 @@ impl SamplingArguments {
             builder = builder.branches(self.branch_filter.join(","));
         }
         builder = builder.data(self.data).weights(self.weight);
+        builder = builder.off_cpu(self.off_cpu).idle(self.idle);
         let (call_graph, stack_copy) = self.call_graph;
         stack_copy
             .into_iter()

@@ -28,6 +28,11 @@ impl StatusLine {
         able.then(|| Self { beside_command, erase: String::new() })
     }
 
+    /// Takes the line off the screen until it is next shown.
+    pub(crate) fn erase(&mut self) {
+        let _ = io::stderr().write_all(std::mem::take(&mut self.erase).as_bytes());
+    }
+
     pub(crate) fn show(&mut self, text: &str) {
         if tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
         {
@@ -58,6 +63,6 @@ impl StatusLine {
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        let _ = io::stderr().write_all(self.erase.as_bytes());
+        self.erase();
     }
 }

@@ -33,6 +33,10 @@ pub(crate) struct TargetArguments {
     #[arg(short, long, conflicts_with_all = ["pid", "tid"])]
     pub(crate) all_cpus: bool,
 
+    /// Run the command in a fresh cgroup and measure that, which catches even the shortest threads
+    #[arg(long, requires = "command", conflicts_with_all = ["target", "all_cpus"])]
+    pub(crate) own_cgroup: bool,
+
     /// Stop after measuring for this long, such as 500ms, 10s or 2m; a command that still runs is ended
     #[arg(short, long, value_name = "TIME", value_parser = duration::parse)]
     pub(crate) duration: Option<Duration>,

@@ -73,6 +73,23 @@ impl AsFd for Cgroup {
     }
 }
 
+/// The folder of this process's own cgroup, in the hierarchy that performance events follow.
+pub fn own_folder() -> Result<PathBuf> {
+    let lines = std::fs::read_to_string("/proc/self/cgroup")
+        .map_err(|error| Error::io("read /proc/self/cgroup", error))?;
+    let find = |controller: &str| {
+        let mut fields = lines.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        fields
+            .find(|(controllers, _)| controllers.split(',').any(|name| name == controller))
+            .map(|(_, path)| path)
+    };
+    let (root, name) = (mount_point()?, find("perf_event").or_else(|| find("")).unwrap_or("/"));
+    // A container may have only its own part of the hierarchy mounted.
+    Ok(Some(root.join(name.trim_start_matches('/')))
+        .filter(|folder| folder.is_dir())
+        .unwrap_or(root))
+}
+
 /// Where the hierarchy that performance events follow is mounted.
 pub fn mount_point() -> Result<PathBuf> {
     let mounts = std::fs::read("/proc/self/mountinfo")

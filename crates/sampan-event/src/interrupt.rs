@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 
 use rustix::process::Signal;
 
@@ -12,6 +12,7 @@ use crate::Waker;
 static WAKER: OnceLock<Waker> = OnceLock::new();
 /// The latest signal: its number, negative if the terminal sent it.
 static PENDING: AtomicI32 = AtomicI32::new(0);
+static SAVE_REQUESTED: AtomicBool = AtomicBool::new(false);
 /// A bit for each signal that was ignored before we handled it, and for each that was not.
 static WAS_IGNORED: AtomicU64 = AtomicU64::new(0);
 static WAS_DEFAULT: AtomicU64 = AtomicU64::new(0);
@@ -41,6 +42,8 @@ impl Interrupts {
         if replace(libc::SIGHUP, handler) == libc::SIG_IGN {
             set_action(libc::SIGHUP, libc::SIG_IGN);
         }
+        // Ctrl-\ is meant for the command: Java, for one, prints its threads and goes on.
+        replace(libc::SIGQUIT, libc::SIG_IGN);
         replace(libc::SIGXFSZ, libc::SIG_IGN);
         // With SIGCHLD ignored, the kernel would discard the command's exit status.
         replace(libc::SIGCHLD, libc::SIG_DFL);
@@ -64,6 +67,19 @@ impl AsFd for Interrupts {
     }
 }
 
+/// Takes SIGUSR2 as a request to save, from now on.
+pub fn catch_save_requests() {
+    extern "C" fn on_request(_: libc::c_int) {
+        SAVE_REQUESTED.store(true, Ordering::SeqCst);
+    }
+    replace(libc::SIGUSR2, on_request as *const () as libc::sighandler_t);
+}
+
+/// Whether such a request has arrived since the last call.
+pub fn take_save_request() -> bool {
+    SAVE_REQUESTED.swap(false, Ordering::SeqCst)
+}
+
 extern "C" fn on_signal(signal: libc::c_int, info: &libc::siginfo_t, _context: *mut libc::c_void) {
     let from_terminal = signal == libc::SIGINT && info.si_code == libc::SI_KERNEL;
     PENDING.store(if from_terminal { -signal } else { signal }, Ordering::SeqCst);
@@ -82,7 +98,7 @@ fn replace(signal: libc::c_int, action: libc::sighandler_t) -> libc::sighandler_
 }
 
 fn set_action(signal: libc::c_int, action: libc::sighandler_t) -> libc::sighandler_t {
-    // SAFETY: all zeros is a valid `sigaction`, and our one handler only stores an atomic and writes to a descriptor.
+    // SAFETY: all zeros is a valid `sigaction`, and our handlers only store an atomic and write to a descriptor.
     unsafe {
         let (mut new, mut old): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
         new.sa_sigaction = action;

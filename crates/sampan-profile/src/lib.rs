@@ -10,6 +10,7 @@ mod query;
 
 pub use compare::{Change, CompareOptions, Comparison, Verdict};
 pub use error::Error;
+pub use format::digest::Digest;
 pub use format::escape::{printable, write_json};
 pub use format::options::{Format, Weight, WriteOptions};
 pub use format::table::{Cell, Tables};

@@ -11,6 +11,7 @@ mod count;
 mod error;
 mod machine;
 mod notify;
+mod own_cgroup;
 #[cfg(feature = "stacks")]
 mod read;
 #[cfg(feature = "stacks")]
@@ -20,6 +21,8 @@ mod service;
 #[cfg(feature = "stacks")]
 mod snapshot;
 mod target;
+#[cfg(feature = "stacks")]
+mod trace;
 #[cfg(feature = "stacks")]
 mod variable;
 #[cfg(feature = "stacks")]
@@ -39,6 +42,7 @@ pub use notify::{
 };
 #[cfg(feature = "stacks")]
 pub use notify::{OverflowFrame, OverflowStack};
+pub use own_cgroup::OwnCgroup;
 #[cfg(feature = "stacks")]
 pub use read::{
     BranchCount, BranchReport, Conversion, Converter, MemoryCost, MemoryReport, ProfileReader,
@@ -56,6 +60,8 @@ pub use snapshot::{
 };
 pub use target::{PausedCommand, Target};
 #[cfg(feature = "stacks")]
+pub use trace::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
+#[cfg(feature = "stacks")]
 pub use variable::{Access, Trigger, TriggerBuilder, Variable};
 #[cfg(feature = "stacks")]
 pub use write::{Writer, WriterBuilder};
@@ -65,9 +71,9 @@ pub use write::{Writer, WriterBuilder};
 pub mod profile {
     pub use sampan_data::{BuildId, StackQuality, ThreadState, Truncation};
     pub use sampan_profile::{
-        CallTree, Calls, Change, Cost, Error, Event, Facts, Frame, Function, FunctionCost, Group,
-        GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit, Verdict,
-        Weight,
+        CallTree, Calls, Change, Cost, Digest, Error, Event, Facts, Frame, Function, FunctionCost,
+        Group, GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit,
+        Verdict, Weight,
     };
 }
 

@@ -13,6 +13,7 @@ mod script;
 mod snapshot;
 mod stat;
 mod top;
+mod trace;
 mod view;
 mod watch;
 
@@ -38,6 +39,8 @@ pub(crate) enum Command {
     Script(script::Arguments),
     /// Rewrite any perf.data as a plain one that older tools open
     Convert(convert::Arguments),
+    /// Count and time system calls, and show where the slow ones were made
+    Trace(trace::Arguments),
     /// List the events of this machine
     List(list::Arguments),
     /// Say what this machine and user may do, and how to get the rest
@@ -62,6 +65,7 @@ impl Command {
             Self::Info(arguments) => info::run(&arguments),
             Self::Script(arguments) => script::run(&arguments),
             Self::Convert(arguments) => convert::run(arguments),
+            Self::Trace(arguments) => trace::run(arguments),
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::Stat(arguments) => stat::run(&arguments),

@@ -2,12 +2,16 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use sampan::profile::Digest;
 use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
+use sampan_event::interrupt;
 
 use super::next_steps;
 use crate::failure::{Failure, Outcome};
+use crate::keeping::KeepingArguments;
 use crate::output::{Output, say};
 use crate::run::{Run, Wake};
 use crate::sampling::SamplingArguments;
@@ -15,6 +19,8 @@ use crate::status::StatusLine;
 use crate::target::TargetArguments;
 
 const REFRESH: Duration = Duration::from_millis(200);
+const DIGEST_INTERVAL: Duration = Duration::from_secs(15);
+const LOW_COVERAGE: f64 = 0.7;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -46,6 +52,9 @@ pub(crate) struct Arguments {
     sampling: SamplingArguments,
 
     #[command(flatten)]
+    keeping: KeepingArguments,
+
+    #[command(flatten)]
     target: TargetArguments,
 }
 
@@ -68,6 +77,15 @@ fn record(arguments: &Arguments) -> Outcome {
     let is_page = arguments.flamegraph.as_ref().and_then(Format::for_path) == Some(Format::Html);
     let format = if is_page { Format::Html } else { Format::Svg };
     let builder = builder.keep_samples(format.has_timeline());
+    let mut builder = arguments.keeping.apply(builder);
+    let digest = Arc::new(Mutex::new(Digest::new()));
+    if flamegraph.is_none() && !arguments.pgo && !arguments.keeping.forgets() {
+        // The file has the stacks, and the summary needs only totals, so memory can stay level.
+        let digest = digest.clone();
+        builder = builder.on_profile(DIGEST_INTERVAL, move |profile| {
+            digest.lock().unwrap_or_else(PoisonError::into_inner).add(&profile)
+        });
+    }
     let recorder = builder.output(&arguments.output).paused(run.is_delayed()).start()?;
     run.start()?;
     watch(arguments, &mut run, &recorder)?;
@@ -81,7 +99,12 @@ fn record(arguments: &Arguments) -> Outcome {
             written.is_ok().then_some(&*arguments.output),
             arguments.flamegraph.as_deref().filter(|_| drawn.is_ok()),
         ];
-        summarise(&profile, files.into_iter().flatten());
+        let mut digest = digest.lock().unwrap_or_else(PoisonError::into_inner);
+        summarise_with(&mut digest, &profile, files.into_iter().flatten());
+        if arguments.keeping.switches() && written.is_ok() {
+            say(format_args!("wrote {}.DATE, a file for each part", arguments.output.display()));
+        }
+        advise(arguments, &digest, &profile);
         if arguments.pgo && written.is_ok() {
             next_steps::tell(&profile, &arguments.output);
         }
@@ -110,6 +133,14 @@ fn watch(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<(
             Wake::Begin => recorder.resume()?,
             Wake::End => return Ok(()),
             Wake::Tick => {
+                if interrupt::take_save_request() {
+                    status.iter_mut().for_each(StatusLine::erase);
+                    match recorder.save() {
+                        Ok(_) if arguments.quiet => {}
+                        Ok(path) => say(format_args!("wrote {}", path.display())),
+                        Err(error) => say(error),
+                    }
+                }
                 let progress = recorder.progress();
                 // A command is worth more than its recording, so it may run to its end.
                 if progress.output_failed && !has_command {
@@ -118,6 +149,27 @@ fn watch(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<(
                 status.iter_mut().for_each(|line| line.show(&(describe(progress) + hint)));
             }
         }
+    }
+}
+
+/// Says what would have caught the CPU time that has no samples.
+fn advise(arguments: &Arguments, digest: &Digest, profile: &Profile) {
+    let is_long = profile.facts().cpu_time.is_some_and(|time| time > Duration::from_millis(50));
+    if !is_long
+        || digest.coverage().is_none_or(|coverage| coverage >= LOW_COVERAGE)
+        || profile.facts().lost > 0
+    {
+        return;
+    }
+    if profile.event().is_some_and(|event| event.name().ends_with(":u")) {
+        say(
+            "coverage is low: time in the kernel is not sampled; `sampan doctor` says how to include it",
+        );
+    }
+    if !arguments.target.own_cgroup && arguments.target.cgroup.is_none() {
+        say(
+            "coverage is low: a thread that is shorter than the sampling period gets no sample; --own-cgroup catches those",
+        );
     }
 }
 
@@ -138,9 +190,19 @@ fn size(bytes: u64) -> String {
 }
 
 pub(super) fn summarise<'a>(profile: &Profile, files: impl Iterator<Item = &'a Path>) {
+    summarise_with(&mut Digest::new(), profile, files);
+}
+
+/// `digest` holds what came before `profile`, and gets that too.
+fn summarise_with<'a>(
+    digest: &mut Digest,
+    profile: &Profile,
+    files: impl Iterator<Item = &'a Path>,
+) {
+    digest.add(profile);
     let options = crate::output::for_terminal(WriteOptions::new().brief(true), io::stderr());
     // With standard error gone, there is nobody left to tell.
-    let _ = profile.write(Format::Text, &options, io::stderr().lock());
+    let _ = digest.write(&options, io::stderr().lock());
     say_written(files);
 }
 

@@ -3,6 +3,7 @@
 mod callers;
 mod comparison;
 mod csv;
+pub(crate) mod digest;
 pub(crate) mod escape;
 #[cfg(feature = "export")]
 mod export;

@@ -6,7 +6,7 @@ use sampan_data::ThreadState;
 
 use super::Out;
 use super::words::{self, Qualities, counted, fit, percent};
-use crate::{Cost, GroupBy, Profile, WriteOptions, printable};
+use crate::{Cost, Group, GroupBy, Profile, WriteOptions, printable};
 
 pub(super) const BOLD: &str = "1";
 pub(super) const DIM: &str = "2";
@@ -40,7 +40,7 @@ pub(super) fn room(options: &WriteOptions, used: usize) -> usize {
 
 pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     write_summary(profile, options, out)?;
-    write_table(profile, options, out)
+    write_table(profile, profile.groups(options.group_by), options, out)
 }
 
 pub(super) fn write_summary(
@@ -126,9 +126,15 @@ fn states(profile: &Profile) -> Option<String> {
     })
 }
 
-fn write_table(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+pub(super) fn write_table(
+    profile: &Profile,
+    mut rows: Vec<Group>,
+    options: &WriteOptions,
+    out: &mut Out,
+) -> io::Result<()> {
     let by = options.group_by;
-    let (rows, more) = options.rows(profile, by, if options.brief { 10 } else { 30 });
+    let limit = if options.brief { 10 } else { 30 };
+    let more = options.rank(profile, &mut rows, limit, |row| (row.self_cost(), row.total_cost()));
     if rows.is_empty() {
         return Ok(());
     }

@@ -315,6 +315,23 @@ impl ProfileBuilder {
             Facts { frequency, whole_machine, command, properties, warnings, ..Facts::default() };
     }
 
+    /// After [`clear_samples`](Self::clear_samples): makes every [`ThreadId`] invalid.
+    pub fn forget_threads(&mut self) {
+        self.catalog.threads = Default::default();
+    }
+
+    /// How many locations there are.
+    pub fn locations(&self) -> usize {
+        self.locations.len()
+    }
+
+    /// After [`clear_samples`](Self::clear_samples): makes every [`LocationId`] invalid, and forgets their names.
+    pub fn forget_locations(&mut self) {
+        (self.locations, self.location_ids, self.names) = Default::default();
+        let Catalog { modules, threads, labels, .. } = mem::take(&mut self.catalog);
+        self.catalog = Catalog { modules, threads, labels, ..Catalog::default() };
+    }
+
     /// The profile so far. Building can go on.
     pub fn snapshot(&self) -> Profile {
         self.clone().finish()

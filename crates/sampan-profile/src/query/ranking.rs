@@ -132,6 +132,11 @@ pub struct Group {
 }
 
 impl Group {
+    pub(crate) fn add(&mut self, other: &Group) {
+        self.self_cost += other.self_cost;
+        self.total_cost += other.total_cost;
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name

@@ -5,6 +5,7 @@ mod live_memory;
 mod module;
 mod modules;
 pub(crate) mod parallel;
+mod prelude;
 mod stacks;
 mod tasks;
 mod unwinding;
@@ -26,12 +27,15 @@ pub(crate) use module::{Finder, MAP_SHARED, MappedFile, Module, Origin, is_gener
 use module::{file_key, generated_key, named_key};
 use modules::{Label, Modules};
 pub(crate) use stacks::{Site, branch_sites, is_return_address, sites};
-use tasks::{Space, Tasks};
+use tasks::{Space, Tasks, Thread};
 use unwinding::Unwinding;
 
 use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 const KERNEL: &str = "[kernel.kallsyms]";
+/// An emptied profile keeps the names of this many places for its next samples. More would grow without end.
+const MOST_IDLE_LOCATIONS: usize = 20_000;
+const RELEASE_INTERVAL_NS: u64 = 5_000_000_000;
 
 /// Names for kernel addresses that lie in none of the kernel's mappings.
 pub(crate) fn kernel_names(addresses: Vec<sampan_data::NamedAddress>) -> sampan_data::Names {
@@ -52,6 +56,10 @@ pub(crate) struct Analysis {
     listed_build_ids: FxHashMap<PathBuf, BuildId>,
     unwinding: Unwinding,
     sites: Vec<Site>,
+    /// The records of a live recording that hold for all its samples: labels, and the kernel's mappings.
+    standing: Vec<Record>,
+    /// When binaries were last let go.
+    released: u64,
 }
 
 struct Event {
@@ -98,6 +106,8 @@ impl Analysis {
                 .collect(),
             unwinding,
             sites: Vec::new(),
+            standing: Vec::new(),
+            released: 0,
         }
     }
 
@@ -151,7 +161,8 @@ impl Analysis {
                 _ = self.listed_build_ids.insert(listed.path.clone(), listed.id)
             }
             Record::Label(label) => {
-                _ = self.labels.insert(label.id, self.builder.label(&label.text))
+                self.labels.insert(label.id, self.builder.label(&label.text));
+                self.keep_standing(label.clone().into());
             }
             Record::Names(names) => self.modules.apply(names, &mut self.builder),
             Record::Summary(summary) => facts::summarise(&mut self.builder, summary),
@@ -170,6 +181,7 @@ impl Analysis {
             CpuMode::Kernel if is_hidden_module(mmap) => return,
             CpuMode::Kernel => {
                 let content = self.kernel_module(mmap);
+                self.keep_standing(mmap.clone().into());
                 return self.kernel.map(Region { start, end, offset: start, content });
             }
             _ if !mmap.is_code() => return,
@@ -178,6 +190,7 @@ impl Analysis {
             }
             _ => (mmap.offset, self.file_module(mmap, binary)),
         };
+        self.keep_source(&content, mmap);
         self.tasks.process(mmap.pid).space.map(Region { start, end, offset, content });
     }
 
@@ -237,7 +250,27 @@ impl Analysis {
     /// Forgets the samples, and keeps all that later ones need.
     pub(crate) fn clear_samples(&mut self) {
         self.builder.clear_samples();
-        self.tasks.threads().for_each(|thread| thread.recent = Default::default());
+        self.builder.forget_threads();
+        self.tasks.threads().for_each(Thread::forget_ids);
+        if self.builder.locations() > MOST_IDLE_LOCATIONS {
+            self.builder.forget_locations();
+            self.modules.forget_places();
+        }
+    }
+
+    /// Now and then, closes the binaries that no process maps any more.
+    pub(crate) fn release_binaries(&mut self, now: u64) {
+        if now.saturating_sub(self.released) > RELEASE_INTERVAL_NS {
+            self.released = now;
+            self.modules.release_unmapped();
+        }
+    }
+
+    /// Completes the call chain of a sample without counting it.
+    pub(crate) fn unwind(&mut self, sample: &mut Sample) {
+        if self.events.get(sample.event).is_some_and(|event| event.copies_stacks) {
+            self.unwinding.unwind(sample, &self.tasks.process(sample.pid).space);
+        }
     }
 
     fn add_loss(&mut self, count: u64) {
@@ -302,6 +335,9 @@ impl Analysis {
         });
         for (start, end, maker) in generated.collect::<Vec<_>>() {
             let content = self.generated_module(fork.pid, Some(maker), fork.stamp.time, start);
+            let mut source = Mmap::new(fork.pid, start, end - start, start, "//anon");
+            source.stamp = fork.stamp;
+            self.keep_source(&content, &source);
             self.tasks.process(fork.pid).space.map(Region { start, end, offset: start, content });
         }
     }

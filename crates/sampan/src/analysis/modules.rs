@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{BuildId, NamedAddress, Names};
+use sampan_data::{BuildId, Mmap, NamedAddress, Names};
 use sampan_profile::{FrameName, LocationId, ModuleId, ModuleKind, ProfileBuilder};
 
-use super::module::{Module, Origin};
+use super::module::{MappedFile, Module, Origin};
 
 /// How a module appears in the profile.
 pub(crate) struct Label<'a> {
@@ -25,6 +25,8 @@ struct Known {
     places: FxHashMap<u64, (LocationId, bool)>,
     /// The places that have not been handed out for naming.
     new_places: Vec<u64>,
+    /// While recording, the first record that mapped it.
+    source: Option<Box<Mmap>>,
 }
 
 #[derive(Default)]
@@ -62,6 +64,7 @@ impl Modules {
             id,
             places: FxHashMap::default(),
             new_places: Vec::new(),
+            source: None,
         });
         if let Some(addresses) = self.early_names.remove(&module.key) {
             self.known[index].name(&addresses, builder);
@@ -97,6 +100,30 @@ impl Modules {
                 .entry(names.module.clone())
                 .or_default()
                 .extend_from_slice(&names.addresses),
+        }
+    }
+
+    pub(crate) fn keep_source(&mut self, module: &Module, mmap: &Mmap) {
+        self.known[module.index].source.get_or_insert_with(|| Box::new(mmap.clone()));
+    }
+
+    pub(crate) fn source(&self, module: &Module) -> Option<&Mmap> {
+        self.known[module.index].source.as_deref()
+    }
+
+    /// Makes every place new again.
+    pub(crate) fn forget_places(&mut self) {
+        self.known.iter_mut().for_each(|known| known.places = FxHashMap::default());
+    }
+
+    /// Lets go of each binary that no address space and no question for its names holds.
+    pub(crate) fn release_unmapped(&mut self) {
+        for known in self.known.iter_mut().filter(|known| known.new_places.is_empty()) {
+            if let Some(Module { origin: Origin::File(MappedFile::Live(binary)), .. }) =
+                Arc::get_mut(&mut known.module)
+            {
+                *binary = None;
+            }
         }
     }
 

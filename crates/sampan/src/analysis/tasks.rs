@@ -38,6 +38,11 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
+    /// Forgets what the profile called it and its latest stack.
+    pub(crate) fn forget_ids(&mut self) {
+        (self.id, self.recent) = (None, RecentStack::default());
+    }
+
     /// Its name, and the title of its process.
     pub(crate) fn names(&self, tid: Tid, process: &Process) -> [Arc<OsStr>; 2] {
         // perf's names for the idle task and for a thread that no record has named.
@@ -91,6 +96,22 @@ impl Tasks {
             Thread { pid, ..Thread::default() }
         });
         (process, thread)
+    }
+
+    /// Each process with its title and its mappings.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = (Pid, Option<&OsStr>, &Space)> {
+        self.processes.iter().map(|(&pid, process)| (pid, process.title.as_deref(), &process.space))
+    }
+
+    /// Each thread that has a name, the first of each process before the others.
+    pub(crate) fn named_threads(&self) -> Vec<(Pid, Tid, &OsStr)> {
+        let named = self
+            .threads
+            .iter()
+            .filter_map(|(&tid, thread)| Some((thread.pid, tid, thread.name.as_deref()?)));
+        let mut named: Vec<_> = named.collect();
+        named.sort_unstable_by_key(|&(pid, tid, _)| (pid, tid != pid.main_thread(), tid));
+        named
     }
 
     pub(crate) fn threads(&mut self) -> impl Iterator<Item = &mut Thread> {

@@ -1,50 +1,26 @@
 //! Opens a recording's events on its target.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
 
 use sampan_data::{Attr, AttrFlags, Cpu, Pid, Tid};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal, procfs};
 
+use super::hotplug::Coverage;
 use super::plan::{Plan, has_gone, sideband_event};
-use super::rings::{CpuRings, OwnedRing};
+use super::rings::CpuRings;
+use super::switchboard::OpenEvent;
 use crate::count::attach as threads;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
 
-/// One open copy of an event.
-pub(crate) struct OpenEvent {
-    pub(crate) descriptor: Descriptor,
-    pub(crate) id: u64,
-    /// The index in the plan, or `None` for the sideband event.
-    pub(crate) event: Option<usize>,
-}
-
-/// What the kernel has counted for an event and the copies inherited from it.
-pub(crate) struct Totals {
-    pub(crate) time_running: u64,
-    /// 0 before Linux 6.0.
-    pub(crate) lost: u64,
-}
-
-impl OpenEvent {
-    pub(crate) fn totals(&self) -> Totals {
-        let mut words = [0; 3];
-        // A pinned event that lost its counter has nothing to read.
-        let _ = self.descriptor.read(&mut words);
-        Totals { time_running: words[1], lost: words[2] }
-    }
-}
-
 /// The events on a target. Those that sample are off, or wait for a command's exec.
 pub(crate) struct Attached {
-    pub(crate) events: Arc<[OpenEvent]>,
+    pub(crate) events: Vec<OpenEvent>,
     pub(crate) sideband: Attr,
     /// The processes that were running before, whose state must be read from `/proc`.
     pub(crate) existing: Vec<Pid>,
-    /// Whether the events run only while the target does.
-    pub(crate) follows_tasks: bool,
+    pub(crate) coverage: Coverage,
 }
 
 struct Attacher<'a> {
@@ -65,6 +41,7 @@ pub(crate) fn attach(
     let mut sideband = sideband_event();
     sideband.flags.set(AttrFlags::MMAP_DATA, plan.maps_data);
     let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband };
+    let mut coverage = Coverage::Threads;
     let existing = match target {
         TargetKind::Command(pid) => {
             let at_exec = AttrFlags::INHERIT | AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
@@ -84,21 +61,41 @@ pub(crate) fn attach(
             let cgroup = Cgroup::open(name)?;
             attacher.sample(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu), AttrFlags::empty(), None)?;
             attacher.follow(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu), AttrFlags::empty())?;
-            cgroup.processes()
+            let members = cgroup.processes();
+            coverage = Coverage::Cgroup(cgroup);
+            members
         }
-        TargetKind::Cpus(cpus) => attacher.cpus(Some(cpus))?,
-        TargetKind::Everything => attacher.cpus(None)?,
+        TargetKind::Cpus(cpus) => {
+            coverage = Coverage::Cpus(Some(cpus.clone()));
+            attacher.cpus(Some(cpus))?
+        }
+        TargetKind::Everything => {
+            coverage = Coverage::Cpus(None);
+            attacher.cpus(None)?
+        }
     };
     if attacher.events.iter().all(|open| open.event.is_none()) {
         let message = "cannot record: the target has exited, or names nothing that runs; check it with ps or lscpu";
         return Err(Error::new(ErrorKind::NotFound, message));
     }
-    Ok(Attached {
-        follows_tasks: !matches!(target, TargetKind::Cpus(_) | TargetKind::Everything),
-        events: attacher.events.into(),
-        sideband: attacher.sideband,
-        existing,
-    })
+    Ok(Attached { coverage, events: attacher.events, sideband: attacher.sideband, existing })
+}
+
+/// Opens the events of a whole CPU, or of a cgroup there, once more.
+pub(crate) fn attach_cpu(
+    plan: &mut Plan,
+    rings: &CpuRings,
+    sideband: Attr,
+    scope: Scope<'_>,
+    is_sampled: bool,
+) -> Result<Vec<OpenEvent>> {
+    let mut attacher =
+        Attacher { plan, rings: std::slice::from_ref(rings), events: Vec::new(), sideband };
+    if is_sampled {
+        attacher.sample(|_| scope, AttrFlags::empty(), None)?;
+    }
+    attacher.follow(|_| scope, AttrFlags::empty())?;
+    Ok(attacher.events)
 }
 
 impl Attacher<'_> {
@@ -167,7 +164,7 @@ impl Attacher<'_> {
                     break;
                 };
                 leader.get_or_insert(self.events.len());
-                self.keep(descriptor, Some(index), &rings.samples)?;
+                self.keep(descriptor, Some(index), rings)?;
             }
         }
         Ok(())
@@ -180,7 +177,7 @@ impl Attacher<'_> {
                 let sideband = &mut self.sideband;
                 let attr = Attr { flags: sideband.flags | flags, ..*sideband };
                 match Descriptor::open(&attr, scope, None) {
-                    Ok(descriptor) => self.keep(descriptor, None, &rings.sideband)?,
+                    Ok(descriptor) => self.keep(descriptor, None, rings)?,
                     Err(errno) if has_gone(scope, errno) => {}
                     // New in Linux 5.12. Without it, mappings carry their inode.
                     Err(Errno::INVAL) if attr.flags.contains(AttrFlags::BUILD_ID) => {
@@ -207,11 +204,12 @@ impl Attacher<'_> {
         &mut self,
         descriptor: Descriptor,
         event: Option<usize>,
-        ring: &OwnedRing,
+        rings: &CpuRings,
     ) -> Result<()> {
+        let ring = if event.is_some() { &rings.samples } else { &rings.sideband };
         let id = descriptor.redirect_to(&ring.owner).and_then(|()| descriptor.id());
         match id {
-            Ok(id) => self.events.push(OpenEvent { descriptor, id, event }),
+            Ok(id) => self.events.push(OpenEvent { descriptor, id, cpu: rings.cpu, event }),
             Err(error) => return Err(Error::io("connect an event to its ring", error)),
         }
         Ok(())

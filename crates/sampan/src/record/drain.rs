@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 use std::time::Duration;
 
-use sampan_data::{Decoder, EventDesc, Lost, Record, Summary};
+use sampan_data::Cpu;
 use sampan_event::{Poller, Waker};
 
-use super::attach::{Attached, OpenEvent};
-use super::backlog::Admission;
-use super::intake::Intake;
-use super::plan::Plan;
+use super::hotplug::Hotplug;
 use super::rings::CpuRings;
-use super::worker::{Message, Request, Shared};
+use super::shared::{Message, Request, Shared};
+use super::sieve::Sieve;
 use crate::{Error, Result};
 
 /// How long records may wait in a ring that is slow to fill.
@@ -20,74 +18,26 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Drain {
     rings: Vec<CpuRings>,
-    events: Arc<[OpenEvent]>,
     poller: Poller,
     sieve: Sieve,
-    intake: Intake,
-    /// An event's running time is the target's CPU time, unless it watches whole CPUs and so runs while they idle.
-    measures_cpu_time: bool,
-    /// The first event, and its twins on other kinds of core.
-    timed_events: Vec<usize>,
-}
-
-/// Decodes the kernel's records and decides which go on.
-struct Sieve {
-    decoder: Decoder,
+    hotplug: Hotplug,
     shared: Arc<Shared>,
-    /// The sideband event's index for the decoder: one past the sampled events.
-    sideband: usize,
-    latest: u64,
-    lost: u64,
-    lost_sideband: u64,
-    shed: u64,
-    shortened: u64,
 }
 
 impl Drain {
     pub(crate) fn new(
         rings: Vec<CpuRings>,
-        plan: &Plan,
-        attached: &Attached,
-        intake: Intake,
+        sieve: Sieve,
+        hotplug: Hotplug,
         shared: Arc<Shared>,
         waker: &Waker,
     ) -> Result<Self> {
-        let watch = || {
-            let poller = Poller::new()?;
-            poller.add(waker, 0)?;
-            let mut all = rings.iter().flat_map(|rings| [&rings.samples, &rings.sideband]);
-            all.try_for_each(|ring| poller.add(&ring.owner, 0)).map(|()| poller)
-        };
-        let poller = watch().map_err(|error| Error::io("wait for the rings", error))?;
-        let described: Vec<_> = plan
-            .attrs()
-            .chain([&attached.sideband])
-            .map(|attr| EventDesc::new("", *attr, []))
-            .collect();
-        let (mut decoder, sideband) = (Decoder::new(&described), plan.events.len());
-        for open in attached.events.iter() {
-            decoder.add_id(open.event.unwrap_or(sideband), open.id);
-        }
-        let sieve = Sieve {
-            decoder,
-            shared,
-            sideband,
-            latest: 0,
-            lost: 0,
-            lost_sideband: 0,
-            shed: 0,
-            shortened: 0,
-        };
-        let (events, measures_cpu_time) = (attached.events.clone(), attached.follows_tasks);
-        Ok(Self {
-            rings,
-            events,
-            poller,
-            sieve,
-            intake,
-            measures_cpu_time,
-            timed_events: plan.covering_events(),
-        })
+        let poller = Poller::new()
+            .and_then(|poller| poller.add(waker, 0).map(|()| poller))
+            .map_err(cannot_wait)?;
+        let mut drain = Self { rings: Vec::new(), poller, sieve, hotplug, shared };
+        drain.watch(rings)?;
+        Ok(drain)
     }
 
     /// Drains until the recorder's end of `requests` is dropped.
@@ -102,102 +52,74 @@ impl Drain {
             waker.clear();
             let request = requests.try_recv();
             let idle = matches!(request, Err(TryRecvError::Empty));
-            // Whatever is older than a record of the pass before has reached its ring by now.
-            let mut settled = self.sieve.latest;
-            self.pass();
-            if !idle {
-                settled = self.sieve.latest;
-                self.pass();
-            }
             let finished = matches!(request, Err(TryRecvError::Disconnected));
+            let mut settled = self.pass();
+            if !idle {
+                settled = self.pass();
+            }
             if finished {
-                self.count_last_losses();
+                self.sieve.count_last_losses();
                 settled = u64::MAX;
             }
-            let batch =
-                Message::Batch { arrivals: self.intake.take(), settled, shed: self.sieve.shed };
-            let sent = worker.send(batch).and_then(|()| match request {
-                Ok(request) => worker.send(Message::Request(self.summary(), request)),
-                Err(TryRecvError::Disconnected) => worker.send(Message::Finish(self.summary())),
+            let sent = worker.send(self.sieve.batch(settled)).and_then(|()| match request {
+                Ok(request) => worker.send(Message::Request(request)),
+                Err(TryRecvError::Disconnected) => worker.send(Message::Finish),
                 Err(TryRecvError::Empty) => Ok(()),
             });
             if finished || sent.is_err() {
                 return;
             }
-            if idle && self.poller.wait(Some(TICK)).is_err() {
+            for cpu in self.hotplug.arrivals() {
+                if let Err(error) = self.welcome(cpu) {
+                    self.sieve
+                        .warn(format!("CPU {cpu} came online and was not recorded: {error}."));
+                }
+            }
+            if idle && self.poller.wait(Some(self.sieve.patience().unwrap_or(TICK))).is_err() {
                 std::thread::sleep(TICK);
             }
         }
     }
 
-    /// Samples go first, so that the mappings that they depend on are sure to come in the same pass.
-    fn pass(&mut self) {
-        let Self { rings, sieve, intake, .. } = self;
-        for rings in rings.iter_mut() {
-            rings.samples.ring.drain(|bytes| sieve.sift(bytes, intake));
+    /// Gives a time up to which no record is still to come: whatever is older than a record of the pass before had
+    /// reached its ring when this one began.
+    fn pass(&mut self) -> u64 {
+        let settled = self.sieve.latest();
+        // Samples go first, so that the mappings that they depend on are sure to come in the same pass.
+        for rings in &mut self.rings {
+            rings.samples.ring.drain(|bytes| self.sieve.sift(bytes));
         }
-        for rings in rings.iter_mut() {
-            rings.sideband.ring.drain(|bytes| sieve.sift(bytes, intake));
+        for rings in &mut self.rings {
+            rings.sideband.ring.drain(|bytes| self.sieve.sift(bytes));
         }
+        self.sieve.end_pass();
+        settled
     }
 
-    /// The kernel reports a loss only with its next write, so one at the very end must be asked for.
-    fn count_last_losses(&mut self) {
-        let lost: u64 = self
-            .events
-            .iter()
-            .filter(|open| open.event.is_some())
-            .map(|open| open.totals().lost)
-            .sum();
-        let unreported = lost.saturating_sub(self.sieve.lost);
-        if unreported > 0 {
-            let mut record = Lost::new(unreported);
-            record.stamp.time = Some(self.sieve.latest);
-            self.intake.add(Record::Lost(record));
+    fn watch(&mut self, rings: Vec<CpuRings>) -> Result<()> {
+        for ring in rings.iter().flat_map(|rings| [&rings.samples, &rings.sideband]) {
+            self.poller.add(&ring.owner, 0).map_err(cannot_wait)?;
         }
+        self.rings.extend(rings);
+        Ok(())
     }
 
-    fn summary(&self) -> Summary {
-        let timed = self
-            .events
-            .iter()
-            .filter(|open| open.event.is_some_and(|event| self.timed_events.contains(&event)));
-        let cpu_time: u64 = timed.map(|open| open.totals().time_running).sum();
-        let mut summary = Summary::default();
-        summary.cpu_time_ns = self.measures_cpu_time.then_some(cpu_time);
-        (summary.samples_shed, summary.stacks_shortened) = (self.sieve.shed, self.sieve.shortened);
-        if self.sieve.lost_sideband > 0 {
-            summary.warnings.push(format!(
-                "The kernel dropped {} records of mappings and threads, so some frames may lack their names or have wrong ones.",
-                self.sieve.lost_sideband
-            ));
+    fn welcome(&mut self, cpu: Cpu) -> Result<()> {
+        if self.rings.iter().all(|rings| rings.cpu != cpu) {
+            self.watch(self.hotplug.map(cpu)?)?;
         }
-        summary
+        let Some(rings) = self.rings.iter().find(|rings| rings.cpu == cpu) else { return Ok(()) };
+        let events = self.hotplug.open(rings)?;
+        self.sieve.know(&events);
+        // Processes have started there, and mapped code, unseen.
+        self.sieve.intake.distrust_all();
+        self.shared
+            .switchboard
+            .replace(cpu, events)
+            .map_err(|error| Error::io("start sampling", error))
     }
 }
 
-impl Sieve {
-    fn sift(&mut self, bytes: &[u8], intake: &mut Intake) {
-        let Ok(mut record) = self.decoder.decode(bytes) else { return };
-        self.latest = self.latest.max(record.time().unwrap_or(0));
-        match &mut record {
-            Record::Sample(sample) => match self.shared.backlog.admit(sample) {
-                Admission::Whole => {}
-                Admission::Shortened => self.shortened += 1,
-                Admission::Dropped => return self.shed += 1,
-            },
-            Record::Lost(lost) if lost.stamp.event == self.sideband => {
-                self.lost_sideband += lost.count;
-                return intake.distrust_all();
-            }
-            Record::Lost(lost) => self.lost += lost.count,
-            Record::Other(_) => return,
-            _ => {}
-        }
-        // Further on, the sideband event does not exist.
-        if let Some(stamp) = record.stamp_mut().filter(|stamp| stamp.event == self.sideband) {
-            stamp.event = 0;
-        }
-        intake.add(record);
-    }
+fn cannot_wait(error: std::io::Error) -> Error {
+    Error::io("wait for the rings", error)
 }

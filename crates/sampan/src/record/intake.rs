@@ -67,6 +67,11 @@ impl Intake {
         records.into_iter().for_each(|record| self.add(record));
     }
 
+    /// The processes that are known to be running.
+    pub(crate) fn processes(&self) -> Vec<Pid> {
+        self.described.iter().copied().collect()
+    }
+
     /// After mapping records were lost, has each process described anew at its next sample.
     pub(crate) fn distrust_all(&mut self) {
         self.described.clear();

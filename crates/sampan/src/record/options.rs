@@ -5,7 +5,10 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use super::batch::Queue;
+use super::delivery::{Callbacks, Periodic};
+use super::storage::Keeping;
 use super::{Batch, Batches, Progress, Recorder};
+use crate::trace::Tracing;
 use crate::{Error, ErrorKind, PausedCommand, Profile, Result, Target};
 
 const DEFAULT_FREQUENCY: u64 = 999;
@@ -51,8 +54,23 @@ pub(crate) enum Rate {
     Period(u64),
 }
 
+/// What the samples stand for.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Purpose {
+    #[default]
+    OnCpu,
+    /// Waits too. `in_kernel` is whether their stacks can be sampled at the switch.
+    OffCpu {
+        in_kernel: bool,
+    },
+    Tracing(Tracing),
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
+    pub(crate) purpose: Purpose,
+    pub(crate) keeping: Keeping,
+    pub(crate) idle: bool,
     pub(crate) target: Option<Target>,
     pub(crate) events: Vec<String>,
     pub(crate) filter: Option<String>,
@@ -82,6 +100,17 @@ impl Options {
                 "the CPU records either branches or a call stack, not both; choose another call graph",
             );
         }
+        if self.output.is_none() && self.keeping != Keeping::default() {
+            return refuse("switching the output, or keeping the last moments, needs an output");
+        }
+        let has_waits = matches!(self.purpose, Purpose::OffCpu { .. });
+        if has_waits
+            && (self.for_optimisers || self.branches.is_some() || self.call_graph == CallGraph::Lbr)
+        {
+            return refuse(
+                "waits have no branches, and mean nothing to an optimiser; record those separately",
+            );
+        }
         if self.for_optimisers {
             if self.data
                 || self.weights
@@ -103,16 +132,6 @@ impl Options {
         FREQUENCY_FOR_OPTIMISERS.min(sampan_event::limits::max_sample_rate().unwrap_or(u64::MAX))
     }
 }
-
-#[derive(Default)]
-pub(crate) struct Callbacks {
-    pub(crate) queue: Option<Queue>,
-    pub(crate) batch: Option<BatchCallback>,
-    pub(crate) progress: Option<(Duration, ProgressCallback)>,
-}
-
-type BatchCallback = Box<dyn FnMut(&Batch) + Send>;
-type ProgressCallback = Box<dyn FnMut(Progress) + Send>;
 
 /// Configures a [`Recorder`]. Every setting has a default.
 #[derive(Default)]
@@ -187,6 +206,26 @@ impl RecorderBuilder {
         self
     }
 
+    /// Adds the time that threads spend waiting for a CPU or sleeping. Each wait is a sample of `cpu-clock` whose
+    /// period is its length and whose time is its end.
+    pub fn off_cpu(mut self, off_cpu: bool) -> Self {
+        self.options.purpose =
+            if off_cpu { Purpose::OffCpu { in_kernel: true } } else { Purpose::OnCpu };
+        self
+    }
+
+    /// Keeps the samples of idle CPUs, which a recording of whole CPUs otherwise leaves out.
+    pub fn idle(mut self, idle: bool) -> Self {
+        self.options.idle = idle;
+        self
+    }
+
+    pub(crate) fn tracing(mut self, tracing: Tracing) -> Self {
+        self.options.events = vec![tracing.event()];
+        self.options.purpose = Purpose::Tracing(tracing);
+        self
+    }
+
     /// Copies this many bytes of stack with each sample. The default is the kernel's most, 65,528, where the rings
     /// have room for it.
     pub fn stack_copy_size(mut self, bytes: u32) -> Self {
@@ -205,6 +244,40 @@ impl RecorderBuilder {
     /// standard output.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.output = Some(path.into());
+        self
+    }
+
+    /// Makes the [`output`](Self::output) a series of files, each complete by itself and named `PATH.DATE`. A file ends
+    /// at each [`Recorder::save`].
+    pub fn switch_output(mut self) -> Self {
+        self.options.keeping.switches = true;
+        self
+    }
+
+    /// As [`switch_output`](Self::switch_output), and a file also ends after this long.
+    pub fn switch_output_after(mut self, time: Duration) -> Self {
+        self.options.keeping.switch_after = Some(time);
+        self.switch_output()
+    }
+
+    /// As [`switch_output`](Self::switch_output), and a file also ends once it has about this many bytes.
+    pub fn switch_output_at_size(mut self, bytes: u64) -> Self {
+        self.options.keeping.switch_at_size = Some(bytes);
+        self.switch_output()
+    }
+
+    /// Removes this recording's oldest dated file whenever there are more than `files`.
+    pub fn max_files(mut self, files: usize) -> Self {
+        self.options.keeping.max_files = Some(files);
+        self
+    }
+
+    /// Keeps only the last `time` of the recording, in at most 256 MB of memory, and writes that to the
+    /// [`output`](Self::output) at the end and at each [`Recorder::save`].
+    ///
+    /// The profile at the end is that of the file. One asked for before then covers only a part of `time`.
+    pub fn keep_last(mut self, time: Duration) -> Self {
+        self.options.keeping.last = Some(time);
         self
     }
 
@@ -248,7 +321,18 @@ impl RecorderBuilder {
         interval: Duration,
         callback: impl FnMut(Progress) + Send + 'static,
     ) -> Self {
-        self.callbacks.progress = Some((interval, Box::new(callback)));
+        self.callbacks.progress = Some(Periodic::new(interval, callback));
+        self
+    }
+
+    /// Hands over a profile about every `interval`, and starts a new one. Each sample is in exactly one of them, or in
+    /// the last, which [`Recorder::stop`] gives. The rules of [`on_batch`](Self::on_batch) hold.
+    pub fn on_profile(
+        mut self,
+        interval: Duration,
+        callback: impl FnMut(Profile) + Send + 'static,
+    ) -> Self {
+        self.callbacks.profile = Some(Periodic::new(interval, callback));
         self
     }
 

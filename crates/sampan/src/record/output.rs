@@ -5,7 +5,7 @@ use std::io::Seek;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sampan_data::{EventDesc, Record, Writer, WriterOptions};
+use sampan_data::{EventDesc, Record, Summary, Writer, WriterOptions};
 
 use super::file::Draft;
 use crate::{Error, ErrorKind, Result};
@@ -44,6 +44,7 @@ pub(crate) struct Output {
     draft: Draft,
     writer: Writer<File>,
     flushed: Instant,
+    commits_at_close: bool,
     failure: Option<Error>,
 }
 
@@ -56,7 +57,7 @@ impl Output {
         let (draft, mut file) = Draft::create(path)?;
         check(path, &mut file, options)?;
         let writer = begin(path, file, events, options)?;
-        Ok(Self { draft, writer, flushed: Instant::now(), failure: None })
+        Ok(Self { draft, writer, flushed: Instant::now(), commits_at_close: false, failure: None })
     }
 
     /// Gives the file its name, in place of an older one.
@@ -72,7 +73,8 @@ impl Output {
 
     fn try_write(&mut self, records: &[Record]) -> Result<()> {
         // A command's first record is its exec: it has been found, and the recording takes place.
-        if records.iter().any(|record| matches!(record, Record::Comm(_))) {
+        if !self.commits_at_close && records.iter().any(|record| matches!(record, Record::Comm(_)))
+        {
             self.commit()?;
         }
         let mut written = records.iter().try_for_each(|record| self.writer.write(record));
@@ -91,16 +93,30 @@ impl Output {
         self.failure.is_some()
     }
 
+    pub(crate) fn is_committed(&self) -> bool {
+        self.draft.is_committed()
+    }
+
+    /// Leaves an older file in its place until this one is complete.
+    pub(crate) fn committed_at_close(self) -> Self {
+        Self { commits_at_close: true, ..self }
+    }
+
     /// Completes the file. If the command never ran, there is none.
-    pub(crate) fn finish(self) -> Result<()> {
+    pub(crate) fn close(mut self, summary: Summary) -> Result<()> {
+        self.write(&[summary.into()]);
+        self.finish()
+    }
+
+    /// As [`close`](Self::close), for a caller that has written its summary.
+    pub(crate) fn finish(mut self) -> Result<()> {
         match self.failure {
             Some(error) => Err(error),
-            None if !self.draft.is_committed() => Ok(()),
-            None => self
-                .writer
-                .finish()
-                .map(drop)
-                .map_err(|error| Error::writing(self.draft.path(), error)),
+            None if !self.draft.is_committed() && !self.commits_at_close => Ok(()),
+            None => {
+                self.writer.finish().map_err(|error| Error::writing(self.draft.path(), error))?;
+                self.draft.commit()
+            }
         }
     }
 }

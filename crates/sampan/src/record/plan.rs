@@ -7,7 +7,8 @@ use sampan_event::names::{self, Event, Source};
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal, limits};
 
 use super::hardware;
-use super::options::{CallGraph, Options, Rate};
+use super::off_cpu;
+use super::options::{CallGraph, Options, Purpose, Rate};
 use crate::analysis::facts::is_clock;
 use crate::{Error, ErrorKind, Result};
 
@@ -53,7 +54,9 @@ pub(crate) struct Sampled {
 }
 
 pub(crate) struct Plan {
+    /// Those that the profile shows, then helpers whose samples a stage uses up.
     pub(crate) events: Vec<Sampled>,
+    helpers: usize,
     pub(crate) warnings: BTreeSet<String>,
     /// Whether mappings of data are followed too.
     pub(crate) maps_data: bool,
@@ -65,8 +68,12 @@ impl Plan {
         if let Some(filter) = &options.filter {
             names::set_filter(&mut groups, filter)?;
         }
-        let mut plan =
-            Self { events: Vec::new(), warnings: BTreeSet::new(), maps_data: options.data };
+        let mut plan = Self {
+            events: Vec::new(),
+            helpers: 0,
+            warnings: BTreeSet::new(),
+            maps_data: options.data,
+        };
         for (index, mut event) in
             groups.into_iter().flat_map(|group| group.events.into_iter().enumerate())
         {
@@ -87,7 +94,48 @@ impl Plan {
             }
             plan.events.push(Sampled { event, leads: index == 0, settled: false });
         }
+        match &options.purpose {
+            Purpose::OnCpu => {}
+            Purpose::OffCpu { in_kernel } => plan.follow_switches(*in_kernel, options)?,
+            Purpose::Tracing(tracing) => {
+                for (name, needs_stack) in tracing.helpers() {
+                    plan.add_helper(name, needs_stack, options)?;
+                }
+            }
+        }
         Ok(plan)
+    }
+
+    fn follow_switches(&mut self, in_kernel: bool, options: &Options) -> Result<()> {
+        let [Sampled { event, .. }] = &mut self.events[..] else { return Err(not_a_clock()) };
+        if !is_clock(&event.attr) {
+            return Err(not_a_clock());
+        }
+        event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
+        if in_kernel {
+            return self.add_helper(off_cpu::SWITCH_EVENT, true, options);
+        }
+        self.warnings.insert(off_cpu::WITHOUT_PRIVILEGE.into());
+        Ok(())
+    }
+
+    fn add_helper(&mut self, name: &str, needs_stack: bool, options: &Options) -> Result<()> {
+        for mut event in names::parse(name)?.into_iter().flat_map(|group| group.events) {
+            event.attr.sample_period = 1;
+            set_fields(&mut event, if needs_stack { options.call_graph } else { CallGraph::None });
+            if !needs_stack {
+                // Any one register tells whether the code is 32-bit.
+                event.attr.sample_type |= SampleType::REGS_USER;
+                event.attr.sample_regs_user = 1;
+            }
+            self.events.push(Sampled { event, leads: true, settled: false });
+            self.helpers += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn shown(&self) -> &[Sampled] {
+        &self.events[..self.events.len() - self.helpers]
     }
 
     fn set_rate(&mut self, event: &mut Event, options: &Options) -> Result<()> {
@@ -171,7 +219,7 @@ impl Plan {
             attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
             attr.sample_type |= SampleType::PERIOD;
             attr.read_format = ReadFormat::empty();
-            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER | AttrFlags::CONTEXT_SWITCH;
             attr.flags |= AttrFlags::MMAP
                 | AttrFlags::MMAP2
                 | AttrFlags::COMM
@@ -184,7 +232,7 @@ impl Plan {
             }
             EventDesc::new(&event.name, attr, [])
         };
-        self.events.iter().map(describe).collect()
+        self.shown().iter().map(describe).collect()
     }
 
     /// Opens one copy of an event, with `flags` added. `None` means that the thread or the CPU has gone.
@@ -222,6 +270,13 @@ impl Plan {
         }
         Ok(Some(descriptor))
     }
+}
+
+fn not_a_clock() -> Error {
+    Error::new(
+        ErrorKind::InvalidInput,
+        "waits are time, so they can only join a profile of cpu-clock; name no other event",
+    )
 }
 
 /// Whether the thread has exited, or the CPU gone offline, since it was listed.

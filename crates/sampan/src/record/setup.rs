@@ -6,12 +6,13 @@ use sampan_event::{cpus, limits, names};
 use super::attach::{Attached, attach};
 use super::hardware;
 use super::options::Options;
+use super::options::Purpose;
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
 use super::sizing::{Demand, MAX_STACK_COPY, stack_copy_for_bursts};
 use crate::analysis::facts::key;
 use crate::target::TargetKind;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What every recording says of the machine and of the recorder.
 pub(crate) fn this_machine() -> Metadata {
@@ -28,11 +29,33 @@ pub(crate) struct Setup {
     pub(crate) plan: Plan,
     pub(crate) rings: Vec<CpuRings>,
     pub(crate) attached: Attached,
+    pub(crate) demand: Demand,
 }
 
 impl Setup {
     /// `own` are the recorder's threads, the one that drains first.
     pub(crate) fn new(target: &TargetKind, options: &Options, own: &[Tid]) -> Result<Self> {
+        if matches!(options.purpose, Purpose::OffCpu { in_kernel: true }) {
+            if matches!(target, TargetKind::Cpus(_)) {
+                return Err(Error::new(
+                    ErrorKind::InvalidInput,
+                    "a waiting thread is on no CPU; choose processes, a cgroup or the whole machine",
+                ));
+            }
+            let events = if options.events.is_empty() {
+                "cpu-clock".into()
+            } else {
+                options.events.join(",")
+            };
+            let modest =
+                Options { purpose: Purpose::OffCpu { in_kernel: false }, ..options.clone() };
+            return match Self::with_events(&events, target, options, own) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    Self::with_events(&events, target, &modest, own)
+                }
+                result => result,
+            };
+        }
         if options.for_optimisers && options.branches.is_none() {
             let with_branches = Options { branches: Some("any".into()), ..options.clone() };
             match Self::new(target, &with_branches, own) {
@@ -113,15 +136,20 @@ impl Setup {
             plan.set_stack_copy(bytes);
             if bytes < MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none() {
                 plan.warnings.insert(format!(
-                    "Only {} KiB of each stack were copied: {more_memory}.",
-                    bytes / 1024
+                    "Only {} KiB of each stack were copied: {}.",
+                    bytes / 1024,
+                    if demand.allowance.is_some() {
+                        more_memory
+                    } else {
+                        "choose a larger ring, or a lower frequency"
+                    }
                 ));
             }
         }
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
         // What was reported while some threads had no events yet has gaps. `/proc`, read next, has the outcome.
         rings.iter_mut().for_each(|rings| rings.sideband.ring.drain(|_| {}));
-        Ok(Self { plan, rings, attached })
+        Ok(Self { plan, rings, attached, demand })
     }
 
     pub(crate) fn metadata(&self, target: &TargetKind, options: &Options) -> Metadata {

@@ -56,19 +56,21 @@ impl Demand {
             .min((TOTAL / cpus).max(MIB))
             .min(wanted.next_power_of_two());
         let samples = self.ring.unwrap_or_else(|| self.round_down(fitting));
-        // Attaching to a process that is starting threads needs a little more for a moment.
-        let sideband = self.round_down((allowed.saturating_sub(samples) / 3 * 2).min(512 * KIB));
-        std::iter::successors(Some(RingSizes { samples, sideband }), move |sizes| {
-            let smaller = RingSizes {
-                samples: (sizes.samples / 2).max(sizes.samples.min(self.page_size)),
-                sideband: self.round_down((sizes.samples / 4).min(sizes.sideband)),
-            };
-            (smaller.samples >= 4 * MIN_STACK_COPY && smaller != *sizes).then_some(smaller)
-        })
-        // A ring of one page cannot hold a mapping record with a long path, so that size comes last.
-        .filter(move |sizes| {
-            self.ring.is_some() || sizes.sideband >= (sizes.samples / 32).min(64 * KIB)
-        })
+        let halved = |&size: &usize| (size / 2 >= 4 * MIN_STACK_COPY).then_some(size / 2);
+        let with_sideband = move |samples: usize| {
+            // Attaching to a process that is starting threads needs a little more for a moment.
+            let room = allowed.saturating_sub(samples) / 3 * 2;
+            RingSizes {
+                samples,
+                sideband: self.round_down(room.min((samples / 4).clamp(64 * KIB, 512 * KIB))),
+            }
+        };
+        std::iter::successors(Some(samples), halved)
+            .map(with_sideband)
+            // Too small a sideband ring would lose mappings.
+            .filter(move |sizes| {
+                self.ring.is_some() || sizes.sideband >= (sizes.samples / 32).min(64 * KIB)
+            })
     }
 
     /// The bytes of stack to copy into a ring of this size. The kernel reserves them all, however shallow the stack.

@@ -1,113 +1,75 @@
 //! The thread that puts records in order, unwinds them, and hands them to the profile, the file and the caller.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use sampan_data::{Record, StackQuality, Summary, TimeQueue, Truncation, context};
 
-use super::backlog::Backlog;
-use super::generated::GeneratedCode;
+use super::delivery::Callbacks;
+use super::idle::Idleness;
 use super::intake::Arrival;
 use super::namer::Namer;
-use super::options::Callbacks;
-use super::output::Output;
 use super::own_process::OwnProcess;
-use super::stopwatch::Stopwatch;
-use crate::analysis::{Analysis, Origin, is_generated};
-use crate::binaries::Kernel;
+use super::shared::{Message, Request, Shared};
+use super::stage::Stage;
+use super::storage::{self, Storage};
+use crate::analysis::{Analysis, is_generated};
+use crate::binaries::Binary;
 use crate::write::Header;
-use crate::{Batch, Profile, Progress, Result};
+use crate::{Profile, Progress, Result};
 
-/// What the recorder's owner can ask for. It passes through the drain, behind all that happened before.
-pub(crate) struct Request {
-    /// Where to send the profile so far.
-    pub(crate) reply: Sender<Profile>,
-    /// Whether to forget the samples then.
-    pub(crate) reset: bool,
-}
+/// A part or a profile that is due waits this long for its names. Then unwinding goes on, until the next try.
+const NAMING_PATIENCE: Duration = Duration::from_millis(300);
+const NAMING_RETRY: Duration = Duration::from_secs(2);
 
-pub(crate) enum Message {
-    /// Records in no particular order. No later batch holds one older than `settled`.
-    Batch {
-        arrivals: Vec<Arrival>,
-        settled: u64,
-        shed: u64,
-    },
-    /// The summaries count from the start of the recording.
-    Request(Summary, Request),
-    Finish(Summary),
-}
-
-/// What the recorder's threads and its owner all see.
-#[derive(Default)]
-pub(crate) struct Shared {
-    pub(crate) backlog: Backlog,
-    pub(crate) stopwatch: Stopwatch,
-    progress: Mutex<Progress>,
-}
-
-impl Shared {
-    pub(crate) fn progress(&self) -> Progress {
-        Progress {
-            elapsed: self.stopwatch.elapsed(),
-            ..*self.progress.lock().unwrap_or_else(PoisonError::into_inner)
-        }
-    }
-}
-
-/// Where the records go.
-pub(crate) struct Sinks {
+/// What records pass through, and where they go.
+pub(crate) struct Pipeline {
+    /// `None` if idle time is wanted.
+    pub(crate) idleness: Option<Idleness>,
+    pub(crate) own_process: Option<OwnProcess>,
+    pub(crate) stage: Option<Box<dyn Stage>>,
+    /// The kernel cuts a chain of frame pointers after this many frames, if it makes them.
+    pub(crate) most_frames: Option<usize>,
+    /// Whether samples tell the instruction after their cause, as those of an x86 watchpoint do.
+    pub(crate) samples_are_late: bool,
     pub(crate) analysis: Analysis,
-    pub(crate) output: Option<Output>,
+    pub(crate) namer: Namer,
+    pub(crate) storage: Option<Box<dyn Storage>>,
+    /// Whether the profile is emptied with each part of the storage.
+    pub(crate) forgets: bool,
     pub(crate) callbacks: Callbacks,
     pub(crate) header: Arc<Header>,
-    pub(crate) own_process: Option<OwnProcess>,
 }
 
 pub(crate) struct Worker {
-    sinks: Sinks,
+    pipeline: Pipeline,
     shared: Arc<Shared>,
     queue: TimeQueue<Arrival>,
-    namer: Namer,
-    generated: GeneratedCode,
-    kernel: Arc<Kernel>,
-    /// The kernel cuts a chain of frame pointers after this many frames, if it makes them.
-    most_frames: Option<usize>,
-    /// Whether samples tell the instruction after their cause, as those of an x86 watchpoint do.
-    pub(crate) samples_are_late: bool,
-    /// The time of the latest record that has been taken in.
+    /// The time up to which records have been taken in.
     now: u64,
     batch: Vec<Record>,
     progress: Progress,
-    reported: Instant,
-    /// The totals at the last reset.
-    base: Summary,
+    troubles: Summary,
+    /// The totals when the profile was last emptied, and when the storage's part began.
+    profile_base: Summary,
+    part_base: Summary,
+    postponed_until: Instant,
 }
 
 impl Worker {
-    pub(crate) fn new(
-        sinks: Sinks,
-        shared: Arc<Shared>,
-        namer: Namer,
-        kernel: Arc<Kernel>,
-        most_frames: Option<usize>,
-    ) -> Self {
+    pub(crate) fn new(pipeline: Pipeline, shared: Arc<Shared>) -> Self {
         Self {
-            sinks,
+            pipeline,
             shared,
             queue: TimeQueue::new(),
-            namer,
-            generated: GeneratedCode::default(),
-            kernel,
-            most_frames,
-            samples_are_late: false,
             now: 0,
             batch: Vec::new(),
             progress: Progress::default(),
-            reported: Instant::now(),
-            base: Summary::default(),
+            troubles: Summary::default(),
+            profile_base: Summary::default(),
+            part_base: Summary::default(),
+            postponed_until: Instant::now(),
         }
     }
 
@@ -115,32 +77,24 @@ impl Worker {
     pub(crate) fn run(mut self, messages: &Receiver<Message>) -> Option<(Profile, Result<()>)> {
         loop {
             match messages.recv().ok()? {
-                Message::Batch { arrivals, settled, shed } => {
-                    self.take_in(arrivals, settled);
-                    self.name(false, false);
-                    self.progress.lost =
-                        self.sinks.analysis.builder().facts().lost + shed - self.base.samples_shed;
-                    self.deliver(false);
+                Message::Batch { arrivals, settled, troubles } => {
+                    self.progress.lost += troubles.samples_shed - self.troubles.samples_shed;
+                    self.troubles = troubles;
+                    self.order(arrivals, settled);
+                    self.name(Duration::ZERO, false);
+                    self.deliver();
+                    self.do_what_is_due();
                 }
-                Message::Request(summary, request) => self.answer(summary, request),
-                Message::Finish(summary) => {
-                    self.name(true, true);
-                    let summary = self.summarise(summary);
-                    self.batch.push(summary.into());
-                    self.deliver(true);
-                    let written = self.sinks.output.map_or(Ok(()), Output::finish);
-                    return Some((self.sinks.analysis.into_builder().finish(), written));
-                }
+                Message::Request(request) => self.answer(request),
+                Message::Finish => return Some(self.finish()),
             }
         }
     }
 
-    fn take_in(&mut self, mut arrivals: Vec<Arrival>, settled: u64) {
-        if let Some(own) = &mut self.sinks.own_process {
+    fn order(&mut self, mut arrivals: Vec<Arrival>, settled: u64) {
+        if let Some(own) = &mut self.pipeline.own_process {
             for label in own.sift(&mut arrivals, settled, &self.shared.backlog) {
-                let mut record = label.into();
-                self.sinks.analysis.add(&mut record);
-                self.batch.push(record);
+                self.take_in(label.into(), None);
             }
         }
         for arrival in arrivals {
@@ -148,120 +102,189 @@ impl Worker {
                 && !mmap.is_kernel()
                 && is_generated(mmap)
             {
-                self.generated.follow(mmap.pid);
+                self.pipeline.namer.generated.follow(mmap.pid);
             }
             self.queue.push(arrival.record.time().unwrap_or(0), arrival);
         }
+        let mut staged = Vec::new();
         while let Some(Arrival { mut record, binary }) = self.queue.pop(settled) {
+            let Pipeline { idleness, stage, most_frames, samples_are_late, analysis, .. } =
+                &mut self.pipeline;
             self.now = self.now.max(record.time().unwrap_or(0));
-            match &mut record {
-                Record::Sample(sample) => {
-                    self.shared.backlog.release(sample);
-                    sample.ip = sample.ip.saturating_sub(self.samples_are_late.into());
-                    let frames = || {
-                        sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count()
-                    };
-                    if self.most_frames.is_some_and(|most| frames() >= most) {
-                        sample.quality = StackQuality::Truncated(Truncation::DepthLimit);
-                    }
+            if let Record::Sample(sample) = &mut record {
+                self.shared.backlog.release(sample);
+                sample.ip = sample.ip.saturating_sub((*samples_are_late).into());
+                if idleness.as_mut().is_some_and(|idleness| idleness.is_idle(sample)) {
+                    continue;
                 }
-                Record::Exit(exit) if exit.tid == exit.pid.main_thread() => {
-                    self.generated.note_exit(exit.pid, self.now)
+                let frames =
+                    || sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count();
+                if most_frames.is_some_and(|most| frames() >= most) {
+                    sample.quality = StackQuality::Truncated(Truncation::DepthLimit);
                 }
-                Record::Ksymbol(code) => self.kernel.note(code),
-                _ => {}
             }
-            match &mut record {
-                Record::Mmap(mmap) => self.sinks.analysis.add_mapping(mmap, binary),
-                record => self.sinks.analysis.add(record),
+            match stage {
+                Some(stage) if binary.is_none() => {
+                    stage.pass(record, analysis, &mut staged);
+                    staged.drain(..).for_each(|record| self.take_in(record, None));
+                }
+                _ => self.take_in(record, binary),
             }
-            if let Record::Sample(sample) = &record {
+        }
+        if settled != u64::MAX {
+            self.now = self.now.max(settled);
+        }
+    }
+
+    fn take_in(&mut self, mut record: Record, binary: Option<Arc<Binary>>) {
+        let Pipeline { analysis, namer, .. } = &mut self.pipeline;
+        match &mut record {
+            Record::Mmap(mmap) => analysis.add_mapping(mmap, binary),
+            record => analysis.add(record),
+        }
+        match &record {
+            Record::Sample(sample) => {
                 self.progress.samples += 1;
                 self.progress.truncated +=
                     u64::from(matches!(sample.quality, StackQuality::Truncated(_)));
             }
-            self.batch.push(record);
-        }
-    }
-
-    /// Asks for the names of new places, and takes in those that have been found.
-    fn name(&mut self, wait: bool, end: bool) {
-        let mut in_binaries = Vec::new();
-        for (module, places) in self.sinks.analysis.take_unnamed() {
-            match module.origin {
-                Origin::Generated { .. } => self.generated.ask(module, places),
-                Origin::Unknown => {}
-                _ => in_binaries.push((module, places)),
+            Record::Lost(lost) | Record::LostSamples(lost) => self.progress.lost += lost.count,
+            Record::Exit(exit) if exit.tid == exit.pid.main_thread() => {
+                namer.generated.note_exit(exit.pid, self.now)
             }
+            Record::Ksymbol(code) => namer.kernel.note(code),
+            _ => {}
         }
-        let generated = self.generated.answers(self.now, end);
-        if !in_binaries.is_empty() {
-            self.generated.pass_on_to_binaries(&self.sinks.analysis);
-        }
-        in_binaries.into_iter().for_each(|(module, places)| self.namer.ask(module, places));
-        for mut record in
-            generated.into_iter().chain(self.namer.answers(wait).into_iter().map(Record::from))
-        {
-            self.sinks.analysis.add(&mut record);
-            self.batch.push(record);
-        }
+        self.batch.push(record);
     }
 
-    fn answer(&mut self, summary: Summary, request: Request) {
-        self.name(true, false);
-        let summary = self.summarise(summary);
-        let profile = self.sinks.analysis.builder().snapshot();
-        if request.reset {
-            self.sinks.analysis.clear_samples();
-            (self.base, self.progress) = (summary, Progress::default());
-        }
-        self.deliver(false);
-        let _ = request.reply.send(profile);
+    fn name(&mut self, patience: Duration, end: bool) {
+        let records =
+            self.pipeline.namer.name(&mut self.pipeline.analysis, self.now, patience, end);
+        records.into_iter().for_each(|record| self.take_in(record, None));
     }
 
-    /// Gives the profile its totals since the last reset, and completes those since the start.
-    fn summarise(&mut self, mut whole: Summary) -> Summary {
-        whole.duration_ns = self.shared.stopwatch.elapsed().as_nanos() as u64;
-        whole.warnings.extend(self.kernel.warning().map(str::to_owned));
-        whole.warnings.extend(self.sinks.own_process.as_ref().and_then(OwnProcess::warning));
-        let mut recent = whole.clone();
-        recent.duration_ns -= self.base.duration_ns;
-        recent.samples_shed -= self.base.samples_shed;
-        recent.stacks_shortened -= self.base.stacks_shortened;
-        recent.cpu_time_ns =
-            whole.cpu_time_ns.map(|time| time.saturating_sub(self.base.cpu_time_ns.unwrap_or(0)));
-        self.sinks.analysis.add(&mut recent.into());
+    fn deliver(&mut self) {
+        let Pipeline { analysis, storage, callbacks, header, .. } = &mut self.pipeline;
+        if let Some(storage) = storage {
+            storage.write(&self.batch);
+            (self.progress.bytes_written, self.progress.output_failed) = storage.status();
+        }
+        self.shared.set_progress(self.progress);
+        callbacks.give_records(&mut self.batch, header);
+        callbacks.give_progress(self.shared.progress(), false);
+        analysis.release_binaries(self.now);
+    }
+
+    /// Brings the profile and the storage up to this moment, and gives the totals since the start.
+    fn catch_up(&mut self, patience: Duration, end: bool) -> Summary {
+        let mut under_way = Vec::new();
+        self.pipeline.stage.iter_mut().for_each(|stage| stage.flush(self.now, &mut under_way));
+        under_way.into_iter().for_each(|record| self.take_in(record, None));
+        let mut whole = self.troubles.clone();
+        whole.duration_ns = self.shared.switchboard.elapsed().as_nanos() as u64;
+        whole.cpu_time_ns = self.shared.switchboard.totals().cpu_time;
+        self.name(patience, end);
+        self.deliver();
+        whole.warnings.extend(self.pipeline.namer.kernel.warning().map(str::to_owned));
+        whole.warnings.extend(self.pipeline.own_process.as_ref().and_then(OwnProcess::warning));
+        if self.pipeline.callbacks.panicked {
+            whole
+                .warnings
+                .push("A callback of the recorder panicked, and was not called again.".into());
+        }
+        self.pipeline.analysis.add(&mut since(&whole, &self.profile_base).into());
         whole
     }
 
-    fn deliver(&mut self, last: bool) {
-        let Sinks { analysis, output, callbacks, header, .. } = &mut self.sinks;
-        if let Some(output) = output {
-            output.write(&self.batch);
-            (self.progress.bytes_written, self.progress.output_failed) =
-                (output.bytes_written(), output.has_failed());
+    fn do_what_is_due(&mut self) {
+        let cuts = self.pipeline.storage.as_ref().is_some_and(|storage| storage.is_due());
+        let hands_over = self.pipeline.callbacks.wants_profile();
+        if !(cuts || hands_over) || Instant::now() < self.postponed_until {
+            return;
         }
-        *self.shared.progress.lock().unwrap_or_else(PoisonError::into_inner) = self.progress;
-
-        let panics = |call: &mut dyn FnMut()| catch_unwind(AssertUnwindSafe(call)).is_err();
-        let mut batch_panicked = None;
-        if !self.batch.is_empty() && (callbacks.batch.is_some() || callbacks.queue.is_some()) {
-            let batch = Batch::new(self.batch.drain(..).collect(), header.clone());
-            callbacks.queue.iter().for_each(|queue| queue.push(&batch));
-            batch_panicked = callbacks.batch.take_if(|callback| panics(&mut || callback(&batch)));
+        let whole = self.catch_up(NAMING_PATIENCE, false);
+        if self.pipeline.namer.is_behind() {
+            self.postponed_until = Instant::now() + NAMING_RETRY;
+            return;
         }
-        let progress_panicked = callbacks.progress.take_if(|(interval, callback)| {
-            let is_due = last || self.reported.elapsed() >= *interval;
-            if is_due {
-                self.reported = Instant::now();
-            }
-            is_due && panics(&mut || callback(self.shared.progress()))
-        });
-        if batch_panicked.is_some() || progress_panicked.is_some() {
-            analysis
-                .builder()
-                .warn("A callback of the recorder panicked, and was not called again.");
+        if hands_over {
+            let profile = self.take_profile(&whole);
+            self.pipeline.callbacks.give_profile(profile);
         }
-        self.batch.clear();
+        if cuts {
+            self.cut(&whole);
+        }
     }
+
+    fn answer(&mut self, request: Request) {
+        let whole = self.catch_up(Duration::MAX, false);
+        // An owner who has stopped waiting needs no answer.
+        match request {
+            Request::Profile(reply) => {
+                drop(reply.send(self.pipeline.analysis.builder().snapshot()))
+            }
+            Request::TakeProfile(reply) => drop(reply.send(self.take_profile(&whole))),
+            Request::Reset(reply) => {
+                self.empty_profile(&whole);
+                self.progress = Progress::default();
+                self.deliver();
+                let _ = reply.send(());
+            }
+            Request::Save(reply) => {
+                self.cut(&whole);
+                let storage = self.pipeline.storage.as_mut();
+                drop(reply.send(
+                    storage.map_or_else(|| Err(storage::cannot_save()), |storage| storage.save()),
+                ));
+            }
+        }
+    }
+
+    fn take_profile(&mut self, whole: &Summary) -> Profile {
+        let profile = self.pipeline.analysis.builder().snapshot();
+        self.empty_profile(whole);
+        profile
+    }
+
+    fn empty_profile(&mut self, whole: &Summary) {
+        self.pipeline.analysis.clear_samples();
+        self.profile_base = whole.clone();
+    }
+
+    fn cut(&mut self, whole: &Summary) {
+        let Some(storage) = self.pipeline.storage.as_mut().filter(|storage| storage.has_parts())
+        else {
+            return;
+        };
+        storage.cut(since(whole, &self.part_base), self.pipeline.analysis.begin_anew());
+        self.part_base = whole.clone();
+        if self.pipeline.forgets {
+            self.empty_profile(whole);
+        }
+    }
+
+    fn finish(mut self) -> (Profile, Result<()>) {
+        let whole = self.catch_up(Duration::MAX, true);
+        let Pipeline { analysis, storage, mut callbacks, header, .. } = self.pipeline;
+        let stored =
+            storage.map_or(Ok(None), |storage| storage.finish(since(&whole, &self.part_base)));
+        callbacks.give_records(&mut vec![whole.into()], &header);
+        callbacks.give_progress(self.shared.progress(), true);
+        match stored {
+            Ok(Some(kept)) => (kept, Ok(())),
+            stored => (analysis.into_builder().finish(), stored.map(drop)),
+        }
+    }
+}
+
+/// The part of `whole` that came after `base`.
+fn since(whole: &Summary, base: &Summary) -> Summary {
+    let mut recent = whole.clone();
+    recent.duration_ns -= base.duration_ns;
+    recent.samples_shed -= base.samples_shed;
+    recent.stacks_shortened -= base.stacks_shortened;
+    recent.cpu_time_ns =
+        whole.cpu_time_ns.map(|time| time.saturating_sub(base.cpu_time_ns.unwrap_or(0)));
+    recent
 }

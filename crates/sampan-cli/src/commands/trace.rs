@@ -1,0 +1,181 @@
+//! `sampan trace`: system calls by name, and the slow ones with their stacks.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use sampan::profile::StackQuality;
+use sampan::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
+use serde_json::{Value, json};
+
+use crate::duration;
+use crate::failure::{Failure, Outcome};
+use crate::output::{printable, say};
+use crate::run::{Run, Wake};
+use crate::target::TargetArguments;
+
+const REFRESH: Duration = Duration::from_millis(200);
+const PERCENTILES: [(&str, f64); 4] = [("p50", 50.0), ("p90", 90.0), ("p99", 99.0), ("max", 100.0)];
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sampan trace -- ./app
+  sampan trace -p 1234 --slower-than 10ms")]
+pub(crate) struct Arguments {
+    /// Also print each call that takes at least this long, with its stack; a bare number is milliseconds
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_millis)]
+    slower_than: Option<Duration>,
+
+    /// Write here; - is standard output [default: standard error with a command, else standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Write JSON: a line for each slow call, then one with the totals
+    #[arg(short, long)]
+    json: bool,
+
+    #[command(flatten)]
+    target: TargetArguments,
+}
+
+pub(crate) fn run(arguments: Arguments) -> Outcome {
+    trace(&arguments).map_err(|failure| arguments.target.failure(failure))
+}
+
+fn trace(arguments: &Arguments) -> Outcome {
+    let mut run = Run::prepare(&arguments.target)?;
+    let builder = Tracer::builder().target(run.target()).paused(run.is_delayed());
+    let tracer =
+        arguments.slower_than.into_iter().fold(builder, TracerBuilder::slower_than).start()?;
+    let mut out = BufWriter::new(open(arguments)?);
+    let failed = |error| Failure::io("write the trace", error);
+    run.start()?;
+    loop {
+        match run.wait(arguments.slower_than.map(|_| Instant::now() + REFRESH), None) {
+            Wake::Begin => tracer.resume()?,
+            Wake::Tick => write_slow_calls(&tracer.take_slow_calls()?, arguments.json, &mut out)
+                .map_err(failed)?,
+            Wake::End => break,
+        }
+    }
+    let trace = tracer.stop()?;
+    let status = run.finish();
+    write_slow_calls(trace.slow_calls(), arguments.json, &mut out).map_err(failed)?;
+    let written = if arguments.json {
+        writeln!(out, "{}", totals_as_json(&trace))
+    } else {
+        write_table(&trace, &mut out)
+    };
+    written.and_then(|()| out.flush()).map_err(failed)?;
+    if trace.lost() > 0 {
+        say(format_args!(
+            "{} records were lost, so the counts are too low; trace fewer threads, or count with `sampan stat -e 'syscalls:sys_enter_*'`",
+            trace.lost()
+        ));
+    }
+    status
+}
+
+/// Slow calls appear as they happen, so a file is written in place.
+fn open(arguments: &Arguments) -> Outcome<Box<dyn Write>> {
+    Ok(match &arguments.output {
+        Some(path) if path.as_os_str() != "-" => Box::new(
+            File::create(path)
+                .map_err(|error| Failure::io(format_args!("write {}", path.display()), error))?,
+        ),
+        None if !arguments.target.command.is_empty() => Box::new(io::stderr()),
+        _ => Box::new(io::stdout()),
+    })
+}
+
+fn time(time: Duration) -> String {
+    let digits = |whole: u128| {
+        if whole >= 100 {
+            0
+        } else if whole >= 10 {
+            1
+        } else {
+            2
+        }
+    };
+    match time.as_nanos() {
+        nanos @ ..1000 => format!("{nanos} ns"),
+        nanos @ ..1_000_000 => format!("{:.*} us", digits(nanos / 1000), nanos as f64 / 1e3),
+        ..1_000_000_000 => format!("{:.*} ms", digits(time.as_millis()), time.as_secs_f64() * 1e3),
+        _ => format!("{:.*} s", digits(time.as_secs().into()), time.as_secs_f64()),
+    }
+}
+
+fn write_table(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
+    let row = |out: &mut dyn Write, name: &str, cells: Vec<String>| {
+        writeln!(
+            out,
+            "{name:24}{}",
+            cells.iter().map(|cell| format!(" {cell:>9}")).collect::<String>()
+        )
+    };
+    let titles =
+        ["calls", "errors", "total"].into_iter().chain(PERCENTILES.map(|(title, _)| title));
+    row(out, "syscall", titles.map(String::from).collect())?;
+    for call in trace.calls() {
+        let percentiles =
+            PERCENTILES.map(|(_, percent)| call.percentile(percent).map_or("-".into(), time));
+        let totals = [call.count().to_string(), call.errors().to_string(), time(call.total())];
+        row(out, call.name(), totals.into_iter().chain(percentiles).collect())?;
+    }
+    Ok(())
+}
+
+fn totals_as_json(trace: &Trace) -> Value {
+    let nanos = |time: Duration| time.as_nanos() as u64;
+    let describe = |call: &SystemCall| {
+        let mut row = json!({"name": call.name(), "calls": call.count(), "errors": call.errors(), "total_ns": nanos(call.total())});
+        for (title, percent) in PERCENTILES {
+            row[format!("{title}_ns")] = call.percentile(percent).map(nanos).into();
+        }
+        row
+    };
+    json!({"syscalls": trace.calls().iter().map(describe).collect::<Vec<_>>(), "lost": trace.lost()})
+}
+
+fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> io::Result<()> {
+    for call in calls {
+        let (stack, thread) = (call.stack(), call.stack().thread());
+        let is_cut = matches!(stack.quality(), StackQuality::Truncated(_));
+        if as_json {
+            let frames = stack.frames().map(|frame| {
+                let function = frame.function();
+                json!({"function": function.name(), "module": function.module(), "file": frame.file(), "line": frame.line()})
+            });
+            let line = json!({
+                "syscall": call.name(), "result": call.result(), "duration_ns": call.duration().as_nanos() as u64,
+                "pid": thread.pid().get(), "tid": thread.tid().get(), "thread": thread.name(),
+                "truncated": is_cut, "frames": frames.collect::<Vec<_>>(),
+            });
+            writeln!(out, "{line}")?;
+            continue;
+        }
+        let error = i32::try_from(-i128::from(call.result()))
+            .ok()
+            .filter(|number| (1..512).contains(number));
+        let error = error.map(|number| {
+            format!(" ({})", sampan_event::describe(&io::Error::from_raw_os_error(number)))
+        });
+        let (name, result, error) = (call.name(), call.result(), error.unwrap_or_default());
+        writeln!(
+            out,
+            "{name} = {result}{error} took {} in {} {}",
+            time(call.duration()),
+            printable(thread.name()),
+            thread.tid()
+        )?;
+        for frame in stack.frames() {
+            let place = frame.file().zip(frame.line()).map(|(file, line)| format!("{file}:{line}"));
+            let place = place.as_deref().unwrap_or(frame.function().module());
+            writeln!(out, "    {} ({})", printable(frame.function().name()), printable(place))?;
+        }
+        writeln!(out, "{}", if is_cut { "    [truncated]\n" } else { "" })?;
+    }
+    out.flush()
+}

@@ -1,0 +1,187 @@
+//! Recordings in parts: `--switch-output`, `--keep-last`, and profiles that are handed over.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sampan::profile::Digest;
+use sampan::{CallGraph, Format, Profile, Recorder, Target, WriteOptions};
+use sampan_testkit::{Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_until};
+
+const SIGUSR2: i32 = 12;
+
+fn dated_files(folder: &Path) -> Vec<PathBuf> {
+    let is_dated = |path: &PathBuf| path.extension().is_some_and(|date| date.len() == 16);
+    let mut files: Vec<_> =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(is_dated).collect();
+    files.sort();
+    files
+}
+
+/// The stacks of a file, with no binary to help.
+fn stacks(file: &Path) -> Folded {
+    let flags = ["report", "--format=folded", "--weight=samples", "--symfs"];
+    Folded::parse(&succeed(sampan().args(flags).arg(scratch()).arg("-i").arg(file)).stdout)
+}
+
+fn ask(child: &mut Child, order: &str) {
+    child.send_line(order);
+    child.read_line();
+}
+
+/// Records `target` until the result is finished.
+fn attach(folder: &Path, target: &Child, flags: &[&str]) -> Child {
+    let mut record = sampan();
+    record.current_dir(folder).args(["record", "-p", &target.id().to_string()]).args(flags);
+    let mut recorder = Child::piped(record.args(["--", "cat"]));
+    ask(&mut recorder, "ready");
+    recorder
+}
+
+fn writers() -> (Child, String) {
+    let mut child = Child::piped(&mut Command::new(program("writers")));
+    let event = format!("mem:{}:w", child.read_line());
+    (child, event)
+}
+
+fn the_samples_of_all_files_add_up_and_each_file_stands_alone() {
+    for when in ["--switch-output=150ms", "--switch-output=20K"] {
+        let (folder, (mut target, event)) = (scratch(), writers());
+        let recorder =
+            attach(&folder, &target, &["-e", &event, "--call-graph=dwarf,4096", "-m", "4M", when]);
+        let mut written = 0;
+        wait_until("four files", || {
+            ask(&mut target, "main 100");
+            written += 100;
+            dated_files(&folder).len() >= 4
+        });
+        assert!(recorder.finish().status.success());
+        let mut sum = 0;
+        for file in dated_files(&folder) {
+            let (stacks, profile) = (stacks(&file), sampan::open(&file).unwrap());
+            assert!(profile.facts().finished);
+            assert_eq!(
+                stacks.weight("^writers;_start;.*;main;obey;write_times;write_once "),
+                stacks.total()
+            );
+            let by_perf = succeed(
+                Command::new(perf_6_1())
+                    .args(["script", "-G", "-F", "comm,ip,sym", "-i"])
+                    .arg(&file),
+            )
+            .stdout;
+            assert_eq!(
+                by_perf
+                    .lines()
+                    .filter(|line| line.contains("writers") && line.contains("write_once"))
+                    .count() as u64,
+                stacks.total()
+            );
+            sum += stacks.total();
+        }
+        assert_eq!(sum, written, "{when}");
+        assert!(!folder.join("perf.data").exists());
+    }
+}
+
+fn a_signal_switches_and_only_our_own_oldest_files_are_removed() {
+    let (folder, (mut target, event)) = (scratch(), writers());
+    let foreign = folder.join("perf.data.2001010100000000");
+    fs::write(&foreign, "not ours").unwrap();
+    let recorder =
+        attach(&folder, &target, &["-e", &event, "--switch-output=signal", "--switch-max-files=2"]);
+    for count in 1..=3 {
+        ask(&mut target, &format!("main {count}"));
+        let before = dated_files(&folder);
+        recorder.signal(SIGUSR2);
+        wait_until("the next file", || dated_files(&folder).last() != before.last());
+    }
+    ask(&mut target, "main 4");
+    assert!(recorder.finish().status.success());
+    let files = dated_files(&folder);
+    assert_eq!(files[0], foreign);
+    assert_eq!(files[1..].iter().map(|file| stacks(file).total()).collect::<Vec<_>>(), [3, 4]);
+}
+
+fn generated_code_keeps_its_names_in_every_file() {
+    let folder = scratch();
+    let build = succeed(
+        Command::new("bash")
+            .arg(sampan_testkit::repository("tests/stack-cases/jit-map/build.sh"))
+            .arg(scratch()),
+    );
+    succeed(sampan().current_dir(&folder).args([
+        "record",
+        "--switch-output=100ms",
+        "--",
+        "sh",
+        "-c",
+        build.stdout.lines().last().unwrap(),
+    ]));
+    let files: Vec<_> = dated_files(&folder).iter().map(|file| stacks(file)).collect();
+    assert!(files.iter().filter(|stacks| stacks.weight(";jit.(count|bridge)") > 0).count() >= 2);
+    files.iter().for_each(|stacks| stacks.assert_absent(r";\[(jit|unknown)\]"));
+}
+
+fn a_flight_recorder_writes_only_the_last_moments() {
+    let (folder, (mut target, event)) = (scratch(), writers());
+    fs::write(folder.join("perf.data"), "earlier").unwrap();
+    let recorder = attach(&folder, &target, &["-e", &event, "--keep-last=2s"]);
+    ask(&mut target, "main 30");
+    std::thread::sleep(Duration::from_millis(2500));
+    assert_eq!(fs::read_to_string(folder.join("perf.data")).unwrap(), "earlier");
+    ask(&mut target, "main 7");
+    recorder.signal(SIGUSR2);
+    wait_until("the saved file", || dated_files(&folder).len() == 1);
+    std::thread::sleep(Duration::from_millis(2500));
+    ask(&mut target, "main 5");
+    assert!(recorder.finish().status.success());
+    for (file, count) in [(&dated_files(&folder)[0], 7), (&folder.join("perf.data"), 5)] {
+        let stacks = stacks(file);
+        assert_eq!(
+            (stacks.weight("^writers;_start;.*;write_once "), stacks.total()),
+            (count, count)
+        );
+    }
+    assert_eq!(fs::read_to_string(folder.join("perf.data.old")).unwrap(), "earlier");
+}
+
+fn profiles_are_handed_over_with_no_gap_and_a_digest_sums_them() {
+    let ((mut target, event), profiles) = (writers(), Arc::new(Mutex::new(Vec::new())));
+    let (handed, mut written) = (profiles.clone(), 0);
+    let builder = Recorder::builder()
+        .target(Target::process(target.id()))
+        .events(event)
+        .call_graph(CallGraph::Dwarf);
+    let recorder = builder
+        .stack_copy_size(4096)
+        .on_profile(Duration::from_millis(50), move |profile| handed.lock().unwrap().push(profile))
+        .start()
+        .unwrap();
+    wait_until("five profiles", || {
+        ask(&mut target, "main 50");
+        written += 50;
+        profiles.lock().unwrap().len() >= 5
+    });
+    let last = recorder.stop().unwrap();
+    let (mut merged, mut digest) = (Profile::default(), Digest::new());
+    for profile in profiles.lock().unwrap().iter().chain([&last]) {
+        merged.merge(profile);
+        digest.add(profile);
+    }
+    assert_eq!(merged.total().samples(), written);
+    let (mut whole, mut digested) = (Vec::new(), Vec::new());
+    merged.write(Format::Text, &WriteOptions::new(), &mut whole).unwrap();
+    digest.write(&WriteOptions::new(), &mut digested).unwrap();
+    assert_eq!(String::from_utf8(digested), String::from_utf8(whole));
+}
+
+sampan_testkit::tests![
+    the_samples_of_all_files_add_up_and_each_file_stands_alone,
+    a_signal_switches_and_only_our_own_oldest_files_are_removed,
+    generated_code_keeps_its_names_in_every_file,
+    a_flight_recorder_writes_only_the_last_moments,
+    profiles_are_handed_over_with_no_gap_and_a_digest_sums_them,
+];

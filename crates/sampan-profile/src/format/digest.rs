@@ -1,0 +1,85 @@
+//! The totals of many profiles, without their stacks.
+
+use std::io::{BufWriter, Write};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sampan_data::{Pid, Tid};
+
+use super::text;
+use crate::model::catalog::Catalog;
+use crate::model::samples::{Aggregate, Context};
+use crate::model::trie::ROOT;
+use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions};
+
+/// The summary and the table of functions of a series of profiles, in memory that follows only distinct functions.
+#[derive(Clone, Debug, Default)]
+pub struct Digest {
+    /// The profiles merged, with one empty stack of one thread for each event, quality and state.
+    outline: Profile,
+    /// By event, name and module.
+    functions: FxHashMap<(Arc<str>, String, String), Group>,
+}
+
+impl Digest {
+    /// The digest of no profile.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a profile.
+    pub fn add(&mut self, profile: &Profile) {
+        for group in profile.groups(GroupBy::Function) {
+            let event = profile.events[profile.selected].name.clone();
+            let key = (event, group.name().to_owned(), group.detail().to_owned());
+            self.functions.entry(key).and_modify(|known| known.add(&group)).or_insert(group);
+        }
+        let (mut catalog, mut aggregate) = (Catalog::default(), Aggregate::default());
+        let thread = catalog.threads.intern(Thread {
+            pid: Pid::NONE,
+            tid: Tid::NONE,
+            name: "".into(),
+            process: "".into(),
+        });
+        for entry in profile.entries.iter() {
+            aggregate
+                .add(Context { thread, stack: ROOT, label: None, ..entry.context }, entry.cost);
+        }
+        let mut outline =
+            Profile { catalog: Arc::new(catalog), stacks: Arc::default(), ..profile.clone() };
+        outline.set_samples(aggregate.entries, None);
+        self.outline.merge(&outline);
+    }
+
+    /// As [`Profile::coverage`].
+    pub fn coverage(&self) -> Option<f64> {
+        self.outline.coverage()
+    }
+
+    /// Writes what [`Format::Text`](crate::Format::Text) would for all the profiles together.
+    pub fn write(&self, options: &WriteOptions, mut out: impl Write) -> Result<(), Error> {
+        let mut out = BufWriter::new(&mut out as &mut dyn Write);
+        let shown = self.outline.event().map(|event| &event.name);
+        let mut rows: Vec<_> = self
+            .functions
+            .iter()
+            .filter(|(key, _)| Some(&key.0) == shown)
+            .map(|(_, row)| row.clone())
+            .collect();
+        rows.sort_by(|a, b| {
+            (b.total_cost().rank(), a.name(), a.detail()).cmp(&(
+                a.total_cost().rank(),
+                b.name(),
+                b.detail(),
+            ))
+        });
+        text::write_summary(&self.outline, options, &mut out)?;
+        text::write_table(
+            &self.outline,
+            rows,
+            &options.clone().group_by(GroupBy::Function),
+            &mut out,
+        )?;
+        Ok(out.flush()?)
+    }
+}

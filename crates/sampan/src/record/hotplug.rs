@@ -1,0 +1,90 @@
+//! Opens the events of a CPU that comes online while we record.
+//!
+//! Events on threads survive their CPU's absence. Those on a whole CPU or a cgroup die with it, and stay dead.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use sampan_data::{Attr, Cpu, Tid};
+use sampan_event::cgroup::Cgroup;
+use sampan_event::{Scope, cpus};
+
+use super::attach::attach_cpu;
+use super::plan::Plan;
+use super::rings::{self, CpuRings};
+use super::sizing::Demand;
+use super::switchboard::OpenEvent;
+use crate::{Error, ErrorKind, Result};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// What the events of each CPU watch.
+pub(crate) enum Coverage {
+    Threads,
+    Cgroup(Cgroup),
+    /// All CPUs, or only these.
+    Cpus(Option<Vec<Cpu>>),
+}
+
+pub(crate) struct Hotplug {
+    plan: Plan,
+    sideband: Attr,
+    coverage: Coverage,
+    demand: Demand,
+    lives: FxHashMap<Cpu, Option<u64>>,
+    checked: Instant,
+}
+
+/// The kernel makes this folder anew each time that the CPU comes online, so even a brief absence shows.
+fn life(cpu: Cpu) -> Option<u64> {
+    std::fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology"))
+        .ok()
+        .map(|folder| folder.ino())
+}
+
+impl Hotplug {
+    pub(crate) fn new(
+        plan: Plan,
+        sideband: Attr,
+        coverage: Coverage,
+        demand: Demand,
+        rings: &[CpuRings],
+    ) -> Self {
+        let lives = rings.iter().map(|rings| (rings.cpu, life(rings.cpu))).collect();
+        Self { plan, sideband, coverage, demand, lives, checked: Instant::now() }
+    }
+
+    /// The CPUs that need events, and have not been given before.
+    pub(crate) fn arrivals(&mut self) -> Vec<Cpu> {
+        if self.checked.elapsed() < INTERVAL {
+            return Vec::new();
+        }
+        self.checked = Instant::now();
+        let mut online = cpus::online();
+        online.retain(|&cpu| match self.coverage {
+            Coverage::Threads => self.lives.insert(cpu, None).is_none(),
+            _ => self.lives.insert(cpu, life(cpu)).is_none_or(|before| before != self.lives[&cpu]),
+        });
+        online
+    }
+
+    /// Rings for a CPU that has none, to be drained by the calling thread.
+    pub(crate) fn map(&self, cpu: Cpu) -> Result<Vec<CpuRings>> {
+        Ok(rings::map(&[cpu], self.demand, Tid::new(0))?.0)
+    }
+
+    pub(crate) fn open(&mut self, rings: &CpuRings) -> Result<Vec<OpenEvent>> {
+        let (scope, is_sampled) = match &self.coverage {
+            Coverage::Threads => {
+                return Err(Error::new(ErrorKind::Unsupported, "it was offline at the start"));
+            }
+            Coverage::Cgroup(cgroup) => (Scope::Cgroup(cgroup.as_fd(), rings.cpu), true),
+            Coverage::Cpus(only) => {
+                (Scope::Cpu(rings.cpu), only.as_ref().is_none_or(|only| only.contains(&rings.cpu)))
+            }
+        };
+        attach_cpu(&mut self.plan, rings, self.sideband, scope, is_sampled)
+    }
+}

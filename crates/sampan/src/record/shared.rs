@@ -1,0 +1,53 @@
+//! What the recorder's threads and its owner all see, and what they send each other.
+
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+use std::sync::{Mutex, PoisonError};
+
+use sampan_data::Summary;
+
+use super::backlog::Backlog;
+use super::intake::Arrival;
+use super::switchboard::Switchboard;
+use crate::{Profile, Progress, Result};
+
+/// What the recorder's owner can ask for. It passes through the drain, behind all that happened before.
+pub(crate) enum Request {
+    Profile(Sender<Profile>),
+    TakeProfile(Sender<Profile>),
+    Reset(Sender<()>),
+    Save(Sender<Result<PathBuf>>),
+}
+
+pub(crate) enum Message {
+    /// Records in no particular order. No later batch holds one older than `settled`. `troubles` is the drain's part of
+    /// the summary, counted from the start.
+    Batch {
+        arrivals: Vec<Arrival>,
+        settled: u64,
+        troubles: Summary,
+    },
+    Request(Request),
+    Finish,
+}
+
+pub(crate) struct Shared {
+    pub(crate) backlog: Backlog,
+    pub(crate) switchboard: Switchboard,
+    progress: Mutex<Progress>,
+}
+
+impl Shared {
+    pub(crate) fn new(switchboard: Switchboard) -> Self {
+        Self { backlog: Backlog::default(), switchboard, progress: Mutex::default() }
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let progress = *self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        Progress { elapsed: self.switchboard.elapsed(), ..progress }
+    }
+
+    pub(crate) fn set_progress(&self, progress: Progress) {
+        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
+    }
+}

@@ -1,0 +1,152 @@
+//! Decodes the kernel's records, decides which go on, and counts those that do not.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sampan_data::{Attr, Decoder, EventDesc, Lost, Record, Summary};
+
+use super::backlog::Admission;
+use super::intake::Intake;
+use super::off_cpu::Sleepers;
+use super::plan::Plan;
+use super::shared::{Message, Shared};
+use super::switchboard::{OpenEvent, now};
+
+/// The decoder for the events of a recording, and what their indexes mean.
+pub(crate) struct Events {
+    decoder: Decoder,
+    /// The profile and the file know the events below this index. Helpers follow, and last the sideband event.
+    shown: usize,
+    sideband: usize,
+}
+
+impl Events {
+    pub(crate) fn new(plan: &Plan, sideband: &Attr, open: &[OpenEvent]) -> Self {
+        let described: Vec<_> =
+            plan.attrs().chain([sideband]).map(|attr| EventDesc::new("", *attr, [])).collect();
+        let mut events = Self {
+            decoder: Decoder::new(&described),
+            shown: plan.shown().len(),
+            sideband: plan.events.len(),
+        };
+        events.know(open);
+        events
+    }
+
+    fn know(&mut self, open: &[OpenEvent]) {
+        open.iter()
+            .for_each(|open| self.decoder.add_id(open.event.unwrap_or(self.sideband), open.id));
+    }
+}
+
+pub(crate) struct Sieve {
+    pub(crate) intake: Intake,
+    events: Events,
+    sleepers: Option<Sleepers>,
+    shared: Arc<Shared>,
+    latest: u64,
+    lost: u64,
+    lost_sideband: bool,
+    troubles: Summary,
+}
+
+impl Sieve {
+    pub(crate) fn new(
+        events: Events,
+        intake: Intake,
+        sleepers: Option<Sleepers>,
+        shared: Arc<Shared>,
+    ) -> Self {
+        Self {
+            intake,
+            events,
+            sleepers,
+            shared,
+            latest: 0,
+            lost: 0,
+            lost_sideband: false,
+            troubles: Summary::default(),
+        }
+    }
+
+    pub(crate) fn know(&mut self, open: &[OpenEvent]) {
+        self.events.know(open);
+    }
+
+    /// The time of the latest record so far.
+    pub(crate) fn latest(&self) -> u64 {
+        self.latest
+    }
+
+    /// How soon the rings must be drained again, if sooner than usual.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.sleepers.as_ref()?.patience()
+    }
+
+    pub(crate) fn warn(&mut self, warning: String) {
+        self.troubles.warnings.push(warning);
+    }
+
+    pub(crate) fn sift(&mut self, bytes: &[u8]) {
+        let Ok(record) = self.events.decoder.decode(bytes) else { return };
+        match (&record, &mut self.sleepers) {
+            (Record::Lost(lost), _) if lost.stamp.event == self.events.sideband => {
+                self.lost_sideband = true;
+                return self.intake.distrust_all();
+            }
+            (Record::Lost(lost), _) => self.lost += lost.count,
+            (Record::Switch(switch), Some(sleepers)) => sleepers.note(switch),
+            (Record::Other(_), _) => return,
+            _ => {}
+        }
+        self.admit(record);
+    }
+
+    /// Adds what no ring tells of sleeping threads.
+    pub(crate) fn end_pass(&mut self) {
+        let changes = self.shared.switchboard.take_changes();
+        let Some(sleepers) = &mut self.sleepers else { return };
+        let mut records = Vec::new();
+        for (time, on) in changes {
+            records.extend(sleepers.turn(time, on, &self.intake.processes()));
+        }
+        records.extend(sleepers.look());
+        records.into_iter().for_each(|record| self.admit(record));
+        // Waits grow while all threads sleep and the rings are silent.
+        self.latest = self.latest.max(now());
+    }
+
+    /// The kernel reports a loss only with its next write, so one at the very end must be asked for.
+    pub(crate) fn count_last_losses(&mut self) {
+        let mut unreported =
+            Lost::new(self.shared.switchboard.totals().lost.saturating_sub(self.lost));
+        unreported.stamp.time = Some(self.latest);
+        if unreported.count > 0 {
+            self.intake.add(Record::Lost(unreported));
+        }
+    }
+
+    pub(crate) fn batch(&mut self, settled: u64) -> Message {
+        let mut troubles = self.troubles.clone();
+        if self.lost_sideband {
+            let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names or have wrong ones.";
+            troubles.warnings.push(warning.into());
+        }
+        Message::Batch { arrivals: self.intake.take(), settled, troubles }
+    }
+
+    fn admit(&mut self, mut record: Record) {
+        self.latest = self.latest.max(record.time().unwrap_or(0));
+        if let Record::Sample(sample) = &mut record {
+            match self.shared.backlog.admit(sample) {
+                Admission::Whole => {}
+                Admission::Shortened => self.troubles.stacks_shortened += 1,
+                Admission::Dropped => return self.troubles.samples_shed += 1,
+            }
+        }
+        if let Some(stamp) = record.stamp_mut().filter(|stamp| stamp.event >= self.events.shown) {
+            stamp.event = 0;
+        }
+        self.intake.add(record);
+    }
+}

@@ -1,0 +1,171 @@
+//! A flight recorder: the last moments of a recording, held in memory until they are asked for.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sampan_data::{Record, Summary};
+
+use super::names::DatedNames;
+use super::{Storage, Template};
+use crate::record::backlog::footprint;
+use crate::record::switchboard::now;
+use crate::{Error, Profile, Result};
+
+/// What is held at most, however long the window.
+const MEMORY: usize = 256 << 20;
+/// The window is held in about this many parts, and let go a part at a time.
+const PARTS: usize = 8;
+const SHORTEST_PART_NS: u64 = 250_000_000;
+
+#[derive(Default)]
+struct Part {
+    prelude: Vec<Record>,
+    records: Vec<Record>,
+    bytes: usize,
+    time: std::ops::Range<u64>,
+    summary: Summary,
+}
+
+pub(super) struct Window {
+    template: Template,
+    length: u64,
+    names: DatedNames,
+    closed: VecDeque<Part>,
+    open: Part,
+    /// Whether anything was recorded, and so whether a command ever ran.
+    takes_place: bool,
+    /// The end of the latest part that was let go for lack of memory.
+    squeezed_until: u64,
+    bytes_written: u64,
+}
+
+impl Window {
+    pub(super) fn new(
+        template: Template,
+        length: Duration,
+        max_files: Option<usize>,
+    ) -> Result<Self> {
+        drop(template.create()?);
+        Ok(Self {
+            template,
+            length: u64::try_from(length.as_nanos()).unwrap_or(u64::MAX),
+            names: DatedNames::new(max_files),
+            closed: VecDeque::new(),
+            open: Part { time: now()..0, ..Part::default() },
+            takes_place: false,
+            squeezed_until: 0,
+            bytes_written: 0,
+        })
+    }
+
+    fn start(&self) -> u64 {
+        self.open.time.start.saturating_sub(self.length)
+    }
+
+    /// Writes the closed parts under the plain name.
+    fn write_file(&mut self) -> Result<()> {
+        let (mut output, start, mut whole) =
+            (self.template.create()?.committed_at_close(), self.start(), Summary::default());
+        output.write(self.closed.front().map_or(&[], |first| &first.prelude));
+        for part in &self.closed {
+            let is_early = |record: &Record| {
+                matches!(record, Record::Sample(_) | Record::Lost(_)) && record.time() < Some(start)
+            };
+            part.records.split(is_early).for_each(|records| output.write(records));
+            let within = part.time.end.saturating_sub(part.time.start.max(start)) as f64
+                / (part.time.end - part.time.start).max(1) as f64;
+            let share = |total: u64| (total as f64 * within).round() as u64;
+            whole.duration_ns += share(part.summary.duration_ns);
+            whole.samples_shed += share(part.summary.samples_shed);
+            whole.stacks_shortened += share(part.summary.stacks_shortened);
+            whole.cpu_time_ns =
+                part.summary.cpu_time_ns.map(|time| share(time) + whole.cpu_time_ns.unwrap_or(0));
+            whole.warnings.clone_from(&part.summary.warnings);
+        }
+        if self.squeezed_until > start {
+            whole.warnings.push(format!("Less was kept than asked for, since that filled {} MB; record at a lower frequency.", MEMORY >> 20));
+        }
+        if self.names.newest().is_some() {
+            // The file is ours, and has its dated name too. An older one of the user's stays `.old`.
+            let _ = std::fs::remove_file(&self.template.path);
+        }
+        output.close(whole)?;
+        self.bytes_written += self.template.path.metadata().map_or(0, |file| file.len());
+        Ok(())
+    }
+}
+
+fn bytes(records: &[Record]) -> usize {
+    let heap = |record: &Record| match record {
+        Record::Sample(sample) => footprint(sample),
+        Record::Names(names) => names.addresses.len() * 200,
+        Record::CommandLine(command) => command.arguments.iter().map(|word| word.len() + 32).sum(),
+        _ => 100,
+    };
+    size_of_val(records) + records.iter().map(heap).sum::<usize>()
+}
+
+impl Storage for Window {
+    fn commit(&mut self) -> Result<()> {
+        self.takes_place = true;
+        Ok(())
+    }
+
+    fn write(&mut self, records: &[Record]) {
+        self.takes_place |= records.iter().any(|record| matches!(record, Record::Comm(_)));
+        self.open.bytes += bytes(records);
+        self.open.records.extend_from_slice(records);
+    }
+
+    fn status(&self) -> (u64, bool) {
+        (self.bytes_written, false)
+    }
+
+    fn is_due(&self) -> bool {
+        self.open.bytes >= MEMORY / PARTS
+            || now() - self.open.time.start >= (self.length / PARTS as u64).max(SHORTEST_PART_NS)
+    }
+
+    fn cut(&mut self, summary: Summary, prelude: Vec<Record>) {
+        let now = now();
+        let mut part =
+            std::mem::replace(&mut self.open, Part { prelude, time: now..now, ..Part::default() });
+        (part.summary, part.time.end, part.bytes) =
+            (summary, now, part.bytes + bytes(&part.prelude));
+        part.records.shrink_to_fit();
+        self.closed.push_back(part);
+        while let [first, _, ..] = self.closed.make_contiguous() {
+            let end = first.time.end;
+            if end > self.start() {
+                if self.closed.iter().map(|part| part.bytes).sum::<usize>()
+                    <= MEMORY - MEMORY / PARTS
+                {
+                    break;
+                }
+                self.squeezed_until = end;
+            }
+            self.closed.pop_front();
+        }
+    }
+
+    fn save(&mut self) -> Result<PathBuf> {
+        self.write_file()?;
+        let (plain, dated) = (&self.template.path, self.names.next(&self.template.path));
+        let linked =
+            std::fs::hard_link(plain, &dated).or_else(|_| std::fs::copy(plain, &dated).map(drop));
+        linked.map_err(|error| Error::io(format_args!("write {}", dated.display()), error))?;
+        self.names.add(dated.clone());
+        Ok(dated)
+    }
+
+    fn finish(mut self: Box<Self>, summary: Summary) -> Result<Option<Profile>> {
+        if !self.takes_place {
+            return Ok(None);
+        }
+        self.cut(summary, Vec::new());
+        self.write_file()?;
+        self.closed.clear();
+        crate::ProfileReader::new().keep_samples(true).open(&self.template.path).map(Some)
+    }
+}

@@ -1,0 +1,126 @@
+//! The open events of a recording, which its owner turns on and off while the drain may replace some.
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sampan_data::Cpu;
+use sampan_event::Descriptor;
+
+/// One open copy of an event.
+pub(crate) struct OpenEvent {
+    pub(crate) descriptor: Descriptor,
+    pub(crate) id: u64,
+    pub(crate) cpu: Cpu,
+    /// The index in the plan, or `None` for the sideband event.
+    pub(crate) event: Option<usize>,
+}
+
+/// What the kernel has counted for events and the copies inherited from them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    /// Nanoseconds for which the target ran while it was sampled.
+    pub(crate) cpu_time: Option<u64>,
+    /// 0 before Linux 6.0.
+    pub(crate) lost: u64,
+}
+
+#[derive(Default)]
+struct State {
+    events: Vec<OpenEvent>,
+    /// The totals of events that have been closed.
+    retired: Totals,
+    /// When sampling was turned on, while it is.
+    on_since: Option<u64>,
+    /// For how long it was on before that.
+    on_before: u64,
+    /// The times at which it was turned on or off, until the drain takes them.
+    changes: Vec<(u64, bool)>,
+}
+
+pub(crate) struct Switchboard {
+    state: Mutex<State>,
+    /// Events that between them run once on each CPU, if they run only while the target does.
+    timed: Option<Vec<usize>>,
+}
+
+/// The time on the clock that records carry.
+pub(crate) fn now() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+impl Switchboard {
+    pub(crate) fn new(events: Vec<OpenEvent>, timed: Option<Vec<usize>>) -> Self {
+        Self { state: Mutex::new(State { events, ..State::default() }), timed }
+    }
+
+    pub(crate) fn turn(&self, on: bool) -> io::Result<()> {
+        let (mut state, before) = (self.state(), now());
+        // A thread that is born during the first pass may copy the old state and yet be missed by it.
+        let turned = turn(&state.events, on).and_then(|()| turn(&state.events, on));
+        if on != state.on_since.is_some() {
+            let time = if on { before } else { now() };
+            state.on_before += state.on_since.map_or(0, |since| time - since);
+            state.on_since = on.then_some(time);
+            state.changes.push((time, on));
+        }
+        turned
+    }
+
+    /// Notes that a command's exec is about to turn sampling on.
+    pub(crate) fn expect_exec(&self) {
+        self.state().on_since = Some(now());
+    }
+
+    /// The time spent sampling, without pauses.
+    pub(crate) fn elapsed(&self) -> Duration {
+        let state = self.state();
+        Duration::from_nanos(state.on_before + state.on_since.map_or(0, |since| now() - since))
+    }
+
+    pub(crate) fn take_changes(&self) -> Vec<(u64, bool)> {
+        std::mem::take(&mut self.state().changes)
+    }
+
+    /// Puts `events` in the place of those on `cpu`.
+    pub(crate) fn replace(&self, cpu: Cpu, events: Vec<OpenEvent>) -> io::Result<()> {
+        let mut state = self.state();
+        let old: Vec<_> = state.events.extract_if(.., |open| open.cpu == cpu).collect();
+        state.retired = self.add_up(state.retired, &old);
+        let turned = turn(&events, state.on_since.is_some());
+        state.events.extend(events);
+        turned
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        let state = self.state();
+        self.add_up(state.retired, &state.events)
+    }
+
+    fn add_up(&self, mut totals: Totals, events: &[OpenEvent]) -> Totals {
+        for (event, descriptor) in
+            events.iter().filter_map(|open| Some((open.event?, &open.descriptor)))
+        {
+            let mut words = [0; 3];
+            // A pinned event that lost its counter has nothing to read.
+            let _ = descriptor.read(&mut words);
+            let [_count, time_running, lost] = words;
+            totals.lost += lost;
+            if self.timed.as_ref().is_some_and(|timed| timed.contains(&event)) {
+                *totals.cpu_time.get_or_insert(0) += time_running;
+            }
+        }
+        totals
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn turn(events: &[OpenEvent], on: bool) -> io::Result<()> {
+    let mut sampling =
+        events.iter().filter(|open| open.event.is_some()).map(|open| &open.descriptor);
+    sampling.try_for_each(|event| if on { event.enable() } else { event.disable() })
+}

@@ -1,0 +1,99 @@
+//! System calls: how many, how many failed, how long they took, and where the slow ones were made.
+
+mod calls;
+mod histogram;
+mod results;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use calls::Ledger;
+pub(crate) use calls::{Calls, Tracing};
+pub use results::{SlowCall, SystemCall, Trace};
+
+use crate::{Recorder, Result, Target};
+
+/// Traces a target's system calls, without stopping it. This needs root.
+///
+/// ```no_run
+/// let tracer = sampan::Tracer::builder().target(sampan::Target::process(1234)).start()?;
+/// std::thread::sleep(std::time::Duration::from_secs(1));
+/// for call in tracer.stop()?.calls() {
+///     println!("{} {} {:?}", call.name(), call.count(), call.percentile(99.0));
+/// }
+/// # Ok::<(), sampan::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Tracer {
+    recorder: Recorder,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+/// Configures a [`Tracer`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TracerBuilder {
+    target: Option<Target>,
+    slower_than: Option<Duration>,
+    paused: bool,
+}
+
+impl TracerBuilder {
+    /// What to trace. The default is this process.
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = Some(target);
+        self
+    }
+
+    /// Keeps each call that takes at least this long, with its stack.
+    pub fn slower_than(mut self, time: Duration) -> Self {
+        self.slower_than = Some(time);
+        self
+    }
+
+    /// Traces nothing until [`Tracer::resume`].
+    pub fn paused(mut self, paused: bool) -> Self {
+        self.paused = paused;
+        self
+    }
+
+    /// Starts tracing.
+    pub fn start(self) -> Result<Tracer> {
+        let ledger = Arc::default();
+        let tracing = Tracing { slower_than: self.slower_than, ledger: Arc::clone(&ledger) };
+        let builder =
+            Recorder::builder().target(self.target.unwrap_or_else(Target::current_process));
+        Ok(Tracer {
+            recorder: builder.tracing(tracing).keep_samples(true).paused(self.paused).start()?,
+            ledger,
+        })
+    }
+}
+
+impl Tracer {
+    /// Starts to configure a tracer.
+    pub fn builder() -> TracerBuilder {
+        TracerBuilder::default()
+    }
+
+    /// Begins to trace, after [`TracerBuilder::paused`].
+    pub fn resume(&self) -> Result<()> {
+        self.recorder.resume()
+    }
+
+    /// The slow calls that have ended since this was last asked.
+    pub fn take_slow_calls(&self) -> Result<Vec<SlowCall>> {
+        let profile = self.recorder.take_profile()?;
+        Ok(lock(&self.ledger).take_slow_calls(&profile))
+    }
+
+    /// Ends the trace.
+    pub fn stop(self) -> Result<Trace> {
+        let profile = self.recorder.stop()?;
+        Ok(std::mem::take(&mut *lock(&self.ledger)).into_trace(&profile))
+    }
+}
+
+fn lock(ledger: &Mutex<Ledger>) -> MutexGuard<'_, Ledger> {
+    ledger.lock().unwrap_or_else(PoisonError::into_inner)
+}
