@@ -10,7 +10,8 @@ use super::intake::Intake;
 use super::off_cpu::Sleepers;
 use super::plan::Plan;
 use super::shared::{Message, Shared};
-use super::switchboard::{OpenEvent, now};
+use super::switchboard::OpenEvent;
+use crate::clock::now;
 
 /// The decoder for the events of a recording, and what their indexes mean.
 pub(crate) struct Events {

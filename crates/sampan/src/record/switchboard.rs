@@ -7,6 +7,8 @@ use std::time::Duration;
 use sampan_data::Cpu;
 use sampan_event::Descriptor;
 
+use crate::clock::now;
+
 /// One open copy of an event.
 pub(crate) struct OpenEvent {
     pub(crate) descriptor: Descriptor,
@@ -42,12 +44,6 @@ pub(crate) struct Switchboard {
     state: Mutex<State>,
     /// Events that between them run once on each CPU, if they run only while the target does.
     timed: Option<Vec<usize>>,
-}
-
-/// The time on the clock that records carry.
-pub(crate) fn now() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 impl Switchboard {

@@ -7,8 +7,8 @@ use sampan_data::{Pid, Record, Stamp, Switch, Tid};
 use sampan_event::procfs;
 use sampan_event::sleeper::{self, Look};
 
+use crate::clock::now;
 use crate::count::attach::list;
-use crate::record::switchboard::now;
 use crate::snapshot::sleeping;
 
 /// Reading where a thread lies is not limited as the kernel's copy is.

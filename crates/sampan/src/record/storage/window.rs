@@ -8,8 +8,8 @@ use sampan_data::{Record, Summary};
 
 use super::names::DatedNames;
 use super::{Storage, Template};
+use crate::clock::now;
 use crate::record::backlog::footprint;
-use crate::record::switchboard::now;
 use crate::{Error, Profile, Result};
 
 /// What is held at most, however long the window.
