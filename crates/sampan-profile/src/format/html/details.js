@@ -24,7 +24,7 @@ class Details {
     this.data = data;
     const tables = ["callers", "callees"].map((id) => {
       const shares = [shareColumn("Total", "total", () => this.whole), shareColumn("Self", "own", () => this.whole)];
-      const table = new Table([...shares, functionColumn(data, (row) => row.key, 28)], FIRST_ROWS, (row) => {
+      const table = new Table([...shares, functionColumn(data, (row) => row.key, 26)], FIRST_ROWS, (row) => {
         onChoose(row.key);
         // The row that had the focus is gone.
         (table.body.rows[0] ?? byId("details").querySelector("tbody tr"))?.focus();
