@@ -102,7 +102,7 @@ impl Counters {
     ///
     /// This allocates nothing. It makes one system call for each group on each thread or CPU, and
     /// none where a thread reads its own hardware counters and the kernel lets it.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self) -> Result<&Counts> {
         self.counts.close();
         let counts = &mut self.counts.0[..];

@@ -116,7 +116,7 @@ impl Site {
     }
 
     /// Gives `visit` the place of each event's count, and its tally since the last reset.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, mut visit: impl FnMut(usize, Tally, Coverage)) -> Result<()> {
         self.read_members(|member, tally| match tally {
             Some(tally) => visit(member.slot, tally.minus(member.base), Coverage::Whole),
@@ -124,7 +124,7 @@ impl Site {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_to(&mut self, counts: &mut [Count]) -> Result<()> {
         self.read(|slot, tally, coverage| counts[slot].add(tally, coverage))
     }
@@ -143,7 +143,7 @@ impl Site {
         self.read_members(|member, tally| member.base = tally.unwrap_or(member.base))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_members(&mut self, mut visit: impl FnMut(&mut Member, Option<Tally>)) -> Result<()> {
         let words = &mut self.words[..];
         for members in &mut self.groups {

@@ -111,7 +111,9 @@ impl ProfileReader {
         }
         naming.finish(&mut replay.analysis);
 
-        let warnings = [replay.flaws(), replay.missing_names()].concat();
+        let mut warnings = [replay.flaws(), replay.missing_names()].concat();
+        // Every report says that by itself, from the facts.
+        warnings.retain(|warning| *warning != sampan_data::Warning::Unfinished.to_string());
         let (description, sampled_span) = (replay.description.clone(), replay.sampled_span());
         let (finished, skipped) = (replay.end.finished, replay.end.skipped);
         let mut builder = replay.analysis.into_builder();

@@ -55,9 +55,12 @@ impl Meter {
     }
 
     /// Reads the counters, and gives what they have counted since the last time to the name that was innermost.
-    #[inline]
+    ///
+    /// Its callers are inlined too: after a system call, the CPU mispredicts the return from each open function.
+    #[inline(always)]
     fn read(&mut self, innermost: Option<usize>) {
-        let Some(Ok(now)) = self.counters.as_mut().map(Counters::read) else { return };
+        let Some(counters) = &mut self.counters else { return };
+        let Ok(now) = counters.read() else { return };
         if let Some(running) = innermost.and_then(|name| self.running.get_mut(name)) {
             self.stretch.copy_from(now);
             self.stretch.subtract(&self.latest);
@@ -101,7 +104,7 @@ pub(super) struct Journal {
 
 impl Journal {
     /// Gives the number of the visit.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, text: &str, remember: bool) -> u64 {
         let name = self.by_text.get(text).copied().unwrap_or_else(|| self.add_name(text));
         let (innermost, around) = (self.innermost(), self.path());
@@ -134,7 +137,7 @@ impl Journal {
     }
 
     /// Visits may end in any order.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&mut self, visit: u64, remember: bool) {
         let (innermost, path) = (self.innermost(), self.path());
         if let Some(meter) = &mut self.meter {

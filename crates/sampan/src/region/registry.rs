@@ -63,7 +63,7 @@ impl Registry {
         lock(&self.state)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_recorded(&self) -> bool {
         self.recorders.load(Ordering::Relaxed) > 0
     }
@@ -95,7 +95,7 @@ impl Membership {
         Self { generation: Generation::current(), registry, journal }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, name: &str) -> u64 {
         let mut journal = lock(&self.journal);
         if journal.session != self.registry.session.load(Ordering::Relaxed) {
@@ -106,7 +106,7 @@ impl Membership {
         journal.enter(name, self.registry.is_recorded())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leave(&self, visit: u64) {
         lock(&self.journal).leave(visit, self.registry.is_recorded());
     }
