@@ -148,7 +148,8 @@ class Timeline {
         // A sample of time is spread over the time that it stands for, which matters most for a long wait.
         const isLong = header.unit === "nanoseconds" && paths.waiting[path];
         const length = Math.max(1, isLong ? weight / cells.samples[cell] / header.slot : 1) * barsInSlot;
-        const start = slot * barsInSlot;
+        // The time of a wait is its end.
+        const start = Math.max(0, (slot + 1) * barsInSlot - length);
         for (let bar = Math.floor(start); bar < Math.min(start + length, bars); bar++) {
           const part = (weight * (Math.min(bar + 1, start + length) - Math.max(bar, start))) / length;
           if (lane >= 0) sums[lane][bar * hues + this.hues[path]] += part;
