@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness import Bench, progress
@@ -42,7 +42,8 @@ def run(bench: Bench) -> Iterator[Row]:
     info = json.loads(bench.output([bench.sampan, "info", "--json"]))
     yield Row(f"Lost of {info['samples']} samples", str(info["lost"]), "", "0", info["lost"] == 0)
 
-    for what, index, show in [("memory", 0, megabytes), ("descriptors", 1, str)]:
+    measures: list[tuple[str, Callable[[int], str]]] = [("memory", megabytes), ("descriptors", str)]
+    for index, (what, show) in enumerate(measures):
         peaks = [max(seen[index] for seen in minute) for minute in minutes]
         is_level = max(peaks[2:]) <= 1.25 * peaks[1]
         shown = ", ".join(show(peak) for peak in peaks)

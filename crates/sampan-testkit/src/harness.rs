@@ -10,7 +10,7 @@ use crate::guest::{Guest, guest};
 use crate::isolate::{self, Run};
 use crate::user::User;
 
-/// Defines the `main` of a test binary, which runs what its modules list with [`tests!`].
+/// Defines the `main` of a test binary, which runs what its modules list with [`tests!`](crate::tests).
 #[macro_export]
 macro_rules! main {
     () => {
