@@ -28,7 +28,7 @@ KEYS = [
     *[DOWN, DOWN, UP, "G", "g", LEFT, DOWN, "\r", "\x7f", LEFT, "s", DOWN, "?", "?"],
     *["/", "w", "o", "r", "k", "1", "\r", DOWN, "f", "u", "d", "u"],
     *["2", "n", "n", "\x1b", "g", DOWN, DOWN, DOWN, "G", UP],
-    *["3", "g", DOWN, DOWN, DOWN, DOWN, RIGHT, "\r", DOWN, "\x7f", "v", DOWN, "\r", "2", "a", "1"],
+    *["3", "t", "g", DOWN, DOWN, DOWN, DOWN, RIGHT, "\r", DOWN, "\x7f", "v", DOWN, "\r", "2", "a", "1"],
 ]
 
 

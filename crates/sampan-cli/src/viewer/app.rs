@@ -234,6 +234,7 @@ impl App {
             Key::Char('c') => self.add_filter(Filter::FoldRecursion),
             Key::Char('e') => self.next_event(),
             Key::Char('u') => self.serial += u64::from(self.filters.pop().is_some()),
+            Key::Char('t') if shows_tree => self.place.flip_threads(),
             Key::Char('v') if shows_tree => self.place.invert(),
             Key::Char('n') if shows_tree && self.search.is_set() => self.place.move_to_match(1),
             Key::Char('N') if shows_tree && self.search.is_set() => self.place.move_to_match(-1),
@@ -369,7 +370,7 @@ mod tests {
             KeyCode::PageDown,
             KeyCode::PageUp,
         ];
-        let keys: Vec<_> = "hjkljjllgG12334a/nNvsfxduuuce?iw+-"
+        let keys: Vec<_> = "hjkljjllgG12334a/nNvtsfxduuuce?iw+-"
             .chars()
             .map(KeyCode::Char)
             .chain(named)

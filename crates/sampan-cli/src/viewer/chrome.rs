@@ -32,6 +32,7 @@ const HELP: &[(&str, &str)] = &[
     ("Enter", "open the hot path, or zoom in"),
     ("Backspace", "go to the caller, or zoom out"),
     ("v", "invert: start where the samples were taken"),
+    ("t", "split by thread, or merge the threads"),
     ("", "Filters"),
     ("f x", "keep, or drop, the stacks through the selection"),
     ("d", "hide the selection: its caller gets its cost"),

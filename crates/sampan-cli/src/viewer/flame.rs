@@ -12,7 +12,7 @@ use super::data::{Data, Name, Search};
 use super::keys::{Cursor, Key};
 use super::paint::{BOLD, DIM, PLAIN, Pen, split_rows};
 use super::place::{
-    Place, ROOT, Step, Tree, costliest_child, descend, follow, ranked_children, step,
+    Place, ROOT, Shape, Step, Tree, costliest_child, descend, follow, ranked_children, step,
 };
 
 pub(super) const HINTS: &[(&str, &str)] = &[
@@ -20,6 +20,7 @@ pub(super) const HINTS: &[(&str, &str)] = &[
     ("Enter", "zoom in"),
     ("Backspace", "zoom out"),
     ("v", "invert"),
+    ("t", "threads"),
     ("/", "search"),
     ("a", "source"),
 ];
@@ -239,7 +240,7 @@ impl Flame {
 
         let mut pen = Pen::new(buffer, foot, 0);
         let zoomed = if self.zoom.is_empty() { "" } else { "zoomed, " };
-        let inverted = if tree.is_inverted { "inverted, " } else { "" };
+        let inverted = if tree.shape == Shape::Inverted { "inverted, " } else { "" };
         let above = if window.start > 0 {
             format!("{} above, ", counted(window.start as u64, "row"))
         } else {

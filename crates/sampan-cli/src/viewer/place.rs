@@ -67,10 +67,17 @@ fn first_fork(tree: &CallTree) -> Vec<Step> {
     path
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    Merged,
+    ByThread,
+    Inverted,
+}
+
 pub(super) struct Tree {
     /// That of its data.
     pub serial: u64,
-    pub is_inverted: bool,
+    pub shape: Shape,
     pub calls: CallTree,
 }
 
@@ -127,9 +134,12 @@ pub(super) struct Place {
     /// Until the user moves, the place follows the first fork of a live tree.
     pub is_chosen: bool,
     is_inverted: bool,
-    trees: [Job<u64, Arc<Tree>>; 2],
-    forked_at: Option<(u64, bool)>,
-    matches: Job<(u64, bool, Search), Matches>,
+    /// Whether the user asked for the opposite of what suits the profile.
+    flips_threads: bool,
+    shape: Shape,
+    trees: [Job<u64, Arc<Tree>>; 3],
+    forked_at: Option<(u64, Shape)>,
+    matches: Job<(u64, Shape, Search), Matches>,
     /// The match that the place is at.
     visited: Option<usize>,
     /// How many matches to move on, once they are known.
@@ -143,7 +153,9 @@ impl Place {
             jumps: 0,
             is_chosen: false,
             is_inverted: false,
-            trees: [jobs.job(), jobs.job()],
+            flips_threads: false,
+            shape: Shape::Merged,
+            trees: [jobs.job(), jobs.job(), jobs.job()],
             forked_at: None,
             matches: jobs.job(),
             visited: None,
@@ -152,8 +164,11 @@ impl Place {
     }
 
     pub fn invert(&mut self) {
-        (self.is_inverted, self.is_chosen, self.visited, self.forked_at) =
-            (!self.is_inverted, false, None, None);
+        self.is_inverted = !self.is_inverted;
+    }
+
+    pub fn flip_threads(&mut self) {
+        (self.flips_threads, self.is_inverted) = (!self.flips_threads, false);
     }
 
     /// Goes to the costliest match of a new search.
@@ -167,25 +182,36 @@ impl Place {
 
     /// Sets about the tree of `data`, and gives the latest one.
     pub fn update(&mut self, data: &Arc<Data>, search: &Search) -> Option<Arc<Tree>> {
-        let is_inverted = self.is_inverted;
-        let job = &mut self.trees[usize::from(is_inverted)];
+        // A pool of threads would cut the graph into slivers, but a machine's processes do different things.
+        let shape = match data.profile.facts().whole_machine != self.flips_threads {
+            _ if self.is_inverted => Shape::Inverted,
+            true => Shape::ByThread,
+            false => Shape::Merged,
+        };
+        if std::mem::replace(&mut self.shape, shape) != shape {
+            (self.is_chosen, self.visited, self.forked_at) = (false, None, None);
+        }
+        let job = &mut self.trees[shape as usize];
         job.want(data.serial, || {
             let data = data.clone();
             move || {
-                let calls =
-                    if is_inverted { data.profile.inverted_tree() } else { data.profile.tree() };
-                Arc::new(Tree { serial: data.serial, is_inverted, calls })
+                let calls = match shape {
+                    Shape::Merged => data.profile.merged_tree(),
+                    Shape::ByThread => data.profile.tree(),
+                    Shape::Inverted => data.profile.inverted_tree(),
+                };
+                Arc::new(Tree { serial: data.serial, shape, calls })
             }
         });
         let tree = job.value()?.clone();
-        if self.forked_at.replace((tree.serial, is_inverted)) != Some((tree.serial, is_inverted))
+        if self.forked_at.replace((tree.serial, shape)) != Some((tree.serial, shape))
             && !self.is_chosen
         {
             self.path = first_fork(&tree.calls);
             self.jumps += 1;
         }
         if search.is_set() {
-            self.matches.want((tree.serial, is_inverted, search.clone()), || {
+            self.matches.want((tree.serial, shape, search.clone()), || {
                 let (tree, search) = (tree.clone(), search.clone());
                 move || Matches::find(&tree.calls, &search)
             });
@@ -205,7 +231,7 @@ impl Place {
 
     /// The matches, once they are known, and which of them was visited last.
     pub fn matches(&self, search: &Search) -> Option<(&Matches, Option<usize>)> {
-        let ((_, is_inverted, searched), matches) = self.matches.latest()?;
-        (searched == search && *is_inverted == self.is_inverted).then_some((matches, self.visited))
+        let ((_, shape, searched), matches) = self.matches.latest()?;
+        (searched == search && *shape == self.shape).then_some((matches, self.visited))
     }
 }

@@ -196,7 +196,7 @@ impl Source {
             // The title of the first section on the screen stays in view.
             let title = rows[..=window.start].iter().rfind(|row| row.place.is_empty());
             let mut pen = Pen::new(buffer, head, 0);
-            pen.text("   Self   Total ", BOLD);
+            pen.text("   Self   Total  ", BOLD);
             write_title(&mut pen, title.map_or("", |row| &row.text), has_keys);
             for (y, at) in window
                 .clone()
@@ -204,7 +204,9 @@ impl Source {
                 .enumerate()
             {
                 let (row, mut pen) = (&rows[at], Pen::new(buffer, body, y));
-                pen.share(row.self_cost, listing.whole).share(row.total_cost, listing.whole);
+                pen.share(row.self_cost, listing.whole)
+                    .share(row.total_cost, listing.whole)
+                    .text(" ", PLAIN);
                 if row.place.is_empty() {
                     write_title(&mut pen, &row.text, false);
                 } else {

@@ -9,12 +9,15 @@ use sampan::profile::{Node, NodeId};
 use super::data::{Name, Search};
 use super::keys::{Cursor, Key};
 use super::paint::{BOLD, DIM, MATCH, PLAIN, Pen, heat, split_rows};
-use super::place::{Place, ROOT, Step, Tree, costliest_child, follow, ranked_children, step};
+use super::place::{
+    Place, ROOT, Shape, Step, Tree, costliest_child, follow, ranked_children, step,
+};
 
 pub(super) const HINTS: &[(&str, &str)] = &[
     ("←→", "close, open"),
     ("Enter", "open the hot path"),
     ("v", "invert"),
+    ("t", "threads"),
     ("/", "search"),
     ("a", "source"),
     ("f", "focus"),
@@ -36,7 +39,7 @@ struct Row {
 pub(super) struct Outline {
     open: HashSet<Step>,
     rows: Vec<Row>,
-    rows_for: Option<(u64, bool)>,
+    rows_for: Option<(u64, Shape)>,
     jumps: u64,
     cursor: Cursor,
 }
@@ -46,8 +49,8 @@ impl Outline {
     pub fn update(&mut self, tree: &Tree, place: &Place) {
         let has_jumped = std::mem::replace(&mut self.jumps, place.jumps) != place.jumps;
         let above = place.path.len().saturating_sub(1);
-        let mut has_changed = self.rows_for.replace((tree.serial, tree.is_inverted))
-            != Some((tree.serial, tree.is_inverted));
+        let mut has_changed =
+            self.rows_for.replace((tree.serial, tree.shape)) != Some((tree.serial, tree.shape));
         for &step in [ROOT].iter().chain(&place.path[..above]) {
             has_changed |= self.open.insert(step);
         }
@@ -156,7 +159,7 @@ impl Outline {
     pub fn draw(&mut self, buffer: &mut Buffer, area: Rect, tree: &Tree, search: &Search) {
         let (head, body) = split_rows(area, 1);
         let bar = if area.width >= 100 { BAR } else { 0 };
-        let title = if tree.is_inverted {
+        let title = if tree.shape == Shape::Inverted {
             " Functions, then their callers"
         } else {
             " Callers, then the functions that they call"

@@ -131,15 +131,29 @@ pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
     if name.chars().count() <= columns {
         return name;
     }
+    // Only the offset tells one nameless function of a module from the next.
+    if let Some(at) = name.rfind("]+0x").filter(|&at| name[at..].len() <= columns) {
+        return squeeze(&name[..=at], &name[at + 1..], columns).into();
+    }
     let bare = bare_name(&name);
     let mut rest = &*bare;
     while rest.chars().count() > columns {
         match rest.split_once("::") {
+            // A word like `run` says little without some of its type.
+            Some((outer, inner)) if !inner.contains("::") && inner.len() + 8 <= columns => {
+                return squeeze(outer, &rest[outer.len()..], columns).into();
+            }
             Some((_, inner)) if !inner.starts_with('{') => rest = inner,
             _ => return rest.chars().take(columns.saturating_sub(1)).chain(['…']).collect(),
         }
     }
     rest.to_owned().into()
+}
+
+/// As much of `start` as leaves room for an ellipsis and `end`.
+fn squeeze(start: &str, end: &str, columns: usize) -> String {
+    let room = columns.saturating_sub(end.chars().count() + 1);
+    start.chars().take(room).chain(['…']).chain(end.chars()).collect()
 }
 
 /// How many samples have stacks of each quality.
@@ -228,5 +242,7 @@ mod tests {
             fitted,
             ["store::Map<int>::lookup(int)", "store::Map::lookup", "Map::lookup", "lookup", "loo…"]
         );
+        assert_eq!(fit("llvm::InstCombinePass::run", 14), "InstComb…::run");
+        assert_eq!(fit("[libcrypto.so.3]+0x1a20", 12), "[lib…+0x1a20");
     }
 }

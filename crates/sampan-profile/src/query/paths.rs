@@ -45,6 +45,8 @@ impl Step {
 pub(crate) struct Layout {
     /// Start with the process, not the thread.
     pub(crate) by_process: bool,
+    /// Start with neither.
+    pub(crate) merge_threads: bool,
     /// End a wait with a step that tells its kind.
     pub(crate) show_waits: bool,
     /// Innermost first.
@@ -119,7 +121,9 @@ impl Paths {
             if matches!(context.quality, StackQuality::Truncated(_)) {
                 steps.push(step(truncated));
             }
-            steps.push(step(threads[context.thread as usize]));
+            if !layout.merge_threads {
+                steps.push(step(threads[context.thread as usize]));
+            }
             if !layout.inverted {
                 steps[start..].reverse();
             }

@@ -43,6 +43,11 @@ impl Profile {
         CallTree::new(self, false)
     }
 
+    /// The call tree without threads or processes: the root, then functions from the outermost in.
+    pub fn merged_tree(&self) -> CallTree {
+        CallTree::laid_out(self, Layout { merge_threads: true, ..Layout::default() })
+    }
+
     /// The call tree upside down: the root, then the functions where samples were taken, then their callers.
     pub fn inverted_tree(&self) -> CallTree {
         CallTree::new(self, true)
@@ -51,9 +56,13 @@ impl Profile {
 
 impl CallTree {
     pub(crate) fn new(profile: &Profile, inverted: bool) -> Self {
+        Self::laid_out(profile, Layout { inverted, ..Layout::default() })
+    }
+
+    fn laid_out(profile: &Profile, layout: Layout) -> Self {
         let by_process = profile.facts.whole_machine;
         let paths =
-            Paths::new(profile, Layout { by_process, show_waits: true, inverted }, |name| name);
+            Paths::new(profile, Layout { by_process, show_waits: true, ..layout }, |name| name);
         let mut before = vec![(Cost::default(), 0)];
         before.extend(paths.paths.iter().scan(before[0], |sum, path| {
             *sum = (sum.0 + path.cost, sum.1 + usize::from(path.is_wait));

@@ -59,6 +59,10 @@ fn the_tree_and_the_flame_graph_open_zoom_search_and_invert() {
     assert!(terminal.see("1 of 2 places, 55.0% in all").contains("lex 50.0% total"));
     terminal.press("n");
     terminal.see("lex 5.0% total");
+    terminal.press("Escape");
+    assert!(!terminal.wait("no search", |screen| !screen.contains("places")).contains("▏app"));
+    terminal.press("t");
+    terminal.see("▏app");
     terminal.press("v");
     terminal.see("inverted");
     terminal.press("Down");
@@ -91,12 +95,12 @@ fn survives_resizes_and_a_tiny_window() {
 
 fn names_stay_text() {
     let terminal = view(
-        "threadname;\x1b]2:owned\x07\x1b[?1049l;=\"a\"&</script>\u{202e}\u{9b}日本 1\n",
+        "application;main;\x1b]2:owned\x07\x1b[?1049l;=\"a\"&</script>\u{202e}\u{9b}日本 1\n",
         "NO_COLOR=1",
     );
     for tab in ["1", "2", "3"] {
         terminal.press(tab);
-        let sign = [("1", "Callers"), ("2", "▾ t"), ("3", "▏t")]
+        let sign = [("1", "Callers"), ("2", "▾ main"), ("3", "▏main")]
             .iter()
             .find(|(key, _)| *key == tab)
             .unwrap()
