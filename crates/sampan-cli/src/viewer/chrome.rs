@@ -2,8 +2,8 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use ratatui::style::{Color, Modifier};
-use ratatui::widgets::{Block, BorderType, Clear, Widget};
+use ratatui::style::{Color, Modifier, Style};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Widget};
 use sampan_profile::{count, counted, duration, event_total, fit, percent, printable};
 
 use super::app::{App, Mode, Sampling, Tab};
@@ -219,6 +219,7 @@ fn overlay(
     cursor: &mut Cursor,
     write: impl Fn(&mut Pen<'_>, usize),
 ) {
+    buffer.set_style(area, Style::reset().add_modifier(Modifier::DIM));
     let (width, height) = (width.min(area.width), (lines + 2).min(area.height.into()) as u16);
     let area = Rect::new(
         area.x + (area.width - width) / 2,
@@ -229,7 +230,7 @@ fn overlay(
     let mut block = Block::bordered()
         .border_type(BorderType::Rounded)
         .title(title)
-        .padding(ratatui::widgets::Padding::horizontal(1));
+        .padding(Padding::horizontal(1));
     let inner = block.inner(area);
     cursor.at = cursor.at.min(lines.saturating_sub(inner.height.into()));
     if cursor.at + usize::from(inner.height) < lines {

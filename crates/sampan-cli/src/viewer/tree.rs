@@ -24,6 +24,7 @@ pub(super) const HINTS: &[(&str, &str)] = &[
 ];
 
 const BAR: usize = 10;
+const ROOM_FOR_MODULE: usize = 60;
 
 struct Row {
     node: NodeId,
@@ -201,13 +202,14 @@ impl Outline {
             } else {
                 PLAIN
             };
+            if let Some(name) =
+                node.function().map(Name::of).filter(|_| pen.room() >= ROOM_FOR_MODULE)
+            {
+                pen.right(&format!("  {} ", sampan_profile::fit(name.known_module(), 18)), DIM);
+            }
             pen.text(mark, DIM).name(node.name(), style);
             if node.is_inlined() {
                 pen.text(" (inlined)", DIM);
-            }
-            if let Some(name) = node.function().map(Name::of) {
-                pen.text("  ", PLAIN)
-                    .right(&format!("{} ", sampan_profile::fit(name.known_module(), 28)), DIM);
             }
             if at == self.cursor.at {
                 pen.select(true);
