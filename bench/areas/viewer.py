@@ -28,7 +28,8 @@ KEYS = [
     *[DOWN, DOWN, UP, "G", "g", LEFT, DOWN, "\r", "\x7f", LEFT, "s", DOWN, "?", "?"],
     *["/", "w", "o", "r", "k", "1", "\r", DOWN, "f", "u", "d", "u"],
     *["2", "n", "n", "\x1b", "g", DOWN, DOWN, DOWN, "G", UP],
-    *["3", "t", "g", DOWN, DOWN, DOWN, DOWN, RIGHT, "\r", DOWN, "\x7f", "v", DOWN, "\r", "2", "a", "1"],
+    *["3", "t", "g", DOWN, DOWN, DOWN, DOWN, RIGHT, "\r", DOWN, "\x7f", "v", DOWN, UP],
+    *["2", "a", "1"],
 ]
 
 
@@ -46,11 +47,8 @@ def write_stacks(path: Path) -> None:
 
 
 def is_working(pid: int) -> bool:
-    try:
-        threads = Path(f"/proc/{pid}/task").iterdir()
-        return any((thread / "comm").read_text() == "sampan-view\n" for thread in threads)
-    except OSError:
-        return True
+    """At rest, the viewer has one thread that draws and one that reads keys."""
+    return len(os.listdir(f"/proc/{pid}/task")) > 2
 
 
 def await_pictures(terminal: int, pid: int, start: float) -> tuple[float, float]:
