@@ -13,12 +13,13 @@ SECONDS = 600
 PROCESSES = 10_000
 # Compiles without end. Beside that, starts the short processes in 100 bursts.
 LOAD = f"""
-(while :; do g++ -std=c++17 -O2 -c "$0" -o soak.o; done) &
+(while [[ ! -e finished ]]; do g++ -std=c++17 -O2 -c "$0" -o soak.o; done) &
 for burst in $(seq 100); do
     for process in $(seq {PROCESSES // 100}); do /bin/true; done
     until ((SECONDS * 100 >= burst * {SECONDS})); do sleep 0.5; done
 done
-kill $!
+touch finished
+wait
 """
 
 
