@@ -75,12 +75,15 @@ fn lost_samples_leave_no_wrong_count_unmarked() {
     stat.signal(SIGSTOP);
     // More samples of 40 bytes than fit in that limit and the kernel's 516 KiB for each CPU.
     let cpus = sampan_event::cpus::online().len();
-    writers.obey(&format!("fork {}", 53_000 + 14_000 * cpus));
+    let writes = 53_000 + 14_000 * cpus;
+    writers.obey(&format!("fork {writes}"));
     stat.signal(SIGCONT);
     let text = stat.finish().stderr;
     assert!(text.contains("records about threads were lost"), "{text}");
     let row = &objects(&text)[0];
-    assert!(row["provisional"] == true && value(row) > 0.0, "{text}");
+    // Where the thread's exit got through, the total can prove its count after all.
+    let is_marked = row["provisional"] == true && value(row) > 0.0;
+    assert!(is_marked || value(row) == writes as f64, "{text}");
 }
 
 fn new_threads_are_exact_even_under_a_low_hard_limit() {
