@@ -54,6 +54,39 @@ enum Sink {
     /// A device, a pipe, or a file that cannot be replaced.
     InPlace(File),
     Replace(NamedTempFile, PathBuf),
+    Stream(Stream),
+}
+
+/// A file that others can follow as it grows. It keeps what it held until the first write.
+pub(crate) struct Stream {
+    file: File,
+    emptied: bool,
+}
+
+impl Stream {
+    pub(crate) fn open(path: &Path) -> Outcome<Self> {
+        let opened = OpenOptions::new().write(true).create(true).truncate(false).open(path);
+        Ok(Self { file: opened.map_err(|error| unwritable(path, error))?, emptied: false })
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !std::mem::replace(&mut self.emptied, true) {
+            // Only a regular file can be emptied, and only a regular file needs it.
+            let _ = self.file.set_len(0);
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn unwritable(path: &Path, error: io::Error) -> Failure {
+    let error = sampan_event::Error::io(format_args!("write {}", path.display()), error);
+    Failure::new(error.cure("name a file in a folder that exists and that you may write to"))
 }
 
 impl Output {
@@ -63,13 +96,19 @@ impl Output {
             return Ok(Self { name: "standard output".into(), sink: Sink::Stdout });
         };
         let name = path.display().to_string();
-        let sink = Sink::open(path).map_err(|error| {
-            let error = sampan_event::Error::io(format_args!("write {name}"), error);
-            Failure::new(
-                error.cure("name a file in a folder that exists and that you may write to"),
-            )
-        })?;
+        let sink = Sink::open(path).map_err(|error| unwritable(path, error))?;
         Ok(Self { name, sink })
+    }
+
+    /// As [`open`](Self::open), for output that appears bit by bit.
+    pub(crate) fn stream(path: Option<&Path>) -> Outcome<Self> {
+        match path.filter(|path| path.as_os_str() != "-") {
+            Some(path) => Ok(Self {
+                name: path.display().to_string(),
+                sink: Sink::Stream(Stream::open(path)?),
+            }),
+            None => Self::open(None),
+        }
     }
 
     /// Writes a report on `profile`.
@@ -93,6 +132,7 @@ impl Output {
         };
         let written = match self.sink {
             Sink::Stdout => buffered(&mut io::stdout().lock()),
+            Sink::Stream(mut stream) => buffered(&mut stream),
             Sink::InPlace(mut file) => {
                 // Only a regular file can be emptied, and only a regular file needs it.
                 let _ = file.set_len(0);

@@ -72,6 +72,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let output = Output::open(file)?;
     let profile =
         arguments.input.read(query.needs_samples())?.filter(&query).map_err(Failure::new)?;
+    super::report::warn(&profile);
     let mut found = match &arguments.function {
         Some(name) => profile.find_functions(name).map_err(Failure::new)?,
         None => profile.functions().into_iter().take(1).collect(),

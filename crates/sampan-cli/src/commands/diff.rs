@@ -158,6 +158,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     input::protect(arguments.file(), old.iter().chain(&new).map(PathBuf::as_path))?;
     let output = Output::open(arguments.file())?;
     let (old, new) = (arguments.read(&old)?, arguments.read(&new)?);
+    old.iter().chain(&new).filter(|run| !run.facts().finished).for_each(super::report::warn);
     let comparison =
         Comparison::of_runs(&old, &new, &arguments.compare_options()).map_err(Failure::new)?;
     let options = arguments.write_options();

@@ -176,6 +176,12 @@ impl Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let (format, query) = (arguments.format()?, arguments.filters.query()?);
     arguments.input.protect(arguments.file())?;
+    if let Some(path) = arguments.file().filter(|path| is_recording(path)) {
+        return Err(Failure::wrong_call(format_args!(
+            "{} is a recording, which a report would replace; give -o another name, or use `sampan convert`",
+            path.display()
+        )));
+    }
     let output = Output::open(arguments.file())?;
     if arguments.branches || arguments.memory {
         return arguments.write_tables(format, &query, output).map(|()| 0);
@@ -197,10 +203,16 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     Ok(0)
 }
 
-fn warn(profile: &Profile) {
+pub(super) fn warn(profile: &Profile) {
     let facts = profile.facts();
     if !facts.finished {
         say("warning: the recording is unfinished");
     }
     facts.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+}
+
+fn is_recording(path: &Path) -> bool {
+    let mut magic = [0; 8];
+    let read = |mut file: std::fs::File| std::io::Read::read_exact(&mut file, &mut magic);
+    path.is_file() && std::fs::File::open(path).and_then(read).is_ok() && &magic == b"PERFILE2"
 }

@@ -163,7 +163,7 @@ fn every(arguments: &Arguments, interval: Duration) -> Outcome {
 }
 
 fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
-    let output = Output::open(arguments.output.as_deref())?;
+    let output = Output::stream(arguments.output.as_deref())?;
     let mut run = Run::prepare(&arguments.target)?;
     let mut snapshotter = arguments.builder(&run).arm()?;
     let mut builder = Trigger::builder(condition);
@@ -183,6 +183,7 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
                         say(format_args!("{condition} has become true: {trigger}"));
                     }
                     arguments.print(&snapshot, out)?;
+                    out.flush()?;
                     left -= 1;
                     continue;
                 }

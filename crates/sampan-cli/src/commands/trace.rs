@@ -1,6 +1,5 @@
 //! `sampan trace`: system calls by name, and the slow ones with their stacks.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::duration;
 use crate::failure::{Failure, Outcome};
-use crate::output::{printable, say};
+use crate::output::{Stream, printable, say};
 use crate::run::{Run, Wake};
 use crate::target::TargetArguments;
 
@@ -80,10 +79,7 @@ fn trace(arguments: &Arguments) -> Outcome {
 /// Slow calls appear as they happen, so a file is written in place.
 fn open(arguments: &Arguments) -> Outcome<Box<dyn Write>> {
     Ok(match &arguments.output {
-        Some(path) if path.as_os_str() != "-" => Box::new(
-            File::create(path)
-                .map_err(|error| Failure::io(format_args!("write {}", path.display()), error))?,
-        ),
+        Some(path) if path.as_os_str() != "-" => Box::new(Stream::open(path)?),
         None if !arguments.target.command.is_empty() => Box::new(io::stderr()),
         _ => Box::new(io::stdout()),
     })

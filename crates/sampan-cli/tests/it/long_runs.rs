@@ -105,6 +105,43 @@ fn a_signal_switches_and_only_our_own_oldest_files_are_removed() {
     assert_eq!(files[1..].iter().map(|file| stacks(file).total()).collect::<Vec<_>>(), [3, 4]);
 }
 
+fn another_recording_under_the_same_name_is_never_lost() {
+    for flags in [&["--switch-output=signal", "--switch-max-files=1"][..], &["--keep-last=1h"]] {
+        let (folder, (mut target, event)) = (scratch(), writers());
+        let recorder = attach(&folder, &target, &[&["-e", &event], flags].concat());
+        recorder.signal(SIGUSR2);
+        wait_until("the saved file", || dated_files(&folder).len() == 1);
+        wait_until("the next file", || folder.join("perf.data").exists());
+        ask(&mut target, "main 9");
+        succeed(sampan().current_dir(&folder).args(["record", "--", "echo", "the other one"]));
+        assert!(recorder.finish().status.success());
+        let profiles: Vec<_> = fs::read_dir(&folder)
+            .unwrap()
+            .map(|entry| sampan::open(entry.unwrap().path()).unwrap())
+            .collect();
+        let is_other =
+            |profile: &Profile| profile.facts().command.as_deref() == Some("echo the other one");
+        assert!(profiles.iter().any(is_other), "{flags:?}");
+        assert!(
+            profiles.iter().any(|profile| !is_other(profile) && profile.total().samples() == 9),
+            "{flags:?}"
+        );
+    }
+}
+
+fn a_flight_recorder_counts_a_wait_only_within_its_window() {
+    let folder = scratch();
+    succeed(sampan().current_dir(&folder).args([
+        "record",
+        "--off-cpu",
+        "--keep-last=100ms",
+        "--",
+        "sleep",
+        "0.7",
+    ]));
+    assert!(sampan::open(folder.join("perf.data")).unwrap().total().period() <= 110_000_000);
+}
+
 fn generated_code_keeps_its_names_in_every_file() {
     let folder = scratch();
     let build = succeed(
@@ -181,6 +218,8 @@ fn profiles_are_handed_over_with_no_gap_and_a_digest_sums_them() {
 sampan_testkit::tests![
     the_samples_of_all_files_add_up_and_each_file_stands_alone,
     a_signal_switches_and_only_our_own_oldest_files_are_removed,
+    another_recording_under_the_same_name_is_never_lost,
+    a_flight_recorder_counts_a_wait_only_within_its_window,
     generated_code_keeps_its_names_in_every_file,
     a_flight_recorder_writes_only_the_last_moments,
     profiles_are_handed_over_with_no_gap_and_a_digest_sums_them,

@@ -74,6 +74,17 @@ fn with_a_tiny_threshold_every_call_has_its_stack() {
     );
 }
 
+fn a_command_that_cannot_run_harms_no_output() {
+    require_root();
+    let file = sampan_testkit::scratch().join("trace.txt");
+    std::fs::write(&file, "earlier").unwrap();
+    let output = run(sampan().args(["trace", "-o"]).arg(&file).args(["--", "no-such-command"]));
+    assert_eq!(
+        (output.status.code(), &*std::fs::read_to_string(file).unwrap()),
+        (Some(127), "earlier")
+    );
+}
+
 fn without_privilege_it_says_what_it_needs() {
     let output = run(sampan().args(["trace", "--", "true"]));
     assert_eq!(
@@ -89,5 +100,6 @@ sampan_testkit::tests![
     counts_calls_and_errors_exactly_across_threads_and_children,
     a_slow_call_has_its_stack_whether_it_sleeps_or_works,
     with_a_tiny_threshold_every_call_has_its_stack,
+    a_command_that_cannot_run_harms_no_output,
     without_privilege_it_says_what_it_needs.as_ordinary_user(),
 ];

@@ -60,6 +60,10 @@ impl<'a> Judge<'a> {
         let near =
             votes.iter().filter(|vote| (vote.ratio - median).powi(2) <= 4.0 * variance(vote));
         let weight: f64 = near.clone().map(|vote| 1.0 / variance(vote)).sum();
+        // A few small functions that disagree with the rest know less of the pace than we did without them.
+        if near.clone().count() < votes.len() && weight * UNKNOWN_PACE.powi(2) < 1.0 {
+            return judge;
+        }
         let ratio = near.map(|vote| vote.ratio / variance(vote)).sum::<f64>() / weight;
         if weight > 0.0 && (options.normalize || ratio.abs() <= options.drift.ln_1p()) {
             (judge.pace, judge.pace_variance) = (ratio.exp(), 1.0 / weight);

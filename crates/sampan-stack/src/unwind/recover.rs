@@ -80,6 +80,10 @@ impl Unwinder {
             Rule::Untabled(shape) => matches!(shape, super::untabled::Shape::InLink { .. }),
             _ => false,
         };
+        // `vfork` keeps its return address in an ordinary register, and no frame record holds that.
+        if lacks_link && A::LINK.is_none() {
+            return None;
+        }
 
         let mut search =
             Search { unwinder: self, memory, code, frame, function, inner: out, in_doubt: false };

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sampan_data::{EventDesc, Record, Summary, Writer, WriterOptions};
@@ -43,6 +44,7 @@ fn is_seekable(path: &Path, file: &mut File) -> bool {
 pub(crate) struct Output {
     draft: Draft,
     writer: Writer<File>,
+    handle: Arc<File>,
     flushed: Instant,
     commits_at_close: bool,
     failure: Option<Error>,
@@ -56,8 +58,17 @@ impl Output {
     ) -> Result<Self> {
         let (draft, mut file) = Draft::create(path)?;
         check(path, &mut file, options)?;
+        let handle =
+            Arc::new(file.try_clone().map_err(|error| Error::writing(path, error.into()))?);
         let writer = begin(path, file, events, options)?;
-        Ok(Self { draft, writer, flushed: Instant::now(), commits_at_close: false, failure: None })
+        Ok(Self {
+            draft,
+            writer,
+            flushed: Instant::now(),
+            handle,
+            commits_at_close: false,
+            failure: None,
+        })
     }
 
     /// Gives the file its name, in place of an older one.
@@ -91,6 +102,11 @@ impl Output {
 
     pub(crate) fn has_failed(&self) -> bool {
         self.failure.is_some()
+    }
+
+    /// Another handle on the file, which outlasts its name.
+    pub(crate) fn handle(&self) -> Arc<File> {
+        self.handle.clone()
     }
 
     pub(crate) fn is_committed(&self) -> bool {

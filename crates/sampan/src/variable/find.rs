@@ -144,7 +144,15 @@ fn definition(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<(Arc<Bina
                 );
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
-            [symbol, ..] => return Ok((binary, symbol.clone(), address(symbol))),
+            [symbol, ..] => {
+                let may_be_copied =
+                    library.is_some_and(|library| !is_called(&program, library)) && !symbol.local;
+                let in_program = program.file_name().filter(|_| may_be_copied).and_then(|file| {
+                    definition(pid, &format!("{}:{name}", file.display()), binaries).ok()
+                });
+                let copy = in_program.filter(|(_, copy, _)| !copy.local);
+                return Ok(copy.unwrap_or((binary, symbol.clone(), address(symbol))));
+            }
         }
     }
     let message = match (other_kind, library) {

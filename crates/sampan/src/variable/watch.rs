@@ -46,7 +46,11 @@ impl Variable {
         };
         Ok(Recorder::builder()
             .target(Target::process(self.pid()))
-            .events(format!("mem:{address:#x}/{size}:{letters}"))
+            // By its name, recordings of one variable compare and merge wherever it lay.
+            .events(format!(
+                "mem:{address:#x}/{size}:{letters}/name='{verb} to {}'/",
+                name.replace('\'', "")
+            ))
             .watching()
             .title(format!("{verb} to {name}")))
     }

@@ -1,6 +1,8 @@
 //! The dated names of a recording's files, and the limit on how many are kept.
 
 use std::collections::VecDeque;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -44,6 +46,12 @@ impl DatedNames {
     pub(super) fn newest(&self) -> Option<PathBuf> {
         self.files.back().cloned()
     }
+}
+
+/// Whether `name` leads to this very file.
+pub(super) fn names_file(name: &Path, file: &Metadata) -> bool {
+    name.symlink_metadata()
+        .is_ok_and(|named| (named.dev(), named.ino()) == (file.dev(), file.ino()))
 }
 
 /// Hundredths of a second since 1970, as `YYYYMMDDhhmmsscc` in UTC.

@@ -1,11 +1,13 @@
 //! A recording as a series of files. The one in hand has the plain name, and gets a dated one when it is finished.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use sampan_data::{Record, Summary};
 
-use super::names::DatedNames;
+use super::names::{DatedNames, names_file};
 use super::{Keeping, Storage, Template};
 use crate::record::output::Output;
 use crate::{Error, Profile, Result};
@@ -40,11 +42,11 @@ impl Series {
         let none = Err(self.failure());
         let output = std::mem::replace(&mut self.output, none)?;
         self.earlier_bytes += output.bytes_written();
-        let has_name = output.is_committed();
+        let (has_name, file) = (output.is_committed(), output.handle());
         output.close(summary)?;
         if has_name {
             let dated = self.names.next(&self.template.path);
-            std::fs::rename(&self.template.path, &dated)
+            give_name(&file, &self.template.path, &dated)
                 .map_err(|error| Error::io(format_args!("write {}", dated.display()), error))?;
             self.names.add(dated);
         }
@@ -56,6 +58,18 @@ impl Series {
             Err(error) => Error::new(error.kind(), error.to_string()),
             Ok(_) => Error::new(crate::ErrorKind::Io, "no file of the recording is finished yet"),
         }
+    }
+}
+
+/// Someone may have removed our file, or another recording may have made it `.old` and taken its name.
+fn give_name(file: &File, plain: &Path, dated: &Path) -> std::io::Result<()> {
+    let ours = file.metadata()?;
+    match [plain.to_owned(), plain.with_added_extension("old")]
+        .iter()
+        .find(|name| names_file(name, &ours))
+    {
+        Some(name) => std::fs::rename(name, dated),
+        None => std::fs::copy(format!("/proc/self/fd/{}", file.as_raw_fd()), dated).map(drop),
     }
 }
 

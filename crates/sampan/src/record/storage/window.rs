@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sampan_data::{Record, Summary};
+use sampan_data::{Record, Summary, ThreadState};
 
-use super::names::DatedNames;
+use super::names::{DatedNames, names_file};
 use super::{Storage, Template};
 use crate::clock::now;
 use crate::record::backlog::footprint;
@@ -68,11 +68,20 @@ impl Window {
         let (mut output, start, mut whole) =
             (self.template.create()?.committed_at_close(), self.start(), Summary::default());
         output.write(self.closed.front().map_or(&[], |first| &first.prelude));
-        for part in &self.closed {
-            let is_early = |record: &Record| {
-                matches!(record, Record::Sample(_) | Record::Lost(_)) && record.time() < Some(start)
-            };
-            part.records.split(is_early).for_each(|records| output.write(records));
+        for part in &mut self.closed {
+            part.records.retain_mut(|record| match record {
+                Record::Sample(sample) => {
+                    let since_start = sample.time.and_then(|time| time.checked_sub(start));
+                    // A wait counts only as far back as the window reaches.
+                    if sample.state != ThreadState::Running {
+                        sample.period = sample.period.min(since_start.unwrap_or(0));
+                    }
+                    since_start.is_some()
+                }
+                Record::Lost(lost) => lost.stamp.time >= Some(start),
+                _ => true,
+            });
+            output.write(&part.records);
             let within = part.time.end.saturating_sub(part.time.start.max(start)) as f64
                 / (part.time.end - part.time.start).max(1) as f64;
             let share = |total: u64| (total as f64 * within).round() as u64;
@@ -86,7 +95,8 @@ impl Window {
         if self.squeezed_until > start {
             whole.warnings.push(format!("Less was kept than asked for, since that filled {} MB; record at a lower frequency.", MEMORY >> 20));
         }
-        if self.names.newest().is_some() {
+        let saved = self.names.newest().and_then(|dated| dated.metadata().ok());
+        if saved.is_some_and(|saved| names_file(&self.template.path, &saved)) {
             // The file is ours, and has its dated name too. An older one of the user's stays `.old`.
             let _ = std::fs::remove_file(&self.template.path);
         }

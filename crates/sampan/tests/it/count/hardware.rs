@@ -128,7 +128,13 @@ fn each_new_thread_has_its_own_instructions() {
     let threads = counters.threads().unwrap();
     for number in 1..=4u64 {
         let thread = threads.iter().find(|it| it.name() == &*number.to_string()).unwrap();
-        assert_near(&thread.counts()[0], number * 20_000_000, 0.005);
+        let (count, known) = (&thread.counts()[0], number * 20_000_000);
+        // The guests' 6.12 reports no final counts, so there a figure may be short, and must then say so.
+        if sampan_testkit::kernel_version() == (6, 12) && count.is_provisional() {
+            assert!(count.value().unwrap_or(0) <= known + known / 200, "{count:?}");
+        } else {
+            assert_near(count, known, 0.005);
+        }
     }
     assert!(threads[0].counts()[0].value().unwrap() < 2_000_000, "{:?}", threads[0]);
 }
