@@ -40,14 +40,15 @@ fn flags_a_function_made_a_fifth_slower_and_is_quiet_on_runs_of_one_program() {
     thread::scope(|scope| {
         for first in 0..3 {
             let (record, program) = (&record, &program);
-            let runs = (first..21).step_by(3);
+            let runs = (first..40).step_by(3);
             scope
                 .spawn(move || runs.for_each(|run| record(&format!("runs/{run}"), program, "100")));
         }
         record("slower", &rebuilt, "120");
     });
 
-    let alarms = (0..20).map(|run| changes(&folder, &format!("runs/{run} runs/{}", run + 1)));
+    // No two pairs share a run, or one odd run would count twice.
+    let alarms = (0..20).map(|run| changes(&folder, &format!("runs/{run} runs/{}", run + 20)));
     let alarms: Vec<_> = alarms.filter(|changes| !changes.is_empty()).collect();
     assert!(alarms.len() <= 1, "{alarms:?}");
     let flags = |run: &u32| changes(&folder, &format!("runs/{run} slower")) == ["parse worse"];
@@ -88,6 +89,14 @@ fn the_gate_fails_only_for_real_growth_above_its_limit() {
     assert_eq!(gate.status().unwrap().code(), Some(1), "with a closed pipe");
 }
 
+fn one_small_function_does_not_hide_the_growth_of_a_large_one() {
+    let folder = scratch();
+    for (file, hot) in [("old", 3300), ("new", 4125)] {
+        fs::write(folder.join(file), format!("t;hot {hot}\nt;cold 70\n")).unwrap();
+    }
+    assert_eq!(changes(&folder, "old new"), ["hot worse"]);
+}
+
 fn a_wrong_call_says_what_to_do_and_harms_nothing() {
     let folder = folder();
     fs::create_dir(folder.join("empty")).unwrap();
@@ -108,6 +117,7 @@ fn a_wrong_call_says_what_to_do_and_harms_nothing() {
 }
 
 sampan_testkit::tests![
+    one_small_function_does_not_hide_the_growth_of_a_large_one,
     flags_a_function_made_a_fifth_slower_and_is_quiet_on_runs_of_one_program,
     the_gate_fails_only_for_real_growth_above_its_limit,
     a_wrong_call_says_what_to_do_and_harms_nothing,

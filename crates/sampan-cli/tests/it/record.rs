@@ -111,6 +111,18 @@ fn an_existing_output_becomes_the_old_file() {
     assert_eq!(files_in(&folder).len(), 2);
 }
 
+fn a_report_never_replaces_a_recording() {
+    let folder = scratch();
+    (0..2).for_each(|_| _ = succeed(&mut record(&folder, &["--", "true"])));
+    let before = files_in(&folder);
+    let output = run(sampan().current_dir(&folder).args(["report", "-o", "perf.data.old"]));
+    assert!(
+        output.status.code() == Some(2) && output.stderr.contains("sampan convert"),
+        "{output}"
+    );
+    assert_eq!(files_in(&folder), before);
+}
+
 fn perf_shows_the_same_samples_and_stacks() {
     let folder = scratch();
     succeed(&mut record_phases(&folder, &[], &["first", "thread", "child"]));
@@ -424,6 +436,7 @@ fn each_failure_gets_one_message_with_its_cure_and_harms_no_file() {
 }
 
 sampan_testkit::tests![
+    a_report_never_replaces_a_recording,
     summarises_on_standard_error_and_leaves_standard_output_to_the_command.as_each_user(),
     an_existing_output_becomes_the_old_file,
     perf_shows_the_same_samples_and_stacks,

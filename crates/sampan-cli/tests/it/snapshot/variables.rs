@@ -84,6 +84,16 @@ fn watch_takes_reads_fields_and_library_variables() {
     }
 }
 
+fn a_library_variable_is_watched_where_the_program_has_copied_it() {
+    let source = "#include <unistd.h>
+        int main(void) { for (int i = 0; i < 10; i++) *(volatile int *)&optind = i; }";
+    let (copier, folder) = (sampan_testkit::compile_c("copier", source, &[]), scratch());
+    succeed(sampan().current_dir(&folder).args(["watch", "libc:optind", "--"]).arg(copier));
+    assert_eq!(hits(&folder).weight(";main [0-9]+$"), 10);
+    let profile = sampan::open(folder.join("perf.data")).unwrap();
+    assert!(profile.event().unwrap().name().starts_with("writes to "), "{profile:?}");
+}
+
 fn watch_explains_what_it_cannot_watch() {
     let folder = scratch();
     for (variable, status, message) in [
@@ -147,6 +157,7 @@ fn when_finds_the_variables_of_a_command() {
 }
 
 sampan_testkit::tests![
+    a_library_variable_is_watched_where_the_program_has_copied_it,
     watch_credits_700_and_300_writes_exactly.as_each_user().also_in(Guest::FourCpus),
     watch_attaches_by_name_and_by_address.as_ordinary_user(),
     watch_takes_reads_fields_and_library_variables,
