@@ -2,7 +2,8 @@
 // the one of 64 leaves that a hash of its frame-pointer chain selects. It prints their addresses.
 //
 // All state is global, so that no argument or register tells one call from another.
-// flags: -fno-omit-frame-pointer -fno-optimize-sibling-calls -fno-pie -no-pie
+// Every function starts its own 64 bytes, so that no other is taken for a leaf.
+// flags: -fno-omit-frame-pointer -fno-optimize-sibling-calls -fno-pie -no-pie -falign-functions=64
 #include "burn.h"
 #include <stdint.h>
 #include <string.h>
