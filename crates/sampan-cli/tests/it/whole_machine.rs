@@ -51,8 +51,13 @@ fn spin_on(cpu: &str) {
 fn programs_from_before_and_after_get_their_shares() {
     let (mut large, mut medium) = (waiting_program(), waiting_program());
     let recording = Recording::start(&["-a", "-e", "cpu-clock", "-F", "500"]);
-    large.send_line(&"first ".repeat(5));
-    medium.send_line(&"second ".repeat(3));
+    // A guest's CPUs take turns on one clock, and timer ticks merge while a CPU awaits its turn. So the
+    // programs run one after another, once the recorder has read the kernel's symbols.
+    succeed(Command::new(program("phases")).args(["thread"; 6]));
+    for (child, phase, times) in [(&mut large, "first ", 5), (&mut medium, "second ", 3)] {
+        child.send_line(&phase.repeat(times));
+        (0..times).for_each(|_| _ = child.read_line());
+    }
     succeed(Command::new(program("spin")).arg("200"));
     assert!(large.finish().status.success() && medium.finish().status.success());
     let (stacks, folder) = recording.stop();

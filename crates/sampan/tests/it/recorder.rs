@@ -9,7 +9,7 @@ use sampan::records::{Record, StackQuality};
 use sampan::{
     CallGraph, ErrorKind, Format, Profile, Recorder, RecorderBuilder, Target, WriteOptions,
 };
-use sampan_testkit::{Child, Folded, Guest, program, scratch, succeed};
+use sampan_testkit::{Child, Folded, program, scratch, succeed};
 
 fn folded_text(profile: &Profile) -> String {
     let mut text = Vec::new();
@@ -283,9 +283,8 @@ fn errors_have_a_kind_to_match_on() {
 sampan_testkit::tests![
     follows_a_command_through_threads_forks_and_renames.as_each_user(),
     samples_a_command_from_its_first_instruction.as_each_user(),
-    attaches_to_threads_that_exist_and_follows_those_that_come
-        .as_each_user()
-        .also_in(Guest::FourCpus),
+    // Not in a guest, whose CPUs take turns: there, a thread that spins for ever can starve the others.
+    attaches_to_threads_that_exist_and_follows_those_that_come.as_each_user(),
     threads_that_start_during_the_attach_are_sampled_exactly_once.as_each_user(),
     raises_the_descriptor_limit_for_many_threads,
     a_thread_target_leaves_out_the_other_threads,

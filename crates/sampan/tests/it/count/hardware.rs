@@ -130,13 +130,15 @@ fn each_new_thread_has_its_own_instructions() {
         let thread = threads.iter().find(|it| it.name() == &*number.to_string()).unwrap();
         let (count, known) = (&thread.counts()[0], number * 20_000_000);
         // The guests' 6.12 reports no final counts, so there a figure may be short, and must then say so.
-        if sampan_testkit::kernel_version() == (6, 12) && count.is_provisional() {
+        if kernel_version() == (6, 12) && count.is_provisional() {
             assert!(count.value().unwrap_or(0) <= known + known / 200, "{count:?}");
         } else {
             assert_near(count, known, 0.005);
         }
     }
-    assert!(threads[0].counts()[0].value().unwrap() < 2_000_000, "{:?}", threads[0]);
+    let first = &threads[0].counts()[0];
+    let may_be_off = kernel_version() == (6, 12) && first.is_provisional();
+    assert!(may_be_off || first.value().unwrap() < 2_000_000, "{:?}", threads[0]);
 }
 
 sampan_testkit::tests![

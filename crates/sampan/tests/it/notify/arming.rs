@@ -48,7 +48,9 @@ fn no_member_stalls_when_armed_automatically(way: Way) {
     while listener.seen()[..3].iter().any(|&seen| seen < 100) {
         burn();
     }
-    assert_eq!(listener.stop().1.lost, 0);
+    assert_eq!(listener.notifier.totals().unwrap().lost, 0);
+    // The clocks run on while it stops, so each member may have one overflow that nobody receives.
+    assert!(listener.stop().1.lost <= 3);
 }
 
 fn a_hook_that_arms_anew_misses_no_write() {
