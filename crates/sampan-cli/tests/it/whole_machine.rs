@@ -48,16 +48,30 @@ fn spin_on(cpu: &str) {
     succeed(Command::new("taskset").args(["-c", cpu]).arg(program("spin")).arg("60"));
 }
 
+fn move_to(cpu: usize, processes: impl IntoIterator<Item = u32>) {
+    let mut only = rustix::thread::CpuSet::new();
+    only.set(cpu);
+    for tid in
+        processes.into_iter().flat_map(|pid| sampan_event::procfs::threads(pid.into()).unwrap())
+    {
+        let thread = rustix::thread::Pid::from_raw(tid.get().cast_signed());
+        rustix::thread::sched_setaffinity(thread, &only).unwrap();
+    }
+}
+
 fn programs_from_before_and_after_get_their_shares() {
     let (mut large, mut medium) = (waiting_program(), waiting_program());
     let recording = Recording::start(&["-a", "-e", "cpu-clock", "-F", "500"]);
-    // A guest's CPUs take turns on one clock, and timer ticks merge while a CPU awaits its turn. So the
-    // programs run one after another, once the recorder has read the kernel's symbols.
-    succeed(Command::new(program("phases")).args(["thread"; 6]));
-    for (child, phase, times) in [(&mut large, "first ", 5), (&mut medium, "second ", 3)] {
+    // A guest's CPUs take turns on one clock, so two that are busy charge each other's time to their threads.
+    // Each program therefore has a CPU to itself in turn, and the recorder goes along.
+    let recorder = recording.recorder.id();
+    for (cpu, child, phase, times) in [(1, &mut large, "first ", 5), (2, &mut medium, "second ", 3)]
+    {
+        move_to(cpu, [std::process::id(), recorder, child.id()]);
         child.send_line(&phase.repeat(times));
         (0..times).for_each(|_| _ = child.read_line());
     }
+    move_to(3, [std::process::id(), recorder]);
     succeed(Command::new(program("spin")).arg("200"));
     assert!(large.finish().status.success() && medium.finish().status.success());
     let (stacks, folder) = recording.stop();
