@@ -48,30 +48,20 @@ fn spin_on(cpu: &str) {
     succeed(Command::new("taskset").args(["-c", cpu]).arg(program("spin")).arg("60"));
 }
 
-fn move_to(cpu: usize, processes: impl IntoIterator<Item = u32>) {
+/// A guest's CPUs take turns on one clock, so two that are busy charge each other's time to their
+/// threads, and the true times are no longer known. This keeps all that we start on one CPU.
+fn stay_on_one_cpu() {
     let mut only = rustix::thread::CpuSet::new();
-    only.set(cpu);
-    for tid in
-        processes.into_iter().flat_map(|pid| sampan_event::procfs::threads(pid.into()).unwrap())
-    {
-        let thread = rustix::thread::Pid::from_raw(tid.get().cast_signed());
-        rustix::thread::sched_setaffinity(thread, &only).unwrap();
-    }
+    only.set(2);
+    rustix::thread::sched_setaffinity(None, &only).unwrap();
 }
 
 fn programs_from_before_and_after_get_their_shares() {
+    stay_on_one_cpu();
     let (mut large, mut medium) = (waiting_program(), waiting_program());
-    let recording = Recording::start(&["-a", "-e", "cpu-clock", "-F", "500"]);
-    // A guest's CPUs take turns on one clock, so two that are busy charge each other's time to their threads.
-    // Each program therefore has a CPU to itself in turn, and the recorder goes along.
-    let recorder = recording.recorder.id();
-    for (cpu, child, phase, times) in [(1, &mut large, "first ", 5), (2, &mut medium, "second ", 3)]
-    {
-        move_to(cpu, [std::process::id(), recorder, child.id()]);
-        child.send_line(&phase.repeat(times));
-        (0..times).for_each(|_| _ = child.read_line());
-    }
-    move_to(3, [std::process::id(), recorder]);
+    let recording = Recording::start(&["-a", "-e", "cpu-clock", "-F", "500", "-m", "32M"]);
+    large.send_line(&"first ".repeat(5));
+    medium.send_line(&"second ".repeat(3));
     succeed(Command::new(program("spin")).arg("200"));
     assert!(large.finish().status.success() && medium.finish().status.success());
     let (stacks, folder) = recording.stop();
@@ -128,6 +118,7 @@ fn a_cpu_may_go_offline_and_come_back() {
 }
 
 fn bpf_programs_and_brief_processes_have_their_names() {
+    stay_on_one_cpu();
     let recording = Recording::start(&["-a", "-e", "cpu-clock", "-F", "500"]);
     succeed(&mut Command::new(program("runs_bpf")));
     for _ in 0..30 {
