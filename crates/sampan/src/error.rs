@@ -8,6 +8,12 @@ pub use sampan_event::ErrorKind;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. Its text says what failed, why, and what to do about it.
+///
+/// ```
+/// let error = sampan::Counters::builder().events("page-fauls").open().unwrap_err();
+/// assert_eq!(error.kind(), sampan::ErrorKind::InvalidInput);
+/// assert!(error.to_string().contains("page-faults"));
+/// ```
 pub struct Error(Box<sampan_event::Error>);
 
 impl Error {

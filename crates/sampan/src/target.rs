@@ -77,6 +77,15 @@ fn distinct<T: Ord>(ids: impl IntoIterator<Item = impl Into<T>>) -> Vec<T> {
 ///
 /// Open a measurement on its [`target`](Self::target), then [`release`](Self::release) it. Dropping it instead
 /// ends the process without running the command.
+///
+/// ```
+/// let command = sampan::PausedCommand::new(std::process::Command::new("true"))?;
+/// let builder = sampan::Counters::builder().events("page-faults").target(command.target());
+/// let mut counters = builder.enabled(true).open()?;
+/// command.release()?.wait()?;
+/// assert!(counters.read()?.value("page-faults") > Some(0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct PausedCommand(sampan_event::PausedCommand);
 

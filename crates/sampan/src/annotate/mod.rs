@@ -1,8 +1,12 @@
 //! A function's cost by source line and by instruction.
 //!
-//! ```no_run
-//! let profile = sampan::open("perf.data")?;
-//! let function = profile.find_functions("parse")?[0].function();
+//! ```
+//! # #[inline(never)]
+//! # fn parse_rules() { (0..1_000_000).for_each(|step| _ = std::hint::black_box(step)) }
+//! # let recorder = sampan::Recorder::builder().start()?;
+//! # while recorder.progress().samples < 50 { parse_rules() }
+//! let profile = recorder.stop()?;
+//! let function = profile.find_functions("parse_rules")?[0].function();
 //! let annotation = sampan::annotate::Annotator::new().annotate(&profile, function)?;
 //! for file in annotation.files() {
 //!     for line in file.lines() {

@@ -9,6 +9,14 @@ use crate::{Error, ErrorKind, Result};
 const MOST_TERMS: usize = 256;
 
 /// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric).
+///
+/// ```
+/// let mut counters = sampan::Counters::builder().metric("per ms=page-faults/task-clock").open()?;
+/// let start = std::time::Instant::now();
+/// let (_buffer, counts) = counters.measure(|| vec![1u8; 1 << 24])?;
+/// assert!(counters.metrics()[0].evaluate(&counts, start.elapsed()) > Some(0.0));
+/// # Ok::<(), sampan::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Metric {
     name: String,

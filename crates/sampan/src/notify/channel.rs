@@ -70,6 +70,14 @@ impl Drop for InboxSender {
 ///
 /// As a descriptor, it is readable while [`try_recv`](Self::try_recv) would give anything but
 /// [`TryRecvError::Empty`]. Poll it, but do not read from it.
+///
+/// ```
+/// let (notifier, overflows) = sampan::Notifier::builder().event("page-faults").period(1).channel()?;
+/// std::hint::black_box(vec![1u8; 1 << 20]);
+/// notifier.flush()?;
+/// println!("a fault at {:#x}", overflows.try_recv()?.ip());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Overflows {
     inbox: Arc<Inbox>,
     setup: Arc<Setup>,

@@ -13,7 +13,16 @@ use crate::{Error, ErrorKind, Format, Result, WriteOptions, profile};
 
 /// The branches in the branch stacks of one event: the first that has any.
 ///
-/// ```no_run
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # std::env::set_current_dir(&folder).unwrap();
+/// # use sampan::records::{Branch, EventDescription, Sample};
+/// # let event = EventDescription::new("cycles:u")?.with_branches("any")?;
+/// # let mut writer = sampan::Writer::builder().event(event).create("perf.data")?;
+/// # let mut sample = Sample::new(7.into(), 7.into(), 1_000, 0x1040);
+/// # sample.details_mut().branches.push(Branch::new(0x1000, 0x1040));
+/// # writer.write(&[sample.into()])?;
+/// # writer.finish()?;
 /// let records = sampan::ProfileReader::new().open_records("perf.data")?;
 /// for branch in sampan::BranchReport::read([records])?.branches().iter().take(5) {
 ///     println!("{} -> {}: {} times", branch.from(), branch.to(), branch.count());

@@ -19,7 +19,11 @@ const STACK_COPY: SampleType = SampleType::REGS_USER.union(SampleType::STACK_USE
 /// Rewrites a recording as one that perf 6.1 opens: in time order, with its stack copies unwound, and carrying
 /// its names.
 ///
-/// ```no_run
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # std::env::set_current_dir(&folder).unwrap();
+/// # let recorder = sampan::Recorder::builder().events("page-faults").period(20).output("perf.data");
+/// # recorder.run(std::process::Command::new("true"))?;
 /// let records = sampan::ProfileReader::new().open_records("perf.data")?;
 /// let done = sampan::Converter::new().compress(true).convert(records, "small.data")?;
 /// println!("{} samples", done.samples());

@@ -39,6 +39,18 @@ pub fn open(path: impl AsRef<Path>) -> Result<Profile> {
 }
 
 /// Reads recordings, by sampan, perf or simpleperf, into profiles or [record by record](Self::open_records).
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # std::env::set_current_dir(&folder).unwrap();
+/// # let recorder = sampan::Recorder::builder().events("page-faults").period(20).output("perf.data");
+/// # recorder.run(std::process::Command::new("true"))?;
+/// let profile = sampan::ProfileReader::new().keep_samples(true).open("perf.data")?;
+/// for sample in profile.samples().into_iter().flatten() {
+///     println!("{} ns: {}", sample.time() - profile.start_time(), sample.stack().thread().name());
+/// }
+/// # Ok::<(), sampan::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ProfileReader {

@@ -23,7 +23,11 @@ use crate::{Error, ErrorKind, Query, Result};
 /// Memory follows the distinct addresses, not the samples. The names that a recording carries are in the
 /// [`Location`]s, and do not come as records.
 ///
-/// ```no_run
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # std::env::set_current_dir(&folder).unwrap();
+/// # let recorder = sampan::Recorder::builder().events("page-faults").period(20).output("perf.data");
+/// # recorder.run(std::process::Command::new("true"))?;
 /// let mut records = sampan::ProfileReader::new().open_records("perf.data")?;
 /// while let Some(entry) = records.next_entry()? {
 ///     let Some(sample) = entry.sample() else { continue };

@@ -15,9 +15,10 @@ use crate::{Recorder, Result, Target};
 
 /// Traces a target's system calls, without stopping it. This needs root.
 ///
-/// ```no_run
-/// let tracer = sampan::Tracer::builder().target(sampan::Target::process(1234)).start()?;
-/// std::thread::sleep(std::time::Duration::from_secs(1));
+/// ```
+/// # if !rustix::process::geteuid().is_root() { return Ok(()); }
+/// let tracer = sampan::Tracer::builder().target(sampan::Target::current_thread()).start()?;
+/// std::thread::sleep(std::time::Duration::from_millis(10));
 /// for call in tracer.stop()?.calls() {
 ///     println!("{} {} {:?}", call.name(), call.count(), call.percentile(99.0));
 /// }

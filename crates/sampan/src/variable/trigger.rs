@@ -107,12 +107,15 @@ impl TriggerBuilder {
 ///
 /// It prints as the values that were read last.
 ///
-/// ```no_run
-/// # let pid = 1234;
-/// let mut trigger = sampan::Trigger::builder("queue_length > 100").open(pid)?;
-/// while !trigger.poll()? {
-///     std::thread::sleep(std::time::Duration::from_millis(10));
-/// }
+/// ```
+/// # use std::sync::atomic::{AtomicU32, Ordering};
+/// static QUEUE_LENGTH: AtomicU32 = AtomicU32::new(0);
+///
+/// let pid = std::process::id();
+/// let mut trigger = sampan::Trigger::builder("QUEUE_LENGTH > 100").value_type("u32").open(pid)?;
+/// assert!(!trigger.poll()?);
+/// QUEUE_LENGTH.store(101, Ordering::SeqCst);
+/// assert!(trigger.poll()?);
 /// println!("{trigger}\n{}", sampan::Snapshot::of(pid)?);
 /// # Ok::<(), sampan::Error>(())
 /// ```

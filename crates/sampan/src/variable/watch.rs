@@ -20,14 +20,18 @@ pub enum Access {
 impl Variable {
     /// A recorder that takes a sample each time that any thread of the process touches the variable.
     ///
-    /// ```no_run
-    /// # let pid = 1234;
+    /// ```
+    /// # use std::sync::atomic::{AtomicU64, Ordering};
     /// use sampan::{Access, Variable};
-    /// let recorder = Variable::find(pid, "counter")?.watch(Access::Write)?.start()?;
-    /// std::thread::sleep(std::time::Duration::from_secs(1));
-    /// for writer in recorder.stop()?.functions() {
-    ///     println!("{:6} {}", writer.self_cost().samples(), writer.function().name());
+    ///
+    /// static REQUESTS: AtomicU64 = AtomicU64::new(0);
+    ///
+    /// let variable = Variable::find(std::process::id(), "REQUESTS")?;
+    /// let recorder = variable.watch(Access::Write)?.start()?;
+    /// for _ in 0..3 {
+    ///     REQUESTS.fetch_add(1, Ordering::SeqCst);
     /// }
+    /// assert_eq!(recorder.stop()?.total().samples(), 3);
     /// # Ok::<(), sampan::Error>(())
     /// ```
     pub fn watch(&self, access: Access) -> Result<RecorderBuilder> {

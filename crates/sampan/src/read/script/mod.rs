@@ -20,7 +20,11 @@ const BUFFER_SIZE: usize = 64 << 10;
 
 /// Prints samples in the layout of `perf script`, for the tools that parse it.
 ///
-/// ```no_run
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # std::env::set_current_dir(&folder).unwrap();
+/// # let recorder = sampan::Recorder::builder().events("page-faults").period(20).output("perf.data");
+/// # recorder.run(std::process::Command::new("true"))?;
 /// let mut records = sampan::ProfileReader::new().open_records("perf.data")?;
 /// sampan::Script::new().fields("+pid,-period")?.write(&mut records, std::io::stdout())?;
 /// # Ok::<(), sampan::Error>(())
