@@ -1,6 +1,7 @@
 //! The `sampan` command: arguments in, library calls, text out.
 //!
-//! It is a library so that the Python package can ship the command too.
+//! It is a library so that the Python package can ship the command too. Only the command is a
+//! public interface; for a library, depend on `sampan`.
 
 mod commands;
 mod duration;
@@ -17,7 +18,7 @@ mod viewer;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A profiler and event counter for Linux.
 #[derive(Parser)]
@@ -25,6 +26,12 @@ use clap::Parser;
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
+}
+
+/// The description of every command and flag.
+#[doc(hidden)]
+pub fn definition() -> clap::Command {
+    Arguments::command()
 }
 
 /// Runs the command line `arguments`, the program's name first, and gives its exit status.

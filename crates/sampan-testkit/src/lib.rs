@@ -1,7 +1,8 @@
 //! What sampan's tests share: a harness that can skip, and access to real tools.
 //!
 //! A crate has one test binary. Its `tests/it/main.rs` holds a `mod` line for each topic and
-//! [`main!`]. A topic's tests are plain functions, listed at its end:
+//! [`main!`]. A topic's tests are plain functions, listed at its end. They run only under that
+//! harness, so the examples here are only compiled:
 //!
 //! ```no_run
 //! use std::process::Command;
@@ -45,6 +46,7 @@
 //! | be another user | [`Test::as_each_user`], [`Test::as_ordinary_user`]; for one command, [`User`] |
 //! | run under a tool, or with other variables | [`rerun`] |
 //! | run in QEMU | [`Test::only_in`], [`Test::also_in`], [`guest()`], [`Setting`] |
+//! | type at a terminal | [`Terminal`] |
 //! | check stacks | [`Folded`] |
 
 mod cgroup;
@@ -55,6 +57,7 @@ mod harness;
 mod isolate;
 mod places;
 mod process;
+mod terminal;
 mod user;
 
 pub use cgroup::Cgroup;
@@ -71,4 +74,5 @@ pub use places::{
     browser, corpus, perf_6_1, perf_6_12, repository, sampan, sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
+pub use terminal::Terminal;
 pub use user::{User, is_root, require_root};

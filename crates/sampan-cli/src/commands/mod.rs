@@ -1,11 +1,13 @@
 //! The commands, a file each.
 
 mod annotate;
+mod completions;
 mod convert;
 mod diff;
 mod doctor;
 mod info;
 mod list;
+mod man;
 mod next_steps;
 mod record;
 mod report;
@@ -51,6 +53,10 @@ pub(crate) enum Command {
     Snapshot(snapshot::Arguments),
     /// Find who writes a variable, with a hardware watchpoint
     Watch(watch::Arguments),
+    /// Print a script that completes sampan's commands and flags in a shell
+    Completions(completions::Arguments),
+    /// Print a manual page, or write them all into a folder
+    Man(man::Arguments),
 }
 
 impl Command {
@@ -71,6 +77,8 @@ impl Command {
             Self::Stat(arguments) => stat::run(&arguments),
             Self::Snapshot(arguments) => snapshot::run(&arguments),
             Self::Watch(arguments) => watch::run(&arguments),
+            Self::Completions(arguments) => completions::run(&arguments),
+            Self::Man(arguments) => man::run(&arguments),
         }
     }
 }

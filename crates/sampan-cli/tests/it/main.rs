@@ -7,6 +7,7 @@ mod doctor;
 mod list;
 mod long_runs;
 mod made_up_files;
+mod manuals;
 mod names;
 mod off_cpu;
 mod optimisers;

@@ -3,13 +3,11 @@
 // No input makes the viewer panic, so one test takes the screen as the viewer does, and panics itself.
 #[path = "../../../src/viewer/screen.rs"]
 mod screen;
-mod tmux;
 
 use std::process::Command;
 use std::{fs, thread};
 
-use sampan_testkit::{Child, Folded, program, rerun, run, sampan, succeed};
-use tmux::Terminal;
+use sampan_testkit::{Child, Folded, Terminal, program, rerun, run, sampan, succeed};
 
 const STACKS: &str =
     "app;main;parse;lex 50\napp;main;parse 10\napp;main;run;lex 5\napp;main;run;write_[k] 35\n";

@@ -1,19 +1,27 @@
 //! A real terminal, with a tmux server of its own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sampan_testkit::{run, sampan_path, scratch, succeed, tool, wait_until};
+use crate::{run, sampan_path, scratch, succeed, tool, wait_until};
 
+/// A shell on a terminal, to type at and to read.
 pub struct Terminal {
+    /// The shell's working folder.
     pub folder: PathBuf,
 }
 
 impl Terminal {
     /// A shell in a scratch folder, 100 columns by 24 rows, that has `sampan` on its path.
+    #[expect(clippy::new_without_default, reason = "it starts a server")]
     pub fn new() -> Self {
-        let terminal = Self { folder: scratch() };
-        let path = format!("PATH={}:/usr/bin:/bin", sampan_path().parent().unwrap().display());
+        Self::open(scratch(), sampan_path().parent().unwrap())
+    }
+
+    /// The same in `folder`, with the programs of `tools` on its path.
+    pub fn open(folder: PathBuf, tools: &Path) -> Self {
+        let terminal = Self { folder };
+        let path = format!("PATH={}:/usr/bin:/bin", tools.display());
         terminal.tmux(&[
             "new-session",
             "-d",
@@ -36,6 +44,7 @@ impl Terminal {
         tmux
     }
 
+    /// Runs a command of tmux, and gives what it prints.
     pub fn tmux(&self, words: &[&str]) -> String {
         succeed(self.command().args(words)).stdout
     }
@@ -51,6 +60,7 @@ impl Terminal {
         self.tmux(&["send-keys"].into_iter().chain(keys.split(' ')).collect::<Vec<_>>());
     }
 
+    /// Changes the window's size.
     pub fn resize(&self, columns: u16, rows: u16) {
         self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]);
     }
@@ -78,6 +88,7 @@ impl Terminal {
         last
     }
 
+    /// Waits for a screen that holds `text`, and gives it.
     #[track_caller]
     pub fn see(&self, text: &str) -> String {
         self.wait(text, |screen| screen.contains(text))
