@@ -41,7 +41,7 @@
 //! |---|---|
 //! | give up, with a reason | [`skip`], [`require_root`] |
 //! | find things | [`sampan`], [`tool`], [`perf_6_1`], [`perf_6_12`], [`corpus`], [`repository`] |
-//! | make files and programs | [`scratch`], [`program`], [`compile_c`], [`compile_c_file`] |
+//! | make files and programs | [`scratch`], [`made_once`], [`program`], [`compile_c`], [`compile_c_file`] |
 //! | run commands | [`run`], [`succeed`], [`Child`], [`wait_until`], [`Cgroup`] |
 //! | be another user | [`Test::as_each_user`], [`Test::as_ordinary_user`]; for one command, [`User`] |
 //! | run under a tool, or with other variables | [`rerun`] |
@@ -71,7 +71,7 @@ pub use harness::{Topic, main};
 pub use inventory;
 pub use isolate::{rerun, skip};
 pub use places::{
-    browser, corpus, perf_6_1, perf_6_12, repository, sampan, sampan_path, scratch, tool,
+    browser, corpus, made_once, perf_6_1, perf_6_12, repository, sampan, sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
 pub use terminal::Terminal;

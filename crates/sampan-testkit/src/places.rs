@@ -98,6 +98,20 @@ pub fn scratch() -> PathBuf {
     open_folder(&test_folder(), "").keep()
 }
 
+/// A folder that `make` fills once in a run of the test binary, for all tests that give this `name`.
+pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> PathBuf {
+    let folder = test_folder().with_file_name(name);
+    let lock = fs::File::create(folder.with_extension("lock")).expect("a writable folder");
+    lock.lock().expect("a lock");
+    let done = folder.with_extension("done");
+    if !done.exists() {
+        fs::create_dir_all(&folder).expect("a writable folder");
+        make(&folder);
+        fs::write(done, "").expect("a writable folder");
+    }
+    folder
+}
+
 pub(crate) fn test_folder() -> PathBuf {
     path_in(FOLDER_VARIABLE).expect("a test run by sampan_testkit::main!")
 }

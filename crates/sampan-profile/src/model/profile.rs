@@ -131,6 +131,11 @@ impl Profile {
             .filter(|(stack, _)| stack.context().event as usize == self.selected)
     }
 
+    /// The stack with this [id](Stack::id), which may be of any event.
+    pub fn stack(&self, id: usize) -> Option<Stack<'_>> {
+        (id < self.entries.len()).then(|| Stack::new(self, id as u32))
+    }
+
     /// The time of the first sample before any filter, on the recording's clock; zero if single samples were not kept.
     pub fn start_time(&self) -> u64 {
         self.start_time
@@ -139,6 +144,11 @@ impl Profile {
     /// Each sample **of every event** in order of time, or `None` if single samples were not kept.
     pub fn samples(&self) -> Option<impl ExactSizeIterator<Item = Sample<'_>>> {
         Some(self.table.as_ref()?.iter().map(|row| Sample::new(self, row)))
+    }
+
+    /// The sample at this place among [`samples`](Self::samples), in constant time.
+    pub fn sample(&self, index: usize) -> Option<Sample<'_>> {
+        Some(Sample::new(self, self.table.as_ref()?.get(index)?))
     }
 }
 

@@ -55,6 +55,12 @@ fn total(counters: &mut Counters) -> u64 {
     counters.read().unwrap()[0].value().unwrap()
 }
 
+/// The tests of the C and Python interfaces require the same count.
+fn counts_a_thousand_writes_exactly() {
+    let ((), counts) = writes().open().unwrap().measure(|| write(1000)).unwrap();
+    assert_eq!(counts[0].value(), Some(1000));
+}
+
 fn counts_only_while_enabled_and_since_the_reset() {
     let mut counters = writes().open().unwrap();
     write(1);
@@ -148,6 +154,7 @@ fn mistakes_are_errors_with_a_cure() {
 }
 
 sampan_testkit::tests![
+    counts_a_thousand_writes_exactly,
     counts_only_while_enabled_and_since_the_reset.as_each_user(),
     measures_a_closure_and_leaves_the_counters_as_they_were,
     a_thread_is_counted_alone_and_a_process_whole.as_each_user(),
