@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Parses `500ms`, `1.5s`, `2m`, `1h30m` and the like. A bare number is seconds.
-pub(crate) fn parse(text: &str) -> Result<Duration, String> {
+pub fn parse(text: &str) -> Result<Duration, String> {
     parse_with_unit(text, 1.0)
 }
 

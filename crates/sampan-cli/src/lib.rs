@@ -20,6 +20,10 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 
+/// For the Python package, which takes the same lengths of time. It is not a stable interface.
+#[doc(hidden)]
+pub use duration::parse as parse_duration;
+
 /// A profiler and event counter for Linux.
 #[derive(Parser)]
 #[command(name = "sampan", version, max_term_width = 110)]

@@ -1,0 +1,219 @@
+"""Counting events."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _sampan
+from ._arguments import Ids, Names, Path, Row
+from ._command import CommandLike
+from ._measurement import Measurement
+
+
+@dataclass(frozen=True, kw_only=True)
+class Count:
+    """One event's figure. Times are in seconds."""
+
+    name: str
+    """It ends in `:u` if the kernel was left out for want of privilege."""
+    value: int | None
+    """The number of events; for a clock, nanoseconds. `None` if it was not counted."""
+    quantity: float | None
+    """The value in its `unit`, such as milliseconds or joules."""
+    unit: str
+    raw: int
+    """The number that the kernel counted, before any scaling."""
+    time_enabled: float
+    time_running: float
+    scaled: bool
+    """Whether the value is an estimate, because the event shared its counter."""
+    provisional: bool
+    """Whether it is the value of a running thread, which lacks its first moments."""
+    supported: bool
+    reason: str | None
+    """Why there is no value, and what would give one."""
+
+
+class Counts(Mapping[str, int | None]):
+    """Each event's value at one moment, by its name as it was asked for or as it is shown."""
+
+    def __init__(self, native: _sampan.Counts) -> None:
+        self._native = native
+
+    def details(self, event: str) -> Count:
+        """All that is known of one event's count."""
+        return Count(**self._find(event))
+
+    def _find(self, event: object) -> Row:
+        found = self._native.find(event) if isinstance(event, str) else None
+        if found is None:
+            raise KeyError(f"{event!r} is not among the events: {', '.join(self)}")
+        return found
+
+    def __getitem__(self, event: str) -> int | None:
+        value: int | None = self._find(event)["value"]
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(self._native.names()))
+
+    def __len__(self) -> int:
+        return len(set(self._native.names()))
+
+    def __sub__(self, earlier: "Counts") -> "Counts":
+        """The counts since an earlier reading of the same counters."""
+        if not isinstance(earlier, Counts):
+            return NotImplemented
+        return Counts(self._native.since(earlier._native))
+
+    def __str__(self) -> str:
+        return self._native.text()
+
+    def __repr__(self) -> str:
+        return f"Counts({dict(self)})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreadCounts:
+    """The counts of one thread, without those of the threads that it started."""
+
+    pid: int
+    tid: int
+    name: str
+    exited: bool
+    counts: Counts
+
+
+class Counters(Measurement[_sampan.Counters, Counts], Mapping[str, int | None]):
+    """What `count` gives. As a mapping it has the counts so far, and then the final ones."""
+
+    def _begin(self, native: _sampan.Counters, given: Row) -> None:
+        self._seconds = 0.0
+        self._since = None if given["paused"] else time.monotonic()
+        # Where the command is the target, its `exec` starts the count.
+        others = any(given[name] is not None for name in ("pid", "tid", "cgroup", "cpus"))
+        self._awaits_resume = not given["paused"] and (
+            others or given["whole_machine"] or given["command"] is None
+        )
+        if self._awaits_resume and given["command"] is not None:
+            self._awaits_resume = False
+            native.resume()
+
+    def read(self) -> Counts:
+        """All counts at one moment."""
+        live = self._native.counts() if self._outcome is None else None
+        return Counts(live or self._finish()["counts"])
+
+    def details(self, event: str) -> Count:
+        """All that is known of one event's count."""
+        return self.read().details(event)
+
+    def threads(self) -> list[ThreadCounts]:
+        """Each thread's counts, also of those that have exited. Needs `per_thread=True`."""
+        rows = self._part("threads")
+        return [ThreadCounts(**row | {"counts": Counts(row["counts"])}) for row in rows]
+
+    def cpus(self) -> dict[int, Counts]:
+        """The counts on each CPU. The target must be CPUs, a cgroup or the whole machine."""
+        return {row["cpu"]: Counts(row["counts"]) for row in self._part("cpus")}
+
+    def metrics(self) -> dict[str, float | None]:
+        """The value of each metric, unless it lacks a count or divides by zero."""
+        return dict(self._native.metrics(self.read()._native, self.elapsed))
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds of wall time for which it has counted."""
+        since = self._since
+        return self._seconds + (0.0 if since is None else time.monotonic() - since)
+
+    @property
+    def notes(self) -> list[str]:
+        """Where it does less than was asked, and why."""
+        return self._native.notes
+
+    @property
+    def lost_records(self) -> int:
+        """The least number of records about threads that the kernel dropped. Sums stay exact."""
+        lost: int = self._part("lost_records")
+        return lost
+
+    def pause(self) -> None:
+        """Counts nothing until `resume`."""
+        self._native.pause()
+        self._seconds, self._since = self.elapsed, None
+
+    def resume(self) -> None:
+        """Goes on counting."""
+        self._native.resume()
+        if self._since is None:
+            self._since = time.monotonic()
+
+    def reset(self) -> None:
+        """Sets every count to zero, and forgets the threads that have exited."""
+        self._native.reset()
+        self._seconds, self._since = 0.0, None if self._since is None else time.monotonic()
+
+    def stop(self) -> Counts:
+        """Closes the counters, ends a command that still runs, and gives the final counts."""
+        if self._outcome is None:
+            self.pause()
+        return Counts(self._finish()["counts"])
+
+    def _part(self, name: str) -> Any:
+        part = (self._outcome or self._native.parts() or self._finish())[name]
+        if isinstance(part, Exception):
+            raise type(part)(str(part).replace("per_thread(true)", "per_thread=True"))
+        return part
+
+    def __getitem__(self, event: str) -> int | None:
+        return self.read()[event]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.read())
+
+    def __len__(self) -> int:
+        return len(self.read())
+
+    def __str__(self) -> str:
+        return str(self.read())
+
+    def __repr__(self) -> str:
+        return f"Counters({dict(self.read())})"
+
+
+def count(
+    events: Names | None = None,
+    *,
+    pid: Ids | None = None,
+    tid: Ids | None = None,
+    cgroup: Path | None = None,
+    cpus: Ids | None = None,
+    whole_machine: bool = False,
+    command: CommandLike | None = None,
+    per_thread: bool = False,
+    inherit: bool | None = None,
+    metrics: Names | None = None,
+    filter: str | None = None,
+    allow_missing: bool = False,
+    paused: bool = False,
+) -> Counters:
+    """Starts to count `events`, which are in perf's syntax. The default is those of `sampan stat`.
+
+    The target is this process with all its threads, unless `pid`, `tid`, `cgroup`, `cpus` or
+    `whole_machine` names another. A `command` is started, and is the target if none is named.
+
+    Args:
+        per_thread: Keeps each thread's counts apart, for `Counters.threads`.
+        inherit: Whether threads and children that start later count. They do, but not with `tid`.
+        metrics: Definitions such as `ipc=instructions/cycles`, for `Counters.metrics`.
+        filter: Counts tracepoints only where this holds, such as `fd == 1`.
+        allow_missing: Gives `None` for an event that cannot be counted, and no error.
+        paused: Counts nothing until `Counters.resume`.
+    """
+    counters = Counters(_sampan.Counters, locals())
+    # Last, so that next to nothing of the package's own work is counted.
+    if counters._awaits_resume:
+        counters._native.resume()
+    return counters

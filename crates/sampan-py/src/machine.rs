@@ -1,0 +1,56 @@
+//! The events of this machine, and what this user may do on it.
+
+use pyo3::prelude::*;
+use sampan::{Diagnosis, EventFamily, EventList};
+
+use crate::job::patiently;
+use crate::options::{Options, apply, choose};
+use crate::value::{Value, list, row};
+
+const FAMILIES: [(&str, EventFamily); 6] = [
+    ("hardware", EventFamily::Hardware),
+    ("cache", EventFamily::Cache),
+    ("software", EventFamily::Software),
+    ("pmu", EventFamily::Pmu),
+    ("vendor", EventFamily::Vendor),
+    ("tracepoint", EventFamily::Tracepoint),
+];
+
+#[pyfunction]
+pub fn list_events(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
+    let mut builder = EventList::builder();
+    for pattern in options.each::<String>("pattern")? {
+        builder = builder.matching(pattern);
+    }
+    for family in options.each::<String>("family")? {
+        builder = builder.family(choose("family", &family, &FAMILIES)?);
+    }
+    apply!(builder, options, include_unavailable: bool);
+    patiently(py, move || {
+        Ok(list(builder.list().events().iter().map(|event| {
+            row! {
+                name: event.name(),
+                aliases: list(event.aliases()),
+                family: FAMILIES.iter().find(|it| it.1 == event.family()).map_or("other", |it| it.0),
+                description: event.description(),
+                available: event.is_available(),
+                user_space_only: event.is_user_space_only(),
+                reason: event.why_unavailable(),
+            }
+        })))
+    })
+}
+
+#[pyfunction]
+pub fn diagnose(py: Python<'_>) -> PyResult<Value> {
+    patiently(py, || {
+        Ok(list(Diagnosis::of_this_machine().findings().iter().map(|finding| {
+            row! {
+                topic: finding.topic(),
+                verdict: finding.verdict().to_string(),
+                detail: finding.detail(),
+                cure: finding.cure(),
+            }
+        })))
+    })
+}
