@@ -1,5 +1,6 @@
 """What the benchmark's areas share: the programs to compare, the workloads, and timing."""
 
+import json
 import os
 import platform
 import shlex
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 Command = Sequence[str | Path]
@@ -39,6 +41,21 @@ def build_sampan() -> Path:
         if subprocess.run(command, cwd=CHECKOUT).returncode != 0:
             sys.exit(f"bench: failed: {shlex.join(command)}")
     return CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/sampan"
+
+
+def build_with_cargo(arguments: str) -> str:
+    """Builds one benchmark or test program, and gives its path."""
+    command = ["cargo", *arguments.split(), "-q", "--no-run", "--message-format=json"]
+    built = map(json.loads, subprocess.check_output(command, cwd=CHECKOUT).splitlines())
+    return str(next(each["executable"] for each in built if each.get("executable")))
+
+
+@dataclass(frozen=True)
+class CpuTime:
+    """Seconds in user code and in the kernel."""
+
+    own: float
+    with_children: float
 
 
 def describe_machine() -> str:
@@ -78,6 +95,21 @@ class Bench:
         start = time.monotonic()
         self.output(command)
         return time.monotonic() - start
+
+    def cpu_time(self, command: Command) -> CpuTime:
+        """What one run of a command uses, with its output thrown away."""
+        log = self.work / "errors"
+        with log.open("w") as errors:
+            child = subprocess.Popen(
+                command, cwd=self.work, env=self.env, stdout=subprocess.DEVNULL, stderr=errors
+            )
+        # Until it is reaped, a process keeps its CPU clock, which leaves out its children.
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        own = time.clock_gettime(~child.pid << 3 | 2)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        if child.returncode != 0:
+            sys.exit(f"{log.read_text()}bench: failed: {shlex.join(map(str, command))}")
+        return CpuTime(own, usage.ru_utime + usage.ru_stime)
 
     def race(self, *commands: Command) -> list[float]:
         """The median time of each command. They take turns, after a round that warms caches."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from harness import CHECKOUT, Bench, Command, progress
+from harness import CHECKOUT, Bench, Command, build_with_cargo, progress
 from table import Row, faster
 
 START_UPS = 7
@@ -16,8 +16,8 @@ IDLE_SECONDS = 5
 
 def read_row() -> Row:
     progress("a library read")
-    bench = ["cargo", "bench", "-q", "-p", "sampan", "--no-default-features", "--bench=read_cost"]
-    ours, bare = map(float, subprocess.check_output(bench, cwd=CHECKOUT).split())
+    bench = build_with_cargo("bench -p sampan --no-default-features --bench=read_cost")
+    ours, bare = map(float, subprocess.check_output([bench]).split())
     measured = f"{ours:.0f} ns, {ours / bare:.2f} times"
     return Row("A library read", measured, f"{bare:.0f} ns, bare", "1.1 times", ours <= 1.1 * bare)
 

@@ -1,22 +1,13 @@
 """Self-monitoring: what a notification through the hook, and a region, cost their thread."""
 
-import json
-import subprocess
 from collections.abc import Iterator
 from statistics import median
 
-from harness import CHECKOUT, INPUTS, Bench, Command, progress
+from harness import INPUTS, Bench, Command, build_with_cargo, progress
 from table import Row
 
 ROUNDS = 41
 MOST = 1.2
-
-
-def build() -> str:
-    command = "cargo bench -q -p sampan --no-default-features --bench=self_monitoring --no-run"
-    output = subprocess.check_output([*command.split(), "--message-format=json"], cwd=CHECKOUT)
-    built = (json.loads(line).get("executable") for line in output.splitlines())
-    return str(next(path for path in built if path))
 
 
 def row(what: str, ours: float, theirs: float, peer: str) -> Row:
@@ -25,7 +16,7 @@ def row(what: str, ours: float, theirs: float, peer: str) -> Row:
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    program = build()
+    program = build_with_cargo("bench -p sampan --no-default-features --bench=self_monitoring")
     progress("a hook")
     commands: list[Command] = [[program, "hook"], [bench.compile(INPUTS / "bare_handler.c")]]
     rounds = [[float(bench.output(command)) for command in commands] for _ in range(ROUNDS)]

@@ -51,7 +51,8 @@ def compare(bench: Bench, name: str, file: str) -> Iterator[Row]:
     progress(f"reading {name}")
     report, script = ["report", "-i", file], ["script", "-i", file]
     ours, theirs = race(bench, [bench.sampan, *report], [*bench.perf, *report, "--stdio"])
-    yield faster(f"`report`: {name}", ours.seconds, theirs.seconds, 5)
+    times = 10 if name in bench.workloads else 5
+    yield faster(f"`report`: {name}", ours.seconds, theirs.seconds, times)
     sizes = megabytes(ours.peak_bytes), megabytes(theirs.peak_bytes)
     yield Row(f"`report`, memory: {name}", *sizes, "no more", ours.peak_bytes <= theirs.peak_bytes)
     ours, theirs = race(bench, [bench.sampan, *script], [*bench.perf, *script])

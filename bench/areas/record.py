@@ -109,7 +109,7 @@ def run_round(bench: Bench, name: str, workload: Command) -> Round:
 
 
 def root_row(name: str, rounds: list[Round]) -> Row:
-    whole, target = median(r.our_whole for r in rounds), 0.97 if name == "rustc" else 0.99
+    whole, target = median(r.our_whole for r in rounds), 0.99
     ours = f"{whole:.2%} ({median(r.our_rooted for r in rounds):.2%} by name)"
     theirs = f"{median(r.perf_rooted for r in rounds):.2%} by name"
     return Row(
@@ -138,7 +138,7 @@ def compressed_row(name: str, rounds: list[Round]) -> Row:
 def graph_row(name: str, rounds: list[Round]) -> Row:
     ours = median(r.ours.watched.seconds_after_program for r in rounds)
     theirs = median(r.perf_seconds_to_graph for r in rounds)
-    return faster(f"Program's exit to flame graph: {name}", ours, theirs, 5)
+    return faster(f"Program's exit to flame graph: {name}", ours, theirs, 10)
 
 
 def memory_row(rounds: list[Round]) -> Row:

@@ -1,9 +1,9 @@
-// Measures what sampling costs its target, steadily even on a busy machine. It reads the clock for
-// one second under a 70 KB stack, and sums the gaps of 1 to 200 us: those are interrupts, while
-// longer ones are other programs. Prints the microseconds stolen and the number of gaps.
-#include <stdio.h>
+// stolen_time BYTES: measures what sampling costs its target, steadily even on a busy machine. It
+// reads the clock for one second under that much stack, and sums the gaps of 1 to 200 us: those are
+// interrupts, while longer ones are other programs. Prints their share of the time.
+#include "burn.h"
+
 #include <string.h>
-#include <time.h>
 
 static long now_ns(void) {
     struct timespec now;
@@ -11,24 +11,23 @@ static long now_ns(void) {
     return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
-__attribute__((noinline)) static void watch_clock(void) {
-    long ran = 0, stolen = 0, gaps = 0, last = now_ns();
+static FN double stolen_share(void) {
+    long ran = 0, stolen = 0, last = now_ns();
     while (ran + stolen < 1000000000L) {
         long now = now_ns(), step = now - last;
         last = now;
-        if (step < 1000) {
+        if (step < 1000)
             ran += step;
-        } else if (step < 200000) {
+        else if (step < 200000)
             stolen += step;
-            gaps++;
-        }
     }
-    fprintf(stderr, "GAP %ld %ld\n", stolen / 1000, gaps);
+    return (double)stolen / (ran + stolen);
 }
 
-int main(void) {
-    volatile char pad[70000];
-    memset((void *)pad, 1, sizeof pad);
-    watch_clock();
-    return pad[5] - 1;
+int main(int argc, char **argv) {
+    MUST(argc == 2);
+    char pad[atol(argv[1]) + 1];
+    memset(pad, 1, sizeof pad);
+    KEEP(pad);
+    printf("%f\n", stolen_share());
 }

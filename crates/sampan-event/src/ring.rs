@@ -61,7 +61,9 @@ impl Ring {
         ]
         .map(|offset| unsafe { self.base.byte_add(offset).cast::<AtomicU64>().as_ref() });
         let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        let waiting = end.wrapping_sub(position).min(self.capacity as u64) as usize;
+        // Where writers on two CPUs meet, the head can step back for a moment. Following it would repeat records.
+        let Ok(waiting) = u64::try_from(end.wrapping_sub(position).cast_signed()) else { return };
+        let waiting = waiting.min(self.capacity as u64) as usize;
         let start = position as usize & (self.capacity - 1);
         let before_wrap = waiting.min(self.capacity - start);
         // SAFETY: the data follows the first page, and both parts lie within it. The kernel does not write

@@ -15,10 +15,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{
     Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record,
-    Sample, SampleType, StackQuality, Task,
+    Sample, SampleType, StackQuality, Task, Tid,
 };
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
 use sampan_stack::space::Region;
@@ -194,11 +194,25 @@ impl Analysis {
         self.tasks.process(mmap.pid).space.map(Region { start, end, offset, content });
     }
 
-    /// Completes the call chains of samples between which no other record lies, on all cores.
-    pub(crate) fn unwind_all(&mut self, records: &mut [Record]) {
-        let mut dumps = Vec::new();
+    /// Completes the call chains among the next `records` on this many threads, before any record is taken in. It
+    /// leaves out the samples that depend on an earlier one of them.
+    pub(crate) fn unwind_ahead<'a>(
+        &mut self,
+        records: impl IntoIterator<Item = &'a mut Record>,
+        threads: usize,
+    ) {
+        let (mut dumps, mut changed) = (Vec::new(), FxHashSet::default());
         for record in records {
-            let Record::Sample(sample) = record else { continue };
+            let sample = match record {
+                Record::Sample(sample) => sample,
+                other => {
+                    changed.extend(task_changed_by(other));
+                    continue;
+                }
+            };
+            if [sample.pid.main_thread(), sample.tid].iter().any(|task| changed.contains(task)) {
+                continue;
+            }
             match self.events.get(sample.event) {
                 Some(event) if event.needs_unwinding(sample) => dumps.push(sample),
                 Some(event) if event.tracks_calls && !event.copies_stacks => {
@@ -209,7 +223,8 @@ impl Analysis {
         }
         if !dumps.is_empty() {
             let unknown = Space::default();
-            self.unwinding.unwind_all(&mut dumps, |pid| self.tasks.space(pid).unwrap_or(&unknown));
+            let space_of = |pid| self.tasks.space(pid).unwrap_or(&unknown);
+            self.unwinding.unwind_all(&mut dumps, threads, space_of);
         }
     }
 
@@ -440,6 +455,16 @@ impl<'a> CodeMap<'a> {
 /// A recorder that may not see the kernel's addresses maps every module at 0, some with no end.
 pub(crate) fn is_hidden_module(mmap: &Mmap) -> bool {
     mmap.start == 0 && !mmap.path.as_os_str().as_bytes().starts_with(KERNEL.as_bytes())
+}
+
+/// The thread whose later samples unwind differently after `record`. A main thread stands for its whole process.
+fn task_changed_by(record: &Record) -> Option<Tid> {
+    match record {
+        Record::Mmap(mmap) => Some(mmap.pid.main_thread()),
+        Record::Comm(comm) if comm.exec => Some(comm.pid.main_thread()),
+        Record::Fork(task) | Record::Exit(task) => Some(task.tid),
+        _ => None,
+    }
 }
 
 /// Whether another tool has unwound the sample already.

@@ -73,21 +73,23 @@ impl Unwinding {
         self.complete(sample, space);
     }
 
-    /// The same for many samples of a finished recording. Only joining needs their order, so they are walked on
-    /// all cores.
+    /// The same for many samples. Only joining needs their order, so they are walked on several threads.
     pub(crate) fn unwind_all<'a>(
         &mut self,
         samples: &mut [&mut Sample],
+        threads: usize,
         space_of: impl Fn(Pid) -> &'a Space + Sync,
     ) {
-        let threads = parallel::cores().min(samples.len().div_ceil(SHARE));
+        let threads = threads.min(samples.len().div_ceil(SHARE));
         self.helpers.resize_with(threads.max(self.helpers.len()), Unwinder::new);
         self.walked.resize_with(samples.len().max(self.walked.len()), Unwound::default);
         let (arch, jobs) = (self.arch, samples.chunks(SHARE).zip(self.walked.chunks_mut(SHARE)));
+        let is_live = self.live.is_some();
         parallel::share(&mut self.helpers[..threads], jobs, |unwinder, (samples, stacks)| {
+            let live = is_live.then(LiveMemory::default);
             for (sample, stack) in samples.iter().zip(stacks) {
-                let mut code =
-                    MappedCode { space: space_of(sample.pid), thread: sample.tid, live: None };
+                let space = space_of(sample.pid);
+                let mut code = MappedCode { space, thread: sample.tid, live: live.as_ref() };
                 walk(arch, sample, &mut code, unwinder, stack);
             }
         });

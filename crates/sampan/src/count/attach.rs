@@ -31,10 +31,6 @@ const TRIES: usize = 32;
 
 pub(crate) type Task = (Pid, Tid);
 
-pub(super) fn own_tid() -> Tid {
-    Tid::new(rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned())
-}
-
 /// Opens a root. A thread that has exited gives `None`.
 pub(crate) fn open_live<R>(
     (pid, tid): Task,
@@ -262,7 +258,7 @@ impl<R, F: FnMut(Task) -> Result<R>> Attacher<R, F> {
 
     /// Waits until each thread has been seen outside a fork, or has had time to finish one.
     fn await_forks(&mut self, tasks: &[Task]) {
-        let caller = own_tid();
+        let caller = sampan_event::thread::current();
         let busy = |(pid, tid): Task| {
             procfs::thread_stat(pid, tid)
                 .filter(|stat| tid != caller && matches!(stat.state, 'R' | 'D'))

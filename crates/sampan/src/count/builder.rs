@@ -215,7 +215,7 @@ impl CountersBuilder {
         let these = |tasks| Reach::Tasks(Tasks::These(tasks));
         Ok(match &self.target.0 {
             TargetKind::CurrentThread => {
-                these(vec![(std::process::id().into(), attach::own_tid())])
+                these(vec![(std::process::id().into(), sampan_event::thread::current())])
             }
             TargetKind::Command(pid) => these(vec![(*pid, pid.main_thread())]),
             TargetKind::Threads(tids) => {

@@ -10,7 +10,7 @@ use super::feed::{Description, End, Feed, Message};
 use super::groups::Groups;
 use super::naming::Namer;
 use super::source::unreadable;
-use crate::analysis::{Analysis, Finder};
+use crate::analysis::{Analysis, Finder, parallel};
 use crate::binaries::RecordedBinaries;
 use crate::{Error, Result};
 
@@ -62,7 +62,7 @@ impl Replay {
         let is_sample = |record: &Record| matches!(record, Record::Sample(_));
         // Any other record may change what the addresses mean.
         for run in records.chunk_by_mut(|a, b| is_sample(a) && is_sample(b)) {
-            self.analysis.unwind_all(run);
+            self.analysis.unwind_ahead(&mut *run, parallel::cores());
             for record in run {
                 let Some(shares) = self.prepare(record) else {
                     visit(&mut self.analysis, record);

@@ -36,6 +36,11 @@ impl Backlog {
         if shorten { Admission::Shortened } else { Admission::Whole }
     }
 
+    /// Whether more waits than ordering alone would hold back.
+    pub(crate) fn is_growing(&self) -> bool {
+        self.0.load(Ordering::Relaxed) >= LIMIT / 4
+    }
+
     /// Call this before the sample is changed.
     pub(crate) fn release(&self, sample: &Sample) {
         self.0.fetch_sub(footprint(sample), Ordering::Relaxed);

@@ -17,6 +17,7 @@ use super::off_cpu::{Sleepers, Waits};
 use super::options::{CallGraph, Options, Purpose};
 use super::own_process::OwnProcess;
 use super::plan::Plan;
+use super::rings::CpuRings;
 use super::setup::Setup;
 use super::shared::{Request, Shared};
 use super::sieve::{Events, Sieve};
@@ -24,13 +25,16 @@ use super::stage::Stage;
 use super::storage::{self, Template};
 use super::switchboard::Switchboard;
 use super::worker::{Pipeline, Worker};
-use crate::analysis::{Analysis, facts};
+use crate::analysis::{Analysis, facts, parallel};
 use crate::binaries::Kernel;
 use crate::service::{self, Service};
 use crate::target::TargetKind;
 use crate::trace::Calls;
 use crate::write::Header;
 use crate::{Error, Profile, Result};
+
+/// More would only wait for the steps that need the samples in order.
+const MOST_UNWINDERS: usize = 4;
 
 /// The profile, and the fate of the file.
 pub(super) type Outcome = (Profile, Result<()>);
@@ -42,6 +46,15 @@ pub(super) struct Threads {
     pub(super) worker: JoinHandle<Option<Option<Outcome>>>,
 }
 
+/// A recorder that is attached to its target, before the drain and the worker run.
+pub(super) struct Parts {
+    pub(super) rings: Vec<CpuRings>,
+    pub(super) hotplug: Hotplug,
+    pub(super) sieve: Sieve,
+    pub(super) pipeline: Pipeline,
+    pub(super) shared: Arc<Shared>,
+}
+
 /// Sampling is still off, or waits for a command's exec.
 pub(super) fn launch(
     target: &TargetKind,
@@ -50,27 +63,9 @@ pub(super) fn launch(
 ) -> Result<(Threads, Arc<Shared>)> {
     let (drain_thread, worker_thread) =
         (Service::spawn("sampan-drain")?, Service::spawn("sampan-unwind")?);
-    let namer_thread = Service::spawn("sampan-name")?;
-    let own: Vec<_> = [drain_thread.tid()].into_iter().chain(service::own_threads()).collect();
     let waker = Arc::new(Waker::new().map_err(|error| Error::io("start recording", error))?);
-    // Besides the events, each binary holds a descriptor.
-    limits::raise_descriptor_limit();
-    let setup = Setup::new(target, options, &own)?;
-    let mut pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
-    let Setup { plan, rings, attached, demand } = setup;
-
-    let mut intake = Intake::default();
-    intake.maps_data = plan.maps_data;
-    if plan.attrs().any(|attr| !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
-        Kernel::mappings().into_iter().for_each(|mmap| intake.add(mmap.into()));
-    }
-    attached.existing.iter().for_each(|&pid| intake.describe(pid, 0));
-    let events = Events::new(&plan, &attached.sideband, &attached.events);
-    // An event on a whole CPU runs while that idles too, so its time is not the target's.
-    let timed = (!matches!(attached.coverage, Coverage::Cpus(_))).then(|| plan.covering_events());
-    let shared = Arc::new(Shared::new(Switchboard::new(attached.events, timed)));
-    let sieve = Sieve::new(events, intake, sleepers(&plan, target, options, &own), shared.clone());
-    let hotplug = Hotplug::new(plan, attached.sideband, attached.coverage, demand, &rings);
+    let Parts { rings, hotplug, sieve, mut pipeline, shared } =
+        assemble(target, options, callbacks, drain_thread.tid())?;
     let drain = Drain::new(rings, sieve, hotplug, shared.clone(), &waker)?;
     // Whether a command can be run is not known yet.
     if let Some(storage) =
@@ -85,6 +80,36 @@ pub(super) fn launch(
     let drain = drain_thread.run(move || drain.run(&woken, &asked, &to_worker));
     let worker = worker_thread.run(move || worker.run(&messages));
     Ok((Threads { requests, waker, drain, worker }, shared))
+}
+
+/// `drain` is the thread that will empty the rings.
+pub(super) fn assemble(
+    target: &TargetKind,
+    options: &Options,
+    callbacks: Callbacks,
+    drain: Tid,
+) -> Result<Parts> {
+    let namer_thread = Service::spawn("sampan-name")?;
+    let own: Vec<_> = [drain].into_iter().chain(service::own_threads()).collect();
+    // Besides the events, each binary holds a descriptor.
+    limits::raise_descriptor_limit();
+    let setup = Setup::new(target, options, &own)?;
+    let pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
+    let Setup { plan, rings, attached, demand } = setup;
+
+    let mut intake = Intake::default();
+    intake.maps_data = plan.maps_data;
+    if plan.attrs().any(|attr| !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
+        Kernel::mappings().into_iter().for_each(|mmap| intake.add(mmap.into()));
+    }
+    attached.existing.iter().for_each(|&pid| intake.describe(pid, 0));
+    let events = Events::new(&plan, &attached.sideband, &attached.events);
+    // An event on a whole CPU runs while that idles too, so its time is not the target's.
+    let timed = (!matches!(attached.coverage, Coverage::Cpus(_))).then(|| plan.covering_events());
+    let shared = Arc::new(Shared::new(Switchboard::new(attached.events, timed)));
+    let sieve = Sieve::new(events, intake, sleepers(&plan, target, options, &own), shared.clone());
+    let hotplug = Hotplug::new(plan, attached.sideband, attached.coverage, demand, &rings);
+    Ok(Parts { rings, hotplug, sieve, pipeline, shared })
 }
 
 fn pipeline(
@@ -129,6 +154,7 @@ fn pipeline(
         most_frames: limits::kernel_setting("perf_event_max_stack")
             .filter(|_| options.call_graph == CallGraph::FramePointers),
         samples_are_late: options.watching && cfg!(target_arch = "x86_64"),
+        threads: parallel::cores().min(MOST_UNWINDERS),
         analysis,
         namer,
         storage: template.map(|template| storage::create(template, options.keeping)).transpose()?,

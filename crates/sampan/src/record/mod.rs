@@ -19,6 +19,8 @@ mod namer;
 pub(crate) mod off_cpu;
 mod options;
 pub(crate) mod output;
+#[cfg(test)]
+mod overload;
 mod own_process;
 mod plan;
 mod progress;

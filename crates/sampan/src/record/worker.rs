@@ -23,6 +23,9 @@ use crate::{Profile, Progress, Result};
 const NAMING_PATIENCE: Duration = Duration::from_millis(300);
 const NAMING_RETRY: Duration = Duration::from_secs(2);
 
+/// How many records are taken from the queue at once. Their stack copies no longer count in the backlog.
+const STRIDE: usize = 256;
+
 /// What records pass through, and where they go.
 pub(crate) struct Pipeline {
     /// `None` if idle time is wanted.
@@ -33,6 +36,8 @@ pub(crate) struct Pipeline {
     pub(crate) most_frames: Option<usize>,
     /// Whether samples tell the instruction after their cause, as those of an x86 watchpoint do.
     pub(crate) samples_are_late: bool,
+    /// How many threads may unwind at once.
+    pub(crate) threads: usize,
     pub(crate) analysis: Analysis,
     pub(crate) namer: Namer,
     pub(crate) storage: Option<Box<dyn Storage>>,
@@ -106,33 +111,52 @@ impl Worker {
             }
             self.queue.push(arrival.record.time().unwrap_or(0), arrival);
         }
-        let mut staged = Vec::new();
-        while let Some(Arrival { mut record, binary }) = self.queue.pop(settled) {
-            let Pipeline { idleness, stage, most_frames, samples_are_late, analysis, .. } =
-                &mut self.pipeline;
-            self.now = self.now.max(record.time().unwrap_or(0));
-            if let Record::Sample(sample) = &mut record {
-                self.shared.backlog.release(sample);
-                sample.ip = sample.ip.saturating_sub((*samples_are_late).into());
-                if idleness.as_mut().is_some_and(|idleness| idleness.is_idle(sample)) {
-                    continue;
-                }
-                let frames =
-                    || sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count();
-                if most_frames.is_some_and(|most| frames() >= most) {
-                    sample.quality = StackQuality::Truncated(Truncation::DepthLimit);
-                }
+        let (mut next, mut staged) = (Vec::new(), Vec::new());
+        loop {
+            // Helpers cost more CPU time for the same work, so they start only when it is needed.
+            let shares = self.pipeline.threads > 1
+                && self.pipeline.stage.is_none()
+                && self.shared.backlog.is_growing();
+            next.extend(std::iter::from_fn(|| self.next_in_order(settled)).take(STRIDE));
+            if next.is_empty() {
+                break;
             }
-            match stage {
-                Some(stage) if binary.is_none() => {
-                    stage.pass(record, analysis, &mut staged);
-                    staged.drain(..).for_each(|record| self.take_in(record, None));
+            if shares {
+                let records = next.iter_mut().map(|arrival| &mut arrival.record);
+                self.pipeline.analysis.unwind_ahead(records, self.pipeline.threads);
+            }
+            for Arrival { record, binary } in next.drain(..) {
+                self.now = self.now.max(record.time().unwrap_or(0));
+                match &mut self.pipeline.stage {
+                    Some(stage) if binary.is_none() => {
+                        stage.pass(record, &mut self.pipeline.analysis, &mut staged);
+                        staged.drain(..).for_each(|record| self.take_in(record, None));
+                    }
+                    _ => self.take_in(record, binary),
                 }
-                _ => self.take_in(record, binary),
             }
         }
         if settled != u64::MAX {
             self.now = self.now.max(settled);
+        }
+    }
+
+    fn next_in_order(&mut self, settled: u64) -> Option<Arrival> {
+        let Pipeline { idleness, most_frames, samples_are_late, .. } = &mut self.pipeline;
+        loop {
+            let mut arrival = self.queue.pop(settled)?;
+            let Record::Sample(sample) = &mut arrival.record else { return Some(arrival) };
+            self.shared.backlog.release(sample);
+            sample.ip = sample.ip.saturating_sub((*samples_are_late).into());
+            if idleness.as_mut().is_some_and(|idleness| idleness.is_idle(sample)) {
+                continue;
+            }
+            let frames =
+                || sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count();
+            if most_frames.is_some_and(|most| frames() >= most) {
+                sample.quality = StackQuality::Truncated(Truncation::DepthLimit);
+            }
+            return Some(arrival);
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use sampan_data::{
     Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
     WriterOptions,
@@ -16,6 +15,7 @@ use super::subjects::{Selection, Subjects};
 use crate::Result;
 use crate::analysis::{Analysis, Origin, facts, is_generated};
 use crate::binaries::{Binaries, Kernel, undeleted};
+use crate::clock::now;
 use crate::record::generated::GeneratedCode;
 
 /// How often threads are caught anew because the program was replaced, or a library unloaded, meanwhile.
@@ -232,9 +232,4 @@ impl Session {
 fn is_libc(mmap: &Mmap) -> bool {
     let name = undeleted(&mmap.path).file_name().unwrap_or_default().as_encoded_bytes();
     name == b"libc.so.6" || name.starts_with(b"libc-2.")
-}
-
-/// Nanoseconds on the clock of all recordings.
-fn now() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_nanos() as u64
 }

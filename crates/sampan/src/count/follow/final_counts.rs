@@ -10,7 +10,6 @@ use std::time::Duration;
 use sampan_data::{AttrFlags, ReadFormat};
 use sampan_event::{Scope, cpus, procfs};
 
-use crate::count::attach::own_tid;
 use crate::count::notice::{self, Inbox, What};
 use crate::count::plan::{CALLER, Plan};
 
@@ -45,7 +44,7 @@ fn trial() -> Option<bool> {
     attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
     let counter = notice::open(&attr, scope).ok()?;
     let mut inbox = Inbox::map(&counter, 1).ok()?;
-    let child = thread::Builder::new().spawn(own_tid).ok()?.join().ok()?;
+    let child = thread::Builder::new().spawn(sampan_event::thread::current).ok()?.join().ok()?;
     let mut reported = false;
     // Joining returns before the kernel is done with the thread.
     for _ in 0..10_000 {

@@ -14,10 +14,11 @@ use sampan_data::{Pid, Tid};
 use sampan_event::{Poller, has_hung_up, procfs};
 
 use super::thread::{Moment, Thread};
-use super::trace::{self, Trace};
+use super::trace::Trace;
 use super::wiring::{Root, Wiring};
 use super::{TaskChange, TaskEvent};
 use crate::Result;
+use crate::clock::now;
 use crate::count::counts::{Coverage, Tally};
 use crate::count::derived::is_clock;
 use crate::count::notice::{Notice, What};
@@ -135,7 +136,7 @@ impl Ledger {
     }
 
     pub fn switch(&mut self, on: bool) -> Result<()> {
-        let (changes, time) = (self.enabled != on, trace::now());
+        let (changes, time) = (self.enabled != on, now());
         (self.enabled, self.ever_enabled) = (on, self.ever_enabled || on);
         let roots = self.families.iter().flat_map(|family| &family.root);
         let inherited = roots.flat_map(|root| &root.sites);
@@ -163,7 +164,7 @@ impl Ledger {
         self.catch_up();
         self.forget(|thread| thread.exited);
         self.lost_traces = 0;
-        let time = trace::now();
+        let time = now();
         for thread in &mut self.threads {
             thread.trace.iter_mut().for_each(|trace| trace.reset(time));
             thread.alone.iter_mut().try_for_each(Site::reset)?;
@@ -203,7 +204,7 @@ impl Ledger {
     }
 
     fn figures(&self) -> Vec<ThreadCounts> {
-        let moment = Moment { time: trace::now(), traces_are_whole: self.lost_traces == 0 };
+        let moment = Moment { time: now(), traces_are_whole: self.lost_traces == 0 };
         // What is left of each family's sum, and whether that is surely the root's.
         let whole = |family: &Family| -> Vec<_> {
             family.sum.iter().map(|count| (count.tally, !family.blurred)).collect()

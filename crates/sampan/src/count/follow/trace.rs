@@ -3,16 +3,8 @@
 //! An event that the kernel counts in software can write a sample each time, which names its thread.
 //! The clocks follow from when a thread got a CPU and lost it. Hardware events have no such trace.
 
-use rustix::time::{ClockId, clock_gettime};
-
 use crate::count::counts::Tally;
 use crate::count::plan::Clue;
-
-/// The time on the records' clock.
-pub(super) fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 #[derive(Clone, Copy)]
 enum Turn {
