@@ -42,10 +42,17 @@ impl ShadowFrame {
         self.address == other.address && self.mark == other.mark
     }
 
+    /// Whether `new` adds nothing to this frame. If it has lost registers, it would only spoil later joins.
+    fn stands_for(&self, new: &Self) -> bool {
+        let knows_more = self.mark.known & !new.mark.known != 0;
+        (self.address, self.mark.sp, self.content) == (new.address, new.mark.sp, new.content)
+            && (self.mark == new.mark || knows_more)
+    }
+
     /// Where the history keeps this frame, and the tag that it has there.
     fn key(&self, thread: Tid) -> (usize, u32) {
         let rest = u64::from(thread.get()) << 32 | u64::from(self.content.unwrap_or(0));
-        let hash = digest([self.address, self.mark.sp, self.mark.registers, rest]);
+        let hash = digest([self.address, self.mark.sp, self.mark.registers.into(), rest]);
         (hash as usize % HISTORY, (hash >> 32) as u32 | 1)
     }
 }
@@ -142,7 +149,7 @@ impl Joiner {
             shared = anchor;
         }
         let pairs = shadow[shared..].iter().zip(&self.sampled);
-        let same = pairs.take_while(|(old, new)| old.is(new) && old.content == new.content).count();
+        let same = pairs.take_while(|(old, new)| old.stands_for(new)).count();
         shadow.truncate(shared + same);
         self.shadow_frames -= shadow.capacity();
         for frame in &self.sampled[same..] {

@@ -104,6 +104,12 @@ impl General {
         (self.known >> (register & 31) & 1 != 0).then_some(self.last(register))
     }
 
+    /// A bit for each register that is known.
+    #[inline]
+    pub fn known(&self) -> u32 {
+        self.known
+    }
+
     /// The value, or for an unknown register the last one stored.
     #[inline]
     pub fn last(&self, register: u8) -> u64 {

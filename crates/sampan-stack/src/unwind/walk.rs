@@ -34,7 +34,9 @@ pub struct Unwound {
 pub(super) struct Mark {
     pub sp: u64,
     /// A digest of the registers that calls preserve.
-    pub registers: u64,
+    pub registers: u32,
+    /// Which of those are known. A walk through code without tables loses them.
+    pub known: u32,
 }
 
 impl Unwound {
@@ -47,9 +49,13 @@ impl Unwound {
     #[inline(always)]
     fn push<A: Architecture>(&mut self, address: u64, frame: &Frame) {
         let values = A::PRESERVED.iter().map(|&register| frame.registers.last(register));
-        let registers = values.fold(0u64, |digest, value| digest.rotate_left(11) ^ value);
+        let digest = values.fold(0u64, |digest, value| digest.rotate_left(11) ^ value);
         self.chain.push(address);
-        self.marks.push(Mark { sp: frame.registers.last(A::SP), registers });
+        self.marks.push(Mark {
+            sp: frame.registers.last(A::SP),
+            registers: (digest ^ digest >> 32) as u32,
+            known: frame.registers.known() & A::CARRIED,
+        });
     }
 }
 

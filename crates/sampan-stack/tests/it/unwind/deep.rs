@@ -96,6 +96,16 @@ fn other_registers_or_variables_reveal_another_call() {
     }
 }
 
+fn a_sample_in_code_without_tables_does_not_spoil_later_joins() {
+    let mut recording = Recording::new();
+    recording.register = 5;
+    recording.recursion("from_first", 60);
+    let mut in_bare_code = recording.thread("from_first", "step_return", 128, 60);
+    in_bare_code.0[0] = recording.code.at("bare_ret");
+    assert_eq!(recording.sample(in_bare_code, &[]), Complete);
+    assert_eq!(recording.recursion("from_first", 100), Inferred);
+}
+
 fn a_forgotten_thread_lends_no_frames() {
     let mut recording = Recording::new();
     recording.recursion("from_first", 60);
@@ -129,6 +139,7 @@ sampan_testkit::tests![
     joins_follow_a_descent_that_overlaps_earlier_samples,
     a_recursion_seen_under_two_callers_is_not_joined,
     other_registers_or_variables_reveal_another_call,
+    a_sample_in_code_without_tables_does_not_spoil_later_joins,
     a_forgotten_thread_lends_no_frames,
     a_giant_frame_is_bridged_while_it_lives_and_just_after,
     a_giant_frame_is_not_bridged_to_a_call_of_another_function,
