@@ -34,6 +34,11 @@ def progress(message: str) -> None:
     print(f"bench: {message}", file=sys.stderr, flush=True)
 
 
+def perf_inline_flags(workload: str) -> list[str]:
+    """On node, perf hangs while it looks for inlined frames."""
+    return ["--no-inline"] * (workload == "node")
+
+
 def build_sampan() -> Path:
     """Also installs the peers."""
     build = ["cargo", "build", "--release", "-p", "sampan-cli"]
@@ -78,6 +83,7 @@ class Bench:
         self.env = os.environ | {
             "DEBUGINFOD_URLS": "",
             "PATH": f"{CACHE}/bin:{os.environ['PATH']}",
+            "PERF_BUILDID_DIR": str(work / "build-ids"),
             "XDG_CACHE_HOME": str(work / "cache"),
         }
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from statistics import median
 
-from harness import INPUTS, Bench, Command, progress
+from harness import INPUTS, Bench, Command, perf_inline_flags, progress
 from table import Row, seconds
 
 RATES = [1_000, 10_000]
@@ -13,11 +13,9 @@ STOLEN_ROUNDS = 9
 
 def whole_time_row(bench: Bench, name: str, workload: Command) -> Row:
     progress(name)
-    # On node, perf hangs while it looks for inlined frames.
-    inline = ["--no-inline"] * (name == "node")
     tools: list[tuple[Command, list[str], list[str]]] = [
         ([bench.sampan], [], []),
-        (bench.perf, ["-F", "999", "--call-graph", "dwarf"], ["--stdio", *inline]),
+        (bench.perf, ["-F", "999", "--call-graph", "dwarf"], ["--stdio", *perf_inline_flags(name)]),
     ]
     rounds = [
         [
@@ -29,7 +27,9 @@ def whole_time_row(bench: Bench, name: str, workload: Command) -> Row:
     ]
     ours, theirs = map(median, zip(*rounds, strict=True))
     measured = f"{seconds(ours)}, 1/{theirs / ours:.1f}"
-    return Row(f"`record` and `report`: {name}", measured, seconds(theirs), "1/3", ours * 3 <= theirs)
+    return Row(
+        f"`record` and `report`: {name}", measured, seconds(theirs), "1/3", ours * 3 <= theirs
+    )
 
 
 def steady_cost(bench: Bench, recorder: Command) -> float:
@@ -56,7 +56,9 @@ def steady_rows(bench: Bench) -> Iterator[Row]:
     for copy, theirs in zip(copies, peers, strict=True):
         measured = f"{ours * 1e6:.1f} µs, {ours / theirs:.2f} times"
         what = f"One more sqlite sample, against perf with {copy}"
-        yield Row(what, measured, f"{theirs * 1e6:.1f} µs", "no more", ours <= theirs)
+        row = what, measured, f"{theirs * 1e6:.1f} µs"
+        # With 8 KB, perf copies too little of sqlite's stacks to unwind them.
+        yield Row(*row, "no more", ours <= theirs) if copies[copy] != "dwarf" else Row(*row)
 
 
 def stolen_rows(bench: Bench) -> Iterator[Row]:

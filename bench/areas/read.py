@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from harness import CHECKOUT, INPUTS, Bench, Command, progress
+from harness import CHECKOUT, INPUTS, Bench, Command, perf_inline_flags, progress
 from table import Row, faster, megabytes
 
-STACK_COPY_WORKLOADS = ["g++", "rustc"]
 PERIOD_NS = 25_000
 
 
@@ -49,13 +48,14 @@ def race(bench: Bench, *commands: Command) -> list[Cost]:
 
 def compare(bench: Bench, name: str, file: str) -> Iterator[Row]:
     progress(f"reading {name}")
+    inline = perf_inline_flags(name)
     report, script = ["report", "-i", file], ["script", "-i", file]
-    ours, theirs = race(bench, [bench.sampan, *report], [*bench.perf, *report, "--stdio"])
+    ours, theirs = race(bench, [bench.sampan, *report], [*bench.perf, *report, "--stdio", *inline])
     times = 10 if name in bench.workloads else 5
     yield faster(f"`report`: {name}", ours.seconds, theirs.seconds, times)
     sizes = megabytes(ours.peak_bytes), megabytes(theirs.peak_bytes)
     yield Row(f"`report`, memory: {name}", *sizes, "no more", ours.peak_bytes <= theirs.peak_bytes)
-    ours, theirs = race(bench, [bench.sampan, *script], [*bench.perf, *script])
+    ours, theirs = race(bench, [bench.sampan, *script], [*bench.perf, *script, *inline])
     yield faster(f"`script`: {name}", ours.seconds, theirs.seconds, 3)
 
 
@@ -80,11 +80,10 @@ def growth_row(bench: Bench, command: str, counts: list[int]) -> Row:
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    for name in STACK_COPY_WORKLOADS:
-        if name in bench.workloads:
-            flags = ["-F", "999", "--call-graph", "dwarf", "-o", "dwarf.data"]
-            bench.output([*bench.perf, "record", *flags, "--", *bench.workloads[name]])
-            yield from compare(bench, name, "dwarf.data")
+    for name, workload in bench.workloads.items():
+        flags = ["-F", "999", "--call-graph", "dwarf", "-o", "dwarf.data"]
+        bench.output([*bench.perf, "record", *flags, "--", *workload])
+        yield from compare(bench, name, "dwarf.data")
 
     progress("recording call chains")
     # With few stacks perf is at its fastest.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from harness import Bench, Command, progress
+from harness import Bench, Command, perf_inline_flags, progress
 from table import Row, faster, megabytes
 from true_stacks import wrong_stack_rows
 from watch import Watched, watch
@@ -69,8 +69,8 @@ def record_with_perf(bench: Bench, workload: Command, stack: str, rate: int = 99
     return Recording(watched, size, counts["SAMPLE"], counts.get("LOST_SAMPLES", 0))
 
 
-def fold_with_perf(bench: Bench, inline: bool, then: str = "") -> Command:
-    script = [*map(str, bench.perf), "script", "-i", "perf.data", *["--no-inline"] * (not inline)]
+def fold_with_perf(bench: Bench, flags: list[str], then: str = "") -> Command:
+    script = [*map(str, bench.perf), "script", "-i", "perf.data", *flags]
     return ["bash", "-o", "pipefail", "-c", f"{shlex.join(script)} | inferno-collapse-perf {then}"]
 
 
@@ -97,12 +97,11 @@ def run_round(bench: Bench, name: str, workload: Command) -> Round:
     forget(bench, compressed)
 
     largest = record_with_perf(bench, workload, PERF_LARGEST_STACK)
-    perf_rooted = rooted_share(bench.output(fold_with_perf(bench, inline=False)))
+    perf_rooted = rooted_share(bench.output(fold_with_perf(bench, ["--no-inline"])))
     forget(bench, largest)
 
     default = record_with_perf(bench, workload, PERF_DEFAULT_STACK)
-    # On node, perf hangs while it looks for inlined frames.
-    draw = fold_with_perf(bench, inline=name != "node", then="| inferno-flamegraph > perf.svg")
+    draw = fold_with_perf(bench, perf_inline_flags(name), then="| inferno-flamegraph > perf.svg")
     to_graph = default.watched.seconds_after_program + bench.time(draw)
     forget(bench, default)
     return Round(ours, whole, our_rooted, compressed, largest, perf_rooted, default, to_graph)

@@ -10,6 +10,11 @@ pub(crate) fn cores() -> usize {
     *CORES
 }
 
+/// How many threads should unwind, while another feeds them.
+pub(crate) fn spare_cores() -> usize {
+    (cores() - 1).max(1)
+}
+
 /// Does every job, on a thread for each of `workers`. The caller's thread is the first of them, so the jobs get
 /// done even if no other can be started.
 pub(crate) fn share<W: Send, J>(

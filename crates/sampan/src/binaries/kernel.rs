@@ -24,6 +24,8 @@ pub(crate) struct Kernel {
     /// Set for a recording from a file.
     recorded: Option<Recorded>,
     symbols: OnceLock<Symbols>,
+    /// perf's copy of them, which may be from an earlier boot. It is not asked about modules.
+    copied: OnceLock<Option<Symbols>>,
     /// Code that was generated while recording, by its start: its end and its name.
     generated: Mutex<BTreeMap<u64, (u64, KernelFunction)>>,
 }
@@ -103,15 +105,17 @@ impl Kernel {
         {
             return Some(function.clone());
         }
-        let Symbols { table, shift, .. } = self.symbols.get_or_init(|| match &self.recorded {
-            Some(recorded) => recorded.symbols(),
-            None => running_symbols(),
-        });
-        let Some(recorded) = &self.recorded else { return table.function(address) };
+        let Some(recorded) = &self.recorded else {
+            return self.symbols.get_or_init(running_symbols).table.function(address);
+        };
         // Since the recording, a restart may have moved the kernel and each module.
         let holder = recorded.mappings.iter().find(|mapping| {
             reference_symbol(mapping).is_none() && address.wrapping_sub(mapping.start) < mapping.len
         });
+        // The kernel takes ten times as long to print its list as a copy takes to read.
+        let copied = || self.copied.get_or_init(|| recorded.copied_symbols()).as_ref();
+        let Symbols { table, shift, .. } = (holder.is_none().then(copied).flatten())
+            .unwrap_or_else(|| self.symbols.get_or_init(|| recorded.symbols()));
         let module = holder.map(module_name);
         let loaded = table.modules().iter().find(|loaded| Some(&loaded.name) == module.as_ref());
         let shift = match (holder, loaded) {
@@ -136,23 +140,38 @@ impl Kernel {
 }
 
 impl Recorded {
+    /// The kernel's own mapping, and the symbol whose address it holds.
+    fn own(&self) -> Option<(&str, &Mmap)> {
+        self.mappings.iter().find_map(|mapping| Some((reference_symbol(mapping)?, mapping)))
+    }
+
+    fn id(&self) -> Option<BuildId> {
+        self.build_id.or_else(|| self.own()?.1.build_id())
+    }
+
+    fn copied_symbols(&self) -> Option<Symbols> {
+        cached_symbols(self.id()?).map(|symbols| self.relocate(symbols))
+    }
+
     fn symbols(&self) -> Symbols {
-        let own =
-            self.mappings.iter().find_map(|mapping| Some((reference_symbol(mapping)?, mapping)));
-        let Some(id) = self.build_id.or_else(|| own?.1.build_id()) else {
-            let running = own.and_then(|(symbol, mapping)| running_at(symbol, mapping));
+        let Some(id) = self.id() else {
+            let running = self.own().and_then(|(symbol, mapping)| running_at(symbol, mapping));
             return running.unwrap_or_else(|| {
                 Symbols::none("the recording does not say which kernel it was made on")
             });
         };
         let is_running = Kernel::build_id().is_some_and(|running| running.matches(&id));
-        let mut symbols = match (is_running.then(running_symbols), || cached_symbols(id)) {
+        let symbols = match (is_running.then(running_symbols), || cached_symbols(id)) {
             (Some(running), _) if running.warning.is_none() => running,
             (hidden, cached) => cached().or(hidden).unwrap_or_else(|| {
                 Symbols::none(&format!("the recording was made on another kernel, with build id {id}; report on a machine that runs it"))
             }),
         };
-        if let Some((symbol, mapping)) = own.filter(|(_, mapping)| mapping.offset != 0) {
+        self.relocate(symbols)
+    }
+
+    fn relocate(&self, mut symbols: Symbols) -> Symbols {
+        if let Some((symbol, mapping)) = self.own().filter(|(_, mapping)| mapping.offset != 0) {
             symbols.shift =
                 symbols.table.address_of(symbol).map_or(0, |now| now.wrapping_sub(mapping.offset));
         }

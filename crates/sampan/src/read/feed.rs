@@ -6,9 +6,11 @@ use std::thread;
 
 use sampan_data::{ByteOrder, EventDesc, Metadata, Reader, Record, Skipped, Sorter, Warning};
 
-/// A batch ends at this many records, or at this many bytes of stack copies.
+use crate::analysis::parallel;
+
+/// A batch ends at this many records, or at this many bytes of stack copies for each thread that unwinds them.
 const BATCH_RECORDS: usize = 2048;
-const BATCH_BYTES: usize = 2 << 20;
+const BATCH_BYTES: usize = 512 << 10;
 
 /// What a recording says of itself.
 pub(super) struct Description {
@@ -80,6 +82,7 @@ impl Feeder {
     /// Gives `None` if nobody listens any more.
     fn run(mut self) -> Option<()> {
         let (mut sorter, mut batch, mut bytes) = (Sorter::new(), Vec::new(), 0);
+        let most_bytes = BATCH_BYTES * parallel::spare_cores().min(8);
         let result = loop {
             self.spent.truncate(self.spent.len().saturating_sub(1));
             let mut result = None;
@@ -100,7 +103,7 @@ impl Feeder {
                     bytes += sample.user_stack.len();
                 }
                 batch.push(record);
-                if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
+                if batch.len() >= BATCH_RECORDS || bytes >= most_bytes {
                     (batch, bytes) = (self.send(batch)?, 0);
                 }
             }

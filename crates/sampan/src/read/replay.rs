@@ -62,7 +62,7 @@ impl Replay {
         let is_sample = |record: &Record| matches!(record, Record::Sample(_));
         // Any other record may change what the addresses mean.
         for run in records.chunk_by_mut(|a, b| is_sample(a) && is_sample(b)) {
-            self.analysis.unwind_ahead(&mut *run, parallel::cores());
+            self.analysis.unwind_ahead(&mut *run, parallel::spare_cores());
             for record in run {
                 let Some(shares) = self.prepare(record) else {
                     visit(&mut self.analysis, record);

@@ -7,6 +7,8 @@ use sampan_data::{Sample, StackQuality, Truncation};
 /// Past half of this, stack copies are shortened; past all of it, samples are dropped.
 const LIMIT: usize = 64 << 20;
 const SHORT_STACK: usize = 2048;
+/// A record without what it points to. Lists of them have room to grow.
+const RECORD: usize = 2 * size_of::<Sample>();
 
 /// What became of a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub(crate) enum Admission {
     Dropped,
 }
 
-/// The bytes of the samples that wait. Other records are never dropped, so they do not count.
+/// The bytes of the samples and context switches that wait. Other records are never dropped, so they do not count.
 #[derive(Default)]
 pub(crate) struct Backlog(AtomicUsize);
 
@@ -36,6 +38,17 @@ impl Backlog {
         if shorten { Admission::Shortened } else { Admission::Whole }
     }
 
+    /// Says whether there is room for the record of a context switch.
+    pub(crate) fn admit_switch(&self) -> bool {
+        let has_room = self.0.load(Ordering::Relaxed) < LIMIT;
+        self.0.fetch_add(if has_room { RECORD } else { 0 }, Ordering::Relaxed);
+        has_room
+    }
+
+    pub(crate) fn release_switch(&self) {
+        self.0.fetch_sub(RECORD, Ordering::Relaxed);
+    }
+
     /// Whether more waits than ordering alone would hold back.
     pub(crate) fn is_growing(&self) -> bool {
         self.0.load(Ordering::Relaxed) >= LIMIT / 4
@@ -51,7 +64,7 @@ pub(crate) fn footprint(sample: &Sample) -> usize {
     let details = sample.details.as_deref().map_or(0, |details| {
         size_of_val(details) + size_of_val(&*details.branches) + details.raw.len()
     });
-    2 * size_of::<Sample>() + size_of_val(&*sample.callchain) + sample.user_stack.len() + details
+    RECORD + size_of_val(&*sample.callchain) + sample.user_stack.len() + details
 }
 
 #[cfg(test)]
@@ -76,7 +89,9 @@ mod tests {
         fates.dedup();
         assert_eq!(fates, [Admission::Whole, Admission::Shortened, Admission::Dropped]);
         assert!(held.iter().map(|sample| sample.user_stack.capacity()).sum::<usize>() <= LIMIT);
+        assert!(!backlog.admit_switch());
         held.iter().for_each(|sample| backlog.release(sample));
+        assert!(backlog.admit_switch());
         assert_eq!(backlog.admit(&mut deep()), Admission::Whole);
     }
 }

@@ -154,7 +154,7 @@ fn pipeline(
         most_frames: limits::kernel_setting("perf_event_max_stack")
             .filter(|_| options.call_graph == CallGraph::FramePointers),
         samples_are_late: options.watching && cfg!(target_arch = "x86_64"),
-        threads: parallel::cores().min(MOST_UNWINDERS),
+        threads: parallel::spare_cores().min(MOST_UNWINDERS),
         analysis,
         namer,
         storage: template.map(|template| storage::create(template, options.keeping)).transpose()?,

@@ -48,6 +48,9 @@ pub(crate) struct Sieve {
     latest: u64,
     lost: u64,
     lost_sideband: bool,
+    /// Whether the latest context switch found no room, and whether any has.
+    drops_switches: bool,
+    dropped_switches: bool,
     troubles: Summary,
 }
 
@@ -66,6 +69,8 @@ impl Sieve {
             latest: 0,
             lost: 0,
             lost_sideband: false,
+            drops_switches: false,
+            dropped_switches: false,
             troubles: Summary::default(),
         }
     }
@@ -133,6 +138,10 @@ impl Sieve {
             let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names or have wrong ones.";
             troubles.warnings.push(warning.into());
         }
+        if self.dropped_switches {
+            let warning = "To keep up, the recorder dropped context switches, so some waits are missing; record fewer threads.";
+            troubles.warnings.push(warning.into());
+        }
         Message::Batch { arrivals: self.intake.take(), settled, troubles }
     }
 
@@ -143,6 +152,20 @@ impl Sieve {
                 Admission::Whole => {}
                 Admission::Shortened => self.troubles.stacks_shortened += 1,
                 Admission::Dropped => return self.troubles.samples_shed += 1,
+            }
+        }
+        if let Record::Switch(switch) = &mut record
+            && switch.stamp.task.is_some()
+        {
+            let was_dropping =
+                std::mem::replace(&mut self.drops_switches, !self.shared.backlog.admit_switch());
+            if self.drops_switches {
+                if was_dropping {
+                    return;
+                }
+                // A switch of no thread ends all waits, whose true ends may be dropped next.
+                switch.stamp.task = None;
+                self.dropped_switches = true;
             }
         }
         if let Some(stamp) = record.stamp_mut().filter(|stamp| stamp.event >= self.events.shown) {

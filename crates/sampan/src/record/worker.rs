@@ -145,6 +145,9 @@ impl Worker {
         let Pipeline { idleness, most_frames, samples_are_late, .. } = &mut self.pipeline;
         loop {
             let mut arrival = self.queue.pop(settled)?;
+            if matches!(&arrival.record, Record::Switch(switch) if switch.stamp.task.is_some()) {
+                self.shared.backlog.release_switch();
+            }
             let Record::Sample(sample) = &mut arrival.record else { return Some(arrival) };
             self.shared.backlog.release(sample);
             sample.ip = sample.ip.saturating_sub((*samples_are_late).into());
