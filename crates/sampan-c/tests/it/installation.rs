@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
-use sampan_testkit::{run, scratch, succeed, tool};
+use sampan_testkit::{compile_c, run, scratch, succeed, tool};
 
 use crate::kit::{compile, functions, installer, prefix, sanitized, stand_in_for_cargo};
 
@@ -42,10 +43,23 @@ fn the_static_library_links_beside_another_rust_library_and_another_zstd() {
     assert_eq!(succeed(&mut sanitized(&program)).stdout, expected);
 }
 
+/// Libraries of one function, which take no time to install.
+fn tiny_libraries() -> PathBuf {
+    let object = compile_c("tiny", "void sampan_version(void) {}", &["-c", "-fPIC"]);
+    let folder = object.parent().unwrap();
+    succeed(Command::new(tool("gcc")).current_dir(folder).args([
+        "-shared",
+        "tiny",
+        "-olibsampan_c.so",
+    ]));
+    succeed(Command::new(tool("ar")).current_dir(folder).args(["rcs", "libsampan_c.a", "tiny"]));
+    folder.into()
+}
+
 fn stages_what_cargo_built_under_destdir_with_the_final_paths() {
     let stage = scratch();
     let mut install = installer();
-    install.env("CARGO", stand_in_for_cargo()).env("DESTDIR", &stage);
+    install.env("CARGO", stand_in_for_cargo(&tiny_libraries())).env("DESTDIR", &stage);
     let said =
         succeed(install.args(["--prefix=/opt/R&D tools/", "--libdir", "lib/arch", "--strip"]));
     assert!(said.stderr.contains("--profile release"), "{said}");

@@ -16,15 +16,15 @@ pub fn source(path: &str) -> PathBuf {
 }
 
 /// Where cargo has left the libraries, which it built for these tests.
-fn built() -> PathBuf {
+pub fn built() -> PathBuf {
     std::env::current_exe().unwrap().parent().unwrap().into()
 }
 
 /// A program that prints its arguments, and answers as if it had built the libraries. A real build
 /// of this crate alone would compile its dependencies again, with other features.
-pub fn stand_in_for_cargo() -> PathBuf {
+pub fn stand_in_for_cargo(libraries: &Path) -> PathBuf {
     let cargo = scratch().join("cargo");
-    let answer = format!(r#"{{"filenames":["{}/libsampan_c.so"]}}"#, built().display());
+    let answer = format!(r#"{{"filenames":["{}/libsampan_c.so"]}}"#, libraries.display());
     fs::write(&cargo, format!("#!/bin/sh\necho \"$@\" >&2\necho '{answer}'\n")).unwrap();
     fs::set_permissions(&cargo, fs::Permissions::from_mode(0o755)).unwrap();
     cargo

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use sampan_testkit::{Test, repository, scratch, succeed, tool};
 
-use crate::kit::{compile, in_prefix, sanitized, source, stand_in_for_cargo};
+use crate::kit::{built, compile, in_prefix, sanitized, source, stand_in_for_cargo};
 
 /// For each heading with a snippet in C, a part of what it prints.
 const OUTPUTS: [(&str, &str); 7] = [
@@ -75,7 +75,7 @@ fn run_build(snippet: &Snippet) {
     } else {
         tool("pkg-config");
         symlink(repository("scripts"), folder.join("scripts")).unwrap();
-        shell.env("CARGO", stand_in_for_cargo()).env_remove("DESTDIR");
+        shell.env("CARGO", stand_in_for_cargo(&built())).env_remove("DESTDIR");
         (snippet.code.clone() + "./app; ./app-static", 2)
     };
     let output = succeed(shell.current_dir(folder).args(["-ec", &script]));
