@@ -21,6 +21,9 @@ pub enum Error {
     /// The input is sound, but this build cannot read it.
     #[error("{0}")]
     Unsupported(String),
+    /// The input has more than this many of these things.
+    #[error("the recording has more than {0} {1}, which is sampan's limit; record fewer")]
+    PastLimit(usize, &'static str),
     /// A record carries an id that belongs to no known event.
     #[error("a record belongs to an event that the recording does not describe (id {0})")]
     UnknownId(u64),

@@ -2,8 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
 
-use crate::Record;
+use crate::{NamedFrame, Names, Record};
+
+const SORTER_MEMORY: usize = 256 << 20;
 
 /// A queue that gives items back by time, and those of equal time in the order they came.
 #[derive(Debug)]
@@ -102,7 +105,7 @@ pub struct Sorter {
 
 impl Default for Sorter {
     fn default() -> Self {
-        Self::with_memory_limit(256 << 20)
+        Self::with_memory_limit(SORTER_MEMORY)
     }
 }
 
@@ -159,7 +162,7 @@ impl Sorter {
 
 /// Roughly the memory that a record takes.
 #[inline]
-pub(crate) fn footprint(record: &Record) -> usize {
+pub fn footprint(record: &Record) -> usize {
     let heap = match record {
         Record::Sample(sample) => {
             let details = sample.details.as_deref().map_or(0, |details| {
@@ -176,7 +179,27 @@ pub(crate) fn footprint(record: &Record) -> usize {
         Record::CommandLine(command) => command.arguments.iter().map(|text| text.len() + 24).sum(),
         Record::DeferredCallchain(deferred) => deferred.callchain.len() * 8,
         Record::Other(other) => other.data.len(),
+        Record::Comm(comm) => comm.name.len(),
+        Record::Read(read) => size_of_val(&*read.values.values),
+        Record::Ksymbol(code) => code.name.len(),
+        Record::Cgroup(cgroup) => cgroup.path.as_os_str().len(),
+        Record::BuildId(listed) => listed.path.as_os_str().len(),
+        Record::Marker(marker) => {
+            marker.entries.iter().map(|(key, value)| key.len() + value.len() + 48).sum()
+        }
+        Record::Label(label) => label.text.len(),
+        Record::Names(names) => names_size(names, |text| text.len()),
+        Record::Summary(summary) => summary.warnings.iter().map(|text| text.len() + 24).sum(),
         _ => 0,
     };
     size_of::<Record>() + heap
+}
+
+/// Roughly the memory that names take, if a string takes `text_size` each time that it is used.
+pub(crate) fn names_size(names: &Names, text_size: impl Fn(&Arc<str>) -> usize) -> usize {
+    let frames = names.addresses.iter().flat_map(|named| &named.frames);
+    let frame_size = |frame: &NamedFrame| {
+        size_of_val(frame) + text_size(&frame.function) + frame.file.as_ref().map_or(0, &text_size)
+    };
+    names.module.len() + size_of_val(&*names.addresses) + frames.map(frame_size).sum::<usize>()
 }

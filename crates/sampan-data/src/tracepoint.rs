@@ -4,6 +4,11 @@ use std::fmt;
 
 use crate::bytes::{ByteOrder, Cursor, until_nul};
 
+/// The kernel's longest format has some 30 KB, and its largest some 60 fields of 100 bytes each.
+const LONGEST_FORMAT: usize = 256 << 10;
+const MOST_FIELDS: usize = 512;
+const LONGEST_FIELD: usize = 512;
+
 /// The layout of one tracepoint's raw data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -27,12 +32,16 @@ impl TracepointFormat {
     }
 
     pub(crate) fn parse_in(system: &str, text: &str, order: ByteOrder) -> Option<Self> {
+        if text.len() > LONGEST_FORMAT {
+            return None;
+        }
+        let lines = text.lines().filter(|line| line.len() <= LONGEST_FIELD);
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         Some(Self {
             system: system.to_owned(),
             name: value("name:")?.to_owned(),
             id: value("ID:")?.parse().ok()?,
-            fields: text.lines().filter_map(|line| Field::parse(line, order)).collect(),
+            fields: lines.filter_map(|line| Field::parse(line, order)).take(MOST_FIELDS).collect(),
             text: text.to_owned(),
         })
     }

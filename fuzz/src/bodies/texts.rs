@@ -8,7 +8,8 @@ use sampan_stack::symbols::{Kallsyms, Module, PerfMap, demangle};
 /// A list of events and, on a second line, a filter. `scripts/fuzz` makes up the machines.
 pub fn event_names(input: &[u8]) {
     static MACHINES: LazyLock<[Catalog; 2]> = LazyLock::new(|| {
-        ["server", "hybrid"].map(|sysfs| Catalog::system().with_sysfs(sysfs).with_tracefs("tracing"))
+        ["server", "hybrid"]
+            .map(|sysfs| Catalog::system().with_sysfs(sysfs).with_tracefs("tracing"))
     });
     let text = String::from_utf8_lossy(input);
     let (names, filter) = text.split_once('\n').unwrap_or((&text, ""));

@@ -6,13 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::private::{self, HEADERS_SIZE, NAMES};
 use crate::bytes::{Cursor, Fit, MAX_RECORD, Output};
+use crate::limits::MOST_INLINED;
 use crate::{Error, NamedAddress, NamedFrame, Names, Result};
 
 /// Sharing is limited so that a damaged record cannot unfold into gigabytes.
 const MAX_SHARED_FRAMES: usize = 31;
 const MAX_SHARED_PREFIX: usize = 255;
-/// With this many frames an address fits in a record once its strings are cut short enough.
-const MAX_FRAMES: usize = 1024;
 
 const NO_STRING: u64 = 0;
 const NEW_STRING: u64 = 1;
@@ -75,8 +74,9 @@ fn pack(addresses: &[NamedAddress], room: usize, max_string: usize) -> (usize, V
     (addresses.len(), bytes)
 }
 
+/// With so few frames an address fits in a record once its strings are cut short enough.
 fn outer_frames(named: &NamedAddress) -> &[NamedFrame] {
-    &named.frames[named.frames.len().saturating_sub(MAX_FRAMES)..]
+    &named.frames[named.frames.len().saturating_sub(MOST_INLINED)..]
 }
 
 #[derive(Default)]
@@ -116,7 +116,10 @@ pub(super) fn decode(input: &mut Cursor) -> Result<Names> {
         }
         let outer = &last.frames[last.frames.len() - shared as usize..];
         let count = input.varint()?;
-        let mut frames = Vec::with_capacity(count.min(MAX_FRAMES as u64) as usize + outer.len());
+        if count > (MOST_INLINED - outer.len()) as u64 {
+            return Err(Error::Damaged("an address has an impossible number of frames"));
+        }
+        let mut frames = Vec::with_capacity(count as usize + outer.len());
         for _ in 0..count {
             frames.push(NamedFrame {
                 function: string(&mut functions, input)?.unwrap_or_default(),

@@ -6,14 +6,16 @@ pub(super) use with_zstd::Decompressor;
 #[cfg(not(feature = "zstd"))]
 pub(super) use without_zstd::Decompressor;
 
+/// perf compresses at most one ring at a time. More than this from 64 KB is a trap.
+pub(super) const MAX_UNPACKED: usize = 256 << 20;
+
 #[cfg(feature = "zstd")]
 mod with_zstd {
     use std::io;
 
     use zstd::stream::raw::{Decoder, Operation};
 
-    /// perf compresses at most one ring at a time. More than this from 64 KB is a trap.
-    const MAX_UNPACKED: usize = 256 << 20;
+    use super::MAX_UNPACKED;
 
     pub struct Decompressor {
         stream: Decoder<'static>,
@@ -40,7 +42,7 @@ mod with_zstd {
                 self.used += status.bytes_read;
                 self.unpacked += status.bytes_written;
                 if self.unpacked > MAX_UNPACKED {
-                    return Err(io::Error::other("one record unpacks to more than 256 MB"));
+                    return Err(io::ErrorKind::FileTooLarge.into());
                 } else if status.bytes_written > 0 {
                     return Ok(status.bytes_written);
                 } else if status.bytes_read == 0 {

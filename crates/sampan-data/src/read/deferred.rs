@@ -33,6 +33,11 @@ impl Joiner {
             && !matches!(record, Record::DeferredCallchain(_))
     }
 
+    /// Whether it holds as much as it should.
+    pub fn is_full(&self) -> bool {
+        self.held_bytes > MAX_HELD
+    }
+
     pub fn push(&mut self, record: Record) {
         if let Record::DeferredCallchain(deferred) = &record {
             self.chains.insert(deferred.cookie, deferred.callchain.clone());
@@ -46,7 +51,7 @@ impl Joiner {
         loop {
             let cookie = cookie(self.held.front()?);
             let chain = cookie.and_then(|cookie| self.chains.get(&cookie));
-            if cookie.is_some() && chain.is_none() && !ended && self.held_bytes <= MAX_HELD {
+            if cookie.is_some() && chain.is_none() && !ended && !self.is_full() {
                 return None;
             }
             let mut record = self.held.pop_front()?;

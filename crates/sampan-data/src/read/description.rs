@@ -4,7 +4,17 @@ use super::{Warning, simpleperf};
 use crate::bytes::{ByteOrder, Cursor, text};
 use crate::codec::decode_build_id;
 use crate::format::{RECORD_HEADER_SIZE, TRACING_MAGIC, UPDATE_NAME, feature};
+use crate::limits::MOST_EVENTS;
 use crate::{Attr, Decoder, Error, EventDesc, Marker, Metadata, Result, TracepointFormat};
+
+/// An event has an id for each CPU or thread that it was opened on.
+const MOST_IDS: usize = 1 << 23;
+/// perf describes all events first. Each one that comes later makes readers copy the description.
+const MOST_LATE_EVENTS: usize = 64;
+/// A longer name of an event is cut.
+const LONGEST_EVENT_NAME: usize = 4096;
+/// The rest of a longer list of arguments, build ids, properties or files of symbols is left out.
+pub(super) const LONGEST_LIST: usize = 1 << 20;
 
 pub(super) struct Description {
     pub order: ByteOrder,
@@ -12,12 +22,16 @@ pub(super) struct Description {
     pub decoder: Decoder,
     pub metadata: Metadata,
     pub warnings: Vec<Warning>,
+    /// How many events came before the first sample, once that is known.
+    pub early_events: Option<usize>,
+    ids: usize,
 }
 
 impl Description {
     pub fn new(order: ByteOrder) -> Self {
         let (decoder, metadata) = (Decoder::with_order(&[], order), Metadata::default());
-        Self { order, events: Vec::new(), decoder, metadata, warnings: Vec::new() }
+        let (events, warnings) = Default::default();
+        Self { order, events, decoder, metadata, warnings, early_events: None, ids: 0 }
     }
 
     pub fn warn(&mut self, warning: Warning) {
@@ -27,17 +41,34 @@ impl Description {
     }
 
     /// The event has a generic name until the recording gives it a better one.
-    pub fn add_event(&mut self, mut event: EventDesc) {
+    pub fn add_event(&mut self, mut event: EventDesc) -> Result<()> {
+        if self.events.len() == MOST_EVENTS {
+            return Err(Error::PastLimit(MOST_EVENTS, "events"));
+        } else if self
+            .early_events
+            .is_some_and(|early| self.events.len() - early == MOST_LATE_EVENTS)
+        {
+            return Err(Error::PastLimit(MOST_LATE_EVENTS, "events that follow its first sample"));
+        }
+        self.count_ids(event.ids.len())?;
         event.name = event.attr.generic_name();
         self.decoder.add_event(&event);
         self.events.push(event);
+        Ok(())
     }
 
-    pub fn add_id(&mut self, event: usize, id: u64) {
+    pub fn add_id(&mut self, event: usize, id: u64) -> Result<()> {
+        self.count_ids(1)?;
         if let Some(described) = self.events.get_mut(event) {
             described.ids.push(id);
             self.decoder.add_id(event, id);
         }
+        Ok(())
+    }
+
+    fn count_ids(&mut self, more: usize) -> Result<()> {
+        self.ids += more;
+        if self.ids > MOST_IDS { Err(Error::PastLimit(MOST_IDS, "ids of events")) } else { Ok(()) }
     }
 
     /// Takes the record with which pipe mode describes an event.
@@ -46,8 +77,7 @@ impl Description {
         let (_kind, size) = (head.u32()?, head.u32()?);
         let size = u64::from(size).max(Attr::MIN_SIZE as u64);
         let attr = Attr::parse(body.take(size)?, self.order)?;
-        self.add_event(EventDesc::new("", attr, body.words(body.rest.len() as u64 / 8)?));
-        Ok(())
+        self.add_event(EventDesc::new("", attr, body.words(body.rest.len() as u64 / 8)?))
     }
 
     pub fn update_event(&mut self, mut body: Cursor) -> Result<()> {
@@ -60,7 +90,7 @@ impl Description {
 
     pub fn name_event(&mut self, index: usize, name: String) {
         if let Some(event) = self.events.get_mut(index).filter(|_| !name.is_empty()) {
-            event.name = name;
+            event.name = name[..name.floor_char_boundary(LONGEST_EVENT_NAME)].to_owned();
         }
     }
 
@@ -102,9 +132,9 @@ impl Description {
         let metadata = &mut self.metadata;
         let optional = |input| Ok::<_, Error>(Some(string(input)?).filter(|text| !text.is_empty()));
         match number {
-            feature::TRACING_DATA => self.tracing_data(input)?,
+            feature::TRACING_DATA if metadata.tracepoints.is_empty() => self.tracing_data(input)?,
             feature::BUILD_ID => {
-                while !input.rest.is_empty() {
+                while !input.rest.is_empty() && metadata.build_ids.len() < LONGEST_LIST {
                     let (_kind, misc, size) = (input.u32()?, input.u16()?, input.u16()?);
                     let body =
                         input.take(u64::from(size).wrapping_sub(RECORD_HEADER_SIZE as u64))?;
@@ -125,8 +155,10 @@ impl Description {
             feature::CPU_ID => metadata.cpu_id = optional(input)?,
             feature::TOTAL_MEMORY => metadata.total_memory_kb = Some(input.u64()?),
             feature::COMMAND_LINE => {
-                metadata.command_line =
-                    (0..input.u32()?).map(|_| string(input)).collect::<Result<_>>()?;
+                metadata.command_line = (0..input.u32()?)
+                    .take(LONGEST_LIST)
+                    .map(|_| string(input))
+                    .collect::<Result<_>>()?;
             }
             feature::EVENT_DESC => self.event_names(input)?,
             feature::SIMPLEPERF_META_INFO => simpleperf::meta_info(input, self),
@@ -136,7 +168,7 @@ impl Description {
                 } else {
                     simpleperf::file2
                 };
-                while !input.rest.is_empty() {
+                while !input.rest.is_empty() && metadata.symbol_files.len() < LONGEST_LIST {
                     let size = input.u32()?;
                     metadata
                         .symbol_files
@@ -179,7 +211,8 @@ impl Description {
         for event in &mut self.events {
             let format = self.metadata.tracepoint(&event.attr);
             if let Some(format) = format.filter(|_| event.name == event.attr.generic_name()) {
-                event.name = format!("{}:{}", format.system, format.name);
+                let name = &format.name[..format.name.floor_char_boundary(255)];
+                event.name = format!("{}:{name}", format.system);
             }
         }
         Ok(())
@@ -190,7 +223,8 @@ impl Description {
         let system = &system[..system.floor_char_boundary(255)];
         for _ in 0..input.u32()? {
             let format = TracepointFormat::parse_in(system, &text(sized_file(input)?), input.order);
-            self.metadata.tracepoints.extend(format);
+            let has_room = self.metadata.tracepoints.len() < MOST_EVENTS;
+            self.metadata.tracepoints.extend(format.filter(|_| has_room));
         }
         Ok(())
     }

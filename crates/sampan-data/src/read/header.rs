@@ -10,6 +10,8 @@ use crate::{Attr, Error, EventDesc, Result};
 
 /// The size of the header before it had feature bits.
 const OLDEST_HEADER_SIZE: u64 = 72;
+/// The largest sections are simpleperf's symbols, of some tens of megabytes.
+const LARGEST_SECTION: usize = 256 << 20;
 const CUT: Error = Error::Damaged("it ends before its events are described");
 
 /// Whether a file that starts with these bytes is a perf.data. Eight are enough.
@@ -68,6 +70,9 @@ impl<R: Read + Seek> Parts<'_, R> {
             return Ok(Some(Vec::new()));
         } else if size > self.budget || offset.saturating_add(size) > self.len {
             return Ok(None);
+        } else if size > LARGEST_SECTION as u64 {
+            // A sparse file is as long as it likes.
+            return Err(Error::PastLimit(LARGEST_SECTION >> 20, "MB in one section"));
         }
         self.budget -= size;
         self.file.seek(SeekFrom::Start(offset))?;
@@ -130,7 +135,7 @@ fn read_attrs(
         let (attr, ids) = entry.split_at(entry.len() - 16);
         let ids = parts.read(place(&mut Cursor::new(ids, order))?)?.ok_or(CUT)?;
         let ids = Cursor::new(&ids, order).words(ids.len() as u64 / 8)?;
-        description.add_event(EventDesc::new("", Attr::parse(attr, order)?, ids));
+        description.add_event(EventDesc::new("", Attr::parse(attr, order)?, ids))?;
     }
     Ok(())
 }

@@ -1,17 +1,26 @@
 //! Decides what each record of a file means: a [`Record`], a part of the description, or nothing.
 
+use std::sync::Arc;
+
 use super::description::Description;
 use super::window::Frame;
 use super::{Skipped, Warning, simpleperf};
 use crate::codec::private::{self, Note, Private};
-use crate::format::kind;
-use crate::{Marker, Record, Result, StackQuality};
+use crate::format::{feature, kind};
+use crate::order::names_size;
+use crate::{Error, Marker, Names, Record, Result, StackQuality};
+
+/// The most memory that a recording's names may take. Four bytes of them can stand for 31 frames.
+const MOST_NAME_BYTES: usize = 1 << 30;
 
 pub(super) struct Interpreter {
     pub description: Description,
     pub skipped: Skipped,
     /// Whether sampan's marker has been seen, and no summary yet.
     pub awaits_summary: bool,
+    /// Whether a record has gone past a limit, so that no more should be read.
+    pub is_past_limit: bool,
+    name_bytes: usize,
     usual_quality: StackQuality,
     note: Option<Note>,
     simpleperf: simpleperf::Records,
@@ -23,6 +32,8 @@ impl Interpreter {
             description,
             skipped: Skipped::default(),
             awaits_summary: false,
+            is_past_limit: false,
+            name_bytes: 0,
             usual_quality: StackQuality::Unknown,
             note: None,
             simpleperf: simpleperf::Records::default(),
@@ -31,8 +42,13 @@ impl Interpreter {
 
     #[inline]
     pub fn interpret(&mut self, frame: Frame) -> Option<Record> {
-        self.try_interpret(frame).unwrap_or_else(|_| {
-            self.count_damaged();
+        self.try_interpret(frame).unwrap_or_else(|error| {
+            if let Error::PastLimit(most, what) = error {
+                self.description.warn(Warning::PastLimit(most, what));
+                self.is_past_limit = true;
+            } else {
+                self.count_damaged();
+            }
             None
         })
     }
@@ -54,10 +70,21 @@ impl Interpreter {
                 }
                 return Ok(Some(record));
             }
-            kind::EVENT_TYPE => return Ok(self.private(private::decode(body.rest)?)),
+            kind::EVENT_TYPE => {
+                let private = private::decode(body.rest)?;
+                if let Private::Record(Record::Names(names)) = &private {
+                    self.count_names(names)?;
+                }
+                return Ok(self.private(private));
+            }
             kind::ATTR => description.add_attr_record(body)?,
             kind::EVENT_UPDATE => description.update_event(body)?,
-            kind::FEATURE => description.add_feature(body.u64()? as u32, body.rest),
+            kind::FEATURE => {
+                // simpleperf has no pipe mode.
+                if let number @ ..=feature::EVENT_DESC = body.u64()? as u32 {
+                    description.add_feature(number, body.rest);
+                }
+            }
             // perf's notes to itself.
             kind::ID_INDEX
             | kind::THREAD_MAP
@@ -73,6 +100,15 @@ impl Interpreter {
             },
         }
         Ok(None)
+    }
+
+    fn count_names(&mut self, names: &Names) -> Result<()> {
+        // A string that frames share takes its memory once, but some time for each of them.
+        self.name_bytes += names_size(names, |text| text.len() / Arc::strong_count(text).min(16));
+        if self.name_bytes > MOST_NAME_BYTES {
+            return Err(Error::PastLimit(MOST_NAME_BYTES >> 20, "MB of names"));
+        }
+        Ok(())
     }
 
     fn private(&mut self, private: Private) -> Option<Record> {

@@ -92,11 +92,13 @@ impl Reader {
             let last =
                 matches!(record, Record::Sample(_) | Record::FinishedRound | Record::Names(_));
             joiner.push(record);
-            if last {
+            if last || joiner.is_full() {
                 break;
             }
         }
-        if stream.interpreter.description.events.is_empty() {
+        let description = &mut stream.interpreter.description;
+        description.early_events = Some(description.events.len());
+        if description.events.is_empty() {
             return Err(Error::Damaged("it describes no event"));
         }
         Ok(Self { stream, joiner, pipe_mode: start.is_pipe_mode() })
@@ -164,7 +166,13 @@ impl Reader {
     /// Whether the recording has been read to an end that its recorder gave it.
     pub fn is_finished(&self) -> bool {
         let early = |warning: &Warning| {
-            matches!(warning, Warning::Unfinished | Warning::CutShort | Warning::Unreadable(_))
+            matches!(
+                warning,
+                Warning::Unfinished
+                    | Warning::CutShort
+                    | Warning::Unreadable(_)
+                    | Warning::PastLimit(..)
+            )
         };
         self.stream.ended && !self.warnings().iter().any(early)
     }

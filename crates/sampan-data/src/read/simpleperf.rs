@@ -1,6 +1,6 @@
 //! The records and sections that Android's simpleperf adds to the format.
 
-use super::description::Description;
+use super::description::{Description, LONGEST_LIST};
 use crate::bytes::{Cursor, os_text, text};
 use crate::format::{RECORD_HEADER_SIZE, feature, kind};
 use crate::{Error, Result, SymbolFile, SymbolFileKind, SymbolRange};
@@ -56,7 +56,7 @@ fn whole_record(kind: u32, mut body: Cursor, description: &mut Description) -> R
         }
         EVENT_IDS => {
             for _ in 0..body.u64()? {
-                description.add_id(body.u64()? as usize, body.u64()?);
+                description.add_id(body.u64()? as usize, body.u64()?)?;
             }
         }
         CALLCHAIN => {}
@@ -67,7 +67,7 @@ fn whole_record(kind: u32, mut body: Cursor, description: &mut Description) -> R
 
 /// Reads keys and values. One of them names the events, in lines of `name,type,config`.
 pub(super) fn meta_info(input: &mut Cursor, description: &mut Description) {
-    while !input.rest.is_empty() {
+    while !input.rest.is_empty() && description.metadata.properties.len() < LONGEST_LIST {
         description.metadata.properties.push((text(input.c_string()), text(input.c_string())));
     }
     let lines = description.metadata.property("event_type_info").unwrap_or_default().lines();

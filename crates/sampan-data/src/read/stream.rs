@@ -3,7 +3,7 @@
 use std::io::{self, Read, Take};
 
 use super::Warning;
-use super::decompress::Decompressor;
+use super::decompress::{Decompressor, MAX_UNPACKED};
 use super::interpret::Interpreter;
 use super::window::{Frame, Next, Window};
 use crate::format::{feature, kind};
@@ -36,6 +36,10 @@ impl Stream {
 
     pub fn next(&mut self) -> Result<Option<Record>> {
         while !self.ended {
+            if self.interpreter.is_past_limit {
+                self.ended = true;
+                break;
+            }
             if let Some((decompressor, window)) = &mut self.packed {
                 if let Some(frame) = window.take() {
                     match self.interpreter.interpret(frame) {
@@ -49,6 +53,13 @@ impl Stream {
                 match window.refill(|room| decompressor.read(room)) {
                     Ok(0) => {}
                     Ok(_) => continue,
+                    Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                        self.end(Some(Warning::PastLimit(
+                            MAX_UNPACKED >> 20,
+                            "MB in one compressed record",
+                        )));
+                        break;
+                    }
                     Err(error) => {
                         self.end(Some(Warning::Unreadable(format!("zstd: {error}"))));
                         break;

@@ -12,6 +12,8 @@ pub enum Warning {
     CutShort,
     /// Reading stopped at bytes that are no record, for this reason.
     Unreadable(String),
+    /// Reading stopped at more than this many of these things.
+    PastLimit(usize, &'static str),
     /// Some records made no sense. [`Skipped::damaged`] counts them.
     DamagedRecords,
     /// The feature section with this number made no sense.
@@ -26,6 +28,7 @@ impl fmt::Display for Warning {
             Self::Unfinished => f.write_str("the recording is unfinished: its recorder was killed, ran out of space or is still running; every whole record was read"),
             Self::CutShort => f.write_str("the recording is cut short; every whole record was read"),
             Self::Unreadable(reason) => write!(f, "the recording is damaged ({reason}); only the records before that were read"),
+            Self::PastLimit(most, what) => write!(f, "the recording has more than {most} {what}, which is sampan's limit; only the records before that were read"),
             Self::DamagedRecords => f.write_str("some records are damaged and were skipped"),
             Self::DamagedSection(number) => write!(f, "section {number} of the recording's description is damaged and was skipped"),
             Self::OtherVersion(version) => write!(f, "a newer sampan wrote this recording (format {version}), so its stored names, labels and stack qualities were skipped; upgrade sampan to read them"),

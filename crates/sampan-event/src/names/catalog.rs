@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use sampan_data::limits::{LONGEST_ARGUMENT, MOST_EVENTS};
+
 use super::{EventGroup, grouping, invalid, syntax};
 use crate::Result;
 use crate::pmu::Pmu;
@@ -15,6 +17,7 @@ pub struct Catalog {
     tracefs_mount: Option<PathBuf>,
     pmus: OnceLock<Vec<Pmu>>,
     tracefs: OnceLock<Result<Tracefs, Lack>>,
+    pub(super) advises: bool,
 }
 
 impl Catalog {
@@ -25,6 +28,7 @@ impl Catalog {
             tracefs_mount: None,
             pmus: OnceLock::new(),
             tracefs: OnceLock::new(),
+            advises: true,
         }
     }
 
@@ -38,14 +42,24 @@ impl Catalog {
         Self { tracefs_mount: Some(root.into()), tracefs: OnceLock::new(), ..self }
     }
 
+    /// Does not look for the names that an unknown one may mean, which takes a list of them all.
+    pub fn without_advice(self) -> Self {
+        Self { advises: false, ..self }
+    }
+
     /// Parses a list of events. See [`super::parse`].
     pub fn parse(&self, text: &str) -> Result<Vec<EventGroup>> {
+        if text.len() > LONGEST_ARGUMENT {
+            return Err(invalid(format!(
+                "the list of events has more than {LONGEST_ARGUMENT} bytes; split it up"
+            )));
+        }
         let items = syntax::items(text).map_err(|why| {
             invalid(format!("cannot read the events {text:?}: {why}; write a list like cycles,{{branches,faults}}:u"))
         })?;
-        let mut groups = Vec::new();
+        let (mut groups, mut room) = (Vec::new(), MOST_EVENTS);
         for item in &items {
-            groups.extend(grouping::groups(self, item)?);
+            groups.extend(grouping::groups(self, item, &mut room)?);
         }
         Ok(groups)
     }

@@ -3,23 +3,30 @@
 /// Whether `symbol` is the Rust or C++ function `wanted`, which may leave out parameters and generic arguments.
 #[cfg(feature = "demangle")]
 pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
+    use std::fmt::Write;
+
+    use sampan_data::limits::BoundedName;
+
     let plain = without_generics(wanted.split('(').next().unwrap_or(wanted));
     // Demangling is slow, and a mangled name spells out the last part of the path.
     let last = plain.rsplit("::").next().unwrap_or(&plain);
     if !symbol.starts_with('_') || !symbol.contains(last) {
         return false;
     }
+
     let same = |name: String| name == wanted || without_generics(&name) == wanted;
     if let Ok(name) = rustc_demangle::try_demangle(symbol) {
-        return same(format!("{name:#}"));
+        let mut text = BoundedName::default();
+        return write!(text, "{name:#}").is_ok() && same(text.0);
     }
     let Ok(name) = cpp_demangle::BorrowedSymbol::new(symbol.as_bytes()) else { return false };
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     // The parts that a compiler splits off, such as `.cold`, are not entered by a call.
     !symbol.contains(".cold")
-        && [options, options.no_params()]
-            .iter()
-            .any(|options| name.demangle_with_options(options).is_ok_and(same))
+        && [options, options.no_params()].iter().any(|options| {
+            let mut text = BoundedName::default();
+            name.structured_demangle(&mut text, options).is_ok() && same(text.0)
+        })
 }
 
 #[cfg(not(feature = "demangle"))]

@@ -1,17 +1,23 @@
 //! Arranges the events that a name or a group stands for into groups that the kernel can schedule.
 
 use sampan_data::AttrFlags;
+use sampan_data::limits::MOST_EVENTS;
 
 use super::modifiers::Modifiers;
 use super::resolve::resolve;
 use super::syntax::Item;
-use super::{Catalog, Event, EventGroup, Source};
+use super::{Catalog, Event, EventGroup, Source, invalid};
 use crate::{Error, Result};
 
 /// The kernel accepts these only on a leader, where they hold for the whole group.
 const OF_LEADER: AttrFlags = AttrFlags::PINNED.union(AttrFlags::EXCLUSIVE);
 
-pub(super) fn groups(catalog: &Catalog, item: &Item<'_>) -> Result<Vec<EventGroup>> {
+/// `room` is how many more events the list may have.
+pub(super) fn groups(
+    catalog: &Catalog,
+    item: &Item<'_>,
+    room: &mut usize,
+) -> Result<Vec<EventGroup>> {
     let mut events = Vec::new();
     for member in &item.members {
         let resolved = || {
@@ -23,7 +29,11 @@ pub(super) fn groups(catalog: &Catalog, item: &Item<'_>) -> Result<Vec<EventGrou
         let context = |error: Error| {
             Error::new(error.kind(), format!("cannot use event {:?}: {error}", member.text))
         };
-        events.extend(resolved().map_err(context)?);
+        let resolved = resolved().map_err(context)?;
+        *room = room.checked_sub(resolved.len()).ok_or_else(|| {
+            invalid(format!("the list stands for more than {MOST_EVENTS} events; choose fewer"))
+        })?;
+        events.extend(resolved);
     }
     if item.group_modifiers.is_none() {
         return Ok(events.into_iter().map(|event| EventGroup { events: vec![event] }).collect());

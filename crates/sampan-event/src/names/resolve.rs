@@ -16,9 +16,14 @@ pub(super) type Resolved = (Vec<Event>, Modifiers);
 
 /// `cpu-clock` and `task-clock` count nanoseconds.
 const LAST_CLOCK: u64 = 1;
+/// The PMU with the most terms has some 40.
+const MOST_TERMS: usize = 256;
 
 pub(super) fn resolve(catalog: &Catalog, written: &Written<'_>) -> Result<Resolved> {
     let terms = written.terms.as_deref();
+    if terms.is_some_and(|terms| terms.len() > MOST_TERMS) {
+        return Err(invalid(format!("it has more than {MOST_TERMS} terms; give each once")));
+    }
     if let Some(terms) = terms
         && let pmus @ [_, ..] = &sysfs::pmus_called(catalog, written.head)[..]
     {
@@ -28,7 +33,8 @@ pub(super) fn resolve(catalog: &Catalog, written: &Written<'_>) -> Result<Resolv
 
     let (mut events, modifiers) = match by_name(catalog, written.head)? {
         Some(resolved) => resolved,
-        None => return Err(unknown(catalog, written)),
+        None if catalog.advises => return Err(unknown(catalog, written)),
+        None => return Err(invalid("there is no such event")),
     };
     let modifiers = Modifiers::parse(&format!("{}{}", modifiers.letters(), written.modifiers))?;
     for event in &mut events {

@@ -118,7 +118,10 @@ fn term_list(mut rest: &str) -> Option<(Vec<Term<'_>>, &str, &str)> {
         rest = after.strip_prefix(',').or_else(|| after.starts_with('/').then_some(after))?;
     }
     let rest = rest.trim_start().strip_prefix('/')?;
-    let (modifiers, after) = rest.split_at(rest.find([',', '{', '}']).unwrap_or(rest.len()));
+    let (modifiers, after) = rest.split_at(rest.find([',', '{', '}', '/']).unwrap_or(rest.len()));
+    if after.starts_with('/') {
+        return None;
+    }
     let modifiers = modifiers.trim();
     let modifiers = modifiers.strip_prefix(':').unwrap_or(modifiers);
     modifiers

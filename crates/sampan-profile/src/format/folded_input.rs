@@ -1,10 +1,12 @@
 //! Reads folded stacks, however an editor or another profiler has spelled them.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 
 use rustc_hash::FxHashMap;
+use sampan_data::limits::{DEEPEST_STACK, LONGEST_NAME, LONGEST_STACK_TEXT};
 use sampan_data::{Pid, StackQuality, Tid, Truncation};
 
+use super::text_lines::Lines;
 use crate::model::catalog::text;
 use crate::{
     Cost, Error, FrameName, LocationId, ModuleKind, NewSample, Profile, ProfileBuilder, StackId,
@@ -23,46 +25,15 @@ impl Profile {
     /// # Errors
     ///
     /// If the reader fails, or a line is not a stack and a weight.
-    pub fn from_folded(mut reader: impl Read) -> Result<Profile, Error> {
-        let mut start = Vec::new();
-        reader.by_ref().take(3).read_to_end(&mut start)?;
-        let decode: fn([u8; 2]) -> u16 = match start[..] {
-            [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-            [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-            _ => return read_lines(&mut BufReader::with_capacity(1 << 16, start.chain(reader))),
-        };
-        reader.read_to_end(&mut start)?;
-        let units: Vec<_> = start.as_chunks().0.iter().map(|&pair| decode(pair)).collect();
-        read_lines(&mut String::from_utf16_lossy(&units).as_bytes())
-    }
-}
-
-fn read_lines(reader: &mut dyn BufRead) -> Result<Profile, Error> {
-    let mut stacks = Stacks::default();
-    let (mut buffer, mut number) = (Vec::new(), 0);
-    while read_line(reader, &mut buffer)? {
-        // A carriage return alone ends a line too.
-        for line in text(buffer.trim_ascii_end()).split('\r') {
+    pub fn from_folded(reader: impl Read) -> Result<Profile, Error> {
+        let (mut lines, mut stacks, mut number) = (Lines::new(reader)?, Stacks::default(), 0);
+        while let Some(line) = lines.next()? {
             number += 1;
             stacks
                 .add_line(line)
                 .map_err(|problem| Error::BadFoldedLine { line: number, problem })?;
         }
-    }
-    Ok(stacks.finish())
-}
-
-/// Reads a line, but stops early in what is plainly not text, which may be endless.
-fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
-    line.clear();
-    loop {
-        let old = line.len();
-        if reader.take(1 << 16).read_until(b'\n', line)? == 0
-            || line.ends_with(b"\n")
-            || line[old..].contains(&0)
-        {
-            return Ok(!line.is_empty());
-        }
+        Ok(stacks.finish())
     }
 }
 
@@ -75,10 +46,16 @@ struct Stacks {
 }
 
 impl Stacks {
-    fn add_line(&mut self, line: &str) -> Result<(), String> {
-        if line.contains('\0') {
+    fn add_line(&mut self, line: &[u8]) -> Result<(), String> {
+        if line.ends_with(&[0]) {
             return Err("this is not text".into());
+        } else if line.len() > LONGEST_STACK_TEXT {
+            return Err(format!(
+                "it has more than {} MB, which is the limit",
+                LONGEST_STACK_TEXT >> 20
+            ));
         }
+        let line = text(line);
         // Files that were joined have a byte-order mark in the middle.
         let line = line.trim_start_matches('\u{feff}').trim();
         if line.is_empty() || line.starts_with("# ") {
@@ -88,16 +65,21 @@ impl Stacks {
             Err(_) if line.starts_with('#') => return Ok(()),
             parts => parts?,
         };
-        let mut names = stack.split(';').peekable();
+        let mut names =
+            stack.split(';').map(|name| &name[..name.floor_char_boundary(LONGEST_NAME)]).peekable();
         let thread = self.thread(names.next().unwrap_or_default());
         let quality = match names.next_if_eq(&"[truncated]") {
             Some(_) => StackQuality::Truncated(Truncation::Unspecified),
             None => StackQuality::Unknown,
         };
-        let stack = names.filter(|name| !name.is_empty()).fold(StackId::EMPTY, |stack, name| {
+        let mut names = names.filter(|name| !name.is_empty());
+        let stack = names.by_ref().take(DEEPEST_STACK).fold(StackId::EMPTY, |stack, name| {
             let location = self.location(name);
             self.builder.push(stack, location)
         });
+        if names.next().is_some() {
+            return Err(format!("it has more than {DEEPEST_STACK} frames, which is the limit"));
+        }
         self.lines.push((thread, stack, quality, weight));
         Ok(())
     }
@@ -184,7 +166,8 @@ fn parse_weight(word: &str) -> Option<u128> {
         return None;
     }
     let places = whole.len() as i64 + i64::from(PLACES) + i64::from(exponent.parse::<i16>().ok()?);
-    let mut kept = digits().chain(std::iter::repeat('0')).take(places.max(0) as usize);
+    // Forty zeros make any number but 0 overflow.
+    let mut kept = digits().chain(['0'; 40]).take(places.max(0) as usize);
     let weight = kept.try_fold(0_u128, |sum, digit| {
         sum.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())
     })?;

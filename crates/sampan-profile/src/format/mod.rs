@@ -16,6 +16,7 @@ pub(crate) mod options;
 mod svg;
 pub(crate) mod table;
 mod text;
+mod text_lines;
 mod tree;
 pub(crate) mod words;
 

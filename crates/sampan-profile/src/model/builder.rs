@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use sampan_data::limits::DEEPEST_STACK;
 use sampan_data::{BuildId, Cpu, Pid, StackQuality, ThreadState, Tid};
 
 use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit, text};
@@ -13,6 +14,9 @@ use super::facts::Facts;
 use super::profile::Profile;
 use super::samples::{Aggregate, Context, Row};
 use super::trie::{ROOT, Trie};
+
+/// Further warnings are left out.
+const MOST_WARNINGS: usize = 1000;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -296,7 +300,11 @@ impl ProfileBuilder {
 
     /// Adds a warning, unless the same one is there already.
     pub fn warn(&mut self, warning: impl Into<String>) {
-        let warning = warning.into();
+        let warning = match self.facts.warnings.len() {
+            ..MOST_WARNINGS => warning.into(),
+            MOST_WARNINGS => "There are more warnings, which are left out.".into(),
+            _ => return,
+        };
         if !self.facts.warnings.contains(&warning) {
             self.facts.warnings.push(warning);
         }
@@ -343,14 +351,19 @@ impl ProfileBuilder {
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];
         let mut frames = Vec::new();
         let mut stacks = Trie::default();
-        let moved = mem::take(&mut self.stacks).translate(ROOT, |parent, location| {
-            let span = spans[location as usize]
-                .get_or_insert_with(|| self.append_frames(location, &mut frames));
-            frames[span.clone()].iter().fold(parent, |stack, &frame| stacks.push(stack, frame))
-        });
+        let moved =
+            mem::take(&mut self.stacks).translate((ROOT, 0), |(parent, depth), location| {
+                let span = spans[location as usize]
+                    .get_or_insert_with(|| self.append_frames(location, &mut frames));
+                // Inlined functions may fill half of the deepest stack. No sample has addresses for the rest.
+                let room = (DEEPEST_STACK / 2).saturating_sub(depth as usize).max(1);
+                let kept = &frames[span.start..span.end.min(span.start + room)];
+                let stack = kept.iter().fold(parent, |stack, &frame| stacks.push(stack, frame));
+                (stack, depth + kept.len() as u32)
+            });
         let mut entries = self.aggregate.entries;
         for entry in &mut entries {
-            entry.context.stack = moved[entry.context.stack as usize];
+            entry.context.stack = moved[entry.context.stack as usize].0;
         }
         Profile::new(
             self.events,

@@ -27,10 +27,15 @@ pub(crate) fn bare_name(name: &str) -> Cow<'_, str> {
     // Rust's `<Type as Trait>::method` keeps its type.
     let mut in_qualifier = name.starts_with('<');
     let mut in_trait = false;
+    // All before the latest run of the signs that an operator's name is made of.
+    let mut stem = "";
     for (at, c) in name.char_indices().skip(usize::from(in_qualifier)) {
         let before = &name[..at];
+        if !before.ends_with(['<', '>', '-', '=']) {
+            stem = before;
+        }
         let in_operator = matches!(c, '<' | '>' | '(' | ')')
-            && before.trim_end_matches(['<', '>', '-', '=']).ends_with("operator")
+            && stem.ends_with("operator")
             && (c != '(' || before.ends_with("operator"))
             || c == ')' && before.ends_with("operator(");
         match c {

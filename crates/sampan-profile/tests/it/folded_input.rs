@@ -31,6 +31,14 @@ fn every_spelling_gives_the_same_stacks() {
     }
 }
 
+fn a_pair_of_utf_16_units_is_one_character_wherever_it_lies() {
+    let text = format!("t;a{} 1\n", "\u{1f600}".repeat(10_000)).repeat(2) + "u;b 1";
+    let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [[&[0xff, 0xfe], &bytes[..]].concat(), bytes] {
+        assert!(refolded(&bytes) == refolded(&text));
+    }
+}
+
 fn kernel_frames_and_truncation_are_understood() {
     let profile = Profile::from_folded(PLAIN.as_bytes()).unwrap();
     let (stack, cost) = profile.stacks().next().unwrap();
@@ -68,6 +76,7 @@ fn a_bad_line_is_named_with_its_cause() {
 
 sampan_testkit::tests![
     every_spelling_gives_the_same_stacks,
+    a_pair_of_utf_16_units_is_one_character_wherever_it_lies,
     kernel_frames_and_truncation_are_understood,
     weights_are_kept_exactly,
     a_bad_line_is_named_with_its_cause,

@@ -4,11 +4,20 @@ use std::io::Read;
 
 use bytes::Bytes;
 
-/// The largest section that is decompressed.
-const MAX_SIZE: u64 = 4 << 30;
+use super::LARGEST_SECTION;
+
+/// A section may unpack to this many bytes, and to so many more for each that is stored. Debug data
+/// shrinks some five times.
+const UNPACKED_ALLOWANCE: u64 = 16 << 20;
+const UNPACKED_RATIO: u64 = 256;
 
 const ZLIB: u32 = 1;
 const ZSTD: u32 = 2;
+
+/// The most bytes that `packed` may stand for.
+pub(crate) fn largest_unpacked(packed: &[u8]) -> u64 {
+    LARGEST_SECTION.min(UNPACKED_ALLOWANCE + UNPACKED_RATIO * packed.len() as u64)
+}
 
 /// The contents of a section that starts with a compression header.
 pub(super) fn decompress(stored: &[u8], is_64: bool) -> Option<Bytes> {
@@ -28,7 +37,7 @@ pub(super) fn decompress_zdebug(stored: &[u8]) -> Option<Bytes> {
 }
 
 fn expand(format: u32, mut data: &[u8], size: u64) -> Option<Bytes> {
-    if size > MAX_SIZE {
+    if size > largest_unpacked(data) {
         return None;
     }
     // The stated size is only a claim: beyond a usual ratio, memory grows with the real output.

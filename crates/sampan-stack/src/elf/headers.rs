@@ -9,6 +9,8 @@ use super::{ElfError, FileOffset, Source, Svma};
 
 /// The most bytes of section headers, or of their names, that are read.
 const MAX_TABLE: u64 = 64 << 20;
+/// A section with a longer name has none.
+const LONGEST_SECTION_NAME: usize = 256;
 
 /// An entry of the program header table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,7 +119,8 @@ fn sections<H: FileHeader<Endian = Le>>(source: &dyn Source, header: &H) -> Opti
     let size = names.sh_size(Le).into().min(MAX_TABLE);
     let names = read_checked(source, names.sh_offset(Le).into(), size).ok()?;
     let name = |start: usize| {
-        let len = memchr::memchr(0, names.get(start..)?)?;
+        let len =
+            names.get(start..)?.iter().take(LONGEST_SECTION_NAME).position(|&byte| byte == 0)?;
         Some(names.slice(start..start + len))
     };
     let sections = sections.iter().map(|section| Section {

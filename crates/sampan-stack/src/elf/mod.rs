@@ -15,6 +15,7 @@ use object::read::elf::NoteIterator;
 use sampan_data::{Arch, BuildId};
 
 pub use address::{FileOffset, Svma};
+pub(crate) use compressed::largest_unpacked;
 use headers::Headers;
 pub use headers::{Section, Segment};
 pub use source::Source;
@@ -22,6 +23,11 @@ use source::read_checked;
 
 /// The most bytes read of a note segment or of the dynamic table.
 const MAX_SMALL_TABLE: u64 = 1 << 20;
+/// How many sections and segments of notes are searched.
+const MOST_NOTE_TABLES: usize = 64;
+/// The most bytes that are read at once: as many as ordinary DWARF can refer to. A sparse file is
+/// as long as it likes.
+const LARGEST_SECTION: u64 = 4 << 30;
 
 /// Why a source is not usable as a binary.
 #[derive(Debug, thiserror::Error)]
@@ -210,7 +216,7 @@ impl Elf {
 
     /// Exactly `len` bytes of the file.
     pub fn read(&self, offset: FileOffset, len: u64) -> Option<Bytes> {
-        read_checked(&*self.source, offset.0, len).ok()
+        (len <= LARGEST_SECTION).then(|| read_checked(&*self.source, offset.0, len).ok())?
     }
 
     /// The dynamic table. Empty for a static program.
@@ -233,10 +239,10 @@ impl Elf {
         // Sections come first: in a separate debug file the segments describe the original.
         let sections = self.sections().iter().filter(|section| section.kind == elf::SHT_NOTE);
         let segments = self.headers.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
-        let mut places = sections
+        let places = sections
             .map(|section| (section.offset, section.size, section.align))
             .chain(segments.map(|segment| (segment.offset, segment.file_size, segment.align)));
-        places.find_map(|(offset, size, align)| {
+        places.take(MOST_NOTE_TABLES).find_map(|(offset, size, align)| {
             let bytes = self.read(offset, size.min(MAX_SMALL_TABLE))?;
             // Notes have one layout in both classes.
             let notes = NoteIterator::<elf::FileHeader64<Le>>::new(Le, align, &bytes).ok()?;

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use object::elf;
+use sampan_data::limits::LONGEST_NAME;
 
 use super::demangle;
 use super::table::Table;
@@ -71,7 +72,7 @@ pub(super) fn search(elf: &Elf, table: Table, wanted: &str) -> Vec<(Fit, Symbol)
             _ => return None,
         };
         let name = strings.get(entry.name as usize..)?;
-        let name = &name[..memchr::memchr(0, name)?];
+        let name = &name[..memchr::memchr(0, &name[..name.len().min(LONGEST_NAME)])?];
         hint.find(name)?;
         let fit = fit(name, wanted, kind)?;
         let linker_name = Bytes::copy_from_slice(name);

@@ -1,16 +1,12 @@
 //! Turns a linker's name into the one its author wrote.
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use std::fmt::Write;
+
+use sampan_data::limits::{BoundedName, LONGEST_NAME};
 
 /// What compilers append, with a number, to the copies and pieces they make of a function.
 const NUMBERED_CLONES: [&str; 8] =
     ["cold", "isra", "part", "constprop", "lto_priv", "llvm", "__uniq", "specialized"];
-
-/// A mangled name past this length is shown as it is: demangling can take exponential time.
-const LONGEST_MANGLED: usize = 16 << 10;
-
-/// Heavily templated code nests deeper than the demangler's defaults allow.
-const CPP_DEPTH: u32 = 192;
 
 /// The readable form of a symbol: Rust without hashes, C++ without parameters, and no symbol
 /// version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
@@ -19,11 +15,12 @@ pub fn demangle(symbol: &[u8]) -> String {
     let name = without_clone_suffixes(without_version(&text));
     // glibc's debug data knows its functions by these internal aliases.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
-    rust(name).or_else(|| cpp(name)).unwrap_or_else(|| name.to_owned())
+    rust(name).or_else(|| super::cpp::demangle(name)).unwrap_or_else(|| name.to_owned())
 }
 
 /// Text from bytes of no known encoding. Invalid bytes become `\xNN`, so distinct names stay so.
 pub fn readable(bytes: &[u8]) -> String {
+    let bytes = &bytes[..bytes.len().min(LONGEST_NAME)];
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
@@ -57,36 +54,15 @@ fn without_clone_suffixes(mut name: &str) -> &str {
 fn rust(name: &str) -> Option<String> {
     // The demangler also takes names with no underscore, which C functions may happen to match.
     let name = Some(name).filter(|name| name.starts_with("_R") || has_rust_hash(name))?;
-    rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}"))
+    let mut text = BoundedName::default();
+    write!(text, "{:#}", rustc_demangle::try_demangle(name).ok()?).ok()?;
+    Some(text.0)
 }
 
 /// Only the trailing hash tells Rust's older scheme from C++.
 fn has_rust_hash(name: &str) -> bool {
     name.starts_with("_ZN")
         && name.rmatch_indices("17h").any(|(at, _)| name.as_bytes().get(at + 19) == Some(&b'E'))
-}
-
-fn cpp(name: &str) -> Option<String> {
-    if !name.starts_with("_Z") || name.len() > LONGEST_MANGLED {
-        return None;
-    }
-    let mangled = name.split('.').next()?;
-    let symbol =
-        Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(CPP_DEPTH));
-    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(CPP_DEPTH);
-    let mut text = Bounded(String::new());
-    symbol.ok()?.structured_demangle(&mut text, &options).ok()?;
-    Some(text.0)
-}
-
-/// Refuses to grow without end, as a few nested back-references can make a name do.
-struct Bounded(String);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > 4 * LONGEST_MANGLED { Err(std::fmt::Error) } else { Ok(()) }
-    }
 }
 
 #[cfg(test)]

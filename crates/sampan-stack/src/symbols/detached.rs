@@ -10,7 +10,7 @@ use bytes::Bytes;
 use gimli::Reader;
 
 use super::table::Table;
-use crate::elf::{Elf, FileOffset};
+use crate::elf::{Elf, FileOffset, largest_unpacked};
 
 /// A larger file is not read through to compare its checksum.
 const LARGEST_CHECKSUMMED: u64 = 4 << 30;
@@ -129,6 +129,7 @@ pub(super) fn embedded_file(binary: &Elf) -> Option<Elf> {
     let packed = binary.section(".gnu_debugdata")?;
     let mut unpacked = Vec::new();
     let reader = lzma_rust2::XzReader::new_mem_limit(&packed[..], false, LARGEST_EMBEDDED >> 10);
-    reader.take(LARGEST_EMBEDDED.into()).read_to_end(&mut unpacked).ok()?;
+    let most = largest_unpacked(&packed).min(LARGEST_EMBEDDED.into());
+    reader.take(most + 1).read_to_end(&mut unpacked).ok().filter(|&len| len as u64 <= most)?;
     Elf::parse(Arc::new(Bytes::from(unpacked))).ok()
 }

@@ -11,6 +11,10 @@ use super::parse_hex;
 
 /// How far code of unknown length is taken to reach, at most.
 const UNSIZED_REACH: u64 = 4096;
+/// The kernel's names have at most 512 bytes. A longer line is no symbol.
+const LONGEST_LINE: usize = 4096;
+/// How many of the symbols at one address are looked at.
+const MOST_ALIASES: usize = 256;
 
 /// A loaded kernel module.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +61,7 @@ struct Line<'a> {
 impl<'a> Line<'a> {
     /// Reads the line at the start of `text`.
     fn parse(text: &'a [u8]) -> Option<Self> {
-        let line = &text[..memchr::memchr(b'\n', text)?];
+        let line = &text[..memchr::memchr(b'\n', &text[..text.len().min(LONGEST_LINE)])?];
         let (address, rest) = line.split_at(memchr::memchr(b' ', line)?);
         let [b' ', kind, b' ', rest @ ..] = rest else { return None };
         let (name, module) = rest.split_at(memchr::memchr(b'\t', rest).unwrap_or(rest.len()));
@@ -101,7 +105,7 @@ impl Kallsyms {
         let starts = std::iter::once(0).chain(memchr::memchr_iter(b'\n', &text).map(|end| end + 1));
         let mut lines: Vec<_> = starts
             .filter_map(|at| {
-                let length = text[at..].iter().position(|&byte| byte == b' ')?;
+                let length = text[at..].iter().take(19).position(|&byte| byte == b' ')?;
                 Some((parse_hex(&text[at..at + length]).filter(|&address| address != 0)?, at))
             })
             .collect();
@@ -134,7 +138,10 @@ impl Kallsyms {
         let start = before.last()?.0;
         let aliases = before[before.partition_point(|line| line.0 < start)..].iter();
         // The kernel lists first the alias that its own stack traces use.
-        let line = aliases.filter_map(|line| self.line(line)).find(Line::is_function)?;
+        let line = aliases
+            .take(MOST_ALIASES)
+            .filter_map(|line| self.line(line))
+            .find(Line::is_function)?;
         let next = after.first().and_then(|line| self.line(line));
         (address < self.end(&line, next)).then(|| KernelFunction {
             name: demangle(line.name),

@@ -4,6 +4,7 @@
 
 mod alias;
 mod by_name;
+mod cpp;
 mod demangle;
 mod detached;
 mod dwarf;

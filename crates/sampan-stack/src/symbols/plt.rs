@@ -13,6 +13,9 @@ use rustc_hash::FxHashMap;
 use super::table::Table;
 use crate::elf::{Elf, Section, Svma};
 
+/// How many loaded sections of relocations are read. Linkers make two or three.
+const MOST_TABLES: usize = 16;
+
 /// What a stub calls.
 pub(super) enum Callee {
     /// A symbol that the loader looks up.
@@ -57,8 +60,12 @@ impl Plt {
 fn slots(elf: &Elf) -> FxHashMap<u64, Target> {
     let mut slots = FxHashMap::default();
     let loaded = |section: &&Section| section.kind == elf::SHT_RELA && section.address.0 != 0;
-    for bytes in
-        elf.sections().iter().filter(loaded).filter_map(|section| elf.section_data(section))
+    for bytes in elf
+        .sections()
+        .iter()
+        .filter(loaded)
+        .take(MOST_TABLES)
+        .filter_map(|section| elf.section_data(section))
     {
         for entry in pod::slice_from_all_bytes::<elf::Rela64<Le>>(&bytes).unwrap_or_default() {
             let target = match entry.r_type(Le, false) {
@@ -85,7 +92,7 @@ fn x86_64_slot(elf: &Elf, section: &Section, address: u64) -> Option<u64> {
         [0xff, 0x25, _, _, _, _, 0x66, 0x90] | [0xff, 0x25, _, _, _, _, 0xcc, 0xcc]
     );
     let size = if short { 8 } else { 16 };
-    let start = address - address.wrapping_sub(section.address.0) % size;
+    let start = address.checked_sub(address.wrapping_sub(section.address.0) % size)?;
     let stub = elf.bytes_at(Svma(start), size)?;
     let mut code = &stub[..];
     loop {
@@ -118,6 +125,6 @@ fn aarch64_slot(elf: &Elf, section: &Section, address: u64) -> Option<u64> {
             instruction(at.checked_add(4)?).filter(|word| word & 0xffc0_03ff == 0xf940_0211)?;
         let pages = ((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3).cast_signed() << 11 >> 11;
         let page = (at & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
-        Some(page + u64::from(ldr >> 10 & 0xfff) * 8)
+        page.checked_add(u64::from(ldr >> 10 & 0xfff) * 8)
     })
 }

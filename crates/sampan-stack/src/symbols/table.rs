@@ -4,6 +4,7 @@ use bytes::Bytes;
 use object::LittleEndian as Le;
 use object::read::elf::Sym;
 use object::{elf, pod};
+use sampan_data::limits::LONGEST_NAME;
 
 use crate::elf::{Elf, FileOffset, Svma};
 
@@ -11,8 +12,6 @@ use crate::elf::{Elf, FileOffset, Svma};
 const BATCH: u64 = 8192;
 /// Entries past this many are ignored.
 const MOST_SYMBOLS: u64 = 1 << 24;
-/// A longer name is cut off.
-const LONGEST_NAME: u64 = 64 << 10;
 
 /// An entry of a symbol table.
 #[derive(Clone, Copy)]
@@ -101,7 +100,7 @@ impl Table {
         let start = FileOffset(self.strings.checked_add(offset.into())?);
         let mut name = elf.read(start, left.min(512))?;
         if memchr::memchr(0, &name).is_none() {
-            name = elf.read(start, left.min(LONGEST_NAME))?;
+            name = elf.read(start, left.min(LONGEST_NAME as u64))?;
         }
         name.truncate(memchr::memchr(0, &name).unwrap_or(name.len()));
         Some(name).filter(|name| !name.is_empty())

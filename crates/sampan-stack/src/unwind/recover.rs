@@ -24,6 +24,8 @@ const MAX_TRIALS: usize = 256;
 /// How many tail calls in a row are followed, and through how many functions in all.
 const MAX_TAIL_CALLS: usize = 16;
 const MAX_OUTLINES: usize = 4096;
+/// The most targets of calls and jumps that one search follows.
+const MAX_TARGETS: usize = 100_000;
 const STUB_LEN: u64 = 24;
 
 /// Stands in a chain for a caller that left no trace. Nothing is ever mapped there.
@@ -85,8 +87,16 @@ impl Unwinder {
             return None;
         }
 
-        let mut search =
-            Search { unwinder: self, memory, code, frame, function, inner: out, in_doubt: false };
+        let mut search = Search {
+            unwinder: self,
+            memory,
+            code,
+            frame,
+            function,
+            inner: out,
+            in_doubt: false,
+            targets: 0,
+        };
         let mut trials = 0;
         for record in (first..=u64::MAX - 16).step_by(8) {
             let value = memory.word(record + 8)?;
@@ -124,6 +134,7 @@ struct Search<'a, M, C> {
     /// A candidate that may have been the true one was turned down. Each of its callers would pass
     /// for the frame's own if it made its call through a pointer.
     in_doubt: bool,
+    targets: usize,
 }
 
 impl<M: Memory, C: Code> Search<'_, M, C> {
@@ -245,6 +256,10 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         let (mut reached, mut may_be_other) = (Vec::new(), false);
         let mut targets = vec![target];
         while let Some(target) = targets.pop() {
+            self.targets += 1;
+            if self.targets > MAX_TARGETS {
+                return (Vec::new(), false);
+            }
             let start = past_stub::<A>(target, self.code).and_then(|at| function_at(at, self.code));
             if reached.iter().any(|(known, _)| Some(*known) == start) {
                 continue;

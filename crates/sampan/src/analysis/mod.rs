@@ -35,6 +35,8 @@ use crate::binaries::{Binary, kernel_module_name, undeleted};
 const KERNEL: &str = "[kernel.kallsyms]";
 /// An emptied profile keeps the names of this many places for its next samples. More would grow without end.
 const MOST_IDLE_LOCATIONS: usize = 20_000;
+/// The most mappings, over all forks, among which generated code is given a module for the child.
+const MOST_INHERITED: usize = 1 << 20;
 const RELEASE_INTERVAL_NS: u64 = 5_000_000_000;
 
 /// Names for kernel addresses that lie in none of the kernel's mappings.
@@ -60,6 +62,8 @@ pub(crate) struct Analysis {
     standing: Vec<Record>,
     /// When binaries were last let go.
     released: u64,
+    /// How much of [`MOST_INHERITED`] is used up.
+    inherited: usize,
 }
 
 struct Event {
@@ -108,6 +112,7 @@ impl Analysis {
             sites: Vec::new(),
             standing: Vec::new(),
             released: 0,
+            inherited: 0,
         }
     }
 
@@ -123,6 +128,11 @@ impl Analysis {
                     .contains(SampleType::REGS_USER | SampleType::STACK_USER),
             });
         }
+    }
+
+    /// How many threads are alive or, if those are more, how many processes.
+    pub(crate) fn tasks(&self) -> usize {
+        self.tasks.count()
     }
 
     pub(crate) fn builder(&mut self) -> &mut ProfileBuilder {
@@ -186,6 +196,7 @@ impl Analysis {
             }
             _ if !mmap.is_code() => return,
             _ if is_generated(mmap) => {
+                self.tasks.process(mmap.pid).generates_code = true;
                 (start, self.generated_module(mmap.pid, None, mmap.stamp.time, start))
             }
             _ => (mmap.offset, self.file_module(mmap, binary)),
@@ -341,7 +352,16 @@ impl Analysis {
 
     /// From here on, parent and child may generate different code at the same address.
     fn add_fork(&mut self, fork: &Task) {
-        let Some(child) = self.tasks.fork(fork) else { return };
+        let Some(child) = self.tasks.fork(fork).filter(|child| child.generates_code) else {
+            return;
+        };
+        if self.inherited > MOST_INHERITED {
+            return self.builder.warn(
+                "Processes with generated code forked too often to follow; the later children have their \
+                 parents' names for that code.",
+            );
+        }
+        self.inherited += child.space.regions().count();
         let generated = child.space.regions().filter_map(|region| match region.content.origin {
             Origin::Generated { pid, inherited_from } => {
                 Some((region.start, region.end, inherited_from.unwrap_or(pid)))

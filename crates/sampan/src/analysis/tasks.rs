@@ -25,6 +25,8 @@ pub(crate) struct Process {
     /// Its command line or, failing that, the name that its last exec gave it.
     title: Option<Arc<OsStr>>,
     threads: usize,
+    /// Whether any of its mappings may be generated code.
+    pub(crate) generates_code: bool,
 }
 
 #[derive(Default)]
@@ -78,6 +80,11 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
+    /// How many threads it knows or, if those are more, how many processes.
+    pub(crate) fn count(&self) -> usize {
+        self.threads.len().max(self.processes.len())
+    }
+
     pub(crate) fn space(&self, pid: Pid) -> Option<&Space> {
         self.processes.get(&pid).map(|process| &process.space)
     }
@@ -125,13 +132,14 @@ impl Tasks {
         let is_new = !fork.preexisting && fork.stamp.time != Some(0);
         let parent =
             self.processes.get(&fork.parent_pid).filter(|_| is_new && fork.pid != fork.parent_pid);
-        let inherited = parent.map(|parent| (parent.space.clone(), parent.title.clone()));
+        let inherited = parent
+            .map(|parent| (parent.space.clone(), parent.title.clone(), parent.generates_code));
         let (process, thread) = self.thread(fork.pid, fork.tid);
         if is_new {
             *thread = Thread { pid: fork.pid, name, ..Thread::default() };
         }
-        let (space, title) = inherited?;
-        *process = Process { space, title, threads: process.threads };
+        let (space, title, generates_code) = inherited?;
+        *process = Process { space, title, threads: process.threads, generates_code };
         Some(process)
     }
 

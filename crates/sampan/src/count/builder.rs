@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sampan_data::{AttrFlags, Cpu, Pid};
 use sampan_event::cgroup::Cgroup;
-use sampan_event::names::{self, Event, EventGroup};
+use sampan_event::names::{self, Catalog, Event, EventGroup};
 use sampan_event::{Scope, cpus, procfs};
 
 use super::attach::{self, Task};
@@ -141,7 +141,11 @@ impl CountersBuilder {
     /// Opens the counters. The soft limit on descriptors is raised if it stands in the way.
     pub fn open(self) -> Result<Counters> {
         let mut groups = self.parse_events()?;
-        let parse = |text: &String| Metric::parse(text, &mut |name| resolve(name, &mut groups));
+        let catalogs = [Catalog::system(), Catalog::system().without_advice()];
+        let mut places = |name: &str, is_guess: bool| {
+            resolve(name, &catalogs[usize::from(is_guess)], &mut groups)
+        };
+        let parse = |text: &String| Metric::parse(text, &mut places);
         let metrics = self.metrics.iter().map(parse).collect::<Result<_>>()?;
         let mut notes = Vec::new();
         let reach = self.reach(&mut notes)?;
@@ -354,7 +358,7 @@ fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
 }
 
 /// The places of the counts that `name` stands for in a metric. Missing events join `groups`.
-fn resolve(name: &str, groups: &mut Vec<EventGroup>) -> Result<Vec<usize>> {
+fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Result<Vec<usize>> {
     let find = |groups: &[EventGroup], wanted: &dyn Fn(&Event) -> bool| {
         let events = || groups.iter().flat_map(|group| &group.events);
         events().zip(plan::slots(events())).find(|(event, _)| wanted(event)).map(|(_, slot)| slot)
@@ -364,7 +368,7 @@ fn resolve(name: &str, groups: &mut Vec<EventGroup>) -> Result<Vec<usize>> {
     }
     let mut slots = Vec::new();
     let mut added = false;
-    for event in names::parse(name)?.into_iter().flat_map(|group| group.events) {
+    for event in catalog.parse(name)?.into_iter().flat_map(|group| group.events) {
         let same = |known: &Event| known.attr == event.attr && known.filter == event.filter;
         if event.part == 0 {
             let known = find(groups, &same);

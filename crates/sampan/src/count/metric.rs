@@ -2,11 +2,19 @@
 
 use std::time::Duration;
 
+use sampan_data::limits::LONGEST_ARGUMENT;
+
 use super::Counts;
 use crate::{Error, ErrorKind, Result};
 
 /// Bounds the recursion of parsing and evaluating.
 const MOST_TERMS: usize = 256;
+/// How many of `-+/,` a name without quotes may hold. What precedes each of them is tried as a name.
+const MOST_NAME_PARTS: usize = 32;
+
+/// Gives the places of the events that a name stands for. If the flag is set the name is a guess,
+/// and nobody reads the error.
+type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<usize>>;
 
 /// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric).
 ///
@@ -33,11 +41,11 @@ enum Expression {
 }
 
 impl Metric {
-    /// `resolve` gives the places of the events that a name stands for.
-    pub(super) fn parse(
-        definition: &str,
-        resolve: &mut dyn FnMut(&str) -> Result<Vec<usize>>,
-    ) -> Result<Self> {
+    pub(super) fn parse(definition: &str, resolve: Resolve) -> Result<Self> {
+        if definition.len() > LONGEST_ARGUMENT {
+            let message = format!("a metric has more than {LONGEST_ARGUMENT} bytes; split it up");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
         let invalid = |reason: String| {
             Error::new(ErrorKind::InvalidInput, format!("in the metric {definition:?}: {reason}"))
         };
@@ -92,7 +100,7 @@ type Operator = (char, fn(f64, f64) -> f64);
 
 struct Parser<'a> {
     rest: &'a str,
-    resolve: &'a mut dyn FnMut(&str) -> Result<Vec<usize>>,
+    resolve: Resolve<'a>,
     terms: usize,
 }
 
@@ -129,7 +137,7 @@ impl Parser<'_> {
             if self.eat(quote) {
                 let (name, rest) = self.rest.split_once(quote).ok_or("a quote is not closed")?;
                 self.rest = rest;
-                return self.event(name);
+                return self.event(name, false);
             }
         }
         for (name, pick) in [("min", f64::min as fn(f64, f64) -> f64), ("max", f64::max)] {
@@ -153,7 +161,7 @@ impl Parser<'_> {
         let text = &text[..stop.unwrap_or(text.len())];
         let inner_ends = text.match_indices(['-', '+', '/', ',']).map(|(end, _)| end);
         let mut ends: Vec<_> = inner_ends.chain([text.len()]).filter(|&end| end > 0).collect();
-        ends.truncate(MOST_TERMS);
+        ends.truncate(MOST_NAME_PARTS);
         for &end in ends.iter().rev() {
             if let Ok(expression) = self.meaning(&text[..end]) {
                 self.rest = &self.rest[end..];
@@ -161,7 +169,7 @@ impl Parser<'_> {
             }
         }
         match text.split(['+', '/', ',']).next().filter(|word| !word.is_empty()) {
-            Some(word) => self.event(word),
+            Some(word) => self.event(word, false),
             None => Err(self.expected("an event or a number")),
         }
     }
@@ -179,11 +187,11 @@ impl Parser<'_> {
         if word.split('/').step_by(2).any(|outside| outside.contains(',')) {
             return Err(self.expected("one event"));
         }
-        self.event(&word.replace('\\', ""))
+        self.event(&word.replace('\\', ""), true)
     }
 
-    fn event(&mut self, name: &str) -> Parsed {
-        (self.resolve)(name).map(Expression::Events).map_err(|error| error.to_string())
+    fn event(&mut self, name: &str, is_guess: bool) -> Parsed {
+        (self.resolve)(name, is_guess).map(Expression::Events).map_err(|error| error.to_string())
     }
 
     fn eat(&mut self, sign: char) -> bool {
@@ -203,22 +211,22 @@ impl Parser<'_> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::Count;
-    use super::super::counts::{Coverage, Label, Tally};
-    use super::*;
+#[cfg(any(test, fuzzing))]
+impl Metric {
+    /// Parses and evaluates a metric without the kernel, for the tests and the fuzzer.
+    pub fn of_made_up_counts(definition: &str) -> Result<Option<f64>> {
+        use super::Count;
+        use super::counts::{Coverage, Label, Tally};
 
-    const EVENTS: [(&str, u64); 5] = [
-        ("cycles", 8),
-        ("page-faults", 6),
-        ("msr/tsc/", 3),
-        ("cpu/a=1,b=2/", 2),
-        ("mem:0x10:w", 0),
-    ];
+        const EVENTS: [(&str, u64); 5] = [
+            ("cycles", 8),
+            ("page-faults", 6),
+            ("msr/tsc/", 3),
+            ("cpu/a=1,b=2/", 2),
+            ("mem:0x10:w", 0),
+        ];
 
-    fn evaluate(definition: &str) -> Result<Option<f64>> {
-        let metric = Metric::parse(definition, &mut |name| {
+        let metric = Metric::parse(definition, &mut |name, _| {
             let place = EVENTS.iter().position(|event| event.0 == name);
             let unknown = || Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
             place.map(|place| vec![place]).ok_or_else(unknown)
@@ -230,6 +238,11 @@ mod tests {
         };
         Ok(metric.evaluate(&Counts(EVENTS.map(count).into()), Duration::from_millis(500)))
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Metric;
 
     #[test]
     fn names_and_operators_need_no_spaces_between_them() {
@@ -243,13 +256,17 @@ mod tests {
             ("x=max(cycles,page-faults)+min (1, 'msr/tsc/')", 9.0),
             (r"x=page\-faults/duration_time", 12.0),
         ] {
-            assert_eq!(evaluate(definition).unwrap(), Some(expected), "{definition}");
+            assert_eq!(
+                Metric::of_made_up_counts(definition).unwrap(),
+                Some(expected),
+                "{definition}"
+            );
         }
     }
 
     #[test]
     fn dividing_by_zero_gives_no_value() {
-        assert_eq!(evaluate("x=min(1,cycles/mem:0x10:w)").unwrap(), None);
+        assert_eq!(Metric::of_made_up_counts("x=min(1,cycles/mem:0x10:w)").unwrap(), None);
     }
 
     #[test]
@@ -263,7 +280,7 @@ mod tests {
             ("x='cycles", "not closed"),
             (&format!("x={}1", "(".repeat(100_000)), "more than 256 terms"),
         ] {
-            let error = evaluate(definition).unwrap_err().to_string();
+            let error = Metric::of_made_up_counts(definition).unwrap_err().to_string();
             assert!(error.contains(complaint), "{error}");
         }
     }

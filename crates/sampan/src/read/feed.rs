@@ -4,13 +4,18 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 
-use sampan_data::{ByteOrder, EventDesc, Metadata, Reader, Record, Skipped, Sorter, Warning};
+use sampan_data::{
+    ByteOrder, EventDesc, Metadata, Reader, Record, Skipped, Sorter, Warning, footprint,
+};
 
+use super::groups;
 use crate::analysis::parallel;
 
 /// A batch ends at this many records, or at this many bytes of stack copies for each thread that unwinds them.
 const BATCH_RECORDS: usize = 2048;
 const BATCH_BYTES: usize = 512 << 10;
+/// It also ends once its records take this much memory.
+const BATCH_MEMORY: usize = 32 << 20;
 
 /// What a recording says of itself.
 pub(super) struct Description {
@@ -81,7 +86,7 @@ struct Feeder {
 impl Feeder {
     /// Gives `None` if nobody listens any more.
     fn run(mut self) -> Option<()> {
-        let (mut sorter, mut batch, mut bytes) = (Sorter::new(), Vec::new(), 0);
+        let (mut sorter, mut batch, mut bytes, mut memory) = (Sorter::new(), Vec::new(), 0, 0);
         let most_bytes = BATCH_BYTES * parallel::spare_cores().min(8);
         let result = loop {
             self.spent.truncate(self.spent.len().saturating_sub(1));
@@ -102,13 +107,14 @@ impl Feeder {
                 if let Record::Sample(sample) = &record {
                     bytes += sample.user_stack.len();
                 }
+                memory += footprint(&record) * groups::copies(&record);
                 batch.push(record);
-                if batch.len() >= BATCH_RECORDS || bytes >= most_bytes {
-                    (batch, bytes) = (self.send(batch)?, 0);
+                if batch.len() >= BATCH_RECORDS || bytes >= most_bytes || memory >= BATCH_MEMORY {
+                    (batch, bytes, memory) = (self.send(batch)?, 0, 0);
                 }
             }
             if (is_due || result.is_some()) && !batch.is_empty() {
-                (batch, bytes) = (self.send(batch)?, 0);
+                (batch, bytes, memory) = (self.send(batch)?, 0, 0);
             }
             if let Some(result) = result {
                 break result;

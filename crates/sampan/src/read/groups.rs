@@ -1,7 +1,17 @@
 //! Turns a sample that holds the running totals of its group into a sample for each member.
 
 use rustc_hash::FxHashMap;
-use sampan_data::{AttrFlags, EventDesc, Sample, Tid};
+use sampan_data::{AttrFlags, EventDesc, Record, Sample, Tid};
+
+/// The kernel's totals of a group fit in 16 KB. A sample that claims more members is not split.
+const MOST_MEMBERS: usize = 1024;
+
+/// How many records this one may become.
+#[inline]
+pub(super) fn copies(record: &Record) -> usize {
+    let Record::Sample(Sample { details: Some(details), .. }) = record else { return 1 };
+    details.read.as_ref().map_or(1, |read| read.values.len().max(1))
+}
 
 #[derive(Default)]
 pub(super) struct Groups {
@@ -18,7 +28,7 @@ impl Groups {
     ) -> Option<Vec<(usize, u64)>> {
         let values = &sample.details.as_ref()?.read.as_ref()?.values;
         let is_inherited = events.get(sample.event)?.attr.flags.contains(AttrFlags::INHERIT);
-        values.first()?.event?;
+        values.first().filter(|_| values.len() <= MOST_MEMBERS)?.event?;
         let shares = values.iter().filter_map(|counter| {
             let key = (counter.id?, is_inherited.then_some(sample.tid));
             let last = self.totals.insert(key, counter.value).unwrap_or(0);

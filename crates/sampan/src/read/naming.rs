@@ -23,6 +23,9 @@ const SHARE: usize = 512;
 /// How many processes' maps of generated code are kept open.
 const OPEN_MAPS: usize = 64;
 
+/// How many modules of the kernel are told apart. Each is searched for among them all.
+const MOST_KERNEL_MAPPINGS: usize = 1 << 13;
+
 /// A place's names and, if that was asked for, how far it lies into its function.
 pub(super) type Answer = (NamedAddress, Option<u64>);
 
@@ -74,7 +77,8 @@ impl Namer {
         match record {
             Record::Mmap(mmap) if mmap.is_kernel() && is_hidden_module(mmap) => {}
             Record::Mmap(mmap) if mmap.is_kernel() => {
-                lock(&self.kernel_code).mappings.push(mmap.clone());
+                let mappings = &mut lock(&self.kernel_code).mappings;
+                mappings.extend((mappings.len() < MOST_KERNEL_MAPPINGS).then(|| mmap.clone()));
             }
             Record::Mmap(mmap) => self.embedded.adjust(mmap),
             Record::Ksymbol(code) => lock(&self.kernel_code).generated.push(code.clone()),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use sampan_data::{Metadata, Reader, Record, SampleType};
+use sampan_data::{Metadata, Reader, Record, SampleType, Warning};
 
 use super::ProfileReader;
 use super::feed::{Description, End, Feed, Message};
@@ -13,6 +13,9 @@ use super::source::unreadable;
 use crate::analysis::{Analysis, Finder, parallel};
 use crate::binaries::RecordedBinaries;
 use crate::{Error, Result};
+
+/// The most threads, or processes, that may be alive at once.
+const MOST_TASKS: usize = 1 << 20;
 
 pub(super) struct Replay {
     pub(super) name: String,
@@ -82,6 +85,10 @@ impl Replay {
     }
 
     fn receive(&mut self) -> Result<Option<Vec<Record>>> {
+        if self.analysis.tasks() > MOST_TASKS {
+            self.end.warnings = vec![Warning::PastLimit(MOST_TASKS, "threads at once")];
+            return Ok(None);
+        }
         while let Some(message) = self.feed.next() {
             match message {
                 Message::Records(records) => return Ok(Some(records)),

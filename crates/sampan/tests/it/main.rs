@@ -1,6 +1,9 @@
 //! The integration tests of `sampan`, with a module for each topic.
 
 mod count;
+mod earlier_recordings;
+mod fuzzing;
+mod limits;
 mod notify;
 
 mod recorder;

@@ -15,6 +15,9 @@ pub(super) struct Position {
     pub line: u32,
 }
 
+/// The kernel's limit on a path. A file whose path is longer has none.
+const LONGEST_PATH: usize = 4096;
+
 /// Stands in the row that follows a run of code.
 const END: Position = Position { file: u32::MAX, line: 0 };
 
@@ -80,6 +83,9 @@ fn path<'a>(
         file.directory(header).filter(|_| file.directory_index() != 0 || unit.comp_dir.is_none());
     let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
     let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
+    if parts.iter().flatten().map(|part| part.len()).sum::<usize>() > LONGEST_PATH {
+        return None;
+    }
     let joined: PathBuf = parts.iter().flatten().map(|part| readable(part)).collect();
     let tidy: PathBuf = joined.components().filter(|part| *part != Component::CurDir).collect();
     tidy.to_str().map(Arc::from)

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
+use sampan_data::limits::MOST_INLINED;
 
 use self::lines::Lines;
 use self::scopes::Scopes;
@@ -26,6 +27,9 @@ type Slice<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
 /// How many earlier ranges are searched for one that overlaps its successors.
 const OVERLAP: usize = 16;
+/// More ranges than any real unit or list of units has. A crafted one can name one long list from
+/// every entry.
+const MOST_RANGES: usize = 1 << 23;
 
 /// The items that hold `address`, from a list in order of their starts.
 fn holders<T>(items: &[(Range<u64>, T)], address: u64) -> impl Iterator<Item = &T> {
@@ -99,7 +103,9 @@ impl Dwarf {
         for offset in std::mem::take(&mut self.unlisted) {
             let Some(unit) = units.open_once(offset) else { continue };
             let Ok(mut ranges) = units.view(Place::Main, &unit).unit_ranges() else { continue };
-            while let Ok(Some(range)) = ranges.next() {
+            while self.ranges.len() < MOST_RANGES
+                && let Ok(Some(range)) = ranges.next()
+            {
                 self.ranges.push((range.begin..range.end, offset));
             }
         }
@@ -141,7 +147,11 @@ impl Dwarf {
         };
         let mut position = lines.position(address);
         let mut frames = Vec::new();
-        for scope in scopes.around(address) {
+        let excess = scopes.around(address).count().saturating_sub(MOST_INLINED);
+        if let Some(dropped) = scopes.around(address).take(excess).last() {
+            position = dropped.called_at;
+        }
+        for scope in scopes.around(address).skip(excess) {
             let name = names.entry(scope.origin).or_insert_with(|| {
                 Units::new(&self.main, self.shared.as_ref(), split.as_ref()).name(scope.origin)
             });

@@ -6,10 +6,7 @@ use gimli::{AttributeValue, UnitRef};
 
 use super::lines::Position;
 use super::units::{EntryRef, Place};
-use super::{Slice, holders};
-
-/// More ranges than any real unit has. A crafted one can name one long list from every entry.
-const MOST_RANGES: usize = 1 << 23;
+use super::{MOST_RANGES, Slice, holders};
 
 /// A function, or a call inlined into one.
 pub(super) struct Scope {
@@ -46,8 +43,8 @@ impl Scopes {
         let mut entries = unit.entries_raw(None).ok()?;
         // The enclosing functions and calls with their depths; `None` for those that have no code.
         let mut open: Vec<(isize, Option<u32>)> = Vec::new();
-        let mut attributes = Vec::new();
-        while !entries.is_empty() && self.functions.len() + self.calls.len() < MOST_RANGES {
+        let (mut attributes, mut visited) = (Vec::new(), 0);
+        while !entries.is_empty() && visited < MOST_RANGES {
             let (offset, depth) = (entries.next_offset(), entries.next_depth());
             let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
             while open.pop_if(|scope| scope.0 >= depth).is_some() {}
@@ -71,6 +68,7 @@ impl Scopes {
             let ranges = if parent.is_some() { &mut self.calls } else { &mut self.functions };
             let known = ranges.len();
             for_each_range(unit, value, |range| {
+                visited += 1;
                 if range.start >= code_start && !range.is_empty() {
                     ranges.push((range, index));
                 }

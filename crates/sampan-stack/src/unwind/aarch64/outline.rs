@@ -23,11 +23,12 @@ pub(super) fn outline(code: &[u8]) -> Outline {
 
 /// The slot that `adrp x16, PAGE; ldr x17, [x16, OFFSET]` at `address` reads.
 pub(super) fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-    let mut stub = (address..).step_by(4).zip(instructions(code)).filter(|word| !is_hint(word.1));
+    let mut stub =
+        (address..=u64::MAX).step_by(4).zip(instructions(code)).filter(|word| !is_hint(word.1));
     let ((at, page), (_, load)) = (stub.next()?, stub.next()?);
     if page & 0x9f00_001f != 0x9000_0010 || load & 0xffc0_03ff != 0xf940_0211 {
         return None;
     }
     let pages = signed(page, 5, 19) << 2 | i64::from(page >> 29 & 3);
-    Some((at & !0xfff).wrapping_add_signed(pages << 12) + u64::from(load >> 10 & 0xfff) * 8)
+    (at & !0xfff).wrapping_add_signed(pages << 12).checked_add(u64::from(load >> 10 & 0xfff) * 8)
 }

@@ -14,6 +14,9 @@ const TOP_FRAME: u8 = 1;
 /// The function sets the stack pointer in a way that the table cannot tell.
 const WRITES_SP: u8 = 2;
 
+/// How many places that start as a table does are tried, where no section holds just the table.
+const MOST_CANDIDATES: usize = 16;
+
 pub(crate) struct GoTable {
     /// Pairs of a function's offset from `text` and its record's offset here, then the records.
     functions: Bytes,
@@ -37,10 +40,12 @@ impl GoTable {
         let section = elf.section_by_name(".data.rel.ro")?;
         let data = elf.section_data(section)?;
         let words = data.as_chunks::<8>().0.iter().enumerate();
-        words.filter(|(_, word)| layout(word).is_some()).find_map(|(index, _)| {
-            let address = Svma(section.address.0.checked_add(8 * index as u64)?);
-            Self::parse(elf, &data.slice(8 * index..), address)
-        })
+        words.filter(|(_, word)| layout(word).is_some()).take(MOST_CANDIDATES).find_map(
+            |(index, _)| {
+                let address = Svma(section.address.0.checked_add(8 * index as u64)?);
+                Self::parse(elf, &data.slice(8 * index..), address)
+            },
+        )
     }
 
     fn parse(elf: &Elf, table: &Bytes, address: Svma) -> Option<Self> {

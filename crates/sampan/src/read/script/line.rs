@@ -1,7 +1,10 @@
 //! The text of one sample.
 
 use std::fmt::Write;
+use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+use sampan_data::limits::LONGEST_STACK_TEXT;
 use sampan_data::{
     Branch, BranchSampleType, CpuMode, NamedFrame, Sample, SampleType, StackQuality,
 };
@@ -47,13 +50,16 @@ const SPECULATIONS: [&str; 4] =
 /// Stands for the missing callers, so that collapsed stacks show them as folded reports do.
 const TRUNCATED: &str = "\tffffffffffffffff [truncated]";
 
+/// The lines for an address are made anew each time if they are longer than this.
+const LONGEST_KEPT: usize = 16 << 10;
+
 /// How the samples of one event are printed.
 struct Layout {
     fields: Fields,
     stacks: bool,
     /// The event's name, as wide as the longest.
     name: String,
-    template: Option<Template>,
+    template: Option<Rc<Template>>,
 }
 
 pub(super) struct Printer<'a> {
@@ -80,15 +86,17 @@ impl<'a> Printer<'a> {
             attr.sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER)
                 || attr.branch_sample_type.contains(BranchSampleType::CALL_STACK)
         };
+        let mut templates = FxHashMap::default();
         let layouts = events.iter().map(|event| {
             let stacks = self.script.call_graph && sampled(&event.attr);
             Layout {
                 fields: fields::resolve(&self.script.choices, &event.attr, stacks),
                 stacks,
                 name: format!("{:>width$}: ", printable(&event.name)),
-                template: metadata
-                    .tracepoint(&event.attr)
-                    .and_then(|format| Template::parse(format, *byte_order)),
+                template: metadata.tracepoint(&event.attr).and_then(|format| {
+                    let parse = || Template::parse(format, *byte_order).map(Rc::new);
+                    templates.entry(format.id).or_insert_with(parse).clone()
+                }),
             }
         });
         self.layouts = layouts.collect();
@@ -224,7 +232,12 @@ impl<'a> Printer<'a> {
         });
         let known = &mut self.frames[index].1;
         text.push('\n');
+        let (start, mut is_cut) = (text.len(), false);
         for at in stack.iter().take(self.script.max_stack) {
+            is_cut = text.len() - start > LONGEST_STACK_TEXT;
+            if is_cut {
+                break;
+            }
             known.resize_with(known.len().max(at.key() + 1), Default::default);
             let (address, lines) = &mut known[at.key()];
             if lines.is_empty() || *address != at.address() {
@@ -233,9 +246,13 @@ impl<'a> Printer<'a> {
                 push_frames(fields, at, self.script.inlined, lines);
             }
             text.push_str(lines);
+            if lines.len() > LONGEST_KEPT {
+                *lines = String::new();
+            }
         }
         let is_whole = stack.len() <= self.script.max_stack;
-        if matches!(quality, StackQuality::Truncated(_)) && fields.has(Field::Sym) && is_whole {
+        let is_truncated = is_cut || is_whole && matches!(quality, StackQuality::Truncated(_));
+        if is_truncated && fields.has(Field::Sym) {
             text.push_str(TRUNCATED);
             text.push_str(if fields.has(Field::Dso) { " ([unknown])\n" } else { "\n" });
         }

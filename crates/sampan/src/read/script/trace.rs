@@ -8,6 +8,8 @@ use super::expression::{Expression, Parser, Value};
 
 /// No conversion is padded beyond this.
 const WIDEST: usize = 256;
+/// A line that grows beyond this is given up.
+const LONGEST_LINE: usize = 1 << 20;
 
 /// Gives the kernel's function at an address, and the offset in it.
 pub(super) type KernelFunctions<'a> = &'a dyn Fn(u64) -> Option<(String, u64)>;
@@ -38,6 +40,9 @@ impl Template {
         let mut values = self.arguments.iter().map(|argument| argument.evaluate(raw));
         let (mut out, mut rest) = (String::new(), self.text.as_str());
         while let Some((plain, after)) = rest.split_once('%') {
+            if out.len() > LONGEST_LINE {
+                return None;
+            }
             out.push_str(plain);
             rest = after;
             if let Some(after) = rest.strip_prefix('%') {

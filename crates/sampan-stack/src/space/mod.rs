@@ -1,8 +1,10 @@
 //! An address space as mapping records build it up: later mappings replace what they cover.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+mod shared_map;
+
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use shared_map::SharedMap;
 
 /// A range of addresses and what is mapped there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,13 +34,13 @@ impl<T> Region<T> {
 /// Regions that do not overlap. A clone is cheap, and keeps the state of its moment.
 #[derive(Clone, Debug)]
 pub struct AddressSpace<T> {
-    regions: Arc<BTreeMap<u64, Region<T>>>,
+    regions: SharedMap<Region<T>>,
     generation: u64,
 }
 
 impl<T> Default for AddressSpace<T> {
     fn default() -> Self {
-        Self { regions: Arc::default(), generation: 0 }
+        Self { regions: SharedMap::default(), generation: 0 }
     }
 }
 
@@ -50,19 +52,16 @@ impl<T: Clone> AddressSpace<T> {
             return;
         }
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
-        let regions = Arc::make_mut(&mut self.regions);
-        while let Some((&start, old)) = regions.range(..region.end).next_back()
-            && old.end > region.start
+        let (regions, last) = (&mut self.regions, region.end - 1);
+        while regions.at_or_before(last).is_some_and(|old| old.end > region.start)
+            && let Some(old) = regions.take_at_or_before(last)
         {
-            let old = old.clone();
             if old.end > region.end {
                 let offset = old.offset_of(region.end);
                 regions.insert(region.end, Region { start: region.end, offset, ..old.clone() });
             }
-            if start < region.start {
-                regions.insert(start, Region { end: region.start, ..old });
-            } else {
-                regions.remove(&start);
+            if old.start < region.start {
+                regions.insert(old.start, Region { end: region.start, ..old });
             }
         }
         regions.insert(region.start, region);
@@ -70,11 +69,7 @@ impl<T: Clone> AddressSpace<T> {
 
     /// The region that holds `address`.
     pub fn find(&self, address: u64) -> Option<&Region<T>> {
-        self.regions
-            .range(..=address)
-            .next_back()
-            .map(|(_, region)| region)
-            .filter(|region| region.contains(address))
+        self.regions.at_or_before(address).filter(|region| region.contains(address))
     }
 
     /// The regions in order of address.
