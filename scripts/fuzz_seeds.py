@@ -36,6 +36,17 @@ ffffffffc0001000 t fs_read\t[myfs]
 myfs 512 0 - Live 0xffffffffc0001000 (O)
 """
 
+FORMAT = r"""name: made_up
+ID: 1
+field:int code; offset:0; size:4; signed:1;
+field:unsigned short pair[2]; offset:4; size:4; signed:0;
+field:__data_loc char[] text; offset:8; size:4; signed:0;
+field:u8 address[16]; offset:12; size:16; signed:0;
+print fmt: "%-*d %#06lx %.3s %pS %pI6c %s %s", 4, (u8)REC->code * 2 << 1, REC->pair[1],
+ __get_str(text), ~REC->code, REC->address, REC->code < 'a' ? "x" : "y",
+ __print_flags(REC->code % 7, "|", { 1, "A" }, { (gfp_t)1UL << 1, "B" })
+"""
+
 PMUS = "bus/event_source/devices"
 CORE = {
     "format/event": "config:0-7,32-35",
@@ -128,11 +139,47 @@ def shrunk(file: bytes) -> bytes:
     return file[:48] + struct.pack("<Q", len(data)) + file[56:start] + data + table + sections
 
 
+def with_every_field(order: str) -> bytes:
+    """A tracepoint in pipe mode, whose samples have what few recordings have."""
+
+    def pack(layout: str, *values: int) -> bytes:
+        return struct.pack(order + layout, *values)
+
+    def words(*values: int) -> bytes:
+        return pack(f"{len(values)}Q", *(value % 2**64 for value in values))
+
+    def record(kind: int, body: bytes) -> bytes:
+        return pack("IHH", kind, 2, 8 + len(body)) + body
+
+    # All but the stream, AUX and the older weight; a group with ids; registers of x86-64.
+    fields = 2**25 - 1 - 2**9 - 2**14 - 2**20
+    attr = pack("II", 2, 104) + words(1, 1, fields, 12, 0, 0, 0, 0, 8, 0x1C0, 0, 0)
+    tracing = b"\x17\x08Dtracing0.6\0" + bytes([order == ">", 8]) + bytes(4 + 2 * 9)
+    tracing += pack("II", 0, 1) + b"s\0" + pack("IQ", 1, len(FORMAT)) + FORMAT.encode()
+    task = pack("II", 7, 7)
+    sample = words(1, 0x1010) + task + words(5, 0x99, 1, 0, 3, 2, 10, 1, 20, 1)
+    sample += words(4, -128, -4096 << 8, -640, 77) + pack("IiHHI", 36, -3, 1, 2, 4 << 16 | 28)
+    sample += bytes(16) + b"abc\0\0\0\0\0" + words(1, 0x1010, 0x1020, 0x52)
+    sample += words(2, 0x8010, 0x8000, 0x1010, 32, 0, 0, 0x8020, 0x1021, 32)
+    sample += words(9, 0x68100142, 0, 0, 0x1000, 1, 4096, 4096)
+    records = [
+        record(64, attr + words(1)),
+        record(66, pack("I", len(tracing)) + bytes(4)) + tracing,
+        record(1, task + words(0x1000, 0x1000, 0) + b"//anon\0\0"),
+        record(17, words(-4096 << 8) + pack("IHH", 16, 1, 0) + b"bpf_one\0"),
+        record(9, sample),
+        record(22, words(77, 2, 0x1010, 0x1021)),
+        record(7, pack("4IQ", 8, 7, 8, 7, 6)),
+        record(68, b""),
+    ]
+    return words(int.from_bytes(b"PERFILE2", "little"), 16) + b"".join(records)
+
+
 def perf_data() -> Iterator[bytes]:
-    for folder in "tests/recordings", "../shared/corpus":
-        for path in sorted((CHECKOUT / folder).glob("*.data")):
-            small = shrunk(path.read_bytes())
-            yield from (small + bytes([choice]) for choice in (0, 1, 9, 6, 3, 11))
+    folders = CHECKOUT / "tests/recordings", CHECKOUT / "../shared/corpus"
+    files = [shrunk(path.read_bytes()) for folder in folders for path in folder.glob("*.data")]
+    for file in with_every_field("<"), with_every_field(">"), *files:
+        yield from (file + bytes([choice]) for choice in (0, 1, 9, 17, 6, 3, 11))
 
 
 def sections_of(elf: bytes) -> dict[str, bytes]:
