@@ -26,7 +26,7 @@ impl Records {
     /// Says whether the type is known.
     pub fn add(&mut self, kind: u32, body: Cursor, description: &mut Description) -> Result<bool> {
         match kind {
-            SPLIT if self.joined.len() > MAX_JOINED => {
+            SPLIT if self.joined.len() + body.rest.len() > MAX_JOINED => {
                 Err(Error::Damaged("a split record never ends"))
             }
             SPLIT => {

@@ -178,6 +178,7 @@ mod tests {
     #[test]
     fn a_line_that_cannot_be_evaluated_gives_nothing() {
         let deep = format!("\"%d\", {}1{}", "(".repeat(9999), ")".repeat(9999));
+        let wide = format!("\"{}\"{}", "%256d".repeat(5000), ",1".repeat(5000));
         let long = format!("\"%d\", 1{}", "+REC->code".repeat(99999));
         for line in [
             r#""%d", f(1)"#,
@@ -186,6 +187,7 @@ mod tests {
             r#""%d", REC->pair[2]"#,
             &deep,
             &long,
+            &wide,
         ] {
             assert_eq!(print(line), None, "{line:.40}");
         }

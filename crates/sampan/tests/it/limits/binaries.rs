@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sampan::{Recorder, Target};
+use sampan_data::limits::MOST_INLINED;
 use sampan_stack::elf::{Elf, FileOffset, Source};
-use sampan_stack::symbols::{DebugFiles, Symbols, Wanted};
+use sampan_stack::symbols::{DebugFiles, Frame, Symbols, Wanted};
 use sampan_testkit::{Child, compile_c, succeed, tool, wait_until};
 
 use super::{cap, folded};
@@ -86,6 +87,49 @@ fn a_sparse_binary_cannot_claim_any_size() {
     assert_eq!(sizes, [Some(1 << 20), None]);
 }
 
+fn a_table_of_too_many_sections_is_not_read() {
+    let mut bytes = fs::read(compile_c("app", PROGRAM, &[])).unwrap();
+    cap(64);
+    // With no count in the file's header, the size of the first section is the count.
+    let table = u64::from_le_bytes(*bytes[40..].first_chunk().unwrap()) as usize;
+    bytes[60..62].fill(0);
+    bytes[table + 32..][..8].copy_from_slice(&(1u64 << 30).to_le_bytes());
+    let elf = Elf::parse(Arc::new(Sparse(bytes.into()))).unwrap();
+    assert!(elf.sections().is_empty() && elf.build_id().is_some());
+}
+
+/// The frames at the start of `main`.
+fn frames(program: &Path) -> Vec<Frame> {
+    let symbols = Symbols::new(Arc::new(open(program)), Arc::new(NoFiles));
+    symbols.frames(symbols.find("main")[0].address, &|_| None)
+}
+
+fn a_source_file_with_an_impossible_path_has_none() {
+    let file = |len: usize| {
+        let source = format!("#line 1 \"/{}\"\n{PROGRAM}", "d".repeat(len - 1));
+        compile_c("app", &source, &[])
+    };
+    let programs = [4000, 5000].map(file);
+    cap(64);
+    let lengths = programs.map(|program| frames(&program)[0].file.as_deref().map(str::len));
+    assert_eq!(lengths, [Some(4000), None]);
+}
+
+fn the_innermost_of_too_many_inlined_calls_are_left_out() {
+    // DWARF 4: a unit, a function, and 2,000 calls in each other, all around one instruction.
+    let source = r#"__asm__(
+        ".text; .globl main; .type main, @function; main: nop; .size main, 1;"
+        ".section .debug_abbrev; .byte 1,0x11,1,0x11,1,0x12,11,0,0, 2,0x2e,1,0x11,1,0x12,11,0,0;"
+        ".byte 3,0x1d,1,0x11,1,0x12,11,3,8,0,0, 0;"
+        ".section .debug_info; .long 2f - 1f; 1: .short 4; .long 0; .byte 8;"
+        ".byte 1; .quad main; .byte 1, 2; .quad main; .byte 1;"
+        ".rept 2000; .byte 3; .quad main; .byte 1, 102, 0; .endr; 2: .text");"#;
+    let program = compile_c("app", source, &["-g0"]);
+    cap(64);
+    let functions: Vec<_> = frames(&program).into_iter().map(|frame| frame.function).collect();
+    assert_eq!(functions, [vec!["f"; MOST_INLINED - 1], vec!["main"]].concat());
+}
+
 /// It runs one function until it is told to go on, and then another.
 const MAPPED: &str = r#"
     #include "burn.h"
@@ -125,5 +169,8 @@ sampan_testkit::tests![
     a_section_that_unpacks_to_far_more_than_it_holds_is_not_read,
     embedded_symbols_that_unpack_to_far_more_than_they_hold_are_not_read,
     a_sparse_binary_cannot_claim_any_size,
+    a_table_of_too_many_sections_is_not_read,
+    a_source_file_with_an_impossible_path_has_none,
+    the_innermost_of_too_many_inlined_calls_are_left_out,
     a_recording_outlives_the_truncation_of_a_file_that_it_has_mapped,
 ];

@@ -1,14 +1,15 @@
 //! Recordings that claim, or unfold into, too much.
 
 use std::fs::{self, File};
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::os::unix::fs::FileExt;
 
 use sampan::{Profile, ProfileReader, Script};
 use sampan_data::limits::{DEEPEST_STACK, LONGEST_STACK_TEXT, MOST_EVENTS, MOST_INLINED};
 use sampan_data::{
     Attr, Comm, CounterValue, Encoder, EventDesc, Mmap, NamedAddress, NamedFrame, Names, Pid,
-    ReadFormat, ReadValues, Record, Sample, SampleType, Summary, Task, Tid, Writer, WriterOptions,
+    ReadFormat, ReadValues, Reader, Record, Sample, SampleType, Summary, Task, Tid, Writer,
+    WriterOptions,
 };
 use sampan_testkit::scratch;
 
@@ -219,6 +220,48 @@ fn a_group_that_no_kernel_can_have_is_not_split() {
     assert_eq!([samples(1024), samples(4000)], [8 * 1024, 8]);
 }
 
+fn tracing_data_and_split_records_have_a_largest_size() {
+    cap(320);
+    let claim = raw(66, &[(129u32 << 20).to_ne_bytes(), [0; 4]].concat());
+    let profile = read(&[sample(), claim, sample()]);
+    assert!(profile.facts().warnings[0].contains("a record has an impossible size"));
+    let pieces = raw(32772, &[0; 1 << 15]).repeat(1024);
+    let pieces: &[u8] = pieces.leak();
+    let parts = (0..5).fold(Box::new(pipe(&[])) as Box<dyn Read + Send>, |before, _| {
+        Box::new(before.chain(pieces))
+    });
+    assert_eq!(ProfileReader::new().read(parts).unwrap().facts().skipped, 1024);
+}
+
+fn a_long_list_in_a_section_is_cut() {
+    cap(128);
+    let path = scratch().join("sparse.data");
+    let header = words(&[104, 80, 104, 80, 184, 8, 0, 0, 1 << 11, 0, 0, 0]);
+    let entry = [event().attr.to_bytes(64), words(&[0, 0])].concat();
+    let command_line = words(&[208, 32 << 20, u32::MAX.into()]);
+    let file = File::create(&path).unwrap();
+    let start = [b"PERFILE2".to_vec(), header, entry, raw(68, &[]), command_line].concat();
+    file.write_all_at(&start, 0).and_then(|()| file.set_len(64 << 20)).unwrap();
+    assert_eq!(Reader::open(path).unwrap().metadata().command_line.len(), 1 << 20);
+}
+
+fn a_long_name_of_an_event_is_cut() {
+    cap(64);
+    let described = raw(64, &[event().attr.to_bytes(64), words(&[9])].concat());
+    let profile = read(&[described, raw(78, &[words(&[2, 9]), vec![b'e'; 60_000]].concat())]);
+    assert_eq!(profile.events()[1].name(), "e".repeat(4096));
+}
+
+fn an_address_with_too_many_frames_counts_as_damaged() {
+    cap(64);
+    let skipped = |count: usize| {
+        let start = b"SMPN\x01\x04\0\0\0\x01\0\0\0".to_vec();
+        let frames = [vec![count as u8 | 0x80, (count >> 7) as u8], vec![0; 3 * count]].concat();
+        read(&[raw(65, &[start, frames].concat())]).facts().skipped
+    };
+    assert_eq!([MOST_INLINED, MOST_INLINED + 1].map(skipped), [0, 1]);
+}
+
 fn a_flood_of_warnings_is_cut_short() {
     cap(64);
     let summaries = (0..20).map(|round| {
@@ -241,5 +284,9 @@ sampan_testkit::tests![
     too_many_threads_are_refused,
     forks_share_a_large_address_space,
     a_group_that_no_kernel_can_have_is_not_split,
+    tracing_data_and_split_records_have_a_largest_size,
+    a_long_list_in_a_section_is_cut,
+    a_long_name_of_an_event_is_cut,
+    an_address_with_too_many_frames_counts_as_damaged,
     a_flood_of_warnings_is_cut_short,
 ];
