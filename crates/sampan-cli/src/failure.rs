@@ -42,9 +42,19 @@ impl Failure {
 
     /// The same failure, in a call that has `-- CMD`.
     pub(crate) fn around_command(self) -> Self {
-        Self {
-            status: if self.status == FAILED { FAILED_AROUND_COMMAND } else { self.status },
-            ..self
+        let is_ours = self.status == FAILED && !self.is_closed_pipe();
+        Self { status: if is_ours { FAILED_AROUND_COMMAND } else { self.status }, ..self }
+    }
+
+    pub(crate) fn is_closed_pipe(&self) -> bool {
+        self.message.is_none()
+    }
+
+    /// The same failure, once the call's `status` is known. A closed pipe must not hide that.
+    pub(crate) fn after(self, status: &Outcome) -> Self {
+        match *status {
+            Ok(status) if self.is_closed_pipe() => Self { status, ..self },
+            _ => self,
         }
     }
 

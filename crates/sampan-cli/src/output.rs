@@ -1,14 +1,14 @@
 //! Where a command's data and messages go.
 
 use std::fmt::Display;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use sampan::{Format, Profile, WriteOptions};
-use tempfile::NamedTempFile;
+use sampan_event::paths::Destination;
 
 use crate::failure::{Failure, Outcome};
 
@@ -53,7 +53,8 @@ enum Sink {
     Stdout,
     /// A device, a pipe, or a file that cannot be replaced.
     InPlace(File),
-    Replace(NamedTempFile, PathBuf),
+    /// With the mode of the new file.
+    Replace(Destination, u32),
     Stream(Stream),
 }
 
@@ -65,7 +66,7 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn open(path: &Path) -> Outcome<Self> {
-        let opened = OpenOptions::new().write(true).create(true).truncate(false).open(path);
+        let opened = Destination::behind(path).and_then(|mut destination| destination.open(false));
         Ok(Self { file: opened.map_err(|error| unwritable(path, error))?, emptied: false })
     }
 }
@@ -84,9 +85,8 @@ impl Write for Stream {
     }
 }
 
-fn unwritable(path: &Path, error: io::Error) -> Failure {
-    let error = sampan_event::Error::io(format_args!("write {}", path.display()), error);
-    Failure::new(error.cure("name a file in a folder that exists and that you may write to"))
+pub(crate) fn unwritable(path: &Path, error: io::Error) -> Failure {
+    Failure::new(sampan_event::Error::unwritable(path, error))
 }
 
 impl Output {
@@ -138,8 +138,11 @@ impl Output {
                 let _ = file.set_len(0);
                 buffered(&mut file)
             }
-            Sink::Replace(mut draft, path) => buffered(draft.as_file_mut())
-                .and_then(|()| draft.persist(path).map(drop).map_err(|error| error.error)),
+            Sink::Replace(destination, mode) => {
+                destination.draft(mode).and_then(|(mut draft, mut file)| {
+                    buffered(&mut file).and_then(|()| draft.replace())
+                })
+            }
         };
         written.map_err(|error| Failure::io(format_args!("write {}", self.name), error))
     }
@@ -147,35 +150,21 @@ impl Output {
 
 impl Sink {
     fn open(path: &Path) -> io::Result<Self> {
-        if path.starts_with("/dev/fd")
-            || path == Path::new("/dev/stdout")
-            || path == Path::new("/dev/stderr")
-        {
-            // Even if that is a regular file, the shell holds it open, and a new file would not take its place.
-            return OpenOptions::new().write(true).open(path).map(Self::InPlace);
+        let mut destination = Destination::behind(path)?;
+        let mode = destination.existing().map(MetadataExt::mode);
+        let existing = mode.map(|_| destination.open(false)).transpose()?;
+        let mode = mode.unwrap_or(0o666);
+        // Only a trial: a draft that waited for the end of a recording would outlive a kill.
+        match (existing, (!destination.is_stream()).then(|| destination.draft(mode))) {
+            (None, Some(Err(error))) => Err(error),
+            (Some(file), None) => Ok(Self::InPlace(file)),
+            (Some(file), Some(Err(error))) => match error.kind() {
+                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                    Ok(Self::InPlace(file))
+                }
+                _ => Err(error),
+            },
+            _ => Ok(Self::Replace(destination, mode)),
         }
-        let existing = match OpenOptions::new().write(true).open(path) {
-            Ok(file) => file,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Self::draft(path.to_owned(), 0o666);
-            }
-            Err(error) => return Err(error),
-        };
-        let metadata = existing.metadata()?;
-        if !metadata.is_file() {
-            return Ok(Self::InPlace(existing));
-        }
-        Ok(Self::draft(path.canonicalize()?, metadata.mode()).unwrap_or(Self::InPlace(existing)))
-    }
-
-    fn draft(path: PathBuf, mode: u32) -> io::Result<Self> {
-        let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let create =
-            |draft: &Path| OpenOptions::new().write(true).create_new(true).mode(mode).open(draft);
-        Ok(Self::Replace(
-            tempfile::Builder::new().prefix(".sampan-").make_in(folder, create)?,
-            path,
-        ))
     }
 }

@@ -221,6 +221,20 @@ impl Run {
         })
     }
 
+    /// Ends a run whose output has failed. A command is worth more than its measurement, so it may run to
+    /// its end; but a closed pipe ends it, as it would in any pipeline.
+    pub(crate) fn abandon(mut self, failure: Failure) -> Failure {
+        if !failure.is_closed_pipe() {
+            self.await_command();
+        }
+        failure.after(&self.finish())
+    }
+
+    /// Waits until the command, if there is one, exits or must be ended.
+    pub(crate) fn await_command(&mut self) {
+        while self.command.is_some() && !self.interrupted && self.wait(None, None) != Wake::End {}
+    }
+
     fn take_interrupt(&mut self) -> bool {
         let Some(interrupt) = self.interrupts.take() else { return false };
         if !interrupt.from_terminal {

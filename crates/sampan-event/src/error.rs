@@ -1,6 +1,7 @@
 //! The error of every call into the kernel: a kind to match on, and a message that gives cause and cure.
 
 use std::io;
+use std::path::Path;
 
 /// The result of a call into the kernel.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +36,7 @@ impl ErrorKind {
             Some(libc::EACCES | libc::EPERM) => Self::PermissionDenied,
             Some(libc::ENOENT | libc::ESRCH) => Self::NotFound,
             Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => Self::Exhausted,
+            None if error.kind() == io::ErrorKind::PermissionDenied => Self::PermissionDenied,
             _ => Self::Io,
         }
     }
@@ -58,14 +60,19 @@ impl Error {
     /// "cannot `action`: what the system said", and the cure where the cause alone decides it.
     pub fn io(action: impl std::fmt::Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
-        let cure = match cause.raw_os_error() {
-            Some(libc::EMFILE) => "; raise the hard limit on descriptors (ulimit -Hn)",
-            Some(libc::ENOSPC | libc::EDQUOT) => "; free some space, or write to another disk",
-            Some(libc::EFBIG) => "; raise the limit on file size (ulimit -f)",
-            _ => "",
-        };
+        let cure = cure_for(&cause);
         Self::new(ErrorKind::of(&cause), format!("cannot {action}: {}{cure}", describe(&cause)))
             .caused_by(cause)
+    }
+
+    /// A failure to open the output at `path`.
+    pub fn unwritable(path: &Path, cause: io::Error) -> Self {
+        let has_cure = !cure_for(&cause).is_empty();
+        let error = Self::io(format_args!("write {}", path.display()), cause);
+        match has_cure {
+            true => error,
+            false => error.cure("name a file in a folder that exists and that you may write to"),
+        }
     }
 
     /// Keeps the system's own error beside the message.
@@ -88,6 +95,15 @@ impl Error {
     /// The system's own error, if there was one.
     pub fn io_error(&self) -> Option<&io::Error> {
         self.cause.as_ref()
+    }
+}
+
+fn cure_for(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE) => "; raise the hard limit on descriptors (ulimit -Hn)",
+        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space, or write to another disk",
+        Some(libc::EFBIG) => "; raise the limit on file size (ulimit -f)",
+        _ => "",
     }
 }
 

@@ -16,6 +16,7 @@ mod libpfm;
 pub mod limits;
 mod named_probe;
 pub mod names;
+pub mod paths;
 mod pmu;
 mod poll;
 pub mod procfs;

@@ -17,13 +17,14 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: Arguments) -> Outcome {
     let diagnosis = Diagnosis::of_this_machine();
-    Output::open(None)?.write(|out| {
+    let written = Output::open(None)?.write(|out| {
         if arguments.json {
             writeln!(out, "{:#}", as_json(&diagnosis))
         } else {
             write_table(out, diagnosis.findings())
         }
-    })?;
+    });
+    written.map_err(|failure| failure.after(&Ok((!diagnosis.can_measure()).into())))?;
     if diagnosis.can_measure() {
         return Ok(0);
     }

@@ -109,8 +109,8 @@ fn record(arguments: &Arguments) -> Outcome {
             next_steps::tell(&profile, &arguments.output);
         }
     }
-    written?;
-    drawn.and(status)
+    written.map_err(Failure::from).and(drawn).map_err(|failure| failure.after(&status))?;
+    status
 }
 
 pub(super) fn refuse_terminal(recording: &Path) -> Outcome<()> {

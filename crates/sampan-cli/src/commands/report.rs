@@ -212,7 +212,5 @@ pub(super) fn warn(profile: &Profile) {
 }
 
 fn is_recording(path: &Path) -> bool {
-    let mut magic = [0; 8];
-    let read = |mut file: std::fs::File| std::io::Read::read_exact(&mut file, &mut magic);
-    path.is_file() && std::fs::File::open(path).and_then(read).is_ok() && &magic == b"PERFILE2"
+    sampan_event::paths::read_start(path, None, 8).is_some_and(|magic| magic == b"PERFILE2")
 }

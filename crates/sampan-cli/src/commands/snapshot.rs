@@ -130,8 +130,11 @@ fn once(arguments: &Arguments) -> Outcome {
     run.start()?;
     if run.begins() {
         let snapshot = snapshotter.fire()?;
-        output.write(|out| arguments.print(&snapshot, out))?;
-        while has_command && run.wait(None, None) != Wake::End {}
+        let written = output.write(|out| arguments.print(&snapshot, out));
+        run.await_command();
+        if let Err(failure) = written {
+            return Err(run.abandon(failure));
+        }
     } else if !has_command && !run.was_interrupted() {
         return Err(Failure::new("the target exited before the delay was over"));
     }
@@ -154,7 +157,11 @@ fn every(arguments: &Arguments, interval: Duration) -> Outcome {
     }
     let recorder = builder.every(interval)?;
     while !recorder.has_failed() && run.wait(Some(Instant::now() + CHECK), None) != Wake::End {}
-    let profile = recorder.stop()?;
+    let profile = match recorder.stop() {
+        Ok(profile) => profile,
+        Err(error) if error.kind() == ErrorKind::Io => return Err(run.abandon(error.into())),
+        Err(error) => return Err(error.into()),
+    };
     let status = run.finish();
     if !arguments.quiet {
         summarise(&profile, [path].into_iter());
@@ -174,7 +181,7 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
         return run.finish();
     };
     let (mut left, mut failure) = (arguments.count.map_or(u64::MAX, NonZeroU64::get), None);
-    output.write(|out| {
+    let written = output.write(|out| {
         while left > 0 {
             match trigger.poll().and_then(|is_due| is_due.then(|| snapshotter.fire()).transpose()) {
                 Ok(None) => {}
@@ -197,13 +204,13 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
             }
         }
         Ok(())
-    })?;
+    });
+    if let Err(failure) = written {
+        return Err(run.abandon(failure));
+    }
     if let Some(error) = failure {
         return Err(error.into());
     }
-    while !arguments.target.command.is_empty()
-        && !run.was_interrupted()
-        && run.wait(None, None) != Wake::End
-    {}
+    run.await_command();
     run.finish()
 }

@@ -53,13 +53,19 @@ fn trace(arguments: &Arguments) -> Outcome {
     loop {
         match run.wait(arguments.slower_than.map(|_| Instant::now() + REFRESH), None) {
             Wake::Begin => tracer.resume()?,
-            Wake::Tick => write_slow_calls(&tracer.take_slow_calls()?, arguments.json, &mut out)
-                .map_err(failed)?,
+            Wake::Tick => {
+                let calls = tracer.take_slow_calls()?;
+                if let Err(error) = write_slow_calls(&calls, arguments.json, &mut out) {
+                    drop(tracer);
+                    return Err(run.abandon(failed(error)));
+                }
+            }
             Wake::End => break,
         }
     }
     let trace = tracer.stop()?;
     let status = run.finish();
+    let failed = |error| failed(error).after(&status);
     write_slow_calls(trace.slow_calls(), arguments.json, &mut out).map_err(failed)?;
     let written = if arguments.json {
         writeln!(out, "{}", totals_as_json(&trace))

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use sampan::profile::{Frame, Stack, StackQuality};
 use sampan::{Access, Profile, Variable};
 
 use super::record::{refuse_terminal, say_written};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::{printable, say};
 use crate::run::{Run, Wake};
 use crate::target::TargetArguments;
@@ -16,6 +17,8 @@ use crate::target::TargetArguments;
 /// How many functions are shown, and how many stacks of each.
 const FUNCTIONS: usize = 10;
 const STACKS: usize = 3;
+/// How soon we notice that the recording cannot be written.
+const CHECK: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -78,7 +81,8 @@ fn watch(arguments: &Arguments) -> Outcome {
         let hint = if arguments.target.duration.is_some() { "" } else { "; Ctrl-C stops" };
         say(format_args!("watching {} at {:#x}{hint}", variable.name(), variable.address()));
     }
-    while run.wait(None, None) != Wake::End {}
+    let is_in_vain = || recorder.progress().output_failed && arguments.target.command.is_empty();
+    while run.wait(Some(Instant::now() + CHECK), None) != Wake::End && !is_in_vain() {}
 
     let (profile, written) = recorder.stop_leniently()?;
     let status = run.finish();
@@ -87,7 +91,7 @@ fn watch(arguments: &Arguments) -> Outcome {
         let _ = summarise(&profile, arguments, &mut io::BufWriter::new(io::stderr()));
         say_written(written.is_ok().then_some(&*arguments.output).into_iter());
     }
-    written?;
+    written.map_err(|error| Failure::from(error).after(&status))?;
     status
 }
 

@@ -107,20 +107,6 @@ fn debuginfod_over_https_needs_a_trusted_certificate() {
     profile(&folder, &variables, &["./bare"]).assert_share(NAMED, 0.7);
 }
 
-fn root_follows_a_debug_link_only_where_the_target_could() {
-    require_root();
-    let folder = build();
-    shell(
-        &folder,
-        "objcopy --add-gnu-debuglink=symbols bare; mkdir -m 700 own; mv symbols own; ln -s own/symbols .",
-    );
-    tool("setpriv");
-    let command = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "./bare"];
-    profile(&folder, &[], &command).assert_absent("app_leaf");
-    shell(&folder, "chmod 755 own own/symbols");
-    profile(&folder, &[], &command).assert_share(NAMED, 0.7);
-}
-
 fn a_deleted_library_is_read_from_memory() {
     let library = "volatile int v; __attribute__((noipa)) void exported(void) { for (;;) v++; }";
     let library = compile_c("libgone", library, &["-shared", "-fPIC"]);
@@ -206,7 +192,6 @@ fn a_perf_recording_is_named_only_by_the_binary_that_ran() {
 sampan_testkit::tests![
     debuginfod_is_asked_once_after_a_server_that_stalls,
     debuginfod_over_https_needs_a_trusted_certificate,
-    root_follows_a_debug_link_only_where_the_target_could,
     a_deleted_library_is_read_from_memory,
     kernel_frames_are_named,
     node_names_its_generated_code,

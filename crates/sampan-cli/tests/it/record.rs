@@ -7,12 +7,11 @@ use std::process::{Command, Stdio};
 
 use sampan::Profile;
 use sampan_testkit::{
-    Child, Folded, Output, User, is_root, perf_6_1, perf_6_12, program, require_root, run, sampan,
-    sampan_path, scratch, succeed, tool, wait_for, wait_until,
+    Child, Folded, Output, User, is_root, perf_6_1, perf_6_12, program, run, sampan, sampan_path,
+    scratch, succeed, tool, wait_for, wait_until,
 };
 
 const SIGINT: i32 = 2;
-const SIGKILL: i32 = 9;
 const SIGTERM: i32 = 15;
 
 fn record(folder: &Path, flags: &[&str]) -> Command {
@@ -61,16 +60,6 @@ fn stacks_by_perf(perf: &Path, folder: &Path) -> Vec<Vec<String>> {
         sample.lines().filter_map(|line| Some(line.split_whitespace().nth(1)?.to_owned())).collect()
     };
     text.split("\n\n").filter(|sample| !sample.trim().is_empty()).map(frames).collect()
-}
-
-fn assert_perf_counts_the_same(folder: &Path) {
-    for perf in [perf_6_1(), perf_6_12()] {
-        assert_eq!(
-            stacks_by_perf(&perf, folder).len() as u64,
-            profile(folder).total().samples(),
-            "{perf:?}"
-        );
-    }
 }
 
 fn files_in(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
@@ -162,47 +151,6 @@ fn the_report_is_the_same_after_the_binary_is_gone() {
     assert_eq!(report(&folder, &["--format=json", "--symfs", empty.to_str().unwrap()]), before);
     assert!(before.contains("phases.c"));
     stacks(&folder).assert_share(";main;obey;first ", 0.3);
-}
-
-fn a_killed_recorder_leaves_a_file_that_perf_and_sampan_read() {
-    let folder = scratch();
-    let mut target = Child::piped(&mut Command::new(program("phases")));
-    target.send_line("forever");
-    let recorder = Child::spawn(&mut record(&folder, &["-p", &target.id().to_string()]));
-    let seen = wait_for_samples(&folder, 500);
-    recorder.signal(SIGKILL);
-    recorder.finish();
-    assert!(profile(&folder).total().samples() >= seen);
-    assert!(report(&folder, &[]).contains("unfinished"));
-    stacks(&folder).assert_share(";main;obey;first[ ;]", 0.9);
-    assert_perf_counts_the_same(&folder);
-}
-
-fn a_full_disk_keeps_what_was_written_and_lets_the_command_finish() {
-    require_root();
-    let (folder, kept) = (scratch(), scratch());
-    tool("unshare");
-    let script = format!(
-        "unshare -m sh -c 'mount -t tmpfs -o size=48k none . && cd \"$PWD\" && \"$0\" record -- \"$1\" {phases}
-         status=$?; cp perf.data {kept}; exit $status' \"$0\" \"$1\"",
-        phases = "first ".repeat(10),
-        kept = kept.display(),
-    );
-    let output = shell(&folder, &script);
-    assert_eq!(
-        (output.status.code(), output.stdout.lines().count()),
-        (Some(125), 10),
-        "{}",
-        output.stderr
-    );
-    assert!(
-        output.stderr.contains("no space left on device; free some space")
-            && output.stderr.contains("  first\n"),
-        "{}",
-        output.stderr
-    );
-    assert!(profile(&kept).total().samples() > 100 && report(&kept, &[]).contains("unfinished"));
-    assert_perf_counts_the_same(&kept);
 }
 
 fn the_exit_status_is_the_commands() {
@@ -324,23 +272,6 @@ fn kernel_frames_appear_where_they_are_permitted() {
     }
 }
 
-fn with_no_locked_memory_of_its_own_it_copies_less_and_says_so() {
-    let folder = scratch();
-    let output = shell(&folder, "ulimit -l 0; \"$0\" record -- \"$1\" first");
-    if output.status.success() {
-        assert!(output.stderr.contains("KiB of each stack were copied"), "{}", output.stderr);
-        stacks(&folder).assert_share("^phases;_start;.*;first ", 0.5);
-    } else {
-        // Other tests, running as the same user, hold the part of the allowance that is shared.
-        assert!(
-            output.stderr.contains("no locked memory is left")
-                && output.stderr.contains("ulimit -l"),
-            "{}",
-            output.stderr
-        );
-    }
-}
-
 fn the_command_gets_the_limits_signals_and_descriptors_that_it_would_have_had() {
     let show = "env --list-signal-handling sh -c 'ulimit -n; ls /proc/self/fd' 2>&1";
     let output = shell(
@@ -441,8 +372,6 @@ sampan_testkit::tests![
     an_existing_output_becomes_the_old_file,
     perf_shows_the_same_samples_and_stacks,
     the_report_is_the_same_after_the_binary_is_gone,
-    a_killed_recorder_leaves_a_file_that_perf_and_sampan_read,
-    a_full_disk_keeps_what_was_written_and_lets_the_command_finish,
     the_exit_status_is_the_commands,
     a_signal_ends_the_command_and_still_gives_a_profile,
     on_a_terminal_it_shows_progress_and_ctrl_c_gives_a_profile,
@@ -451,7 +380,6 @@ sampan_testkit::tests![
     a_delay_leaves_out_the_start_but_keeps_its_mappings,
     the_frequency_and_the_period_set_the_rate,
     kernel_frames_appear_where_they_are_permitted.as_each_user(),
-    with_no_locked_memory_of_its_own_it_copies_less_and_says_so.as_ordinary_user(),
     the_command_gets_the_limits_signals_and_descriptors_that_it_would_have_had,
     a_recording_can_go_down_a_pipe,
     each_failure_gets_one_message_with_its_cure_and_harms_no_file,

@@ -20,8 +20,8 @@ const FIRST_KNOWN_STRING: u64 = 2;
 const BAD_REFERENCE: Error = Error::Damaged("a table of names refers to what it does not hold");
 
 pub(super) fn encode(names: &Names, out: &mut Output) -> Fit {
-    // Beside the key, a record has its length and the number of addresses.
-    let room = MAX_RECORD.saturating_sub(HEADERS_SIZE + names.module.len() + 6);
+    // Beside the key, a record has its length, the number of addresses and the author.
+    let room = MAX_RECORD.saturating_sub(HEADERS_SIZE + names.module.len() + 11);
     let mut rest = &names.addresses[..];
     loop {
         let (mut count, mut bytes) = pack(rest, room, usize::MAX);
@@ -35,6 +35,7 @@ pub(super) fn encode(names: &Names, out: &mut Output) -> Fit {
             out.counted(&names.module);
             out.varint(count as u64);
             out.bytes.extend_from_slice(&bytes);
+            names.author.into_iter().for_each(|uid| out.varint(uid.into()));
         })?;
         rest = &rest[count..];
         if rest.is_empty() {
@@ -130,6 +131,8 @@ pub(super) fn decode(input: &mut Cursor) -> Result<Names> {
         frames.extend_from_slice(outer);
         names.addresses.push(NamedAddress::new(last.offset.wrapping_add(step), address, frames));
     }
+    // Without an author, the record ends here or has only its padding left.
+    names.author = input.varint().ok().map(|uid| uid as u32).filter(|&uid| uid != 0);
     Ok(names)
 }
 

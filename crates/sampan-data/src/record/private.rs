@@ -63,12 +63,15 @@ pub struct Names {
     pub module: Vec<u8>,
     /// The addresses. In order of offset they take the least room.
     pub addresses: Vec<NamedAddress>,
+    /// If root looked the names up, the id of the other user who could have chosen their source paths.
+    /// Several users are `u32::MAX`.
+    pub author: Option<u32>,
 }
 
 impl Names {
     /// The names of a module.
     pub fn new(module: impl Into<Vec<u8>>, addresses: Vec<NamedAddress>) -> Self {
-        Self { module: module.into(), addresses }
+        Self { module: module.into(), addresses, author: None }
     }
 }
 

@@ -125,7 +125,11 @@ impl Dice {
             11 => BuildIdRecord::new(BuildId::new(&self.bytes(16)), self.name()).into(),
             12 => Label::new(self.word() as u32, self.text()).into(),
             13 => CommandLine::new(pid, self.word(), self.list(4, Self::name)).into(),
-            14 => Names::new(self.bytes(5), self.list(9, Self::named_address)).into(),
+            14 => {
+                let mut names = Names::new(self.bytes(5), self.list(9, Self::named_address));
+                names.author = Some(self.word() as u32).filter(|uid| uid % 2 == 1);
+                names.into()
+            }
             15 => Record::FinishedRound,
             _ => self.sample(event, attr).into(),
         };

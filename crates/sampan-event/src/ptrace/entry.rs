@@ -40,7 +40,10 @@ impl Starting {
                 {
                     tracee.poke(entry, word)?;
                     registers.set_ip(entry);
-                    return tracee.set_registers(registers).map(|()| true);
+                    tracee.set_registers(registers)?;
+                    // Were we killed while it stands at the trap, it would take the signal and die.
+                    tracee.interrupt().and_then(|()| tracee.resume(0))?;
+                    return self.stops();
                 }
                 _ if signal != 0 => {}
                 (None, Some(entry)) => {

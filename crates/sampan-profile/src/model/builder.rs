@@ -317,10 +317,17 @@ impl ProfileBuilder {
         self.stacks = Trie::default();
         self.aggregate = Aggregate::default();
         self.table = self.table.take().map(|_| Vec::new());
-        let Facts { frequency, whole_machine, command, properties, warnings, .. } =
+        let Facts { frequency, whole_machine, command, properties, warnings, author, .. } =
             mem::take(&mut self.facts);
-        self.facts =
-            Facts { frequency, whole_machine, command, properties, warnings, ..Facts::default() };
+        self.facts = Facts {
+            frequency,
+            whole_machine,
+            command,
+            properties,
+            warnings,
+            author,
+            ..Facts::default()
+        };
     }
 
     /// After [`clear_samples`](Self::clear_samples): makes every [`ThreadId`] invalid.

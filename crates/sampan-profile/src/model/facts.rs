@@ -36,6 +36,9 @@ pub struct Facts {
     pub properties: Vec<(String, String)>,
     /// Whatever a reader should know before trusting the profile, a sentence each.
     pub warnings: Vec<String>,
+    /// The id of a user other than root who could have chosen the profile's paths, or `u32::MAX` for several.
+    /// Root reads sources only where that user could.
+    pub author: Option<u32>,
 }
 
 impl Default for Facts {
@@ -56,6 +59,7 @@ impl Default for Facts {
             command: None,
             properties: Vec::new(),
             warnings: Vec::new(),
+            author: None,
         }
     }
 }

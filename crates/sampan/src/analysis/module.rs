@@ -83,7 +83,21 @@ impl Module {
             ),
             _ => plain_name(place, None),
         };
-        Names::new(self.key.clone(), places.into_iter().map(name).collect())
+        self.names(places.into_iter().map(name).collect())
+    }
+
+    /// The record of `addresses` that have been looked up in it.
+    pub(crate) fn names(&self, addresses: Vec<NamedAddress>) -> Names {
+        let binary = match &self.origin {
+            Origin::File(MappedFile::Live(binary)) => binary.as_ref(),
+            Origin::File(MappedFile::Recorded { found, .. }) => {
+                found.get().and_then(Option::as_ref)
+            }
+            _ => None,
+        };
+        let mut names = Names::new(self.key.clone(), addresses);
+        names.author = binary.and_then(|binary| binary.author());
+        names
     }
 }
 

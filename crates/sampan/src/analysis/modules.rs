@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, Mmap, NamedAddress, Names};
+use sampan_event::paths::joint_author;
 use sampan_profile::{FrameName, LocationId, ModuleId, ModuleKind, ProfileBuilder};
 
 use super::module::{MappedFile, Module, Origin};
@@ -93,6 +94,8 @@ impl Modules {
     }
 
     pub(crate) fn apply(&mut self, names: &Names, builder: &mut ProfileBuilder) {
+        let facts = builder.facts_mut();
+        facts.author = joint_author(facts.author, names.author);
         match self.by_key.get(&names.module) {
             Some(&index) => self.known[index].name(&names.addresses, builder),
             None => self

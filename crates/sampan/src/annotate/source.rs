@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+
+use sampan_event::paths::{is_foreign, read_start};
 
 use super::tally::{Tallies, Tally};
 use super::{Annotator, Code};
@@ -13,8 +14,11 @@ use crate::profile::Cost;
 
 /// The lines that are given before the function's first and after its last.
 const MARGIN: u32 = 2;
-/// Room for an amalgamation such as SQLite's.
+/// Room for an amalgamation such as SQLite's. The rest of a larger file is not read.
 const LARGEST_FILE: u64 = 64 << 20;
+/// The rest of a longer line is left out, and so are further lines of one file.
+const LONGEST_LINE: usize = 4096;
+const MOST_LINES: usize = 100_000;
 
 /// The part of a source file that holds a function.
 #[derive(Clone, Debug)]
@@ -73,6 +77,7 @@ impl SourceLine {
 
 pub(super) fn gather(
     annotator: &Annotator,
+    author: Option<u32>,
     tallies: &Tallies<'_>,
     code: &[Code],
     notes: &mut Vec<String>,
@@ -94,9 +99,12 @@ pub(super) fn gather(
     files.sort_by_cached_key(|(_, sampled)| Reverse(Tally::rank(sampled.values())));
     let files = files.into_iter().map(|(&path, sampled)| {
         let (found_at, text) =
-            candidates(annotator, Path::new(path)).into_iter().find_map(read).unzip();
+            candidates(annotator, Path::new(path), author).into_iter().find_map(read).unzip();
         let mut lines = lines(path, text.as_deref().unwrap_or_default(), sampled, code);
         match &found_at {
+            None if author.is_some_and(is_foreign) && Path::new(path).exists() => {
+                notes.push(format!("{path} is not shown: another user's binary or recording names it, and that user may not read it; name the folder of the sources with --source"));
+            }
             None => notes.push(format!(
                 "{path} was not found; name the folder of the sources with --source"
             )),
@@ -128,8 +136,13 @@ fn lines(path: &str, text: &str, sampled: &BTreeMap<u32, Tally>, code: &[Code]) 
     let (Some(first), Some(last)) = (known.first(), known.last()) else { return Vec::new() };
     let shown = first.saturating_sub(MARGIN)..=last.saturating_add(MARGIN);
     let mut texts: BTreeMap<_, _> = sampled.keys().map(|&number| (number, None)).collect();
-    let numbered = (1..).zip(text.lines()).filter(|(number, _)| shown.contains(number));
-    texts.extend(numbered.map(|(number, text)| (number, Some(text.to_owned()))));
+    let numbered =
+        (1..=*shown.end()).zip(text.lines()).filter(|(number, _)| shown.contains(number));
+    for (number, text) in numbered {
+        if texts.len() < MOST_LINES || texts.contains_key(&number) {
+            texts.insert(number, Some(text[..text.floor_char_boundary(LONGEST_LINE)].to_owned()));
+        }
+    }
     let line = |(number, text)| SourceLine {
         number,
         text,
@@ -138,22 +151,26 @@ fn lines(path: &str, text: &str, sampled: &BTreeMap<u32, Tally>, code: &[Code]) 
     texts.into_iter().map(line).collect()
 }
 
-/// Where a file may be, likeliest first.
-fn candidates(annotator: &Annotator, path: &Path) -> Vec<PathBuf> {
+/// Where a file may be, likeliest first, each with the other user who chose that place.
+fn candidates(
+    annotator: &Annotator,
+    path: &Path,
+    author: Option<u32>,
+) -> Vec<(PathBuf, Option<u32>)> {
     let relative = path.strip_prefix("/").unwrap_or(path);
     let parts: Vec<_> = relative.components().collect();
-    let ends = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
-    let in_folders =
-        ends.flat_map(|end| annotator.source_folders.iter().map(move |folder| folder.join(&end)));
+    let ends = (0..parts.len()).map(|skipped| &parts[skipped..]);
+    let in_folders = ends.flat_map(|end| {
+        // Our own user vouches for a source folder, but not for a path that climbs out of it.
+        let author = author.filter(|_| end.contains(&Component::ParentDir));
+        let end: PathBuf = end.iter().collect();
+        annotator.source_folders.iter().map(move |folder| (folder.join(&end), author))
+    });
     let in_symfs = annotator.symfs.iter().map(|root| root.join(relative));
-    in_folders.chain(in_symfs).chain([path.to_owned()]).collect()
+    in_folders.chain(in_symfs.chain([path.to_owned()]).map(|path| (path, author))).collect()
 }
 
-fn read(path: PathBuf) -> Option<(PathBuf, String)> {
-    // The path comes from a recording. Reading a pipe, a device or a file of /proc might never end.
-    path.metadata()
-        .ok()
-        .filter(|file| file.is_file() && (1..=LARGEST_FILE).contains(&file.len()))?;
-    let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
-    Some((path, text))
+fn read((path, author): (PathBuf, Option<u32>)) -> Option<(PathBuf, String)> {
+    let bytes = read_start(&path, author, LARGEST_FILE).filter(|bytes| !bytes.is_empty())?;
+    Some((path, String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -63,6 +63,11 @@ impl Binary {
         self.elf.build_id_bytes().map(BuildId::new)
     }
 
+    /// If we are root, the other user who may have chosen the source paths in the names given so far.
+    pub fn author(&self) -> Option<u32> {
+        self.finder.author()
+    }
+
     /// For looking up functions and variables by name.
     pub fn symbols(&self) -> &Symbols {
         &self.symbols

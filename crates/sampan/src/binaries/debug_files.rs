@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use sampan_event::paths::{Root, User, View, joint_author, open_regular};
 use sampan_stack::elf::{Elf, Source};
 use sampan_stack::symbols::{DebugFiles, Wanted};
 
 use super::file::{FileSource, MAPPED_SIZE};
-use super::root::{Root, User, View, open_regular};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -27,6 +27,7 @@ struct Found {
     debug_file: Option<PathBuf>,
     /// The files large enough to be mapped.
     large: Vec<Arc<FileSource>>,
+    author: Option<u32>,
 }
 
 impl Finder {
@@ -35,7 +36,23 @@ impl Finder {
         Finder { path: path.to_owned(), root, user, found: Mutex::default() }
     }
 
-    /// Includes the binary's own file in [`Finder::mapped_file_changed`].
+    /// Notes a user who may have written the binary.
+    pub fn written_by(self, author: Option<u32>) -> Self {
+        self.add_author(author);
+        self
+    }
+
+    /// The other user who may have written the binary, or any debug file found so far.
+    pub fn author(&self) -> Option<u32> {
+        self.found().author
+    }
+
+    fn add_author(&self, author: Option<u32>) {
+        let mut found = self.found();
+        found.author = joint_author(found.author, author);
+    }
+
+    /// Includes the binary's own file in [`Finder::mapped_file_changed`] and [`Finder::author`].
     pub fn watching(self, file: &Arc<FileSource>) -> Self {
         self.watch(file);
         self
@@ -55,6 +72,7 @@ impl Finder {
     }
 
     fn watch(&self, file: &Arc<FileSource>) {
+        self.add_author(file.author());
         if file.len() >= MAPPED_SIZE {
             self.found().large.push(file.clone());
         }

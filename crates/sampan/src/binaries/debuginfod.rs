@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
+use sampan_event::paths::{is_foreign, open_regular};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::debug_files::hex;
-use super::root::open_regular;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 const DEFAULT_LARGEST: u64 = 8 << 30;
@@ -96,7 +96,7 @@ impl Client {
         let folder = path
             .as_deref()
             .and_then(Path::parent)
-            .filter(|folder| fs::create_dir_all(folder).is_ok());
+            .filter(|folder| is_own(folder) && fs::create_dir_all(folder).is_ok());
         let in_cache = folder.and_then(|folder| tempfile::NamedTempFile::new_in(folder).ok());
         let path = path.as_ref().filter(|_| in_cache.is_some());
         let download = in_cache.or_else(|| tempfile::NamedTempFile::new().ok())?;
@@ -180,6 +180,14 @@ fn request(agent: &ureq::Agent, url: &str) -> io::Result<Box<dyn Read>> {
         Err(ureq::Error::StatusCode(_)) => Err(io::ErrorKind::InvalidData.into()),
         Err(error) => Err(io::Error::other(error)),
     }
+}
+
+/// Under `sudo`, the home folder may still be that of a user who could turn any part of it into a link.
+fn is_own(folder: &Path) -> bool {
+    !folder
+        .ancestors()
+        .filter_map(|part| part.symlink_metadata().ok())
+        .any(|it| is_foreign(it.uid()))
 }
 
 fn cache_folder() -> Option<PathBuf> {

@@ -2,11 +2,14 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use rustix::fs::{SeekFrom, seek};
+use sampan_event::paths::author_of;
 use sampan_stack::elf::{Elf, Source};
 
 use super::mapped;
@@ -17,6 +20,9 @@ pub(super) const MAPPED_SIZE: u64 = 32 << 20;
 
 /// Linkers put the build id within this many bytes of the start.
 const HEAD_SIZE: u64 = 4096;
+
+/// The holes of a sparse file cost its maker nothing, so only this many of their bytes are handed out.
+const MOST_HOLES: u64 = 32 << 20;
 
 /// What changes when a file is replaced or written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,12 +53,16 @@ pub(super) struct FileSource {
     head: Bytes,
     head_has_build_id: OnceLock<bool>,
     has_mapped: AtomicBool,
+    author: Option<u32>,
+    first_hole: OnceLock<u64>,
+    holes_read: AtomicU64,
 }
 
 impl FileSource {
     /// The binary in `file`, if it is one.
     pub fn parse(file: File) -> Option<(Elf, Arc<FileSource>)> {
-        let version = Version::of(&file.metadata().ok()?);
+        let metadata = file.metadata().ok()?;
+        let version = Version::of(&metadata);
         let head = read(&file, 0, version.size.min(HEAD_SIZE)).ok()?;
         let source = Arc::new(FileSource {
             file,
@@ -60,11 +70,37 @@ impl FileSource {
             head,
             head_has_build_id: OnceLock::new(),
             has_mapped: AtomicBool::new(false),
+            author: author_of(&metadata),
+            first_hole: OnceLock::new(),
+            holes_read: AtomicU64::new(0),
         });
         let elf = Elf::parse(source.clone()).ok()?;
         let in_head = |id: &[u8]| source.head.windows(id.len()).any(|bytes| bytes == id);
         source.head_has_build_id.get_or_init(|| elf.build_id_bytes().is_some_and(in_head));
         Some((elf, source))
+    }
+
+    /// If we are root, the other user who could have written it.
+    pub fn author(&self) -> Option<u32> {
+        self.author
+    }
+
+    /// Counts the holes in a range, and says whether there have been too many.
+    fn is_hollow(&self, range: Range<u64>) -> bool {
+        if self.version.size <= MOST_HOLES {
+            return false;
+        }
+        let next = |from| seek(&self.file, from).unwrap_or(self.version.size);
+        let mut hole = range.start.max(*self.first_hole.get_or_init(|| next(SeekFrom::Hole(0))));
+        while hole < range.end {
+            let data = next(SeekFrom::Data(hole)).clamp(hole, range.end);
+            let len = data - hole;
+            if len > 0 && self.holes_read.fetch_add(len, Ordering::Relaxed) + len > MOST_HOLES {
+                return true;
+            }
+            hole = next(SeekFrom::Hole(data)).max(data + 1);
+        }
+        false
     }
 
     /// Whether the file no longer holds what it did when it was opened.
@@ -92,6 +128,9 @@ impl Source for FileSource {
     fn read(&self, offset: u64, len: u64) -> io::Result<Bytes> {
         if let Ok(bytes) = self.head.read(offset, len) {
             return Ok(bytes);
+        }
+        if self.is_hollow(offset..offset.saturating_add(len)) {
+            return Err(io::Error::other("the file is mostly holes"));
         }
         let bytes = if len < MAPPED_SIZE {
             read(&self.file, offset, len)?
@@ -140,6 +179,14 @@ mod tests {
         file.as_file().write_all_at(b"another", 64).unwrap();
         assert!(source.read(HEAD_SIZE, 8).is_err());
         assert!(!source.changed_while_mapped());
+    }
+
+    #[test]
+    fn the_holes_of_a_huge_file_are_not_read_through() {
+        let (_file, source) = binary(1 << 40);
+        let pieces = (1..).take_while(|megabyte| source.read(megabyte << 20, 1 << 20).is_ok());
+        assert_eq!(pieces.count() as u64, MOST_HOLES >> 20);
+        assert!(source.read(HEAD_SIZE, 1 << 39).is_err() && source.read(0, HEAD_SIZE).is_ok());
     }
 
     #[test]

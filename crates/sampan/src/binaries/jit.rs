@@ -4,17 +4,22 @@ use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use rustix::time::ClockId;
 use sampan_data::Pid;
+use sampan_event::paths::{User, View};
 use sampan_stack::symbols::PerfMap;
 
 use super::process::{self, Process};
-use super::root::{User, View};
 
-/// The rest of a longer file is ignored.
-const LARGEST_FILE: u64 = 1 << 30;
+/// The memory that names may take: those of one process, and those of all. Further lines are ignored.
+const ALLOWANCE: u64 = 512 << 20;
+const TOTAL_ALLOWANCE: u64 = 1 << 30;
+/// What a line takes besides its text, and what a byte takes that has to be spelled out.
+const LINE_COST: u64 = 100;
+const ESCAPE_COST: u64 = 4;
 const CHUNK: usize = 64 << 10;
 /// How many bytes are compared to see that what was read is still there.
 const TAIL: u64 = 4096;
@@ -22,6 +27,8 @@ const TAIL: u64 = 4096;
 const TIME_SLACK: Duration = Duration::from_millis(20);
 /// How long ago a process that was gone when we first heard of it is taken to have started.
 const UNSEEN_AGE: Duration = Duration::from_secs(5);
+
+static TOTAL_SPENT: AtomicU64 = AtomicU64::new(0);
 
 /// The names of one process's generated code.
 pub(crate) struct JitMap {
@@ -34,6 +41,36 @@ pub(crate) struct JitMap {
     not_before: SystemTime,
     reader: Option<Reader>,
     names: PerfMap,
+    allowance: Allowance,
+}
+
+/// The most memory that what has been read so far can take.
+struct Allowance {
+    spent: u64,
+    limit: u64,
+}
+
+impl Allowance {
+    fn is_spent(&self) -> bool {
+        self.spent >= self.limit || TOTAL_SPENT.load(Relaxed) >= TOTAL_ALLOWANCE
+    }
+
+    fn spend_on(&mut self, text: &[u8]) {
+        let cost = |&byte: &u8| match byte {
+            b'\n' => LINE_COST,
+            b' '..=b'~' => 1,
+            _ => ESCAPE_COST,
+        };
+        let cost = text.iter().map(cost).sum();
+        self.spent += cost;
+        TOTAL_SPENT.fetch_add(cost, Relaxed);
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        TOTAL_SPENT.fetch_sub(self.spent, Relaxed);
+    }
 }
 
 impl JitMap {
@@ -59,6 +96,7 @@ impl JitMap {
             not_before: SystemTime::UNIX_EPOCH,
             reader: None,
             names: PerfMap::default(),
+            allowance: Allowance { spent: 0, limit: ALLOWANCE },
         }
     }
 
@@ -139,12 +177,12 @@ impl JitMap {
             reader.move_to(0);
             self.names.discard_line();
         }
-        let (mut offset, end) = (reader.offset, metadata.len().min(LARGEST_FILE));
+        let (mut offset, end) = (reader.offset, metadata.len());
         if offset >= end {
             return;
         }
         let mut chunk = vec![0; CHUNK];
-        while offset < end {
+        while offset < end && !self.allowance.is_spent() {
             let count = reader.file.read_at(&mut chunk, offset).unwrap_or(0);
             // Zeros are room that the runtime has set aside and not yet written, or a sparse file.
             let written =
@@ -152,6 +190,7 @@ impl JitMap {
             if written == 0 {
                 break;
             }
+            self.allowance.spend_on(&chunk[..written]);
             self.names.feed(&chunk[..written], redefined);
             offset += written as u64;
         }
@@ -248,6 +287,17 @@ mod tests {
         append(&path, "30 10 fresh\n");
         map.refresh();
         assert_eq!((map.name(0x10), map.name(0x30)), (None, Some((0x30, "fresh"))));
+    }
+
+    #[test]
+    fn a_map_that_is_rewritten_without_end_is_given_up() {
+        let (mut map, path, _root) = map();
+        map.allowance.limit = 10 * LINE_COST;
+        for round in 1..100 {
+            fs::write(&path, format!("{round:x}0 10 name\n")).unwrap();
+            map.refresh();
+        }
+        assert_eq!(map.names().within(0..u64::MAX).count(), 10);
     }
 
     #[test]

@@ -6,11 +6,11 @@ use std::io::Read;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use sampan_data::{BuildId, FileIdentity, Ksymbol, Mmap};
+use sampan_event::paths::open_regular;
 use sampan_event::procfs;
 use sampan_stack::symbols::{Kallsyms, KernelFunction, Module};
 
 use super::debug_files::perf_cache;
-use super::root::open_regular;
 
 /// The name of the kernel's own mapping. A symbol follows it, whose address the offset holds.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";

@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::ClockId;
 use sampan_data::{BuildId, FileIdentity, Mmap};
+use sampan_event::paths::{User, View, author_of, is_foreign, open_mapped, open_regular};
 use sampan_stack::elf::{Elf, Source};
 
 use super::binary::Binary;
@@ -22,7 +23,6 @@ use super::debug_files::Finder;
 use super::file::{self, FileSource, Version};
 use super::memory;
 use super::process::{self, Process};
-use super::root::{User, View, open_regular};
 
 /// How many binaries stay open after their last user has gone, for the next run of a program.
 const KEPT: usize = 128;
@@ -131,12 +131,17 @@ impl Binaries {
             return None;
         }
         let (elf, source) = FileSource::parse(file).filter(|(elf, _)| has_build_id(elf, mmap))?;
+        // In a container, even what seems to be root's was put there by whoever runs it.
+        let runner = view.as_ref().filter(|view| is_foreign(view.user.uid) && !view.root.is_ours());
+        let runner = runner.map(|view| view.user.uid);
         // With its process gone, whoever owns the binary is the one who chose its links.
         let (root, user) = view.map(|view| (view.root, view.user)).unzip();
-        let finder =
-            Finder::new(undeleted(&mmap.path), root, user.unwrap_or(User::owner_of(&metadata)));
+        let user = user.unwrap_or_else(|| User::for_author(source.author()));
+        let finder = Finder::new(undeleted(&mmap.path), root, user).written_by(runner);
         let known = match self.copy(&source, &metadata) {
-            Some(copy) => self.keep(Binary::new(copy, finder), Weak::new()),
+            Some(copy) => {
+                self.keep(Binary::new(copy, finder.written_by(source.author())), Weak::new())
+            }
             None => self.keep(Binary::new(elf, finder.watching(&source)), Arc::downgrade(&source)),
         };
         self.known.insert(key, known.clone());
@@ -164,10 +169,9 @@ impl Binaries {
         });
         let elf = elf.filter(|elf| has_build_id(elf, mmap))?;
         let View { root, user } = process.view.clone();
-        Some(self.keep(
-            Binary::new(elf, Finder::new(undeleted(&mmap.path), Some(root), user)),
-            Weak::new(),
-        ))
+        let author = Some(user.uid).filter(|&uid| is_foreign(uid));
+        let finder = Finder::new(undeleted(&mmap.path), Some(root), user).written_by(author);
+        Some(self.keep(Binary::new(elf, finder), Weak::new()))
     }
 
     fn keep(&mut self, binary: Binary, file: Weak<FileSource>) -> Known {
@@ -184,22 +188,27 @@ impl Binaries {
     }
 
     fn vdso(&mut self, mmap: &Mmap) -> Option<Arc<Binary>> {
-        let binary = |elf| Binary::new(elf, Finder::new(&mmap.path, None, User::ourselves()));
+        let binary = |elf, user: User| {
+            let author = Some(user.uid).filter(|&uid| is_foreign(uid));
+            Binary::new(elf, Finder::new(&mmap.path, None, user).written_by(author))
+        };
+        let own = || Some(Arc::new(binary(memory::own_vdso()?, User::ourselves())));
         // A 32-bit process, whose addresses are all low, has another vDSO than ours.
         if mmap.start > u32::MAX.into()
-            && let Some(ours) =
-                self.own_vdso.get_or_init(|| memory::own_vdso().map(binary).map(Arc::new))
+            && let Some(ours) = self.own_vdso.get_or_init(own)
             && ours.elf().source().len() == mmap.len
         {
             return Some(ours.clone());
         }
-        let elf = memory::vdso_of(&Process::find(mmap.pid)?.folder, mmap.start, mmap.len)?;
+        // A process can write to its vDSO.
+        let process = Process::find(mmap.pid)?;
+        let elf = memory::vdso_of(&process.folder, mmap.start, mmap.len)?;
         let key = Key::Record(
             FileIdentity::BuildId(BuildId::new(elf.build_id_bytes()?)),
             mmap.path.clone(),
         );
         if self.recall(&key).is_none() {
-            let known = self.keep(binary(elf), Weak::new());
+            let known = self.keep(binary(elf, process.view.user), Weak::new());
             self.known.insert(key.clone(), known);
         }
         self.recall(&key)
@@ -222,7 +231,7 @@ fn candidates<'a>(
         let by_link = links
             .into_iter()
             .filter(move |link| checkable || leads_here(link))
-            .filter_map(|link| open_regular(&link));
+            .filter_map(|link| open_mapped(&link));
         let by_path = std::iter::once_with(move || process.view.open(path)).flatten();
         // A library in a memfd or a deleted file is loaded by its descriptor, which may still be open.
         let descriptors =
@@ -242,7 +251,7 @@ fn candidates<'a>(
     let roots = std::iter::once_with(process::known_roots).flatten().take(SEARCHED_ROOTS);
     let elsewhere = roots.filter(move |_| process.is_none()).filter_map(move |root| {
         let file = View { root: root.clone(), user: User::ourselves() }.open(path)?;
-        let user = User::owner_of(&file.metadata().ok()?);
+        let user = User::for_author(author_of(&file.metadata().ok()?));
         Some((file, Some(View { root, user })))
     });
     held.chain(ours.flatten()).map(move |file| (file, view())).chain(elsewhere)

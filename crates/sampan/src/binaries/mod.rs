@@ -12,7 +12,6 @@ mod mapped;
 mod memory;
 mod process;
 mod recorded;
-mod root;
 
 pub(crate) use binary::Binary;
 pub(crate) use jit::JitMap;

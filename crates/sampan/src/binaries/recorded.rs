@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, FileIdentity, Mmap};
+use sampan_event::paths::{User, View, open_regular};
 use sampan_stack::elf::Elf;
 
 use super::binary::Binary;
@@ -13,7 +14,6 @@ use super::debug_files::{Finder, installed, perf_cache};
 use super::file::FileSource;
 use super::live::{has_inode, names_a_file, undeleted};
 use super::memory;
-use super::root::{User, View, open_regular};
 use crate::{Error, ErrorKind, Result};
 
 /// The binaries that a recording names.
@@ -21,6 +21,8 @@ pub(crate) struct RecordedBinaries {
     symfs: Option<(PathBuf, View)>,
     known: FxHashMap<(FileIdentity, PathBuf), Option<Arc<Binary>>>,
     warnings: Vec<String>,
+    /// Whose rights apply to the paths in the recording.
+    user: User,
 }
 
 impl RecordedBinaries {
@@ -40,7 +42,13 @@ impl RecordedBinaries {
             symfs: symfs.map(open).transpose()?,
             known: FxHashMap::default(),
             warnings: Vec::new(),
+            user: User::ourselves(),
         })
+    }
+
+    /// Takes from the recorded paths only what `author` could read.
+    pub fn named_by(self, author: Option<u32>) -> Self {
+        Self { user: User::for_author(author), ..self }
     }
 
     /// The binary behind a mapping. `listed` is the id that the recording gives for its path
@@ -71,10 +79,11 @@ impl RecordedBinaries {
         if memory::is_vdso(path)
             && let Some(elf) = memory::own_vdso().filter(is_it)
         {
-            return Some(Binary::new(elf, self.finder(path)));
+            return Some(Binary::new(elf, self.finder(path, None)));
         }
-        let at_path =
-            || self.in_symfs(path).chain(names_a_file(path).then(|| open_regular(path)).flatten());
+        let at_path = || {
+            self.in_symfs(path).chain(names_a_file(path).then(|| self.at_recorded(path)).flatten())
+        };
         let anywhere =
             |path: &Path| load(self.in_symfs(path).next()).or_else(|| load(open_regular(path)));
         let cached = |name| load(open_regular(&perf_cache(id.as_bytes())?.join(name)));
@@ -87,7 +96,7 @@ impl RecordedBinaries {
         #[cfg(feature = "debuginfod")]
         let found = found.or_else(|| load(super::debuginfod::fetch(id.as_bytes(), "executable")));
         if let Some((elf, source)) = found {
-            return Some(Binary::new(elf, self.finder(path).watching(&source)));
+            return Some(Binary::new(elf, self.finder(path, source.author()).watching(&source)));
         }
         let debug =
             installed(id.as_bytes()).and_then(|link| anywhere(&link.with_extension("debug")));
@@ -98,7 +107,8 @@ impl RecordedBinaries {
             && let Some(bias) = bias_by_size(&elf, mmap)
         {
             return Some(
-                Binary::new(elf, self.finder(path).watching(&source)).with_assumed_bias(Some(bias)),
+                Binary::new(elf, self.finder(path, source.author()).watching(&source))
+                    .with_assumed_bias(Some(bias)),
             );
         }
         let (other, _) = at_path().find_map(FileSource::parse)?;
@@ -115,7 +125,7 @@ impl RecordedBinaries {
     fn find_by_path(&mut self, mmap: &Mmap) -> Option<Binary> {
         let path = Some(undeleted(&mmap.path)).filter(|path| names_a_file(path))?;
         let file =
-            if self.symfs.is_some() { self.in_symfs(path).next() } else { open_regular(path) }?;
+            if self.symfs.is_some() { self.in_symfs(path).next() } else { self.at_recorded(path) }?;
         let trusted = self.symfs.is_some() || path == mmap.path && has_inode(&file, mmap.identity);
         let (elf, source) = FileSource::parse(file)?;
         if !trusted {
@@ -125,7 +135,7 @@ impl RecordedBinaries {
                 path.display()
             ));
         }
-        trusted.then(|| Binary::new(elf, self.finder(path).watching(&source)))
+        trusted.then(|| Binary::new(elf, self.finder(path, source.author()).watching(&source)))
     }
 
     /// The file at `path` under `symfs`, and the one of that name at its top. People fill such a
@@ -139,8 +149,15 @@ impl RecordedBinaries {
         files.into_iter().flatten().flatten()
     }
 
-    fn finder(&self, path: &Path) -> Finder {
-        Finder::new(path, self.symfs.as_ref().map(|(_, view)| view.root.clone()), User::ourselves())
+    /// Whoever wrote a binary chose its links.
+    fn finder(&self, path: &Path, author: Option<u32>) -> Finder {
+        let root = self.symfs.as_ref().map(|(_, view)| view.root.clone());
+        Finder::new(path, root, User::for_author(author))
+    }
+
+    /// The file that the recording names.
+    fn at_recorded(&self, path: &Path) -> Option<File> {
+        View { user: self.user.clone(), ..View::of_folder("/".as_ref())? }.open(path)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{CpuMode, NamedAddress, NamedFrame, Names};
+use sampan_event::paths::joint_author;
 use sampan_profile::ModuleKind;
 
 use super::naming::{Answer, Namer};
@@ -128,12 +129,15 @@ pub(super) struct Places {
     named: usize,
     /// The names that the recording carries, by module key and place.
     stored: FxHashMap<Vec<u8>, FxHashMap<u64, NamedAddress>>,
+    /// The author of those names and of the recording.
+    author: Option<u32>,
 }
 
 impl Places {
-    pub(super) fn new(carried: Vec<Names>) -> Self {
+    pub(super) fn new(carried: Vec<Names>, mut author: Option<u32>) -> Self {
         let mut stored = FxHashMap::<_, FxHashMap<_, _>>::default();
         for names in carried {
+            author = joint_author(author, names.author);
             let named = names.addresses.into_iter().map(|named| (named.offset, named));
             stored.entry(names.module).or_default().extend(named);
         }
@@ -144,6 +148,7 @@ impl Places {
             recent: vec![unused; RECENT],
             named: 0,
             stored,
+            author,
         }
     }
 
@@ -204,10 +209,9 @@ impl Places {
             .collect();
         named.sort_by_key(|(module, named)| (module.index, named.offset));
         let modules = named.chunk_by(|a, b| a.0.index == b.0.index).map(|all| {
-            Names::new(
-                all[0].0.key.clone(),
-                all.iter().map(|(_, named)| (*named).clone()).collect(),
-            )
+            let mut names = all[0].0.names(all.iter().map(|(_, named)| (*named).clone()).collect());
+            names.author = joint_author(names.author, self.author);
+            names
         });
         modules.collect()
     }

@@ -18,6 +18,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use sampan_data::Record;
+use sampan_event::paths::joint_author;
 
 pub use self::branches::{BranchCount, BranchReport};
 pub use self::convert::{Conversion, Converter};
@@ -108,7 +109,7 @@ impl ProfileReader {
         if source.may_be_folded() {
             return source.into_folded();
         }
-        let name = source.name.clone();
+        let (name, author) = (source.name.clone(), source.author);
         let mut replay = Replay::new(self, source.into_reader()?, name)?;
         // sampan's own names come after their samples, so only the end shows which are missing.
         let names_early = !source::carries_names(replay.metadata());
@@ -133,6 +134,7 @@ impl ProfileReader {
         warnings.into_iter().for_each(|warning| builder.warn(warning));
         let facts = builder.facts_mut();
         facts.finished = finished;
+        facts.author = joint_author(facts.author, author);
         facts.skipped += skipped.unknown + skipped.damaged + skipped.trace_records;
         facts.duration = facts.duration.or(sampled_span);
         Ok(builder.finish())

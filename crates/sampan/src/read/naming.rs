@@ -252,7 +252,7 @@ impl Background {
 fn names(namer: &Namer, mut wanted: Vec<(Arc<Module>, Vec<u64>)>) -> Vec<Names> {
     wanted.retain(|(module, _)| !matches!(module.origin, Origin::Unknown));
     let names = namer.name_all(wanted, false).into_iter().map(|(module, answers)| {
-        Names::new(module.key.clone(), answers.into_iter().map(|(named, _)| named).collect())
+        module.names(answers.into_iter().map(|(named, _)| named).collect())
     });
     names.collect()
 }

@@ -69,12 +69,12 @@ struct Item {
 
 impl RecordReader {
     pub(super) fn new(options: &ProfileReader, source: Source) -> Result<Self> {
-        let (name, identity) = (source.name.clone(), source.identity);
+        let (name, identity, author) = (source.name.clone(), source.identity, source.author);
         let (reader, names) = source.into_reader_and_names()?;
         let batch = Batch {
             items: Vec::new(),
             locations: Vec::new(),
-            places: Places::new(names),
+            places: Places::new(names, author),
             with_callers: true,
             with_branches: true,
             selections: Vec::new(),

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use sampan_data::{Marker, Metadata, Names, Reader, Record};
+use sampan_event::paths::{author_of, open_input};
 use tempfile::SpooledTempFile;
 
 use crate::{Error, ErrorKind, Profile, Result, profile};
@@ -19,6 +20,8 @@ pub(super) struct Source {
     pub(super) name: String,
     /// The device and inode of a regular file.
     pub(super) identity: Option<(u64, u64)>,
+    /// If we are root, the other user who could have written it.
+    pub(super) author: Option<u32>,
     /// The bytes that tell the format. They have been taken from `rest`.
     start: Vec<u8>,
     rest: Rest,
@@ -33,7 +36,7 @@ impl Source {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let failed = |cause: io::Error| unreadable(&name, cause.into());
-        let mut file = File::open(path).map_err(failed)?;
+        let mut file = open_input(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         if metadata.is_dir() {
             // `perf record --kcore` puts its recording in a folder, beside a copy of the kernel.
@@ -46,13 +49,13 @@ impl Source {
         let start = read_start(&mut file, &name)?;
         let identity = metadata.is_file().then(|| (metadata.dev(), metadata.ino()));
         let rest = if metadata.is_file() { Rest::File(file) } else { Rest::Pipe(Box::new(file)) };
-        Ok(Self { name, identity, start, rest })
+        Ok(Self { name, identity, author: identity.and(author_of(&metadata)), start, rest })
     }
 
     pub(super) fn read(mut input: impl Read + Send + 'static) -> Result<Self> {
         let name = "the input".to_owned();
         let start = read_start(&mut input, &name)?;
-        Ok(Self { name, identity: None, start, rest: Rest::Pipe(Box::new(input)) })
+        Ok(Self { name, identity: None, author: None, start, rest: Rest::Pipe(Box::new(input)) })
     }
 
     /// Text has no signature, so it is whatever does not start as a perf.data does.
@@ -190,7 +193,7 @@ pub(super) fn unreadable(name: &str, error: sampan_data::Error) -> Error {
     match error {
         sampan_data::Error::Io(cause) => {
             let cure = match cause.kind() {
-                io::ErrorKind::PermissionDenied => {
+                io::ErrorKind::PermissionDenied if cause.raw_os_error().is_some() => {
                     "a recording is private to whoever made it, so read it as that user"
                 }
                 _ => "name the file of a recording, or make one with `sampan record`",

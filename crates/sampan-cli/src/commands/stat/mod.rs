@@ -15,7 +15,7 @@ pub(crate) use arguments::Arguments;
 use self::layout::{Layout, Totals};
 use self::rows::{Mean, Reader, Row, Value};
 use self::sink::Sink;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::run::{Run, Wake};
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
@@ -35,11 +35,12 @@ fn count(arguments: &Arguments) -> Outcome {
             break;
         }
     }
+    let failed = |failure: Failure| failure.after(&Ok(status));
     if arguments.interval.is_none() {
         totals.cpu_time = arguments.counts_command().then(children_cpu_time);
-        stat.sink.write(&stat.layout.summary(&runs.rows(), &totals))?;
+        stat.sink.write(&stat.layout.summary(&runs.rows(), &totals)).map_err(failed)?;
     }
-    stat.sink.notes(&stat.notes)?;
+    stat.sink.notes(&stat.notes).map_err(failed)?;
     Ok(status)
 }
 
@@ -89,7 +90,11 @@ impl Stat<'_> {
             }
             self.take_notes(&rows, &counters, is_last);
             if let Some((interval, began)) = interval.zip(began) {
-                self.sink.write(&self.layout.interval(&rows, elapsed, printed == 0))?;
+                let text = self.layout.interval(&rows, elapsed, printed == 0);
+                if let Err(failure) = self.sink.write(&text) {
+                    drop(counters);
+                    return Err(run.abandon(failure));
+                }
                 (printed, previous) = (printed + 1, elapsed);
                 // Ticks keep to their grid, and those that a slow reader has missed are left out.
                 let into_interval = began.elapsed().as_nanos() % interval.as_nanos();

@@ -1,12 +1,14 @@
 //! Where `sampan stat` writes. Each interval is there at once, for whoever follows the file.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use sampan_event::paths::Destination;
+
 use super::Arguments;
 use crate::failure::{Failure, Outcome};
-use crate::output::{printable, say};
+use crate::output::{printable, say, unwritable};
 
 pub(super) enum Sink {
     /// With whether programs read it, so that notes must be comments.
@@ -24,15 +26,10 @@ impl Sink {
         if path.as_os_str() == "-" {
             return Ok(Self::StandardOutput);
         }
-        let file = OpenOptions::new().append(true).create(true).open(path).map_err(|error| {
-            let error = sampan_event::Error::io(format_args!("write {}", path.display()), error);
-            Failure::new(
-                error.cure("name a file in a folder that exists and that you may write to"),
-            )
-        })?;
-        // Behind these names is whatever the shell has opened, with the command's output in it.
-        let is_shared =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|it| path.starts_with(it));
+        let mut destination = Destination::behind(path).map_err(|error| unwritable(path, error))?;
+        let file = destination.open(true).map_err(|error| unwritable(path, error))?;
+        // That is whatever the shell has opened, with the command's output in it.
+        let is_shared = destination.is_descriptor();
         Ok(Self::File(file, path.clone(), !arguments.append && !is_shared))
     }
 

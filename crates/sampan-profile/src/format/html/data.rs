@@ -153,7 +153,9 @@ impl Used {
         for place in self.places.items().iter().filter(|place| place.file > 0 && place.line > 0) {
             lines[place.file as usize - 1].push(place.line);
         }
-        let excerpts = files.zip(lines).map(|(path, lines)| source::excerpt(path, lines));
+        let excerpts = files
+            .zip(lines)
+            .map(|(path, lines)| source::excerpt(path, profile.facts.author, lines));
         header["source"] = if options.source { excerpts.collect() } else { Value::Null };
     }
 }

@@ -1,10 +1,16 @@
 //! The dated names of a recording's files, and the limit on how many are kept.
 
 use std::collections::VecDeque;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
+
+use sampan_event::paths::Destination;
+
+use crate::record::file::PRIVATE;
 
 pub(super) struct DatedNames {
     limit: Option<usize>,
@@ -52,6 +58,18 @@ impl DatedNames {
 pub(super) fn names_file(name: &Path, file: &Metadata) -> bool {
     name.symlink_metadata()
         .is_ok_and(|named| (named.dev(), named.ino()) == (file.dev(), file.ino()))
+}
+
+/// A path to this very file. In a shared folder, its name may by now lead to any other.
+pub(super) fn path_of(file: &File) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Copies `file` to `name`, and not through a link that has appeared there.
+pub(super) fn copy(file: &File, name: &Path) -> io::Result<()> {
+    let (mut draft, mut copy) = Destination::at(name)?.draft(PRIVATE)?;
+    io::copy(&mut File::open(path_of(file))?, &mut copy)?;
+    draft.replace()
 }
 
 /// Hundredths of a second since 1970, as `YYYYMMDDhhmmsscc` in UTC.

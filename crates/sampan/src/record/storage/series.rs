@@ -1,13 +1,12 @@
 //! A recording as a series of files. The one in hand has the plain name, and gets a dated one when it is finished.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use sampan_data::{Record, Summary};
 
-use super::names::{DatedNames, names_file};
+use super::names::{DatedNames, copy, names_file};
 use super::{Keeping, Storage, Template};
 use crate::record::output::Output;
 use crate::{Error, Profile, Result};
@@ -69,7 +68,7 @@ fn give_name(file: &File, plain: &Path, dated: &Path) -> std::io::Result<()> {
         .find(|name| names_file(name, &ours))
     {
         Some(name) => std::fs::rename(name, dated),
-        None => std::fs::copy(format!("/proc/self/fd/{}", file.as_raw_fd()), dated).map(drop),
+        None => copy(file, dated),
     }
 }
 

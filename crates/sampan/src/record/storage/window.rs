@@ -1,12 +1,14 @@
 //! A flight recorder: the last moments of a recording, held in memory until they are asked for.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sampan_data::{Record, Summary, ThreadState};
 
-use super::names::{DatedNames, names_file};
+use super::names::{DatedNames, copy, names_file, path_of};
 use super::{Storage, Template};
 use crate::clock::now;
 use crate::record::backlog::footprint;
@@ -64,7 +66,7 @@ impl Window {
     }
 
     /// Writes the closed parts under the plain name.
-    fn write_file(&mut self) -> Result<()> {
+    fn write_file(&mut self) -> Result<Arc<File>> {
         let (mut output, start, mut whole) =
             (self.template.create()?.committed_at_close(), self.start(), Summary::default());
         output.write(self.closed.front().map_or(&[], |first| &first.prelude));
@@ -100,9 +102,10 @@ impl Window {
             // The file is ours, and has its dated name too. An older one of the user's stays `.old`.
             let _ = std::fs::remove_file(&self.template.path);
         }
+        let file = output.handle();
         output.close(whole)?;
-        self.bytes_written += self.template.path.metadata().map_or(0, |file| file.len());
-        Ok(())
+        self.bytes_written += file.metadata().map_or(0, |file| file.len());
+        Ok(file)
     }
 }
 
@@ -160,10 +163,9 @@ impl Storage for Window {
     }
 
     fn save(&mut self) -> Result<PathBuf> {
-        self.write_file()?;
+        let file = self.write_file()?;
         let (plain, dated) = (&self.template.path, self.names.next(&self.template.path));
-        let linked =
-            std::fs::hard_link(plain, &dated).or_else(|_| std::fs::copy(plain, &dated).map(drop));
+        let linked = std::fs::hard_link(plain, &dated).or_else(|_| copy(&file, &dated));
         linked.map_err(|error| Error::io(format_args!("write {}", dated.display()), error))?;
         self.names.add(dated.clone());
         Ok(dated)
@@ -174,8 +176,8 @@ impl Storage for Window {
             return Ok(None);
         }
         self.cut(summary, Vec::new());
-        self.write_file()?;
+        let file = self.write_file()?;
         self.closed.clear();
-        crate::ProfileReader::new().keep_samples(true).open(&self.template.path).map(Some)
+        crate::ProfileReader::new().keep_samples(true).open(path_of(&file)).map(Some)
     }
 }
