@@ -30,17 +30,19 @@ pub fn parse_list(text: &str) -> Result<Vec<Cpu>> {
     Ok(cpus.into_iter().map(Cpu::new).collect())
 }
 
-/// The CPUs that are online now.
+/// The CPUs that are online now. There is at least one.
 pub fn online() -> Vec<Cpu> {
-    let listed = std::fs::read_to_string("/sys/devices/system/cpu/online")
-        .ok()
-        .and_then(|text| parse_list(&text).ok());
-    listed.filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| {
-        // Some sandboxes have no /sys.
-        let stat = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+    let read = |path| String::from_utf8(crate::procfs::read(path).ok()?).ok();
+    let listed = || parse_list(&read("/sys/devices/system/cpu/online")?).ok();
+    // Some sandboxes have no /sys.
+    let counted = || {
         let number = |line: &str| line.split(' ').next()?.strip_prefix("cpu")?.parse().ok();
-        stat.lines().filter_map(number).map(Cpu::new).collect()
-    })
+        Some(read("/proc/stat")?.lines().filter_map(number).map(Cpu::new).collect())
+    };
+    // This needs no descriptor.
+    let current = || vec![Cpu::new(rustix::thread::sched_getcpu() as u32)];
+    let is_known = |cpus: &Vec<Cpu>| !cpus.is_empty();
+    listed().filter(is_known).or_else(|| counted().filter(is_known)).unwrap_or_else(current)
 }
 
 /// Whether the kernel knows any hardware counters in the CPUs.

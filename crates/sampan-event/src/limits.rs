@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,6 +10,9 @@ use rustix::thread::CapabilitySet;
 
 /// The limit on descriptors before we raised it, which the commands that we start get back.
 static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// How often descriptors have run out at the hard limit.
+static SHORTAGES: AtomicU64 = AtomicU64::new(0);
 
 /// The value of `/proc/sys/kernel/NAME`.
 pub fn kernel_setting<T: FromStr>(name: &str) -> Option<T> {
@@ -71,9 +75,34 @@ pub fn with_room_for_descriptors<T>(
     match open() {
         Err(Errno::MFILE) => {
             raise_descriptor_limit();
-            open()
+            let result = open();
+            SHORTAGES.fetch_add(matches!(result, Err(Errno::MFILE)).into(), Ordering::Relaxed);
+            result
         }
         result => result,
+    }
+}
+
+/// Notices that descriptors ran out. To most code, a file that did not open for that reason looks like a
+/// process that has exited or a binary that is missing.
+#[derive(Clone, Copy, Debug)]
+pub struct DescriptorWatch(u64);
+
+impl DescriptorWatch {
+    /// Watches from now on.
+    pub fn start() -> Self {
+        Self(SHORTAGES.load(Ordering::Relaxed))
+    }
+
+    /// Whether there has been a shortage since the start.
+    pub fn ran_out(self) -> bool {
+        SHORTAGES.load(Ordering::Relaxed) != self.0
+    }
+
+    /// What the reader of a profile should then know.
+    pub fn warning(self) -> Option<String> {
+        let text = "Descriptors ran out, so some threads, stacks or names may be missing; raise the hard limit (ulimit -Hn).";
+        self.ran_out().then(|| text.into())
     }
 }
 

@@ -93,7 +93,11 @@ pub fn status_field(tid: Tid, key: &str) -> Option<String> {
 
 /// The process that a thread belongs to.
 pub fn process_of(tid: Tid) -> Result<Pid> {
+    let descriptors = limits::DescriptorWatch::start();
     status_field(tid, "Tgid").and_then(|text| text.parse().ok()).map(Pid::new).ok_or_else(|| {
+        if descriptors.ran_out() {
+            return Error::io(format_args!("look into process {tid}"), rustix::io::Errno::MFILE);
+        }
         Error::new(
             ErrorKind::NotFound,
             format!("there is no process or thread {tid}; find its id with ps or pgrep"),

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Dir, FileType, Mode, OFlags};
+use rustix::fs::{CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
+use crate::limits::with_room_for_descriptors;
 use crate::{Error, ErrorKind};
 
 const USUAL_MOUNT: &str = "/sys/kernel/tracing";
@@ -62,7 +63,7 @@ impl Tracefs {
     /// Opens the tracefs, or a tree laid out like it, at `mount`.
     pub fn at(mount: &Path) -> Result<Self, Lack> {
         let unreadable = || Lack::Unreadable(mount.to_owned());
-        let tracefs = match rustix::fs::open(mount.join("events"), FOLDER, Mode::empty()) {
+        let tracefs = match open_at(CWD, mount.join("events"), FOLDER) {
             Ok(events) => Self { events, mount: Some(mount.to_owned()) },
             Err(Errno::ACCESS | Errno::PERM) => return Err(unreadable()),
             Err(_) => return Err(Lack::NotMounted),
@@ -75,11 +76,8 @@ impl Tracefs {
     }
 
     fn mount_privately() -> Result<Self, Errno> {
-        let root = private_root(MountAttrFlags::MOUNT_ATTR_RDONLY)?;
-        Ok(Self {
-            events: rustix::fs::openat(&root, "events", FOLDER, Mode::empty())?,
-            mount: None,
-        })
+        let root = with_room_for_descriptors(|| private_root(MountAttrFlags::MOUNT_ATTR_RDONLY))?;
+        Ok(Self { events: open_at(&root, "events", FOLDER)?, mount: None })
     }
 
     /// Where it is mounted, unless the mount is private.
@@ -99,20 +97,14 @@ impl Tracefs {
 
     /// A file under `events`, such as `sched/sched_switch/format` or `header_page`.
     pub fn read(&self, path: &str) -> io::Result<String> {
-        let file = rustix::fs::openat(
-            &self.events,
-            path,
-            OFlags::RDONLY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
+        let file = open_at(&self.events, path, OFlags::RDONLY | OFlags::CLOEXEC)?;
         let mut bytes = Vec::new();
         File::from(file).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     fn folders(&self, path: &str) -> Vec<String> {
-        let entries =
-            rustix::fs::openat(&self.events, path, FOLDER, Mode::empty()).and_then(Dir::new);
+        let entries = open_at(&self.events, path, FOLDER).and_then(Dir::new);
         let mut names: Vec<String> = (entries.into_iter().flatten().map_while(Result::ok))
             .filter(|entry| matches!(entry.file_type(), FileType::Directory | FileType::Unknown))
             .filter_map(|entry| Some(entry.file_name().to_str().ok()?.to_owned()))
@@ -198,6 +190,10 @@ pub(crate) fn writable_root() -> Result<OwnedFd, Errno> {
         let open = |mount| rustix::fs::open(mount, FOLDER, Mode::empty()).ok();
         mounts().into_iter().find_map(open).ok_or(errno)
     })
+}
+
+fn open_at(folder: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> Result<OwnedFd, Errno> {
+    with_room_for_descriptors(|| rustix::fs::openat(&folder, path.as_ref(), flags, Mode::empty()))
 }
 
 /// Where this process's mount table has tracefs, also within debugfs.

@@ -2,7 +2,9 @@
 
 use std::{fmt, io};
 
+use sampan_event::Errno;
 pub use sampan_event::ErrorKind;
+use sampan_event::limits::DescriptorWatch;
 
 /// The result of most calls in this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,6 +26,20 @@ impl Error {
     /// "cannot `action`: what the system said".
     pub(crate) fn io(action: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
         sampan_event::Error::io(action, cause).into()
+    }
+
+    /// Does `work`. If descriptors run out meanwhile and it fails, that is the cause, whatever it made of it.
+    pub(crate) fn minding_descriptors<T>(
+        action: &str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let descriptors = DescriptorWatch::start();
+        work().map_err(|error| {
+            match descriptors.ran_out() && error.kind() != ErrorKind::Exhausted {
+                true => Self::io(action, Errno::MFILE),
+                false => error,
+            }
+        })
     }
 
     /// A failure to write the recording at `path`.

@@ -140,6 +140,10 @@ impl CountersBuilder {
 
     /// Opens the counters. The soft limit on descriptors is raised if it stands in the way.
     pub fn open(self) -> Result<Counters> {
+        Error::minding_descriptors("count", || self.open_all())
+    }
+
+    fn open_all(self) -> Result<Counters> {
         let mut groups = self.parse_events()?;
         let catalogs = [Catalog::system(), Catalog::system().without_advice()];
         let mut places = |name: &str, is_guess: bool| {
@@ -333,7 +337,7 @@ impl Tasks {
             }
         };
         if roots.is_empty() {
-            let message = "cannot count: the target has no running thread; check it with ps";
+            let message = "cannot count: the target has exited; check it with ps";
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         Ok(roots)

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use sampan_data::{Metadata, Reader, Record, SampleType, Warning};
+use sampan_event::limits::DescriptorWatch;
 
 use super::ProfileReader;
 use super::feed::{Description, End, Feed, Message};
@@ -27,6 +28,7 @@ pub(super) struct Replay {
     pub(super) end: End,
     feed: Feed,
     finder: Finder,
+    descriptors: DescriptorWatch,
     /// The times of the first sample and of the latest.
     sampled: Option<(u64, u64)>,
 }
@@ -47,6 +49,7 @@ impl Replay {
             end: End::default(),
             feed: Feed::start(reader).map_err(|cause| Error::io("start a thread", cause))?,
             finder,
+            descriptors: DescriptorWatch::start(),
             sampled: None,
         })
     }
@@ -148,7 +151,7 @@ impl Replay {
         let mut warnings = finder.warnings().to_vec();
         // The threads that look for binaries come in no fixed order.
         warnings.sort();
-        warnings.extend(self.namer.warning());
+        warnings.extend(self.namer.warning().into_iter().chain(self.descriptors.warning()));
         warnings
     }
 }

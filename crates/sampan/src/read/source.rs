@@ -198,7 +198,8 @@ pub(super) fn unreadable(name: &str, error: sampan_data::Error) -> Error {
                 }
                 _ => "name the file of a recording, or make one with `sampan record`",
             };
-            sampan_event::Error::io(format_args!("read {name}"), cause).cure(cure).into()
+            let error = sampan_event::Error::io(format_args!("read {name}"), cause);
+            if error.kind() == ErrorKind::Exhausted { error } else { error.cure(cure) }.into()
         }
         sampan_data::Error::Unsupported(reason) => {
             Error::new(ErrorKind::Unsupported, format!("cannot read {name}: {reason}"))

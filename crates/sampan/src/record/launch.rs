@@ -161,6 +161,7 @@ fn pipeline(
         forgets: options.keeping.last.is_some(),
         callbacks,
         header,
+        descriptors: limits::DescriptorWatch::start(),
     })
 }
 

@@ -344,7 +344,9 @@ impl RecorderBuilder {
 
     /// Starts recording.
     pub fn start(self) -> Result<Recorder> {
-        Recorder::start(self.options.settled()?, self.callbacks)
+        Error::minding_descriptors("record", || {
+            Recorder::start(self.options.settled()?, self.callbacks)
+        })
     }
 
     /// Starts recording, and queues the records for the caller to fetch at its own pace.

@@ -45,6 +45,7 @@ pub(crate) struct Pipeline {
     pub(crate) forgets: bool,
     pub(crate) callbacks: Callbacks,
     pub(crate) header: Arc<Header>,
+    pub(crate) descriptors: sampan_event::limits::DescriptorWatch,
 }
 
 pub(crate) struct Worker {
@@ -215,6 +216,7 @@ impl Worker {
         self.deliver();
         whole.warnings.extend(self.pipeline.namer.kernel.warning().map(str::to_owned));
         whole.warnings.extend(self.pipeline.own_process.as_ref().and_then(OwnProcess::warning));
+        whole.warnings.extend(self.pipeline.descriptors.warning());
         if self.pipeline.callbacks.panicked {
             whole
                 .warnings

@@ -115,6 +115,10 @@ pub struct Snapshotter(Box<Session>);
 impl Snapshotter {
     /// Takes a snapshot.
     pub fn fire(&mut self) -> Result<Snapshot> {
+        Error::minding_descriptors("take a snapshot", || self.take())
+    }
+
+    fn take(&mut self) -> Result<Snapshot> {
         let session = &mut *self.0;
         session.analysis.clear_samples();
         let threads = session.sample(1);

@@ -6,6 +6,7 @@ use sampan_data::{
     Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
     WriterOptions,
 };
+use sampan_event::limits::DescriptorWatch;
 
 use super::capture::{Catcher, Caught};
 use super::one_shot;
@@ -29,6 +30,7 @@ pub(super) struct Session {
     catcher: Catcher,
     subjects: Subjects,
     binaries: Binaries,
+    descriptors: DescriptorWatch,
     kernel: Kernel,
     kernel_functions: KernelFunctions,
     generated: GeneratedCode,
@@ -99,6 +101,7 @@ impl Session {
             kernel_functions: KernelFunctions::default(),
             generated: GeneratedCode::default(),
             libc_lines: true,
+            descriptors: DescriptorWatch::start(),
             analysis,
             records: Vec::new(),
         }
@@ -134,7 +137,8 @@ impl Session {
     /// What a reader of the samples since the last call should know.
     pub(super) fn take_warnings(&mut self) -> Vec<String> {
         let warnings = std::mem::take(&mut self.catcher.warnings).into_iter();
-        warnings.chain(self.kernel.warning().map(str::to_owned)).collect()
+        let shortage = self.descriptors.warning();
+        warnings.chain(self.kernel.warning().map(str::to_owned)).chain(shortage).collect()
     }
 
     fn catch(&mut self, time: u64) -> Result<Vec<Caught>> {

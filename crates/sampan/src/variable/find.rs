@@ -82,7 +82,17 @@ impl Found {
             let address = number(base).ok_or_else(invalid)?;
             return Ok(Self { variable: variable(address, None)?, definition: None });
         }
-        let (binary, symbol, address) = definition(pid, base, binaries)?;
+        let found =
+            Error::minding_descriptors("find the variable", || definition(pid, base, binaries));
+        let (binary, symbol, address) = found.map_err(|error| {
+            let threads = procfs::threads(pid).unwrap_or_default();
+            if error.kind() == ErrorKind::Exhausted || !threads.into_iter().all(procfs::is_exiting)
+            {
+                return error;
+            }
+            let message = format!("cannot find {base}: process {pid} has exited; check it with ps");
+            Error::new(ErrorKind::NotFound, message)
+        })?;
         if offset >= symbol.size.max(1) && symbol.size != 0 {
             let message = format!("{base} has only {} bytes; give a smaller offset", symbol.size);
             return Err(Error::new(ErrorKind::InvalidInput, message));

@@ -44,7 +44,7 @@ fn kill_the_target_at_each_step(call: &str) {
 }
 
 fn record_ends_in_order() {
-    kill_the_target_at_each_step("record -p PID");
+    kill_the_target_at_each_step("record -e cpu-clock:u -p PID");
 }
 
 fn stat_ends_in_order() {

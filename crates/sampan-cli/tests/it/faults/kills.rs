@@ -40,6 +40,7 @@ fn check_remains(folder: &Path, what: &str) -> Option<u64> {
 }
 
 fn kill_at_random_moments(call: &str) {
+    // A missing tool must skip the test on its own thread.
     let (restless, _) = (program("restless"), perf_6_12());
     let kill = |target: &mut Target, seed| {
         let (folder, what) = (scratch(), format!("killed after {:?}", moment(seed)));
@@ -76,15 +77,15 @@ fn kill_at_random_moments(call: &str) {
 }
 
 fn a_recording_survives_at_any_moment() {
-    kill_at_random_moments("record -q -F 4000 -p PID");
+    kill_at_random_moments("record -q -e cpu-clock:u -F 4000 -p PID");
 }
 
 fn a_compressed_recording_survives_at_any_moment() {
-    kill_at_random_moments("record -q -z -F 4000 -p PID");
+    kill_at_random_moments("record -q -z -e cpu-clock:u -F 4000 -p PID");
 }
 
 fn stopped_threads_go_on_at_any_moment() {
-    kill_at_random_moments("snapshot -q --stop --every 2ms -p PID");
+    kill_at_random_moments("snapshot -q --no-kernel --stop --every 2ms -p PID");
 }
 
 /// Random moments all but never fall between a flush's records and its header.
@@ -96,7 +97,9 @@ fn a_recording_survives_between_any_two_writes() {
         let mut strace = Command::new(tool("strace"));
         strace.current_dir(&folder).args(["-fqq", "-o/dev/null", "-P", "perf.data", "-elseek"]);
         strace.arg(format!("-einject=lseek:signal=KILL:when={seek}")).arg(sampan_path());
-        let mut killer = Child::spawn(strace.args(target.words(&format!("record {flags} -p PID"))));
+        let mut killer = Child::spawn(
+            strace.args(target.words(&format!("record -e cpu-clock:u {flags} -p PID"))),
+        );
         wait_for("the kill", || killer.try_wait().unwrap());
         target.assert_free();
         assert!(check_remains(&folder, &format!("{flags} at seek {seek}")).is_some());

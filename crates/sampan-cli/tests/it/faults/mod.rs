@@ -54,12 +54,12 @@ impl Target {
 /// A brief call of each kind that measures a running process. Only root may trace.
 fn attaching_calls() -> Vec<&'static str> {
     let mut calls = vec![
-        "record -p PID -d 10ms",
+        "record -e cpu-clock:u -p PID -d 10ms",
         "stat -e task-clock -p PID -d 10ms",
         "stat -e task-clock --per-thread -p PID -d 10ms",
-        "snapshot -p PID",
-        "snapshot --stop -p PID",
-        "snapshot --every 5ms -p PID -d 10ms",
+        "snapshot --no-kernel -p PID",
+        "snapshot --no-kernel --stop -p PID",
+        "snapshot --no-kernel --every 5ms -p PID -d 10ms",
         "watch rounds -p PID -d 10ms",
     ];
     calls.extend(is_root().then_some("trace -p PID -d 10ms"));

@@ -82,7 +82,7 @@ fn at_every_limit_on_descriptors_an_attach_works_or_says_what_to_raise() {
         let call = target.words(call);
         sweep(&call, &scratch(), |output| {
             target.assert_free();
-            let is_one_snapshot = call[0] == "snapshot" && call[1] != "--every";
+            let is_one_snapshot = call[0] == "snapshot" && call[2] != "--every";
             output.status.success()
                 && !output.stderr.contains("ulimit")
                 && (!is_one_snapshot || output.stdout.contains("repeat"))
@@ -92,7 +92,8 @@ fn at_every_limit_on_descriptors_an_attach_works_or_says_what_to_raise() {
 
 fn at_every_limit_on_descriptors_a_command_is_recorded_with_names_or_says_what_to_raise() {
     let (folder, restless) = (scratch(), program("restless"));
-    let call = ["record", "-F", "4000", "--", restless.to_str().unwrap(), "30"].map(String::from);
+    let call =
+        ["record", "-e", "cpu-clock:u", "--", restless.to_str().unwrap(), "30"].map(String::from);
     sweep(&call, &folder, |output| {
         output.status.code() == Some(7)
             && output.stderr.contains("  work\n")

@@ -37,9 +37,9 @@ fn print(folder: &Path, arguments: &str) -> String {
     output.stdout + &output.stderr
 }
 
-fn record(folder: &Path, flags: &str) -> String {
+fn record(folder: &Path) -> String {
     tool("setpriv");
-    print(folder, &format!("record {flags} -- {RUN_AS_OTHER} ./app"))
+    print(folder, &format!("record -e cpu-clock:u -- {RUN_AS_OTHER} ./app"))
 }
 
 /// The profile that a page holds, which it keeps compressed.
@@ -59,7 +59,7 @@ fn shows_source(folder: &Path) -> [bool; 2] {
 fn sources_are_read_only_where_the_binarys_owner_could() {
     let folder = shared_folder();
     build(&folder, "source", "-DNAME=inlined");
-    record(&folder, "");
+    record(&folder);
     shell(&folder, &format!("yes {SECRET} | head | tee closed/open > secret; chmod 600 secret"));
     for plant in [
         "cp -p secret source",
@@ -83,7 +83,7 @@ fn sources_are_read_only_where_the_binarys_owner_could() {
     assert!(!refused.contains(SECRET) && refused.contains("may not read it"), "{refused}");
     assert!(print(&folder, "annotate hot --source .").contains(SECRET));
 
-    record(&folder, "");
+    record(&folder);
     assert_eq!(shows_source(&folder), [true; 2], "root's own binary");
     shell(&folder, "chown $OTHER perf.data");
     assert_eq!(shows_source(&folder), [false; 2], "another user's recording");
@@ -93,7 +93,7 @@ fn a_source_path_cannot_climb_out_of_a_source_folder() {
     let folder = shared_folder();
     build(&folder, "/nowhere/../closed/open", "-DNAME=inlined");
     shell(&folder, &format!("yes {SECRET} | head > closed/open; mkdir sources"));
-    record(&folder, "");
+    record(&folder);
     assert!(!print(&folder, "annotate hot --source sources").contains(SECRET));
     shell(&folder, "chmod 755 closed");
     assert!(print(&folder, "annotate hot --source sources").contains(SECRET));
@@ -109,7 +109,7 @@ const PLANTS: [&str; 5] = [
 ];
 
 fn debug_data_is_read_only_where_the_target_could() {
-    let (_, _) = (tool("dwz"), tool("dwp"));
+    tool("dwz");
     let split = "-gdwarf-4 -gsplit-dwarf";
     for (flags, detach, wanted) in [
         ("", "objcopy --only-keep-debug app link; objcopy -g --add-gnu-debuglink=link app", "link"),
@@ -121,13 +121,15 @@ fn debug_data_is_read_only_where_the_target_could() {
         build(&folder, "app.c", &format!("-DNAME={SECRET} {flags}"));
         shell(&folder, &format!("{detach}; chown $OTHER app; mv {wanted} closed/file"));
         // perf's recording is named only when it is read.
-        let by_perf = format!("record -N -g -e cpu-clock:u -o later.data {RUN_AS_OTHER} ./app");
+        let by_perf = format!(
+            "record -N --call-graph dwarf -F 500 -e cpu-clock:u -o later.data {RUN_AS_OTHER} ./app"
+        );
         succeed(Command::new(perf_6_1()).current_dir(&folder).args(by_perf.split(' ')));
         let shows = |plant: &str| {
             shell(&folder, &format!("WANTED={wanted}; rm -f $WANTED private; {plant}"));
-            record(&folder, "");
+            record(&folder);
             let file = fs::read(folder.join("perf.data")).unwrap();
-            let later = print(&folder, "annotate main -i later.data");
+            let later = print(&folder, "report -i later.data --format folded");
             [String::from_utf8_lossy(&file).contains(SECRET), later.contains(SECRET)]
         };
         shell(&folder, "rm app.c");
@@ -171,14 +173,17 @@ fn a_later_report_follows_no_link_that_took_the_binarys_place() {
     let folder = shared_folder();
     build(&folder, "app.c", &format!("-DNAME={SECRET}"));
     shell(&folder, "cp app closed/full; strip -g app; chown $OTHER app");
-    let by_perf = format!("record -N -g -e cpu-clock:u {RUN_AS_OTHER} ./app");
+    let by_perf = format!(
+        "record -N --call-graph dwarf -F 500 -e cpu-clock:u -o perf.data {RUN_AS_OTHER} ./app"
+    );
     succeed(Command::new(perf_6_1()).current_dir(&folder).args(by_perf.split(' ')));
     as_other(&folder, "rm app app.c; mkfifo app");
     print(&folder, "report");
     as_other(&folder, "rm app; ln -s closed/full app");
-    assert!(print(&folder, "report").contains("[app]"));
+    let refused = print(&folder, "report --format folded");
+    assert!(refused.contains("[app]") && !refused.contains(SECRET), "{refused}");
     shell(&folder, "chmod 755 closed");
-    assert!(print(&folder, "annotate main").contains(SECRET));
+    assert!(print(&folder, "report --format folded").contains(SECRET));
 }
 
 fn a_binary_whose_tables_are_huge_holes_is_still_recorded() {
@@ -194,7 +199,7 @@ fn a_binary_whose_tables_are_huge_holes_is_still_recorded() {
     }
     fs::write(folder.join("app"), elf).unwrap();
     shell(&folder, "truncate -s 1T app");
-    assert!(record(&folder, "").contains("[app]+0x"));
+    assert!(record(&folder).contains("[app]+0x"));
 }
 
 fn a_perf_map_is_read_only_where_the_target_could() {
