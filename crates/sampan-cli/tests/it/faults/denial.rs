@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use sampan_testkit::{Guest, Setting, User, program, sampan_path, scratch};
+use sampan_testkit::{Child, Guest, Setting, User, program, sampan_path, scratch, tool};
 
 use super::{Target, attaching_calls, complete};
 
@@ -29,18 +29,20 @@ fn a_seccomp_filter_is_named_with_its_cure_by_every_command() {
         );
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0, "{call}");
     }
+    let top = format!("{} {} top -p {}", filter.display(), sampan_path().display(), target.0.id());
+    let on_terminal = complete(Command::new(tool("script")).args(["-qec", &top, "/dev/null"]));
+    assert!(on_terminal.stdout.contains("--cap-add PERFMON"), "{on_terminal}");
     // Only a thread that is running needs an event.
     for call in snapshots {
         let output = denied(&target.words(call));
         assert!(output.status.success(), "{call}: {output}");
     }
     target.assert_free();
-    let mut busy =
-        sampan_testkit::Child::piped(Command::new(program("phases")).args(["first", "forever"]));
+    let mut busy = Child::piped(Command::new(program("phases")).args(["first", "forever"]));
     busy.read_line();
     let snapshot = denied(&["snapshot".into(), format!("-p{}", busy.id())]);
     assert!(snapshot.stderr.contains("seccomp"), "{snapshot}");
-    assert!(denied(&["list".into()]).stderr.contains("sampan doctor"));
+    assert!(denied(&["list".into(), "sw".into()]).stderr.contains("sampan doctor"));
 }
 
 fn each_paranoid_level_allows_what_it_should_and_names_the_level_for_the_rest() {

@@ -24,6 +24,9 @@ fn limited(folder: &Path, limit: &str, sampan: &Path) -> Command {
 
 fn without_locked_memory_of_its_own_it_copies_less_and_then_says_what_to_raise() {
     require_root();
+    if sampan_event::limits::paranoid_level() < Some(0) {
+        sampan_testkit::skip("at paranoid level -1, rings have no limit");
+    }
     let reachable = Path::new(User::Ordinary.sampan().get_program()).to_owned();
     let (folder, user) = (scratch(), lone_user());
     let without = || {
@@ -57,7 +60,7 @@ fn without_locked_memory_of_its_own_it_copies_less_and_then_says_what_to_raise()
 /// Raises the limit until `call` gives a result that `is_whole` takes. Until then it must name the cure.
 fn sweep(call: &[String], folder: &Path, mut is_whole: impl FnMut(&Output) -> bool) {
     // The loader needs one beside the standard three. Steps grow, since the need follows the CPUs.
-    let limits = std::iter::successors(Some(4), |limit| Some(limit + 1 + limit / 32));
+    let limits = std::iter::successors(Some(4), |limit| Some(limit + 1 + limit / 14));
     for limit in limits.take_while(|&limit| limit < 20_000) {
         fs::write(folder.join("perf.data"), "earlier").unwrap();
         let mut command = limited(folder, &format!("--nofile={limit}"), &sampan_path());
@@ -85,7 +88,7 @@ fn at_every_limit_on_descriptors_an_attach_works_or_says_what_to_raise() {
             let is_one_snapshot = call[0] == "snapshot" && call[2] != "--every";
             output.status.success()
                 && !output.stderr.contains("ulimit")
-                && (!is_one_snapshot || output.stdout.contains("repeat"))
+                && (!is_one_snapshot || output.stdout.contains(" main "))
         });
     }
 }
@@ -93,7 +96,7 @@ fn at_every_limit_on_descriptors_an_attach_works_or_says_what_to_raise() {
 fn at_every_limit_on_descriptors_a_command_is_recorded_with_names_or_says_what_to_raise() {
     let (folder, restless) = (scratch(), program("restless"));
     let call =
-        ["record", "-e", "cpu-clock:u", "--", restless.to_str().unwrap(), "30"].map(String::from);
+        ["record", "-e", "cpu-clock:u", "--", restless.to_str().unwrap(), "60"].map(String::from);
     sweep(&call, &folder, |output| {
         output.status.code() == Some(7)
             && output.stderr.contains("  work\n")

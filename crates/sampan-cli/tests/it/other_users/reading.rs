@@ -5,6 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use sampan::Recorder;
+use sampan::annotate::Annotator;
 use sampan_testkit::{Child, perf_6_1, repository, succeed, tool};
 
 use super::{OTHER, SECRET, as_other, call, shared_folder, shell};
@@ -99,6 +101,22 @@ fn a_source_path_cannot_climb_out_of_a_source_folder() {
     assert!(print(&folder, "annotate hot --source sources").contains(SECRET));
 }
 
+/// As in `top`, where no recording is made.
+fn a_live_profile_keeps_to_the_binarys_owner_too() {
+    let folder = shared_folder();
+    build(&folder, folder.join("closed/open").to_str().unwrap(), "-DNAME=inlined");
+    shell(&folder, &format!("yes {SECRET} | head > closed/open"));
+    let mut app = Command::new(folder.join("app"));
+    app.uid(OTHER).gid(OTHER);
+    let (_, profile) = Recorder::builder().run(app).unwrap();
+    let hot = profile.find_functions("hot").unwrap()[0].function();
+    let shows =
+        || format!("{:?}", Annotator::new().annotate(&profile, hot).unwrap()).contains(SECRET);
+    assert!(!shows());
+    shell(&folder, "chmod 755 closed");
+    assert!(shows());
+}
+
 /// Ways to put something at `$WANTED`, given the real file in `closed`.
 const PLANTS: [&str; 5] = [
     "ln -s closed/file $WANTED; chown -h $OTHER $WANTED",
@@ -154,7 +172,7 @@ fn snapshot_and_watch_keep_to_the_targets_rights_in_its_own_mounts() {
     target.read_line();
     let shows = || {
         let until_a_write = format!("watch variable -p {} -- sh wait.sh", target.id());
-        [format!("snapshot -p {}", target.id()), until_a_write]
+        [format!("snapshot --stop -p {}", target.id()), until_a_write]
             .map(|arguments| print(&folder, &arguments).contains(SECRET))
     };
     // Two rounds of the program take 6 ticks of its CPU time.
@@ -242,6 +260,7 @@ fn a_perf_map_is_read_only_where_the_target_could() {
 sampan_testkit::tests![
     sources_are_read_only_where_the_binarys_owner_could,
     a_source_path_cannot_climb_out_of_a_source_folder,
+    a_live_profile_keeps_to_the_binarys_owner_too,
     debug_data_is_read_only_where_the_target_could,
     snapshot_and_watch_keep_to_the_targets_rights_in_its_own_mounts,
     a_later_report_follows_no_link_that_took_the_binarys_place,
