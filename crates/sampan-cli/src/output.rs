@@ -54,7 +54,7 @@ enum Sink {
     /// A device, a pipe, or a file that cannot be replaced.
     InPlace(File),
     /// With the mode of the new file.
-    Replace(Destination, u32),
+    Replace(Box<Destination>, u32),
     Stream(Stream),
 }
 
@@ -164,7 +164,7 @@ impl Sink {
                 }
                 _ => Err(error),
             },
-            _ => Ok(Self::Replace(destination, mode)),
+            _ => Ok(Self::Replace(destination.into(), mode)),
         }
     }
 }
