@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use sampan_event::procfs;
 use sampan_testkit::{
-    Child, Folded, perf_6_12, program, sampan, sampan_path, scratch, succeed, tool, wait_for,
-    wait_until,
+    Child, Folded, Guest, perf_6_12, program, sampan, sampan_path, scratch, succeed, tool,
+    wait_for, wait_until,
 };
 
 use super::{Target, assert_perf_counts_the_same, samples_by, samples_in};
@@ -148,5 +148,5 @@ sampan_testkit::tests![
     stopped_threads_go_on_at_any_moment,
     a_recording_survives_between_any_two_writes,
     what_is_left_has_its_names_and_the_command_runs_on,
-    a_command_that_is_held_at_its_start_runs_on,
+    a_command_that_is_held_at_its_start_runs_on.also_in(Guest::FourCpus),
 ];
