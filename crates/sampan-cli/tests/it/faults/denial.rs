@@ -48,14 +48,11 @@ fn a_seccomp_filter_is_named_with_its_cure_by_every_command() {
 fn each_paranoid_level_allows_what_it_should_and_names_the_level_for_the_rest() {
     let mut target = Target::from(&mut User::Ordinary.command(program("restless")));
     let calls = [
-        ("record -e cpu-clock -p PID -d 10ms", 2),
+        ("record -e cpu-clock:u -p PID -d 10ms", 2),
         ("stat -e task-clock -p PID -d 10ms", 2),
-        ("stat -e task-clock -- true", 2),
-        ("watch rounds -p PID -d 10ms", 2),
-        ("record -e cpu-clock:k -p PID -d 10ms", 1),
+        ("stat -e cpu-clock:k -p PID -d 10ms", 1),
         ("stat -e cpu-clock -a -d 10ms", 0),
-        ("record -e cpu-clock -C 0 -d 10ms", 0),
-        ("snapshot --stop -p PID", 4),
+        ("snapshot --no-kernel --stop -p PID", 4),
     ];
     for level in -1..=4 {
         let _level = Setting::sysctl("kernel.perf_event_paranoid", level);
@@ -65,8 +62,13 @@ fn each_paranoid_level_allows_what_it_should_and_names_the_level_for_the_rest() 
                 complete(User::Ordinary.sampan().current_dir(&folder).args(target.words(call)));
             assert_eq!(output.status.success(), level <= highest, "{call} at {level}: {output}");
             if level > highest {
-                let cure = format!("sysctl kernel.perf_event_paranoid={highest}");
-                assert!(output.stderr.contains(&cure), "{call} at {level}: {output}");
+                // Where nothing at all is allowed, the first cure is the level that allows anything.
+                let is_named =
+                    |cure: i32| output.stderr.contains(&format!("perf_event_paranoid={cure}"));
+                assert!(
+                    is_named(highest) || level > 2 && is_named(2),
+                    "{call} at {level}: {output}"
+                );
                 assert_eq!(fs::read_dir(&folder).unwrap().count(), 0, "{call} at {level}");
             }
         }

@@ -128,7 +128,7 @@ fn what_is_left_has_its_names_and_the_command_runs_on() {
 /// `watch` holds a command at its entry point, and opening a FIFO keeps it at that.
 fn a_command_that_is_held_at_its_start_runs_on() {
     let folder = scratch();
-    succeed(Command::new("mkfifo").arg(folder.join("fifo")));
+    rustix::fs::mkfifoat(rustix::fs::CWD, folder.join("fifo"), rustix::fs::Mode::RWXU).unwrap();
     let mut watch = sampan();
     watch.current_dir(&folder).args(["watch", "rounds", "-o", "fifo", "--"]);
     let mut watcher = Child::piped(watch.arg(program("restless")));
