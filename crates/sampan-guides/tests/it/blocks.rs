@@ -98,6 +98,8 @@ fn on_the_host(page: &'static Page) -> Option<Test> {
 
 fn what_needs_a_machine_of_its_own_runs_there() {
     let desk = Desk::new();
+    // Cgroups get the perf_event controller only once another has been enabled, as systemd does.
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids").unwrap();
     let service = "/sys/fs/cgroup/system.slice/nginx.service";
     fs::create_dir_all(service).unwrap();
     fs::write(format!("{service}/cgroup.procs"), desk.pid().to_string()).unwrap();
