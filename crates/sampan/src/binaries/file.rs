@@ -22,7 +22,7 @@ pub(super) const MAPPED_SIZE: u64 = 32 << 20;
 const HEAD_SIZE: u64 = 4096;
 
 /// The holes of a sparse file cost its maker nothing, so only this many of their bytes are handed out.
-const MOST_HOLES: u64 = 32 << 20;
+const MOST_HOLES: u64 = 64 << 20;
 
 /// What changes when a file is replaced or written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -185,7 +185,8 @@ mod tests {
     fn the_holes_of_a_huge_file_are_not_read_through() {
         let (_file, source) = binary(1 << 40);
         let pieces = (1..).take_while(|megabyte| source.read(megabyte << 20, 1 << 20).is_ok());
-        assert_eq!(pieces.count() as u64, MOST_HOLES >> 20);
+        // Its section headers lie in the hole, and count too.
+        assert_eq!(pieces.count() as u64, (MOST_HOLES >> 20) - 1);
         assert!(source.read(HEAD_SIZE, 1 << 39).is_err() && source.read(0, HEAD_SIZE).is_ok());
     }
 
