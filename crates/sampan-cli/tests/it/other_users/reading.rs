@@ -217,7 +217,7 @@ fn a_binary_whose_tables_are_huge_holes_is_still_recorded() {
     }
     fs::write(folder.join("app"), elf).unwrap();
     shell(&folder, "truncate -s 1T app");
-    assert!(record(&folder).contains("[app]+0x"));
+    assert!(record(&folder).contains("  app  "));
 }
 
 fn a_perf_map_is_read_only_where_the_target_could() {
