@@ -93,11 +93,9 @@ mod tag {
 }
 
 fn access_list(file: &Handle) -> Option<Vec<Entry>> {
-    let get = |buffer: &mut [u8]| {
-        rustix::fs::getxattr(file.link(), "system.posix_acl_access", buffer).ok()
-    };
-    let mut bytes = vec![0; get(&mut [])?];
-    let len = get(&mut bytes)?;
+    // No attribute is larger.
+    let mut bytes = vec![0_u8; 64 << 10];
+    let len = rustix::fs::getxattr(file.link(), "system.posix_acl_access", &mut bytes[..]).ok()?;
     let entry = |&[t0, t1, bits, _, a, b, c, d]: &[u8; 8]| {
         (u16::from_le_bytes([t0, t1]), bits.into(), u32::from_le_bytes([a, b, c, d]))
     };
