@@ -26,6 +26,7 @@ docker() {
 # In place of a reader who sends SIGUSR2 some time later, and ends the recorder once it has saved.
 save_and_stop() {
     until (((16#$(sed -n 's/^SigCgt:\t//p' "/proc/$1/status") & 0x4800) == 0x4800)); do sleep 0.02; done
+    rm -f perf.data.2*
     kill -USR2 "$1"
     until compgen -G 'perf.data.2*'; do kill -0 "$1"; sleep 0.02; done
     kill "$1"
