@@ -100,7 +100,8 @@ pub fn choose<T: Copy>(name: &str, word: &str, choices: &[(&str, T)]) -> Outcome
 fn extract<'py, T: FromPyObjectOwned<'py>>(name: &str, value: &Bound<'py, PyAny>) -> PyResult<T> {
     value.extract::<T>().map_err(|error| {
         let (error, py): (PyErr, _) = (error.into(), value.py());
-        let message = format!("{name} cannot be {value:?}: {}", error.value(py));
+        let message =
+            format!("{name} cannot be {:.200}: {}", format!("{value:?}"), error.value(py));
         if error.is_instance_of::<PyTypeError>(py) {
             PyTypeError::new_err(message)
         } else {

@@ -2,6 +2,7 @@
 
 import datetime
 import errno
+import io
 import os
 import pickle
 
@@ -64,6 +65,7 @@ def test_bad_input_raises_both_our_error_and_the_built_in_one(call, kind, text):
         (lambda: sampan.count(command=["sleep", 1]), "command"),
         (lambda: sampan.record(frequency=1.5), "frequency"),
         (lambda: sampan.open(None), "path"),
+        (lambda: sampan.open(io.BytesIO(b"a;b 1")), "path cannot be <_io"),
         (lambda: sampan.notify("cpu-clock", callback=3), "callback"),
     ],
 )

@@ -77,6 +77,13 @@ def test_rows_of_results_make_frames_too(spin):
         assert library.DataFrame(spin.groups("thread"))["total_share"].to_list() == [1]
 
 
+def test_counts_are_dicts_in_frames_and_pickles(watched):
+    with sampan.count(watched.event, per_thread=True) as counts:
+        watched.write(3)
+    assert {watched.event: 3} in pandas.DataFrame(counts.threads())["counts"].to_list()
+    assert pickle.loads(pickle.dumps(counts.read())) == {watched.event: 3}
+
+
 def test_a_column_reads_like_a_list():
     column = own_samples(5)["time"]
     assert (len(column), column[0], column[-1], column[1:4:2]) == (5, 1, 5, [2, 4])
@@ -141,6 +148,7 @@ def test_two_graphs_in_one_page_each_run_with_their_own_names(folded, tmp_path):
     (tmp_path / "page.html").write_text(page)
     words = [tool("chromium"), "--headless", "--no-sandbox", "--window-size=1200,900"]
     words += ["--disable-background-networking", "--virtual-time-budget=10000"]
+    words += ["--host-resolver-rules=MAP * ~NOTFOUND"]
     words += ["--disable-features=IsolateSandboxedIframes", f"--user-data-dir={tmp_path}/browser"]
     dom = subprocess.run([*words, "--dump-dom", "page.html"], capture_output=True, text=True).stdout
     seen = [unquote(it).split("|") for it in re.findall(r"SEEN (true\S*)", dom)]

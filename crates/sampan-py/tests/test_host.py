@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ from conftest import burn, python, running, until
 def interrupted():
     """The block must wait for ever in sampan, let another thread run meanwhile, and heed Ctrl-C."""
     main = threading.main_thread().ident
+    stat = Path(f"/proc/self/task/{os.getpid()}/stat")
 
     def press_when_it_waits():
         places = []
@@ -28,7 +30,8 @@ def interrupted():
             place = (frame.f_code, frame.f_lasti)
             while frame and not frame.f_globals["__name__"].startswith("sampan."):
                 frame = frame.f_back
-            places.append(frame and place)
+            sleeps = stat.read_text().rpartition(")")[2].split()[0] == "S"
+            places.append(frame and place if sleeps else None)
         signal.pthread_kill(main, signal.SIGINT)
 
     thread = threading.Thread(target=press_when_it_waits)
@@ -112,9 +115,12 @@ def test_what_is_dropped_completes_its_file_and_frees_its_descriptors():
         burn(0.01)
         del recording
         gc.collect()
-        return len(os.listdir("/proc/self/fd"))
 
-    assert use() >= use()
+    use()
+    before = len(os.listdir("/proc/self/fd"))
+    for _ in range(3):
+        use()
+    until(lambda: len(os.listdir("/proc/self/fd")) <= before)
     assert sampan.open("perf.data").facts.finished
 
 

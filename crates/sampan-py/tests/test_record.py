@@ -24,7 +24,8 @@ def test_this_process_is_recorded_with_whole_stacks_and_regions():
         burn(0.1)
     profile = recording.profile
     assert 0 < during.total.samples < profile.total.samples
-    assert profile.functions("_PyEval_EvalFrameDefault")[0].total_share > 0.8
+    mine = profile.filter(tid=threading.get_native_id())
+    assert mine.functions("_PyEval_EvalFrameDefault")[0].total_share > 0.8
     assert {stack.pid for stack in profile.stacks()} == {os.getpid()}
     assert 0 < profile.filter(label="warm").total.samples < profile.total.samples
     assert profile.facts.finished
@@ -119,8 +120,10 @@ def test_a_snapshot_of_this_process_has_the_calling_thread():
 
 
 def test_wall_clock_time_counts_a_sleeper():
-    profile = sampan.record_wall_clock("5ms", command=["sleep", "1000"]).wait("300ms")
-    assert "sleep" in {stack.thread for stack in profile.stacks()}
+    with running("cat") as child:
+        ask(child, "started")
+        profile = sampan.record_wall_clock("5ms", pid=child.pid).wait("50ms")
+    assert {stack.thread for stack in profile.stacks()} == {"cat"}
 
 
 def test_watching_a_variable_blames_each_writer(program):

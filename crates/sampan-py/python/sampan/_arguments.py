@@ -1,5 +1,6 @@
 """The kinds of argument that the package takes, and their form for the native module."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -16,7 +17,8 @@ def plain(value: object) -> object:
     """Any path as a `str`, and any collection as a list."""
     if isinstance(value, str | bytes | os.PathLike):
         return os.fsdecode(value)
-    if isinstance(value, Iterable):
+    # An open file is iterable too, but given by mistake, and must not be read.
+    if isinstance(value, Iterable) and not isinstance(value, io.IOBase):
         return [plain(item) for item in value]
     return value
 

@@ -67,6 +67,10 @@ class Counts(Mapping[str, int | None]):
             return NotImplemented
         return Counts(self._native.since(earlier._native))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is a plain dict."""
+        return dict, (dict(self),)
+
     def __str__(self) -> str:
         return self._native.text()
 
@@ -93,11 +97,7 @@ class Counters(Measurement[_sampan.Counters, Counts], Mapping[str, int | None]):
         self._since = None if given["paused"] else time.monotonic()
         # Where the command is the target, its `exec` starts the count.
         others = any(given[name] is not None for name in ("pid", "tid", "cgroup", "cpus"))
-        self._awaits_resume = not given["paused"] and (
-            others or given["whole_machine"] or given["command"] is None
-        )
-        if self._awaits_resume and given["command"] is not None:
-            self._awaits_resume = False
+        if given["command"] and (others or given["whole_machine"]) and not given["paused"]:
             native.resume()
 
     def read(self) -> Counts:
@@ -214,6 +214,6 @@ def count(
     """
     counters = Counters(_sampan.Counters, locals())
     # Last, so that next to nothing of the package's own work is counted.
-    if counters._awaits_resume:
+    if command is None and not paused:
         counters._native.resume()
     return counters

@@ -100,7 +100,8 @@ class Reportable(abc.ABC):
         svg = self.report("svg")
         svg = svg[svg.index("<svg") :]
         found = re.search(r'height="(\d+)', svg)
-        height = min(int(found[1]) + 24, TALLEST_FRAME) if found else TALLEST_FRAME
+        # The script adds room for a tooltip.
+        height = min(int(found[1]) + 120, TALLEST_FRAME) if found else TALLEST_FRAME
         page = f'<!DOCTYPE html><meta charset="utf-8"><body style="margin: 0">{svg}'
         return (
             f'<iframe title="Flame graph" sandbox="allow-scripts" srcdoc="{html.escape(page)}" '
