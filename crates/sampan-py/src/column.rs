@@ -28,6 +28,9 @@ impl Cells {
     }
 }
 
+/// A copy of the numbers, the texts that they refer to, and whether -1 is a missing value.
+type Parts<'a, 'py> = (Bound<'py, PyByteArray>, Option<&'a Vec<String>>, bool);
+
 #[derive(Clone)]
 #[pyclass(frozen, module = "sampan._sampan")]
 pub struct Column(Arc<Cells>);
@@ -47,11 +50,7 @@ impl Column {
         })
     }
 
-    /// A copy of the numbers, the texts that they refer to, and whether -1 is a missing value.
-    fn parts<'py>(
-        &self,
-        py: Python<'py>,
-    ) -> PyResult<(Bound<'py, PyByteArray>, Option<&Vec<String>>, bool)> {
+    fn parts<'py>(&self, py: Python<'py>) -> PyResult<Parts<'_, 'py>> {
         let Cells { numbers, texts, has_missing } = &*self.0;
         let bytes = PyByteArray::new_with(py, numbers.len() * 8, |bytes| {
             for (bytes, number) in bytes.chunks_exact_mut(8).zip(numbers) {

@@ -213,9 +213,10 @@ fn costliest<'a>(profile: &'a sampan::Profile, name: &str) -> Outcome<FunctionCo
 }
 
 pub fn query(options: &Options<'_>) -> PyResult<Query> {
+    type Add<T> = fn(Query, T) -> Query;
     let mut query = Query::new();
     apply!(query, options, event: String, fold_recursion: bool);
-    let by_name: [(_, fn(Query, String) -> Query); 7] = [
+    let by_name: [(_, Add<String>); 7] = [
         ("process", Query::process_named),
         ("thread", Query::thread_named),
         ("module", Query::module),
@@ -227,7 +228,7 @@ pub fn query(options: &Options<'_>) -> PyResult<Query> {
     for (name, add) in by_name {
         query = options.each(name)?.into_iter().fold(query, add);
     }
-    let by_number: [(_, fn(Query, u32) -> Query); 3] =
+    let by_number: [(_, Add<u32>); 3] =
         [("pid", Query::process), ("tid", Query::thread), ("cpu", Query::cpu)];
     for (name, add) in by_number {
         query = options.each(name)?.into_iter().fold(query, add);

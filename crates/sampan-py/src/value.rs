@@ -25,7 +25,7 @@ pub enum Value {
     List(Vec<Value>),
     Row(Vec<(&'static str, Value)>),
     Counts(sampan::Counts),
-    Profile(sampan::Profile),
+    Profile(Box<sampan::Profile>),
     Column(column::Column),
     Rearm(Box<sampan::Overflow>),
     Failure(Failure),
@@ -80,7 +80,7 @@ conversions! {
     &OsStr => |it| Self::OsText(it.into());
     &Path => |it| Self::OsText(it.into());
     &sampan::Counts => |it| Self::Counts(it.clone());
-    sampan::Profile => |it| Self::Profile(it);
+    sampan::Profile => |it| Self::Profile(Box::new(it));
     sampan::Error => |it| Self::Failure(it.into());
     sampan::Pid => |it| signed_id(it.get());
     sampan::Tid => |it| signed_id(it.get());
@@ -147,7 +147,7 @@ impl<'py> IntoPyObject<'py> for Value {
                 Ok(dict.into_any())
             }
             Self::Counts(it) => count::Counts(it).into_bound_py_any(py),
-            Self::Profile(it) => profile::Profile(it).into_bound_py_any(py),
+            Self::Profile(it) => profile::Profile(*it).into_bound_py_any(py),
             Self::Column(it) => it.into_bound_py_any(py),
             Self::Rearm(it) => notify::Rearm(*it).into_bound_py_any(py),
             Self::Failure(it) => it.into_pyobject(py),
