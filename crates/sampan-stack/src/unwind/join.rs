@@ -21,9 +21,6 @@ const WEIGHED: usize = 8;
 /// How many words at each end of a frame go into its digest.
 const DIGEST_WORDS: u64 = 8;
 
-/// How many of a shadow's innermost frames are prefetched.
-const PREFETCHED: usize = 256;
-
 /// The size of each table of history.
 const HISTORY: usize = 1 << 15;
 
@@ -162,16 +159,6 @@ impl Joiner {
             shadow.push(frame);
         }
         self.shadow_frames += shadow.capacity();
-    }
-
-    /// Reads the places in `memory` where the thread's latest stack had its frames.
-    ///
-    /// A walk waits for each cache miss in turn, while these reads overlap.
-    pub fn prefetch(&self, thread: Tid, memory: &impl Memory) {
-        let frames = self.shadows.get(&thread).into_iter().flatten().rev().take(PREFETCHED);
-        let around = |sp: u64| [sp.wrapping_sub(56), sp.wrapping_sub(8), sp.wrapping_add(56)];
-        let words = frames.flat_map(|frame| around(frame.mark.sp)).flat_map(|at| memory.word(at));
-        std::hint::black_box(words.fold(0, u64::wrapping_add));
     }
 
     /// Forgets a thread that has exited or has replaced its program.

@@ -13,6 +13,7 @@ mod code;
 mod expression;
 mod join;
 mod memory;
+mod prefetch;
 mod recover;
 mod registers;
 mod rule;

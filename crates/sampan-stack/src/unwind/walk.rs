@@ -5,6 +5,7 @@ use sampan_data::{Arch, StackQuality, Truncation};
 use super::aarch64::Aarch64;
 use super::architecture::Architecture;
 use super::cache::{Cache, Rule};
+use super::prefetch::Prefetcher;
 use super::recover::Outlines;
 use super::rule::{End, Frame};
 use super::x86_64::X86_64;
@@ -64,6 +65,7 @@ impl Unwound {
 pub struct Unwinder {
     pub(super) cache: Cache,
     pub(super) outlines: Outlines,
+    prefetcher: Prefetcher,
 }
 
 impl Unwinder {
@@ -81,7 +83,8 @@ impl Unwinder {
         out: &mut Unwound,
     ) {
         out.clear();
-        let ip = registers.ip.unwrap_or(0);
+        let (ip, sp) = (registers.ip.unwrap_or(0), registers.sp().unwrap_or(0));
+        self.prefetcher.prefetch(sp, memory);
         let mut frame = Frame { ip, exact: true, slot: None, registers: registers.general.clone() };
         let end = match (registers.arch, registers.ip, registers.sp()) {
             (Arch::X86_64, Some(_), Some(_)) => self.walk::<X86_64>(&mut frame, memory, code, out),
@@ -91,6 +94,7 @@ impl Unwinder {
             (Arch::X86 | Arch::Arm, Some(_), _) => Truncation::NoUnwindInfo.into(),
             _ => Truncation::NoRegisters.into(),
         };
+        self.prefetcher.learn(sp, &out.marks);
         let recovered = match registers.arch {
             _ if end != Truncation::NoRegisters.into() || out.chain.is_empty() => None,
             _ if registers.has_frame_pointer() => None,

@@ -69,7 +69,7 @@ impl Unwinding {
     /// Samples must come in time order, and `space` must be the process's at that time.
     pub(crate) fn unwind(&mut self, sample: &mut Sample, space: &Space) {
         let mut code = MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
-        walk(self.arch, sample, &mut code, &self.joiner, &mut self.unwinder, &mut self.unwound);
+        walk(self.arch, sample, &mut code, &mut self.unwinder, &mut self.unwound);
         self.complete(sample, space);
     }
 
@@ -90,7 +90,7 @@ impl Unwinding {
             for (sample, stack) in samples.iter().zip(stacks) {
                 let space = space_of(sample.pid);
                 let mut code = MappedCode { space, thread: sample.tid, live: live.as_ref() };
-                walk(arch, sample, &mut code, &self.joiner, unwinder, stack);
+                walk(arch, sample, &mut code, unwinder, stack);
             }
         });
         for (index, sample) in samples.iter_mut().enumerate() {
@@ -171,13 +171,11 @@ fn walk(
     arch: Arch,
     sample: &Sample,
     code: &mut MappedCode,
-    joiner: &Joiner,
     unwinder: &mut Unwinder,
     out: &mut Unwound,
 ) {
     let Some(registers) = &sample.user_regs else { return };
     let registers = Registers::from_sample(arch, registers);
     let memory = StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack);
-    joiner.prefetch(sample.tid, &memory);
     unwinder.unwind(&registers, &memory, code, out);
 }
