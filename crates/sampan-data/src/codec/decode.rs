@@ -22,6 +22,7 @@ pub struct Decoder {
     attrs: Vec<Attr>,
     events_by_id: FxHashMap<u64, usize>,
     order: ByteOrder,
+    pub(super) stack_limit: usize,
 }
 
 impl Decoder {
@@ -38,7 +39,12 @@ impl Decoder {
 
     /// A decoder for the records of a machine with the given byte order.
     pub fn with_order(events: &[EventDesc], order: ByteOrder) -> Self {
-        let mut decoder = Self { attrs: Vec::new(), events_by_id: FxHashMap::default(), order };
+        let mut decoder = Self {
+            attrs: Vec::new(),
+            events_by_id: FxHashMap::default(),
+            order,
+            stack_limit: usize::MAX,
+        };
         events.iter().for_each(|event| decoder.add_event(event));
         decoder
     }
@@ -55,6 +61,11 @@ impl Decoder {
         if event < self.attrs.len() {
             self.events_by_id.insert(id, event);
         }
+    }
+
+    /// Keeps at most this many bytes of each stack copy from now on.
+    pub fn limit_stack_copies(&mut self, bytes: usize) {
+        self.stack_limit = bytes;
     }
 
     /// The index of the event with this id.

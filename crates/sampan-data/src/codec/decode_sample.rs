@@ -65,7 +65,8 @@ impl Decoder {
             sample.user_regs = registers(attr.sample_regs_user, body)?;
         }
         if has(S::STACK_USER) {
-            sample.user_stack = user_stack(body)?.to_vec();
+            let stack = user_stack(body)?;
+            sample.user_stack = stack[..stack.len().min(self.stack_limit)].to_vec();
         }
         if !COMMON.contains(attr.sample_type) {
             let details = sample.details_mut();

@@ -10,7 +10,7 @@ const SHORT_STACK: usize = 2048;
 /// A record without what it points to. Lists of them have room to grow.
 const RECORD: usize = 2 * size_of::<Sample>();
 
-/// What became of a sample.
+/// What becomes of a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
     Whole,
@@ -18,19 +18,39 @@ pub(crate) enum Admission {
     Dropped,
 }
 
+impl Admission {
+    /// How much of a stack copy to take out of the ring. The byte to spare shows whether there was more.
+    pub(crate) fn stack_limit(self) -> usize {
+        match self {
+            Self::Whole => usize::MAX,
+            Self::Shortened => SHORT_STACK + 1,
+            Self::Dropped => 0,
+        }
+    }
+}
+
 /// The bytes of the samples and context switches that wait. Other records are never dropped, so they do not count.
 #[derive(Default)]
 pub(crate) struct Backlog(AtomicUsize);
 
 impl Backlog {
-    pub(crate) fn admit(&self, sample: &mut Sample) -> Admission {
-        let held = self.0.load(Ordering::Relaxed);
-        if held >= LIMIT {
-            return Admission::Dropped;
+    /// The most that the next sample can get.
+    pub(crate) fn room(&self) -> Admission {
+        match self.0.load(Ordering::Relaxed) {
+            LIMIT.. => Admission::Dropped,
+            held if held >= LIMIT / 2 => Admission::Shortened,
+            _ => Admission::Whole,
         }
-        let shorten = held >= LIMIT / 2 && sample.user_stack.len() > SHORT_STACK;
+    }
+
+    pub(crate) fn admit(&self, sample: &mut Sample, room: Admission) -> Admission {
+        if room == Admission::Dropped {
+            return room;
+        }
+        let shorten = room == Admission::Shortened && sample.user_stack.len() > SHORT_STACK;
         if shorten {
-            sample.user_stack = sample.user_stack[..SHORT_STACK].to_vec();
+            sample.user_stack.truncate(SHORT_STACK);
+            sample.user_stack.shrink_to(SHORT_STACK + 1);
             // Unwinding keeps this as the reason if the short copy does not reach the root.
             sample.quality = StackQuality::Truncated(Truncation::Shed);
         }
@@ -82,7 +102,7 @@ mod tests {
         let (mut held, mut fates) = (Vec::new(), Vec::new());
         while fates.last() != Some(&Admission::Dropped) {
             let mut sample = deep();
-            fates.push(backlog.admit(&mut sample));
+            fates.push(backlog.admit(&mut sample, backlog.room()));
             held.push(sample);
         }
         held.pop();
@@ -92,6 +112,6 @@ mod tests {
         assert!(!backlog.admit_switch());
         held.iter().for_each(|sample| backlog.release(sample));
         assert!(backlog.admit_switch());
-        assert_eq!(backlog.admit(&mut deep()), Admission::Whole);
+        assert_eq!(backlog.room(), Admission::Whole);
     }
 }

@@ -86,13 +86,19 @@ impl Drain {
     fn pass(&mut self) -> u64 {
         let settled = self.sieve.latest();
         // Samples go first, so that the mappings that they depend on are sure to come in the same pass.
+        let mut is_late = false;
         for rings in &mut self.rings {
-            rings.samples.ring.drain(|bytes| self.sieve.sift(bytes));
+            let mut drained = 0;
+            rings.samples.ring.drain(|bytes| {
+                drained += bytes.len();
+                self.sieve.sift(bytes);
+            });
+            is_late |= 2 * drained >= rings.samples.ring.capacity();
         }
         for rings in &mut self.rings {
             rings.sideband.ring.drain(|bytes| self.sieve.sift(bytes));
         }
-        self.sieve.end_pass();
+        self.sieve.end_pass(is_late);
         settled
     }
 

@@ -116,6 +116,19 @@ fn a_worker_that_is_behind_unwinds_every_sample_with_its_helpers() {
     assert_eq!(whole.map(|(_, cost)| cost.samples()).sum::<u64>(), 64 * 6);
 }
 
+#[test]
+fn a_drain_that_is_late_again_and_again_shortens_stacks_until_it_has_caught_up() {
+    let mut captured = capture(&mut spinning_shell(), 20);
+    let sieve = &mut captured.parts.sieve;
+    let shortened = [true, false, true, true, true, false].map(|was_late| {
+        sieve.end_pass(was_late);
+        sieve.sift(captured.samples.last().unwrap());
+        let Message::Batch { troubles, .. } = sieve.batch(0) else { unreachable!() };
+        troubles.stacks_shortened
+    });
+    assert_eq!(shortened, [0, 0, 0, 0, 1, 1]);
+}
+
 fn kilobytes(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
@@ -160,7 +173,7 @@ fn replay() {
     sampan_event::thread::prefer_low_latency();
     let (start, mut turns, mut lost) = (now(), vec![0; cpus as usize], 0);
     while now() < start + LENGTH_NS {
-        let settled = sieve.latest();
+        let (settled, mut is_late) = (sieve.latest(), false);
         for (cpu, next) in (0..).zip(&mut turns) {
             let first = start + period * u64::from(cpu) / cpus;
             let due = now().saturating_sub(first) / period;
@@ -168,8 +181,10 @@ fn replay() {
             for turn in *next..kept {
                 sieve.sift(sample_of(&mut samples, cpu, turn, first + (turn + 1) * period));
             }
+            is_late |= 2 * (kept - *next) >= room;
             (lost, *next) = (lost + due - kept, due);
         }
+        sieve.end_pass(is_late);
         sender.send(sieve.batch(settled)).unwrap();
         // Each ring wakes the drain whenever a quarter of it has been written.
         std::thread::sleep(Duration::from_nanos(period * room / 4 / cpus));

@@ -13,6 +13,9 @@ use super::shared::{Message, Shared};
 use super::switchboard::OpenEvent;
 use crate::clock::now;
 
+/// After this many late passes the drain is too slow, and has not just been kept waiting.
+const BEHIND: u8 = 3;
+
 /// The decoder for the events of a recording, and what their indexes mean.
 pub(crate) struct Events {
     decoder: Decoder,
@@ -46,6 +49,8 @@ pub(crate) struct Sieve {
     sleepers: Option<Sleepers>,
     shared: Arc<Shared>,
     latest: u64,
+    /// Rises with each late pass, and falls with each other.
+    lateness: u8,
     lost: u64,
     lost_sideband: bool,
     /// Whether the latest context switch found no room, and whether any has.
@@ -67,6 +72,7 @@ impl Sieve {
             sleepers,
             shared,
             latest: 0,
+            lateness: 0,
             lost: 0,
             lost_sideband: false,
             drops_switches: false,
@@ -94,6 +100,8 @@ impl Sieve {
     }
 
     pub(crate) fn sift(&mut self, bytes: &[u8]) {
+        let room = self.room();
+        self.events.decoder.limit_stack_copies(room.stack_limit());
         let Ok(record) = self.events.decoder.decode(bytes) else { return };
         match (&record, &mut self.sleepers) {
             (Record::Lost(lost), _) if lost.stamp.event == self.events.sideband => {
@@ -105,11 +113,13 @@ impl Sieve {
             (Record::Other(_), _) => return,
             _ => {}
         }
-        self.admit(record);
+        self.admit(record, room);
     }
 
-    /// Adds what no ring tells of sleeping threads.
-    pub(crate) fn end_pass(&mut self) {
+    /// Notes whether a ring was half full, and adds what no ring tells of sleeping threads.
+    pub(crate) fn end_pass(&mut self, was_late: bool) {
+        self.lateness = if was_late { self.lateness + 1 } else { self.lateness.saturating_sub(1) }
+            .min(2 * BEHIND);
         let changes = self.shared.switchboard.take_changes();
         let Some(sleepers) = &mut self.sleepers else { return };
         let mut records = Vec::new();
@@ -117,7 +127,7 @@ impl Sieve {
             records.extend(sleepers.turn(time, on, &self.intake.processes()));
         }
         records.extend(sleepers.look());
-        records.into_iter().for_each(|record| self.admit(record));
+        records.into_iter().for_each(|record| self.admit(record, self.room()));
         // Waits grow while all threads sleep and the rings are silent.
         self.latest = self.latest.max(now());
     }
@@ -145,10 +155,18 @@ impl Sieve {
         Message::Batch { arrivals: self.intake.take(), settled, troubles }
     }
 
-    fn admit(&mut self, mut record: Record) {
+    /// Copying stacks is most of the drain's work, so it too catches up by shortening them.
+    fn room(&self) -> Admission {
+        match self.shared.backlog.room() {
+            Admission::Whole if self.lateness >= BEHIND => Admission::Shortened,
+            room => room,
+        }
+    }
+
+    fn admit(&mut self, mut record: Record, room: Admission) {
         self.latest = self.latest.max(record.time().unwrap_or(0));
         if let Record::Sample(sample) = &mut record {
-            match self.shared.backlog.admit(sample) {
+            match self.shared.backlog.admit(sample, room) {
                 Admission::Whole => {}
                 Admission::Shortened => self.troubles.stacks_shortened += 1,
                 Admission::Dropped => return self.troubles.samples_shed += 1,
