@@ -1211,6 +1211,7 @@ sampan_status sampan_recorder_save(struct sampan_recorder *recorder, const char 
 
 // Waits for the next records. Needs the option `batches`. While 64 MB wait, further samples are lost.
 // It gives `SAMPAN_TIMEOUT`, or `SAMPAN_END` once the recorder has stopped and all were taken.
+// The target's exit does not stop the recorder.
 sampan_status sampan_recorder_next_batch(struct sampan_recorder *recorder,
                                          int32_t timeout_ms,
                                          struct sampan_batch **batch);

@@ -1,7 +1,7 @@
 //! Recording into memory, into a file, and as batches.
 
 use std::ffi::c_char;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use sampan::{Batches, CallGraph, Profile, Recorder, RecorderBuilder};
@@ -109,7 +109,8 @@ tagged!(sampan_recorder_options, sampan_recorder_totals);
 pub struct sampan_recorder {
     recorder: Running<Recorder>,
     batches: Option<Mutex<Batches>>,
-    last_profile: OnceLock<Profile>,
+    /// Locked throughout a stop, so that whoever asks for the profile meanwhile waits for it.
+    last_profile: Mutex<Option<Profile>>,
     strings: Strings,
 }
 
@@ -121,7 +122,7 @@ impl sampan_recorder {
             (builder.start()?, None)
         };
         let recorder = Running::new("recorder", recorder);
-        Ok(Self { recorder, batches, last_profile: OnceLock::new(), strings: Strings::default() })
+        Ok(Self { recorder, batches, last_profile: Mutex::default(), strings: Strings::default() })
     }
 }
 
@@ -244,7 +245,7 @@ pub unsafe extern "C" fn sampan_recorder_profile(
     recorder: *mut sampan_recorder,
     profile: *mut *mut sampan_profile,
 ) -> sampan_status {
-    call!(handle(recorder), new(profile) => profile.give(match recorder.last_profile.get() {
+    call!(handle(recorder), new(profile) => profile.give(match &*lock(&recorder.last_profile)? {
         Some(last) => last.clone().into(),
         None => recorder.recorder.with(Recorder::profile)?.into(),
     }))
@@ -274,6 +275,7 @@ pub unsafe extern "C" fn sampan_recorder_save(
 
 /// Waits for the next records. Needs the option `batches`. While 64 MB wait, further samples are lost.
 /// It gives `SAMPAN_TIMEOUT`, or `SAMPAN_END` once the recorder has stopped and all were taken.
+/// The target's exit does not stop the recorder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sampan_recorder_next_batch(
     recorder: *mut sampan_recorder,
@@ -299,8 +301,9 @@ pub unsafe extern "C" fn sampan_recorder_stop(
     profile: *mut *mut sampan_profile,
 ) -> sampan_status {
     call!(handle(recorder), new(profile) => {
+        let mut kept = lock(&recorder.last_profile)?;
         let (last, written) = recorder.recorder.take()?.stop_leniently()?;
-        let last = recorder.last_profile.get_or_init(|| last);
+        let last = kept.insert(last);
         written?;
         profile.give(last.clone().into())
     })

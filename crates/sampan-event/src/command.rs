@@ -23,6 +23,8 @@ pub struct PausedCommand {
     gate: UnixStream,
     /// `Command::spawn` returns only after the `exec`, so it waits on a thread of its own.
     spawner: Option<JoinHandle<io::Result<Child>>>,
+    /// A forked child has no such thread, and shares the gate with its parent.
+    owner: u32,
 }
 
 impl PausedCommand {
@@ -55,8 +57,8 @@ impl PausedCommand {
             .map_err(failed)?;
         let mut pid = [0; 4];
         let greeted = gate.read_exact(&mut pid);
-        let mut paused =
-            Self { pid: Pid::new(u32::from_ne_bytes(pid)), program, gate, spawner: Some(spawner) };
+        let (pid, owner) = (Pid::new(u32::from_ne_bytes(pid)), std::process::id());
+        let mut paused = Self { pid, program, gate, spawner: Some(spawner), owner };
         match greeted {
             Ok(()) => Ok(paused),
             Err(closed) => {
@@ -127,7 +129,9 @@ impl PausedCommand {
 
 impl Drop for PausedCommand {
     fn drop(&mut self) {
-        if self.spawner.is_some() {
+        if self.owner != std::process::id() {
+            std::mem::forget(self.spawner.take());
+        } else if self.spawner.is_some() {
             let _ = self.gate.shutdown(std::net::Shutdown::Both);
             let _ = self.join().and_then(|mut child| child.wait());
         }

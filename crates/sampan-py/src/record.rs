@@ -127,6 +127,9 @@ fn begin(py: Python<'_>, options: &Options<'_>) -> PyResult<RecorderBuilder> {
 
 fn configure(mut builder: RecorderBuilder, options: &Options<'_>) -> PyResult<RecorderBuilder> {
     builder = options.each::<String>("events")?.into_iter().fold(builder, |b, it| b.events(it));
+    if options.get::<u64>("frequency")?.is_some() && options.get::<u64>("period")?.is_some() {
+        return Err(Failure::invalid("both frequency and period are given; choose one").into());
+    }
     apply!(builder, options, filter: String, frequency: u64, period: u64, branches: String);
     apply!(builder, options, data: bool, weights: bool, for_optimisers: bool, off_cpu: bool);
     apply!(builder, options, idle: bool, stack_copy_size: u32, ring_size: usize);

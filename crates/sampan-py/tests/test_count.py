@@ -208,6 +208,18 @@ def test_regions_total_exactly_by_name_and_by_path(watched):
     assert by_path["outer/inner"].calls == 2 and "outer" in str(regions)
 
 
+def test_a_region_refuses_to_decorate_a_function_whose_work_comes_later():
+    async def coroutine():
+        pass
+
+    def generator():
+        yield
+
+    for function in [coroutine, generator]:
+        with pytest.raises(TypeError, match="inside it"):
+            sampan.region("later")(function)
+
+
 def test_a_region_may_be_left_on_another_thread_after_its_own_has_ended():
     region = sampan.region("stray")
     with sampan.count_regions("page-faults") as regions:

@@ -34,6 +34,7 @@ NO_PROCESS = 2**22 + 1
         (lambda: sampan.count(command=sampan.Command("true", stdout=9999)), OSError, "stdout"),
         (lambda: sampan.record(call_graph="best"), ValueError, "dwarf"),
         (lambda: sampan.record(frequency=0), ValueError, "at least 1"),
+        (lambda: sampan.record(frequency=99, period=10**6), ValueError, "choose one"),
         (lambda: sampan.record(output="no/perf.data"), FileNotFoundError, "no/perf.data"),
         (lambda: sampan.record().wait(), ValueError, "give a duration"),
         (lambda: sampan.record().wait("soon"), ValueError, "500ms"),

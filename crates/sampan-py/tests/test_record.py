@@ -97,6 +97,20 @@ def test_batches_hold_every_sample_and_make_a_file(watched):
         next(plain.batches())
 
 
+def test_batches_end_with_the_command_and_hold_every_sample(program):
+    with sampan.record(command=[program("spin"), "100"], stream=True) as recording:
+        streamed = sum(len(batch.samples()) for batch in recording.batches())
+    assert streamed == recording.profile.total.samples > 0
+
+
+def test_later_files_of_a_recording_do_not_follow_a_change_of_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other").mkdir()
+    with sampan.record(output="last.data", keep_last=5):
+        monkeypatch.chdir("other")
+    assert [path.parent for path in tmp_path.rglob("last.data*")] == [tmp_path]
+
+
 def test_a_snapshot_names_what_each_thread_waits_in(program):
     def waiting_in(snapshot):
         return {name for it in snapshot.threads if it.system_call for name in names(it.frames)}

@@ -121,6 +121,11 @@ class Measurement(Resource[Native], Generic[Native, Result]):
             time.sleep(seconds)
         return self.stop()
 
+    def _target_has_ended(self) -> bool:
+        if self._process:
+            return self._process.wait(0)
+        return bool(self._pids) and all(_sampan.await_exit(pid, 0) for pid in self._pids)
+
     @property
     def command_pid(self) -> int | None:
         """The id of the command's process, if there is a command."""

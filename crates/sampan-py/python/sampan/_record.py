@@ -1,6 +1,8 @@
 """Recording samples."""
 
+import math
 import pathlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +12,8 @@ from ._command import CommandLike
 from ._measurement import Measurement
 from ._profile import Profile
 from ._samples import Sample, sample
+
+_EXIT_POLL = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +74,20 @@ class Recording(Measurement[_sampan.Recorder, Profile]):
     def batches(self, timeout: Duration | None = None) -> Iterator[Batch]:
         """With `stream=True`, the records as they come.
 
-        It ends after the recording has, or when none has come for `timeout`.
+        It ends after the recording has, or when none has come for `timeout`. It stops the recording
+        once the command or the target's processes have exited.
         """
-        while batch := self._native.next_batch({"timeout": timeout}):
-            yield Batch(batch)
+        patience = math.inf if timeout is None else _sampan.seconds("timeout", timeout)
+        deadline = time.monotonic() + patience
+        while True:
+            if self._outcome is None and self._target_has_ended():
+                self._finish()
+            ended = self._outcome is not None
+            if batch := self._native.next_batch({"timeout": min(patience, _EXIT_POLL)}):
+                yield Batch(batch)
+                deadline = time.monotonic() + patience
+            elif ended or time.monotonic() >= deadline:
+                return
 
     def stop(self) -> Profile:
         """Ends the recording and any command, completes the file, and gives the profile.

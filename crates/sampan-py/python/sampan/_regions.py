@@ -1,8 +1,10 @@
 """Named regions of code."""
 
-import contextlib
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from . import _sampan
 from ._arguments import Names, Row, options
@@ -10,19 +12,50 @@ from ._count import Counts
 from ._measurement import Resource
 
 
-@contextlib.contextmanager
-def region(name: str) -> Iterator[None]:
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Region:
+    """What `region` gives."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._visits: list[int] = []
+
+    def __enter__(self) -> None:
+        self._visits.append(_sampan.enter_region(self._name))
+
+    def __exit__(self, *_: object) -> None:
+        _sampan.leave_region(self._visits.pop())
+
+    def __call__(self, function: Function) -> Function:
+        suspends = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(test(function) for test in suspends):
+            raise TypeError(
+                "a call of a generator or an async function does none of its work; "
+                "put `with sampan.region(...)` inside it"
+            )
+
+        @functools.wraps(function)
+        def within(*arguments: Any, **keywords: Any) -> Any:
+            with Region(self._name):
+                return function(*arguments, **keywords)
+
+        return cast(Function, within)
+
+
+def region(name: str) -> Region:
     """Names a `with` block or, as a decorator, a function.
 
     It labels the samples of a recording of this process, and adds to the totals of
     `count_regions`. Regions nest: within `parse`, `lex` is `parse/lex`. A region belongs to its
     thread, so do not hold one across an `await`.
     """
-    visit = _sampan.enter_region(name)
-    try:
-        yield
-    finally:
-        _sampan.leave_region(visit)
+    return Region(name)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -280,7 +280,25 @@ fn errors_have_a_kind_to_match_on() {
     );
 }
 
+#[allow(unsafe_code)]
+fn a_forked_child_that_drops_a_paused_command_leaves_it_to_its_parent() {
+    let command = sampan::PausedCommand::new(Command::new("true")).unwrap();
+    let mut status = -1;
+    // SAFETY: the child only drops the command, and leaves without running anything else of ours.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            drop(command);
+            libc::_exit(0);
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+    assert!(command.release().unwrap().wait().unwrap().success());
+}
+
 sampan_testkit::tests![
+    a_forked_child_that_drops_a_paused_command_leaves_it_to_its_parent,
     follows_a_command_through_threads_forks_and_renames.as_each_user(),
     samples_a_command_from_its_first_instruction.as_each_user(),
     // Not in a guest, whose CPUs take turns: there, a thread that spins for ever can starve the others.

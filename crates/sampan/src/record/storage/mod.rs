@@ -76,13 +76,15 @@ pub(crate) fn cannot_save() -> Error {
 }
 
 /// Checks that the output can be written, and begins it.
-pub(crate) fn create(template: Template, keeping: Keeping) -> Result<Box<dyn Storage>> {
+pub(crate) fn create(mut template: Template, keeping: Keeping) -> Result<Box<dyn Storage>> {
     if keeping == Keeping::default() {
         return Ok(Box::new(template.create()?));
     }
     let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
     let is_special =
         template.path == Path::new("-") || template.path.metadata().is_ok_and(|old| !old.is_file());
+    // Later parts must not follow the program into another folder.
+    template.path = std::path::absolute(&template.path).unwrap_or(template.path);
     match keeping {
         _ if is_special => refuse("a recording in several parts needs the name of a plain file"),
         Keeping { switches: true, last: Some(_), .. } => {
