@@ -1,7 +1,9 @@
 //! From records in time order to a profile. A live recording and a file take the same path through here.
 
+mod code_map;
 pub(crate) mod facts;
 mod live_memory;
+mod mappings;
 mod module;
 mod modules;
 pub(crate) mod parallel;
@@ -11,26 +13,25 @@ mod tasks;
 mod unwinding;
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{
-    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, FileIdentity, Metadata, Mmap, Pid, Record,
-    Sample, SampleType, StackQuality, Task, Tid,
+    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, Metadata, Pid, Record, Sample, SampleType,
+    StackQuality, Tid,
 };
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
 use sampan_stack::space::Region;
 
+pub(crate) use code_map::CodeMap;
+pub(crate) use mappings::is_hidden_module;
+use module::named_key;
 pub(crate) use module::{Finder, MAP_SHARED, MappedFile, Module, Origin, is_generated, plain_name};
-use module::{file_key, generated_key, named_key};
 use modules::{Label, Modules};
 pub(crate) use stacks::{Site, branch_sites, is_return_address, sites};
 use tasks::{Space, Tasks, Thread};
 use unwinding::Unwinding;
-
-use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 /// An emptied profile keeps the names of this many places for its next samples. More would grow without end.
@@ -180,31 +181,6 @@ impl Analysis {
         }
     }
 
-    /// Takes in a mapping, with the binary that was opened for it while recording.
-    ///
-    /// The record leaves with an identity that tells this binary from any other at its path.
-    pub(crate) fn add_mapping(&mut self, mmap: &mut Mmap, binary: Option<Arc<Binary>>) {
-        self.builder.facts_mut().mmaps += 1;
-        let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
-        let (offset, content) = match mmap.mode {
-            CpuMode::GuestKernel | CpuMode::GuestUser => return,
-            CpuMode::Kernel if is_hidden_module(mmap) => return,
-            CpuMode::Kernel => {
-                let content = self.kernel_module(mmap);
-                self.keep_standing(mmap.clone().into());
-                return self.kernel.map(Region { start, end, offset: start, content });
-            }
-            _ if !mmap.is_code() => return,
-            _ if is_generated(mmap) => {
-                self.tasks.process(mmap.pid).generates_code = true;
-                (start, self.generated_module(mmap.pid, None, mmap.stamp.time, start))
-            }
-            _ => (mmap.offset, self.file_module(mmap, binary)),
-        };
-        self.keep_source(&content, mmap);
-        self.tasks.process(mmap.pid).space.map(Region { start, end, offset, content });
-    }
-
     /// Completes the call chains among the next `records` on this many threads, before any record is taken in. It
     /// leaves out the samples that depend on an earlier one of them.
     pub(crate) fn unwind_ahead<'a>(
@@ -349,132 +325,6 @@ impl Analysis {
             state: sample.state,
         });
     }
-
-    /// From here on, parent and child may generate different code at the same address.
-    fn add_fork(&mut self, fork: &Task) {
-        let Some(child) = self.tasks.fork(fork).filter(|child| child.generates_code) else {
-            return;
-        };
-        if self.inherited > MOST_INHERITED {
-            return self.builder.warn(
-                "Processes with generated code forked too often to follow; the later children have their \
-                 parents' names for that code.",
-            );
-        }
-        self.inherited += child.space.regions().count();
-        let generated = child.space.regions().filter_map(|region| match region.content.origin {
-            Origin::Generated { pid, inherited_from } => {
-                Some((region.start, region.end, inherited_from.unwrap_or(pid)))
-            }
-            _ => None,
-        });
-        for (start, end, maker) in generated.collect::<Vec<_>>() {
-            let content = self.generated_module(fork.pid, Some(maker), fork.stamp.time, start);
-            let mut source = Mmap::new(fork.pid, start, end - start, start, "//anon");
-            source.stamp = fork.stamp;
-            self.keep_source(&content, &source);
-            self.tasks.process(fork.pid).space.map(Region { start, end, offset: start, content });
-        }
-    }
-
-    fn kernel_module(&mut self, mmap: &Mmap) -> Arc<Module> {
-        let path = mmap.path.as_os_str().as_bytes();
-        // The kernel's own mapping has a symbol after its name.
-        let path = if path.starts_with(KERNEL.as_bytes()) { KERNEL.as_bytes() } else { path };
-        // perf names a module by its file, and the kernel by its name.
-        let is_file = mmap.path.is_absolute() && path.windows(3).any(|part| part == b".ko");
-        let name = is_file.then(|| format!("[{}]", kernel_module_name(mmap)));
-        let shown = name.as_ref().map_or(path, String::as_bytes);
-        let label = Label { path: shown, build_id: mmap.build_id(), kind: ModuleKind::Kernel };
-        self.modules.insert(named_key(path), Origin::Kernel, label, &mut self.builder)
-    }
-
-    fn generated_module(
-        &mut self,
-        pid: Pid,
-        inherited_from: Option<Pid>,
-        time: Option<u64>,
-        start: u64,
-    ) -> Arc<Module> {
-        let label = Label { path: b"[jit]", build_id: None, kind: ModuleKind::Jit };
-        self.modules.insert(
-            generated_key(pid, time, start),
-            Origin::Generated { pid, inherited_from },
-            label,
-            &mut self.builder,
-        )
-    }
-
-    fn file_module(&mut self, mmap: &mut Mmap, binary: Option<Arc<Binary>>) -> Arc<Module> {
-        if let Some(id) = binary.as_ref().and_then(|binary| binary.build_id()) {
-            mmap.identity = FileIdentity::BuildId(id);
-        }
-        while let Some(known) = self.modules.get(&file_key(mmap)) {
-            let Origin::File(MappedFile::Live(old)) = &known.origin else { return known.clone() };
-            if old.as_ref().map(Arc::as_ptr) == binary.as_ref().map(Arc::as_ptr) {
-                return known.clone();
-            }
-            match &mut mmap.identity {
-                // The file was written over in place, and has no build id to tell of it.
-                FileIdentity::Inode { generation, .. } => {
-                    *generation = generation.wrapping_add(1 << 32)
-                }
-                _ if binary.is_none() => return known.clone(),
-                _ => break,
-            }
-        }
-        let listed = self.listed_build_ids.get(&mmap.path).copied();
-        let file = match &self.finder {
-            Some(finder) => MappedFile::Recorded {
-                mmap: Box::new(mmap.clone()),
-                listed,
-                finder: finder.clone(),
-                found: OnceLock::new(),
-            },
-            None => MappedFile::Live(binary),
-        };
-        let path = undeleted(&mmap.path).as_os_str().as_bytes();
-        let label = Label { path, build_id: mmap.build_id().or(listed), kind: ModuleKind::User };
-        self.modules.insert(file_key(mmap), Origin::File(file), label, &mut self.builder)
-    }
-}
-
-/// The modules at the addresses of one process and of the kernel.
-pub(crate) struct CodeMap<'a> {
-    process: &'a Space,
-    kernel: &'a Space,
-    fallbacks: &'a [Arc<Module>; 3],
-}
-
-impl<'a> CodeMap<'a> {
-    /// Two maps with the same generations give the same answers.
-    pub(crate) fn generations(&self) -> [u64; 2] {
-        [self.process.generation(), self.kernel.generation()]
-    }
-
-    /// The module that holds `site`, and the place in it. A site of unknown mode may be anyone's.
-    #[inline]
-    pub(crate) fn find(&self, (mode, address): Site) -> (&'a Arc<Module>, u64) {
-        let [kernel, guest, unknown] = self.fallbacks;
-        let (region, fallback) = match mode {
-            CpuMode::Kernel => (self.kernel.find(address), kernel),
-            CpuMode::GuestKernel => (None, guest),
-            CpuMode::User => (self.process.find(address), unknown),
-            CpuMode::Unknown => {
-                // Old recordings map the kernel from address 0. No kernel lies in the first 2 GB.
-                let in_kernel = || self.kernel.find(address).filter(|_| address >= 1 << 31);
-                let fallback = if address.cast_signed() < 0 { kernel } else { unknown };
-                (self.process.find(address).or_else(in_kernel), fallback)
-            }
-            _ => (None, unknown),
-        };
-        region.map_or((fallback, address), |region| (&region.content, region.offset_of(address)))
-    }
-}
-
-/// A recorder that may not see the kernel's addresses maps every module at 0, some with no end.
-pub(crate) fn is_hidden_module(mmap: &Mmap) -> bool {
-    mmap.start == 0 && !mmap.path.as_os_str().as_bytes().starts_with(KERNEL.as_bytes())
 }
 
 /// The thread whose later samples unwind differently after `record`. A main thread stands for its whole process.
