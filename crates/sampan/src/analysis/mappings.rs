@@ -9,7 +9,7 @@ use sampan_stack::space::Region;
 
 use super::module::{file_key, generated_key, named_key};
 use super::modules::Label;
-use super::{Analysis, KERNEL, MappedFile, Module, Origin, is_generated};
+use super::{Analysis, KERNEL, MOST_INHERITED, MappedFile, Module, Origin, is_generated};
 use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 impl Analysis {
