@@ -9,6 +9,8 @@ use crate::{run, sampan_path, scratch, succeed, tool, wait_until};
 pub struct Terminal {
     /// The shell's working folder.
     pub folder: PathBuf,
+    /// Not in that folder, where the server of an earlier terminal may still be ending.
+    socket: PathBuf,
 }
 
 impl Terminal {
@@ -20,7 +22,7 @@ impl Terminal {
 
     /// The same in `folder`, with the programs of `tools` on its path.
     pub fn open(folder: PathBuf, tools: &Path) -> Self {
-        let terminal = Self { folder };
+        let terminal = Self { folder, socket: scratch().join("socket") };
         let path = format!("PATH={}:/usr/bin:/bin", tools.display());
         terminal.tmux(&[
             "new-session",
@@ -40,7 +42,7 @@ impl Terminal {
 
     fn command(&self) -> Command {
         let mut tmux = Command::new(tool("tmux"));
-        tmux.current_dir(&self.folder).args(["-u", "-f", "/dev/null", "-S", "socket"]);
+        tmux.current_dir(&self.folder).args(["-u", "-f", "/dev/null", "-S"]).arg(&self.socket);
         tmux
     }
 
