@@ -69,11 +69,6 @@ impl<T> TimeQueue<T> {
         Some(item)
     }
 
-    /// The time of the earliest item.
-    pub fn earliest(&self) -> Option<u64> {
-        self.heads.peek().map(|head| head.0.0)
-    }
-
     /// The number of items.
     pub fn len(&self) -> usize {
         self.len

@@ -20,7 +20,6 @@ fn the_queue_acts_as_a_stable_sort() {
                 model.push((time, index));
             }
             assert_eq!(queue.len(), model.len());
-            assert_eq!(queue.earliest(), model.iter().map(|entry| entry.0).min());
         }
     });
 }

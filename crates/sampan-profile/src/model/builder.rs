@@ -238,18 +238,6 @@ impl ProfileBuilder {
         location.names = start..self.names.len() as u32;
     }
 
-    /// Names a location in stripped code by the start of its function: `[libfoo.so]+0x1a20`.
-    pub fn name_location_by_start(
-        &mut self,
-        location: LocationId,
-        address: Option<u64>,
-        function_start: u64,
-    ) {
-        let module = &self.catalog.modules[self.locations[location.index()].module];
-        let name = format!("{}+{function_start:#x}", module.placeholder());
-        self.name_location(location, address, [FrameName::new(&name)]);
-    }
-
     /// A thread under its present name, with its process's command line or name. This allocates: keep the id.
     pub fn thread(
         &mut self,

@@ -19,10 +19,10 @@ fn names_may_arrive_after_the_samples() {
     let before = builder.snapshot();
 
     builder.name_location(outer, None, [FrameName::new("inlined"), FrameName::new("main")]);
-    builder.name_location_by_start(inner, Some(0x1a28), 0x1a20);
+    builder.name_location(inner, Some(0x1a28), [FrameName::new("leaf")]);
     let after = builder.finish();
     assert_eq!(folded(&before), "app;[libfoo.so];[libfoo.so] 1\n");
-    assert_eq!(folded(&after), "app;main;inlined;[libfoo.so]+0x1a20 1\n");
+    assert_eq!(folded(&after), "app;main;inlined;leaf 1\n");
     let (stack, _) = after.stacks().next().unwrap();
     assert_eq!(
         stack.frames().map(|frame| frame.is_inlined()).collect::<Vec<_>>(),
