@@ -71,7 +71,8 @@ pub use harness::{Topic, main};
 pub use inventory;
 pub use isolate::{rerun, skip};
 pub use places::{
-    browser, corpus, made_once, perf_6_1, perf_6_12, repository, sampan, sampan_path, scratch, tool,
+    browser, corpus, corpus_manifest, made_once, perf_6_1, perf_6_12, repository, sampan,
+    sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
 pub use terminal::Terminal;

@@ -38,6 +38,17 @@ pub fn corpus() -> PathBuf {
     folder.unwrap_or_else(|_| skip("no ../shared/corpus beside the checkout"))
 }
 
+/// Each file of the [`corpus`] with its totals: samples, period sum, mappings, names, branches and events.
+pub fn corpus_manifest() -> Vec<(PathBuf, Vec<u64>)> {
+    let text = fs::read_to_string(corpus().join("manifest.tsv")).unwrap();
+    let row = |line: &str| {
+        let mut columns = line.split('\t');
+        let path = corpus().join(columns.next().unwrap());
+        (path, columns.take(6).map(|total| total.parse().unwrap()).collect())
+    };
+    text.lines().skip(1).map(row).collect()
+}
+
 /// The `sampan` command, for the tests of `sampan-cli`.
 pub fn sampan() -> Command {
     Command::new(sampan_path())

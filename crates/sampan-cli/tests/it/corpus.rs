@@ -1,25 +1,16 @@
 //! The commands that read, on other people's recordings.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use sampan_testkit::{Folded, corpus, perf_6_1, perf_6_12, sampan, scratch, succeed};
+use sampan_testkit::{
+    Folded, corpus, corpus_manifest, perf_6_1, perf_6_12, sampan, scratch, succeed,
+};
 use serde_json::Value;
 
+/// What `info` calls the first totals of [`corpus_manifest`].
 const TOTALS: [&str; 5] = ["samples", "period_sum", "mmaps", "comms", "branch_entries"];
-
-/// Each file with its [`TOTALS`] and its number of events.
-fn manifest() -> Vec<(PathBuf, Vec<u64>)> {
-    let text = fs::read_to_string(corpus().join("manifest.tsv")).unwrap();
-    let row = |line: &str| {
-        let mut columns = line.split('\t');
-        let path = corpus().join(columns.next().unwrap());
-        (path, columns.take(6).map(|total| total.parse().unwrap()).collect())
-    };
-    text.lines().skip(1).map(row).collect()
-}
 
 /// What `sampan ARGUMENTS -i FILE` prints.
 pub(crate) fn print(file: &Path, arguments: &str) -> String {
@@ -59,7 +50,7 @@ pub(crate) fn assert_script_is_perfs(file: &Path, arguments: &str) {
 }
 
 fn info_gives_the_totals_of_the_manifest() {
-    for (file, expected) in manifest() {
+    for (file, expected) in corpus_manifest() {
         let info = json(&file, "info --json");
         let mut totals = TOTALS.map(|key| info[key].as_u64().unwrap()).to_vec();
         totals.push(info["events"].as_array().unwrap().len() as u64);
@@ -68,7 +59,7 @@ fn info_gives_the_totals_of_the_manifest() {
 }
 
 fn every_format_is_written_for_every_file() {
-    for (file, totals) in manifest() {
+    for (file, totals) in corpus_manifest() {
         let profile = sampan::ProfileReader::new().keep_samples(true).open(&file).unwrap();
         for &format in sampan::Format::ALL {
             let mut bytes = Vec::new();
@@ -83,7 +74,7 @@ fn every_format_is_written_for_every_file() {
 
 fn converted_files_keep_their_stacks_and_open_in_perf() {
     let copy = scratch().join("plain.data");
-    for (file, totals) in manifest() {
+    for (file, totals) in corpus_manifest() {
         succeed(sampan().args([
             OsStr::new("convert"),
             "-i".as_ref(),

@@ -1,24 +1,12 @@
 //! Other people's recordings.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::File;
 use std::process::Command;
 
 use sampan_data::*;
-use sampan_testkit::{corpus, perf_6_1, scratch, succeed};
+use sampan_testkit::{corpus, corpus_manifest, perf_6_1, scratch, succeed};
 
 use crate::fixtures::*;
-
-/// Each file with its samples, period sum, mappings, names, branches and events.
-fn manifest() -> Vec<(PathBuf, Vec<u64>)> {
-    let text = fs::read_to_string(corpus().join("manifest.tsv")).unwrap();
-    let row = |line: &str| {
-        let mut columns = line.split('\t');
-        let path = corpus().join(columns.next().unwrap());
-        (path, columns.take(6).map(|total| total.parse().unwrap()).collect())
-    };
-    text.lines().skip(1).map(row).collect()
-}
 
 fn totals(mut reader: Reader) -> Vec<u64> {
     let (mut samples, mut periods, mut mmaps, mut comms, mut branches) = (0, 0, 0, 0, 0);
@@ -40,14 +28,14 @@ fn totals(mut reader: Reader) -> Vec<u64> {
 }
 
 fn every_file_has_the_totals_of_the_manifest() {
-    for (path, expected) in manifest() {
+    for (path, expected) in corpus_manifest() {
         assert_eq!(totals(Reader::open(&path).unwrap()), expected, "{path:?}");
     }
 }
 
 fn every_file_keeps_its_totals_when_rewritten_and_perf_agrees() {
     let copy = scratch().join("perf.data");
-    for (path, expected) in manifest() {
+    for (path, expected) in corpus_manifest() {
         let (reader, mut options) = (Reader::open(&path).unwrap(), options(false));
         options.metadata = reader.metadata().clone();
         let mut writer =
