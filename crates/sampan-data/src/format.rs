@@ -9,6 +9,7 @@ pub const PIPE_HEADER_SIZE: usize = 16;
 pub const RECORD_HEADER_SIZE: usize = 8;
 
 /// The `type` of a record's header.
+#[allow(missing_docs, reason = "each is named after its constant in the kernel or perf")]
 pub mod kind {
     pub const MMAP: u32 = 1;
     pub const LOST: u32 = 2;
@@ -49,6 +50,7 @@ pub mod kind {
 }
 
 /// The bits of a record header's `misc`. Their meaning depends on the record's type.
+#[allow(missing_docs, reason = "each is named after its constant in the kernel or perf")]
 pub mod misc {
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const COMM_EXEC: u16 = 1 << 13;

@@ -22,6 +22,7 @@ pub use attr::{Attr, AttrFlags, BranchSampleType, EventDesc, ReadFormat, SampleT
 pub use bytes::ByteOrder;
 pub use codec::{Decoder, Encoder};
 pub use error::{Error, Result};
+pub use format::{kind as record_kind, misc as record_misc};
 pub use ids::{BuildId, Cpu, Pid, Tid};
 pub use metadata::{Metadata, SymbolFile, SymbolFileKind, SymbolRange};
 pub use order::{Sorter, TimeQueue, footprint};

@@ -74,6 +74,9 @@ impl Attr {
     /// Hardware breakpoints.
     pub const TYPE_BREAKPOINT: u32 = 5;
 
+    /// The `config` of the software event that counts nothing.
+    pub const SOFTWARE_DUMMY: u64 = 9;
+
     /// The size that holds every field. An older kernel takes it while the fields it lacks are 0.
     pub const SIZE: usize = 144;
     /// The size of the first published attribute.

@@ -6,6 +6,8 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use sampan_data::record_kind::{COMM, EXIT, FORK, LOST, READ, SAMPLE, SWITCH};
+use sampan_data::record_misc::{COMM_EXEC, SWITCH_OUT};
 use sampan_data::{Attr, AttrFlags, Cpu, Pid, SampleType, Tid};
 use sampan_event::{Descriptor, Errno, Ring, Scope, explain_refusal};
 
@@ -13,16 +15,6 @@ use super::counts::Tally;
 use crate::{Error, ErrorKind, Result};
 
 const CLOCK_MONOTONIC: i32 = 1;
-const DUMMY_EVENT: u64 = 9;
-const LOST: u32 = 2;
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
-const FORK: u32 = 7;
-const READ: u32 = 8;
-const SAMPLE: u32 = 9;
-const SWITCH: u32 = 14;
-const COMM_BY_EXEC: u16 = 1 << 13;
-const SWITCH_OUT: u16 = 1 << 13;
 /// The thread, the time and the id.
 const STAMP_SIZE: usize = 24;
 /// With less room than this, a ring may have refused a record.
@@ -75,7 +67,7 @@ pub(crate) fn stamp(attr: &mut Attr) {
 pub(crate) fn dummy(flags: AttrFlags) -> Attr {
     let flags = flags | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
     let mut attr =
-        Attr { kind: Attr::TYPE_SOFTWARE, config: DUMMY_EVENT, flags, ..Attr::default() };
+        Attr { kind: Attr::TYPE_SOFTWARE, config: Attr::SOFTWARE_DUMMY, flags, ..Attr::default() };
     stamp(&mut attr);
     attr
 }
@@ -199,7 +191,7 @@ fn parse(record: &[u8], grouped: bool) -> Option<Notice> {
         SWITCH => (ids(stamp, 0, 4)?, What::SwitchedIn),
         COMM => {
             let name = body.get(16..)?.split(|&byte| byte == 0).next()?;
-            let exec = misc & COMM_BY_EXEC != 0;
+            let exec = misc & COMM_EXEC != 0;
             (ids(body, 8, 12)?, What::Named { name: OsStr::from_bytes(name).into(), exec })
         }
         READ => {

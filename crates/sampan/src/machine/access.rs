@@ -10,8 +10,6 @@ use sampan_event::{Errno, describe, limits, procfs};
 use super::{Finding, trial};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 10);
-/// `PERF_COUNT_SW_DUMMY`.
-const DUMMY: u64 = 9;
 
 /// What decides this process's permissions.
 pub(super) struct Access {
@@ -28,7 +26,7 @@ pub(super) struct Access {
 
 impl Access {
     pub fn examine() -> Self {
-        let user = trial::modest(Attr::TYPE_SOFTWARE, DUMMY);
+        let user = trial::modest(Attr::TYPE_SOFTWARE, Attr::SOFTWARE_DUMMY);
         let capabilities = rustix::thread::capabilities(None).map(|sets| sets.effective);
         Self {
             user_events: trial::open(&user).map(drop),

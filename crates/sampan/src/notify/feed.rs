@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
+use sampan_data::record_kind::{LOST, SAMPLE, THROTTLE};
 use sampan_data::{Attr, AttrFlags, Cpu, ReadFormat, SampleType, Tid};
 use sampan_event::{Descriptor, Errno, Ring, Scope};
 
@@ -13,9 +14,6 @@ use crate::count::counts::Tally;
 use crate::count::notice;
 use crate::{Error, ErrorKind, Pid, Result};
 
-const LOST: u32 = 2;
-const THROTTLE: u32 = 5;
-const SAMPLE: u32 = 9;
 const MODE_MASK: u16 = 7;
 const MODE_USER: u16 = 2;
 

@@ -51,9 +51,8 @@ pub(super) enum Measure {
 impl Measure {
     /// The event as a file describes it, once its stacks have been unwound.
     pub(super) fn event(self) -> EventDesc {
-        const DUMMY: u64 = 9;
         let (name, config, sample_period) = match self {
-            Self::Threads => ("threads", DUMMY, 1),
+            Self::Threads => ("threads", Attr::SOFTWARE_DUMMY, 1),
             Self::WallClock(interval) => ("wall-clock", 0, interval.as_nanos() as u64),
         };
         let fields = SampleType::IP | SampleType::TID | SampleType::TIME | SampleType::PERIOD;
