@@ -76,7 +76,7 @@ impl Error {
     }
 
     /// Keeps the system's own error beside the message.
-    pub fn caused_by(mut self, cause: impl Into<io::Error>) -> Self {
+    pub(crate) fn caused_by(mut self, cause: impl Into<io::Error>) -> Self {
         self.cause = Some(cause.into());
         self
     }

@@ -69,7 +69,7 @@ pub fn raise_descriptor_limit() -> bool {
 }
 
 /// Calls `open`, and once more with the limit raised if descriptors have run out.
-pub fn with_room_for_descriptors<T>(
+pub(crate) fn with_room_for_descriptors<T>(
     mut open: impl FnMut() -> Result<T, Errno>,
 ) -> Result<T, Errno> {
     match open() {

@@ -224,7 +224,7 @@ fn unescape_where(mut text: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
 }
 
 /// Whether we pass the check that the kernel makes before it lets us watch a task.
-pub fn may_inspect(tid: Tid) -> bool {
+pub(crate) fn may_inspect(tid: Tid) -> bool {
     open(&format!("/proc/{tid}/maps")).is_ok()
 }
 

@@ -118,7 +118,7 @@ fn parse_kernel_stack(text: &str) -> Vec<String> {
 }
 
 /// The memory from `sp` up to the first page that cannot be read, but at most `limit` bytes.
-pub fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
+pub(crate) fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
     let mut stack = Vec::new();
     while stack.len() < limit {
         let start = stack.len();

@@ -50,7 +50,7 @@ impl Decoder {
     }
 
     /// Adds an event, with the next index.
-    pub fn add_event(&mut self, event: &EventDesc) {
+    pub(crate) fn add_event(&mut self, event: &EventDesc) {
         let index = self.attrs.len();
         self.attrs.push(event.attr);
         event.ids.iter().for_each(|&id| self.add_id(index, id));
@@ -69,7 +69,7 @@ impl Decoder {
     }
 
     /// The index of the event with this id.
-    pub fn event_of(&self, id: u64) -> Option<usize> {
+    pub(crate) fn event_of(&self, id: u64) -> Option<usize> {
         self.events_by_id.get(&id).copied()
     }
 

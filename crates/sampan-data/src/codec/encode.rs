@@ -89,7 +89,7 @@ impl Encoder {
 
     /// Appends a sample. One that is too long loses the outer end of its stack copy, and then
     /// that of its call chain.
-    pub fn encode_sample(&self, sample: &Sample, bytes: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn encode_sample(&self, sample: &Sample, bytes: &mut Vec<u8>) -> Result<()> {
         let layout = self.layout(sample.event)?;
         let out = &mut Output { bytes, order: self.order };
         let Err(Excess(mut excess)) = self.noted_sample(layout, sample, out) else { return Ok(()) };

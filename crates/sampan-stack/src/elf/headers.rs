@@ -63,7 +63,7 @@ impl Section {
     }
 
     /// Whether it holds code.
-    pub fn is_executable(&self) -> bool {
+    pub(crate) fn is_executable(&self) -> bool {
         self.flags.0 & elf::SHF_EXECINSTR.0 != 0
     }
 }

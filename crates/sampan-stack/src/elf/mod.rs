@@ -81,7 +81,7 @@ impl Elf {
     }
 
     /// Whether its class is 64-bit.
-    pub fn is_64(&self) -> bool {
+    pub(crate) fn is_64(&self) -> bool {
         self.is_64
     }
 
@@ -142,7 +142,7 @@ impl Elf {
     }
 
     /// The header of the first section of an `SHT_*` type.
-    pub fn section_by_type(&self, kind: elf::SectionType) -> Option<&Section> {
+    pub(crate) fn section_by_type(&self, kind: elf::SectionType) -> Option<&Section> {
         self.sections().iter().find(|section| section.kind == kind)
     }
 
@@ -155,7 +155,7 @@ impl Elf {
     }
 
     /// The contents of `section`, decompressed. `None` if they are absent or unreadable.
-    pub fn section_data(&self, section: &Section) -> Option<Bytes> {
+    pub(crate) fn section_data(&self, section: &Section) -> Option<Bytes> {
         if section.kind == elf::SHT_NOBITS {
             return None;
         }
