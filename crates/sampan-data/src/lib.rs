@@ -6,6 +6,8 @@ mod arch;
 mod attr;
 mod bytes;
 mod codec;
+#[cfg(feature = "demangle")]
+pub mod cpp;
 mod error;
 mod format;
 mod ids;

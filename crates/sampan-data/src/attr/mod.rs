@@ -76,11 +76,22 @@ impl Attr {
 
     /// The `config` of the software event that counts nothing.
     pub const SOFTWARE_DUMMY: u64 = 9;
+    /// The `clockid` that all our records are stamped by.
+    pub const CLOCK_MONOTONIC: i32 = 1;
+    /// The clock events fire at most every 10 µs, whatever their period says.
+    pub const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+    /// The most that the kernel copies of a stack.
+    pub const MAX_STACK_COPY: u32 = 65_528;
 
     /// The size that holds every field. An older kernel takes it while the fields it lacks are 0.
     pub const SIZE: usize = 144;
     /// The size of the first published attribute.
     pub const MIN_SIZE: usize = 64;
+
+    /// Whether this is `cpu-clock` or `task-clock`, which count nanoseconds.
+    pub fn is_clock(&self) -> bool {
+        self.kind == Self::TYPE_SOFTWARE && self.config <= 1
+    }
 
     /// How little skid is asked for, from 0 (any) to 3 (none).
     pub fn precise_ip(&self) -> u8 {

@@ -19,13 +19,10 @@ pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
         let mut text = BoundedName::default();
         return write!(text, "{name:#}").is_ok() && same(text.0);
     }
-    let Ok(name) = cpp_demangle::BorrowedSymbol::new(symbol.as_bytes()) else { return false };
-    let options = cpp_demangle::DemangleOptions::new().no_return_type();
     // The parts that a compiler splits off, such as `.cold`, are not entered by a call.
     !symbol.contains(".cold")
-        && [options, options.no_params()].iter().any(|options| {
-            let mut text = BoundedName::default();
-            name.structured_demangle(&mut text, options).is_ok() && same(text.0)
+        && [true, false].into_iter().any(|with_parameters| {
+            sampan_data::cpp::demangle(symbol, with_parameters).is_some_and(same)
         })
 }
 

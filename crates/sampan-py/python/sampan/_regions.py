@@ -11,7 +11,6 @@ from ._arguments import Names, Row, options
 from ._count import Counts
 from ._measurement import Resource
 
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -15,7 +15,9 @@ pub fn demangle(symbol: &[u8]) -> String {
     let name = without_clone_suffixes(without_version(&text));
     // glibc's debug data knows its functions by these internal aliases.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
-    rust(name).or_else(|| super::cpp::demangle(name)).unwrap_or_else(|| name.to_owned())
+    rust(name)
+        .or_else(|| sampan_data::cpp::demangle(name, false))
+        .unwrap_or_else(|| name.to_owned())
 }
 
 /// Text from bytes of no known encoding. Invalid bytes become `\xNN`, so distinct names stay so.

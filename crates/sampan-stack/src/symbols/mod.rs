@@ -4,7 +4,6 @@
 
 mod alias;
 mod by_name;
-mod cpp;
 mod demangle;
 mod detached;
 mod dwarf;

@@ -15,13 +15,8 @@ pub(crate) mod key {
     pub(crate) const WARNING: &str = "warning";
 }
 
-/// Whether the event is `cpu-clock` or `task-clock`, which count nanoseconds.
-pub(crate) fn is_clock(attr: &Attr) -> bool {
-    attr.kind == Attr::TYPE_SOFTWARE && attr.config <= 1
-}
-
 pub(crate) fn unit(attr: &Attr) -> Unit {
-    if is_clock(attr) { Unit::Nanoseconds } else { Unit::Count }
+    if attr.is_clock() { Unit::Nanoseconds } else { Unit::Count }
 }
 
 pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metadata: &Metadata) {

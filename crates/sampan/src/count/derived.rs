@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use sampan_data::{Attr, AttrFlags};
 
-use super::plan::TASK_CLOCK;
 use super::{Count, Counts};
 
 const CYCLES: u64 = 0;
@@ -56,11 +55,11 @@ impl Counts {
             let value = 100.0 * over(self.companion(attr, config))?;
             Some(Derived { value, unit, is_percentage: true })
         };
-        if is_clock(count) {
+        if count.label.attr.is_clock() {
             return Some(plain(over(elapsed.as_nanos().try_into().ok())?, "CPUs utilized"));
         }
         let per_nanosecond =
-            over(self.iter().filter(|count| is_clock(count)).find_map(Count::value));
+            over(self.iter().filter(|count| count.label.attr.is_clock()).find_map(Count::value));
         let special = match (attr.kind, attr.config & !CORE_TYPE) {
             (Attr::TYPE_HARDWARE, CYCLES) => per_nanosecond.map(|rate| plain(rate, "GHz")),
             (Attr::TYPE_HARDWARE, INSTRUCTIONS) => {
@@ -91,10 +90,6 @@ impl Counts {
         let fits = |attr: &Attr| (attr.kind, attr.config, attr.flags & levels) == wanted;
         self.iter().filter(|count| fits(&count.label.attr)).find_map(Count::value)
     }
-}
-
-pub(super) fn is_clock(count: &Count) -> bool {
-    count.label.attr.kind == Attr::TYPE_SOFTWARE && count.label.attr.config <= TASK_CLOCK
 }
 
 #[cfg(test)]

@@ -14,7 +14,6 @@ use sampan_event::{Descriptor, Errno, Ring, Scope, explain_refusal};
 use super::counts::Tally;
 use crate::{Error, ErrorKind, Result};
 
-const CLOCK_MONOTONIC: i32 = 1;
 /// The thread, the time and the id.
 const STAMP_SIZE: usize = 24;
 /// With less room than this, a ring may have refused a record.
@@ -60,7 +59,7 @@ impl What {
 pub(crate) fn stamp(attr: &mut Attr) {
     attr.flags |= AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID;
     attr.sample_type = SampleType::TID | SampleType::TIME | SampleType::IDENTIFIER;
-    attr.clockid = CLOCK_MONOTONIC;
+    attr.clockid = Attr::CLOCK_MONOTONIC;
 }
 
 /// An event that counts nothing, and that an ordinary user may open.

@@ -9,8 +9,6 @@ use sampan_event::{Descriptor, Errno, NamedProbe, Scope, cpus, describe, explain
 use super::counts::{Absence, CountStatus, Label};
 use crate::{Error, ErrorKind, Result};
 
-/// The second of the two clocks, with which the software events begin.
-pub(super) const TASK_CLOCK: u64 = 1;
 /// Context switches, migrations and cgroup switches: software events that only the kernel causes.
 const IN_KERNEL_ONLY: [u64; 3] = [3, 4, 11];
 
@@ -329,7 +327,7 @@ fn clue_of(event: &Event) -> Option<Clue> {
     });
     match event.source {
         Source::Core | Source::Other => None,
-        Source::Software if event.attr.config <= TASK_CLOCK => Some(Clue::Switches),
+        Source::Software if event.attr.is_clock() => Some(Clue::Switches),
         _ => (!is_about_another).then_some(Clue::Samples),
     }
 }

@@ -19,10 +19,6 @@ const KIB: usize = 1024;
 const MIB: usize = KIB * KIB;
 const DEFAULT_PERIOD: u64 = 1_000_000;
 const DEFAULT_QUEUE: usize = 65_536;
-/// The clock events fire at most every 10 µs, whatever their period says.
-const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
-/// The most that the kernel copies of a stack.
-const MAX_STACK_COPY: usize = 65_528;
 /// The most return addresses that a hook gets.
 pub(super) const MAX_CHAIN: usize = 127;
 
@@ -95,7 +91,7 @@ impl Setup {
             common.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
             common.sample_regs_user =
                 sampan_stack::unwind::sample_mask(sampan_data::Arch::HOST).unwrap_or(0);
-            common.sample_stack_user = (ring_size / 4).min(MAX_STACK_COPY) as u32;
+            common.sample_stack_user = (ring_size / 4).min(Attr::MAX_STACK_COPY as usize) as u32;
             sample_size += 8 * (3 + 64) + common.sample_stack_user as usize;
         }
         let setup = Self {
@@ -222,10 +218,6 @@ fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
     }
 }
 
-fn is_clock(event: &Event) -> bool {
-    event.source == Source::Software && event.attr.config <= 1
-}
-
 fn checked(period: u64) -> Result<u64> {
     let valid = (1..1 << 63).contains(&period).then_some(period);
     valid.ok_or_else(|| invalid("a period must be at least 1, and less than 2^63"))
@@ -246,7 +238,8 @@ fn periods(events: &[Event], options: &Options, notes: &mut Vec<String>) -> Resu
     }
     let mut periods = Vec::new();
     for (index, event) in members.into_iter().enumerate() {
-        let is_frequent = is_clock(event) || matches!(event.source, Source::Core | Source::Other);
+        let is_frequent =
+            event.attr.is_clock() || matches!(event.source, Source::Core | Source::Other);
         let period = match (&options.periods, event.attr.sample_period) {
             (Some(periods), _) if periods[index] == 0 => 0,
             (Some(periods), _) => checked(periods[index])?,
@@ -256,10 +249,14 @@ fn periods(events: &[Event], options: &Options, notes: &mut Vec<String>) -> Resu
             (None, own) => checked(own)?,
         };
         let by_frequency = event.attr.flags.contains(AttrFlags::FREQ);
-        if is_clock(event) && !by_frequency && (1..SHORTEST_CLOCK_PERIOD).contains(&period) {
+        if event.attr.is_clock()
+            && !by_frequency
+            && (1..Attr::SHORTEST_CLOCK_PERIOD).contains(&period)
+        {
             notes.push(format!(
-                "{} overflows every {SHORTEST_CLOCK_PERIOD} ns, not {period}: the kernel's clocks go no faster",
-                event.name
+                "{} overflows every {} ns, not {period}: the kernel's clocks go no faster",
+                event.name,
+                Attr::SHORTEST_CLOCK_PERIOD
             ));
         }
         periods.push(period);
@@ -311,7 +308,7 @@ fn ring_size(options: &Options, reach: &Reach, hooked: bool, plain_sample: usize
     let (mut wanted, sample) = match (hooked, options.stack) {
         // A hook's ring fills only while its thread blocks the signal.
         (true, _) => return (32 * KIB).max(page_size),
-        (false, true) => (8 * MIB, MAX_STACK_COPY + KIB),
+        (false, true) => (8 * MIB, Attr::MAX_STACK_COPY as usize + KIB),
         (false, false) => (2 * MIB, plain_sample),
     };
     if let Some(overflows) = options.arming.overflows() {

@@ -5,12 +5,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
-use sampan_data::StackQuality;
+use sampan_data::{Attr, StackQuality};
 
 use super::launch::{Parts, assemble};
 use super::options::{Options, Rate};
 use super::shared::Message;
-use super::sizing::{Demand, MAX_STACK_COPY};
+use super::sizing::Demand;
 use super::worker::Worker;
 use crate::clock::now;
 use crate::{Profile, Target};
@@ -163,7 +163,7 @@ fn replay() {
         ring: None,
         stack_copy: None,
     };
-    let room = demand.ring_sizes().next().unwrap().samples as u64 / u64::from(MAX_STACK_COPY);
+    let room = demand.ring_sizes().next().unwrap().samples as u64 / u64::from(Attr::MAX_STACK_COPY);
     let period = 1_000_000_000 * cpus / rate;
 
     std::fs::write("/proc/self/clear_refs", "5").unwrap();

@@ -9,13 +9,8 @@ use sampan_event::{Descriptor, Errno, Scope, explain_refusal, limits};
 use super::hardware;
 use super::off_cpu;
 use super::options::{CallGraph, Options, Purpose, Rate};
-use crate::analysis::facts::is_clock;
 use crate::{Error, ErrorKind, Result};
 
-const SOFTWARE_DUMMY: u64 = 9;
-const CLOCK_MONOTONIC: i32 = 1;
-/// The clock events fire at most every 10 µs, whatever their period says.
-const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 /// What to expect of an event whose rate we cannot know.
 const ASSUMED_RATE: usize = 10_000;
 
@@ -23,7 +18,7 @@ const ASSUMED_RATE: usize = 10_000;
 pub(crate) fn dummy_event() -> Attr {
     Attr {
         kind: Attr::TYPE_SOFTWARE,
-        config: SOFTWARE_DUMMY,
+        config: Attr::SOFTWARE_DUMMY,
         sample_period: 1,
         sample_type: SampleType::IDENTIFIER | SampleType::TID | SampleType::TIME | SampleType::CPU,
         read_format: ReadFormat::TOTAL_TIME_RUNNING,
@@ -31,7 +26,7 @@ pub(crate) fn dummy_event() -> Attr {
             | AttrFlags::USE_CLOCKID
             | AttrFlags::EXCLUDE_KERNEL
             | AttrFlags::EXCLUDE_HV,
-        clockid: CLOCK_MONOTONIC,
+        clockid: Attr::CLOCK_MONOTONIC,
         ..Attr::default()
     }
 }
@@ -86,7 +81,7 @@ impl Plan {
             plan.set_rate(&mut event, options)?;
             set_fields(&mut event, options.call_graph);
             hardware::set_fields(&mut event.attr, options)?;
-            if is_clock(&event.attr) && (options.data || options.weights) {
+            if event.attr.is_clock() && (options.data || options.weights) {
                 plan.warnings.insert(format!(
                     "{} has no data addresses or weights, so they are all 0.",
                     event.name
@@ -108,7 +103,7 @@ impl Plan {
 
     fn follow_switches(&mut self, in_kernel: bool, options: &Options) -> Result<()> {
         let [Sampled { event, .. }] = &mut self.events[..] else { return Err(not_a_clock()) };
-        if !is_clock(&event.attr) {
+        if !event.attr.is_clock() {
             return Err(not_a_clock());
         }
         event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
@@ -164,11 +159,14 @@ impl Plan {
                 }
                 hertz.min(most)
             }
-            Rate::Period(period) if is_clock(&event.attr) && period < SHORTEST_CLOCK_PERIOD => {
+            Rate::Period(period)
+                if event.attr.is_clock() && period < Attr::SHORTEST_CLOCK_PERIOD =>
+            {
                 self.warnings.insert(format!(
-                    "Sampled every {SHORTEST_CLOCK_PERIOD} ns, not {period}: the kernel's clock events go no faster."
+                    "Sampled every {} ns, not {period}: the kernel's clock events go no faster.",
+                    Attr::SHORTEST_CLOCK_PERIOD
                 ));
-                SHORTEST_CLOCK_PERIOD
+                Attr::SHORTEST_CLOCK_PERIOD
             }
             Rate::Period(period) => period,
         };
@@ -181,7 +179,7 @@ impl Plan {
     pub(crate) fn expected_rate(&self) -> usize {
         let rate = |attr: &Attr| match attr.sample_period {
             hertz if attr.flags.contains(AttrFlags::FREQ) => hertz as usize,
-            period if is_clock(attr) => (1_000_000_000 / period) as usize,
+            period if attr.is_clock() => (1_000_000_000 / period) as usize,
             _ => ASSUMED_RATE,
         };
         self.attrs().map(rate).fold(0, usize::saturating_add)

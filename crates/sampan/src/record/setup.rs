@@ -1,6 +1,6 @@
 //! Gets the kernel ready to record, settling for less where it must, and describes what it got.
 
-use sampan_data::{Marker, Metadata, Tid, TracepointFormat};
+use sampan_data::{Attr, Marker, Metadata, Tid, TracepointFormat};
 use sampan_event::{cpus, limits, names};
 
 use super::attach::{Attached, attach};
@@ -9,7 +9,7 @@ use super::options::Options;
 use super::options::Purpose;
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
-use super::sizing::{Demand, MAX_STACK_COPY, stack_copy_for_bursts};
+use super::sizing::{Demand, stack_copy_for_bursts};
 use crate::analysis::facts::key;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
@@ -134,7 +134,8 @@ impl Setup {
         } else if demand.copies_stacks {
             let bytes = demand.stack_copy(sizes.samples);
             plan.set_stack_copy(bytes);
-            if bytes < MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none() {
+            if bytes < Attr::MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none()
+            {
                 plan.warnings.insert(format!(
                     "Only {} KiB of each stack were copied: {}.",
                     bytes / 1024,

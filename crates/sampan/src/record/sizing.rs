@@ -1,10 +1,10 @@
 //! How large the rings and the stack copies are, given the locked-memory allowance and the CPU count.
 
+use sampan_data::Attr;
+
 const KIB: usize = 1024;
 const MIB: usize = KIB * KIB;
 
-/// The most that the kernel copies of a stack.
-pub(crate) const MAX_STACK_COPY: u32 = 65_528;
 const MIN_STACK_COPY: usize = 8 * KIB;
 /// A generous size for a sample without a stack copy.
 const PLAIN_SAMPLE: usize = KIB;
@@ -78,7 +78,7 @@ impl Demand {
         let samples = (self.rate.saturating_mul(NEEDED_MS) / 1000).max(NEEDED_SAMPLES);
         let fitting =
             self.stack_copy.map_or((ring / samples).max(MIN_STACK_COPY), |chosen| chosen as usize);
-        fitting.min(ring / 2).min(MAX_STACK_COPY as usize) as u32 & !7
+        fitting.min(ring / 2).min(Attr::MAX_STACK_COPY as usize) as u32 & !7
     }
 
     fn round_down(self, bytes: usize) -> usize {
@@ -137,7 +137,10 @@ mod tests {
     fn a_small_machine_gets_whole_stack_copies_even_at_ten_kilohertz() {
         let demand = Demand { rate: 10_000, ..unprivileged(2, 8 * MIB, 4 * KIB) };
         let sizes = demand.ring_sizes().next().unwrap();
-        assert_eq!((sizes.samples, demand.stack_copy(sizes.samples)), (4 * MIB, MAX_STACK_COPY));
+        assert_eq!(
+            (sizes.samples, demand.stack_copy(sizes.samples)),
+            (4 * MIB, Attr::MAX_STACK_COPY)
+        );
     }
 
     #[test]

@@ -20,7 +20,6 @@ use super::{TaskChange, TaskEvent};
 use crate::Result;
 use crate::clock::now;
 use crate::count::counts::{Coverage, Tally};
-use crate::count::derived::is_clock;
 use crate::count::notice::{Notice, What};
 use crate::count::site::{Site, Start};
 use crate::count::{Count, Counts, ThreadCounts};
@@ -226,7 +225,7 @@ impl Ledger {
                     continue;
                 }
                 // Two counters of a clock, or two that take turns, never quite agree.
-                let is_discrete = !count.label.takes_turns && !is_clock(count);
+                let is_discrete = !count.label.takes_turns && !count.label.attr.is_clock();
                 (count.tally, count.coverage) = match thread.own(slot, moment) {
                     (_, Coverage::Unknown) if thread.is_root && (certain || rest.raw == 0) => {
                         (rest, Coverage::Whole)

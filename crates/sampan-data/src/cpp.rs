@@ -4,7 +4,8 @@
 //! that a few constructs double its time whenever they nest, and it cannot be interrupted.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-use sampan_data::limits::BoundedName;
+
+use crate::limits::BoundedName;
 
 const LONGEST_MANGLED: usize = 16 << 10;
 
@@ -20,7 +21,8 @@ const MOST_PARSED: usize = 1 << 26;
 /// The most arguments of template templates in a name that may have a conversion operator.
 const MOST_IN_CONVERSION: usize = 6;
 
-pub(super) fn demangle(name: &str) -> Option<String> {
+/// The name in its source code, without a return type and without a suffix such as `.cold`.
+pub fn demangle(name: &str, with_parameters: bool) -> Option<String> {
     if !name.starts_with("_Z") || name.len() > LONGEST_MANGLED {
         return None;
     }
@@ -28,10 +30,10 @@ pub(super) fn demangle(name: &str) -> Option<String> {
     if mangled.contains("cv") && template_templates(mangled) > MOST_IN_CONVERSION {
         return None;
     }
-    match demangle_to(SHALLOW, mangled) {
+    match demangle_to(SHALLOW, mangled, with_parameters) {
         Err(MayBeDeeper) if mangled.len() <= MOST_PARSED >> std_templates(mangled).min(31) => {
             let thread = std::thread::Builder::new().stack_size(DEEP_STACK);
-            let deeply = || demangle_to(CPP_DEPTH, mangled).ok()?;
+            let deeply = || demangle_to(CPP_DEPTH, mangled, with_parameters).ok()?;
             std::thread::scope(|scope| thread.spawn_scoped(scope, deeply).ok()?.join().ok()?)
         }
         shallow => shallow.ok()?,
@@ -40,14 +42,19 @@ pub(super) fn demangle(name: &str) -> Option<String> {
 
 struct MayBeDeeper;
 
-fn demangle_to(depth: u32, mangled: &str) -> Result<Option<String>, MayBeDeeper> {
+fn demangle_to(
+    depth: u32,
+    mangled: &str,
+    with_parameters: bool,
+) -> Result<Option<String>, MayBeDeeper> {
     let options = ParseOptions::default().recursion_limit(depth);
     let symbol = match Symbol::new_with_options(mangled, &options) {
         Ok(symbol) => symbol,
         Err(cpp_demangle::error::Error::TooMuchRecursion) => return Err(MayBeDeeper),
         Err(_) => return Ok(None),
     };
-    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(depth);
+    let options = DemangleOptions::new().no_return_type().recursion_limit(depth);
+    let options = if with_parameters { options } else { options.no_params() };
     let mut text = BoundedName::default();
     symbol.structured_demangle(&mut text, &options).or(Err(MayBeDeeper))?;
     Ok(Some(text.0))
