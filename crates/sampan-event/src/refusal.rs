@@ -17,6 +17,10 @@ pub fn explain_refusal(action: &str, attr: &Attr, scope: Scope<'_>, errno: Errno
         Errno::NOSPC if attr.kind == Attr::TYPE_BREAKPOINT => {
             (ErrorKind::Exhausted, "all hardware breakpoint slots are in use; watch fewer addresses at once".into())
         }
+        Errno::NOENT if matches!(scope, Scope::Cgroup(..)) && attr.is_clock() => (
+            ErrorKind::Unsupported,
+            "the cgroup lacks the perf_event controller; enable any controller in the root's cgroup.subtree_control".into(),
+        ),
         Errno::BUSY => (ErrorKind::Exhausted, "another program holds this counter exclusively; stop that program".into()),
         Errno::MFILE | Errno::NFILE | Errno::NOMEM => return Error::io(action, errno),
         _ => why_unsupported(attr, errno),
