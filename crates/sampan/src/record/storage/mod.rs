@@ -84,7 +84,9 @@ pub(crate) fn create(mut template: Template, keeping: Keeping) -> Result<Box<dyn
     let is_special =
         template.path == Path::new("-") || template.path.metadata().is_ok_and(|old| !old.is_file());
     // Later parts must not follow the program into another folder.
-    template.path = std::path::absolute(&template.path).unwrap_or(template.path);
+    if let Some(folder) = working_folder() {
+        template.path = folder.join(template.path);
+    }
     match keeping {
         _ if is_special => refuse("a recording in several parts needs the name of a plain file"),
         Keeping { switches: true, last: Some(_), .. } => {
@@ -99,6 +101,12 @@ pub(crate) fn create(mut template: Template, keeping: Keeping) -> Result<Box<dyn
         }
         _ => Ok(Box::new(series::Series::new(template, keeping)?)),
     }
+}
+
+/// `None` if no path leads there, as in another mount namespace.
+fn working_folder() -> Option<PathBuf> {
+    let here = std::fs::metadata(".").ok()?;
+    std::env::current_dir().ok().filter(|path| names::names_file(path, &here))
 }
 
 impl Storage for Output {
