@@ -39,7 +39,7 @@ FN static void obey(const char *phase) {
     if (!strcmp(phase, "first")) first();
     if (!strcmp(phase, "second")) second();
     if (!strcmp(phase, "rename")) prctl(PR_SET_NAME, "renamed");
-    if (!strcmp(phase, "bystander")) MUST(pthread_create(&thread, NULL, late, &thread) == 0);
+    if (!strcmp(phase, "bystander")) MUST(pthread_create(&thread, NULL, late, "") == 0);
     if (!strcmp(phase, "fail")) exit(7);
     if (!strcmp(phase, "thread")) {
         MUST(pthread_create(&thread, NULL, late, NULL) == 0);
