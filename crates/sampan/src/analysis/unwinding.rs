@@ -116,7 +116,9 @@ impl Unwinding {
         let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
         let mut code = MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
         self.joiner.join(sample.tid, &mut self.unwound, &memory);
-        if let Some(live) = &self.live {
+        let was_shortened = sample.quality == StackQuality::Truncated(Truncation::Shed);
+        // Reading the live stack takes longer than a recorder that sheds load can afford.
+        if let Some(live) = self.live.as_ref().filter(|_| !was_shortened) {
             let live = live.stack(sample.tid);
             self.bridger.bridge(
                 sample.tid,
@@ -149,7 +151,6 @@ impl Unwinding {
             sample.callchain.push(context::USER);
             sample.callchain.extend_from_slice(&self.unwound.chain);
         }
-        let was_shortened = sample.quality == StackQuality::Truncated(Truncation::Shed);
         if !(was_shortened
             && self.unwound.quality == StackQuality::Truncated(Truncation::StackCopyEnded))
         {

@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sampan_data::{Sample, StackQuality, Truncation};
 
-/// Past half of this, stack copies are shortened; past all of it, samples are dropped.
-const LIMIT: usize = 64 << 20;
+/// The limit for each CPU rides out a stall of 30 ms at the default rate, with the largest copies.
+const LIMIT_PER_CPU: usize = 4 << 20;
+const LEAST_LIMIT: usize = 64 << 20;
+const MOST_LIMIT: usize = 512 << 20;
 const SHORT_STACK: usize = 2048;
 /// A record without what it points to. Lists of them have room to grow.
 const RECORD: usize = 2 * size_of::<Sample>();
@@ -30,15 +32,22 @@ impl Admission {
 }
 
 /// The bytes of the samples and context switches that wait. Other records are never dropped, so they do not count.
-#[derive(Default)]
-pub(crate) struct Backlog(AtomicUsize);
+pub(crate) struct Backlog {
+    held: AtomicUsize,
+    /// Past half of this, stack copies are shortened; past all of it, samples are dropped.
+    limit: usize,
+}
 
 impl Backlog {
+    pub(crate) fn new(cpus: usize) -> Self {
+        Self { held: 0.into(), limit: (cpus * LIMIT_PER_CPU).clamp(LEAST_LIMIT, MOST_LIMIT) }
+    }
+
     /// The most that the next sample can get.
     pub(crate) fn room(&self) -> Admission {
-        match self.0.load(Ordering::Relaxed) {
-            LIMIT.. => Admission::Dropped,
-            held if held >= LIMIT / 2 => Admission::Shortened,
+        match self.held.load(Ordering::Relaxed) {
+            held if held >= self.limit => Admission::Dropped,
+            held if held >= self.limit / 2 => Admission::Shortened,
             _ => Admission::Whole,
         }
     }
@@ -54,29 +63,29 @@ impl Backlog {
             // Unwinding keeps this as the reason if the short copy does not reach the root.
             sample.quality = StackQuality::Truncated(Truncation::Shed);
         }
-        self.0.fetch_add(footprint(sample), Ordering::Relaxed);
+        self.held.fetch_add(footprint(sample), Ordering::Relaxed);
         if shorten { Admission::Shortened } else { Admission::Whole }
     }
 
     /// Says whether there is room for the record of a context switch.
     pub(crate) fn admit_switch(&self) -> bool {
-        let has_room = self.0.load(Ordering::Relaxed) < LIMIT;
-        self.0.fetch_add(if has_room { RECORD } else { 0 }, Ordering::Relaxed);
+        let has_room = self.held.load(Ordering::Relaxed) < self.limit;
+        self.held.fetch_add(if has_room { RECORD } else { 0 }, Ordering::Relaxed);
         has_room
     }
 
     pub(crate) fn release_switch(&self) {
-        self.0.fetch_sub(RECORD, Ordering::Relaxed);
+        self.held.fetch_sub(RECORD, Ordering::Relaxed);
     }
 
     /// Whether more waits than ordering alone would hold back.
     pub(crate) fn is_growing(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= LIMIT / 4
+        self.held.load(Ordering::Relaxed) >= LEAST_LIMIT / 4
     }
 
     /// Call this before the sample is changed.
     pub(crate) fn release(&self, sample: &Sample) {
-        self.0.fetch_sub(footprint(sample), Ordering::Relaxed);
+        self.held.fetch_sub(footprint(sample), Ordering::Relaxed);
     }
 }
 
@@ -93,7 +102,7 @@ mod tests {
 
     #[test]
     fn stacks_are_shortened_before_samples_are_dropped_and_room_comes_back() {
-        let backlog = Backlog::default();
+        let backlog = Backlog::new(2);
         let deep = || {
             let mut sample = Sample::default();
             sample.user_stack = vec![0; 60_000];
@@ -108,7 +117,9 @@ mod tests {
         held.pop();
         fates.dedup();
         assert_eq!(fates, [Admission::Whole, Admission::Shortened, Admission::Dropped]);
-        assert!(held.iter().map(|sample| sample.user_stack.capacity()).sum::<usize>() <= LIMIT);
+        assert!(
+            held.iter().map(|sample| sample.user_stack.capacity()).sum::<usize>() <= LEAST_LIMIT
+        );
         assert!(!backlog.admit_switch());
         held.iter().for_each(|sample| backlog.release(sample));
         assert!(backlog.admit_switch());

@@ -5,8 +5,9 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
 use sampan_data::{AttrFlags, EventDesc, Tid, WriterOptions};
-use sampan_event::{Waker, limits};
+use sampan_event::{Waker, cpus, limits};
 
+use super::backlog::Backlog;
 use super::delivery::Callbacks;
 use super::drain::Drain;
 use super::hotplug::{Coverage, Hotplug};
@@ -64,8 +65,9 @@ pub(super) fn launch(
     let (drain_thread, worker_thread) =
         (Service::spawn("sampan-drain")?, Service::spawn("sampan-unwind")?);
     let waker = Arc::new(Waker::new().map_err(|error| Error::io("start recording", error))?);
+    let backlog = Backlog::new(cpus::online().len());
     let Parts { rings, hotplug, sieve, mut pipeline, shared } =
-        assemble(target, options, callbacks, drain_thread.tid())?;
+        assemble(target, options, callbacks, backlog, drain_thread.tid())?;
     let drain = Drain::new(rings, sieve, hotplug, shared.clone(), &waker)?;
     // Whether a command can be run is not known yet.
     if let Some(storage) =
@@ -87,6 +89,7 @@ pub(super) fn assemble(
     target: &TargetKind,
     options: &Options,
     callbacks: Callbacks,
+    backlog: Backlog,
     drain: Tid,
 ) -> Result<Parts> {
     let namer_thread = Service::spawn("sampan-name")?;
@@ -106,7 +109,7 @@ pub(super) fn assemble(
     let events = Events::new(&plan, &attached.sideband, &attached.events);
     // An event on a whole CPU runs while that idles too, so its time is not the target's.
     let timed = (!matches!(attached.coverage, Coverage::Cpus(_))).then(|| plan.covering_events());
-    let shared = Arc::new(Shared::new(Switchboard::new(attached.events, timed)));
+    let shared = Arc::new(Shared::new(backlog, Switchboard::new(attached.events, timed)));
     let sieve = Sieve::new(events, intake, sleepers(&plan, target, options, &own), shared.clone());
     let hotplug = Hotplug::new(plan, attached.sideband, attached.coverage, demand, &rings);
     Ok(Parts { rings, hotplug, sieve, pipeline, shared })

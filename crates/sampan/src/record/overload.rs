@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::process::{Signal, kill_process};
 use sampan_data::{Attr, StackQuality};
 
+use super::backlog::Backlog;
 use super::launch::{Parts, assemble};
 use super::options::{Options, Rate};
 use super::shared::Message;
@@ -38,7 +39,7 @@ struct Captured {
     _folder: tempfile::TempDir,
 }
 
-fn capture(command: &mut Command, wanted: usize) -> Captured {
+fn capture(command: &mut Command, wanted: usize, cpus: usize) -> Captured {
     let program = Program(command.stdout(Stdio::null()).spawn().unwrap());
     let (Target(target), folder) = (Target::process(program.0.id()), tempfile::tempdir().unwrap());
     let options = Options {
@@ -48,8 +49,14 @@ fn capture(command: &mut Command, wanted: usize) -> Captured {
         paused: true,
         ..Options::default()
     };
-    let mut parts =
-        assemble(&target, &options, Default::default(), sampan_event::thread::current()).unwrap();
+    let mut parts = assemble(
+        &target,
+        &options,
+        Default::default(),
+        Backlog::new(cpus),
+        sampan_event::thread::current(),
+    )
+    .unwrap();
     let mut samples = Vec::new();
     parts.shared.switchboard.turn(true).unwrap();
     while samples.len() < wanted {
@@ -99,7 +106,7 @@ fn spinning_shell() -> Command {
 
 #[test]
 fn under_overload_every_sample_is_kept_or_reported_as_shed() {
-    let profile = after_a_stall(capture(&mut spinning_shell(), 20), 500, 1);
+    let profile = after_a_stall(capture(&mut spinning_shell(), 20, 2), 500, 1);
     let facts = profile.facts();
     assert!(facts.shed > 0 && profile.total().samples() > 10_000, "{facts:?}");
     assert_eq!(profile.total().samples() + facts.shed, 64 * 500);
@@ -108,7 +115,7 @@ fn under_overload_every_sample_is_kept_or_reported_as_shed() {
 
 #[test]
 fn a_worker_that_is_behind_unwinds_every_sample_with_its_helpers() {
-    let mut captured = capture(&mut spinning_shell(), 100);
+    let mut captured = capture(&mut spinning_shell(), 100, 2);
     // By then the shell has started.
     captured.samples.drain(..80);
     let profile = after_a_stall(captured, 6, 4);
@@ -118,7 +125,7 @@ fn a_worker_that_is_behind_unwinds_every_sample_with_its_helpers() {
 
 #[test]
 fn a_drain_that_is_late_again_and_again_shortens_stacks_until_it_has_caught_up() {
-    let mut captured = capture(&mut spinning_shell(), 20);
+    let mut captured = capture(&mut spinning_shell(), 20, 2);
     let sieve = &mut captured.parts.sieve;
     let shortened = [true, false, true, true, true, false].map(|was_late| {
         sieve.end_pass(was_late);
@@ -151,7 +158,7 @@ fn replay() {
     let mut lines = setting.lines();
     let [cpus, rate, threads] = [(); 3].map(|()| lines.next().unwrap().parse::<u64>().unwrap());
     let Captured { parts, mut samples, _program, _folder } =
-        capture(Command::new(lines.next().unwrap()).args(lines), 1500);
+        capture(Command::new(lines.next().unwrap()).args(lines), 1500, cpus as usize);
     let Parts { mut sieve, mut pipeline, shared, .. } = parts;
     pipeline.threads = threads as usize;
     let demand = Demand {

@@ -38,8 +38,8 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(switchboard: Switchboard) -> Self {
-        Self { backlog: Backlog::default(), switchboard, progress: Mutex::default() }
+    pub(crate) fn new(backlog: Backlog, switchboard: Switchboard) -> Self {
+        Self { backlog, switchboard, progress: Mutex::default() }
     }
 
     pub(crate) fn progress(&self) -> Progress {
