@@ -8,7 +8,7 @@ from harness import INPUTS, Bench, Command, perf_inline_flags, progress
 from table import Row, seconds
 
 RATES = [1_000, 10_000]
-STOLEN_ROUNDS = 9
+STOLEN_ROUNDS = 21
 
 
 def whole_time_row(bench: Bench, name: str, workload: Command) -> Row:
@@ -74,9 +74,11 @@ def stolen_rows(bench: Bench) -> Iterator[Row]:
             for _ in range(STOLEN_ROUNDS)
         ]
         ours, theirs = map(median, zip(*rounds, strict=True))
+        # The machine's own interrupts come and go, so each run is held against its neighbour.
+        ratio = median(one / other for one, other in rounds)
         what, peer = f"Time stolen under a {stack} stack", f"{theirs:.2%} with `-g`"
-        row = what, f"{ours:.2%}, {ours / theirs:.2f} times", peer
-        yield Row(*row, "1.1 times", ours <= 1.1 * theirs) if size == "0" else Row(*row)
+        row = what, f"{ours:.2%}, {ratio:.2f} times", peer
+        yield Row(*row, "1.1 times", ratio <= 1.1) if size == "0" else Row(*row)
 
 
 def run(bench: Bench) -> Iterator[Row]:

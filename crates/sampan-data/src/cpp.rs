@@ -67,14 +67,16 @@ fn number(text: &str) -> (&str, &str) {
 
 /// How many of the like of `St6vectorI` it holds. Their arguments are parsed twice if they fail.
 fn std_templates(mangled: &str) -> usize {
-    let follower = |after: &str| {
-        let (len, name) = number(after);
-        name.as_bytes().get(len.parse::<usize>().ok()?).copied()
+    let may_be_template = |after: &&str| {
+        // An `L` marks internal linkage. A name without a length is an operator's two letters, or
+        // one of the rarer kinds, whose length is not known here.
+        let (len, name) = number(after.strip_prefix('L').unwrap_or(after));
+        let is_rare =
+            after.starts_with(['C', 'D', 'F', 'U', 'c', 'l', 'v']) || after.starts_with("on");
+        // A `B` starts a tag, which arguments may follow.
+        is_rare || matches!(name.as_bytes().get(len.parse().unwrap_or(2)), Some(b'I' | b'B' | b'_'))
     };
-    // A `B` starts a tag, which arguments may follow.
-    let is_template =
-        |&(at, _): &(usize, &str)| matches!(follower(&mangled[at + 2..]), Some(b'I' | b'B'));
-    mangled.match_indices("St").filter(is_template).count()
+    mangled.match_indices("St").map(|(at, _)| &mangled[at + 2..]).filter(may_be_template).count()
 }
 
 /// How many of the like of `T0_I` it holds. In a conversion their arguments are parsed twice.

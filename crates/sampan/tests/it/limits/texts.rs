@@ -74,7 +74,10 @@ fn a_mangled_name_that_doubles_or_nests_without_end_stays_as_it_is() {
 
 fn a_mangled_name_cannot_make_the_demangler_backtrack_without_end() {
     cap(64);
-    for (start, level) in [("_Z1f", "St1aI"), ("_Z", "St1aI"), ("_Z", "cvT_I"), ("_Zcv", "T0_I")] {
+    let in_std = ["St1aI", "StL1aI", "StL1a_0I", "StplI", "StonplI"].map(|level| ("_Z1f", level));
+    for (start, level) in
+        in_std.into_iter().chain([("_Z", "St1aI"), ("_Z", "cvT_I"), ("_Zcv", "T0_I")])
+    {
         for depth in [8, 14, 30, 36] {
             let name = format!("{start}{}", level.repeat(depth));
             assert_eq!(demangle(name.as_bytes()), name);
