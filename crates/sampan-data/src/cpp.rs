@@ -20,6 +20,8 @@ const DEEP_STACK: usize = 8 << 20;
 const MOST_PARSED: usize = 1 << 26;
 /// The most arguments of template templates in a name that may have a conversion operator.
 const MOST_IN_CONVERSION: usize = 6;
+/// The most names in `std` with internal linkage. Each is also tried as a literal, which doubles the time again.
+const MOST_INTERNAL: usize = 2;
 
 /// The name in its source code, without a return type and without a suffix such as `.cold`.
 pub fn demangle(name: &str, with_parameters: bool) -> Option<String> {
@@ -28,6 +30,9 @@ pub fn demangle(name: &str, with_parameters: bool) -> Option<String> {
     }
     let mangled = name.split('.').next()?;
     if mangled.contains("cv") && template_templates(mangled) > MOST_IN_CONVERSION {
+        return None;
+    }
+    if mangled.matches("StL").count() > MOST_INTERNAL {
         return None;
     }
     match demangle_to(SHALLOW, mangled, with_parameters) {
