@@ -7,6 +7,7 @@
 
 mod final_counts;
 mod ledger;
+mod sets;
 mod task_event;
 mod thread;
 mod trace;
@@ -112,6 +113,7 @@ impl Drop for Follower {
 }
 
 fn watch(shared: Arc<Shared>, mut poller: Poller) {
+    sampan_event::thread::prefer_low_latency();
     loop {
         shared.waker.clear();
         if shared.stop.load(Ordering::SeqCst) {

@@ -19,6 +19,7 @@ use sampan_data::{Attr, AttrFlags, Cpu, SampleType, Tid};
 use sampan_event::names::Source;
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
+use super::sets::Sets;
 use crate::count::attach::Task;
 use crate::count::notice::{self, CpuInbox, Inbox, Notice, What};
 use crate::count::plan::{Group, Plan};
@@ -31,7 +32,7 @@ const SMALLEST_RING: usize = 16 * 1024;
 /// The watcher looks into every ring each time it wakes.
 const MOST_SHARED_RINGS: usize = 1024;
 /// Sets for the threads that may start while we attach.
-const SPARE_SETS: usize = 8;
+const SPARE_SETS: usize = 16;
 const LARGEST_RING: usize = 1024 * 1024;
 /// Holds 100,000 samples.
 const LARGEST_TRACE_RING: usize = 4 * 1024 * 1024;
@@ -82,8 +83,7 @@ pub(super) struct Wiring {
     traces: Vec<CpuInbox>,
     /// The rings that roots share, by event, CPU and set.
     shared: FxHashMap<(usize, Cpu, usize), CpuInbox>,
-    sets: usize,
-    next_set: usize,
+    sets: Sets,
     shared_size: usize,
     own_size: usize,
     /// Whether an inherited event for all CPUs can have a ring.
@@ -154,8 +154,7 @@ impl Wiring {
             tracker,
             anywhere,
             shared: FxHashMap::default(),
-            sets,
-            next_set: 0,
+            sets: Sets::new(sets),
             shared_size: 1 << shared_size.ilog2(),
             own_size,
             with_own_rings: Allowance::new(own_roots),
@@ -190,8 +189,11 @@ impl Wiring {
         for CpuInbox { inbox, .. } in &mut self.lifecycle {
             self.lost += inbox.drain(false, &mut keep);
         }
-        for (&(event, ..), CpuInbox { inbox, .. }) in &mut self.shared {
-            self.lost += inbox.drain(leads_group(&self.plan, event), &mut keep);
+        for (&(event, _, set), CpuInbox { inbox, .. }) in &mut self.shared {
+            self.lost += inbox.drain(leads_group(&self.plan, event), |notice| {
+                self.sets.note_use(set);
+                keep(notice);
+            });
         }
         let first = self.arrived.len();
         for CpuInbox { inbox, .. } in &mut self.traces {
@@ -334,16 +336,11 @@ impl Wiring {
     }
 
     fn count_on_each_cpu(&mut self, root: &mut Root, has_own_rings: bool) -> Result<()> {
-        let set = self.next_set;
-        self.next_set = (set + usize::from(!has_own_rings)) % self.sets;
+        let set = (!has_own_rings).then(|| self.sets.take());
         for cpu in self.lifecycle.iter().map(|inbox| inbox.cpu) {
             let site = self.open_site(Scope::Thread(root.task.1, Some(cpu)))?;
             for (event, descriptor) in site.descriptors() {
-                let id = if has_own_rings {
-                    let inbox = Inbox::map(descriptor, self.own_size)?;
-                    root.inboxes.push((inbox, leads_group(&self.plan, event)));
-                    descriptor.id().map_err(|error| Error::io("identify an event", error))?
-                } else {
+                let id = if let Some(set) = set {
                     let inbox = match self.shared.entry((event, cpu, set)) {
                         Entry::Occupied(known) => known.into_mut(),
                         Entry::Vacant(new) => {
@@ -351,6 +348,10 @@ impl Wiring {
                         }
                     };
                     notice::connect(descriptor, &inbox.owner)?
+                } else {
+                    let inbox = Inbox::map(descriptor, self.own_size)?;
+                    root.inboxes.push((inbox, leads_group(&self.plan, event)));
+                    descriptor.id().map_err(|error| Error::io("identify an event", error))?
                 };
                 root.ids.push((id, Some(self.plan.slots[event])));
             }
