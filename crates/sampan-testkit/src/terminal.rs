@@ -76,6 +76,8 @@ impl Terminal {
     #[track_caller]
     pub fn wait(&self, what: &str, is_it: impl Fn(&str) -> bool) -> String {
         let mut last = String::new();
+        // A picture can reach tmux in pieces, so the first that matches may be torn.
+        let mut matches = 0;
         wait_until(what, || {
             let screen = self.tmux(&["capture-pane", "-p"]);
             let lines =
@@ -85,7 +87,8 @@ impl Terminal {
                 println!("--- waiting for {what}\n{}", screen.trim_end());
                 last = screen;
             }
-            !last.contains("working…") && is_it(&last)
+            matches = if !last.contains("working…") && is_it(&last) { matches + 1 } else { 0 };
+            matches == 2
         });
         last
     }

@@ -76,7 +76,7 @@ fn summarises_on_standard_error_and_leaves_standard_output_to_the_command() {
     assert_eq!(output.stdout, "done\ndone\n");
     for part in [
         "samples of",
-        "0 lost",
+        " 0 lost",
         "complete",
         "inferred",
         "truncated",
@@ -247,7 +247,7 @@ fn the_frequency_and_the_period_set_the_rate() {
     for (flags, period) in [(["-F", "200"], 5_000_000), (["-c", "250000"], 250_000)] {
         let folder = scratch();
         succeed(
-            record(&folder, &["-e", "cpu-clock", "-m", "4M"])
+            record(&folder, &["-e", "cpu-clock", "--call-graph=none"])
                 .args(flags)
                 .arg("--")
                 .arg(program("spin")),
