@@ -186,6 +186,8 @@ impl Run {
                 return Wake::End;
             }
             if self.begin.take_if(|begin| *begin <= now).is_some() {
+                // A late start does not shorten the measurement.
+                self.end = self.arguments.duration.map(|duration| now + duration);
                 return Wake::Begin;
             }
             if self.end.is_some_and(|end| end <= now) || self.target_is_gone() {

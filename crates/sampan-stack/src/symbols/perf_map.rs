@@ -64,9 +64,14 @@ impl PerfMap {
         entries.map(|(&start, entry)| (start..entry.end, &entry.name))
     }
 
+    /// Whether it takes no more names.
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= MOST_ENTRIES
+    }
+
     /// Names the range `new`, as a line of the file would.
     pub fn define(&mut self, new: Range<u64>, name: Arc<str>, redefined: &mut Vec<Range<u64>>) {
-        if new.is_empty() || self.entries.len() >= MOST_ENTRIES {
+        if new.is_empty() || self.is_full() {
             return;
         }
         while let Some((&start, old)) = self.entries.range(..new.end).next_back()

@@ -42,6 +42,8 @@ pub(crate) struct JitMap {
     reader: Option<Reader>,
     names: PerfMap,
     allowance: Allowance,
+    /// Whether lines were left unread for want of allowance.
+    is_cut: bool,
 }
 
 /// The most memory that what has been read so far can take.
@@ -97,6 +99,7 @@ impl JitMap {
             reader: None,
             names: PerfMap::default(),
             allowance: Allowance { spent: 0, limit: ALLOWANCE },
+            is_cut: false,
         }
     }
 
@@ -129,6 +132,13 @@ impl JitMap {
     /// All that has been read so far.
     pub fn names(&self) -> &PerfMap {
         &self.names
+    }
+
+    /// What to tell the user if the map was too large to be read whole.
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.is_cut || self.names.is_full()).then_some(
+            "A perf map was too large to read whole, so some generated code has no name or an earlier one's.",
+        )
     }
 
     /// A process may change its user or root before it writes the file.
@@ -182,12 +192,16 @@ impl JitMap {
             return;
         }
         let mut chunk = vec![0; CHUNK];
-        while offset < end && !self.allowance.is_spent() {
+        while offset < end {
             let count = reader.file.read_at(&mut chunk, offset).unwrap_or(0);
             // Zeros are room that the runtime has set aside and not yet written, or a sparse file.
             let written =
                 chunk[..count].iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
             if written == 0 {
+                break;
+            }
+            if self.allowance.is_spent() {
+                self.is_cut = true;
                 break;
             }
             self.allowance.spend_on(&chunk[..written]);
@@ -294,6 +308,7 @@ mod tests {
         let (mut map, path, _root) = map();
         map.allowance.limit = 10 * LINE_COST;
         for round in 1..100 {
+            assert_eq!(map.warning().is_some(), round > 11);
             fs::write(&path, format!("{round:x}0 10 name\n")).unwrap();
             map.refresh();
         }

@@ -36,6 +36,7 @@ pub(super) struct Namer {
     /// Made when it is first asked, by when its mappings have been seen.
     kernel: OnceLock<Kernel>,
     maps: Mutex<FxHashMap<Pid, JitMap>>,
+    map_warning: OnceLock<&'static str>,
 }
 
 /// What a recording says of its kernel.
@@ -68,8 +69,15 @@ impl Namer {
     pub(super) fn new(description: Arc<Description>, symfs: Option<PathBuf>) -> Self {
         let mut code = KernelCode::default();
         description.metadata.build_ids.iter().for_each(|listed| code.list(listed));
-        let (kernel, maps) = Default::default();
-        Self { embedded: Embedded::new(description), symfs, kernel_code: code.into(), kernel, maps }
+        let (kernel, maps, map_warning) = Default::default();
+        Self {
+            embedded: Embedded::new(description),
+            symfs,
+            kernel_code: code.into(),
+            kernel,
+            maps,
+            map_warning,
+        }
     }
 
     /// Learns what a record says of code, before the analysis sees it.
@@ -87,9 +95,10 @@ impl Namer {
         }
     }
 
-    /// Why the kernel's code has no names, if any was asked for.
-    pub(super) fn warning(&self) -> Option<String> {
-        self.kernel.get()?.warning().map(str::to_owned)
+    /// Why code that was asked for has no names, in the kernel or among what was generated.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        let of_kernel = self.kernel.get().and_then(Kernel::warning);
+        of_kernel.into_iter().chain(self.map_warning.get().copied()).map(str::to_owned)
     }
 
     /// Answers for the places of each module, in order of place.
@@ -174,9 +183,12 @@ impl Namer {
         }
         let makers = makers.iter().flatten();
         for &pid in makers.clone() {
-            maps.entry(pid)
-                .or_insert_with(|| JitMap::recorded(pid, self.symfs.as_deref()))
-                .finish();
+            let map =
+                maps.entry(pid).or_insert_with(|| JitMap::recorded(pid, self.symfs.as_deref()));
+            map.finish();
+            if let Some(warning) = map.warning() {
+                self.map_warning.get_or_init(|| warning);
+            }
         }
         let name = |&address: &u64| {
             let stored = |pid| self.embedded.at(&format!("perf-{pid}.map"), address);

@@ -151,7 +151,7 @@ impl Replay {
         let mut warnings = finder.warnings().to_vec();
         // The threads that look for binaries come in no fixed order.
         warnings.sort();
-        warnings.extend(self.namer.warning().into_iter().chain(self.descriptors.warning()));
+        warnings.extend(self.namer.warnings().chain(self.descriptors.warning()));
         warnings
     }
 }

@@ -30,6 +30,7 @@ pub(crate) struct GeneratedCode {
     processes: FxHashMap<Pid, Followed>,
     /// Addresses that no map has named yet. Some runtimes write theirs only as they exit.
     waiting: FxHashMap<usize, (Arc<Module>, Vec<u64>)>,
+    pub(crate) warning: Option<&'static str>,
 }
 
 impl GeneratedCode {
@@ -67,6 +68,7 @@ impl GeneratedCode {
             gone.extend(has_ended.then_some(pid));
             let renamed =
                 if end || has_ended { followed.map.finish() } else { followed.map.refresh() };
+            self.warning = self.warning.or(followed.map.warning());
             for range in renamed.into_iter().filter(|range| !range.is_empty()) {
                 if followed.named.extract_if(range.clone(), |_| true).count() > 0 {
                     let mut mmap =

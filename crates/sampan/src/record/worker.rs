@@ -16,10 +16,12 @@ use super::stage::Stage;
 use super::storage::{self, Storage};
 use crate::analysis::{Analysis, is_generated};
 use crate::binaries::Binary;
+use crate::clock::now;
 use crate::write::Header;
 use crate::{Profile, Progress, Result};
 
-/// A part or a profile that is due waits this long for its names. Then unwinding goes on, until the next try.
+/// A part or a profile that is due waits this long for its names. Then unwinding goes on, until they are there
+/// or it is time for the next try.
 const NAMING_PATIENCE: Duration = Duration::from_millis(300);
 const NAMING_RETRY: Duration = Duration::from_secs(2);
 
@@ -61,6 +63,8 @@ pub(crate) struct Worker {
     profile_base: Summary,
     part_base: Summary,
     postponed_until: Instant,
+    /// When the latest catching up began. Its wait for names is no part of what it ends.
+    caught_up: u64,
 }
 
 impl Worker {
@@ -76,6 +80,7 @@ impl Worker {
             profile_base: Summary::default(),
             part_base: Summary::default(),
             postponed_until: Instant::now(),
+            caught_up: 0,
         }
     }
 
@@ -206,6 +211,7 @@ impl Worker {
 
     /// Brings the profile and the storage up to this moment, and gives the totals since the start.
     fn catch_up(&mut self, patience: Duration, end: bool) -> Summary {
+        self.caught_up = now();
         let mut under_way = Vec::new();
         self.pipeline.stage.iter_mut().for_each(|stage| stage.flush(self.now, &mut under_way));
         under_way.into_iter().for_each(|record| self.take_in(record, None));
@@ -215,6 +221,7 @@ impl Worker {
         self.name(patience, end);
         self.deliver();
         whole.warnings.extend(self.pipeline.namer.kernel.warning().map(str::to_owned));
+        whole.warnings.extend(self.pipeline.namer.generated.warning.map(str::to_owned));
         whole.warnings.extend(self.pipeline.own_process.as_ref().and_then(OwnProcess::warning));
         whole.warnings.extend(self.pipeline.descriptors.warning());
         if self.pipeline.callbacks.panicked {
@@ -229,7 +236,8 @@ impl Worker {
     fn do_what_is_due(&mut self) {
         let cuts = self.pipeline.storage.as_ref().is_some_and(|storage| storage.is_due());
         let hands_over = self.pipeline.callbacks.wants_profile();
-        if !(cuts || hands_over) || Instant::now() < self.postponed_until {
+        let is_postponed = self.pipeline.namer.is_behind() && Instant::now() < self.postponed_until;
+        if !(cuts || hands_over) || is_postponed {
             return;
         }
         let whole = self.catch_up(NAMING_PATIENCE, false);
@@ -286,7 +294,8 @@ impl Worker {
         else {
             return;
         };
-        storage.cut(since(whole, &self.part_base), self.pipeline.analysis.begin_anew());
+        let prelude = self.pipeline.analysis.begin_anew();
+        storage.cut(self.caught_up, since(whole, &self.part_base), prelude);
         self.part_base = whole.clone();
         if self.pipeline.forgets {
             self.empty_profile(whole);
@@ -296,8 +305,8 @@ impl Worker {
     fn finish(mut self) -> (Profile, Result<()>) {
         let whole = self.catch_up(Duration::MAX, true);
         let Pipeline { analysis, storage, mut callbacks, header, .. } = self.pipeline;
-        let stored =
-            storage.map_or(Ok(None), |storage| storage.finish(since(&whole, &self.part_base)));
+        let last = since(&whole, &self.part_base);
+        let stored = storage.map_or(Ok(None), |storage| storage.finish(self.caught_up, last));
         callbacks.give_records(&mut vec![whole.into()], &header);
         callbacks.give_progress(self.shared.progress(), true);
         match stored {

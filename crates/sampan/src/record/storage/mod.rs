@@ -56,8 +56,8 @@ pub(crate) trait Storage: Send {
         false
     }
 
-    /// Ends a part with its `summary`, and begins the next with `prelude`.
-    fn cut(&mut self, _summary: Summary, _prelude: Vec<Record>) {}
+    /// Ends a part at `time` with its `summary`, and begins the next with `prelude`.
+    fn cut(&mut self, _time: u64, _summary: Summary, _prelude: Vec<Record>) {}
 
     /// After a cut: the finished file that holds the recording up to it.
     fn save(&mut self) -> Result<PathBuf> {
@@ -65,7 +65,7 @@ pub(crate) trait Storage: Send {
     }
 
     /// Ends the last part. Gives the profile of what was kept, if that is not all that was recorded.
-    fn finish(self: Box<Self>, summary: Summary) -> Result<Option<Profile>>;
+    fn finish(self: Box<Self>, time: u64, summary: Summary) -> Result<Option<Profile>>;
 }
 
 pub(crate) fn cannot_save() -> Error {
@@ -126,7 +126,7 @@ impl Storage for Output {
         (self.bytes_written(), self.has_failed())
     }
 
-    fn finish(self: Box<Self>, summary: Summary) -> Result<Option<Profile>> {
+    fn finish(self: Box<Self>, _time: u64, summary: Summary) -> Result<Option<Profile>> {
         (*self).close(summary).map(|()| None)
     }
 }

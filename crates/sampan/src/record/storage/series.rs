@@ -95,7 +95,7 @@ impl Storage for Series {
         output.is_committed() && (is_old || (is_full && self.has_samples))
     }
 
-    fn cut(&mut self, summary: Summary, prelude: Vec<Record>) {
+    fn cut(&mut self, _time: u64, summary: Summary, prelude: Vec<Record>) {
         self.output =
             self.commit().and_then(|()| self.close(summary)).and_then(|()| self.template.create());
         if let Err(error) = self.commit() {
@@ -109,7 +109,7 @@ impl Storage for Series {
         self.names.newest().filter(|_| self.output.is_ok()).ok_or_else(|| self.failure())
     }
 
-    fn finish(mut self: Box<Self>, summary: Summary) -> Result<Option<Profile>> {
+    fn finish(mut self: Box<Self>, _time: u64, summary: Summary) -> Result<Option<Profile>> {
         self.close(summary).map(|()| None)
     }
 }

@@ -140,12 +140,13 @@ impl Storage for Window {
             || now() - self.open.time.start >= (self.length / PARTS as u64).max(SHORTEST_PART_NS)
     }
 
-    fn cut(&mut self, summary: Summary, prelude: Vec<Record>) {
-        let now = now();
-        let mut part =
-            std::mem::replace(&mut self.open, Part { prelude, time: now..now, ..Part::default() });
+    fn cut(&mut self, time: u64, summary: Summary, prelude: Vec<Record>) {
+        let mut part = std::mem::replace(
+            &mut self.open,
+            Part { prelude, time: time..time, ..Part::default() },
+        );
         (part.summary, part.time.end, part.bytes) =
-            (summary, now, part.bytes + bytes(&part.prelude));
+            (summary, time, part.bytes + bytes(&part.prelude));
         part.records.shrink_to_fit();
         self.closed.push_back(part);
         while let [first, _, ..] = self.closed.make_contiguous() {
@@ -171,11 +172,11 @@ impl Storage for Window {
         Ok(dated)
     }
 
-    fn finish(mut self: Box<Self>, summary: Summary) -> Result<Option<Profile>> {
+    fn finish(mut self: Box<Self>, time: u64, summary: Summary) -> Result<Option<Profile>> {
         if !self.takes_place {
             return Ok(None);
         }
-        self.cut(summary, Vec::new());
+        self.cut(time, summary, Vec::new());
         let file = self.write_file()?;
         self.closed.clear();
         crate::ProfileReader::new().keep_samples(true).open(path_of(&file)).map(Some)
