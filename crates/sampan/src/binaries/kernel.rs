@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use sampan_data::{BuildId, FileIdentity, Ksymbol, Mmap};
 use sampan_event::paths::open_regular;
@@ -23,9 +23,7 @@ const LARGEST_LIST: u64 = 256 << 20;
 pub(crate) struct Kernel {
     /// Set for a recording from a file.
     recorded: Option<Recorded>,
-    symbols: OnceLock<Symbols>,
-    /// perf's copy of them, which may be from an earlier boot. It is not asked about modules.
-    copied: OnceLock<Option<Symbols>>,
+    symbols: OnceLock<Arc<Symbols>>,
     /// Code that was generated while recording, by its start: its end and its name.
     generated: Mutex<BTreeMap<u64, (u64, KernelFunction)>>,
 }
@@ -33,6 +31,8 @@ pub(crate) struct Kernel {
 struct Recorded {
     build_id: Option<BuildId>,
     mappings: Vec<Mmap>,
+    /// perf's copy of the symbols, which may be from an earlier boot.
+    copied: OnceLock<Option<Arc<Symbols>>>,
 }
 
 #[derive(Default)]
@@ -51,7 +51,8 @@ impl Kernel {
 
     /// The kernel of a recording, from its build id and the mappings of it and its modules.
     pub fn recorded(build_id: Option<BuildId>, mappings: Vec<Mmap>) -> Self {
-        Kernel { recorded: Some(Recorded { build_id, mappings }), ..Self::default() }
+        let recorded = Recorded { build_id, mappings, copied: OnceLock::new() };
+        Kernel { recorded: Some(recorded), ..Self::default() }
     }
 
     /// The build id of the running kernel.
@@ -106,16 +107,16 @@ impl Kernel {
             return Some(function.clone());
         }
         let Some(recorded) = &self.recorded else {
-            return self.symbols.get_or_init(running_symbols).table.function(address);
+            return self.symbols.get_or_init(|| running_symbols().into()).table.function(address);
         };
         // Since the recording, a restart may have moved the kernel and each module.
         let holder = recorded.mappings.iter().find(|mapping| {
             reference_symbol(mapping).is_none() && address.wrapping_sub(mapping.start) < mapping.len
         });
-        // The kernel takes ten times as long to print its list as a copy takes to read.
-        let copied = || self.copied.get_or_init(|| recorded.copied_symbols()).as_ref();
-        let Symbols { table, shift, .. } = (holder.is_none().then(copied).flatten())
-            .unwrap_or_else(|| self.symbols.get_or_init(|| recorded.symbols()));
+        // The kernel is slow to print its list, so a copy comes first. But it knows less of modules.
+        let Symbols { table, shift, .. } =
+            &**(holder.is_none().then(|| recorded.copied()).flatten())
+                .unwrap_or_else(|| self.symbols.get_or_init(|| recorded.symbols()));
         let module = holder.map(module_name);
         let loaded = table.modules().iter().find(|loaded| Some(&loaded.name) == module.as_ref());
         let shift = match (holder, loaded) {
@@ -149,25 +150,26 @@ impl Recorded {
         self.build_id.or_else(|| self.own()?.1.build_id())
     }
 
-    fn copied_symbols(&self) -> Option<Symbols> {
-        cached_symbols(self.id()?).map(|symbols| self.relocate(symbols))
+    fn copied(&self) -> Option<&Arc<Symbols>> {
+        self.copied.get_or_init(|| Some(self.relocate(cached_symbols(self.id()?)?).into())).as_ref()
     }
 
-    fn symbols(&self) -> Symbols {
+    fn symbols(&self) -> Arc<Symbols> {
         let Some(id) = self.id() else {
             let running = self.own().and_then(|(symbol, mapping)| running_at(symbol, mapping));
-            return running.unwrap_or_else(|| {
-                Symbols::none("the recording does not say which kernel it was made on")
-            });
+            let unknown =
+                || Symbols::none("the recording does not say which kernel it was made on");
+            return running.unwrap_or_else(unknown).into();
         };
-        let is_running = Kernel::build_id().is_some_and(|running| running.matches(&id));
-        let symbols = match (is_running.then(running_symbols), || cached_symbols(id)) {
-            (Some(running), _) if running.warning.is_none() => running,
-            (hidden, cached) => cached().or(hidden).unwrap_or_else(|| {
-                Symbols::none(&format!("the recording was made on another kernel, with build id {id}; report on a machine that runs it"))
-            }),
+        let symbols = if Kernel::build_id().is_some_and(|running| running.matches(&id)) {
+            running_symbols()
+        } else {
+            Symbols::none(&format!(
+                "the recording was made on another kernel, with build id {id}; report on a machine that runs it"
+            ))
         };
-        self.relocate(symbols)
+        let copied = symbols.warning.as_ref().and_then(|_| self.copied());
+        copied.cloned().unwrap_or_else(|| self.relocate(symbols).into())
     }
 
     fn relocate(&self, mut symbols: Symbols) -> Symbols {

@@ -34,7 +34,7 @@ impl Admission {
 /// The bytes of the samples and context switches that wait. Other records are never dropped, so they do not count.
 pub(crate) struct Backlog {
     held: AtomicUsize,
-    /// Past half of this, stack copies are shortened; past all of it, samples are dropped.
+    /// Past half of this, stack copies are shortened; past all of it, samples and switches are dropped.
     limit: usize,
 }
 
@@ -69,7 +69,7 @@ impl Backlog {
 
     /// Says whether there is room for the record of a context switch.
     pub(crate) fn admit_switch(&self) -> bool {
-        let has_room = self.held.load(Ordering::Relaxed) < self.limit;
+        let has_room = self.room() != Admission::Dropped;
         self.held.fetch_add(if has_room { RECORD } else { 0 }, Ordering::Relaxed);
         has_room
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
-use sampan_data::{Attr, StackQuality};
+use sampan_data::{Attr, Record, StackQuality, record_kind};
 
 use super::backlog::Backlog;
 use super::launch::{Parts, assemble};
@@ -63,7 +63,7 @@ fn capture(command: &mut Command, wanted: usize, cpus: usize) -> Captured {
         std::thread::sleep(Duration::from_millis(2));
         for rings in &mut parts.rings {
             rings.samples.ring.drain(|bytes| {
-                let is_sample = bytes[..4] == 9u32.to_ne_bytes();
+                let is_sample = bytes[..4] == record_kind::SAMPLE.to_ne_bytes();
                 samples.extend(is_sample.then(|| bytes.to_vec()));
             });
             rings.sideband.ring.drain(|bytes| parts.sieve.sift(bytes));
@@ -134,6 +134,29 @@ fn a_drain_that_is_late_again_and_again_shortens_stacks_until_it_has_caught_up()
         troubles.stacks_shortened
     });
     assert_eq!(shortened, [0, 0, 0, 0, 1, 1]);
+}
+
+#[test]
+fn a_full_backlog_drops_context_switches_after_one_that_ends_all_waits() {
+    let Captured { parts: Parts { mut sieve, .. }, samples, .. } =
+        capture(&mut spinning_shell(), 20, 2);
+    let sample = samples.last().unwrap();
+    // A header, and then the sample's thread, time, CPU and event.
+    let header = [&record_kind::SWITCH.to_ne_bytes()[..], &[0, 0], &40u16.to_ne_bytes()].concat();
+    let switch = [&header, &sample[TID - 4..CPU + 8], &sample[8..16]].concat();
+    let mut outcome = |samples: usize| {
+        (0..samples).for_each(|_| sieve.sift(sample));
+        (0..3).for_each(|_| sieve.sift(&switch));
+        let Message::Batch { arrivals, troubles, .. } = sieve.batch(0) else { unreachable!() };
+        let have_threads = arrivals.iter().filter_map(|arrival| match &arrival.record {
+            Record::Switch(switch) => Some(switch.stamp.task.is_some()),
+            _ => None,
+        });
+        let is_warned = troubles.warnings.iter().any(|it| it.contains("dropped context switches"));
+        (have_threads.collect::<Vec<_>>(), is_warned)
+    };
+    assert_eq!(outcome(0), (vec![true; 3], false));
+    assert_eq!(outcome(30_000), (vec![false], true));
 }
 
 fn kilobytes(field: &str) -> u64 {
