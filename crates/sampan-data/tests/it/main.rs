@@ -2,6 +2,7 @@
 
 mod corpus;
 mod damage;
+mod demangle;
 mod dialects;
 mod fixtures;
 mod generate;

@@ -72,17 +72,28 @@ fn a_mangled_name_that_doubles_or_nests_without_end_stays_as_it_is() {
     }
 }
 
-fn a_mangled_name_cannot_make_the_demangler_backtrack_without_end() {
+fn a_mangled_name_cannot_make_the_demangler_take_exponential_time() {
     cap(64);
-    let in_std = ["St1aI", "StL1aI", "StL1a_0I", "StplI", "StonplI"].map(|level| ("_Z1f", level));
-    for (start, level) in
-        in_std.into_iter().chain([("_Z", "St1aI"), ("_Z", "cvT_I"), ("_Zcv", "T0_I")])
-    {
-        for depth in [8, 14, 30, 36] {
-            let name = format!("{start}{}", level.repeat(depth));
-            assert_eq!(demangle(name.as_bytes()), name);
+    let stays = |name: &str| assert_eq!(demangle(name.as_bytes()), name);
+    // Each of these doubles the time of a parser that backtracks.
+    let levels = "St1aI StL1aI StL1a_0I StplI StonplI cvT_I T0_I SaI S_I C1I CI1 DTL AL LDt nw1a \
+                  nwT_ ZUl cvZ IL1a Dp";
+    for start in ["_Z", "_Zcv", "_Z1f", "_Z1fI1a", "_Z1fIX"] {
+        for level in levels.split(' ') {
+            for depth in [8, 14, 30, 36] {
+                stays(&format!("{start}{}!", level.repeat(depth)));
+            }
         }
     }
+    stays(&format!("_Z1fI{}!", "St6vectorIK2ns5ShapeIi".repeat(16)));
+    // Each function type takes the one before it twice.
+    let twice = |n| format!("FvS{0}_S{0}_E", char::from_digit(n, 36).unwrap().to_uppercase());
+    let doubled = |levels| format!("_Z1fI1a{}Evv", (0..levels).map(twice).collect::<String>());
+    assert_eq!(demangle(doubled(1).as_bytes()), "f<a, void (a, a)>");
+    stays(&doubled(36));
+    // The argument of each is the parameter that stands for it.
+    stays("_Z1fIT_EvT_");
+    stays("_ZN1AcvT_IS0_EEv");
     let deep = format!("_Z1f{}IiE{}vv", "I1a".repeat(30), "E".repeat(30));
     assert_eq!(demangle(deep.as_bytes()), format!("f{}<int>{}", "<a".repeat(30), " >".repeat(30)));
 }
@@ -133,7 +144,7 @@ sampan_testkit::tests![
     a_long_name_is_cut,
     a_large_exponent_takes_no_time,
     a_mangled_name_that_doubles_or_nests_without_end_stays_as_it_is,
-    a_mangled_name_cannot_make_the_demangler_backtrack_without_end,
+    a_mangled_name_cannot_make_the_demangler_take_exponential_time,
     lines_that_are_no_kernel_symbols_take_no_time,
     a_tracepoint_has_a_bounded_format,
     a_list_of_too_many_events_is_refused,
