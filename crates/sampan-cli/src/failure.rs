@@ -5,7 +5,7 @@ use std::io;
 
 use sampan::ErrorKind;
 
-use crate::output;
+use crate::terminal;
 
 const FAILED: u8 = 1;
 pub(crate) const WRONG_CALL: u8 = 2;
@@ -61,7 +61,7 @@ impl Failure {
     /// Prints the message and gives the exit status.
     pub(crate) fn report(self) -> u8 {
         if let Some(message) = self.message {
-            output::say(message);
+            terminal::say(message);
         }
         self.status
     }

@@ -14,6 +14,7 @@ mod run;
 mod sampling;
 mod status;
 mod target;
+mod terminal;
 mod viewer;
 
 use std::ffi::OsString;

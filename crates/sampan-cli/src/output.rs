@@ -1,9 +1,7 @@
-//! Where a command's data and messages go.
+//! Where a command's data goes.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -13,35 +11,6 @@ use sampan_event::paths::Destination;
 use crate::failure::{Failure, Outcome};
 
 const BUFFER_SIZE: usize = 128 * 1024;
-
-/// Prints a message on standard error. Names in it cannot reach the terminal as control characters.
-pub(crate) fn say(message: impl Display) {
-    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
-    // With standard error gone, there is nobody left to tell.
-    let _ = io::stderr().write_all(format!("sampan: {}\n", lines.join("\n")).as_bytes());
-}
-
-/// `text` with its control characters spelled out.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown
-}
-
-/// Whether the environment allows colour on a terminal.
-pub(crate) fn wants_color() -> bool {
-    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
-}
-
-/// Adds colour and a width to `options` if `stream` is a terminal.
-pub(crate) fn for_terminal(options: WriteOptions, stream: impl AsFd) -> WriteOptions {
-    let Ok(size) = rustix::termios::tcgetwinsize(stream) else { return options };
-    let options = options.color(wants_color());
-    if size.ws_col == 0 { options } else { options.width(size.ws_col.into()) }
-}
 
 /// Standard output, or a file that is replaced only once all of it has been written.
 pub(crate) struct Output {

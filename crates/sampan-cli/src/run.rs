@@ -12,8 +12,8 @@ use sampan_event::interrupt::Interrupts;
 use sampan_event::{first_readable, open_pidfd, procfs};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::say;
 use crate::target::{TargetArguments, all_ids};
+use crate::terminal::say;
 
 /// How long a signalled command may take to exit before we take the next step.
 const GRACE: Duration = Duration::from_secs(1);

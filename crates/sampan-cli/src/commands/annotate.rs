@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};
 use crate::listing::{self, Row, Section, SourceArguments, share_cell};
-use crate::output::{self, Output, say};
+use crate::output::Output;
+use crate::terminal::{self, say};
 
 /// The rows shown on each side of a sampled one.
 const CONTEXT: usize = 3;
@@ -94,7 +95,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
         found.iter().map(|row| Ok((row.function(), annotator.annotate(&profile, row.function())?)));
     let annotated: Vec<_> = annotated.collect::<Outcome<_>>()?;
     let color =
-        file.is_none() && io::IsTerminal::is_terminal(&io::stdout()) && output::wants_color();
+        file.is_none() && io::IsTerminal::is_terminal(&io::stdout()) && terminal::wants_color();
     output.write(|out| {
         if arguments.json {
             let all = annotated.iter().map(|(function, annotation)| to_json(*function, annotation));

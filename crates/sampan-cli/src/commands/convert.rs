@@ -7,7 +7,7 @@ use sampan::Converter;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::InputArguments;
-use crate::output::say;
+use crate::terminal::say;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:

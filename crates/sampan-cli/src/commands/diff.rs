@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sampan::{CompareOptions, Comparison, Format, Profile, ProfileReader, WriteOptions};
+use sampan_profile::printable;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{self, FilterArguments};
-use crate::output::{self, Output};
+use crate::output::Output;
+use crate::terminal;
 
 /// The regressions that the gate's message names.
 const MOST_NAMED: usize = 5;
@@ -143,7 +145,7 @@ impl Arguments {
     fn write_options(&self) -> WriteOptions {
         let mut options = WriteOptions::new().inverted(self.inverted);
         if self.file().is_none() {
-            options = output::for_terminal(options, io::stdout());
+            options = terminal::for_terminal(options, io::stdout());
         }
         if let Some(rows) = self.limit {
             options = options.limit(if rows == 0 { usize::MAX } else { rows });
@@ -175,8 +177,8 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
 
 fn regressions(comparison: &Comparison, limit: f64) -> String {
     let named = comparison.regressions(limit).map(|(function, change)| match change.growth() {
-        f64::INFINITY => format!("{} (new)", output::printable(function.name())),
-        growth => format!("{} ({:+.1}%)", output::printable(function.name()), growth * 100.0),
+        f64::INFINITY => format!("{} (new)", printable(function.name())),
+        growth => format!("{} ({:+.1}%)", printable(function.name()), growth * 100.0),
     });
     let mut named: Vec<_> = named.collect();
     if named.is_empty() {

@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use sampan::{Diagnosis, Finding};
+use sampan_profile::printable;
 use serde_json::json;
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{Output, printable};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {

@@ -3,10 +3,12 @@
 use std::io::{self, Write};
 
 use sampan::{EventFamily, EventList, ListedEvent};
+use sampan_profile::printable;
 use serde_json::json;
 
 use crate::failure::Outcome;
-use crate::output::{Output, printable, say};
+use crate::output::Output;
+use crate::terminal::say;
 
 /// A longer name pushes its description to the right, and leaves the others where they are.
 const WIDEST_COLUMN: usize = 44;

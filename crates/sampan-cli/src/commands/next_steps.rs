@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use sampan::Profile;
 use sampan::profile::ModuleKind;
 
-use crate::output::say;
+use crate::terminal::say;
 
 /// Prints the next command for BOLT and for clang.
 pub(crate) fn tell(profile: &Profile, recording: &Path) {

@@ -12,11 +12,12 @@ use sampan_event::interrupt;
 use super::next_steps;
 use crate::failure::{Failure, Outcome};
 use crate::keeping::KeepingArguments;
-use crate::output::{Output, say};
+use crate::output::Output;
 use crate::run::{Run, Wake};
 use crate::sampling::SamplingArguments;
 use crate::status::StatusLine;
 use crate::target::TargetArguments;
+use crate::terminal::say;
 
 const REFRESH: Duration = Duration::from_millis(200);
 const DIGEST_INTERVAL: Duration = Duration::from_secs(15);
@@ -200,7 +201,7 @@ fn summarise_with<'a>(
     files: impl Iterator<Item = &'a Path>,
 ) {
     digest.add(profile);
-    let options = crate::output::for_terminal(WriteOptions::new().brief(true), io::stderr());
+    let options = crate::terminal::for_terminal(WriteOptions::new().brief(true), io::stderr());
     // With standard error gone, there is nobody left to tell.
     let _ = digest.write(&options, io::stderr().lock());
     say_written(files);

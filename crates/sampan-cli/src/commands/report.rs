@@ -9,7 +9,8 @@ use sampan::{BranchReport, Format, MemoryReport, Profile, Query, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};
-use crate::output::{self, Output, say};
+use crate::output::Output;
+use crate::terminal::{self, say};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:
@@ -139,7 +140,7 @@ impl Arguments {
     fn options(&self) -> WriteOptions {
         let mut options = WriteOptions::new();
         if self.file().is_none() {
-            options = output::for_terminal(options, io::stdout());
+            options = terminal::for_terminal(options, io::stdout());
         }
         if let Some(rows) = self.limit {
             options = options.limit(if rows == 0 { usize::MAX } else { rows });

@@ -7,7 +7,8 @@ use sampan::Script;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};
-use crate::output::{Output, say};
+use crate::output::Output;
+use crate::terminal::say;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:

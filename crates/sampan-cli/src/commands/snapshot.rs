@@ -10,9 +10,10 @@ use sampan::{ErrorKind, Format, Snapshot, SnapshotBuilder, Trigger, WriteOptions
 use super::record::{refuse_terminal, summarise};
 use crate::duration;
 use crate::failure::{Failure, Outcome};
-use crate::output::{Output, say};
+use crate::output::Output;
 use crate::run::{Run, Wake};
 use crate::target::TargetArguments;
+use crate::terminal::say;
 
 const DEFAULT_POLL: Duration = Duration::from_millis(10);
 /// How soon we notice that a recording has failed.

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use sampan::profile::StackQuality;
 use sampan::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
+use sampan_profile::{duration, printable, write_json};
 use serde_json::{Value, json};
 
-use crate::duration;
+use crate::duration::parse_millis;
 use crate::failure::{Failure, Outcome};
-use crate::output::{Stream, printable, say};
+use crate::output::Stream;
 use crate::run::{Run, Wake};
 use crate::target::TargetArguments;
+use crate::terminal::say;
 
 const REFRESH: Duration = Duration::from_millis(200);
 const PERCENTILES: [(&str, f64); 4] = [("p50", 50.0), ("p90", 90.0), ("p99", 99.0), ("max", 100.0)];
@@ -23,7 +25,7 @@ const PERCENTILES: [(&str, f64); 4] = [("p50", 50.0), ("p90", 90.0), ("p99", 99.
   sampan trace -p 1234 --slower-than 10ms")]
 pub(crate) struct Arguments {
     /// Also print each call that takes at least this long, with its stack; a bare number is milliseconds
-    #[arg(long, value_name = "TIME", value_parser = duration::parse_millis)]
+    #[arg(long, value_name = "TIME", value_parser = parse_millis)]
     slower_than: Option<Duration>,
 
     /// Write here; - is standard output [default: standard error with a command, else standard output]
@@ -91,24 +93,6 @@ fn open(arguments: &Arguments) -> Outcome<Box<dyn Write>> {
     })
 }
 
-fn time(time: Duration) -> String {
-    let digits = |whole: u128| {
-        if whole >= 100 {
-            0
-        } else if whole >= 10 {
-            1
-        } else {
-            2
-        }
-    };
-    match time.as_nanos() {
-        nanos @ ..1000 => format!("{nanos} ns"),
-        nanos @ ..1_000_000 => format!("{:.*} us", digits(nanos / 1000), nanos as f64 / 1e3),
-        ..1_000_000_000 => format!("{:.*} ms", digits(time.as_millis()), time.as_secs_f64() * 1e3),
-        _ => format!("{:.*} s", digits(time.as_secs().into()), time.as_secs_f64()),
-    }
-}
-
 fn write_table(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let row = |out: &mut dyn Write, name: &str, cells: Vec<String>| {
         writeln!(
@@ -122,8 +106,8 @@ fn write_table(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     row(out, "syscall", titles.map(String::from).collect())?;
     for call in trace.calls() {
         let percentiles =
-            PERCENTILES.map(|(_, percent)| call.percentile(percent).map_or("-".into(), time));
-        let totals = [call.count().to_string(), call.errors().to_string(), time(call.total())];
+            PERCENTILES.map(|(_, percent)| call.percentile(percent).map_or("-".into(), duration));
+        let totals = [call.count().to_string(), call.errors().to_string(), duration(call.total())];
         row(out, call.name(), totals.into_iter().chain(percentiles).collect())?;
     }
     Ok(())
@@ -155,7 +139,8 @@ fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> i
                 "pid": thread.pid().get(), "tid": thread.tid().get(), "thread": thread.name(),
                 "truncated": is_cut, "frames": frames.collect::<Vec<_>>(),
             });
-            writeln!(out, "{line}")?;
+            write_json(&mut &mut *out, &line)?;
+            writeln!(out)?;
             continue;
         }
         let error = i32::try_from(-i128::from(call.result()))
@@ -168,7 +153,7 @@ fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> i
         writeln!(
             out,
             "{name} = {result}{error} took {} in {} {}",
-            time(call.duration()),
+            duration(call.duration()),
             printable(thread.name()),
             thread.tid()
         )?;

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use sampan::profile::{Frame, Stack, StackQuality};
 use sampan::{Access, Profile, Variable};
+use sampan_profile::printable;
 
 use super::record::{refuse_terminal, say_written};
 use crate::failure::{Failure, Outcome};
-use crate::output::{printable, say};
 use crate::run::{Run, Wake};
 use crate::target::TargetArguments;
+use crate::terminal::say;
 
 /// How many functions are shown, and how many stacks of each.
 const FUNCTIONS: usize = 10;
@@ -114,7 +115,8 @@ fn summarise(profile: &Profile, arguments: &Arguments, out: &mut impl Write) -> 
     let mut by_function = HashMap::<_, HashMap<_, u64>>::new();
     for (stack, cost) in profile.stacks() {
         let Some(innermost) = stack.frames().next() else { continue };
-        let stacks = by_function.entry(printable(innermost.function().name())).or_default();
+        let stacks =
+            by_function.entry(printable(innermost.function().name()).into_owned()).or_default();
         *stacks.entry(lines(stack)).or_default() += cost.samples();
     }
     let functions = by_function.iter().map(|(name, stacks)| (name, stacks.values().sum()));
@@ -153,6 +155,7 @@ fn lines(stack: Stack<'_>) -> Vec<String> {
             (Some(file), Some(line)) => format!("{function}  {file}:{line}"),
             _ => format!("{function}  {}", frame.module().name()),
         })
+        .into_owned()
     };
     let is_truncated = matches!(stack.quality(), StackQuality::Truncated(_));
     stack

@@ -319,7 +319,7 @@ impl App {
             self.draw_tab(buffer, body, data, tree.flatten().as_deref());
         }
         self.draw_frame(buffer, [head, body, foot], data.as_deref(), self.jobs.take_awaited());
-        if !crate::output::wants_color() {
+        if !crate::terminal::wants_color() {
             paint::remove_colors(buffer);
         }
     }

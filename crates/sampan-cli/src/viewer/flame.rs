@@ -222,7 +222,7 @@ impl Flame {
                 legend.insert(order, (label, hue));
                 let is_found = search.matches(block.node.name());
                 let style = match PLAIN.fg(INK) {
-                    _ if block.step == chosen && crate::output::wants_color() => CHOSEN,
+                    _ if block.step == chosen && crate::terminal::wants_color() => CHOSEN,
                     _ if block.step == chosen => BOLD.add_modifier(Modifier::REVERSED),
                     ink if is_found => ink.bg(FOUND).add_modifier(Modifier::BOLD),
                     ink => ink.bg(Color::Indexed(hue[usize::from(block.node.is_inlined())])),
@@ -252,7 +252,7 @@ impl Flame {
         );
         for (label, hue) in legend
             .into_values()
-            .filter(|(label, _)| !label.is_empty() && crate::output::wants_color())
+            .filter(|(label, _)| !label.is_empty() && crate::terminal::wants_color())
         {
             let label = fit(label, 20);
             if pen.room() >= label.len() + 4 {

@@ -150,7 +150,13 @@ fn all_views_of_a_recording_have_its_totals() {
     assert!(top.stdout.contains(&format!("of {samples} total")), "{}", top.stdout);
 }
 
+fn a_message_cannot_reorder_its_line() {
+    let message = run(&mut call(&folder(), "report -i a\u{202e}\x1bb")).stderr;
+    assert!(message.contains(r"cannot read a\u{202e}\x1bb"), "{message}");
+}
+
 sampan_testkit::tests![
+    a_message_cannot_reorder_its_line,
     each_filter_reaches_the_report,
     files_and_standard_input_are_merged,
     the_extension_chooses_the_format,

@@ -96,7 +96,18 @@ fn without_privilege_it_says_what_it_needs() {
     assert!(output.stderr.contains("root"), "{}", output.stderr);
 }
 
+fn a_name_in_json_cannot_steer_a_terminal() {
+    require_root();
+    let renamed = sampan_testkit::scratch().join("a\u{9b}\u{202e}b");
+    std::fs::copy(program("spin"), &renamed).unwrap();
+    let mut trace = sampan();
+    trace.args(["trace", "--json", "--slower-than", "0", "-o", "-", "--"]).arg(renamed).arg("0");
+    let text = run(&mut trace).stdout;
+    assert!(text.contains(r"a\u009b\u202eb") && !text.contains(['\u{9b}', '\u{202e}']), "{text}");
+}
+
 sampan_testkit::tests![
+    a_name_in_json_cannot_steer_a_terminal,
     counts_calls_and_errors_exactly_across_threads_and_children,
     a_slow_call_has_its_stack_whether_it_sleeps_or_works,
     with_a_tiny_threshold_every_call_has_its_stack,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use sampan::CountStatus;
+use sampan_profile::{printable, write_json};
 use serde_json::json;
 
 use super::Arguments;
 use super::rows::{Moments, Owner, Row, Value};
-use crate::output::printable;
 
 /// The figures below the table.
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Layout {
             None => Style::Table { group_digits: !in_plain_locale() },
         };
         let cgroup = arguments.target.cgroup.as_ref().map(|name| name.display().to_string());
-        Self { style, target: printable(&arguments.describe_target()), cgroup }
+        Self { style, target: printable(&arguments.describe_target()).into(), cgroup }
     }
 
     pub fn is_for_people(&self) -> bool {
@@ -110,7 +110,7 @@ impl Layout {
         let quoted = |field: &String| {
             let field = printable(field);
             let is_plain = !field.contains(separator) && !field.contains('"');
-            if is_plain { field } else { format!("\"{}\"", field.replace('"', "\"\"")) }
+            if is_plain { field.into() } else { format!("\"{}\"", field.replace('"', "\"\"")) }
         };
         fields.iter().map(quoted).collect::<Vec<_>>().join(separator)
     }
@@ -123,11 +123,13 @@ impl Layout {
             Owner::Thread(name, _) => fields.push(("thread", json_text(name))),
             Owner::Cpu(cpu) => fields.push(("cpu", json_text(&cpu.to_string()))),
         }
-        let value = json_text(&match row.value {
+        // Scripts look for `<not counted>` as perf writes it, so its brackets are not escaped.
+        let value = json!(match row.value {
             Value::Whole(number) => format!("{number}.000000"),
             Value::Real(number) if !row.is_metric => format!("{number:.6}"),
             _ => value(row),
-        });
+        })
+        .to_string();
         let spread = row.spread.map(|spread| ("variance", format!("{spread:.2}")));
         if row.is_metric {
             fields.extend(spread);
@@ -198,11 +200,11 @@ fn value(row: &Row) -> String {
     }
 }
 
-/// JSON leaves the control characters above 126 as they are, and a terminal would obey them.
+/// A JSON string that cannot steer a terminal.
 fn json_text(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    json!(text).to_string().chars().map(escape).collect()
+    let mut json = Vec::new();
+    write_json(&mut json, &text.into()).expect("writing to memory cannot fail");
+    String::from_utf8_lossy(&json).into_owned()
 }
 
 /// Puts a comma between the thousands of a number.
@@ -223,7 +225,12 @@ fn in_plain_locale() -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::grouped;
+    use super::{grouped, json_text};
+
+    #[test]
+    fn a_name_in_json_cannot_steer_a_terminal() {
+        assert_eq!(json_text("a\x1b\u{9b}\u{202e}é"), r#""a\u001b\u009b\u202eé""#);
+    }
 
     #[test]
     fn only_the_whole_part_is_grouped() {

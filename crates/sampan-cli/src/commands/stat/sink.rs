@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use sampan_event::paths::Destination;
+use sampan_profile::printable;
 
 use super::Arguments;
 use crate::failure::{Failure, Outcome};
-use crate::output::{printable, say, unwritable};
+use crate::output::unwritable;
+use crate::terminal::say;
 
 pub(super) enum Sink {
     /// With whether programs read it, so that notes must be comments.

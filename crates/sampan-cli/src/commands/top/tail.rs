@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use crate::output::say;
+use crate::terminal::say;
 
 const LIMIT: usize = 64 << 10;
 /// A process that the command left behind may hold the pipe open for ever.

@@ -140,7 +140,7 @@ fn a_name_stays_one_field_and_never_reaches_the_terminal_raw() {
         succeed(sampan().args(["stat", "--per-thread", "-e", "cs", layout]).arg(&name).arg("1"))
             .stderr
     };
-    assert!(output("-x,").starts_with(r#""a,""b\u{1b}\n-"#));
+    assert!(output("-x,").starts_with(r#""a,""b\x1b\n-"#));
     assert!(objects(&output("-j"))[0]["thread"].as_str().unwrap().starts_with("a,\"b\x1b\n-"));
     assert!(!output("-r1").contains('\x1b'));
 }

@@ -1,0 +1,29 @@
+//! Messages on standard error, and whether to use colour.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use sampan::WriteOptions;
+use sampan_profile::printable;
+
+/// Prints a message on standard error. Names in it cannot reach the terminal as control characters.
+pub(crate) fn say(message: impl Display) {
+    let message = message.to_string();
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    // With standard error gone, there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("sampan: {}\n", lines.join("\n")).as_bytes());
+}
+
+/// Whether the environment allows colour on a terminal.
+pub(crate) fn wants_color() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
+}
+
+/// Adds colour and a width to `options` if `stream` is a terminal.
+pub(crate) fn for_terminal(options: WriteOptions, stream: impl AsFd) -> WriteOptions {
+    let Ok(size) = rustix::termios::tcgetwinsize(stream) else { return options };
+    let options = options.color(wants_color());
+    if size.ws_col == 0 { options } else { options.width(size.ws_col.into()) }
+}
