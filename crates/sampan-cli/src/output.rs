@@ -21,31 +21,47 @@ pub(crate) struct Output {
 enum Sink {
     Stdout,
     /// A device, a pipe, or a file that cannot be replaced.
-    InPlace(File),
+    InPlace(Stream),
     /// With the mode of the new file.
     Replace(Box<Destination>, u32),
     Stream(Stream),
 }
 
-/// A file that others can follow as it grows. It keeps what it held until the first write.
+/// A file that is written in place, so that others can follow it. It keeps what it held until the first write.
 pub(crate) struct Stream {
     file: File,
-    emptied: bool,
+    /// Whether what it holds has yet to go.
+    is_stale: bool,
 }
 
 impl Stream {
     pub(crate) fn open(path: &Path) -> Outcome<Self> {
-        let opened = Destination::behind(path).and_then(|mut destination| destination.open(false));
-        Ok(Self { file: opened.map_err(|error| unwritable(path, error))?, emptied: false })
+        let opened =
+            Destination::behind(path).and_then(|mut destination| Self::at(&mut destination));
+        opened.map_err(|error| unwritable(path, error))
+    }
+
+    /// As [`open`](Self::open), but the file keeps what it holds.
+    pub(crate) fn append(path: &Path) -> Outcome<Self> {
+        Ok(Self { is_stale: false, ..Self::open(path)? })
+    }
+
+    fn at(destination: &mut Destination) -> io::Result<Self> {
+        // A descriptor is whatever the shell has opened: a log, or a file with the command's output in it.
+        Ok(Self { file: destination.open(true)?, is_stale: !destination.is_descriptor() })
+    }
+
+    fn drop_stale(&mut self) {
+        if std::mem::take(&mut self.is_stale) {
+            // Only a regular file can be emptied, and only a regular file needs it.
+            let _ = self.file.set_len(0);
+        }
     }
 }
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !std::mem::replace(&mut self.emptied, true) {
-            // Only a regular file can be emptied, and only a regular file needs it.
-            let _ = self.file.set_len(0);
-        }
+        self.drop_stale();
         self.file.write(bytes)
     }
 
@@ -54,7 +70,7 @@ impl Write for Stream {
     }
 }
 
-pub(crate) fn unwritable(path: &Path, error: io::Error) -> Failure {
+fn unwritable(path: &Path, error: io::Error) -> Failure {
     Failure::new(sampan_event::Error::unwritable(path, error))
 }
 
@@ -102,10 +118,10 @@ impl Output {
         let written = match self.sink {
             Sink::Stdout => buffered(&mut io::stdout().lock()),
             Sink::Stream(mut stream) => buffered(&mut stream),
-            Sink::InPlace(mut file) => {
-                // Only a regular file can be emptied, and only a regular file needs it.
-                let _ = file.set_len(0);
-                buffered(&mut file)
+            Sink::InPlace(mut stream) => {
+                // The output may be empty.
+                stream.drop_stale();
+                buffered(&mut stream)
             }
             Sink::Replace(destination, mode) => {
                 destination.draft(mode).and_then(|(mut draft, mut file)| {
@@ -121,7 +137,7 @@ impl Sink {
     fn open(path: &Path) -> io::Result<Self> {
         let mut destination = Destination::behind(path)?;
         let mode = destination.existing().map(MetadataExt::mode);
-        let existing = mode.map(|_| destination.open(false)).transpose()?;
+        let existing = mode.map(|_| Stream::at(&mut destination)).transpose()?;
         let mode = mode.unwrap_or(0o666);
         // Only a trial: a draft that waited for the end of a recording would outlive a kill.
         match (existing, (!destination.is_stream()).then(|| destination.draft(mode))) {

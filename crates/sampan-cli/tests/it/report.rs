@@ -155,7 +155,23 @@ fn a_message_cannot_reorder_its_line() {
     assert!(message.contains(r"cannot read a\u{202e}\x1bb"), "{message}");
 }
 
+fn a_log_that_the_shell_opened_keeps_its_lines() {
+    let folder = folder();
+    let log = folder.join("log");
+    let logged = |arguments| {
+        fs::write(&log, "earlier\n").unwrap();
+        let shared = File::options().append(true).open(&log).unwrap();
+        assert!(call(&folder, arguments).stdout(shared).status().unwrap().success(), "{arguments}");
+        fs::read_to_string(&log).unwrap()
+    };
+    let report = logged("report -i stacks --format folded -o /dev/stdout");
+    assert_eq!(report, format!("earlier\n{STACKS}"));
+    let counts = logged("stat -e page-faults -o /dev/stdout -- true");
+    assert!(counts.starts_with("earlier\n") && counts.contains("page-faults"), "{counts}");
+}
+
 sampan_testkit::tests![
+    a_log_that_the_shell_opened_keeps_its_lines,
     a_message_cannot_reorder_its_line,
     each_filter_reaches_the_report,
     files_and_standard_input_are_merged,

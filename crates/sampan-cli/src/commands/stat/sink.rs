@@ -1,23 +1,20 @@
 //! Where `sampan stat` writes. Each interval is there at once, for whoever follows the file.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use sampan_event::paths::Destination;
 use sampan_profile::printable;
 
 use super::Arguments;
 use crate::failure::{Failure, Outcome};
-use crate::output::unwritable;
+use crate::output::Stream;
 use crate::terminal::say;
 
 pub(super) enum Sink {
     /// With whether programs read it, so that notes must be comments.
     StandardError(bool),
     StandardOutput,
-    /// With whether it still has to be emptied: a run that fails leaves it as it was.
-    File(File, PathBuf, bool),
+    File(Stream, PathBuf),
 }
 
 impl Sink {
@@ -28,11 +25,8 @@ impl Sink {
         if path.as_os_str() == "-" {
             return Ok(Self::StandardOutput);
         }
-        let mut destination = Destination::behind(path).map_err(|error| unwritable(path, error))?;
-        let file = destination.open(true).map_err(|error| unwritable(path, error))?;
-        // That is whatever the shell has opened, with the command's output in it.
-        let is_shared = destination.is_descriptor();
-        Ok(Self::File(file, path.clone(), !arguments.append && !is_shared))
+        let file = if arguments.append { Stream::append(path) } else { Stream::open(path) }?;
+        Ok(Self::File(file, path.clone()))
     }
 
     pub fn is_standard_error(&self) -> bool {
@@ -47,13 +41,7 @@ impl Sink {
             Self::StandardOutput => {
                 (io::stdout().write_all(text.as_bytes()), "standard output".into())
             }
-            Self::File(file, path, stale) => {
-                if std::mem::take(stale) {
-                    // Only a regular file can be emptied, and only a regular file needs it.
-                    let _ = file.set_len(0);
-                }
-                (file.write_all(text.as_bytes()), path.to_string_lossy())
-            }
+            Self::File(file, path) => (file.write_all(text.as_bytes()), path.to_string_lossy()),
         };
         written.map_err(|error| Failure::io(format_args!("write {name}"), error))
     }
