@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sampan::{Format, Profile, WriteOptions};
-use sampan_event::paths::Destination;
+use sampan_event::paths::{Destination, read_start};
 
 use crate::failure::{Failure, Outcome};
 
@@ -83,6 +83,21 @@ impl Output {
         let name = path.display().to_string();
         let sink = Sink::open(path).map_err(|error| unwritable(path, error))?;
         Ok(Self { name, sink })
+    }
+
+    /// As [`open`](Self::open), but never in the place of a recording.
+    pub(crate) fn for_report(path: Option<&Path>) -> Outcome<Self> {
+        let is_recording = |path: &&Path| {
+            path.as_os_str() != "-"
+                && read_start(path, None, 8).is_some_and(|start| sampan_data::is_recording(&start))
+        };
+        match path.filter(is_recording) {
+            Some(path) => Err(Failure::wrong_call(format_args!(
+                "{} is a recording, which a report would replace; give -o another name, or use `sampan convert`",
+                path.display()
+            ))),
+            None => Self::open(path),
+        }
     }
 
     /// As [`open`](Self::open), for output that appears bit by bit.

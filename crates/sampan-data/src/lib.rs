@@ -28,7 +28,7 @@ pub use format::{kind as record_kind, misc as record_misc};
 pub use ids::{BuildId, Cpu, Pid, Tid};
 pub use metadata::{Metadata, SymbolFile, SymbolFileKind, SymbolRange};
 pub use order::{Sorter, TimeQueue, footprint};
-pub use read::{Reader, Skipped, Warning, is_recording};
+pub use read::{Reader, Skipped, Warning, is_recording, may_be_recording};
 pub use record::*;
 pub use tracepoint::{Field, FieldValue, TracepointFormat};
 pub use write::{Writer, WriterOptions};

@@ -177,13 +177,7 @@ impl Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let (format, query) = (arguments.format()?, arguments.filters.query()?);
     arguments.input.protect(arguments.file())?;
-    if let Some(path) = arguments.file().filter(|path| is_recording(path)) {
-        return Err(Failure::wrong_call(format_args!(
-            "{} is a recording, which a report would replace; give -o another name, or use `sampan convert`",
-            path.display()
-        )));
-    }
-    let output = Output::open(arguments.file())?;
+    let output = Output::for_report(arguments.file())?;
     if arguments.branches || arguments.memory {
         return arguments.write_tables(format, &query, output).map(|()| 0);
     }
@@ -210,8 +204,4 @@ pub(super) fn warn(profile: &Profile) {
         say("warning: the recording is unfinished");
     }
     facts.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-}
-
-fn is_recording(path: &Path) -> bool {
-    sampan_event::paths::read_start(path, None, 8).is_some_and(|magic| magic == b"PERFILE2")
 }

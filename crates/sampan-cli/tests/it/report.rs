@@ -170,7 +170,22 @@ fn a_log_that_the_shell_opened_keeps_its_lines() {
     assert!(counts.starts_with("earlier\n") && counts.contains("page-faults"), "{counts}");
 }
 
+fn no_report_replaces_a_recording_of_either_byte_order() {
+    let folder = folder();
+    for magic in ["PERFILE2", "2ELIFREP"] {
+        fs::write(folder.join("kept"), magic).unwrap();
+        for command in
+            ["report stacks", "script stacks", "annotate -i stacks", "diff stacks stacks"]
+        {
+            let output = run(&mut call(&folder, &format!("{command} -o kept")));
+            assert!(output.stderr.contains("kept is a recording"), "{command}: {}", output.stderr);
+            assert_eq!(fs::read_to_string(folder.join("kept")).unwrap(), magic);
+        }
+    }
+}
+
 sampan_testkit::tests![
+    no_report_replaces_a_recording_of_either_byte_order,
     a_log_that_the_shell_opened_keeps_its_lines,
     a_message_cannot_reorder_its_line,
     each_filter_reaches_the_report,

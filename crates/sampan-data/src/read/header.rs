@@ -8,6 +8,8 @@ use crate::bytes::{ByteOrder, Cursor};
 use crate::format::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, feature};
 use crate::{Attr, Error, EventDesc, Result};
 
+/// How a file of a perf before 3.4 starts.
+const OLD_MAGIC: &[u8; 8] = b"PERFFILE";
 /// The size of the header before it had feature bits.
 const OLDEST_HEADER_SIZE: u64 = 72;
 /// The largest sections are simpleperf's symbols, of some tens of megabytes.
@@ -17,6 +19,14 @@ const CUT: Error = Error::Damaged("it ends before its events are described");
 /// Whether a file that starts with these bytes is a perf.data. Eight are enough.
 pub fn is_recording(start: &[u8]) -> bool {
     byte_order(start).is_some()
+}
+
+/// Whether these bytes, at most eight, could start a perf.data, even one that is cut short or too old to read.
+pub fn may_be_recording(start: &[u8]) -> bool {
+    let magics = [MAGIC, u64::from_le_bytes(*OLD_MAGIC)];
+    let mut spellings =
+        magics.into_iter().flat_map(|word| [word.to_le_bytes(), word.to_be_bytes()]);
+    spellings.any(|magic| magic.starts_with(start))
 }
 
 fn byte_order(start: &[u8]) -> Option<ByteOrder> {
@@ -42,7 +52,7 @@ impl Start {
                 [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] => {
                     "it is an archive, which needs unpacking if it holds one"
                 }
-                _ if bytes.starts_with(b"PERFFILE") => "it has the format of a perf before 3.4",
+                _ if bytes.starts_with(OLD_MAGIC) => "it has the format of a perf before 3.4",
                 _ => "it does not start as a perf.data does",
             }));
         };

@@ -14,7 +14,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-pub use header::is_recording;
+pub use header::{is_recording, may_be_recording};
 pub use warning::{Skipped, Warning};
 
 use self::deferred::Joiner;

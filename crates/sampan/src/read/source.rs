@@ -60,8 +60,7 @@ impl Source {
 
     /// Text has no signature, so it is whatever does not start as a perf.data does.
     pub(super) fn may_be_folded(&self) -> bool {
-        let magics = [b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP"];
-        !magics.iter().any(|magic| magic.starts_with(&self.start))
+        !sampan_data::may_be_recording(&self.start)
     }
 
     pub(super) fn into_folded(self) -> Result<Profile> {
