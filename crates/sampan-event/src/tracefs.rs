@@ -1,8 +1,10 @@
 //! The kernel's tracepoints, read from tracefs wherever it is mounted, or from a mount of our own.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags};
@@ -10,7 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use crate::limits::with_room_for_descriptors;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, procfs};
 
 const USUAL_MOUNT: &str = "/sys/kernel/tracing";
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -198,22 +200,32 @@ fn open_at(folder: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> Result<O
 
 /// Where this process's mount table has tracefs, also within debugfs.
 fn mounts() -> Vec<PathBuf> {
-    let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
-    let mount = |line: &str| {
-        let mut fields = line.split(' ').skip(1);
-        let path = PathBuf::from(fields.next()?.replace("\\040", " "));
+    mounts_in(&std::fs::read("/proc/self/mounts").unwrap_or_default())
+}
+
+fn mounts_in(table: &[u8]) -> Vec<PathBuf> {
+    let mount = |line: &[u8]| {
+        let mut fields = line.split(|&byte| byte == b' ').skip(1);
+        let path = PathBuf::from(OsString::from_vec(procfs::unescape(fields.next()?)));
         match fields.next()? {
-            "tracefs" => Some(path),
-            "debugfs" => Some(path.join("tracing")),
+            b"tracefs" => Some(path),
+            b"debugfs" => Some(path.join("tracing")),
             _ => None,
         }
     };
-    String::from_utf8_lossy(&table).lines().filter_map(mount).collect()
+    table.split(|&byte| byte == b'\n').filter_map(mount).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::field_names;
+    use super::*;
+
+    #[test]
+    fn a_mount_point_may_hold_any_byte() {
+        let table = b"none /a\\040\\011\\134\xff tracefs rw 0 0\nnone /d debugfs rw 0 0\nnone /p proc rw 0 0\n";
+        let found = mounts_in(table).into_iter().map(|path| path.into_os_string().into_vec());
+        assert_eq!(found.collect::<Vec<_>>(), [&b"/a \t\\\xff"[..], b"/d/tracing"]);
+    }
 
     #[test]
     fn field_names_lose_their_types_and_lengths() {

@@ -9,14 +9,18 @@ use super::access::Access;
 const DEFAULT_FREQUENCY: u64 = 999;
 /// Below this much ring for each CPU, a few dozen copied stacks fill it between two wake-ups.
 const ROOMY_RING: u64 = 1 << 20;
-/// Attaching takes a descriptor for each thread and CPU.
+/// Recording one event takes this many descriptors for each thread and CPU: the event's, and that for mappings.
+const DESCRIPTORS_EACH: u64 = 2;
 const MANY_THREADS: u64 = 1000;
 
 pub(super) fn findings(access: &Access) -> Vec<Finding> {
     let cpus = cpus::online().len().max(1);
     sample_rate(access)
         .into_iter()
-        .chain([locked_memory(access, cpus), descriptors(cpus as u64)])
+        .chain([
+            locked_memory(access, cpus),
+            descriptors(getrlimit(Resource::Nofile).maximum, cpus as u64),
+        ])
         .collect()
 }
 
@@ -49,15 +53,26 @@ fn locked_memory(access: &Access, cpus: usize) -> Finding {
 }
 
 /// Only the hard limit matters: sampan raises the soft one when it needs to.
-fn descriptors(cpus: u64) -> Finding {
+fn descriptors(hard_limit: Option<u64>, cpus: u64) -> Finding {
     const TOPIC: &str = "descriptors";
-    let Some(most) = getrlimit(Resource::Nofile).maximum else {
+    let Some(most) = hard_limit else {
         return Finding::ok(TOPIC, "no limit");
     };
-    let detail = format!("at most {most}, enough to attach to about {} threads", most / cpus);
-    if most / cpus < MANY_THREADS {
+    let threads = most / (DESCRIPTORS_EACH * cpus);
+    let detail = format!("at most {most}, enough to attach to about {threads} threads");
+    if threads < MANY_THREADS {
         let cure = "raise the hard limit: nofile in /etc/security/limits.conf, LimitNOFILE in a unit, or --ulimit nofile";
         return Finding::limited(TOPIC, detail, cure);
     }
     Finding::ok(TOPIC, detail)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_thread_takes_two_descriptors_on_each_cpu() {
+        let finding = super::descriptors(Some(4096), 4);
+        assert_eq!(finding.detail(), "at most 4096, enough to attach to about 512 threads");
+        assert!(finding.cure().is_some());
+    }
 }

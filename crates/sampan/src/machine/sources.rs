@@ -1,6 +1,6 @@
 //! Diagnoses what the kernel offers besides counters: tracepoints, probes, its symbols and cgroups.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use sampan_event::names::Catalog;
@@ -125,9 +125,7 @@ fn cgroups(access: &Access) -> Finding {
             access.lower_to(0),
         );
     }
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = |mark| groups.lines().find_map(|line| Some(line.split_once(mark)?.1));
-    let own = mount.join(own("perf_event:/").or_else(|| own("0::/")).unwrap_or_default());
+    let own = cgroup::own_folder().unwrap_or(mount);
     if rustix::fs::access(&own, rustix::fs::Access::WRITE_OK).is_err() {
         return Finding::limited(
             TOPIC,
