@@ -10,6 +10,7 @@ mod codec;
 pub mod cpp;
 mod error;
 mod format;
+pub mod function_names;
 mod ids;
 pub mod limits;
 mod metadata;

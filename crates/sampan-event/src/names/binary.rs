@@ -91,16 +91,18 @@ impl Binary {
 
     /// The file offset `skip` bytes into each function called `name`.
     ///
-    /// Static functions, overloads, instances of generics and symbol versions can share a name.
+    /// Static functions, overloads, instances of generics, a compiler's copies and symbol versions can share a name.
     pub fn offsets_of(&self, name: &str, skip: u64) -> Result<Vec<u64>> {
         let (elf, path) = (self.elf()?, self.path.display());
         let mut found = Found::default();
-        search(&elf, name, &mut found);
+        // An offset that starts an instruction in a function need not do so in its copies.
+        let with_copies = skip == 0;
+        search(&elf, name, with_copies, &mut found);
         if found.functions.is_empty()
             && let Some(debug) = debug_file(&elf)
             && let Ok(elf) = debug.elf()
         {
-            search(&elf, name, &mut found);
+            search(&elf, name, with_copies, &mut found);
         }
         if found.indirect {
             return Err(invalid(format!(
@@ -169,7 +171,7 @@ fn debug_file(elf: &Elf<'_>) -> Option<Binary> {
     Binary::open(Path::new(&format!("/usr/lib/debug/.build-id/{folder}/{file}.debug"))).ok()
 }
 
-fn search(elf: &Elf<'_>, wanted: &str, found: &mut Found) {
+fn search(elf: &Elf<'_>, wanted: &str, with_copies: bool, found: &mut Found) {
     let (endian, sections) = (elf.endian(), elf.elf_section_table());
     for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
         // One read for all the names; the table's own accessor would make one for each.
@@ -186,7 +188,8 @@ fn search(elf: &Elf<'_>, wanted: &str, found: &mut Found) {
             let name = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
             let name = name.split(|&byte| byte == 0 || byte == b'@').next().unwrap_or_default();
             let Ok(name) = str::from_utf8(name) else { continue };
-            if name != wanted && !demangle::is_called(name, wanted) {
+            let function = if with_copies { demangle::original(name) } else { name };
+            if name != wanted && function != wanted && !demangle::is_called(function, wanted) {
                 found.other_names.extend((!symbol.is_undefined(endian)).then(|| name.to_owned()));
             } else if symbol.is_undefined(endian) {
                 found.imported = true;

@@ -1,20 +1,27 @@
 //! Matches a mangled symbol against the name that its source code gives it.
 
+use sampan_data::function_names::without_clone_suffixes;
+
 /// Whether `symbol` is the Rust or C++ function `wanted`, which may leave out parameters and generic arguments.
 #[cfg(feature = "demangle")]
 pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
     use std::fmt::Write;
 
+    use sampan_data::function_names::bare_name;
     use sampan_data::limits::BoundedName;
 
-    let plain = without_generics(wanted.split('(').next().unwrap_or(wanted));
+    let plain = bare_name(wanted);
     // Demangling is slow, and a mangled name spells out the last part of the path.
     let last = plain.rsplit("::").next().unwrap_or(&plain);
     if !symbol.starts_with('_') || !symbol.contains(last) {
         return false;
     }
 
-    let same = |name: String| name == wanted || without_generics(&name) == wanted;
+    let parameters = wanted.strip_prefix(&*plain);
+    let same = |name: String| {
+        name == wanted
+            || parameters.is_some_and(|end| name.ends_with(end)) && bare_name(&name) == plain
+    };
     if let Ok(name) = rustc_demangle::try_demangle(symbol) {
         let mut text = BoundedName::default();
         return write!(text, "{name:#}").is_ok() && same(text.0);
@@ -31,15 +38,28 @@ pub(super) fn is_called(_symbol: &str, _wanted: &str) -> bool {
     false
 }
 
-/// `a::B::f` for `a::B<T>::f<U>`, for `a::B<T>::f::<U>` and for `<a::B<T>>::f`.
-#[cfg(feature = "demangle")]
-fn without_generics(name: &str) -> String {
-    let mut depth = 0_usize;
-    let outside = name.strip_prefix('<').unwrap_or(name).chars().filter(|&character| {
-        depth += usize::from(character == '<');
-        let keep = depth == 0 && character != '>';
-        depth = depth.saturating_sub(usize::from(character == '>'));
-        keep
-    });
-    outside.collect::<String>().trim_end_matches("::").to_owned()
+/// The function that `symbol` is a whole copy of, as `f.isra.0` is of `f`; otherwise `symbol` itself.
+///
+/// A piece such as `f.part.0` or `f.cold` is entered from its function, so a probe on both would count a call twice.
+pub(super) fn original(symbol: &str) -> &str {
+    let function = without_clone_suffixes(symbol);
+    let is_piece = symbol[function.len()..].split('.').any(|kind| matches!(kind, "part" | "cold"));
+    if is_piece { symbol } else { function }
+}
+
+#[cfg(all(test, feature = "demangle"))]
+mod tests {
+    use super::is_called;
+
+    #[test]
+    fn a_method_goes_by_its_type_without_trait_or_generics() {
+        let of_trait = "_ZN29_$LT$a..B$u20$as$u20$c..D$GT$1f17h0123456789abcdefE";
+        assert!(is_called(of_trait, "a::B::f") && is_called(of_trait, "<a::B as c::D>::f"));
+        assert!(!is_called(of_trait, "c::D::f"));
+        let names = ["Map::get", "Map::get(int)", "Map<int>::get", "Map::get(char)", "get"];
+        assert_eq!(
+            names.map(|name| is_called("_ZN3MapIiE3getEi", name)),
+            [true, true, true, false, false]
+        );
+    }
 }

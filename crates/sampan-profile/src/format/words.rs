@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use sampan_data::function_names::bare_name;
 use sampan_data::{StackQuality, ThreadState, Truncation};
 
-use crate::query::pattern::bare_name;
 use crate::{Event, Stack, Unit, printable};
 
 /// `1,234,567`.

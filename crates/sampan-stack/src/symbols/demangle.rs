@@ -2,11 +2,8 @@
 
 use std::fmt::Write;
 
+use sampan_data::function_names::without_clone_suffixes;
 use sampan_data::limits::{BoundedName, LONGEST_NAME};
-
-/// What compilers append, with a number, to the copies and pieces they make of a function.
-const NUMBERED_CLONES: [&str; 8] =
-    ["cold", "isra", "part", "constprop", "lto_priv", "llvm", "__uniq", "specialized"];
 
 /// The readable form of a symbol: Rust without hashes, C++ without parameters, and no symbol
 /// version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
@@ -39,18 +36,6 @@ fn without_version(name: &str) -> &str {
         }
         _ => name,
     }
-}
-
-fn without_clone_suffixes(mut name: &str) -> &str {
-    while let Some((rest, last)) = name.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
-        let numbered = !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_hexdigit());
-        name = match rest.rsplit_once('.') {
-            _ if matches!(last, "cold" | "localalias") => rest,
-            Some((bare, kind)) if numbered && NUMBERED_CLONES.contains(&kind) => bare,
-            _ => break,
-        };
-    }
-    name
 }
 
 fn rust(name: &str) -> Option<String> {

@@ -165,7 +165,25 @@ fn a_breakpoint_counts_every_write() {
     assert_eq!(count(&event, 0, write), 1234);
 }
 
+fn the_copies_of_a_function_are_probed_but_not_its_pieces() {
+    let source = scratch().join("copies.c");
+    let symbols = ["f.isra.0", "f.constprop.0", "f.part.0", "f.part.0.isra.0", "f.cold"];
+    let define =
+        |(at, symbol)| format!("void f{at}(void) __asm__(\"{symbol}\"); void f{at}(void) {{}}\n");
+    let functions: String = symbols.into_iter().enumerate().map(define).collect();
+    fs::write(&source, functions + "int main(void) {}").unwrap();
+    let program = compile_c_file(source, &["-O0"]);
+    let probe = |place| format!("{}:{place}", program.display());
+    let offsets = |place| {
+        let events = events(&Catalog::system(), &probe(place));
+        events.iter().map(|event| event.attr.config2).collect::<Vec<_>>()
+    };
+    assert_eq!(offsets("f"), [offsets("f.isra.0"), offsets("f.constprop.0")].concat());
+    assert_refused(&Catalog::system(), &probe("f+1"), "has no function");
+}
+
 tests![
+    the_copies_of_a_function_are_probed_but_not_its_pieces,
     a_uprobe_counts_calls_and_returns.also_in(Guest::FourCpus),
     a_uprobe_finds_its_offset_in_the_layout_of_every_linker,
     a_uprobe_takes_a_file_offset,

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use sampan_data::function_names::bare_name;
 use sampan_data::{StackQuality, ThreadState, Tid};
 use serde_json::{Value, json};
 
@@ -12,7 +13,6 @@ use crate::format::svg::palette::{self, Palette};
 use crate::format::text::{UNFINISHED, losses};
 use crate::format::words::{self, Qualities};
 use crate::model::interner::Interner;
-use crate::query::pattern::bare_name;
 use crate::{Cost, Function, Profile, WriteOptions, printable};
 
 /// Time is cut into at most this many slots, each a power of ten of nanoseconds long. A range of

@@ -11,6 +11,7 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use sampan_data::function_names::bare_name;
 use serde_json::{Value, json};
 
 use self::palette::Palette;
@@ -18,7 +19,6 @@ use super::Out;
 use super::escape::{write_json, xml};
 use super::text::losses;
 use super::words::{self, Qualities, fit};
-use crate::query::pattern::bare_name;
 use crate::{CallTree, Node, Profile, WriteOptions, printable};
 
 const WIDTH: f64 = 1200.0;
