@@ -111,3 +111,25 @@ fn why_unsupported(attr: &Attr, errno: Errno) -> (ErrorKind, String) {
     };
     (ErrorKind::Unsupported, reason)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_cgroup_that_refuses_a_clock_lacks_the_controller() {
+        // Only the kind of scope matters, so any descriptor will do.
+        let folder = std::io::stdin();
+        let clock = Attr { kind: Attr::TYPE_SOFTWARE, ..Attr::default() };
+        let blames_controller = |attr, scope| {
+            let error = explain_refusal("count it", attr, scope, Errno::NOENT);
+            error.to_string().contains("the cgroup lacks the perf_event controller; enable")
+        };
+        let cgroup = Scope::Cgroup(folder.as_fd(), 0.into());
+        assert!(blames_controller(&clock, cgroup));
+        assert!(!blames_controller(&clock, Scope::Cpu(0.into())));
+        assert!(!blames_controller(&Attr { kind: Attr::TYPE_HARDWARE, ..clock }, cgroup));
+    }
+}

@@ -74,6 +74,31 @@ TEST(a_recorder_is_paused_reset_and_emptied_while_it_runs) {
     OK(sampan_recorder_free(recorder));
 }
 
+static int asked, stopped;
+
+static void *ask_until_stopped(void *recorder) {
+    for (int last = 0; !last; usleep(100)) {
+        last = __atomic_load_n(&stopped, __ATOMIC_SEQ_CST);
+        CHECK(samples_from(sampan_recorder_profile, recorder) == 5);
+        __atomic_store_n(&asked, 1, __ATOMIC_SEQ_CST);
+    }
+    return NULL;
+}
+
+TEST(a_profile_is_given_before_during_and_after_another_threads_stop) {
+    sampan_recorder_options options = each_write();
+    sampan_recorder *recorder;
+    pthread_t asker;
+    OK(sampan_recorder_start_with(&options, &recorder));
+    write_watched(5);
+    CHECK(pthread_create(&asker, NULL, ask_until_stopped, recorder) == 0);
+    while (!__atomic_load_n(&asked, __ATOMIC_SEQ_CST)) usleep(100);
+    CHECK(samples_from(sampan_recorder_stop, recorder) == 5);
+    __atomic_store_n(&stopped, 1, __ATOMIC_SEQ_CST);
+    CHECK(pthread_join(asker, NULL) == 0);
+    OK(sampan_recorder_free(recorder));
+}
+
 TEST(a_save_gives_a_finished_file_of_a_series) {
     sampan_recorder_options options = each_write();
     options.output = "series.data";

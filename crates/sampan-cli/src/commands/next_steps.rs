@@ -28,7 +28,8 @@ pub(crate) fn tell(profile: &Profile, recording: &Path) {
         ("the samples have branch stacks", "", command)
     } else {
         let command = format!(
-            "create_llvm_prof --binary={binary} --profile={recording} --out={prof} --use_lbr=false"
+            "create_llvm_prof --binary={binary} --profile={recording} --out={prof} --use_lbr=false\n\
+             AutoFDO garbles the names of inlined functions, so record a build with -fno-inline for it."
         );
         ("this CPU gives no branch stacks, so the samples are plain", " -nl", command)
     };

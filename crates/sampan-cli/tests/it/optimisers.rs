@@ -114,6 +114,7 @@ impl Project {
         let (bolt, clang) = (self.bolt_totals(), self.clang_totals());
         // With branch stacks BOLT counts branches, and most of those are the caller's.
         if advice.contains(" -nl ") {
+            assert!(advice.contains("-fno-inline"), "{advice}");
             assert_eq!(bolt.iter().max_by_key(|it| it.1).unwrap().0, "often", "{bolt:?}");
             assert_eq!(clang.iter().max_by_key(|it| it.1).unwrap().0, "often", "{clang:?}");
         }

@@ -192,7 +192,7 @@ fn reach(options: &Options, hooked: bool) -> Result<Reach> {
             Ok(if inherits { Reach::Inherited } else { Reach::Seen })
         }
         _ => Err(invalid(
-            "a notifier watches only this process or its living threads; use a Recorder for others",
+            "a notifier watches only this process or its living threads; use a recorder for others",
         )),
     }
 }
@@ -212,7 +212,7 @@ fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
     let groups = names::parse(&text)?;
     match groups.iter().flat_map(|group| &group.events).find(|event| event.machine_wide) {
         Some(Event { name, .. }) => Err(invalid(format!(
-            "{name} cannot tell threads apart, so it cannot notify one; count it with Counters"
+            "{name} cannot tell threads apart, so it cannot notify one; count it instead"
         ))),
         None => Ok(groups),
     }
@@ -290,8 +290,8 @@ fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
         if !opens(&Attr { sample_type: attr.sample_type, ..notice::dummy(AttrFlags::INHERIT) }) {
             attr.sample_type -= SampleType::READ;
             notes.push(
-                "overflows have no counts: before Linux 6.12 an inherited event gives none; use \
-                 inherit(false) to get them"
+                "overflows have no counts: before Linux 6.12 an inherited event gives none; turn \
+                 inherit off to get them"
                     .into(),
             );
         }

@@ -123,7 +123,7 @@ impl RegionsBuilder {
         let registry = Registry::get();
         let mut state = registry.state();
         if state.session.is_some() {
-            let message = "regions are being totalled already; drop the other Regions first";
+            let message = "regions are being totalled already; end that totalling first";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         state.session = Some(Session { counters: builder, zero, finished: BTreeMap::new(), notes });
