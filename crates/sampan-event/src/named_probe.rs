@@ -5,13 +5,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags};
 use sampan_data::Attr;
 
 use crate::names::{Event, Source};
+use crate::paths::path_of;
 use crate::{Error, Result, tracefs};
 
 /// Followed by the id of the process that made the definition.
@@ -49,8 +50,8 @@ impl NamedProbe {
             (Source::Uprobe, Some(path)) => {
                 let file =
                     rustix::fs::open(&**path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-                let number = binary.insert(file).as_raw_fd();
-                ("uprobe_events", format!("/proc/thread-self/fd/{number}:{offset:#x}"))
+                let link = path_of(binary.insert(file));
+                ("uprobe_events", format!("{}:{offset:#x}", link.display()))
             }
             (_, Some(function)) => {
                 ("kprobe_events", format!("{}+{offset}", function.to_string_lossy()))

@@ -42,6 +42,8 @@ pub struct TaskStat {
     pub user_time: Duration,
     /// CPU time in the kernel.
     pub system_time: Duration,
+    /// How long after boot it started, rounded down to a clock tick.
+    pub start: Duration,
 }
 
 /// Reads a file of `/proc`, also when our events have used up the soft limit on descriptors.
@@ -125,6 +127,7 @@ fn parse_stat(line: &[u8]) -> Option<TaskStat> {
         parent: Pid::new(fields.get(1)?.parse().ok()?),
         user_time: time(11)?,
         system_time: time(12)?,
+        start: time(19)?,
     })
 }
 
@@ -258,7 +261,8 @@ mod tests {
 
     #[test]
     fn a_thread_name_may_hold_parentheses() {
-        let stat = parse_stat(b"7 (a) R (b) S 3 7 7 0 -1 0 0 0 0 0 0 0 0 0").unwrap();
+        let stat = parse_stat(b"7 (a) R (b) S 3 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 300").unwrap();
+        assert_eq!(stat.start, Duration::from_secs(3));
         assert_eq!(
             (stat.name.to_str(), stat.state, stat.parent),
             (Some("a) R (b"), 'S', Pid::new(3))

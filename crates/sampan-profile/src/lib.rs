@@ -13,13 +13,14 @@ pub use error::Error;
 pub use format::digest::Digest;
 pub use format::escape::{printable, write_json};
 pub use format::options::{Format, Weight, WriteOptions};
+pub use format::style;
 pub use format::table::{Cell, Tables};
 pub use format::words::{count, counted, duration, event_total, fit, percent};
 pub use format::words::{quality as quality_word, truncation as truncation_reason};
 pub use model::builder::{
     EventId, FrameName, LabelId, LocationId, ModuleId, NewSample, ProfileBuilder, StackId, ThreadId,
 };
-pub use model::catalog::{Event, Module, ModuleKind, Thread, Unit};
+pub use model::catalog::{Event, Module, ModuleKind, Thread, UNKNOWN_MODULE, Unit};
 pub use model::cost::Cost;
 pub use model::facts::Facts;
 pub use model::profile::Profile;

@@ -2,6 +2,9 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// Samples a second, unless the caller chooses. It is not round, so as not to keep step with a timer.
+pub(crate) const DEFAULT_FREQUENCY: u64 = 999;
+
 /// The nanoseconds of `CLOCK_MONOTONIC`. Safe to call in a signal handler.
 #[inline]
 pub(crate) fn now() -> u64 {

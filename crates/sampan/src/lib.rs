@@ -84,6 +84,7 @@ mod binaries;
 mod clock;
 mod count;
 mod error;
+mod lock;
 mod machine;
 mod notify;
 mod own_cgroup;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use sampan::Profile;
 use sampan::annotate::Annotation;
 use sampan::profile::{Cost, Function};
+use sampan_profile::style::{self, BOLD, DIM, YELLOW, styled};
 use sampan_profile::{counted, percent, printable};
 use serde_json::{Value, json};
 
@@ -120,18 +121,9 @@ struct Text<'a> {
     color: bool,
 }
 
-const BOLD: &str = "1";
-const DIM: &str = "2";
-const RED: &str = "31";
-const YELLOW: &str = "33";
-
 impl Text<'_> {
     fn paint(&self, style: &str, text: &str) -> String {
-        if self.color && !style.is_empty() {
-            format!("\x1b[{style}m{text}\x1b[0m")
-        } else {
-            text.into()
-        }
+        styled(self.color.then_some(style), text)
     }
 
     fn annotation(
@@ -183,12 +175,8 @@ impl Text<'_> {
 
     fn row(&mut self, row: &Row, whole: Cost) -> io::Result<()> {
         let [own, total] = [row.self_cost, row.total_cost].map(|cost| {
-            let style = match cost.share_of(whole) {
-                0.2.. => RED,
-                0.05.. => YELLOW,
-                _ => "",
-            };
-            self.paint(style, &share_cell(cost, whole))
+            let style = style::of_share(cost.share_of(whole)).filter(|_| self.color);
+            styled(style, share_cell(cost, whole))
         });
         let mut line =
             format!("{own}  {total}  {}  {:TEXT_COLUMNS$}", self.paint(DIM, &row.place), row.text);

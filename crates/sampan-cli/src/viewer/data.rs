@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use sampan::profile::{Cost, Function, FunctionCost, ModuleKind};
 use sampan::{Format, Profile, Query, WriteOptions};
+use sampan_profile::UNKNOWN_MODULE;
 
 /// A function that outlives the profile that it was found in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ impl Name {
 
     /// The module's name, unless the profile knows none, as folded stacks do not.
     pub fn known_module(&self) -> &str {
-        if self.module == "[unknown]" { "" } else { &self.module }
+        if self.module == UNKNOWN_MODULE { "" } else { &self.module }
     }
 }
 

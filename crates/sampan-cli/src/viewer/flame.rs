@@ -6,7 +6,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 use sampan::profile::{ModuleKind, Node, NodeKind};
-use sampan_profile::{counted, fit, percent};
+use sampan_profile::{UNKNOWN_MODULE, counted, fit, percent};
 
 use super::data::{Data, Name, Search};
 use super::keys::{Cursor, Key};
@@ -281,7 +281,7 @@ fn hue<'a>(node: Node<'_>, data: &'a Data) -> (usize, &'a str, Hue) {
         _ if node.is_waiting() => special(3, "waiting", WAITING),
         (ModuleKind::Kernel, _) => special(1, "kernel", KERNEL),
         (ModuleKind::Jit, _) => special(2, "JIT", JIT),
-        (_, Some(order)) if function.module() == "[unknown]" => {
+        (_, Some(order)) if function.module() == UNKNOWN_MODULE => {
             (order, "user code", MODULES[order])
         }
         (_, Some(order)) => (order, &data.modules[order], MODULES[order]),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use sampan::profile::Cost;
-use sampan_profile::count;
+use sampan_profile::{UNKNOWN_MODULE, count};
 
 use super::data::{Data, Name, Row, Search};
 use super::job::{Job, Jobs};
@@ -192,7 +192,7 @@ impl Functions {
     fn draw_list(&mut self, buffer: &mut Buffer, area: Rect, data: &Data, search: &Search) {
         let (head, body) = split_rows(area, 1);
         let is_wide = area.width >= 100;
-        let module_width = if area.width >= 70 && data.modules != ["[unknown]"] {
+        let module_width = if area.width >= 70 && data.modules != [UNKNOWN_MODULE] {
             usize::from(area.width / 5).min(28)
         } else {
             0

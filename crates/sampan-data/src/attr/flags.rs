@@ -197,3 +197,8 @@ bitflags::bitflags! {
         const COUNTERS = 1 << 19;
     }
 }
+
+impl AttrFlags {
+    /// The kernel accepts these only on a leader, where they hold for the whole group.
+    pub const OF_LEADER: Self = Self::PINNED.union(Self::EXCLUSIVE);
+}

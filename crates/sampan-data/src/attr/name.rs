@@ -35,7 +35,7 @@ const CACHE_OUTCOMES: [[&str; 2]; 3] =
 
 impl Attr {
     /// A name made from the attribute alone.
-    pub(crate) fn generic_name(&self) -> String {
+    pub fn generic_name(&self) -> String {
         let name = self.known_name().unwrap_or_else(|| match self.kind {
             Self::TYPE_RAW => format!("r{:x}", self.config),
             Self::TYPE_TRACEPOINT => format!("tracepoint-{}", self.config),

@@ -9,6 +9,9 @@ const PROT_READ: u32 = 1;
 const PROT_EXEC: u32 = 4;
 const MAP_PRIVATE: u32 = 2;
 
+/// The name of the kernel's own code among mappings and build ids. In a mapping, a symbol's name may follow it.
+pub const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
+
 /// What tells a mapped file from another at the same path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

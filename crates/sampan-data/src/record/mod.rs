@@ -7,7 +7,7 @@ mod private;
 mod sample;
 mod task;
 
-pub use mapping::{BuildIdRecord, FileIdentity, Ksymbol, Mmap};
+pub use mapping::{BuildIdRecord, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
 pub use private::{CommandLine, Label, Marker, NamedAddress, NamedFrame, Names, Summary};
 pub use sample::{
     Branch, CounterValue, CpuMode, ReadValues, Registers, Sample, SampleDetails, StackQuality,

@@ -16,7 +16,7 @@ use self::sink::{SeekTo, Sink};
 use crate::bytes::Output;
 use crate::format::{UPDATE_NAME, kind};
 use crate::record::*;
-use crate::{Arch, Encoder, EventDesc, Metadata, Result};
+use crate::{Arch, Encoder, EventDesc, KERNEL_MAPPING, Metadata, Result};
 
 /// Records are flushed once this many bytes wait.
 const BUFFER_SIZE: usize = 256 << 10;
@@ -139,9 +139,12 @@ impl<W: Write> Writer<W> {
             Record::Mmap(mmap) => {
                 if let Some(id) = mmap.build_id() {
                     // The kernel's mapping is named `[kernel.kallsyms]` and a symbol.
-                    let kernel =
-                        mmap.path.as_os_str().as_encoded_bytes().starts_with(KERNEL.as_bytes());
-                    let path = if kernel { KERNEL.as_ref() } else { mmap.path.as_path() };
+                    let kernel = mmap
+                        .path
+                        .as_os_str()
+                        .as_encoded_bytes()
+                        .starts_with(KERNEL_MAPPING.as_bytes());
+                    let path = if kernel { KERNEL_MAPPING.as_ref() } else { mmap.path.as_path() };
                     self.keep_build_id(BuildIdRecord {
                         mode: mmap.mode,
                         ..BuildIdRecord::new(id, path)
@@ -205,8 +208,6 @@ impl<W: Write> Writer<W> {
         self.build_ids.entry(record.path.clone()).or_insert(record);
     }
 }
-
-const KERNEL: &str = "[kernel.kallsyms]";
 
 /// The marker repeats what an unfinished file would lack with its feature sections.
 fn marker(metadata: &Metadata, unwound: bool) -> Marker {

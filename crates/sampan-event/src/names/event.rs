@@ -97,6 +97,12 @@ impl Event {
         }
     }
 
+    /// Its attribute as a recording stores it. A probe's `config1` is an address in our own memory, which means
+    /// nothing to a reader.
+    pub fn stored_attr(&self) -> Attr {
+        if self.probe_target.is_some() { Attr { config1: 0, ..self.attr } } else { self.attr }
+    }
+
     /// Whether it may be opened with `inherit`.
     ///
     /// For each copy of a probe, the kernel reads `config1` as an address in the task that forks. The target's

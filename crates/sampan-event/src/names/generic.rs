@@ -167,3 +167,26 @@ pub(super) fn raw_code(name: &str) -> Option<u64> {
     let digits = strip_prefix(name, "r")?;
     hexadecimal(strip_prefix(digits, "0x").unwrap_or(digits))
 }
+
+#[cfg(test)]
+mod tests {
+    use sampan_data::Attr;
+
+    use super::*;
+
+    #[test]
+    fn a_recording_names_each_event_as_the_parser_does() {
+        let name_of = |kind, config| Attr { kind, config, ..Attr::default() }.generic_name();
+        for (kind, table) in
+            [(Attr::TYPE_HARDWARE, &HARDWARE[..]), (Attr::TYPE_SOFTWARE, &SOFTWARE)]
+        {
+            for (config, event) in (0..).zip(table) {
+                assert_eq!(name_of(kind, config), event.names[0]);
+            }
+            assert!(name_of(kind, table.len() as u64).contains("config="), "the parser lacks one");
+        }
+        for (name, _) in cache_events() {
+            assert_eq!(name_of(Attr::TYPE_HW_CACHE, find_cache(&name).unwrap().0), name);
+        }
+    }
+}

@@ -9,9 +9,6 @@ use super::syntax::Item;
 use super::{Catalog, Event, EventGroup, Source, invalid};
 use crate::{Error, Result};
 
-/// The kernel accepts these only on a leader, where they hold for the whole group.
-const OF_LEADER: AttrFlags = AttrFlags::PINNED.union(AttrFlags::EXCLUSIVE);
-
 /// `room` is how many more events the list may have.
 pub(super) fn groups(
     catalog: &Catalog,
@@ -71,9 +68,10 @@ fn unit(event: &Event) -> Option<u32> {
 }
 
 fn led_by_first(mut events: Vec<Event>) -> EventGroup {
-    let wanted: AttrFlags = events.iter().map(|event| event.attr.flags & OF_LEADER).collect();
+    let wanted: AttrFlags =
+        events.iter().map(|event| event.attr.flags & AttrFlags::OF_LEADER).collect();
     for (place, event) in events.iter_mut().enumerate() {
-        event.attr.flags.remove(OF_LEADER);
+        event.attr.flags.remove(AttrFlags::OF_LEADER);
         if place == 0 {
             event.attr.flags.insert(wanted);
         }

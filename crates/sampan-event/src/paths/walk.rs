@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC};
@@ -32,13 +32,18 @@ impl Handle {
     }
 
     /// A path that leads to this very file.
-    pub fn link(&self) -> String {
-        format!("/proc/thread-self/fd/{}", self.file.as_raw_fd())
+    pub fn link(&self) -> PathBuf {
+        path_of(&self.file)
     }
 
     fn is(&self, other: &Metadata) -> bool {
         (self.metadata.dev(), self.metadata.ino()) == (other.dev(), other.ino())
     }
+}
+
+/// A path to this very file. In a shared folder, its name may by now lead to any other.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 pub(super) fn open_at(

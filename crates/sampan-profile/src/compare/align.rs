@@ -8,7 +8,7 @@ use sampan_data::BuildId;
 use crate::model::catalog::{Catalog, FrameRow, FunctionRow};
 use crate::model::interner::Interner;
 use crate::model::trie::{ROOT, Trie};
-use crate::{Error, GroupBy, Profile, Query, Thread, printable};
+use crate::{Error, GroupBy, Profile, Query, Thread, UNKNOWN_MODULE, printable};
 
 /// What compilers append to the name of a copy or a part of a function.
 const SUFFIXES: [&str; 9] = [
@@ -145,7 +145,7 @@ impl Names {
 
     fn function(&self, row: &FunctionRow) -> FunctionRow {
         let module = self.module(&row.module);
-        let is_folded = &*row.module == "[unknown]";
+        let is_folded = &*row.module == UNKNOWN_MODULE;
         let name = match row.name.strip_prefix(&format!("[{}]", row.module)) {
             Some(_) if self.rebuilt.contains(module) => format!("[{module}]"),
             Some(address) => format!("[{module}]{address}"),

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::Out;
-use super::text::{BOLD, DIM, paint, room, share_cell, write_summary};
+use super::style::{BOLD, DIM};
+use super::text::{paint, room, share_cell, write_summary};
 use super::words::fit;
 use crate::{Error, FunctionCost, Profile, WriteOptions, printable};
 

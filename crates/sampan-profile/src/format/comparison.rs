@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::escape::{write_json, write_json_array};
-use super::text::{BOLD, DIM, RED, UNFINISHED, YELLOW, losses, paint, room};
+use super::style::{BOLD, DIM, RED, YELLOW};
+use super::text::{UNFINISHED, losses, paint, room};
 use super::{Out, csv, svg, words};
 use crate::{Change, Comparison, Error, Format, Unit, Verdict, WriteOptions, printable};
 

@@ -13,6 +13,7 @@ mod html;
 mod info;
 mod json;
 pub(crate) mod options;
+pub mod style;
 mod svg;
 pub(crate) mod table;
 mod text;

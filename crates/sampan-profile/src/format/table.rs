@@ -5,7 +5,8 @@ use std::io::{self, BufWriter, Write};
 use serde_json::{Map, Value, json};
 
 use super::escape::write_json;
-use super::text::{BOLD, DIM, paint};
+use super::style::{BOLD, DIM};
+use super::text::paint;
 use super::{csv, words};
 use crate::{Error, Format, WriteOptions, printable};
 

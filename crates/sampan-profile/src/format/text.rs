@@ -5,32 +5,24 @@ use std::io::{self, Write};
 use sampan_data::ThreadState;
 
 use super::Out;
+use super::style::{self, BOLD, DIM, YELLOW, styled};
 use super::words::{self, Qualities, counted, fit, percent};
 use crate::{Cost, Group, GroupBy, Profile, WriteOptions, printable};
-
-pub(super) const BOLD: &str = "1";
-pub(super) const DIM: &str = "2";
-pub(super) const RED: &str = "31";
-pub(super) const YELLOW: &str = "33";
 
 pub(super) const UNFINISHED: &str =
     "the recording is unfinished: its recorder was stopped, or the file was cut short";
 
 /// Text in a terminal style, if colour was asked for.
 pub(super) fn paint(options: &WriteOptions, style: &str, text: impl std::fmt::Display) -> String {
-    if options.color { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_string() }
+    styled(options.color.then_some(style), text)
 }
 
 /// A share in a column of seven, coloured if it is large.
 pub(super) fn share_cell(options: &WriteOptions, profile: &Profile, cost: Cost) -> String {
     let share = options.share(cost, profile);
     let cell = format!("{:6.2}%", share * 100.0);
-    match share {
-        0.2.. => paint(options, RED, cell),
-        0.05.. => paint(options, YELLOW, cell),
-        0.0 => paint(options, DIM, cell),
-        _ => cell,
-    }
+    let style = style::of_share(share).or((share == 0.0).then_some(DIM));
+    styled(style.filter(|_| options.color), cell)
 }
 
 /// The columns left for a name after `used`.

@@ -9,6 +9,9 @@ use sampan_data::{BuildId, Pid, Tid};
 use super::cost::Cost;
 use super::interner::Interner;
 
+/// The name of the module of code that lies in no known mapping, and of the functions of folded stacks.
+pub const UNKNOWN_MODULE: &str = "[unknown]";
+
 /// What an event's periods count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -79,7 +82,7 @@ pub struct Module {
 impl Module {
     pub(crate) fn new(path: &[u8], build_id: Option<BuildId>, kind: ModuleKind) -> Self {
         let name = match path {
-            [] => b"[unknown]",
+            [] => UNKNOWN_MODULE.as_bytes(),
             // Not a file: `[anon:a/b]`, `//anon`.
             [b'[', ..] | [b'/', b'/', ..] => path,
             _ => path.rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or(path),

@@ -48,12 +48,8 @@ pub struct Section {
     pub size: u64,
     /// The index of a related section, such as a symbol table's strings.
     pub link: u32,
-    /// Further information, whose meaning depends on the type.
-    pub info: u32,
     /// Its alignment.
     pub align: u64,
-    /// The size of an entry, if it is a table.
-    pub entry_size: u64,
 }
 
 impl Section {
@@ -131,9 +127,7 @@ fn sections<H: FileHeader<Endian = Le>>(source: &dyn Source, header: &H) -> Opti
         offset: FileOffset(section.sh_offset(Le).into()),
         size: section.sh_size(Le).into(),
         link: section.sh_link(Le),
-        info: section.sh_info(Le),
         align: section.sh_addralign(Le).into(),
-        entry_size: section.sh_entsize(Le).into(),
     });
     Some(sections.collect())
 }

@@ -3,13 +3,13 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
 
-use sampan_data::{CpuMode, FileIdentity, Mmap, Pid, Task};
+use sampan_data::{CpuMode, FileIdentity, KERNEL_MAPPING, Mmap, Pid, Task};
 use sampan_profile::ModuleKind;
 use sampan_stack::space::Region;
 
 use super::module::{file_key, generated_key, named_key};
 use super::modules::Label;
-use super::{Analysis, KERNEL, MOST_INHERITED, MappedFile, Module, Origin, is_generated};
+use super::{Analysis, MOST_INHERITED, MappedFile, Module, Origin, is_generated};
 use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 impl Analysis {
@@ -68,7 +68,11 @@ impl Analysis {
     fn kernel_module(&mut self, mmap: &Mmap) -> Arc<Module> {
         let path = mmap.path.as_os_str().as_bytes();
         // The kernel's own mapping has a symbol after its name.
-        let path = if path.starts_with(KERNEL.as_bytes()) { KERNEL.as_bytes() } else { path };
+        let path = if path.starts_with(KERNEL_MAPPING.as_bytes()) {
+            KERNEL_MAPPING.as_bytes()
+        } else {
+            path
+        };
         // perf names a module by its file, and the kernel by its name.
         let is_file = mmap.path.is_absolute() && path.windows(3).any(|part| part == b".ko");
         let name = is_file.then(|| format!("[{}]", kernel_module_name(mmap)));
@@ -129,5 +133,5 @@ impl Analysis {
 
 /// A recorder that may not see the kernel's addresses maps every module at 0, some with no end.
 pub(crate) fn is_hidden_module(mmap: &Mmap) -> bool {
-    mmap.start == 0 && !mmap.path.as_os_str().as_bytes().starts_with(KERNEL.as_bytes())
+    mmap.start == 0 && !mmap.path.as_os_str().as_bytes().starts_with(KERNEL_MAPPING.as_bytes())
 }

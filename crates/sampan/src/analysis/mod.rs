@@ -18,10 +18,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{
-    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, Metadata, Pid, Record, Sample, SampleType,
-    StackQuality, Tid,
+    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, KERNEL_MAPPING, Metadata, Pid, Record,
+    Sample, SampleType, StackQuality, Tid,
 };
-use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder};
+use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder, UNKNOWN_MODULE};
 use sampan_stack::space::Region;
 
 pub(crate) use code_map::CodeMap;
@@ -33,7 +33,6 @@ pub(crate) use stacks::{Site, branch_sites, is_return_address, sites};
 use tasks::{Space, Tasks, Thread};
 use unwinding::Unwinding;
 
-const KERNEL: &str = "[kernel.kallsyms]";
 /// An emptied profile keeps the names of this many places for its next samples. More would grow without end.
 const MOST_IDLE_LOCATIONS: usize = 20_000;
 /// The most mappings, over all forks, among which generated code is given a module for the child.
@@ -42,7 +41,7 @@ const RELEASE_INTERVAL_NS: u64 = 5_000_000_000;
 
 /// Names for kernel addresses that lie in none of the kernel's mappings.
 pub(crate) fn kernel_names(addresses: Vec<sampan_data::NamedAddress>) -> sampan_data::Names {
-    sampan_data::Names::new(named_key(KERNEL.as_bytes()), addresses)
+    sampan_data::Names::new(named_key(KERNEL_MAPPING.as_bytes()), addresses)
 }
 
 pub(crate) struct Analysis {
@@ -86,9 +85,9 @@ impl Analysis {
             if keep_samples { ProfileBuilder::with_sample_table() } else { ProfileBuilder::new() };
         let mut modules = Modules::default();
         let fallbacks = [
-            (KERNEL, Origin::Kernel, ModuleKind::Kernel),
+            (KERNEL_MAPPING, Origin::Kernel, ModuleKind::Kernel),
             ("[guest.kernel.kallsyms]", Origin::Unknown, ModuleKind::Kernel),
-            ("[unknown]", Origin::Unknown, ModuleKind::Unknown),
+            (UNKNOWN_MODULE, Origin::Unknown, ModuleKind::Unknown),
         ];
         let fallbacks = fallbacks.map(|(name, origin, kind)| {
             let label = Label { path: name.as_bytes(), build_id: None, kind };

@@ -48,10 +48,7 @@ impl Process {
 
     /// How long after boot it started, rounded down to a clock tick.
     pub fn start(pid: Pid) -> Option<Duration> {
-        let stat = procfs::read(&format!("/proc/{pid}/stat")).ok()?;
-        let fields = std::str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let ticks = fields.split_whitespace().nth(19)?.parse().ok()?;
-        Some(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+        Some(procfs::thread_stat(pid, pid.main_thread())?.start)
     }
 }
 

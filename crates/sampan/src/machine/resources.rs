@@ -5,8 +5,8 @@ use sampan_event::{cpus, limits};
 
 use super::Finding;
 use super::access::Access;
+use crate::clock::DEFAULT_FREQUENCY;
 
-const DEFAULT_FREQUENCY: u64 = 999;
 /// Below this much ring for each CPU, a few dozen copied stacks fill it between two wake-ups.
 const ROOMY_RING: u64 = 1 << 20;
 /// Recording one event takes this many descriptors for each thread and CPU: the event's, and that for mappings.

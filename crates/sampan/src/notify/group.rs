@@ -15,8 +15,6 @@ use super::setup::Setup;
 use crate::count::plan;
 use crate::{Error, Result, clock};
 
-/// The kernel accepts these only on a leader.
-const OF_LEADER: AttrFlags = AttrFlags::PINNED.union(AttrFlags::EXCLUSIVE);
 /// In place of the overflows that are left, while someone arms the member.
 const BEING_ARMED: i64 = -1;
 
@@ -60,7 +58,7 @@ impl Group {
         wakeup: u32,
     ) -> Result<Self> {
         let leading = |attr: Attr| {
-            let flags = setup.plan.events[planned.events[0]].attr.flags & OF_LEADER;
+            let flags = setup.plan.events[planned.events[0]].attr.flags & AttrFlags::OF_LEADER;
             Attr {
                 flags: attr.flags | flags | AttrFlags::DISABLED | AttrFlags::WATERMARK,
                 wakeup,
@@ -78,7 +76,7 @@ impl Group {
             let leader = idle_leader.as_ref().or(members.first().map(|first| &first.descriptor));
             let attr = setup.attr(event);
             let attr = match leader {
-                Some(_) => Attr { flags: attr.flags - OF_LEADER, ..attr },
+                Some(_) => Attr { flags: attr.flags - AttrFlags::OF_LEADER, ..attr },
                 None => leading(attr),
             };
             members.push(Member {

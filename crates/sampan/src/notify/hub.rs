@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +18,7 @@ use super::station::{Inherited, Signalled, Station};
 use super::watch::Watch;
 use super::{NotifierTotals, Overflow};
 use crate::count::attach;
+use crate::lock::lock;
 use crate::{Error, ErrorKind, Result, clock, service};
 
 /// The poller's token for all but a thread's ring, which has the thread's id.
@@ -38,10 +39,6 @@ pub(super) struct Hub {
     sorter: TimeQueue<Parcel>,
     running: bool,
     ended: bool,
-}
-
-pub(super) fn lock(hub: &Mutex<Hub>) -> MutexGuard<'_, Hub> {
-    hub.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn cannot_wait(error: std::io::Error) -> Error {

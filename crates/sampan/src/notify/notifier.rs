@@ -17,6 +17,7 @@ use super::courier::Courier;
 use super::hub::{self, Hub};
 use super::setup::{Reach, Setup};
 use super::{Arming, NotifierBuilder, NotifierTotals, invalid};
+use crate::lock::lock;
 use crate::service::Service;
 use crate::{Error, ErrorKind, Result, Tid};
 
@@ -92,7 +93,7 @@ impl Notifier {
         };
         let unwinds = options.stack && sink.is_some();
         let host = hub_thread.as_ref().map_or_else(thread::current, Service::tid);
-        let opened = hub::lock(&notifier.hub).open(host, unwinds);
+        let opened = lock(&notifier.hub).open(host, unwinds);
         drop(trials);
         if !opened? {
             let note = "threads started so fast during the attach that some may be missing";
@@ -206,7 +207,7 @@ impl Notifier {
             let message = "a notifier does not follow a fork; start a new one in the child";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        Ok(hub::lock(&self.hub))
+        Ok(lock(&self.hub))
     }
 
     fn is_called_back(&self) -> bool {
@@ -215,7 +216,7 @@ impl Notifier {
 
     fn end(&mut self, patience: Duration) {
         let (mark, passed) = mpsc::channel();
-        hub::lock(&self.hub).end(mark);
+        lock(&self.hub).end(mark);
         let threads = std::mem::take(&mut self.threads);
         if threads.is_empty() {
             return;
@@ -265,7 +266,7 @@ impl Drop for Registration {
         if self.generation.is_current()
             && let Some((hub, thread)) = self.hub.upgrade().zip(self.thread)
         {
-            hub::lock(&hub).release(thread);
+            lock(&hub).release(thread);
         }
     }
 }

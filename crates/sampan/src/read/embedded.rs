@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Mmap, NamedAddress, NamedFrame, SymbolFile, SymbolFileKind};
+use sampan_data::{KERNEL_MAPPING, Mmap, NamedAddress, NamedFrame, SymbolFile, SymbolFileKind};
 use sampan_stack::symbols::{Kallsyms, demangle};
 
 use super::feed::Description;
@@ -70,7 +70,7 @@ impl Embedded {
                 address.wrapping_sub(code).wrapping_add(file.min_address)
             })
         });
-        in_module.or_else(|| self.at("[kernel.kallsyms]", address)).or_else(|| {
+        in_module.or_else(|| self.at(KERNEL_MAPPING, address)).or_else(|| {
             let text = self.description.metadata.kallsyms.as_deref();
             let parse = || text.map(|text| Kallsyms::parse(text.into(), Vec::new()));
             let function = self.kallsyms.get_or_init(parse).as_ref()?.function(address)?;

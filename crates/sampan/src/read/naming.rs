@@ -1,12 +1,13 @@
 //! Looks up the names that a recording does not carry, on all cores.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{
-    BuildId, BuildIdRecord, CpuMode, FileIdentity, Ksymbol, Mmap, NamedAddress, Names, Pid, Record,
+    BuildId, BuildIdRecord, CpuMode, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap, NamedAddress,
+    Names, Pid, Record,
 };
 use sampan_stack::elf::Svma;
 
@@ -16,6 +17,7 @@ use crate::analysis::{
     Analysis, MappedFile, Module, Origin, is_hidden_module, parallel, plain_name,
 };
 use crate::binaries::{JitMap, Kernel};
+use crate::lock::lock;
 
 /// How many places of a module a thread takes at once.
 const SHARE: usize = 512;
@@ -61,7 +63,7 @@ impl KernelCode {
             let listed = self.build_ids.get(&mmap.path);
             mmap.identity = listed.map_or(mmap.identity, |&id| FileIdentity::BuildId(id));
         }
-        Kernel::recorded(self.build_ids.get(&PathBuf::from("[kernel.kallsyms]")).copied(), mappings)
+        Kernel::recorded(self.build_ids.get(&PathBuf::from(KERNEL_MAPPING)).copied(), mappings)
     }
 }
 
@@ -198,10 +200,6 @@ impl Namer {
         };
         places.iter().map(name).collect()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn with_offset((named, offset): (NamedAddress, u64)) -> Answer {

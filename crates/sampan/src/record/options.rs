@@ -8,10 +8,10 @@ use super::batch::Queue;
 use super::delivery::{Callbacks, Periodic};
 use super::storage::Keeping;
 use super::{Batch, Batches, Progress, Recorder};
+use crate::clock::DEFAULT_FREQUENCY;
 use crate::trace::Tracing;
 use crate::{Error, ErrorKind, PausedCommand, Profile, Result, Target};
 
-const DEFAULT_FREQUENCY: u64 = 999;
 /// An optimiser wants a count for every block of code, and a sample without a stack costs little.
 const FREQUENCY_FOR_OPTIMISERS: u64 = 4999;
 

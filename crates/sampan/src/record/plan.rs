@@ -213,7 +213,8 @@ impl Plan {
     /// The events as they are once their stacks have been unwound.
     pub(crate) fn unwound_events(&self) -> Vec<EventDesc> {
         let describe = |Sampled { event, .. }: &Sampled| {
-            let mut attr = Attr { sample_regs_user: 0, sample_stack_user: 0, ..event.attr };
+            let mut attr =
+                Attr { sample_regs_user: 0, sample_stack_user: 0, ..event.stored_attr() };
             attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
             attr.sample_type |= SampleType::PERIOD;
             attr.read_format = ReadFormat::empty();
@@ -224,10 +225,6 @@ impl Plan {
                 | AttrFlags::COMM_EXEC
                 | AttrFlags::TASK;
             attr.flags.set(AttrFlags::MMAP_DATA, self.maps_data);
-            if event.probe_target.is_some() {
-                // An address in our own memory means nothing to a reader.
-                attr.config1 = 0;
-            }
             EventDesc::new(&event.name, attr, [])
         };
         self.shown().iter().map(describe).collect()

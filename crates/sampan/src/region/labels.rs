@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use sampan_data::{Label, Sample};
 
 use super::journal::Forgotten;
-use super::registry::{Member, Registry, State, lock};
+use super::registry::{Member, Registry, State};
+use crate::lock::lock;
 use crate::{Tid, clock};
 
 /// No sample is taken to be on its way for longer than this many nanoseconds.

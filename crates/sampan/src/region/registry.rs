@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use sampan_event::fork::{Generation, PerProcess};
 
 use super::journal::{Journal, Meter};
 use super::totals::RegionTotal;
+use crate::lock::lock;
 use crate::{CountersBuilder, Counts, Tid};
 
 static REGISTRY: PerProcess<Registry> = PerProcess::new();
@@ -48,10 +49,6 @@ pub(super) struct Session {
     /// The totals of the threads that have exited, by path.
     pub finished: BTreeMap<(Arc<str>, Arc<str>), RegionTotal>,
     pub notes: Vec<String>,
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Registry {

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering;
 use sampan_event::fork::Generation;
 
 use super::journal::Path;
-use super::registry::{Registry, Session, State, lock};
+use super::registry::{Registry, Session, State};
+use crate::lock::lock;
 use crate::{Counters, Counts, Error, ErrorKind, Result};
 
 /// One group, so that a reading is one system call.

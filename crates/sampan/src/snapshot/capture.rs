@@ -15,8 +15,6 @@ use super::picture::Activity;
 use super::sleeping;
 use crate::Result;
 
-/// The most of a stack that is copied.
-const STACK_LIMIT: usize = 1 << 20;
 /// How long we wait for the next of the threads that want a CPU to get one.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How soon, at first and at last, we look again whether such a thread has gone to sleep.
@@ -85,7 +83,7 @@ impl Catcher {
         for &(pid, tid) in threads {
             if tid == thread::current() {
                 caught.push(self.own_thread(pid, tid));
-            } else if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
+            } else if !self.at_rest(pid, tid, sleeping::STACK_LIMIT, &mut caught) {
                 awake.push(Awake { pid, tid, since: Instant::now(), shot: self.arm(tid) });
             } else if Instant::now() >= next_sweep {
                 // Left armed, a thread that only wakes for moments would in the end be caught running.
@@ -118,7 +116,7 @@ impl Catcher {
                 return false;
             }
             let is_due = shot.is_err() || since.elapsed() >= self.grace;
-            let is_done = is_due && self.at_rest(*pid, *tid, STACK_LIMIT, caught);
+            let is_done = is_due && self.at_rest(*pid, *tid, sleeping::STACK_LIMIT, caught);
             if !is_done && matches!(shot, Err(Refusal::NoRoom)) {
                 *shot = self.arm(*tid);
             }
@@ -141,13 +139,13 @@ impl Catcher {
             listed = list();
             listed.clone()
         };
-        let frozen = ptrace::freeze(relist, STACK_LIMIT)?;
+        let frozen = ptrace::freeze(relist, sleeping::STACK_LIMIT)?;
         let mut frozen: FxHashMap<_, _> = frozen.into_iter().map(|it| (it.tid, it)).collect();
 
         let mut caught = Vec::with_capacity(listed.len());
         for (pid, tid) in listed {
             let Some(Frozen { ip, sp, registers, stack, .. }) = frozen.remove(&tid) else {
-                if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
+                if !self.at_rest(pid, tid, sleeping::STACK_LIMIT, &mut caught) {
                     caught.push(self.missed(pid, tid, None));
                 }
                 continue;

@@ -7,6 +7,8 @@ use sampan_stack::unwind::Registers;
 
 use crate::analysis::{kernel_names, plain_name};
 
+/// The most of a stack that we copy ourselves. The limit on the kernel's copy does not apply.
+pub(crate) const STACK_LIMIT: usize = 1 << 20;
 /// Where made-up kernel addresses start. No kernel has code there.
 const MADE_UP: u64 = 0xffff_7000_0000_0000;
 

@@ -13,6 +13,7 @@ use sampan_data::{Record, Sample, Tid, TracepointFormat};
 use super::results::{SlowCall, SystemCall, Trace};
 use crate::Profile;
 use crate::analysis::Analysis;
+use crate::lock::lock;
 use crate::record::off_cpu::SWITCH_EVENT;
 use crate::record::stage::{KeptStack, Stage};
 
@@ -124,7 +125,7 @@ impl Calls {
             self.field(sample, "id")?,
             sample.user_regs.as_ref().is_some_and(|registers| registers.is_32_bit),
         );
-        super::lock(&self.tracing.ledger).totals(kind).count += 1;
+        lock(&self.tracing.ledger).totals(kind).count += 1;
         let stack = (!sample.user_stack.is_empty()).then(|| KeptStack::of(sample, analysis));
         self.entered.insert(sample.tid, Entered { kind, time: sample.time?, stack });
         Some(())
@@ -140,8 +141,7 @@ impl Calls {
         if number != entered.kind.0 && !restores && result != 0 {
             return None;
         }
-        let (mut ledger, time) =
-            (super::lock(&self.tracing.ledger), end.saturating_sub(entered.time));
+        let (mut ledger, time) = (lock(&self.tracing.ledger), end.saturating_sub(entered.time));
         let totals = ledger.totals(entered.kind);
         totals.errors += u64::from((-MOST_ERRNO..0).contains(&result) && !restores);
         totals.times.add(time);

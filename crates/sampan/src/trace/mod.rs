@@ -4,13 +4,14 @@ mod calls;
 mod histogram;
 mod results;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use calls::Ledger;
 pub(crate) use calls::{Calls, Tracing};
 pub use results::{SlowCall, SystemCall, Trace};
 
+use crate::lock::lock;
 use crate::{Recorder, Result, Target};
 
 /// Traces a target's system calls, without stopping it. This needs root.
@@ -93,8 +94,4 @@ impl Tracer {
         let profile = self.recorder.stop()?;
         Ok(std::mem::take(&mut *lock(&self.ledger)).into_trace(&profile))
     }
-}
-
-fn lock(ledger: &Mutex<Ledger>) -> MutexGuard<'_, Ledger> {
-    ledger.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -95,7 +95,6 @@ impl SlowCall {
 
     /// Its thread and its frames, with those of the kernel where it first waited or was found working.
     pub fn stack(&self) -> Stack<'_> {
-        let mut stacks = self.profile.stacks().map(|(stack, _)| stack);
-        stacks.find(|stack| stack.id() == self.stack).expect("the id is from this profile")
+        self.profile.stack(self.stack).expect("the id is from this profile")
     }
 }

@@ -32,15 +32,11 @@ impl EventDescription {
         };
         let format = event.tracepoint.as_ref();
         let format = format.and_then(|it| TracepointFormat::parse(&it.subsystem, &it.format));
-        let mut attr = event.attr;
+        let mut attr = event.stored_attr();
         attr.sample_period = attr.sample_period.max(1);
         attr.sample_type = Fields::IP | Fields::TID | Fields::TIME | Fields::CPU | Fields::PERIOD;
         attr.sample_type.set(Fields::RAW, format.is_some());
         attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2 | AttrFlags::COMM | AttrFlags::TASK;
-        if event.probe_target.is_some() {
-            // An address in our own memory means nothing to a reader.
-            attr.config1 = 0;
-        }
         let name = if events.len() == 1 { &event.name } else { name };
         Ok(Self { described: EventDesc::new(name, attr, []), format })
     }

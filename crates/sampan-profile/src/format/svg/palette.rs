@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Painter, write_key};
 use crate::format::Out;
-use crate::{Cost, Function, ModuleKind, Node, NodeKind};
+use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE};
 
 /// Each hue as it is, and paler for inlined frames. Programs and libraries are warm; what is special is not.
 pub(in crate::format) const HUES: [[&str; 2]; 11] = [
@@ -74,7 +74,7 @@ impl<'a> Palette<'a> {
         let modules = self
             .modules
             .iter()
-            .map(|&module| if module == "[unknown]" { "user code" } else { module });
+            .map(|&module| if module == UNKNOWN_MODULE { "user code" } else { module });
         let special =
             ["other", "kernel", "JIT", "waiting", "truncated"].into_iter().zip(OTHER_MODULE..);
         modules.zip(0..).chain(special)

@@ -11,8 +11,6 @@ use crate::clock::now;
 use crate::count::attach::list;
 use crate::snapshot::sleeping;
 
-/// Reading where a thread lies is not limited as the kernel's copy is.
-const STACK_LIMIT: usize = 1 << 20;
 /// The rings must be drained too, so this many threads are looked at in one go.
 const MOST_LOOKS: usize = 64;
 
@@ -79,7 +77,7 @@ impl Sleepers {
 
     /// Samples of threads that still sleep. The period of each is the time at which its sleep began.
     pub(crate) fn look(&mut self) -> Vec<Record> {
-        let limit = if self.unwinds { STACK_LIMIT } else { 0 };
+        let limit = if self.unwinds { sleeping::STACK_LIMIT } else { 0 };
         let look = |(tid, (pid, since))| {
             let Look::Asleep(sleeper) = sleeper::look(pid, tid, limit, false) else { return None };
             let mut sample = sleeping::sample(pid, tid, now(), sleeper);

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use sampan_event::paths::Destination;
+use sampan_event::paths::{Destination, path_of};
 
 use crate::record::file::PRIVATE;
 
@@ -58,11 +57,6 @@ impl DatedNames {
 pub(super) fn names_file(name: &Path, file: &Metadata) -> bool {
     name.symlink_metadata()
         .is_ok_and(|named| (named.dev(), named.ino()) == (file.dev(), file.ino()))
-}
-
-/// A path to this very file. In a shared folder, its name may by now lead to any other.
-pub(super) fn path_of(file: &File) -> PathBuf {
-    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Copies `file` to `name`, and not through a link that has appeared there.

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::{Record, Summary, ThreadState};
+use sampan_data::{Record, Summary, ThreadState, footprint};
+use sampan_event::paths::path_of;
 
-use super::names::{DatedNames, copy, names_file, path_of};
+use super::names::{DatedNames, copy, names_file};
 use super::{Storage, Template};
 use crate::clock::now;
-use crate::record::backlog::footprint;
 use crate::{Error, Profile, Result};
 
 /// What is held at most, however long the window.
@@ -110,13 +110,7 @@ impl Window {
 }
 
 fn bytes(records: &[Record]) -> usize {
-    let heap = |record: &Record| match record {
-        Record::Sample(sample) => footprint(sample),
-        Record::Names(names) => names.addresses.len() * 200,
-        Record::CommandLine(command) => command.arguments.iter().map(|word| word.len() + 32).sum(),
-        _ => 100,
-    };
-    size_of_val(records) + records.iter().map(heap).sum::<usize>()
+    records.iter().map(footprint).sum()
 }
 
 impl Storage for Window {
