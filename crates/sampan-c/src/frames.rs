@@ -4,8 +4,8 @@ use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-use sampan::profile::{Frame, ModuleKind, StackQuality, ThreadState};
-use sampan::records::{Location, NamedFrame};
+use sampan::profile::{Frame, ModuleKind};
+use sampan::records::{Location, NamedFrame, StackQuality, ThreadState};
 
 use crate::boundary::{Failure, Outcome, Strings, lock};
 use crate::status::*;

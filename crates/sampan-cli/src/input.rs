@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sampan::profile::ThreadState;
+use sampan::records::ThreadState;
 use sampan::{Profile, ProfileReader, Query, RecordReader};
 
 use crate::duration;

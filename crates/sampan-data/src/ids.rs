@@ -72,9 +72,9 @@ pub struct BuildId {
 
 impl BuildId {
     /// The most bytes that the kernel and perf.data keep.
-    pub const MAX_LEN: usize = 20;
+    pub(crate) const MAX_LEN: usize = 20;
 
-    /// Takes the first [`MAX_LEN`](Self::MAX_LEN) bytes, as perf does.
+    /// Takes the first 20 bytes, as perf does.
     pub fn new(id: &[u8]) -> Self {
         let len = id.len().min(Self::MAX_LEN);
         let mut bytes = [0; Self::MAX_LEN];

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::printable;
 
-/// A failure to read, query or write a profile.
+/// A failure to read, query or write a profile. Its text says why, and what to do about it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -13,6 +13,7 @@ pub enum Error {
     Io(#[from] io::Error),
     /// A query named an event that was not recorded.
     #[error("the profile has no event \"{}\"{}", printable(name), list("; it has", recorded))]
+    #[doc(hidden)]
     #[non_exhaustive]
     NoSuchEvent {
         /// The name that was asked for.
@@ -22,6 +23,7 @@ pub enum Error {
     },
     /// A query named a function that is on no stack.
     #[error("no function in the profile matches \"{}\"{}", printable(pattern), advise(similar))]
+    #[doc(hidden)]
     #[non_exhaustive]
     NoSuchFunction {
         /// The pattern that was asked for.
@@ -31,6 +33,7 @@ pub enum Error {
     },
     /// A query by time or CPU met a profile that does not know them.
     #[error("cannot filter by {what}: {why}")]
+    #[doc(hidden)]
     #[non_exhaustive]
     CannotFilter {
         /// "time" or "CPU".
@@ -40,6 +43,7 @@ pub enum Error {
     },
     /// Two profiles have nothing that can be compared.
     #[error("cannot compare the profiles: {why}")]
+    #[doc(hidden)]
     #[non_exhaustive]
     CannotCompare {
         /// The cause and the cure.
@@ -47,6 +51,7 @@ pub enum Error {
     },
     /// A line of folded stacks made no sense.
     #[error("line {line}: {problem}; a line of folded stacks looks like \"thread;outer;inner 12\"")]
+    #[doc(hidden)]
     #[non_exhaustive]
     BadFoldedLine {
         /// Its number, from 1.
@@ -56,6 +61,7 @@ pub enum Error {
     },
     /// A name is not that of a format, a sort key or a weight.
     #[error("there is no {what} \"{}\"; choose from {choices}", printable(name))]
+    #[doc(hidden)]
     #[non_exhaustive]
     UnknownName {
         /// What it should have named.
@@ -67,6 +73,7 @@ pub enum Error {
     },
     /// The format was left out of this build.
     #[error("cannot write {0}: sampan was built without its \"export\" feature")]
+    #[doc(hidden)]
     NotBuiltIn(crate::Format),
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
-use sampan::profile::{ModuleKind, StackQuality, ThreadState};
+use sampan::profile::ModuleKind;
+use sampan::records::{StackQuality, ThreadState};
 
 use crate::failure::Failure;
 use crate::{column, count, notify, profile};

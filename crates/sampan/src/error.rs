@@ -1,4 +1,4 @@
-//! The library's one error type.
+//! The library's error type. Profiles have one of their own, which converts into it.
 
 use std::{fmt, io};
 
@@ -71,6 +71,21 @@ impl From<sampan_event::Error> for Error {
     }
 }
 
+#[cfg(feature = "stacks")]
+impl From<crate::profile::Error> for Error {
+    fn from(error: crate::profile::Error) -> Self {
+        use crate::profile::Error::{BadFoldedLine, Io, NotBuiltIn};
+
+        let kind = match error {
+            Io(cause) => return Self::io("read or write the profile", cause),
+            BadFoldedLine { .. } => ErrorKind::InvalidData,
+            NotBuiltIn(_) => ErrorKind::Unsupported,
+            _ => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -85,3 +100,20 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(all(test, feature = "stacks"))]
+mod tests {
+    use super::*;
+    use crate::Profile;
+
+    #[test]
+    fn an_error_of_a_profile_keeps_its_kind_and_its_cause() {
+        let find = |folded: &str| -> Result<usize> {
+            Ok(Profile::from_folded(folded.as_bytes())?.find_functions("parse")?.len())
+        };
+        assert_eq!(find("app;main 1\n").unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert_eq!(find("Dear reader,\n").unwrap_err().kind(), ErrorKind::InvalidData);
+        let full = Error::from(crate::profile::Error::Io(Errno::NOSPC.into()));
+        assert_eq!(full.io_error().map(io::Error::kind), Some(io::ErrorKind::StorageFull));
+    }
+}

@@ -73,7 +73,8 @@
 //! - It changes no setting of the machine. Where it must do with less, such as `cpu-clock` in place of
 //!   `cycles`, the result's notes or warnings say so.
 //! - A program written for one release builds with the later ones. That covers this crate and what it
-//!   re-exports, and not the `sampan-*` crates that it is made of.
+//!   re-exports, and not items that are hidden from the documentation, nor the `sampan-*` crates
+//!   that it is made of.
 
 #[cfg(feature = "stacks")]
 mod analysis;
@@ -183,7 +184,6 @@ pub use write::{Writer, WriterBuilder};
 /// ```
 #[cfg(feature = "stacks")]
 pub mod profile {
-    pub use sampan_data::{BuildId, StackQuality, ThreadState, Truncation};
     pub use sampan_profile::{
         CallTree, Calls, Change, Cost, Digest, Error, Event, Facts, Frame, Function, FunctionCost,
         Group, GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit,
@@ -210,10 +210,9 @@ pub mod records {
     pub use crate::read::{DataSource, Entry, Location};
     pub use sampan_data::{
         Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
-        DeferredCallchain, FieldValue, FileIdentity, Ksymbol, Label, Lost, Marker, Mmap,
-        NamedAddress, NamedFrame, Names, OtherRecord, ReadRecord, ReadValues, Record, Registers,
-        Sample, SampleDetails, StackQuality, Stamp, Summary, Switch, Task, ThreadState, Throttle,
-        Truncation, context,
+        FieldValue, FileIdentity, Ksymbol, Label, Lost, Mmap, NamedFrame, ReadRecord, ReadValues,
+        Record, Registers, Sample, SampleDetails, StackQuality, Stamp, Summary, Switch, Task,
+        ThreadState, Throttle, Truncation, context,
     };
 
     #[cfg(feature = "stacks")]

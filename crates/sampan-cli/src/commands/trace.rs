@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use sampan::profile::StackQuality;
+use sampan::records::StackQuality;
 use sampan::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
 use sampan_profile::{duration, printable, write_json};
 use serde_json::{Value, json};

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use sampan::profile::{Frame, Stack, StackQuality};
+use sampan::profile::{Frame, Stack};
+use sampan::records::StackQuality;
 use sampan::{Access, Profile, Variable};
 use sampan_profile::printable;
 

@@ -100,8 +100,10 @@ records! {
     /// A cgroup's id and path.
     Cgroup(Cgroup),
     /// The user frames of earlier samples. Reading a file joins them to those samples.
+    #[doc(hidden)]
     DeferredCallchain(DeferredCallchain),
     /// A record of any other type.
+    #[doc(hidden)]
     Other(OtherRecord),
     ;
     plain:
@@ -110,10 +112,12 @@ records! {
     /// The build id of a file.
     BuildId(BuildIdRecord),
     /// How sampan made the recording.
+    #[doc(hidden)]
     Marker(Marker),
     /// The text of a label.
     Label(Label),
     /// Names for addresses in one module.
+    #[doc(hidden)]
     Names(Names),
     /// The arguments of a process.
     CommandLine(CommandLine),
@@ -133,7 +137,8 @@ impl Record {
 }
 
 macro_rules! into_record {
-    ($($variant:ident($payload:ty)),*) => {$(
+    ($($(#[$attribute:meta])* $variant:ident($payload:ty)),*) => {$(
+        $(#[$attribute])*
         impl From<$payload> for Record {
             fn from(payload: $payload) -> Self {
                 Self::$variant(payload)
@@ -144,6 +149,6 @@ macro_rules! into_record {
 
 into_record! {
     Sample(Sample), Mmap(Mmap), Comm(Comm), Read(ReadRecord), Switch(Switch), Ksymbol(Ksymbol),
-    Cgroup(Cgroup), BuildId(BuildIdRecord), Marker(Marker), Label(Label), Names(Names),
-    CommandLine(CommandLine), Summary(Summary)
+    Cgroup(Cgroup), BuildId(BuildIdRecord), Label(Label), CommandLine(CommandLine), Summary(Summary),
+    #[doc(hidden)] Marker(Marker), #[doc(hidden)] Names(Names)
 }

@@ -13,6 +13,7 @@ pub mod context {
     /// The process's.
     pub const USER: u64 = 512u64.wrapping_neg();
     /// The process's, but in a later record. One cookie follows in their place.
+    #[doc(hidden)]
     pub const USER_DEFERRED: u64 = 640u64.wrapping_neg();
     /// A guest's.
     pub const GUEST: u64 = 2048u64.wrapping_neg();

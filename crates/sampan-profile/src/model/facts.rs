@@ -38,6 +38,7 @@ pub struct Facts {
     pub warnings: Vec<String>,
     /// The id of a user other than root who could have chosen the profile's paths, or `u32::MAX` for several.
     /// Root reads sources only where that user could.
+    #[doc(hidden)]
     pub author: Option<u32>,
 }
 

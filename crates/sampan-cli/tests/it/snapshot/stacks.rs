@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use sampan::profile::StackQuality;
+use sampan::records::StackQuality;
 use sampan::{Activity, Snapshot, Target};
 use sampan_testkit::{
     Child, Folded, Guest, compile_c, guest, is_root, perf_6_12, program, repository, sampan,

@@ -10,6 +10,7 @@ use sampan_data::{Pid, Tid};
 #[non_exhaustive]
 pub enum TaskChange {
     /// It started. If it has its process's id, it is the first thread of a new process.
+    #[non_exhaustive]
     Started {
         /// The thread that started it.
         parent: Tid,
@@ -21,6 +22,7 @@ pub enum TaskChange {
     /// It exited.
     Exited,
     /// The kernel dropped records, so the stream has a gap near here. There is no thread.
+    #[non_exhaustive]
     Lost {
         /// The least number of records.
         records: u64,

@@ -232,12 +232,14 @@ fn starts_execs_renames_and_exits_come_in_order() {
     // The stream ends by itself.
     let seen: Vec<_> =
         events.iter().map(|it| (it.change(), it.name().to_owned(), it.tid() == parent)).collect();
+    let started = seen[0].0;
+    assert!(matches!(started, TaskChange::Started { parent: by, .. } if by == parent), "{seen:?}");
     let expected = [
-        (TaskChange::Started { parent }, "writers", false),
+        (started, "writers", false),
         (TaskChange::Renamed, "w7", false),
         (TaskChange::Exec, "true", false),
         (TaskChange::Exited, "true", false),
-        (TaskChange::Started { parent }, "writers", false),
+        (started, "writers", false),
         (TaskChange::Renamed, "w5", false),
         (TaskChange::Exited, "writers", true),
         (TaskChange::Exec, "true", true),
