@@ -93,6 +93,15 @@ pub fn status_field(tid: Tid, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+/// From the text of a thread's `status`: its state, and how often it has left its CPU.
+pub fn state_and_switches(status: &str) -> Option<(char, u64)> {
+    let state =
+        status.lines().find_map(|line| line.strip_prefix("State:"))?.trim().chars().next()?;
+    let counts =
+        status.lines().rev().filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
+    Some((state, counts.take(2).filter_map(|(_, count)| count.trim().parse::<u64>().ok()).sum()))
+}
+
 /// The process that a thread belongs to.
 pub fn process_of(tid: Tid) -> Result<Pid> {
     let descriptors = limits::DescriptorWatch::start();

@@ -94,12 +94,8 @@ fn read_anew(file: &File) -> io::Result<String> {
     }
 }
 
-/// The state, and how often the thread has left its CPU.
 fn read_status(file: &File) -> Option<(char, u64)> {
-    let text = read_anew(file).ok()?;
-    let state = text.lines().find_map(|line| line.strip_prefix("State:"))?.trim().chars().next()?;
-    let counts = text.lines().rev().filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
-    Some((state, counts.take(2).filter_map(|(_, count)| count.trim().parse::<u64>().ok()).sum()))
+    procfs::state_and_switches(&read_anew(file).ok()?)
 }
 
 /// The line is `running`, or the call's number or -1, any arguments, and the two pointers.

@@ -80,6 +80,7 @@
 mod analysis;
 #[cfg(feature = "stacks")]
 pub mod annotate;
+mod attach;
 #[cfg(feature = "stacks")]
 mod binaries;
 mod clock;

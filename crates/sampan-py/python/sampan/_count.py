@@ -164,7 +164,7 @@ class Counters(Measurement[_sampan.Counters, Counts], Mapping[str, int | None]):
     def _part(self, name: str) -> Any:
         part = (self._outcome or self._native.parts() or self._finish())[name]
         if isinstance(part, Exception):
-            raise type(part)(str(part).replace("per_thread(true)", "per_thread=True"))
+            raise type(part)(str(part).replace("the option per_thread", "per_thread=True"))
         return part
 
     def __getitem__(self, event: str) -> int | None:

@@ -58,3 +58,19 @@ pub(super) fn evaluate<A: Architecture>(
         _ => Err(Truncation::BadFrame),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::unwind::StackCopy;
+    use crate::unwind::x86_64::X86_64;
+
+    #[test]
+    fn an_expression_that_loops_is_given_up() {
+        let frame = Frame { ip: 0, exact: true, slot: None, registers: Default::default() };
+        let value = |code| evaluate::<X86_64>(code, Some(8), &frame, &StackCopy::new(0, &[]));
+        let skip = gimli::DW_OP_skip.0;
+        let (onwards, back) = ([skip, 0, 0], [skip, 0xfd, 0xff]);
+        assert_eq!([value(&onwards), value(&back)], [Ok(8), Err(Truncation::BadFrame)]);
+    }
+}

@@ -1,13 +1,14 @@
 //! A source of code: a binary, the kernel, or memory that a process filled itself.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use sampan_data::{BuildId, FileIdentity, Mmap, NamedAddress, NamedFrame, Names, Pid};
 use sampan_profile::ModuleKind;
 use sampan_stack::elf::FileOffset;
 
 use crate::binaries::{Binary, Kernel, RecordedBinaries, names_a_file};
+use crate::lock::lock;
 
 /// Where the binaries of a recording that is read from a file come from.
 pub(crate) type Finder = Arc<Mutex<RecordedBinaries>>;
@@ -51,11 +52,9 @@ impl MappedFile {
     pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
         match self {
             Self::Live(binary) => binary.as_ref(),
-            Self::Recorded { mmap, listed, finder, found } => found
-                .get_or_init(|| {
-                    finder.lock().unwrap_or_else(PoisonError::into_inner).open(mmap, *listed)
-                })
-                .as_ref(),
+            Self::Recorded { mmap, listed, finder, found } => {
+                found.get_or_init(|| lock(finder).open(mmap, *listed)).as_ref()
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Shares jobs among the machine's cores.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 /// How many threads can run at once.
@@ -23,7 +23,7 @@ pub(crate) fn share<W: Send, J>(
     work: impl Fn(&mut W, J) + Sync,
 ) {
     let jobs = Mutex::new(jobs);
-    let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || crate::lock::lock(&jobs).next();
     let serve = |worker: &mut W| std::iter::from_fn(next).for_each(|job| work(worker, job));
     let Some((first, others)) = workers.split_first_mut() else { return };
     thread::scope(|scope| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use sampan_data::BuildId;
 use sampan_stack::elf::{Elf, FileOffset, Svma};
@@ -10,6 +10,7 @@ use sampan_stack::symbols::{Frame, PerfMap, Symbols, debug_file, readable};
 use sampan_stack::unwind::UnwindTables;
 
 use super::debug_files::{Finder, Offline};
+use crate::lock::lock;
 
 /// A binary with its unwind tables and names, each loaded when first needed.
 ///
@@ -89,7 +90,7 @@ impl Binary {
     }
 
     fn announced(&self) -> MutexGuard<'_, PerfMap> {
-        self.announced.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.announced)
     }
 
     /// How far `address` lies into its function.

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use sampan_event::paths::{Root, User, View, joint_author, open_regular};
 use sampan_stack::elf::{Elf, Source};
 use sampan_stack::symbols::{DebugFiles, Wanted};
 
 use super::file::{FileSource, MAPPED_SIZE};
+use crate::lock::lock;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -68,7 +69,7 @@ impl Finder {
     }
 
     fn found(&self) -> MutexGuard<'_, Found> {
-        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.found)
     }
 
     fn watch(&self, file: &Arc<FileSource>) {

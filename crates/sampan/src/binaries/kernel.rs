@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use sampan_data::{BuildId, FileIdentity, Ksymbol, Mmap};
+use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
 use sampan_event::paths::open_regular;
 use sampan_event::procfs;
 use sampan_stack::symbols::{Kallsyms, KernelFunction, Module};
 
 use super::debug_files::perf_cache;
-
-/// The name of the kernel's own mapping. A symbol follows it, whose address the offset holds.
-const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
+use crate::lock::lock;
 
 /// A copy of kallsyms is read up to this size.
 const LARGEST_LIST: u64 = 256 << 20;
@@ -136,7 +134,7 @@ impl Kernel {
     }
 
     fn generated(&self) -> MutexGuard<'_, BTreeMap<u64, (u64, KernelFunction)>> {
-        self.generated.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.generated)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -60,7 +60,7 @@ pub(super) fn time_of_day(clock: ClockId, reading: Duration) -> Option<SystemTim
 
 /// The roots of the processes seen so far whose binaries are still in use.
 pub(super) fn known_roots() -> Vec<Arc<Root>> {
-    let roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let roots = crate::lock::lock(&ROOTS);
     roots.iter().rev().filter_map(|(_, root)| root.upgrade()).collect()
 }
 
@@ -71,7 +71,7 @@ fn root_of(process: &Path) -> Option<Arc<Root>> {
         Some([namespace.metadata().map_or(0, |namespace| namespace.ino()), top.dev(), top.ino()])
     };
     let key = identify()?;
-    let mut roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut roots = crate::lock::lock(&ROOTS);
     roots.retain(|(_, root)| root.strong_count() > 0);
     roots.iter().find(|(known, _)| *known == key).and_then(|(_, root)| root.upgrade()).or_else(
         || {

@@ -8,11 +8,11 @@ use sampan_event::cgroup::Cgroup;
 use sampan_event::names::{self, Catalog, Event, EventGroup};
 use sampan_event::{Scope, cpus, procfs};
 
-use super::attach::{self, Task};
 use super::follow::Follower;
 use super::plan::{self, CALLER, Plan, Purpose};
 use super::site::{Manner, Site, Start};
 use super::{Counters, Counts, Metric, Place};
+use crate::attach::{self, Task};
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result, Target};
 

@@ -3,13 +3,11 @@
 //! `builder` resolves the events into a `plan` and opens a `site` at each thread or CPU, through
 //! `attach` for running processes. `follow` keeps the counts of later threads apart.
 
-pub(crate) mod attach;
 mod builder;
 pub(crate) mod counts;
 mod derived;
 mod follow;
 mod metric;
-pub(crate) mod notice;
 pub(crate) mod plan;
 mod site;
 
@@ -67,7 +65,7 @@ impl Place {
         Self { site, thread: None }
     }
 
-    fn of_thread(site: Site, task: Option<attach::Task>) -> Self {
+    fn of_thread(site: Site, task: Option<crate::attach::Task>) -> Self {
         let thread = task.map(|(pid, tid)| {
             let name = procfs::thread_stat(pid, tid).map(|stat| stat.name).unwrap_or_default();
             ThreadCounts { pid, tid, name, exited: false, counts: Counts::default() }
@@ -141,7 +139,7 @@ impl Counters {
     /// place in the list.
     pub fn threads(&mut self) -> Result<Vec<ThreadCounts>> {
         if !self.per_thread {
-            return Err(misuse("these counters were not opened with per_thread(true)"));
+            return Err(misuse("these counters were opened without the option per_thread"));
         }
         if let Some(follower) = &self.follower {
             return follower.with(|ledger| ledger.threads());
@@ -182,7 +180,7 @@ impl Counters {
     /// followed. The stream ends when all its threads have exited, or the counters are dropped.
     pub fn task_events(&mut self) -> Result<Receiver<TaskEvent>> {
         let follower = self.follower.as_ref().ok_or_else(|| {
-            misuse("task events need counters opened with per_thread(true) and inherit(true)")
+            misuse("task events need counters opened with the options per_thread and inherit")
         })?;
         follower.with(|ledger| Ok(ledger.subscribe()))
     }

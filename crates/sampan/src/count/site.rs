@@ -203,7 +203,7 @@ fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> R
             attr.read_format.set(ReadFormat::GROUP, group.events.len() > 1);
         }
         if manner.flags.intersects(AttrFlags::INHERIT_STAT | AttrFlags::CONTEXT_SWITCH) {
-            super::notice::stamp(&mut attr);
+            crate::attach::notice::stamp(&mut attr);
         }
         if manner.flags.contains(AttrFlags::CONTEXT_SWITCH) {
             attr.flags.set(AttrFlags::CONTEXT_SWITCH, plan.first_with_clue() == Some(event));

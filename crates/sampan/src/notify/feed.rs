@@ -10,8 +10,8 @@ use sampan_event::{Descriptor, Errno, Ring, Scope};
 
 use super::group::Group;
 use super::setup::Setup;
+use crate::attach::notice;
 use crate::count::counts::Tally;
-use crate::count::notice;
 use crate::{Error, ErrorKind, Pid, Result};
 
 const MODE_MASK: u16 = 7;

@@ -17,7 +17,7 @@ use super::setup::{Reach, Setup};
 use super::station::{Inherited, Signalled, Station};
 use super::watch::Watch;
 use super::{NotifierTotals, Overflow};
-use crate::count::attach;
+use crate::attach;
 use crate::lock::lock;
 use crate::{Error, ErrorKind, Result, clock, service};
 

@@ -10,7 +10,7 @@ use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 use super::builder::Options;
 use super::totals::Ledger;
 use super::{Arming, invalid};
-use crate::count::notice;
+use crate::attach::notice;
 use crate::count::plan::{self, CALLER, Plan, Purpose};
 use crate::target::TargetKind;
 use crate::{Pid, Result, Target};

@@ -10,7 +10,7 @@ use super::feed::{Feed, ring_owner};
 use super::group::Group;
 use super::hook::Hook;
 use super::setup::Setup;
-use crate::count::attach;
+use crate::attach;
 use crate::{Error, Result, service};
 
 /// A hook, and the signal that calls it.

@@ -6,7 +6,7 @@ use sampan_event::{Descriptor, Ring, Scope, cpus};
 use super::feed::{map_ring, ring_owner};
 use super::setup::{inheritance, opens};
 use crate::Result;
-use crate::count::{attach, notice};
+use crate::attach::{self, notice};
 
 const RING_SIZE: usize = 64 * 1024;
 /// Enough for a mapping with the longest path.

@@ -1,6 +1,6 @@
 //! Plays a recording back: its records in time order, with their stacks unwound.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sampan_data::{Metadata, Reader, Record, SampleType, Warning};
@@ -13,6 +13,7 @@ use super::naming::Namer;
 use super::source::unreadable;
 use crate::analysis::{Analysis, Finder, parallel};
 use crate::binaries::RecordedBinaries;
+use crate::lock::lock;
 use crate::{Error, Result};
 
 /// The most threads, or processes, that may be alive at once.
@@ -147,7 +148,7 @@ impl Replay {
 
     /// Why some code has no names.
     pub(super) fn missing_names(&self) -> Vec<String> {
-        let finder = self.finder.lock().unwrap_or_else(PoisonError::into_inner);
+        let finder = lock(&self.finder);
         let mut warnings = finder.warnings().to_vec();
         // The threads that look for binaries come in no fixed order.
         warnings.sort();

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sampan_data::{Marker, Metadata, Names, Reader, Record};
 use sampan_event::paths::{author_of, open_input};
 use tempfile::SpooledTempFile;
 
+use crate::lock::lock;
 use crate::{Error, ErrorKind, Profile, Result, profile};
 
 /// How much of a pipe's copy stays in memory.
@@ -129,7 +130,7 @@ fn pipe_with_names(
         });
     }
     let copy = Arc::new(Mutex::new(Some(SpooledTempFile::new(SPOOL_SIZE))));
-    let take = || copy.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let take = || lock(&copy).take();
     let read = with_names(Reader::from_read(Copying { pipe, copy: copy.clone() })?, || {
         let mut copy = take().ok_or_else(|| no_copy(io::ErrorKind::NotFound.into()))?;
         copy.rewind()?;
@@ -149,7 +150,7 @@ struct Copying<R> {
 impl<R: Read> Read for Copying<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.pipe.read(buffer)?;
-        if let Some(copy) = &mut *self.copy.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(copy) = &mut *lock(&self.copy) {
             copy.write_all(&buffer[..len]).map_err(no_copy)?;
         }
         Ok(len)

@@ -10,7 +10,7 @@ use super::hotplug::Coverage;
 use super::plan::{Plan, has_gone, sideband_event};
 use super::rings::CpuRings;
 use super::switchboard::OpenEvent;
-use crate::count::attach as threads;
+use crate::attach as threads;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
 

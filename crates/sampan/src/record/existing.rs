@@ -9,7 +9,7 @@ use crate::analysis::MAP_SHARED;
 pub(crate) fn describe(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
     let stamp = Stamp::at(time);
     let mut records = Vec::new();
-    for (_, tid) in crate::count::attach::list(&[pid]) {
+    for (_, tid) in crate::attach::list(&[pid]) {
         let Some(stat) = procfs::thread_stat(pid, tid) else { continue };
         records.extend(thread(pid, tid, stat, time));
     }

@@ -20,7 +20,7 @@ pub(crate) mod off_cpu;
 mod options;
 pub(crate) mod output;
 #[cfg(test)]
-mod overload;
+mod overload_tests;
 mod own_process;
 mod plan;
 mod progress;

@@ -1,14 +1,15 @@
 //! What the recorder's threads and its owner all see, and what they send each other.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::mpsc::Sender;
-use std::sync::{Mutex, PoisonError};
 
 use sampan_data::Summary;
 
 use super::backlog::Backlog;
 use super::intake::Arrival;
 use super::switchboard::Switchboard;
+use crate::lock::lock;
 use crate::{Profile, Progress, Result};
 
 /// What the recorder's owner can ask for. It passes through the drain, behind all that happened before.
@@ -43,11 +44,11 @@ impl Shared {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let progress = *self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let progress = *lock(&self.progress);
         Progress { elapsed: self.switchboard.elapsed(), ..progress }
     }
 
     pub(crate) fn set_progress(&self, progress: Progress) {
-        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
+        *lock(&self.progress) = progress;
     }
 }

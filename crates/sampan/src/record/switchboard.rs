@@ -1,13 +1,14 @@
 //! The open events of a recording, which its owner turns on and off while the drain may replace some.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use sampan_data::Cpu;
 use sampan_event::Descriptor;
 
 use crate::clock::now;
+use crate::lock::lock;
 
 /// One open copy of an event.
 pub(crate) struct OpenEvent {
@@ -111,7 +112,7 @@ impl Switchboard {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

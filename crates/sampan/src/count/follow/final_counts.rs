@@ -10,7 +10,7 @@ use std::time::Duration;
 use sampan_data::{AttrFlags, ReadFormat};
 use sampan_event::{Scope, cpus, procfs};
 
-use crate::count::notice::{self, Inbox, What};
+use crate::attach::notice::{self, Inbox, What};
 use crate::count::plan::{CALLER, Plan};
 
 /// Lets tests take the other way on a kernel that does report.

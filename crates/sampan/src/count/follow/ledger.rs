@@ -18,9 +18,9 @@ use super::trace::Trace;
 use super::wiring::{Root, Wiring};
 use super::{TaskChange, TaskEvent};
 use crate::Result;
+use crate::attach::notice::{Notice, What};
 use crate::clock::now;
 use crate::count::counts::{Coverage, Tally};
-use crate::count::notice::{Notice, What};
 use crate::count::site::{Site, Start};
 use crate::count::{Count, Counts, ThreadCounts};
 

@@ -14,7 +14,7 @@ mod trace;
 mod wiring;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 
 use sampan_event::{Poller, Waker};
@@ -27,6 +27,7 @@ use super::Count;
 use super::builder::Tasks;
 use super::plan::Plan;
 use super::site::Manner;
+use crate::lock::lock;
 use crate::service::Service;
 use crate::{Error, Result};
 
@@ -38,7 +39,7 @@ struct Shared {
 
 impl Shared {
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ledger)
     }
 }
 

@@ -20,8 +20,8 @@ use sampan_event::names::Source;
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
 use super::sets::Sets;
-use crate::count::attach::Task;
-use crate::count::notice::{self, CpuInbox, Inbox, Notice, What};
+use crate::attach::Task;
+use crate::attach::notice::{self, CpuInbox, Inbox, Notice, What};
 use crate::count::plan::{Group, Plan};
 use crate::count::site::{Manner, Site, Start};
 use crate::{Error, Result};

@@ -7,8 +7,8 @@ use sampan_data::{Pid, Record, Stamp, Switch, Tid};
 use sampan_event::procfs;
 use sampan_event::sleeper::{self, Look};
 
+use crate::attach::list;
 use crate::clock::now;
-use crate::count::attach::list;
 use crate::snapshot::sleeping;
 
 /// The rings must be drained too, so this many threads are looked at in one go.

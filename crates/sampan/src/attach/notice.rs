@@ -1,4 +1,4 @@
-//! The few records that counting needs, and the rings that they arrive in.
+//! The few records that tell of threads, and the rings that they arrive in.
 //!
 //! A recording knows its ids in advance and maps them to events. Here descriptors come and go while
 //! records flow, and a record must be traced to the very descriptor, so the id stays as it is.
@@ -11,7 +11,7 @@ use sampan_data::record_misc::{COMM_EXEC, SWITCH_OUT};
 use sampan_data::{Attr, AttrFlags, Cpu, Pid, SampleType, Tid};
 use sampan_event::{Descriptor, Errno, Ring, Scope, explain_refusal};
 
-use super::counts::Tally;
+use crate::count::counts::Tally;
 use crate::{Error, ErrorKind, Result};
 
 /// The thread, the time and the id.
@@ -20,7 +20,7 @@ const STAMP_SIZE: usize = 24;
 const LARGEST_RECORD: usize = 256;
 
 #[derive(Debug)]
-pub(super) struct Notice {
+pub(crate) struct Notice {
     pub time: u64,
     /// The id of the descriptor that it came through.
     pub source: u64,
@@ -30,7 +30,7 @@ pub(super) struct Notice {
 }
 
 #[derive(Debug)]
-pub(super) enum What {
+pub(crate) enum What {
     Started {
         parent: Tid,
     },
@@ -78,7 +78,7 @@ pub(crate) fn open(attr: &Attr, scope: Scope<'_>) -> Result<Descriptor> {
 
 /// A ring of notices.
 #[derive(Debug)]
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     ring: Ring,
     /// Whether a loss has been counted that the kernel has yet to put a number to.
     loss_presumed: bool,
@@ -129,7 +129,7 @@ impl Inbox {
 
 /// A ring for one CPU, to which the events of many threads can write.
 #[derive(Debug)]
-pub(super) struct CpuInbox {
+pub(crate) struct CpuInbox {
     pub cpu: Cpu,
     /// Readable when records wait, until thread `host` exits.
     pub owner: Descriptor,

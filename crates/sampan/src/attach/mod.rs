@@ -8,14 +8,16 @@
 //! One that shows neither has none, and becomes a root. One that shows only the first has some, so
 //! its root is opened anew once more.
 
+pub(crate) mod notice;
+
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{AttrFlags, Pid, Tid};
 use sampan_event::{Descriptor, cpus, procfs};
 
-use super::notice::{self, CpuInbox};
-use super::plan::CALLER;
+use self::notice::CpuInbox;
+use crate::count::plan::CALLER;
 use crate::{ErrorKind, Result};
 
 /// After this, strangers are left with whatever they have inherited, and the user is told.
@@ -74,17 +76,8 @@ struct Pulse {
 impl Pulse {
     fn of((pid, tid): Task) -> Option<Self> {
         let status = procfs::read(&format!("/proc/{pid}/task/{tid}/status")).ok()?;
-        let mut pulse = Self { resting: false, switches: 0 };
-        for line in String::from_utf8_lossy(&status).lines() {
-            match line.split_once(":\t") {
-                Some(("State", state)) => pulse.resting = !state.starts_with(['R', 'D']),
-                Some(("voluntary_ctxt_switches" | "nonvoluntary_ctxt_switches", number)) => {
-                    pulse.switches += number.parse().unwrap_or(0);
-                }
-                _ => {}
-            }
-        }
-        Some(pulse)
+        let (state, switches) = procfs::state_and_switches(&String::from_utf8_lossy(&status))?;
+        Some(Self { resting: !matches!(state, 'R' | 'D'), switches })
     }
 }
 
