@@ -44,9 +44,7 @@ fn expand(format: u32, mut data: &[u8], size: u64) -> Option<Bytes> {
     let mut out = Vec::new();
     out.try_reserve_exact(size.min(data.len() as u64 * 16) as usize).ok()?;
     match format {
-        ZLIB => {
-            flate2::bufread::ZlibDecoder::new(data).take(size).read_to_end(&mut out).ok()?;
-        }
+        ZLIB => inflate(data, size as usize, &mut out)?,
         ZSTD => {
             // Linkers that compress in parallel write several frames.
             while !data.is_empty() && (out.len() as u64) < size {
@@ -57,4 +55,17 @@ fn expand(format: u32, mut data: &[u8], size: u64) -> Option<Bytes> {
         _ => return None,
     }
     (out.len() as u64 == size).then(|| out.into())
+}
+
+/// Writes straight into the spare room of `out`. A `Read` would fill it with zeros first.
+fn inflate(data: &[u8], size: usize, out: &mut Vec<u8>) -> Option<()> {
+    let mut stream = flate2::Decompress::new(true);
+    loop {
+        let rest = &data[stream.total_in() as usize..];
+        stream.decompress_vec(rest, out, flate2::FlushDecompress::None).ok()?;
+        if out.len() >= size || out.len() < out.capacity() {
+            return Some(());
+        }
+        out.try_reserve_exact((size - out.len()).min(out.len().max(1))).ok()?;
+    }
 }

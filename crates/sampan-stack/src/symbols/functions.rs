@@ -1,7 +1,7 @@
 //! The functions of one symbol table, by address.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use object::elf;
@@ -15,7 +15,7 @@ const NESTING: usize = 16;
 /// How many aliases are compared. Folding identical code can give a function thousands.
 const MOST_ALIASES: usize = 32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Function {
     start: u64,
     /// For a label, the distance to the end of its section.
@@ -38,6 +38,9 @@ pub(super) struct Functions {
     labels: Vec<Function>,
     /// Whether private functions are listed too, so that no code hides between two symbols.
     complete: bool,
+    /// The latest aliases that were compared, and their best name. Addresses mostly come in order,
+    /// and each name takes a read of the file.
+    latest: Mutex<(Vec<Function>, Option<Bytes>)>,
 }
 
 impl Functions {
@@ -70,7 +73,7 @@ impl Functions {
             functions.sort_unstable_by_key(|function| function.start);
             functions.shrink_to_fit();
         }
-        Functions { elf, table, sized, labels, complete }
+        Functions { elf, table, sized, labels, complete, latest: Mutex::default() }
     }
 
     /// The name of the symbol whose stated size covers `address`.
@@ -113,9 +116,19 @@ impl Functions {
     fn best_name(&self, functions: &[Function], address: Svma) -> Option<Bytes> {
         let start = functions.last()?.start;
         let aliases = functions.iter().rev().take_while(|function| function.start == start);
+        let aliases = aliases.filter(|function| function.holds(address)).take(MOST_ALIASES);
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if !aliases.clone().eq(&latest.0) {
+            let aliases: Vec<_> = aliases.copied().collect();
+            let name = self.best_of(&aliases);
+            *latest = (aliases, name);
+        }
+        latest.1.clone()
+    }
+
+    fn best_of(&self, aliases: &[Function]) -> Option<Bytes> {
         aliases
-            .filter(|function| function.holds(address))
-            .take(MOST_ALIASES)
+            .iter()
             .filter_map(|function| {
                 Some((self.table.name(&self.elf, function.name)?, function.local))
             })

@@ -231,8 +231,10 @@ impl Symbols {
 /// A hexadecimal number, with or without `0x`.
 fn parse_hex(text: &[u8]) -> Option<u64> {
     let digits = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
-    let number = digits.iter().try_fold(0u64, |number, &digit| {
-        Some(number.checked_mul(16)? | u64::from(char::from(digit).to_digit(16)?))
-    });
-    number.filter(|_| !digits.is_empty())
+    let (excess, low) = digits.split_at(digits.len().saturating_sub(16));
+    // Without a branch for each digit: the kernel lists a hundred thousand addresses.
+    let is_hex = low.iter().fold(!low.is_empty(), |is_hex, digit| is_hex & digit.is_ascii_hexdigit());
+    let value = |digit: u8| u64::from((digit & 15) + 9 * (digit >> 6));
+    (is_hex && excess.iter().all(|&digit| digit == b'0'))
+        .then(|| low.iter().fold(0, |number, &digit| number << 4 | value(digit)))
 }

@@ -57,6 +57,11 @@ impl Text {
         })
     }
 
+    /// How many bytes were read, on both sides.
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The bytes from `offset` on, counted from the address. Empty if they were not read.
     pub fn at(&self, offset: i64) -> &[u8] {
         let start = self.origin.checked_add_signed(offset as isize);

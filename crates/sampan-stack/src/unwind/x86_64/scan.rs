@@ -56,13 +56,37 @@ enum Outcome {
     Lost,
 }
 
+/// The places in a text at which an instruction has been followed.
+struct Seen<'a> {
+    text: &'a Text,
+    /// A bit for each place, by how many bytes remain there.
+    bits: Vec<u64>,
+    count: usize,
+}
+
+impl<'a> Seen<'a> {
+    fn new(text: &'a Text) -> Self {
+        Self { text, bits: vec![0; text.len() / 64 + 1], count: 0 }
+    }
+
+    /// Says whether the place is new. All places outside the text count as one.
+    fn insert(&mut self, at: i64) -> bool {
+        let place = self.text.at(at).len();
+        let (word, bit) = (&mut self.bits[place / 64], 1 << (place % 64));
+        let is_new = *word & bit == 0;
+        *word |= bit;
+        self.count += usize::from(is_new);
+        is_new
+    }
+}
+
 pub(super) fn scan(text: &Text, exact: bool) -> Shape {
     let summed = decode(text.at(-3)).filter(|&(_, len)| len == 3).and_then(|(add, _)| sum(&add));
     let mut paths = vec![Path { call_sp: (!exact).then_some(0), summed, ..Path::default() }];
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut seen = Seen::new(text);
     let mut tail_call = None;
     while let Some(mut path) = paths.pop() {
-        while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.at) {
+        while seen.count < MAX_INSTRUCTIONS && seen.insert(path.at) {
             let Some((instruction, len)) = decode(text.at(path.at)) else { break };
             path.at += len as i64;
             match path.run(&instruction, text) {
@@ -97,7 +121,7 @@ impl Path {
             true => instruction.operand(index),
             false => Operand::Nothing,
         };
-        let (first, second) = (operand(0), operand(1));
+        let first = operand(0);
         let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
         let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
         let found = |shape: Option<Shape>| shape.map_or(Outcome::Lost, Outcome::Found);
@@ -130,12 +154,12 @@ impl Path {
                 self.sp += 8;
             }
             // The prologue is still to come, or half done.
-            Opcode::MOV if is(&first, rbp) && is(&second, rsp) => {
+            Opcode::MOV if is(&first, rbp) && is(&operand(1), rsp) => {
                 let is_late = self.call_sp.is_some();
                 let shape = self.returns_from(self.sp + 8).unwrap_or(Shape::Realigning);
                 return found((!is_late).then_some(shape));
             }
-            Opcode::MOV if is(&first, rbp) => match second {
+            Opcode::MOV if is(&first, rbp) => match operand(1) {
                 // V8 leaves a frame so, and then adds to the stack pointer.
                 Operand::MemDeref { base } | Operand::Disp { base, disp: 0 } if base == rbp => {
                     return Outcome::Found(Shape::FramePointer);
@@ -144,7 +168,7 @@ impl Path {
             },
             Opcode::LEAVE => return Outcome::Found(Shape::FramePointer),
             Opcode::CMP | Opcode::TEST => {}
-            opcode if is(&first, rsp) => match (opcode, immediate(&second), second) {
+            opcode if is(&first, rsp) => match (opcode, immediate(&operand(1)), operand(1)) {
                 (Opcode::ADD, Some(bytes), _) => self.sp += bytes,
                 (Opcode::SUB, Some(bytes), _) => self.sp -= bytes,
                 (Opcode::LEA, _, Operand::Disp { base, disp }) if base == rsp => {
