@@ -1,7 +1,8 @@
 //! Where a command's data goes.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -36,6 +37,7 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn open(path: &Path) -> Outcome<Self> {
+        refuse_recording(path)?;
         let opened =
             Destination::behind(path).and_then(|mut destination| Self::at(&mut destination));
         opened.map_err(|error| unwritable(path, error))
@@ -48,7 +50,10 @@ impl Stream {
 
     fn at(destination: &mut Destination) -> io::Result<Self> {
         // A descriptor is whatever the shell has opened: a log, or a file with the command's output in it.
-        Ok(Self { file: destination.open(true)?, is_stale: !destination.is_descriptor() })
+        let is_descriptor = destination.is_descriptor();
+        let standard = destination.existing().filter(|_| is_descriptor).and_then(standard_stream);
+        let file = standard.map_or_else(|| destination.open(true), Ok)?;
+        Ok(Self { file, is_stale: !is_descriptor })
     }
 
     fn drop_stale(&mut self) {
@@ -70,6 +75,33 @@ impl Write for Stream {
     }
 }
 
+/// Standard output or error, if it is `file`. Opened anew, it would not move the shell's place in the file.
+fn standard_stream(file: &Metadata) -> Option<File> {
+    let is_it = |stream: &File| {
+        stream.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino()))
+    };
+    let streams = [io::stdout().as_fd(), io::stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
+    streams.into_iter().flatten().map(File::from).find(is_it)
+}
+
+fn refuse_recording(path: &Path) -> Outcome<()> {
+    if read_start(path, None, 8).is_some_and(|start| sampan_data::is_recording(&start)) {
+        return Err(Failure::wrong_call(format_args!(
+            "{} is a recording, which this output would spoil; give the output another name",
+            path.display()
+        )));
+    }
+    Ok(())
+}
+
+/// Whether a file written at one path would take the place of one written at the other.
+pub(crate) fn is_same_place(one: &Path, other: &Path) -> bool {
+    match (Destination::behind(one), Destination::behind(other)) {
+        (Ok(one), Ok(other)) => one.is_same(&other),
+        _ => one == other,
+    }
+}
+
 fn unwritable(path: &Path, error: io::Error) -> Failure {
     Failure::new(sampan_event::Error::unwritable(path, error))
 }
@@ -80,24 +112,10 @@ impl Output {
         let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
             return Ok(Self { name: "standard output".into(), sink: Sink::Stdout });
         };
+        refuse_recording(path)?;
         let name = path.display().to_string();
         let sink = Sink::open(path).map_err(|error| unwritable(path, error))?;
         Ok(Self { name, sink })
-    }
-
-    /// As [`open`](Self::open), but never in the place of a recording.
-    pub(crate) fn for_report(path: Option<&Path>) -> Outcome<Self> {
-        let is_recording = |path: &&Path| {
-            path.as_os_str() != "-"
-                && read_start(path, None, 8).is_some_and(|start| sampan_data::is_recording(&start))
-        };
-        match path.filter(is_recording) {
-            Some(path) => Err(Failure::wrong_call(format_args!(
-                "{} is a recording, which a report would replace; give -o another name, or use `sampan convert`",
-                path.display()
-            ))),
-            None => Self::open(path),
-        }
     }
 
     /// As [`open`](Self::open), for output that appears bit by bit.

@@ -71,7 +71,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let query = arguments.filters.query()?;
     let file = arguments.output.as_deref().filter(|path| path.as_os_str() != "-");
     arguments.input.protect(file)?;
-    let output = Output::for_report(file)?;
+    let output = Output::open(file)?;
     let profile =
         arguments.input.read(query.needs_samples())?.filter(&query).map_err(Failure::new)?;
     super::report::warn(&profile);

@@ -158,7 +158,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let format = arguments.format()?;
     let (old, new) = (runs(&arguments.old)?, runs(&arguments.new)?);
     input::protect(arguments.file(), old.iter().chain(&new).map(PathBuf::as_path))?;
-    let output = Output::for_report(arguments.file())?;
+    let output = Output::open(arguments.file())?;
     let (old, new) = (arguments.read(&old)?, arguments.read(&new)?);
     old.iter().chain(&new).filter(|run| !run.facts().finished).for_each(super::report::warn);
     let comparison =

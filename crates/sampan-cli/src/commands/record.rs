@@ -12,7 +12,7 @@ use sampan_event::interrupt;
 use super::next_steps;
 use crate::failure::{Failure, Outcome};
 use crate::keeping::KeepingArguments;
-use crate::output::Output;
+use crate::output::{Output, is_same_place};
 use crate::run::{Run, Wake};
 use crate::sampling::SamplingArguments;
 use crate::status::StatusLine;
@@ -65,7 +65,7 @@ pub(crate) fn run(arguments: Arguments) -> Outcome {
 
 fn record(arguments: &Arguments) -> Outcome {
     refuse_terminal(&arguments.output)?;
-    if arguments.flamegraph.as_ref() == Some(&arguments.output) {
+    if arguments.flamegraph.as_ref().is_some_and(|graph| is_same_place(graph, &arguments.output)) {
         return Err(Failure::wrong_call(
             "the flame graph would replace the recording; give them different names",
         ));

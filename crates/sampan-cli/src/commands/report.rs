@@ -177,7 +177,7 @@ impl Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let (format, query) = (arguments.format()?, arguments.filters.query()?);
     arguments.input.protect(arguments.file())?;
-    let output = Output::for_report(arguments.file())?;
+    let output = Output::open(arguments.file())?;
     if arguments.branches || arguments.memory {
         return arguments.write_tables(format, &query, output).map(|()| 0);
     }

@@ -68,7 +68,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let script = arguments.fields.iter().try_fold(script, |script, list| script.fields(list))?;
     let query = arguments.filters.query()?;
     arguments.input.protect(arguments.output.as_deref())?;
-    let output = Output::for_report(arguments.output.as_deref())?;
+    let output = Output::open(arguments.output.as_deref())?;
     let mut recordings = arguments.input.records(&query)?;
     // A failure must reach the output, so that it replaces no file, and yet keep its own message.
     let mut failure = None;

@@ -168,20 +168,34 @@ fn a_log_that_the_shell_opened_keeps_its_lines() {
     assert_eq!(report, format!("earlier\n{STACKS}"));
     let counts = logged("stat -e page-faults -o /dev/stdout -- true");
     assert!(counts.starts_with("earlier\n") && counts.contains("page-faults"), "{counts}");
+
+    let mut shared = File::create(&log).unwrap();
+    let mut report = call(&folder, "report -i stacks --format folded -o /dev/stdout");
+    assert!(report.stdout(shared.try_clone().unwrap()).status().unwrap().success());
+    std::io::Write::write_all(&mut shared, b"later\n").unwrap();
+    assert_eq!(fs::read_to_string(&log).unwrap(), format!("{STACKS}later\n"));
 }
 
 fn no_report_replaces_a_recording_of_either_byte_order() {
     let folder = folder();
     for magic in ["PERFILE2", "2ELIFREP"] {
         fs::write(folder.join("kept"), magic).unwrap();
-        for command in
-            ["report stacks", "script stacks", "annotate -i stacks", "diff stacks stacks"]
-        {
-            let output = run(&mut call(&folder, &format!("{command} -o kept")));
+        for command in [
+            "report stacks -o kept",
+            "script stacks -o kept",
+            "annotate -i stacks -o kept",
+            "diff stacks stacks -o kept",
+            "stat -o kept -- true",
+            "stat --append -o kept -- true",
+            "record --flamegraph kept -- true",
+        ] {
+            let output = run(&mut call(&folder, command));
             assert!(output.stderr.contains("kept is a recording"), "{command}: {}", output.stderr);
             assert_eq!(fs::read_to_string(folder.join("kept")).unwrap(), magic);
         }
     }
+    let output = run(&mut call(&folder, "record -o new --flamegraph ./new -- true"));
+    assert!(output.stderr.contains("would replace the recording"), "{}", output.stderr);
 }
 
 sampan_testkit::tests![

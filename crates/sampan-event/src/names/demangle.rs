@@ -11,9 +11,9 @@ pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
     use sampan_data::limits::BoundedName;
 
     let plain = bare_name(wanted);
-    // Demangling is slow, and a mangled name spells out the last part of the path.
-    let last = plain.rsplit("::").next().unwrap_or(&plain);
-    if !symbol.starts_with('_') || !symbol.contains(last) {
+    // Demangling is slow, and a mangled name spells out the last part of the path, unless that is an operator.
+    let last = plain.rsplit("::").next().unwrap_or(&plain).trim_start_matches('~');
+    if !symbol.starts_with('_') || !(symbol.contains(last) || plain.contains("operator")) {
         return false;
     }
 
@@ -26,11 +26,21 @@ pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
         let mut text = BoundedName::default();
         return write!(text, "{name:#}").is_ok() && same(text.0);
     }
-    // The parts that a compiler splits off, such as `.cold`, are not entered by a call.
-    !symbol.contains(".cold")
+    // What still has a suffix is not the function itself. A deleting destructor calls the plain one.
+    let is_part = symbol.contains('.') || plain.contains('~') && symbol.ends_with("D0Ev");
+    !is_part
         && [true, false].into_iter().any(|with_parameters| {
-            sampan_data::cpp::demangle(symbol, with_parameters).is_some_and(same)
+            let name = sampan_data::cpp::demangle(symbol, with_parameters);
+            name.is_some_and(|name| same(without_tags(&name)))
         })
+}
+
+/// `f` for `f[abi:cxx11]`, whose colon cannot stand in an event's name.
+#[cfg(feature = "demangle")]
+fn without_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next();
+    first.into_iter().chain(parts.filter_map(|part| Some(part.split_once(']')?.1))).collect()
 }
 
 #[cfg(not(feature = "demangle"))]
@@ -61,5 +71,21 @@ mod tests {
             names.map(|name| is_called("_ZN3MapIiE3getEi", name)),
             [true, true, true, false, false]
         );
+    }
+
+    #[test]
+    fn every_kind_of_cpp_function_has_a_name_and_is_probed_once() {
+        for (symbol, name, is_probed) in [
+            ("_ZN2ns1fEi.part.0", "ns::f", false),
+            ("_ZN2nsL1fEi.constprop.0", "ns::f", false),
+            ("_ZN2ns1AD2Ev", "ns::A::~A", true),
+            ("_ZN2ns1AD0Ev", "ns::A::~A", false),
+            ("_ZN2ns1AC2Ev", "ns::A::~A", false),
+            ("_ZN2ns1AclEi", "ns::A::operator()", true),
+            ("_ZN2ns1AplEi", "ns::A::operator()", false),
+            ("_ZN2ns4nameB5cxx11Ev", "ns::name", true),
+        ] {
+            assert_eq!(is_called(symbol, name), is_probed, "{symbol}");
+        }
     }
 }

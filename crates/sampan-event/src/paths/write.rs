@@ -33,6 +33,13 @@ impl Destination {
         self.0.file.as_ref().map(|file| &file.metadata)
     }
 
+    /// Whether both are one name in one folder.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let folder =
+            |Self(place): &Self| (place.folder.metadata.dev(), place.folder.metadata.ino());
+        folder(self) == folder(other) && self.0.name == other.0.name
+    }
+
     /// Whether it is one of our descriptors, as `/dev/stdout` is.
     pub fn is_descriptor(&self) -> bool {
         self.0.is_descriptor

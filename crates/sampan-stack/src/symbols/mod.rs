@@ -233,7 +233,8 @@ fn parse_hex(text: &[u8]) -> Option<u64> {
     let digits = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
     let (excess, low) = digits.split_at(digits.len().saturating_sub(16));
     // Without a branch for each digit: the kernel lists a hundred thousand addresses.
-    let is_hex = low.iter().fold(!low.is_empty(), |is_hex, digit| is_hex & digit.is_ascii_hexdigit());
+    let is_hex =
+        low.iter().fold(!low.is_empty(), |is_hex, digit| is_hex & digit.is_ascii_hexdigit());
     let value = |digit: u8| u64::from((digit & 15) + 9 * (digit >> 6));
     (is_hex && excess.iter().all(|&digit| digit == b'0'))
         .then(|| low.iter().fold(0, |number, &digit| number << 4 | value(digit)))
