@@ -87,7 +87,7 @@ fn standard_stream(file: &Metadata) -> Option<File> {
 fn refuse_recording(path: &Path) -> Outcome<()> {
     if read_start(path, None, 8).is_some_and(|start| sampan_data::is_recording(&start)) {
         return Err(Failure::wrong_call(format_args!(
-            "{} is a recording, which this output would spoil; give the output another name",
+            "{} is a recording, which this output would spoil; give the output another name, or use `sampan convert` to write a recording",
             path.display()
         )));
     }
