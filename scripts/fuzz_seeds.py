@@ -254,16 +254,23 @@ def perf_map() -> Iterator[bytes]:
     yield from (text.encode() for text in (MAPS, *MAPS.splitlines()))
 
 
+def cpp_names() -> Iterator[bytes]:
+    tests = CHECKOUT / "crates/sampan-data/src/cpp/tests.rs"
+    yield from re.findall(rb'"(_Z\w+)"', tests.read_bytes())
+
+
 def metrics() -> Iterator[bytes]:
     yield from METRICS.encode().split()
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
-    seeds.__name__: seeds for seeds in (event_names, folded, metrics, perf_data, perf_map, unwind)
+    seeds.__name__: seeds
+    for seeds in (cpp_names, event_names, folded, metrics, perf_data, perf_map, unwind)
 }
 
 # The parsers whose string literals make a target's dictionary.
 PARSERS = {
+    "cpp_names": "sampan-data/src/cpp/**/*.rs",
     "event_names": "sampan-event/src/names/*.rs",
     "folded": "sampan-profile/src/[fq]*/[fp][oa][lt]*.rs",
     "metrics": "sampan/src/count/metric.rs",

@@ -6,5 +6,5 @@ mod texts;
 mod unwinding;
 
 pub use recordings::{folded, perf_data};
-pub use texts::{event_names, perf_map};
+pub use texts::{cpp_names, event_names, perf_map};
 pub use unwinding::unwind;

@@ -1,9 +1,19 @@
-//! Event names, and the lists of symbols that come as text.
+//! Event names, mangled names, and the lists of symbols that come as text.
 
 use std::sync::LazyLock;
 
+use sampan_data::limits::LONGEST_NAME;
 use sampan_event::names::{Catalog, set_filter};
 use sampan_stack::symbols::{Kallsyms, Module, PerfMap, demangle};
+
+/// One mangled name, read with its parameters and without.
+pub fn cpp_names(input: &[u8]) {
+    let mangled = String::from_utf8_lossy(input);
+    for with_parameters in [false, true] {
+        let name = sampan_data::cpp::demangle(&mangled, with_parameters);
+        assert!(name.is_none_or(|name| name.len() <= LONGEST_NAME));
+    }
+}
 
 /// A list of events and, on a second line, a filter. `scripts/fuzz` makes up the machines.
 pub fn event_names(input: &[u8]) {
