@@ -23,7 +23,6 @@ pub fn demangle(name: &str, with_parameters: bool) -> Option<String> {
     if name.len() > LONGEST_MANGLED {
         return None;
     }
-    let mangled = name.strip_prefix("_Z")?.split('.').next()?;
-    let (tree, root) = parse::parse(mangled)?;
+    let (tree, root) = parse::parse(name.strip_prefix("_Z")?)?;
     print::print(&tree, root, with_parameters)
 }

@@ -18,6 +18,8 @@ fn parameters_and_their_qualifiers_come_on_request() {
         ("_ZZ1fIiEvT_ENKUlvE_clEv", "f<int>(int)::{lambda()#1}::operator()", "() const"),
         ("_ZThn8_N1A1fEv", "non-virtual thunk to A::f()", ""),
         ("_ZN1A1xE", "A::x", ""),
+        ("_ZN1A1xE.0", "A::x", ""),
+        ("_ZN8._anon_01fEv.part.0", "._anon_0::f", "()"),
     ] {
         assert_eq!(demangle(mangled, false).unwrap(), name);
         reads(&[(mangled, &format!("{name}{parameters}"))]);

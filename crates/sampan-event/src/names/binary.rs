@@ -188,7 +188,7 @@ fn search(elf: &Elf<'_>, wanted: &str, with_copies: bool, found: &mut Found) {
             let name = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
             let name = name.split(|&byte| byte == 0 || byte == b'@').next().unwrap_or_default();
             let Ok(name) = str::from_utf8(name) else { continue };
-            let function = if with_copies { demangle::original(name) } else { name };
+            let function = demangle::original(name, with_copies);
             if name != wanted && function != wanted && !demangle::is_called(function, wanted) {
                 found.other_names.extend((!symbol.is_undefined(endian)).then(|| name.to_owned()));
             } else if symbol.is_undefined(endian) {

@@ -26,8 +26,10 @@ pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
         let mut text = BoundedName::default();
         return write!(text, "{name:#}").is_ok() && same(text.0);
     }
-    // What still has a suffix is not the function itself. A deleting destructor calls the plain one.
-    let is_part = symbol.contains('.') || plain.contains('~') && symbol.ends_with("D0Ev");
+    // What still has a suffix is not the function itself; `._anon_0` is gcc's name for a type.
+    let has_suffix = symbol.split("._anon_").any(|part| part.contains('.'));
+    // A deleting destructor calls the plain one.
+    let is_part = has_suffix || plain.contains('~') && symbol.ends_with("D0Ev");
     !is_part
         && [true, false].into_iter().any(|with_parameters| {
             let name = sampan_data::cpp::demangle(symbol, with_parameters);
@@ -48,18 +50,30 @@ pub(super) fn is_called(_symbol: &str, _wanted: &str) -> bool {
     false
 }
 
-/// The function that `symbol` is a whole copy of, as `f.isra.0` is of `f`; otherwise `symbol` itself.
+/// The function that `symbol` stands for: `f` for the renamed `f.llvm.1`, and `with_copies` for `f.isra.0` too.
 ///
 /// A piece such as `f.part.0` or `f.cold` is entered from its function, so a probe on both would count a call twice.
-pub(super) fn original(symbol: &str) -> &str {
+pub(super) fn original(symbol: &str, with_copies: bool) -> &str {
     let function = without_clone_suffixes(symbol);
-    let is_piece = symbol[function.len()..].split('.').any(|kind| matches!(kind, "part" | "cold"));
-    if is_piece { symbol } else { function }
+    let is_other_code = symbol[function.len()..].split('.').any(|kind| match kind {
+        "part" | "cold" => true,
+        "isra" | "constprop" | "specialized" => !with_copies,
+        _ => false,
+    });
+    if is_other_code { symbol } else { function }
 }
 
 #[cfg(all(test, feature = "demangle"))]
 mod tests {
-    use super::is_called;
+    use super::{is_called, original};
+
+    #[test]
+    fn a_renamed_function_is_itself_and_a_piece_is_not() {
+        let symbols = ["f.llvm.12", "f.lto_priv.0", "f.isra.0.llvm.3", "f.part.0", "f.cold"];
+        let stand_for_it = |with_copies| symbols.map(|symbol| original(symbol, with_copies) == "f");
+        assert_eq!(stand_for_it(true), [true, true, true, false, false]);
+        assert_eq!(stand_for_it(false), [true, true, false, false, false]);
+    }
 
     #[test]
     fn a_method_goes_by_its_type_without_trait_or_generics() {
@@ -78,6 +92,7 @@ mod tests {
         for (symbol, name, is_probed) in [
             ("_ZN2ns1fEi.part.0", "ns::f", false),
             ("_ZN2nsL1fEi.constprop.0", "ns::f", false),
+            ("_Z1fI8._anon_0EvT_", "f", true),
             ("_ZN2ns1AD2Ev", "ns::A::~A", true),
             ("_ZN2ns1AD0Ev", "ns::A::~A", false),
             ("_ZN2ns1AC2Ev", "ns::A::~A", false),

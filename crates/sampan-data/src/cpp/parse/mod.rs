@@ -29,7 +29,7 @@ pub fn parse(mangled: &str) -> Option<(Tree<'_>, Id)> {
             met_ambiguous_scope: false,
         };
         match parser.encoding() {
-            Some(root) if parser.rest.is_empty() => return Some((parser.tree, root)),
+            Some(root) if parser.is_at_end() => return Some((parser.tree, root)),
             _ if parser.met_ambiguous_scope => {}
             _ => break,
         }
@@ -60,10 +60,15 @@ impl<'a> Parser<'a> {
     /// The next two bytes, with zeros past the end.
     fn peek(&self) -> [u8; 2] {
         match *self.rest.as_bytes() {
-            [] => [0, 0],
+            [] | [b'.', ..] => [0, 0],
             [first] => [first, 0],
             [first, second, ..] => [first, second],
         }
+    }
+
+    /// A dot starts a suffix such as `.cold`, except within an identifier such as gcc's `._anon_0`.
+    fn is_at_end(&self) -> bool {
+        self.rest.is_empty() || self.at(".")
     }
 
     fn at(&self, text: &str) -> bool {

@@ -58,7 +58,7 @@ impl<'a> Parser<'a> {
     fn temporary(&mut self) -> Option<Id> {
         let name = self.name()?;
         // Older compilers wrote no number.
-        let number = if self.rest.is_empty() { 0 } else { self.index(36)? };
+        let number = if self.is_at_end() { 0 } else { self.index(36)? };
         let number = self.add(Node::Number(number))?;
         self.add(Node::Joined(number, " for ", name))
     }
