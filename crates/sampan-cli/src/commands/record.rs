@@ -65,7 +65,10 @@ pub(crate) fn run(arguments: Arguments) -> Outcome {
 
 fn record(arguments: &Arguments) -> Outcome {
     refuse_terminal(&arguments.output)?;
-    if arguments.flamegraph.as_ref().is_some_and(|graph| is_same_place(graph, &arguments.output)) {
+    let recordings = [arguments.output.clone(), arguments.output.with_added_extension("old")];
+    if let Some(graph) = &arguments.flamegraph
+        && recordings.iter().any(|recording| is_same_place(graph, recording))
+    {
         return Err(Failure::wrong_call(
             "the flame graph would replace the recording; give them different names",
         ));

@@ -169,6 +169,11 @@ fn a_log_that_the_shell_opened_keeps_its_lines() {
     let counts = logged("stat -e page-faults -o /dev/stdout -- true");
     assert!(counts.starts_with("earlier\n") && counts.contains("page-faults"), "{counts}");
 
+    let shared = File::options().append(true).open(&log).unwrap();
+    let refusal = call(&folder, "record -o /dev/stdout -- true").stdout(shared).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("not empty"), "{refusal:?}");
+    assert_eq!(fs::read_to_string(&log).unwrap(), counts);
+
     let mut shared = File::create(&log).unwrap();
     let mut report = call(&folder, "report -i stacks --format folded -o /dev/stdout");
     assert!(report.stdout(shared.try_clone().unwrap()).status().unwrap().success());
@@ -194,8 +199,11 @@ fn no_report_replaces_a_recording_of_either_byte_order() {
             assert_eq!(fs::read_to_string(folder.join("kept")).unwrap(), magic);
         }
     }
-    let output = run(&mut call(&folder, "record -o new --flamegraph ./new -- true"));
-    assert!(output.stderr.contains("would replace the recording"), "{}", output.stderr);
+    for graph in ["./new", "new.old"] {
+        let output =
+            run(&mut call(&folder, &format!("record -o new --flamegraph {graph} -- true")));
+        assert!(output.stderr.contains("would replace the recording"), "{}", output.stderr);
+    }
 }
 
 sampan_testkit::tests![

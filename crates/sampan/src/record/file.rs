@@ -29,6 +29,11 @@ impl Draft {
             }
             if let Some(mut stream) = Destination::behind(path).ok().filter(Destination::is_stream)
             {
+                if stream.existing().is_some_and(|file| file.is_file() && file.len() > 0) {
+                    let why =
+                        "it leads to a file that is not empty, and a recording needs one to itself";
+                    return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
+                }
                 return Ok((None, stream.open(false)?));
             }
             Destination::at(path)?.draft(PRIVATE).map(|(draft, file)| (Some(draft), file))
