@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sampan_testkit::{
-    Cgroup, Child, Folded, Guest, Setting, compile_c_file, program, repository, require_root,
-    sampan, scratch, succeed, wait_until,
+    Cgroup, Child, Folded, Guest, Setting, compile_c_file, kernel_version, program, repository,
+    require_root, sampan, scratch, succeed, wait_until,
 };
 
 /// A recording that runs until it is stopped.
@@ -131,6 +131,33 @@ fn bpf_programs_and_brief_processes_have_their_names() {
     assert!(stacks.weight("^spin;.*;main;spin_leaf") > 0);
 }
 
+fn kernel_threads_and_interrupts_have_their_names() {
+    let stacks_of = |event| {
+        let recording = Recording::start(&["-a", "--idle", "-e", event]);
+        spin_on("2");
+        recording.stop().0
+    };
+    let kernel_thread = r"^(kworker/|rcu_|migration/)[^;]*;ret_from_fork_\[k\];kthread_\[k\];";
+    assert!(stacks_of("sched:sched_switch").weight(kernel_thread) > 0);
+    let interrupt = r"^spin;.*;main;spin_leaf;.*gic_handle_irq_\[k\];";
+    assert!(stacks_of("irq:irq_handler_entry").weight(interrupt) > 0);
+}
+
+fn a_module_that_is_loaded_meanwhile_has_its_names() {
+    stay_on_one_cpu();
+    let recording = Recording::start(&["-a", "-e", "cpu-clock", "-F", "500"]);
+    wait_until("the kernel's symbols have been read", || {
+        report(&recording.folder, &["--format=folded"]).contains(";__arm64_sys_")
+    });
+    let (major, minor) = kernel_version();
+    succeed(Command::new("insmod").arg(format!("/lib/modules/raid6_pq-{major}.{minor}.ko")));
+    let (stacks, _) = recording.stop();
+    assert!(
+        stacks.weight(r"^insmod;.*;raid6_[a-z0-9]+_gen_syndrome(_real)?_\[k\] ") > 0,
+        "{stacks}"
+    );
+}
+
 fn a_cgroup_is_recorded_with_what_was_there_what_starts_and_what_is_moved_in() {
     require_root();
     let (cgroup, mut early, mut moved, mut outside) =
@@ -196,6 +223,8 @@ sampan_testkit::tests![
     idle_time_is_there_when_asked_for_and_one_cpu_is_alone.only_in(Guest::FourCpus),
     a_cpu_may_go_offline_and_come_back.only_in(Guest::FourCpus),
     bpf_programs_and_brief_processes_have_their_names.only_in(Guest::FourCpus),
+    kernel_threads_and_interrupts_have_their_names.only_in(Guest::FourCpus),
+    a_module_that_is_loaded_meanwhile_has_its_names.only_in(Guest::FourCpus),
     a_cgroup_is_recorded_with_what_was_there_what_starts_and_what_is_moved_in,
     its_own_cgroup_catches_short_threads_and_is_removed,
 ];

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
 use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
 use sampan_event::paths::open_regular;
@@ -16,14 +17,25 @@ use crate::lock::lock;
 /// A copy of kallsyms is read up to this size.
 const LARGEST_LIST: u64 = 256 << 20;
 
+/// The least time between two looks for modules that have been loaded since.
+const MODULE_CHECK: Duration = Duration::from_millis(20);
+
 /// The kernel that samples were taken in. Its symbols are read when the first name is asked for.
 #[derive(Default)]
 pub(crate) struct Kernel {
     /// Set for a recording from a file.
     recorded: Option<Recorded>,
     symbols: OnceLock<Arc<Symbols>>,
+    newer: Mutex<Newer>,
     /// Code that was generated while recording, by its start: its end and its name.
     generated: Mutex<BTreeMap<u64, (u64, KernelFunction)>>,
+}
+
+/// The running kernel's symbols, read again for a module that the first reading did not have.
+#[derive(Default)]
+struct Newer {
+    table: Option<Kallsyms>,
+    checked: Option<Instant>,
 }
 
 struct Recorded {
@@ -104,9 +116,7 @@ impl Kernel {
         {
             return Some(function.clone());
         }
-        let Some(recorded) = &self.recorded else {
-            return self.symbols.get_or_init(|| running_symbols().into()).table.function(address);
-        };
+        let Some(recorded) = &self.recorded else { return self.name_now(address) };
         // Since the recording, a restart may have moved the kernel and each module.
         let holder = recorded.mappings.iter().find(|mapping| {
             reference_symbol(mapping).is_none() && address.wrapping_sub(mapping.start) < mapping.len
@@ -126,6 +136,23 @@ impl Kernel {
             .function(address.wrapping_add(shift))
             .filter(|function| function.module == module)?;
         Some(KernelFunction { start: function.start.wrapping_sub(shift), ..function })
+    }
+
+    fn name_now(&self, address: u64) -> Option<KernelFunction> {
+        let first = self.symbols.get_or_init(|| running_symbols().into());
+        let built_in = first.table.function(address).filter(|function| function.module.is_none());
+        if built_in.is_some() || first.warning.is_some() {
+            return built_in;
+        }
+        let mut newer = lock(&self.newer);
+        if newer.checked.is_none_or(|time| time.elapsed() >= MODULE_CHECK) {
+            let known = newer.table.as_ref().unwrap_or(&first.table).modules();
+            if modules().iter().any(|module| !known.contains(module)) {
+                newer.table = Some(running_symbols().table);
+            }
+            newer.checked = Some(Instant::now());
+        }
+        newer.table.as_ref().unwrap_or(&first.table).function(address)
     }
 
     /// Why the kernel's code has no names, once one has been asked for.
