@@ -182,7 +182,14 @@ impl Group {
         let mut words = vec![0; 3 + 2 * (self.members.len() + 2)];
         // It cannot be read while a thread is halfway through inheriting it, and then the ring's word must do.
         let filled = self.leader().read(&mut words).unwrap_or(0);
-        words[..filled].iter().skip(4).step_by(2).sum()
+        let losses = words[..filled].iter().skip(4).step_by(2).skip(self.first_count());
+        // A member with the kernel's limit has room for all that it was armed for. Yet Linux 7.3 now and then counts
+        // a loss for a fast clock, which uses up none of the limit.
+        losses
+            .zip(&self.members)
+            .filter(|(_, member)| member.limit == 0)
+            .map(|(lost, _)| lost)
+            .sum()
     }
 
     /// Stops it for good. Closing would not, while a forked child has a copy of the descriptors.
