@@ -41,7 +41,8 @@ def run(bench: Bench) -> Iterator[Row]:
             minutes[int(elapsed // 60)].append(usage(recorder.pid))
             time.sleep(0.5)
     info = json.loads(bench.output([bench.sampan, "info", "--json"]))
-    yield Row(f"Lost of {info['samples']} samples", str(info["lost"]), "", "0", info["lost"] == 0)
+    lost = info["lost"] + info["shed"]
+    yield Row(f"Lost or shed, of {info['samples']} samples", str(lost), "", "0", lost == 0)
 
     measures: list[tuple[str, Callable[[int], str]]] = [("memory", megabytes), ("descriptors", str)]
     for index, (what, show) in enumerate(measures):

@@ -17,10 +17,19 @@ use tempfile::TempDir;
 use crate::places::{self, open_folder};
 use crate::user::{User, is_root};
 
-const TIME_LIMIT: Duration = Duration::from_secs(300);
 const TEST_VARIABLE: &str = "SAMPAN_TEST_NAME";
 const RERUN_VARIABLE: &str = "SAMPAN_TEST_RERUN";
 const SKIP_FILE: &str = "skipped";
+
+/// How long a stress test goes on: `SAMPAN_STRESS_SECONDS`, or two seconds.
+pub fn stress_time() -> Duration {
+    let seconds = |text: String| text.parse().expect("SAMPAN_STRESS_SECONDS is a whole number");
+    Duration::from_secs(env::var("SAMPAN_STRESS_SECONDS").map_or(2, seconds))
+}
+
+fn time_limit() -> Duration {
+    Duration::from_secs(300) + stress_time()
+}
 
 /// One run of a test binary.
 pub(crate) struct Run {
@@ -56,7 +65,7 @@ impl Run {
                 return Ok(reason.map_or(Completion::Completed, Completion::ignored_with));
             }
             Some(status) => format!("the test ended with {status}"),
-            None => format!("the test was killed after {TIME_LIMIT:?}"),
+            None => format!("the test was killed after {:?}", time_limit()),
         };
         let output = fs::read(log).unwrap_or_default();
         Err(format!("{}{verdict}", String::from_utf8_lossy(&output)).into())
@@ -101,7 +110,7 @@ fn run_with_time_limit(command: &mut Command) -> Result<Option<ExitStatus>, Fail
                 process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
             let _ = exited.send(());
         });
-        let in_time = exit.recv_timeout(TIME_LIMIT).is_ok();
+        let in_time = exit.recv_timeout(time_limit()).is_ok();
         let _ = process::kill_process_group(pid, Signal::KILL);
         in_time
     });

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use sampan_profile::{Format, Profile, WriteOptions};
-use sampan_testkit::{run, scratch, succeed, tool};
+use sampan_testkit::{Child, run, scratch, succeed, tool, wait_until};
 use serde_json::Value;
 
 use crate::browser::drive;
@@ -87,20 +87,21 @@ fn firefox_gets_each_sample_with_its_stack() {
 /// `profiler-cli` is the Firefox Profiler's own code, with a command line in place of its window.
 fn the_firefox_profiler_shows_our_totals() {
     let folder = scratch();
-    fs::write(folder.join("profile.json"), report(&typical().finish(), Format::Firefox)).unwrap();
-    let ask = |question: &str| {
+    let file = folder.join("profile.json");
+    fs::write(&file, report(&typical().finish(), Format::Firefox)).unwrap();
+    let call = |words: &[&str]| {
         let mut command = Command::new(tool("profiler-cli"));
-        command.current_dir(&folder).env("PROFILER_CLI_SESSION_DIR", folder.join("sessions"));
+        command.env("PROFILER_CLI_SESSION_DIR", &folder).env("PROFILER_CLI_NO_SYMBOLICATE", "1");
+        command.args(words).args(["--session", "test"]);
         command
-            .env("PROFILER_CLI_NO_SYMBOLICATE", "1")
-            .env("PROFILER_CLI_LOAD_TIMEOUT_MS", "200000");
-        run(command.args(question.split(' ')))
     };
-    // Loading starts a server, so nothing may fail before it is stopped.
-    let answers =
-        ["load profile.json", "thread select t-0", "thread functions --json", "stop"].map(ask);
-    answers.iter().for_each(|answer| assert!(answer.status.success(), "{answer}"));
-    let table: Value = serde_json::from_str(&answers[2].stdout).unwrap();
+    // `load` would start this server too, but gives up if that takes half a second.
+    let _server = Child::spawn(&mut call(&["--daemon", file.to_str().unwrap()]));
+    wait_until("the profile is loaded", || {
+        run(&mut call(&["thread", "select", "t-0"])).status.success()
+    });
+    let answer = succeed(&mut call(&["thread", "functions", "--json"]));
+    let table: Value = serde_json::from_str(&answer.stdout).unwrap();
     let rows = table["functions"].as_array().unwrap().iter().map(|row| {
         format!("{} {} {}", row["name"].as_str().unwrap(), row["selfSamples"], row["totalSamples"])
     });

@@ -1,4 +1,4 @@
-//! Keeps the fuzz targets in working order, and holds the inputs with which they found a fault.
+//! Keeps the fuzz targets in working order. What they found is tested beside the code at fault.
 
 #[path = "../../../../fuzz/src/bodies/mod.rs"]
 mod bodies;

@@ -7,7 +7,9 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sampan::records::{Branch, Comm, EventDescription, Mmap, Record, Sample, Task, context};
+use sampan::records::{
+    Branch, Comm, EventDescription, Mmap, Record, Sample, Task, Throttle, context,
+};
 use sampan::{ErrorKind, Format, Pid, Profile, Recorder, Target, WriteOptions, Writer};
 use sampan_testkit::{Child, perf_6_1, program, scratch, succeed, tests, tool};
 
@@ -205,6 +207,19 @@ fn an_lbr_call_stack_replaces_the_frame_pointers() {
     assert_eq!(folded(&sampan::open(&file).unwrap()), ["app;main;dispatch;often 1"]);
 }
 
+fn a_throttled_event_is_reported_once_for_each_pause() {
+    let file = scratch().join("perf.data");
+    let mut writer = Writer::builder().event(event("cs")).create(&file).unwrap();
+    writer.write(&[Sample::new(PID, PID.main_thread(), 1, 0x1000).into()]).unwrap();
+    let pause = [Record::Throttle, Record::Unthrottle].map(|kind| kind(Throttle::default()));
+    (0..2).for_each(|_| writer.write(&pause).unwrap());
+    writer.finish().unwrap();
+    let (profile, mut text) = (sampan::open(&file).unwrap(), Vec::new());
+    profile.write(Format::Text, &WriteOptions::new(), &mut text).unwrap();
+    assert_eq!(profile.facts().throttled, 2);
+    assert!(String::from_utf8(text).unwrap().contains("throttled 2 times"));
+}
+
 fn mistakes_are_refused_and_lose_nothing() {
     let folder = scratch();
     let file = folder.join("perf.data");
@@ -244,5 +259,6 @@ tests![
     perf_sees_every_field_of_the_callers_records,
     a_running_process_is_described_whatever_its_path_holds.as_each_user(),
     an_lbr_call_stack_replaces_the_frame_pointers,
+    a_throttled_event_is_reported_once_for_each_pause,
     mistakes_are_refused_and_lose_nothing,
 ];

@@ -64,7 +64,11 @@ fn frames_are_recovered_in_the_code_of_other_compilers_and_flags() {
 }
 
 fn a_thousand_snapshots_interrupt_no_call_and_leak_no_descriptor() {
-    let mut target = start(&program("waiters_unoptimised"), &[]);
+    ["waiters_unoptimised", "waiters"].into_iter().for_each(take_a_thousand_snapshots);
+}
+
+fn take_a_thousand_snapshots(build: &str) {
+    let mut target = start(&program(build), &[]);
     let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
     let before = descriptors();
     let builder = Snapshot::builder().target(Target::process(target.id())).kernel_frames(false);
@@ -73,7 +77,10 @@ fn a_thousand_snapshots_interrupt_no_call_and_leak_no_descriptor() {
     for _ in 0..if guest().is_some() { 50 } else { 1000 } {
         let snapshot = snapshotter.fire().unwrap();
         assert_eq!(snapshot.threads().len(), 10);
-        for thread in snapshot.threads().skip(1).filter(|it| it.frames().next().is_some()) {
+        // A running thread gives no sample while a busy machine keeps it from a CPU.
+        for thread in (snapshot.threads().skip(1))
+            .filter(|it| it.activity() != Activity::Running || it.frames().next().is_some())
+        {
             let own = thread.frames().map(|frame| frame.function());
             let own = own.filter(|it| it.module() != "libc.so.6").map(|it| it.name());
             let expected = ["leaf", "middle", "thread"].map(|it| format!("{}_{it}", thread.name()));
@@ -254,10 +261,10 @@ sampan_testkit::tests![
         .as_ordinary_user()
         .also_in(Guest::FourCpus),
     no_stack_mixes_two_moments,
-    text_groups_threads_and_folded_counts_them,
+    text_groups_threads_and_folded_counts_them.also_in(Guest::FourCpus),
     the_c_library_has_lines_on_request,
     every_gives_each_thread_the_same_wall_clock_time.as_each_user().also_in(Guest::FourCpus),
-    every_follows_a_command_into_its_children,
+    every_follows_a_command_into_its_children.also_in(Guest::FourCpus),
     a_process_can_take_its_own_snapshot,
     python_agrees_with_eu_stack,
     node_agrees_with_eu_stack,

@@ -210,10 +210,10 @@ sampan_testkit::tests![
     a_zombie_is_shown_as_one.as_each_user().also_in(Guest::FourCpus),
     a_process_under_a_debugger_can_be_read_but_not_stopped,
     a_thread_that_cannot_stop_is_read_where_it_lies,
-    killing_sampan_while_it_holds_the_target_leaves_that_running,
+    killing_sampan_while_it_holds_the_target_leaves_that_running.also_in(Guest::FourCpus),
     stopping_loses_no_signal,
     another_users_process_is_refused_with_the_cure.also_in(Guest::FourCpus),
     under_yama_running_threads_still_have_stacks.only_in(Guest::FourCpus),
-    takes_single_threads_and_whole_cgroups,
+    takes_single_threads_and_whole_cgroups.also_in(Guest::FourCpus),
     wrong_calls_say_what_to_do,
 ];

@@ -159,10 +159,12 @@ fn when_finds_the_variables_of_a_command() {
 sampan_testkit::tests![
     a_library_variable_is_watched_where_the_program_has_copied_it,
     watch_credits_700_and_300_writes_exactly.as_each_user().also_in(Guest::FourCpus),
-    watch_attaches_by_name_and_by_address.as_ordinary_user(),
-    watch_takes_reads_fields_and_library_variables,
-    watch_explains_what_it_cannot_watch,
+    watch_attaches_by_name_and_by_address.as_ordinary_user().also_in(Guest::FourCpus),
+    watch_takes_reads_fields_and_library_variables.also_in(Guest::FourCpus),
+    watch_explains_what_it_cannot_watch.also_in(Guest::FourCpus),
     a_trigger_fires_once_each_time_its_condition_becomes_true.also_in(Guest::FourCpus),
-    when_prints_a_snapshot_as_the_condition_becomes_true.as_ordinary_user(),
+    when_prints_a_snapshot_as_the_condition_becomes_true
+        .as_ordinary_user()
+        .also_in(Guest::FourCpus),
     when_finds_the_variables_of_a_command.also_in(Guest::FourCpus),
 ];

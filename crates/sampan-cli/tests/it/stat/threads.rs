@@ -165,7 +165,7 @@ fn lost_records_are_reported() {
 }
 
 sampan_testkit::tests![
-    counts_2000_short_threads_started_after_the_attach.as_ordinary_user(),
+    counts_2000_short_threads_started_after_the_attach.as_each_user(),
     counts_3000_new_live_threads_with_1024_descriptors.as_ordinary_user(),
     counts_3000_old_live_threads_with_1024_descriptors.as_ordinary_user(),
     each_thread_is_exact_without_final_counts.as_ordinary_user(),

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sampan::{Arming, ErrorKind, Notifier, NotifierBuilder, Recorder, Regions, Target};
 
@@ -39,8 +39,7 @@ fn allocate_load_and_fork(round: u64) {
 }
 
 fn sixteen_threads_that_allocate_load_and_fork_neither_deadlock_nor_crash() {
-    let seconds = std::env::var("SAMPAN_STRESS_SECONDS").map_or(2, |it| it.parse().unwrap());
-    let end = Instant::now() + Duration::from_secs(seconds);
+    let end = Instant::now() + sampan_testkit::stress_time();
     let whole = || at_ten_kilohertz().target(Target::current_process());
     let regions = Regions::builder().open().unwrap();
     let recorder = Recorder::builder().frequency(10_000).start().unwrap();
