@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use sampan::{ErrorKind, Trigger, Variable};
-use sampan_testkit::{Child, Folded, Guest, Output, program, run, sampan, scratch, succeed};
+use sampan_testkit::{Child, Folded, Guest, Output, guest, program, run, sampan, scratch, succeed};
 
 use super::snapshot;
 
@@ -78,9 +78,11 @@ fn watch_takes_reads_fields_and_library_variables() {
     watch_command(&folder, &["triple+8", "--size=8"]);
     assert_eq!((hits(&folder).weight(";only_read "), hits(&folder).total()), (50, 50));
     let mut target = start();
+    // `getopt` leaves the writing to a function that only the library's debug data names, which a guest lacks.
+    let writer = if guest().is_some() { r";main;\[libc" } else { ";main;.*getopt" };
     for variable in ["optind", "libc:optind"] {
         let hits = watch_process(&mut target, variable, "parse");
-        assert!(hits.total() >= 5 && hits.weight(";main;.*getopt") == hits.total(), "{hits}");
+        assert!(hits.total() >= 5 && hits.weight(writer) == hits.total(), "{hits}");
     }
 }
 
