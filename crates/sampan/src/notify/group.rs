@@ -183,8 +183,8 @@ impl Group {
         // It cannot be read while a thread is halfway through inheriting it, and then the ring's word must do.
         let filled = self.leader().read(&mut words).unwrap_or(0);
         let losses = words[..filled].iter().skip(4).step_by(2).skip(self.first_count());
-        // A member with the kernel's limit has room for all that it was armed for. Yet Linux 7.3 now and then counts
-        // a loss for a fast clock, which uses up none of the limit.
+        // A member with the kernel's limit has room for all that it was armed for. Yet Linux 7.3 counts as lost the
+        // periods that it skips of a fast clock, which use up none of the limit.
         losses
             .zip(&self.members)
             .filter(|(_, member)| member.limit == 0)
