@@ -63,11 +63,18 @@ def record_call_chains(bench: Bench, source: Path, file: str, samples: int) -> i
     """Gives the true number of samples."""
     flags = ["-fno-omit-frame-pointer", "-fno-optimize-sibling-calls"]
     program = bench.compile(source, *flags)
-    # A little longer, since a virtual machine's timer misses some ticks.
-    milliseconds = str(round(1.05 * samples * PERIOD_NS / 1e6))
-    event = ["-e", "cpu-clock", "-c", str(PERIOD_NS)]
-    bench.output([*bench.perf, "record", "-g", *event, "-o", file, "--", program, milliseconds])
-    return int(json.loads(bench.output([bench.sampan, "info", "--json", "-i", file]))["samples"])
+    record = [*bench.perf, "record", "-g", "-e", "cpu-clock", "-c", str(PERIOD_NS), "-o", file]
+    milliseconds = samples * PERIOD_NS / 1e6
+    # A virtual machine's timer misses ticks, so it may take a longer try to get them all.
+    while True:
+        milliseconds *= 1.05
+        bench.output([*record, "--", program, str(round(milliseconds))])
+        count = int(
+            json.loads(bench.output([bench.sampan, "info", "--json", "-i", file]))["samples"]
+        )
+        if count >= samples:
+            return count
+        milliseconds *= samples / count
 
 
 def growth_row(bench: Bench, command: str, counts: list[int]) -> Row:
