@@ -16,7 +16,7 @@ use super::functions::Functions;
 use super::job::{Job, Jobs};
 use super::keys::{Cursor, Key};
 use super::paint::{self, DIM, Pen, split_rows};
-use super::place::{Place, Tree, follow};
+use super::place::{Place, Tree};
 use super::source::Source;
 use super::tree::Outline;
 
@@ -147,7 +147,7 @@ impl App {
             Tab::Functions => self.functions.selected(&data),
             Tab::Source => self.source.function.clone(),
             Tab::Tree | Tab::Flame => {
-                follow(&tree?.calls, &self.place.path).last()?.function().map(Name::of)
+                tree?.follow(&self.place.path).last()?.function().map(Name::of)
             }
         }
     }

@@ -12,7 +12,7 @@ use super::data::{Data, Name, Search};
 use super::keys::{Cursor, Key};
 use super::paint::{BOLD, DIM, PLAIN, Pen, split_rows};
 use super::place::{
-    Place, ROOT, Shape, Step, Tree, costliest_child, descend, follow, ranked_children, step,
+    Place, ROOT, Shape, Step, Tree, costliest_child, descend, ranked_children, step,
 };
 
 pub(super) const HINTS: &[(&str, &str)] = &[
@@ -72,7 +72,7 @@ pub(super) struct Flame {
 impl Flame {
     /// Zooms so that the place can be seen.
     pub fn update(&mut self, tree: &Tree, place: &Place) {
-        let nodes = follow(&tree.calls, &place.path);
+        let nodes = tree.follow(&place.path);
         let depth = nodes.len() - 1;
         if !place.path.starts_with(&self.zoom) && !self.zoom.starts_with(&place.path)
             || !place.is_chosen
@@ -103,8 +103,7 @@ impl Flame {
         let whole = |(node, step)| {
             vec![Block { node, step, parent: 0, start: 0.0, width: self.width.into() }]
         };
-        let mut rows: Vec<_> =
-            follow(&tree.calls, &self.zoom).into_iter().zip(steps).map(whole).collect();
+        let mut rows: Vec<_> = tree.follow(&self.zoom).into_iter().zip(steps).map(whole).collect();
         while rows.len() <= deepest {
             let mut row = Vec::new();
             for (parent, above) in rows[rows.len() - 1].iter().enumerate() {
@@ -128,7 +127,7 @@ impl Flame {
     }
 
     pub fn press(&mut self, key: Key, tree: &Tree, place: &mut Place) {
-        let nodes = follow(&tree.calls, &place.path);
+        let nodes = tree.follow(&place.path);
         let (depth, mut node) = (nodes.len() - 1, nodes[nodes.len() - 1]);
         place.path.truncate(depth);
         let page = usize::from(self.height / 2).max(1);
@@ -189,7 +188,7 @@ impl Flame {
         }
         self.zoom = self.earlier_zooms.pop().unwrap_or_default();
         // A place that has become too narrow to see would zoom in again.
-        let nodes = follow(&tree.calls, &place.path);
+        let nodes = tree.follow(&place.path);
         let zoomed = nodes[self.zoom.len().min(nodes.len() - 1)].total_cost();
         let visible = nodes
             .iter()
@@ -210,7 +209,7 @@ impl Flame {
             split_rows(area, area.height.saturating_sub(if area.height >= 8 { 2 } else { 0 }));
         (self.width, self.height) = (graph.width, graph.height);
         self.update(tree, place);
-        let nodes = follow(&tree.calls, &place.path);
+        let nodes = tree.follow(&place.path);
         let chosen = place.path[..nodes.len() - 1].last().copied().unwrap_or(ROOT);
         let rows = self.lay_out(tree, nodes.len() + usize::from(graph.height));
         let window = self.cursor.window(rows.len(), graph.height);

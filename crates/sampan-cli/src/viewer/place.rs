@@ -5,9 +5,9 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use sampan::profile::{CallTree, Cost, Node};
+use sampan::profile::{CallTree, Cost, Node, NodeId};
 
 use super::data::{Data, Search, rank};
 use super::job::{Job, Jobs};
@@ -34,21 +34,6 @@ pub(super) fn ranked_children(node: Node<'_>) -> Vec<Node<'_>> {
 
 pub(super) fn costliest_child(node: Node<'_>) -> Option<Node<'_>> {
     node.children().min_by_key(|child| Reverse(rank(child.total_cost())))
-}
-
-/// The root, and the nodes along `path` as far as the tree has them.
-pub(super) fn follow<'a>(tree: &'a CallTree, path: &[Step]) -> Vec<Node<'a>> {
-    let (mut nodes, mut parent) = (vec![tree.root()], ROOT);
-    for &next in path {
-        let Some(child) =
-            nodes[nodes.len() - 1].children().find(|&child| step(parent, child) == next)
-        else {
-            break;
-        };
-        nodes.push(child);
-        parent = next;
-    }
-    nodes
 }
 
 pub(super) fn descend(path: &mut Vec<Step>, child: Node<'_>) {
@@ -79,6 +64,29 @@ pub(super) struct Tree {
     pub serial: u64,
     pub shape: Shape,
     pub calls: CallTree,
+    /// The steps that have been followed. Finding one takes a look at each of its siblings, and the root of
+    /// an inverted tree has a child for nearly every function.
+    followed: Mutex<HashMap<Step, NodeId>>,
+}
+
+impl Tree {
+    /// The root, and the nodes along `path` as far as the tree has them.
+    pub fn follow(&self, path: &[Step]) -> Vec<Node<'_>> {
+        let mut followed = self.followed.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut nodes, mut parent) = (vec![self.calls.root()], ROOT);
+        for &next in path {
+            let known = followed.get(&next).and_then(|&id| self.calls.node(id));
+            let mut children = nodes[nodes.len() - 1].children();
+            let Some(child) = known.or_else(|| children.find(|&it| step(parent, it) == next))
+            else {
+                break;
+            };
+            followed.insert(next, child.id());
+            nodes.push(child);
+            parent = next;
+        }
+        nodes
+    }
 }
 
 /// The outermost nodes that match a search.
@@ -200,7 +208,7 @@ impl Place {
                     Shape::ByThread => data.profile.tree(),
                     Shape::Inverted => data.profile.inverted_tree(),
                 };
-                Arc::new(Tree { serial: data.serial, shape, calls })
+                Arc::new(Tree { serial: data.serial, shape, calls, followed: Mutex::default() })
             }
         });
         let tree = job.value()?.clone();

@@ -9,9 +9,7 @@ use sampan::profile::{Node, NodeId};
 use super::data::{Name, Search};
 use super::keys::{Cursor, Key};
 use super::paint::{BOLD, DIM, MATCH, PLAIN, Pen, heat, split_rows};
-use super::place::{
-    Place, ROOT, Shape, Step, Tree, costliest_child, follow, ranked_children, step,
-};
+use super::place::{Place, ROOT, Shape, Step, Tree, costliest_child, ranked_children, step};
 
 pub(super) const HINTS: &[(&str, &str)] = &[
     ("←→", "close, open"),
@@ -104,7 +102,7 @@ impl Outline {
 
     pub fn press(&mut self, key: Key, tree: &Tree, place: &mut Place) {
         let Some(&Row { step: here, parent, .. }) = self.rows.get(self.cursor.at) else { return };
-        let Some(&node) = follow(&tree.calls, &place.path).last() else { return };
+        let Some(&node) = tree.follow(&place.path).last() else { return };
         let has_children = node.children().next().is_some();
         let is_open = has_children && self.open.contains(&here);
         match key {

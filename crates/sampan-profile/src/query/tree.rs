@@ -207,10 +207,22 @@ impl<'a> Node<'a> {
             let name = |path: &Path| tree.paths.steps(path)[depth].name();
             let first = name(rest.first()?);
             let id = NodeId { start, depth: depth + 1 };
-            start += rest.partition_point(|path| name(path) == first);
+            start += leading_run(rest, |path| name(path) == first);
             Some(Node { tree, id, end: start })
         })
     }
+}
+
+/// How many paths at the start belong together, given that the first does and none after a gap.
+///
+/// Each look at a path misses the cache, and a node with many children has short runs, so the search
+/// widens from the front.
+fn leading_run(paths: &[Path], belongs: impl Fn(&Path) -> bool) -> usize {
+    let mut known = 1;
+    while paths.get(2 * known - 1).is_some_and(&belongs) {
+        known *= 2;
+    }
+    known + paths[known..paths.len().min(2 * known - 1)].partition_point(belongs)
 }
 
 impl fmt::Debug for Node<'_> {
