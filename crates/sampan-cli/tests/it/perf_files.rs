@@ -157,9 +157,8 @@ fn pprof_shows_our_totals() {
     let file = record(&build(), "-e cpu-clock -g");
     let export = scratch().join("profile.pb.gz");
     print(&file, &format!("report -o {}", export.display()));
-    let top =
-        succeed(Command::new(tool("go")).args(["tool", "pprof", "-top", "-unit=ns"]).arg(export))
-            .stdout;
+    let flags = ["tool", "pprof", "-top", "-noinlines", "-unit=ns"];
+    let top = succeed(Command::new(tool("go")).args(flags).arg(export)).stdout;
     let ours = our_totals(&file, "cpu-clock");
     for function in ["hot", "warm"] {
         let line = top.lines().find(|line| line.ends_with(&format!(" {function}"))).unwrap();

@@ -97,6 +97,8 @@ fn the_firefox_profiler_shows_our_totals() {
     };
     // `load` would start this server too, but gives up if that takes half a second.
     let _server = Child::spawn(&mut call(&["--daemon", file.to_str().unwrap()]));
+    // A client that comes before this file takes the server for dead, and removes its socket.
+    wait_until("the server listens", || folder.join("current.txt").exists());
     wait_until("the profile is loaded", || {
         run(&mut call(&["thread", "select", "t-0"])).status.success()
     });
