@@ -54,6 +54,23 @@ pub(crate) fn map(cpus: &[Cpu], demand: Demand, reader: Tid) -> Result<(Vec<CpuR
     Err(Error::new(ErrorKind::Exhausted, message))
 }
 
+/// Throws away the mapping and task records so far, so that all that are kept are newer than all that are not.
+///
+/// One round would not do. A thread's start could reach a ring that is done and its new name one that is not, and
+/// the thread would be left with its parent's name.
+pub(crate) fn discard_sideband(rings: &mut [CpuRings]) {
+    const MOST_ROUNDS: usize = 1000;
+    for _ in 0..MOST_ROUNDS {
+        let mut were_empty = true;
+        for rings in &mut *rings {
+            rings.sideband.ring.drain(|_| were_empty = false);
+        }
+        if were_empty {
+            return;
+        }
+    }
+}
+
 fn map_one(scope: Scope<'_>, size: usize, wake_at: usize) -> Result<OwnedRing, Refusal> {
     let dummy = dummy_event();
     let flags = dummy.flags | AttrFlags::DISABLED | AttrFlags::WATERMARK;

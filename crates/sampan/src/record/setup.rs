@@ -149,7 +149,7 @@ impl Setup {
         }
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
         // What was reported while some threads had no events yet has gaps. `/proc`, read next, has the outcome.
-        rings.iter_mut().for_each(|rings| rings.sideband.ring.drain(|_| {}));
+        rings::discard_sideband(&mut rings);
         Ok(Self { plan, rings, attached, demand })
     }
 
