@@ -30,6 +30,7 @@ use module::named_key;
 pub(crate) use module::{Finder, MAP_SHARED, MappedFile, Module, Origin, is_generated, plain_name};
 use modules::{Label, Modules};
 pub(crate) use stacks::{Site, branch_sites, is_return_address, sites};
+pub(crate) use tasks::LINGER_NS;
 use tasks::{Space, Tasks, Thread};
 use unwinding::Unwinding;
 

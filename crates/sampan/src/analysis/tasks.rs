@@ -14,7 +14,7 @@ use super::module::Module;
 use super::stacks::RecentStack;
 
 /// A thread still runs in the kernel, and can be sampled there, for a moment after its exit record.
-const LINGER_NS: u64 = 1_000_000_000;
+pub(crate) const LINGER_NS: u64 = 1_000_000_000;
 
 /// What code lies at each address.
 pub(crate) type Space = AddressSpace<Arc<Module>>;

@@ -1,12 +1,13 @@
 //! Adds to the kernel's records what can only be learned while their processes live.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{Pid, Record};
 
 use super::existing;
-use crate::analysis::is_generated;
+use crate::analysis::{LINGER_NS, is_generated};
 use crate::binaries::{Binaries, Binary};
 
 /// A record on its way to the worker.
@@ -27,6 +28,11 @@ pub(crate) struct Intake {
     /// The kernel reports an exec before it has set up the new arguments, so those may take a second look.
     execs: FxHashMap<Pid, u64>,
     exited: Vec<Pid>,
+    /// Processes that have exited and stay described, with the time. Their last samples can come in a later batch.
+    /// `/proc` has no mappings by then, and a new description would make perf forget those that it knows.
+    lingering: VecDeque<(u64, Pid)>,
+    /// The time of the newest record.
+    latest: u64,
     /// Whether a description includes mappings of data.
     pub(crate) maps_data: bool,
 }
@@ -34,6 +40,7 @@ pub(crate) struct Intake {
 impl Intake {
     pub(crate) fn add(&mut self, record: Record) {
         let time = record.time().unwrap_or(0);
+        self.latest = self.latest.max(time);
         let mut binary = None;
         match &record {
             Record::Sample(sample) => {
@@ -67,7 +74,7 @@ impl Intake {
         records.into_iter().for_each(|record| self.add(record));
     }
 
-    /// The processes that are known to be running.
+    /// The processes that are known to be running, or to have just exited.
     pub(crate) fn processes(&self) -> Vec<Pid> {
         self.described.iter().copied().collect()
     }
@@ -92,8 +99,38 @@ impl Intake {
         });
         for pid in self.exited.drain(..) {
             self.execs.remove(&pid);
+            self.lingering.push_back((self.latest, pid));
+        }
+        while let Some((_, pid)) =
+            self.lingering.pop_front_if(|(time, _)| self.latest - *time > LINGER_NS)
+        {
             self.described.remove(&pid);
         }
         std::mem::take(&mut self.arrivals)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sampan_data::{Sample, Stamp, Task};
+
+    use super::*;
+
+    #[test]
+    fn a_sample_that_comes_after_the_exit_record_brings_no_new_description() {
+        let pid = Pid::new(std::process::id());
+        let mut intake = Intake::default();
+        intake.describe(pid, 0);
+        let mut exit = Task::new(pid, pid.main_thread(), pid, pid.main_thread());
+        exit.stamp = Stamp::at(20);
+        intake.add(Record::Exit(exit));
+        intake.take();
+        let mut is_described_at = |time| {
+            intake.add(Sample::new(pid, pid.main_thread(), time, 0).into());
+            intake.take().iter().any(|arrival| matches!(arrival.record, Record::Fork(_)))
+        };
+        // In the end the id is forgotten, since another process may get it.
+        let times = [10, 30, 2 * LINGER_NS, 2 * LINGER_NS];
+        assert_eq!(times.map(&mut is_described_at), [false, false, false, true]);
     }
 }
