@@ -14,9 +14,14 @@ pub(crate) fn describe(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
         records.extend(thread(pid, tid, stat, time));
     }
     records.extend(command_line(pid, time));
-    let mappings = procfs::mappings(pid).unwrap_or_default().into_iter();
+    let mappings = procfs::mappings(pid).unwrap_or_default();
+    if mappings.is_empty() {
+        // It may have just exited. At a fork record, perf would drop the mappings that its last samples need.
+        records.retain(|record| !matches!(record, Record::Fork(_)));
+    }
     records.extend(
         mappings
+            .into_iter()
             .map(|mapping| mmap_record(pid, stamp, mapping))
             .filter(|mmap| with_data || mmap.is_code())
             .map(Record::from),
@@ -59,4 +64,21 @@ fn mmap_record(pid: Pid, stamp: Stamp, mapping: Mapping) -> Mmap {
         mmap.flags = MAP_SHARED;
     }
     mmap
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{WaitId, WaitIdOptions, waitid};
+
+    use super::*;
+
+    #[test]
+    fn a_zombie_gets_its_name_and_no_fork_record() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let id = WaitId::Pid(rustix::process::Pid::from_child(&child));
+        waitid(id, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+        let records = describe(Pid::new(child.id()), 0, false);
+        child.wait().unwrap();
+        assert!(matches!(&records[..], [Record::Comm(comm)] if comm.name == "true"), "{records:?}");
+    }
 }

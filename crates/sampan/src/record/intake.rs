@@ -28,8 +28,8 @@ pub(crate) struct Intake {
     /// The kernel reports an exec before it has set up the new arguments, so those may take a second look.
     execs: FxHashMap<Pid, u64>,
     exited: Vec<Pid>,
-    /// Processes that have exited and stay described, with the time. Their last samples can come in a later batch.
-    /// `/proc` has no mappings by then, and a new description would make perf forget those that it knows.
+    /// Processes that have exited and stay described, with the time. Their last samples can come in a later batch,
+    /// when `/proc` has nothing to add.
     lingering: VecDeque<(u64, Pid)>,
     /// The time of the newest record.
     latest: u64,
