@@ -57,6 +57,7 @@ mod harness;
 mod isolate;
 mod places;
 mod process;
+mod steal;
 mod terminal;
 mod user;
 
@@ -75,5 +76,6 @@ pub use places::{
     sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
+pub use steal::stolen_ns;
 pub use terminal::Terminal;
 pub use user::{User, is_root, require_root};

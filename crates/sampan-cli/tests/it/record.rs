@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use sampan::Profile;
 use sampan_testkit::{
     Child, Folded, Output, User, is_root, perf_6_1, perf_6_12, program, run, sampan, sampan_path,
-    scratch, succeed, tool, wait_for, wait_until,
+    scratch, stolen_ns, succeed, tool, wait_for, wait_until,
 };
 
 const SIGINT: i32 = 2;
@@ -245,7 +245,7 @@ fn a_delay_leaves_out_the_start_but_keeps_its_mappings() {
 
 fn the_frequency_and_the_period_set_the_rate() {
     for (flags, period) in [(["-F", "200"], 5_000_000), (["-c", "250000"], 250_000)] {
-        let folder = scratch();
+        let (folder, stolen_before) = (scratch(), stolen_ns());
         succeed(
             record(&folder, &["-e", "cpu-clock", "--call-graph=none"])
                 .args(flags)
@@ -254,7 +254,8 @@ fn the_frequency_and_the_period_set_the_rate() {
         );
         let total = profile(&folder).total();
         assert_eq!(total.period(), total.samples() * period);
-        assert!((200_000_000..450_000_000).contains(&total.period()), "{total:?}");
+        let most = 450_000_000 + (stolen_ns() - stolen_before);
+        assert!((200_000_000..most).contains(&total.period()), "{total:?}");
     }
 }
 

@@ -58,14 +58,26 @@ fn varied_recursion_is_mostly_joined_and_rightly() {
     assert!(tally.wrong_inferred * 100 < tally.inferred);
 }
 
+/// One recording has only a few dozen joins, too few to tell a rare mistake from 1%. So one mistake
+/// calls for more recordings, and all of them count.
+fn assert_at_most_one_join_in_100_is_wrong(manner: &str) {
+    let (mut wrong, mut inferred) = (0, 0);
+    for _ in 0..15 {
+        let tally = tally(manner);
+        (wrong, inferred) = (wrong + tally.wrong_inferred, inferred + tally.inferred);
+        if wrong == 0 || inferred >= 400 {
+            break;
+        }
+    }
+    assert!(wrong * 100 <= inferred, "{wrong} of {inferred}");
+}
+
 fn recursion_through_equal_frames_is_not_joined_wrongly() {
-    let tally = tally("alike");
-    assert!(tally.wrong_inferred * 100 <= tally.inferred);
+    assert_at_most_one_join_in_100_is_wrong("alike");
 }
 
 fn equal_recursion_under_two_callers_is_not_joined_wrongly() {
-    let tally = tally("twins");
-    assert!(tally.wrong_inferred * 100 <= tally.inferred);
+    assert_at_most_one_join_in_100_is_wrong("twins");
 }
 
 sampan_testkit::tests![
