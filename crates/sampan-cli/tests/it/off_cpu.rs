@@ -3,9 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use sampan_testkit::{
-    Child, Folded, is_root, program, run, sampan, scratch, stolen_ns, succeed, tool,
-};
+use sampan_testkit::{Child, Folded, is_root, program, run, sampan, scratch, succeed, tool};
 
 fn stacks(folder: &Path, flags: &[&str]) -> Folded {
     Folded::parse(
@@ -20,11 +18,10 @@ fn assert_near(found: u64, known: u64) {
 }
 
 fn computing_sleeping_and_locking_each_get_their_time() {
-    let (folder, stolen_before) = (scratch(), stolen_ns());
+    let folder = scratch();
     let output = succeed(
         sampan().current_dir(&folder).args(["record", "--off-cpu", "--"]).arg(program("waits")),
     );
-    let stolen = stolen_ns() - stolen_before;
     let took: Vec<u64> =
         output.stdout.split_whitespace().map(|word| word.parse().unwrap()).collect();
     let (both, running, sleeping) = (
@@ -37,9 +34,8 @@ fn computing_sleeping_and_locking_each_get_their_time() {
     let found =
         [within(&running, "computes"), within(&sleeping, "sleeps"), within(&sleeping, "locks")];
     eprintln!("{found:?} of {took:?}");
-    let computed = found[0].clamp(300_000_000, 300_000_000 + stolen);
     // On a busy machine a sleep lasts longer than was asked, and the program knows by how much.
-    for (found, known) in found.into_iter().zip([computed, took[1], took[2]]) {
+    for (found, known) in found.into_iter().zip([300_000_000, took[1], took[2]]) {
         assert_near(found, known);
     }
     assert_near(within(&both, "computes"), took[0]);
