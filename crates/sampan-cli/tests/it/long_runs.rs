@@ -157,6 +157,7 @@ fn generated_code_keeps_its_names_in_every_file() {
         "-c",
         build.stdout.lines().last().unwrap(),
     ]));
+    dated_files(&folder).iter().for_each(|file| crate::perf_maps::remove_those_of(file));
     let files: Vec<_> = dated_files(&folder).iter().map(|file| stacks(file)).collect();
     assert!(files.iter().filter(|stacks| stacks.weight(";jit.(count|bridge)") > 0).count() >= 2);
     files.iter().for_each(|stacks| stacks.assert_absent(r";\[(jit|unknown)\]"));

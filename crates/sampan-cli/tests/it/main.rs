@@ -15,6 +15,7 @@ mod optimisers;
 mod other_users;
 mod page;
 mod perf_files;
+mod perf_maps;
 mod record;
 mod record_guests;
 mod report;

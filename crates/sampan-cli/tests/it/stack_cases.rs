@@ -83,6 +83,7 @@ impl Case {
 
         let report =
             succeed(user.sampan().args(["report", "--format=folded", "-i"]).arg(&recording));
+        crate::perf_maps::remove_those_of(&recording);
         let folded = Folded::parse(&report.stdout);
         let expected = self.lines("expect");
         assert!(!expected.is_empty(), "{} expects nothing", self.name);
