@@ -1407,7 +1407,7 @@ sampan_status sampan_snapshotter_take(struct sampan_snapshotter *snapshotter,
 // Frees the snapshotter. Its snapshots live on.
 sampan_status sampan_snapshotter_free(struct sampan_snapshotter *snapshotter);
 
-// A thread, in order of process and thread id.
+// A thread. Those of one process follow each other, its main thread first.
 sampan_status sampan_snapshot_get_thread(const struct sampan_snapshot *snapshot,
                                          size_t index,
                                          struct sampan_thread *thread);

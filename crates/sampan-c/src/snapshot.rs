@@ -131,7 +131,7 @@ pub unsafe extern "C" fn sampan_snapshotter_free(
     free!(snapshotter)
 }
 
-/// A thread, in order of process and thread id.
+/// A thread. Those of one process follow each other, its main thread first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sampan_snapshot_get_thread(
     snapshot: *const sampan_snapshot,

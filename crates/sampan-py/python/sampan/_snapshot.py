@@ -48,7 +48,7 @@ class Snapshot:
 
     @property
     def threads(self) -> list[ThreadSnapshot]:
-        """The threads, in order of process and thread id."""
+        """The threads of each process in turn, its main thread first."""
         return list(self._threads)
 
     @property

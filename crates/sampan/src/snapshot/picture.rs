@@ -95,7 +95,7 @@ impl Snapshot {
         SnapshotBuilder::default()
     }
 
-    /// The threads, in order of process and thread id.
+    /// The threads of each process in turn, its main thread first.
     pub fn threads(&self) -> impl ExactSizeIterator<Item = ThreadSnapshot<'_>> {
         let stacks = self.profile.stacks().map(|(stack, _)| (stack.thread().tid(), stack));
         let stacks: FxHashMap<_, _> = stacks.collect();

@@ -117,7 +117,8 @@ impl Session {
     pub(super) fn sample(&mut self, period: u64) -> Result<Vec<Seen>> {
         let time = now();
         let mut caught = self.catch(time)?;
-        caught.sort_unstable_by_key(|thread| (thread.pid, thread.tid));
+        // Ids start again at the system's limit, so the main thread need not have the lowest.
+        caught.sort_unstable_by_key(|it| (it.pid, it.tid.get().wrapping_sub(it.pid.get())));
         let seen = caught.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
         self.name(time, false);
         Ok(seen)

@@ -196,6 +196,15 @@ fn takes_single_threads_and_whole_cgroups() {
     }
 }
 
+fn the_main_thread_is_first_even_if_ids_have_started_again() {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max").unwrap();
+    let _last = Setting::sysctl("kernel.ns_last_pid", limit.trim().parse::<u32>().unwrap() - 5);
+    let target = start(&program("waiters"), &[]);
+    let threads = threads(&target, &[]);
+    assert!(threads[9]["tid"].as_u64() < threads[0]["tid"].as_u64(), "{threads:#?}");
+    assert_eq!((&threads[0]["tid"], &threads[1]["name"]), (&target.id().into(), &"spin".into()));
+}
+
 fn wrong_calls_say_what_to_do() {
     let target = Child::piped(&mut Command::new(tool("cat")));
     assert_fails(sampan().args(["snapshot", "-p", "4194999"]), 1, "there is no process");
@@ -215,5 +224,6 @@ sampan_testkit::tests![
     another_users_process_is_refused_with_the_cure.also_in(Guest::FourCpus),
     under_yama_running_threads_still_have_stacks.only_in(Guest::FourCpus),
     takes_single_threads_and_whole_cgroups.also_in(Guest::FourCpus),
+    the_main_thread_is_first_even_if_ids_have_started_again.only_in(Guest::FourCpus),
     wrong_calls_say_what_to_do,
 ];
