@@ -5,7 +5,7 @@
 #define JOIN(a, b) JOIN2(a, b)
 
 FN static void JOIN(TAG, leaf)(void) {
-    BURN(120);
+    BURN(200);
 }
 
 static inline __attribute__((always_inline)) void JOIN(TAG, inlined)(void) {

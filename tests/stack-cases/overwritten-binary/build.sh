@@ -4,10 +4,10 @@
 source "$(dirname "$0")/../common.sh"
 
 for tag in one two; do
-    compile -DMS=120 -DTAG=$tag "$chain" -o $tag.bin
+    compile -DMS=200 -DTAG=$tag "$chain" -o $tag.bin
 done
 for tag in six ten; do
-    compile -DMS=120 -DTAG=$tag -Wl,--build-id=none "$chain" -o $tag.bin
+    compile -DMS=200 -DTAG=$tag -Wl,--build-id=none "$chain" -o $tag.bin
 done
 script <<'END'
 for tag in one two six ten; do

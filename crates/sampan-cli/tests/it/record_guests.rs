@@ -38,7 +38,9 @@ fn an_offline_cpu_is_skipped_when_recording() {
     let _offline = Setting::cpu_offline(1);
     // CPU 3 lies past the gap, where counting the online CPUs would not reach.
     let mut pinned = Command::new("taskset");
-    let (_, folded) = record(&[], pinned.args(["-c", "3"]).arg(program("spin")));
+    // While the recorder reads the kernel's symbols, its turns on the guest's clock make the command's
+    // start last some 500 ms, so the spin must be much longer.
+    let (_, folded) = record(&[], pinned.args(["-c", "3"]).arg(program("spin")).arg("2000"));
     folded.assert_share(WHOLE_STACK, 0.5);
 }
 
