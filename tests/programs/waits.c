@@ -1,11 +1,13 @@
 // Computes for 300 ms, sleeps for 500 ms and waits 200 ms for a lock, each in its own function.
-// It prints how long each took by the wall clock, in nanoseconds.
+// It prints how long each took by the wall clock, in nanoseconds, and how often the kernel put the
+// computation to sleep, as it may to move a page.
 // flags: -fomit-frame-pointer -fno-optimize-sibling-calls
 #include "burn.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t held, wanted;
@@ -39,16 +41,23 @@ static long now(void) {
     return time.tv_sec * 1000000000L + time.tv_nsec;
 }
 
+static long times_asleep(void) {
+    struct rusage usage;
+    MUST(getrusage(RUSAGE_THREAD, &usage) == 0);
+    return usage.ru_nvcsw;
+}
+
 int main(void) {
     pthread_t thread;
     MUST(pthread_create(&thread, NULL, holder, NULL) == 0);
     sem_wait(&held);
-    long start = now();
+    long start = now(), asleep_before = times_asleep();
     computes();
+    long naps = times_asleep() - asleep_before;
     long computed = now();
     sleeps();
     long slept = now();
     locks();
-    printf("%ld %ld %ld\n", computed - start, slept - computed, now() - slept);
+    printf("%ld %ld %ld %ld\n", computed - start, slept - computed, now() - slept, naps);
     return pthread_join(thread, NULL);
 }

@@ -39,7 +39,8 @@ fn computing_sleeping_and_locking_each_get_their_time() {
         assert_near(found, known);
     }
     assert_near(within(&both, "computes"), took[0]);
-    assert_eq!(within(&sleeping, "computes"), 0);
+    let kernel_made_it_sleep = took[3] > 0;
+    assert!(within(&sleeping, "computes") == 0 || kernel_made_it_sleep, "{sleeping}");
     let may_sample_kernel = is_root() || sampan_event::limits::paranoid_level().unwrap() < 2;
     assert_eq!(
         output.stderr.contains("stacks from snapshots"),
