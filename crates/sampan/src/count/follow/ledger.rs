@@ -361,7 +361,11 @@ impl Ledger {
             }
             What::Named { name, exec } => {
                 // Without an exec, this may be another thread naming one that has just exited.
-                let index = if exec { live.or_else(|| self.promote(pid)) } else { known };
+                // Any later, it is a new thread with the same id, whose start was lost.
+                let recent = known.filter(|&index| {
+                    time.saturating_sub(self.threads[index].ended) < ID_REUSE_NANOSECONDS
+                });
+                let index = live.or_else(|| if exec { self.promote(pid) } else { recent });
                 let Some(index) = index else { return };
                 self.threads[index].name = name;
                 self.announce(
@@ -419,6 +423,7 @@ impl Ledger {
             is_root: false,
             started: self.latest,
             exited: false,
+            ended: 0,
             alone: None,
             seen: Counts::closed(labels),
             finals: vec![Tally::default(); labels.len()],

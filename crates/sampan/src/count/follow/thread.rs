@@ -20,6 +20,8 @@ pub(super) struct Thread {
     /// When we heard that it started.
     pub started: u64,
     pub exited: bool,
+    /// When it exited, if it has.
+    pub ended: u64,
     /// Its own counters, until it exits.
     pub alone: Option<Site>,
     /// What they last read.
@@ -53,7 +55,7 @@ impl Thread {
         // If this fails, the figure stays as it last was, and provisional.
         let _ = self.look();
         self.trace.iter_mut().for_each(|trace| trace.switch_out(time));
-        (self.exited, self.alone) = (true, None);
+        (self.exited, self.ended, self.alone) = (true, time, None);
     }
 
     /// Whether it has exited, and the kernel has yet to say what it counted.
