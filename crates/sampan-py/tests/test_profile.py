@@ -136,4 +136,10 @@ def test_an_annotation_puts_the_cost_on_its_line(spin):
     line = max(annotation.lines, key=lambda line: line.self_samples)
     assert line.text.strip() == "BURN(milliseconds);"
     on_instructions = sum(it.self_samples for it in annotation.instructions)
-    assert on_instructions == spin.functions("spin_leaf")[0].self_samples
+    # A function's instructions include those of what was inlined into it.
+    assert on_instructions == sum(
+        stack.samples
+        for stack in spin.stacks()
+        if [it.function for it in stack.frames if not it.inlined][:1] == ["spin_leaf"]
+    )
+    assert on_instructions >= spin.functions("spin_leaf")[0].self_samples > 0
