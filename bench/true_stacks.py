@@ -34,7 +34,8 @@ def wrong_stack_rows(bench: Bench) -> Iterator[Row]:
     seen: Counter[str] = Counter()
     wrong: Counter[str] = Counter()
     for _ in range(bench.repeats):
-        printed = bench.output([bench.sampan, "record", "-o", "deep.data", "--", program, "varied"])
+        record = [bench.sampan, "record", "--infer-stacks", "-o", "deep.data"]
+        printed = bench.output([*record, "--", program, "varied"])
         leaves = {int(start) // LEAF_BYTES: leaf for leaf, start in enumerate(printed.split())}
         for quality, *addresses in map(str.split, bench.output(dump).splitlines()):
             stack = list(map(int, addresses))

@@ -394,6 +394,10 @@ typedef struct sampan_recorder_options {
     sampan_bool for_optimisers;
     // Makes `output` a series of dated files, of which one ends at each `sampan_recorder_save`.
     sampan_bool switch_output;
+    // Guesses the callers beyond a sample's copy of the stack. A frame "[inferred]" shows where.
+    sampan_bool infer_stacks;
+    // Must be 0.
+    uint32_t reserved;
 } sampan_recorder_options;
 
 // The totals of a recording so far. They lag by up to a fifth of a second.
@@ -582,6 +586,10 @@ typedef struct sampan_read_options {
     sampan_bool keep_samples;
     // Whether a sample with its group's counts becomes a sample of each member. The default is yes.
     sampan_choice split_groups;
+    // In perf's files, guesses the callers beyond a copy of the stack. A frame "[inferred]" shows where.
+    sampan_bool infer_stacks;
+    // Must be 0.
+    uint32_t reserved;
 } sampan_read_options;
 
 // What a record says: one of `SAMPAN_RECORD_*`. Skip the values that you do not know.
@@ -635,6 +643,8 @@ typedef struct sampan_record {
     int32_t parent_tid;
     // How many were dropped.
     uint64_t lost;
+    // How many addresses at the outer end of a sample's call chain are guesses.
+    size_t guessed_frames;
 } sampan_record;
 
 // One branch that the CPU took before a sample. Index 0 is the newest.
@@ -862,7 +872,7 @@ typedef struct sampan_thread {
 // It does.
 #define SAMPAN_STACK_COMPLETE 1
 
-// It does, with outer frames that were inferred by checked means.
+// It does, but not by unwinding alone, so some frames may be guesses.
 #define SAMPAN_STACK_INFERRED 2
 
 // Its outer frames are missing.

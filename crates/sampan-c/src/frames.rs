@@ -29,7 +29,7 @@ pub type sampan_quality = u32;
 pub const SAMPAN_STACK_UNKNOWN: sampan_quality = 0;
 /// It does.
 pub const SAMPAN_STACK_COMPLETE: sampan_quality = 1;
-/// It does, with outer frames that were inferred by checked means.
+/// It does, but not by unwinding alone, so some frames may be guesses.
 pub const SAMPAN_STACK_INFERRED: sampan_quality = 2;
 /// Its outer frames are missing.
 pub const SAMPAN_STACK_TRUNCATED: sampan_quality = 3;

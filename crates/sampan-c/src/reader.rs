@@ -23,6 +23,10 @@ pub struct sampan_read_options {
     pub keep_samples: sampan_bool,
     /// Whether a sample with its group's counts becomes a sample of each member. The default is yes.
     pub split_groups: sampan_choice,
+    /// In perf's files, guesses the callers beyond a copy of the stack. A frame "[inferred]" shows where.
+    pub infer_stacks: sampan_bool,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 /// What a tracepoint's field holds: one of `SAMPAN_FIELD_*`.
@@ -111,11 +115,13 @@ impl From<RecordReader> for sampan_reader {
 ///
 /// The pointer in `options` is null or valid.
 unsafe fn configure(options: &sampan_read_options) -> Outcome<ProfileReader> {
+    reserved(options.reserved)?;
     // SAFETY: as the caller promises.
     let symfs = unsafe { optional_path(options.symfs) };
     Ok(ProfileReader::new()
         .maybe(symfs, ProfileReader::symfs)
         .maybe(choice(options.split_groups, "split_groups")?, ProfileReader::split_groups)
+        .infer_stacks(options.infer_stacks != 0)
         .keep_samples(options.keep_samples != 0))
 }
 

@@ -82,6 +82,10 @@ pub struct sampan_recorder_options {
     pub for_optimisers: sampan_bool,
     /// Makes `output` a series of dated files, of which one ends at each `sampan_recorder_save`.
     pub switch_output: sampan_bool,
+    /// Guesses the callers beyond a sample's copy of the stack. A frame "[inferred]" shows where.
+    pub infer_stacks: sampan_bool,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 /// The totals of a recording so far. They lag by up to a fifth of a second.
@@ -152,6 +156,7 @@ unsafe fn builder(options: &sampan_recorder_options) -> Outcome<RecorderBuilder>
             .maybe(optional_text(options.title, "title")?, Builder::title)
             .maybe(optional_path(options.output), Builder::output)
     };
+    reserved(options.reserved)?;
     if options.frequency != 0 && options.period != 0 {
         return Err(Failure::invalid("both `frequency` and `period` are set; choose one"));
     }
@@ -171,6 +176,7 @@ unsafe fn builder(options: &sampan_recorder_options) -> Outcome<RecorderBuilder>
         .keep_samples(options.keep_samples != 0)
         .compress(options.compress != 0)
         .off_cpu(options.off_cpu != 0)
+        .infer_stacks(options.infer_stacks != 0)
         .idle(options.idle != 0)
         .data(options.data != 0)
         .weights(options.weights != 0)

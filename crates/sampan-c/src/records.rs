@@ -84,6 +84,9 @@ pub struct sampan_record {
 
     /// How many were dropped.
     pub lost: u64,
+
+    /// How many addresses at the outer end of a sample's call chain are guesses.
+    pub guessed_frames: usize,
 }
 
 /// One branch that the CPU took before a sample. Index 0 is the newest.
@@ -188,6 +191,7 @@ fn describe_sample(sample: &Sample, common: sampan_record) -> sampan_record {
         raw: first(&details.raw),
         raw_length: details.raw.len(),
         quality: quality(sample.quality),
+        guessed_frames: sample.guessed_addresses(),
         state: state(sample.state),
         ..common
     }

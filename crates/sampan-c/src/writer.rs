@@ -168,6 +168,8 @@ fn complete_sample(mut sample: Sample, given: &sampan_record) -> Outcome<Sample>
         SAMPAN_STACK_TRUNCATED => StackQuality::Truncated(Truncation::Unspecified),
         other => return Err(unknown("quality", other)),
     };
+    sample.guessed_frames =
+        nonzero(given.guessed_frames).map(|count| count.try_into().unwrap_or(u16::MAX));
     sample.state = match given.state {
         SAMPAN_STATE_RUNNING => ThreadState::Running,
         SAMPAN_STATE_WAITING => ThreadState::Waiting,

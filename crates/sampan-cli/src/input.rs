@@ -25,11 +25,15 @@ pub(crate) struct InputArguments {
     /// Look for binaries under this folder, which stands for the root of the recorded machine
     #[arg(long, value_name = "FOLDER")]
     symfs: Option<PathBuf>,
+
+    /// In perf's files, guess the callers beyond the copy of a stack; [inferred] shows where a guess begins
+    #[arg(long)]
+    infer_stacks: bool,
 }
 
 impl InputArguments {
-    pub(crate) fn one(path: PathBuf, symfs: Option<PathBuf>) -> Self {
-        Self { input: vec![path], files: Vec::new(), symfs }
+    pub(crate) fn one(path: PathBuf, symfs: Option<PathBuf>, infer_stacks: bool) -> Self {
+        Self { input: vec![path], files: Vec::new(), symfs, infer_stacks }
     }
 
     pub(crate) fn paths(&self) -> Vec<&Path> {
@@ -74,7 +78,7 @@ impl InputArguments {
                 "standard input can be read only once; give -i - once",
             ));
         }
-        Ok(self.symfs.iter().fold(reader, ProfileReader::symfs))
+        Ok(self.symfs.iter().fold(reader.infer_stacks(self.infer_stacks), ProfileReader::symfs))
     }
 
     /// Refuses to put `output` in the place of a recording that it is made from.

@@ -29,6 +29,10 @@ pub(crate) struct SamplingArguments {
     #[arg(long, value_name = "MODE", default_value = "auto", value_parser = parse_call_graph)]
     call_graph: (CallGraph, Option<u32>),
 
+    /// Guess the callers that lie beyond the kernel's copy of a stack; [inferred] shows where a guess begins
+    #[arg(long)]
+    infer_stacks: bool,
+
     /// Add to each sample the last branches taken; needs LBR or BRBE
     #[arg(short = 'b', long)]
     branch_any: bool,
@@ -69,7 +73,7 @@ impl SamplingArguments {
             builder = builder.branches(self.branch_filter.join(","));
         }
         builder = builder.data(self.data).weights(self.weight);
-        builder = builder.off_cpu(self.off_cpu).idle(self.idle);
+        builder = builder.off_cpu(self.off_cpu).idle(self.idle).infer_stacks(self.infer_stacks);
         let (call_graph, stack_copy) = self.call_graph;
         stack_copy
             .into_iter()

@@ -18,6 +18,7 @@ const SAMPLES_AT_ONCE: usize = 128;
 fn reader(options: &Options<'_>) -> PyResult<(ProfileReader, PathBuf)> {
     let mut reader = ProfileReader::new();
     apply!(reader, options, symfs: PathBuf, keep_samples: bool, split_groups: bool);
+    apply!(reader, options, infer_stacks: bool);
     Ok((reader, options.required("path")?))
 }
 
@@ -170,6 +171,7 @@ fn describe_sample(sample: &Sample, event: Option<&str>) -> Value {
         period: sample.period,
         ip: sample.ip,
         quality: sample.quality,
+        guessed_frames: sample.guessed_addresses() as u64,
         address: details.address,
         weight: details.weight,
         data_source: details.data_source.map(|bits| DataSource::from_bits(bits).to_string()),

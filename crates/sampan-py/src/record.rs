@@ -132,7 +132,7 @@ fn configure(mut builder: RecorderBuilder, options: &Options<'_>) -> PyResult<Re
     }
     apply!(builder, options, filter: String, frequency: u64, period: u64, branches: String);
     apply!(builder, options, data: bool, weights: bool, for_optimisers: bool, off_cpu: bool);
-    apply!(builder, options, idle: bool, stack_copy_size: u32, ring_size: usize);
+    apply!(builder, options, idle: bool, stack_copy_size: u32, ring_size: usize, infer_stacks: bool);
     apply!(builder, options, output: PathBuf, compress: bool, max_files: usize);
     apply!(builder, options, switch_output_at_size: u64);
     apply!(builder, options, keep_samples: bool, paused: bool, title: String);

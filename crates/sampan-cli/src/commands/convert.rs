@@ -35,18 +35,22 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FOLDER")]
     symfs: Option<PathBuf>,
 
+    /// In perf's files, guess the callers beyond the copy of a stack; [inferred] shows where a guess begins
+    #[arg(long)]
+    infer_stacks: bool,
+
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Outcome {
-    let Arguments { input, output, compress, pgo, symfs, quiet } = arguments;
+    let Arguments { input, output, compress, pgo, symfs, infer_stacks, quiet } = arguments;
     let is_stdout = output.as_os_str() == "-";
     if is_stdout && io::stdout().is_terminal() {
         return Err(Failure::wrong_call("a recording is not text; name a file for it with -o"));
     }
-    let input = InputArguments::one(input, symfs);
+    let input = InputArguments::one(input, symfs, infer_stacks);
     input.protect(Some(&output))?;
     let converter = Converter::new().compress(compress).for_optimisers(pgo);
     for records in input.records(&sampan::Query::new())? {

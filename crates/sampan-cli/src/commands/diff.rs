@@ -73,6 +73,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FOLDER")]
     symfs: Option<PathBuf>,
 
+    /// In perf's files, guess the callers beyond the copy of a stack; [inferred] shows where a guess begins
+    #[arg(long)]
+    infer_stacks: bool,
+
     #[command(flatten)]
     filters: FilterArguments,
 }
@@ -126,7 +130,7 @@ impl Arguments {
     fn read(&self, files: &[PathBuf]) -> Outcome<Vec<Profile>> {
         let query = self.filters.query()?;
         let reader = self.symfs.iter().fold(ProfileReader::new(), ProfileReader::symfs);
-        let reader = reader.keep_samples(true);
+        let reader = reader.keep_samples(true).infer_stacks(self.infer_stacks);
         let read = |path: &PathBuf| {
             let is_stdin = path.as_os_str() == "-";
             let profile = if is_stdin { reader.read(io::stdin()) } else { reader.open(path) }?;

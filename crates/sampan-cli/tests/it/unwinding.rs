@@ -21,7 +21,7 @@ fn tally(manner: &str) -> Tally {
     const START_FRAMES: usize = 3;
     let recording = scratch().join("perf.data");
     let mut record = sampan();
-    record.args(["record", "-F", "3000", "-o"]).arg(&recording);
+    record.args(["record", "--infer-stacks", "-F", "3000", "-o"]).arg(&recording);
     let printed = succeed(record.arg("--").arg(program("deep_recursion")).arg(manner)).stdout;
     let leaves: Vec<u64> = printed.lines().map(|line| line.parse().unwrap()).collect();
 

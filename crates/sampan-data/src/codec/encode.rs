@@ -102,6 +102,8 @@ impl Encoder {
         if excess > 0 {
             short.callchain.truncate(short.callchain.len().saturating_sub(excess / 8));
             short.quality = StackQuality::Truncated(Truncation::DepthLimit);
+            let cut = u16::try_from(excess / 8).unwrap_or(u16::MAX);
+            short.guessed_frames = short.guessed_frames.map(|count| count.saturating_sub(cut));
         }
         Ok(self.noted_sample(layout, &short, out)?)
     }

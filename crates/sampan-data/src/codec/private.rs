@@ -25,7 +25,7 @@ const COMMAND_LINE: u8 = 5;
 const SUMMARY: u8 = 6;
 
 /// The values of a note's fields, each at the index that is its code.
-const QUALITIES: [StackQuality; 10] = [
+const QUALITIES: [StackQuality; 11] = [
     StackQuality::Unknown,
     StackQuality::Complete,
     StackQuality::Inferred,
@@ -36,6 +36,7 @@ const QUALITIES: [StackQuality; 10] = [
     StackQuality::Truncated(Truncation::DepthLimit),
     StackQuality::Truncated(Truncation::NoRegisters),
     StackQuality::Truncated(Truncation::Shed),
+    StackQuality::Truncated(Truncation::StackSwitched),
 ];
 const STATES: [ThreadState; 3] =
     [ThreadState::Running, ThreadState::Waiting, ThreadState::Sleeping];
@@ -46,15 +47,17 @@ pub(crate) struct Note {
     pub quality: StackQuality,
     pub state: ThreadState,
     pub label: Option<u32>,
+    pub guessed_frames: Option<u16>,
 }
 
 impl Note {
     pub fn of(sample: &Sample) -> Self {
-        Self { quality: sample.quality, state: sample.state, label: sample.label }
+        let Sample { quality, state, label, guessed_frames, .. } = *sample;
+        Self { quality, state, label, guessed_frames }
     }
 
     pub fn plain(quality: StackQuality) -> Self {
-        Self { quality, state: ThreadState::Running, label: None }
+        Self { quality, state: ThreadState::Running, label: None, guessed_frames: None }
     }
 }
 
@@ -88,6 +91,9 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
                 quality: QUALITIES.get(usize::from(input.u8()?)).copied().unwrap_or_default(),
                 state: STATES.get(usize::from(input.u8()?)).copied().unwrap_or_default(),
                 label: input.varint()?.checked_sub(1).map(|id| id as u32),
+                // An earlier note may end here, without padding.
+                guessed_frames: (input.varint().unwrap_or(0).checked_sub(1))
+                    .map(|count| count.try_into().unwrap_or(u16::MAX)),
             }));
         }
         LABEL => Record::Label(Label { id: input.varint()? as u32, text: input.counted_text()? }),
@@ -146,6 +152,7 @@ pub(super) fn note(note: Note, out: &mut Output) -> Fit {
     record(NOTE, out, |out| {
         out.bytes.extend_from_slice(&[quality as u8, state as u8]);
         out.varint(note.label.map_or(0, |id| u64::from(id) + 1));
+        out.varint(note.guessed_frames.map_or(0, |count| u64::from(count) + 1));
     })
 }
 

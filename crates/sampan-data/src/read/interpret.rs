@@ -67,6 +67,7 @@ impl Interpreter {
                 if let Record::Sample(sample) = &mut record {
                     (sample.quality, sample.state, sample.label) =
                         (note.quality, note.state, note.label);
+                    sample.guessed_frames = note.guessed_frames;
                 }
                 return Ok(Some(record));
             }

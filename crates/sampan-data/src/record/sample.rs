@@ -69,8 +69,8 @@ pub enum StackQuality {
     Unknown,
     /// It reaches the thread's root.
     Complete,
-    /// It reaches the root by checked means: its outer frames were joined from another sample of the
-    /// thread, or a sleeping thread's frame was found on its stack.
+    /// It reaches the root, but not by unwinding alone: its outer frames were read at another moment,
+    /// or a sleeping thread's frame was searched for. [`Sample::guessed_frames`] tells which are guesses.
     Inferred,
     /// Its outer frames are missing.
     Truncated(Truncation),
@@ -96,6 +96,8 @@ pub enum Truncation {
     Shed,
     /// The input did not say why.
     Unspecified,
+    /// The callers are on another stack, as under a signal handler on an alternate stack.
+    StackSwitched,
 }
 
 /// What a thread was doing during the time that a sample stands for.
@@ -141,6 +143,9 @@ pub struct Sample {
     pub user_stack: Vec<u8>,
     /// Whether the call chain is whole.
     pub quality: StackQuality,
+    /// How many addresses at the outer end of the call chain are guesses. An inferred stack that
+    /// does not say may be a guess in any part.
+    pub guessed_frames: Option<u16>,
     /// The id of a [`Label`](super::Label).
     pub label: Option<u32>,
     /// What the thread was doing.
@@ -165,6 +170,18 @@ impl Sample {
     /// The rare fields, to set them.
     pub fn details_mut(&mut self) -> &mut SampleDetails {
         self.details.get_or_insert_default()
+    }
+
+    /// [`guessed_frames`](Self::guessed_frames) or, for an inferred stack that does not say, all of its addresses.
+    #[doc(hidden)]
+    pub fn guessed_addresses(&self) -> usize {
+        match (self.guessed_frames, self.quality) {
+            (Some(count), _) => count.into(),
+            (None, StackQuality::Inferred) => {
+                self.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count().max(1)
+            }
+            (None, _) => 0,
+        }
     }
 
     /// The last branches taken, newest first.

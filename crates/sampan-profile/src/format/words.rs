@@ -121,6 +121,7 @@ pub fn truncation(reason: Truncation) -> &'static str {
         Truncation::DepthLimit => "too many frames",
         Truncation::NoRegisters => "no user registers",
         Truncation::Shed => "shortened to keep up",
+        Truncation::StackSwitched => "the callers are on another stack",
         _ => "reason not recorded",
     }
 }

@@ -172,7 +172,12 @@ def natives(profiles: Profile | Iterable[Profile]) -> list[_sampan.Profile]:
 
 
 def open(
-    path: Path, *, symfs: Path | None = None, keep_samples: bool = True, split_groups: bool = True
+    path: Path,
+    *,
+    symfs: Path | None = None,
+    keep_samples: bool = True,
+    split_groups: bool = True,
+    infer_stacks: bool = False,
 ) -> Profile:
     """Reads a perf.data file, by sampan, perf or simpleperf, or a file of folded stacks.
 
@@ -180,5 +185,7 @@ def open(
         symfs: A folder that stands for the root of the recorded machine.
         keep_samples: Keeps each sample, in 24 bytes. Otherwise memory follows distinct stacks.
         split_groups: Makes a sample that holds its group's counts a sample of each member.
+        infer_stacks: In perf's files, guesses the callers beyond a copy of the stack. A frame
+            called `[inferred]` shows where a guess begins.
     """
     return Profile(_sampan.open(options(locals())))

@@ -112,6 +112,7 @@ def record(
     frequency: int | None = None,
     period: int | None = None,
     call_graph: str | None = None,
+    infer_stacks: bool = False,
     off_cpu: bool = False,
     filter: str | None = None,
     branches: str | None = None,
@@ -142,6 +143,7 @@ def record(
         frequency: Samples in a second of CPU time. The default is 999.
         period: Events between samples, in place of a frequency. The clocks count nanoseconds.
         call_graph: `auto`, `dwarf`, `fp`, `lbr` or `none`.
+        infer_stacks: Guesses the callers beyond a sample's copy of the stack, above `[inferred]`.
         off_cpu: Adds the time that threads wait for a CPU or sleep.
         filter: Keeps only the hits of tracepoints where this holds, such as `fd == 1`.
         branches: Adds the last branches, chosen as for perf's `-j`: `any`, or `any_call,u`.

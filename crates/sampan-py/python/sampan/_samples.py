@@ -51,6 +51,8 @@ class Sample:
     stack: tuple[Location, ...]
     """The sampled instruction, and then its callers."""
     quality: str
+    guessed_frames: int = 0
+    """How many locations at the outer end of `stack` are guesses."""
     branches: tuple[Branch, ...]
     """The last branches taken, newest first."""
     fields: dict[str, int | str | bytes]
@@ -109,6 +111,7 @@ def read_samples(
     start: Duration | None = None,
     end: Duration | None = None,
     symfs: Path | None = None,
+    infer_stacks: bool = False,
 ) -> Iterator[Sample]:
     """The samples of a perf.data file in order of time, read as they are asked for.
 
@@ -145,6 +148,7 @@ def script(
     max_stack: int | None = None,
     nanoseconds: bool = False,
     symfs: Path | None = None,
+    infer_stacks: bool = False,
 ) -> str:
     """A file's samples in the layout of `perf script`. `fields` is as perf's `-F`."""
     return _sampan.script(options(locals()))
@@ -157,6 +161,7 @@ def convert(
     compress: bool = False,
     for_optimisers: bool = False,
     symfs: Path | None = None,
+    infer_stacks: bool = False,
 ) -> int:
     """Rewrites any perf.data as one that older tools open, and gives the number of samples."""
     return _sampan.convert(options(locals()))

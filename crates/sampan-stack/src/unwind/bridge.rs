@@ -71,6 +71,7 @@ impl Bridger {
         if let Some(callers) = callers.filter(|found| stack.chain.len() + found.len() <= MAX_FRAMES)
         {
             stack.chain.extend_from_slice(callers);
+            stack.guessed = Some(stack.guessed.unwrap_or(0) + callers.len());
             stack.quality = StackQuality::Inferred;
         }
     }

@@ -140,6 +140,7 @@ impl Joiner {
             };
             let room = MAX_FRAMES.saturating_sub(stack.chain.len());
             stack.chain.extend(shadow[..anchor].iter().rev().take(room).map(|frame| frame.address));
+            stack.guessed = Some(stack.guessed.unwrap_or(0) + anchor.min(room));
             if anchor > room {
                 stack.quality = StackQuality::Truncated(Truncation::DepthLimit);
                 return;

@@ -2,8 +2,8 @@
 //!
 //! An [`Unwinder`] asks [`Code`] what lies at each address, makes a rule from that binary's
 //! [`UnwindTables`] or, failing those, from the instructions, and applies it to the [`Registers`]
-//! and [`Memory`]. A [`Joiner`] then completes the stacks that were deeper than their copy, and a
-//! [`Bridger`] those that end in a frame too large for any copy.
+//! and [`Memory`]. On request, a [`Joiner`] then guesses the rest of the stacks that were deeper than
+//! their copy, and a [`Bridger`] of those that end in a frame too large for any copy.
 
 mod aarch64;
 mod architecture;

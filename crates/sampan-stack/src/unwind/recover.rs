@@ -111,6 +111,7 @@ impl Unwinder {
             };
             if let Some((whole, end)) = found {
                 *out = whole;
+                out.guessed.get_or_insert(0);
                 return Some(end);
             }
             trials += 1;

@@ -24,6 +24,8 @@ pub struct Unwound {
     pub chain: Vec<u64>,
     /// Whether the chain reaches the thread's root.
     pub quality: StackQuality,
+    /// How many addresses at the outer end of the chain are guesses, if any were inferred.
+    pub guessed: Option<usize>,
     /// One for each address that was unwound here, not joined on.
     pub(super) marks: Vec<Mark>,
     /// The frame whose return address lay beyond the copy.
@@ -44,6 +46,7 @@ impl Unwound {
     pub(super) fn clear(&mut self) {
         self.chain.clear();
         self.marks.clear();
+        self.guessed = None;
         self.cut = None;
     }
 

@@ -29,7 +29,7 @@ pub(crate) use mappings::is_hidden_module;
 use module::named_key;
 pub(crate) use module::{Finder, MAP_SHARED, MappedFile, Module, Origin, is_generated, plain_name};
 use modules::{Label, Modules};
-pub(crate) use stacks::{Site, branch_sites, is_return_address, sites};
+pub(crate) use stacks::{GuessMarker, Site, branch_sites, is_return_address, sites};
 pub(crate) use tasks::LINGER_NS;
 use tasks::{Space, Tasks, Thread};
 use unwinding::Unwinding;
@@ -115,6 +115,11 @@ impl Analysis {
             released: 0,
             inherited: 0,
         }
+    }
+
+    /// Allows callers that are guessed from earlier samples and from the live stack.
+    pub(crate) fn infer_stacks(&mut self, infer: bool) {
+        self.unwinding.infer_stacks(infer);
     }
 
     /// Learns the events at the end of `events` that it does not know yet.
@@ -306,7 +311,8 @@ impl Analysis {
             let (module, place) = code.find(site);
             modules.locate(module, place, builder)
         };
-        let stack = thread.recent.intern(&self.sites, code.generations(), builder, &mut locate);
+        let stack =
+            thread.recent.intern((sample, &self.sites), code.generations(), builder, &mut locate);
         // A recording carries the names of its branches too.
         if self.finder.is_none() {
             stacks::branch_sites(sample).for_each(|site| _ = locate(site, builder));

@@ -1,7 +1,7 @@
 //! Turns a sample's call chain into a stack of the profile.
 
-use sampan_data::{CpuMode, Sample, context};
-use sampan_profile::{LocationId, ProfileBuilder, StackId};
+use sampan_data::{CpuMode, Sample, StackQuality, context};
+use sampan_profile::{LocationId, ModuleKind, ProfileBuilder, StackId};
 
 /// An address to look up, and whose it is.
 pub(crate) type Site = (CpuMode, u64);
@@ -53,6 +53,34 @@ pub(crate) fn branch_sites(sample: &Sample) -> impl Iterator<Item = Site> {
     sample.branches().iter().flat_map(move |branch| [(mode, branch.from), (mode, branch.to)])
 }
 
+/// The frame that shows where the guesses in a stack begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct GuessMarker {
+    /// How many of the stack's sites lie on its inner side.
+    pub(crate) depth: usize,
+    pub(crate) name: &'static str,
+}
+
+impl GuessMarker {
+    /// Stands between the frames that are certain and their guessed callers.
+    pub(crate) const CALLERS: &str = "[inferred]";
+    /// Stands at the root of a stack of which any part may be a guess.
+    pub(crate) const STACK: &str = "[inferred stack]";
+
+    /// The marker of a sample that has this many `sites`, if it holds a guess.
+    #[inline]
+    pub(crate) fn of(sample: &Sample, sites: usize) -> Option<Self> {
+        match sample.guessed_frames.map(usize::from) {
+            Some(0) => None,
+            None if sample.quality != StackQuality::Inferred => None,
+            Some(count) if count < sites => {
+                Some(Self { depth: sites - count, name: Self::CALLERS })
+            }
+            _ => Some(Self { depth: sites, name: Self::STACK }),
+        }
+    }
+}
+
 /// A thread's latest stack. The next one mostly has the same outer frames, which then need no look-up.
 #[derive(Default)]
 pub(crate) struct RecentStack {
@@ -63,7 +91,29 @@ pub(crate) struct RecentStack {
 }
 
 impl RecentStack {
+    /// The stack of `sample`, whose frames are at `sites`.
     pub(crate) fn intern(
+        &mut self,
+        (sample, sites): (&Sample, &[Site]),
+        generations: [u64; 2],
+        builder: &mut ProfileBuilder,
+        mut locate: impl FnMut(Site, &mut ProfileBuilder) -> LocationId,
+    ) -> StackId {
+        let marker = GuessMarker::of(sample, sites.len());
+        let (inner, outer) = sites.split_at(marker.map_or(0, |marker| marker.depth));
+        let stack = self.intern_sites(outer, generations, builder, &mut locate);
+        let Some(marker) = marker else { return stack };
+        // A location without a name is shown as its module.
+        let module = builder.module(marker.name, None, ModuleKind::Unknown);
+        let (location, _) = builder.location(module, 0);
+        let marked = builder.push(stack, location);
+        inner.iter().rev().fold(marked, |stack, &site| {
+            let location = locate(site, builder);
+            builder.push(stack, location)
+        })
+    }
+
+    fn intern_sites(
         &mut self,
         sites: &[Site],
         generations: [u64; 2],

@@ -45,8 +45,8 @@ pub(crate) struct Unwinding {
     /// One for each thread of [`Self::unwind_all`], and a stack for each of its samples.
     helpers: Vec<Unwinder>,
     walked: Vec<Unwound>,
-    joiner: Joiner,
-    bridger: Bridger,
+    /// `None` unless callers may be guessed from what was read at another moment.
+    inference: Option<(Joiner, Bridger)>,
     /// `None` for a finished recording, whose processes are gone.
     live: Option<LiveMemory>,
     unwound: Unwound,
@@ -59,11 +59,14 @@ impl Unwinding {
             unwinder: Unwinder::new(),
             helpers: Vec::new(),
             walked: Vec::new(),
-            joiner: Joiner::new(),
-            bridger: Bridger::new(),
+            inference: None,
             live: is_live.then(LiveMemory::default),
             unwound: Unwound::default(),
         }
+    }
+
+    pub(crate) fn infer_stacks(&mut self, infer: bool) {
+        self.inference = infer.then(Default::default);
     }
 
     /// Samples must come in time order, and `space` must be the process's at that time.
@@ -99,7 +102,7 @@ impl Unwinding {
         }
     }
 
-    /// Puts the stack that was just walked into its sample, with what other samples can add to it.
+    /// Puts the stack that was just walked into its sample, with the callers that may be guessed.
     fn complete(&mut self, sample: &mut Sample, space: &Space) {
         let stack = std::mem::take(&mut sample.user_stack);
         let Some(registers) = sample.user_regs.take() else {
@@ -113,20 +116,16 @@ impl Unwinding {
             return;
         };
         let registers = Registers::from_sample(self.arch, &registers);
-        let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
-        let mut code = MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
-        self.joiner.join(sample.tid, &mut self.unwound, &memory);
         let was_shortened = sample.quality == StackQuality::Truncated(Truncation::Shed);
-        // Reading the live stack takes longer than a recorder that sheds load can afford.
-        if let Some(live) = self.live.as_ref().filter(|_| !was_shortened) {
-            let live = live.stack(sample.tid);
-            self.bridger.bridge(
-                sample.tid,
-                &mut self.unwound,
-                &live,
-                &mut self.unwinder,
-                &mut code,
-            );
+        if let Some((joiner, bridger)) = &mut self.inference {
+            let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
+            joiner.join(sample.tid, &mut self.unwound, &memory);
+            // Reading the live stack takes longer than a recorder that sheds load can afford.
+            if let Some(live) = self.live.as_ref().filter(|_| !was_shortened) {
+                let mut code = MappedCode { space, thread: sample.tid, live: Some(live) };
+                let live = live.stack(sample.tid);
+                bridger.bridge(sample.tid, &mut self.unwound, &live, &mut self.unwinder, &mut code);
+            }
         }
         // Late in `execve` the registers are still the old program's, and the new one has no frame yet.
         let is_unmapped = |ip| space.find(ip).is_none();
@@ -150,6 +149,7 @@ impl Unwinding {
             sample.callchain.reserve_exact(1 + self.unwound.chain.len());
             sample.callchain.push(context::USER);
             sample.callchain.extend_from_slice(&self.unwound.chain);
+            sample.guessed_frames = self.unwound.guessed.map(|count| count as u16);
         }
         if !(was_shortened
             && self.unwound.quality == StackQuality::Truncated(Truncation::StackCopyEnded))
@@ -160,8 +160,10 @@ impl Unwinding {
 
     /// Forgets the stack of a thread that has exited or has replaced its program.
     pub(crate) fn forget(&mut self, tid: Tid) {
-        self.joiner.forget(tid);
-        self.bridger.forget(tid);
+        if let Some((joiner, bridger)) = &mut self.inference {
+            joiner.forget(tid);
+            bridger.forget(tid);
+        }
         if let Some(live) = &mut self.live {
             live.forget(tid);
         }

@@ -58,6 +58,7 @@ pub struct ProfileReader {
     symfs: Option<PathBuf>,
     keep_samples: bool,
     keep_groups: bool,
+    infer_stacks: bool,
 }
 
 impl ProfileReader {
@@ -82,6 +83,13 @@ impl ProfileReader {
     /// the last one, with the difference as its period. That is the default, and what perf does.
     pub fn split_groups(mut self, split: bool) -> Self {
         self.keep_groups = !split;
+        self
+    }
+
+    /// Where a recording holds copies of stacks, as perf's do, guesses the callers beyond a copy from earlier
+    /// samples. A guess can be wrong, so a frame called `[inferred]` shows where it begins.
+    pub fn infer_stacks(mut self, infer: bool) -> Self {
+        self.infer_stacks = infer;
         self
     }
 

@@ -40,6 +40,7 @@ impl Replay {
         let description = Description::of(&reader);
         let mut analysis =
             Analysis::new(&description.metadata, Some(finder.clone()), options.keep_samples);
+        analysis.infer_stacks(options.infer_stacks);
         analysis.know_events(&description.events);
         Ok(Self {
             name,

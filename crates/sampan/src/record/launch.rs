@@ -132,6 +132,7 @@ fn pipeline(
     let events: Vec<_> =
         shown.map(|sampled| EventDesc::new(&sampled.event.name, sampled.event.attr, [])).collect();
     let mut analysis = Analysis::new(&writing.metadata, None, options.keep_samples);
+    analysis.infer_stacks(options.infer_stacks);
     analysis.know_events(&events);
     facts::describe(analysis.builder(), &events, &writing.metadata);
     let stage: Option<Box<dyn Stage>> = match &options.purpose {

@@ -76,6 +76,7 @@ pub(crate) struct Options {
     pub(crate) filter: Option<String>,
     pub(crate) rate: Option<Rate>,
     pub(crate) call_graph: CallGraph,
+    pub(crate) infer_stacks: bool,
     pub(crate) stack_copy: Option<u32>,
     pub(crate) ring_size: Option<usize>,
     pub(crate) output: Option<PathBuf>,
@@ -176,6 +177,13 @@ impl RecorderBuilder {
     /// How samples get their stacks.
     pub fn call_graph(mut self, call_graph: CallGraph) -> Self {
         self.options.call_graph = call_graph;
+        self
+    }
+
+    /// Guesses the callers that lie beyond a sample's copy of the stack, from earlier samples and from the live
+    /// stack. A guess can be wrong, so a frame called `[inferred]` shows where it begins.
+    pub fn infer_stacks(mut self, infer: bool) -> Self {
+        self.options.infer_stacks = infer;
         self
     }
 

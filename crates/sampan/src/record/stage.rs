@@ -21,6 +21,7 @@ pub(crate) struct KeptStack {
     ip: u64,
     callchain: Vec<u64>,
     pub(crate) quality: StackQuality,
+    pub(crate) guessed_frames: Option<u16>,
 }
 
 impl KeptStack {
@@ -33,6 +34,7 @@ impl KeptStack {
             ip: sample.ip,
             callchain: sample.callchain.clone(),
             quality: sample.quality,
+            guessed_frames: sample.guessed_frames,
         }
     }
 
@@ -40,6 +42,7 @@ impl KeptStack {
     pub(crate) fn give_to(self, sample: &mut Sample) {
         (sample.mode, sample.ip, sample.callchain, sample.quality) =
             (self.mode, self.ip, self.callchain, self.quality);
+        sample.guessed_frames = self.guessed_frames;
     }
 }
 
@@ -47,6 +50,6 @@ impl KeptStack {
 impl Default for KeptStack {
     fn default() -> Self {
         let quality = StackQuality::Truncated(Truncation::NoRegisters);
-        Self { mode: CpuMode::User, ip: 0, callchain: Vec::new(), quality }
+        Self { mode: CpuMode::User, ip: 0, callchain: Vec::new(), quality, guessed_frames: None }
     }
 }

@@ -13,6 +13,7 @@ use sampan_profile::printable;
 use super::Script;
 use super::fields::{self, Field, Fields};
 use super::trace::Template;
+use crate::analysis::GuessMarker;
 use crate::analysis::Origin;
 use crate::read::feed::Description;
 use crate::read::naming::Namer;
@@ -46,9 +47,6 @@ const BRANCH_KINDS: [&str; 23] = [
 ];
 const SPECULATIONS: [&str; 4] =
     ["-", "SPEC_WRONG_PATH", "NON_SPEC_CORRECT_PATH", "SPEC_CORRECT_PATH"];
-
-/// Stands for the missing callers, so that collapsed stacks show them as folded reports do.
-const TRUNCATED: &str = "\tffffffffffffffff [truncated]";
 
 /// The lines for an address are made anew each time if they are longer than this.
 const LONGEST_KEPT: usize = 16 << 10;
@@ -120,7 +118,7 @@ impl<'a> Printer<'a> {
         self.data(fields, entry, sample, text);
         match entry.stack() {
             _ if !fields.has(Field::Ip) => {}
-            stack if stacks => self.stack(fields, stack, sample.quality, text),
+            stack if stacks => self.stack(fields, stack, sample, text),
             [at, ..] => {
                 text.push(' ');
                 push_hex(text, at.address(), 16);
@@ -219,13 +217,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn stack(
-        &mut self,
-        fields: Fields,
-        stack: &[Location],
-        quality: StackQuality,
-        text: &mut String,
-    ) {
+    fn stack(&mut self, fields: Fields, stack: &[Location], sample: &Sample, text: &mut String) {
         let index = self.frames.iter().position(|known| known.0 == fields).unwrap_or_else(|| {
             self.frames.push((fields, Vec::new()));
             self.frames.len() - 1
@@ -233,10 +225,14 @@ impl<'a> Printer<'a> {
         let known = &mut self.frames[index].1;
         text.push('\n');
         let (start, mut is_cut) = (text.len(), false);
-        for at in stack.iter().take(self.script.max_stack) {
+        let marker = GuessMarker::of(sample, stack.len());
+        for (depth, at) in stack.iter().take(self.script.max_stack).enumerate() {
             is_cut = text.len() - start > LONGEST_STACK_TEXT;
             if is_cut {
                 break;
+            }
+            if let Some(marker) = marker.filter(|marker| marker.depth == depth) {
+                push_marker(fields, marker.name, text);
             }
             known.resize_with(known.len().max(at.key() + 1), Default::default);
             let (address, lines) = &mut known[at.key()];
@@ -251,11 +247,20 @@ impl<'a> Printer<'a> {
             }
         }
         let is_whole = stack.len() <= self.script.max_stack;
-        let is_truncated = is_cut || is_whole && matches!(quality, StackQuality::Truncated(_));
-        if is_truncated && fields.has(Field::Sym) {
-            text.push_str(TRUNCATED);
-            text.push_str(if fields.has(Field::Dso) { " ([unknown])\n" } else { "\n" });
+        if let Some(marker) = marker.filter(|marker| marker.depth == stack.len()) {
+            push_marker(fields, marker.name, text);
         }
+        if is_cut || is_whole && matches!(sample.quality, StackQuality::Truncated(_)) {
+            push_marker(fields, "[truncated]", text);
+        }
+    }
+}
+
+/// A line that tools made for perf take for a frame called `name`.
+fn push_marker(fields: Fields, name: &str, text: &mut String) {
+    if fields.has(Field::Sym) {
+        let module = if fields.has(Field::Dso) { " ([unknown])" } else { "" };
+        _ = writeln!(text, "\tffffffffffffffff {name}{module}");
     }
 }
 
