@@ -7,6 +7,7 @@
 pub mod cgroup;
 mod command;
 mod counter_page;
+pub mod cpu_clock;
 pub mod cpus;
 mod descriptor;
 mod error;

@@ -121,6 +121,12 @@ pub fn thread_stat(pid: Pid, tid: Tid) -> Option<TaskStat> {
     parse_stat(&read(&format!("/proc/{pid}/task/{tid}/stat")).ok()?)
 }
 
+/// The nanoseconds for which a thread has run, as of its last switch or scheduler tick. Anyone may read them.
+pub fn run_time_ns(pid: Pid, tid: Tid) -> Option<u64> {
+    let line = read(&format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    str::from_utf8(&line).ok()?.split(' ').next()?.parse().ok()
+}
+
 fn parse_stat(line: &[u8]) -> Option<TaskStat> {
     // The name may hold spaces and parentheses.
     let open = line.iter().position(|&byte| byte == b'(')?;

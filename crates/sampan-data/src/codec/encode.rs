@@ -61,6 +61,7 @@ impl Encoder {
             Record::Label(label) => private::label(label, out)?,
             Record::Names(names) => names::encode(names, out)?,
             Record::CommandLine(command) => private::command_line(command, out)?,
+            Record::Unsampled(unsampled) => private::unsampled(unsampled, out)?,
             Record::Summary(summary) => private::summary(summary, out)?,
             Record::Mmap(record) => self.stamped(&record.stamp, out)?.mmap(record)?,
             Record::Comm(record) => self.stamped(&record.stamp, out)?.comm(record)?,

@@ -7,7 +7,7 @@ use super::names;
 use crate::bytes::{ByteOrder, Cursor, Fit, Output};
 use crate::format::kind::EVENT_TYPE;
 use crate::record::*;
-use crate::{Pid, Result};
+use crate::{Pid, Result, Tid};
 
 const MAGIC: &[u8; 4] = b"SMPN";
 pub(crate) const VERSION: u8 = 1;
@@ -23,6 +23,7 @@ const LABEL: u8 = 3;
 pub(super) const NAMES: u8 = 4;
 const COMMAND_LINE: u8 = 5;
 const SUMMARY: u8 = 6;
+const UNSAMPLED: u8 = 7;
 
 /// The values of a note's fields, each at the index that is its code.
 const QUALITIES: [StackQuality; 11] = [
@@ -109,6 +110,16 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
             stacks_shortened: input.varint()?,
             duration_ns: input.varint()?,
             warnings: list(input, |input| input.counted_text())?,
+            // A record from before this field may end here, with no padding.
+            cycles: input.varint().unwrap_or(0).checked_sub(1),
+        }),
+        UNSAMPLED => Record::Unsampled(Unsampled {
+            pid: Pid::new(input.varint()? as u32),
+            tid: Tid::new(input.varint()? as u32),
+            time: input.varint()?,
+            event: input.varint()? as usize,
+            period: input.varint()?,
+            in_kernel: input.varint()?,
         }),
         _ => return Ok(Private::Skipped),
     }))
@@ -178,6 +189,16 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
         out.varint(summary.stacks_shortened);
         out.varint(summary.duration_ns);
         texts(summary.warnings.iter().map(String::as_bytes), out);
+        out.varint(summary.cycles.map_or(0, |cycles| cycles.saturating_add(1)));
+    })
+}
+
+pub(super) fn unsampled(unsampled: &Unsampled, out: &mut Output) -> Fit {
+    let &Unsampled { pid, tid, time, event, period, in_kernel } = unsampled;
+    record(UNSAMPLED, out, |out| {
+        for number in [pid.get().into(), tid.get().into(), time, event as u64, period, in_kernel] {
+            out.varint(number);
+        }
     })
 }
 

@@ -8,7 +8,9 @@ mod sample;
 mod task;
 
 pub use mapping::{BuildIdRecord, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
-pub use private::{CommandLine, Label, Marker, NamedAddress, NamedFrame, Names, Summary};
+pub use private::{
+    CommandLine, Label, Marker, NamedAddress, NamedFrame, Names, Summary, Unsampled,
+};
 pub use sample::{
     Branch, CounterValue, CpuMode, ReadValues, Registers, Sample, SampleDetails, StackQuality,
     ThreadState, Truncation, context,
@@ -121,6 +123,8 @@ records! {
     Names(Names),
     /// The arguments of a process.
     CommandLine(CommandLine),
+    /// CPU time that no sample stands for.
+    Unsampled(Unsampled),
     /// The totals that close a finished recording.
     Summary(Summary),
 }
@@ -131,6 +135,7 @@ impl Record {
         match self {
             Self::Sample(sample) => sample.time,
             Self::CommandLine(command) => Some(command.time),
+            Self::Unsampled(unsampled) => Some(unsampled.time),
             _ => self.stamp()?.time,
         }
     }
@@ -150,5 +155,6 @@ macro_rules! into_record {
 into_record! {
     Sample(Sample), Mmap(Mmap), Comm(Comm), Read(ReadRecord), Switch(Switch), Ksymbol(Ksymbol),
     Cgroup(Cgroup), BuildId(BuildIdRecord), Label(Label), CommandLine(CommandLine), Summary(Summary),
+    Unsampled(Unsampled),
     #[doc(hidden)] Marker(Marker), #[doc(hidden)] Names(Names)
 }

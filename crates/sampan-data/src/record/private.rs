@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use crate::Pid;
+use crate::{Pid, Tid};
 
 /// Says that sampan wrote the recording, and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -132,6 +132,31 @@ impl CommandLine {
     }
 }
 
+/// CPU time that a thread has used, and that no sample stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unsampled {
+    /// The process, or [`Pid::NONE`] if it is not known.
+    pub pid: Pid,
+    /// The thread, or [`Tid::NONE`] if it is not known.
+    pub tid: Tid,
+    /// When the recorder found it, in nanoseconds. That is usually within a tenth of a second.
+    pub time: u64,
+    /// The index of the event that would have sampled it.
+    pub event: usize,
+    /// How much of that event it is.
+    pub period: u64,
+    /// The part of `period` that was spent in a kernel that the event excludes.
+    pub in_kernel: u64,
+}
+
+impl Unsampled {
+    /// A part of the first event that a thread has used.
+    pub fn new(pid: Pid, tid: Tid, period: u64) -> Self {
+        Self { pid, tid, period, ..Self::default() }
+    }
+}
+
 /// What the recorder knew at the end. A recording of sampan's without one is unfinished.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -146,4 +171,6 @@ pub struct Summary {
     pub duration_ns: u64,
     /// What a reader of the profile should know.
     pub warnings: Vec<String>,
+    /// The cycles that the kernel counted in the target, sampled or not, if cycles were sampled.
+    pub cycles: Option<u64>,
 }

@@ -50,7 +50,8 @@ impl OptimiserFilter {
             | Record::Cgroup(_)
             | Record::Ksymbol(_)
             | Record::Read(_)
-            | Record::Switch(_) => return Ok(()),
+            | Record::Switch(_)
+            | Record::Unsampled(_) => return Ok(()),
             _ => {}
         }
         encoder.encode(record, bytes)
