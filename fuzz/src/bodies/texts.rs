@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use sampan_data::limits::LONGEST_NAME;
 use sampan_event::names::{Catalog, set_filter};
-use sampan_stack::symbols::{Kallsyms, Module, PerfMap, demangle};
+use sampan_stack::symbols::{Kallsyms, Module, PerfMap, PerfMapParser, demangle};
 
 /// One mangled name, read with its parameters and without.
 pub fn cpp_names(input: &[u8]) {
@@ -34,10 +34,10 @@ pub fn event_names(input: &[u8]) {
 /// A perf map gives the same names however it is cut up. The text is also read as kallsyms.
 pub fn perf_map(input: &[u8]) {
     let [whole, cut] = [usize::MAX, input.len() % 7 + 1].map(|size| {
-        let (mut map, mut redefined) = (PerfMap::default(), Vec::new());
-        input.chunks(size).for_each(|piece| map.feed(piece, &mut redefined));
-        map.end_line(&mut redefined);
-        assert!(redefined.iter().all(|range| !range.is_empty()));
+        let (mut map, mut parser) = (PerfMap::default(), PerfMapParser::default());
+        let mut define = |range, name| map.define(range, name);
+        input.chunks(size).for_each(|piece| parser.feed(piece, &mut define));
+        parser.end_line(define);
         map
     });
     assert!(whole.within(0..u64::MAX).eq(cut.within(0..u64::MAX)));

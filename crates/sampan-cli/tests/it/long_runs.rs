@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sampan::profile::Digest;
+use sampan::records::Record;
 use sampan::{CallGraph, Format, Profile, Recorder, Target, WriteOptions};
 use sampan_testkit::{Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_until};
 
@@ -186,6 +187,27 @@ fn a_flight_recorder_writes_only_the_last_moments() {
     assert_eq!(fs::read_to_string(folder.join("perf.data.old")).unwrap(), "earlier");
 }
 
+fn a_flight_recorder_keeps_up_with_code_that_comes_and_goes_and_forgets_it() {
+    let folder = scratch();
+    let record = ["record", "--keep-last=500ms", "--"];
+    succeed(sampan().current_dir(&folder).args(record).arg(program("churn")).args(["jit", "3"]));
+    let mut records = sampan::ProfileReader::new().open_records(folder.join("perf.data")).unwrap();
+    // The program's turn is in the address of its page.
+    let (mut turns, mut samples) = (Vec::new(), 0);
+    while let Some(entry) = records.next_entry().unwrap() {
+        match entry.record() {
+            Record::Mmap(mmap) if mmap.start >> 32 == 0x20 => {
+                turns.push((mmap.start as u32) / 8192)
+            }
+            Record::Sample(_) => samples += 1,
+            _ => {}
+        }
+    }
+    assert!(samples >= 25, "{samples} samples");
+    let made = turns.iter().max().unwrap() + 1;
+    assert!((turns.len() as u32) < made / 2 + 512, "{} of {made} mappings", turns.len());
+}
+
 fn profiles_are_handed_over_with_no_gap_and_a_digest_sums_them() {
     let ((mut target, event), profiles) = (writers(), Arc::new(Mutex::new(Vec::new())));
     let (handed, mut written) = (profiles.clone(), 0);
@@ -223,5 +245,6 @@ sampan_testkit::tests![
     a_flight_recorder_counts_a_wait_only_within_its_window,
     generated_code_keeps_its_names_in_every_file,
     a_flight_recorder_writes_only_the_last_moments,
+    a_flight_recorder_keeps_up_with_code_that_comes_and_goes_and_forgets_it.as_each_user(),
     profiles_are_handed_over_with_no_gap_and_a_digest_sums_them,
 ];

@@ -162,6 +162,61 @@ fn a_perf_map_names_stripped_code_in_the_runtime_itself() {
         .assert_share(";Builtin:Add [0-9]+$", 0.7);
 }
 
+fn after_lost_mapping_records_a_library_is_not_taken_for_the_one_before_it() {
+    const SIGCONT: i32 = 18;
+    const SIGSTOP: i32 = 19;
+    let library = |name: &str| {
+        let source = format!("#include \"burn.h\"\nFN void {name}(int ms) {{ BURN(ms); }}");
+        compile_c(name, &source, &["-shared", "-fPIC"])
+    };
+    let source = r#"#include "burn.h"
+        #include <dlfcn.h>
+        #include <sys/mman.h>
+        static void (*entry)(int);
+        static void next_step(void) { puts(""); fflush(stdout); getchar(); }
+        FN static void before_loss(void) { entry(100); KEEP(0); }
+        FN static void during_loss(void) { entry(30); KEEP(0); }
+        FN static void after_loss(void) { entry(400); KEEP(0); }
+        int main(int argc, char **argv) {
+            getchar();
+            void *library = dlopen(argv[1], RTLD_NOW), *address = entry = dlsym(library, "first");
+            before_loss();
+            next_step();
+            for (int i = 0; i < 20000; i++)
+                munmap(mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+            dlclose(library);
+            MUST((entry = dlsym(dlopen(argv[2], RTLD_NOW), "other")) == address);
+            during_loss();
+            next_step();
+            after_loss();
+            next_step();
+        }"#;
+    // On one CPU, so that all its records go to the ring that is full.
+    let cpu = rustix::thread::sched_getcpu().to_string();
+    let mut host = Command::new(tool("taskset"));
+    host.args(["-c", &cpu])
+        .arg(compile_c("host", source, &[]))
+        .args([library("first"), library("other")]);
+    let (mut host, folder) = (Child::piped(&mut host), scratch());
+    let record = ["record", "-p", &host.id().to_string(), "--", "cat"];
+    let mut recorder = Child::piped(sampan().current_dir(&folder).args(record));
+    let step = |child: &mut Child| {
+        child.send_line("");
+        child.read_line();
+    };
+    step(&mut recorder);
+    step(&mut host);
+    recorder.signal(SIGSTOP);
+    step(&mut host);
+    recorder.signal(SIGCONT);
+    step(&mut host);
+    assert!(recorder.finish().status.success());
+    let stacks = Folded::parse(&report(&folder, &["--weight=samples"]).stdout);
+    stacks.assert_absent(";(during|after)_loss;first|;before_loss;other");
+    assert!(stacks.weight(";before_loss;first") >= 50, "{stacks}");
+    assert!(stacks.weight(";main;after_loss;other") >= 200, "{stacks}");
+}
+
 fn a_perf_recording_is_named_only_by_the_binary_that_ran() {
     let folder = build();
     let record = ["record", "-e", "cpu-clock:u", "-o", "perf.data", "./app"];
@@ -196,5 +251,6 @@ sampan_testkit::tests![
     kernel_frames_are_named,
     node_names_its_generated_code,
     a_perf_map_names_stripped_code_in_the_runtime_itself,
+    after_lost_mapping_records_a_library_is_not_taken_for_the_one_before_it.as_each_user(),
     a_perf_recording_is_named_only_by_the_binary_that_ran,
 ];

@@ -1,5 +1,7 @@
 //! Builds a [`Profile`] from a stream of samples whose names may come later.
 
+mod compact;
+
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
@@ -150,6 +152,8 @@ pub struct ProfileBuilder {
     events: Vec<Event>,
     catalog: Catalog,
     locations: Vec<Location>,
+    /// Locations that were merged into others, and whose ids are used again.
+    vacant_locations: Vec<u32>,
     location_ids: FxHashMap<(u32, u64), u32>,
     names: Vec<Name>,
     stacks: Trie,
@@ -208,7 +212,12 @@ impl ProfileBuilder {
 
     /// A new location, even if another has the same place, as code has that replaced other code there.
     pub fn distinct_location(&mut self, module: ModuleId, offset: u64) -> LocationId {
-        self.locations.push(Location { module: module.0, offset, address: None, names: 0..0 });
+        let location = Location { module: module.0, offset, address: None, names: 0..0 };
+        if let Some(id) = self.vacant_locations.pop() {
+            self.locations[id as usize] = location;
+            return LocationId(id);
+        }
+        self.locations.push(location);
         LocationId(self.locations.len() as u32 - 1)
     }
 
@@ -325,12 +334,12 @@ impl ProfileBuilder {
 
     /// How many locations there are.
     pub fn locations(&self) -> usize {
-        self.locations.len()
+        self.locations.len() - self.vacant_locations.len()
     }
 
     /// After [`clear_samples`](Self::clear_samples): makes every [`LocationId`] invalid, and forgets their names.
     pub fn forget_locations(&mut self) {
-        (self.locations, self.location_ids, self.names) = Default::default();
+        (self.locations, self.vacant_locations, self.location_ids, self.names) = Default::default();
         let Catalog { modules, threads, labels, .. } = mem::take(&mut self.catalog);
         self.catalog = Catalog { modules, threads, labels, ..Catalog::default() };
     }
@@ -342,6 +351,7 @@ impl ProfileBuilder {
 
     /// The finished profile.
     pub fn finish(mut self) -> Profile {
+        self.facts.set_stacks_shortened(self.facts.stacks_shortened);
         // A profile's stacks are of frames, not locations, so that queries can treat inlined functions like any other.
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];
         let mut frames = Vec::new();

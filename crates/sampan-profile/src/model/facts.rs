@@ -10,6 +10,9 @@ pub struct Facts {
     pub lost: u64,
     /// Samples that the recorder dropped to keep up.
     pub shed: u64,
+    /// Stack copies that the recorder shortened to keep up. A warning gives the number too.
+    #[doc(hidden)]
+    pub stacks_shortened: u64,
     /// Times that the kernel paused sampling because it took too long.
     pub throttled: u64,
     /// Records of mapped code or data.
@@ -42,11 +45,29 @@ pub struct Facts {
     pub author: Option<u32>,
 }
 
+impl Facts {
+    /// Also puts a warning of `count` in place of the one for the old number.
+    pub(crate) fn set_stacks_shortened(&mut self, count: u64) {
+        let old = self.shortened_warning();
+        self.warnings.retain(|warning| Some(warning) != old.as_ref());
+        self.stacks_shortened = count;
+        self.warnings.extend(self.shortened_warning());
+    }
+
+    pub(crate) fn shortened_warning(&self) -> Option<String> {
+        let count = self.stacks_shortened;
+        (count > 0).then(|| {
+            format!("To keep up, the recorder shortened {count} stack copies; record at a lower frequency.")
+        })
+    }
+}
+
 impl Default for Facts {
     fn default() -> Self {
         Self {
             lost: 0,
             shed: 0,
+            stacks_shortened: 0,
             throttled: 0,
             mmaps: 0,
             comms: 0,

@@ -139,8 +139,10 @@ impl Facts {
         self.frequency.take_if(|own| Some(*own) != other.frequency);
         self.command.take_if(|own| Some(&*own) != other.command.as_ref());
         self.properties.retain(|property| other.properties.contains(property));
+        self.set_stacks_shortened(self.stacks_shortened.saturating_add(other.stacks_shortened));
+        let summed = other.shortened_warning();
         for warning in &other.warnings {
-            if !self.warnings.contains(warning) {
+            if !self.warnings.contains(warning) && Some(warning) != summed.as_ref() {
                 self.warnings.push(warning.clone());
             }
         }

@@ -2,6 +2,7 @@
 
 mod shared_map;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use shared_map::SharedMap;
@@ -47,24 +48,40 @@ impl<T> Default for AddressSpace<T> {
 impl<T: Clone> AddressSpace<T> {
     /// Maps `region`, cutting away whatever lay under it.
     pub fn map(&mut self, region: Region<T>) {
+        if region.start < region.end {
+            self.unmap(region.start..region.end);
+            self.regions.insert(region.start, region);
+        }
+    }
+
+    /// Cuts away whatever lies in `range`.
+    pub fn unmap(&mut self, range: Range<u64>) {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
-        if region.start >= region.end {
+        if range.is_empty() {
             return;
         }
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
-        let (regions, last) = (&mut self.regions, region.end - 1);
-        while regions.at_or_before(last).is_some_and(|old| old.end > region.start)
+        let (regions, last) = (&mut self.regions, range.end - 1);
+        while regions.at_or_before(last).is_some_and(|old| old.end > range.start)
             && let Some(old) = regions.take_at_or_before(last)
         {
-            if old.end > region.end {
-                let offset = old.offset_of(region.end);
-                regions.insert(region.end, Region { start: region.end, offset, ..old.clone() });
+            if old.end > range.end {
+                let offset = old.offset_of(range.end);
+                regions.insert(range.end, Region { start: range.end, offset, ..old.clone() });
             }
-            if old.start < region.start {
-                regions.insert(old.start, Region { end: region.start, ..old });
+            if old.start < range.start {
+                regions.insert(old.start, Region { end: range.start, ..old });
             }
         }
-        regions.insert(region.start, region);
+    }
+
+    /// The regions that have an address in `range`, from the highest down.
+    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Region<T>> {
+        let below = move |end: u64| {
+            let last = end.checked_sub(1).filter(|&last| last >= range.start)?;
+            self.regions.at_or_before(last).filter(|region| region.end > range.start)
+        };
+        std::iter::successors(below(range.end), move |region| below(region.start))
     }
 
     /// The region that holds `address`.
@@ -105,6 +122,8 @@ mod tests {
                 for step in 0..len {
                     expected[(start + step) as usize] = Some((content, offset.wrapping_add(step)));
                 }
+                let covered: u64 = space.overlapping(10..30).map(|it| it.end.min(30) - it.start.max(10)).sum();
+                prop_assert_eq!(covered as usize, expected[10..30].iter().flatten().count());
                 for (space, expected) in [(&space, expected), (&before, expected_before)] {
                     for (address, expected) in (0..).zip(expected) {
                         prop_assert_eq!(space.find(address).map(|region| (region.content, region.offset_of(address))), expected);

@@ -25,7 +25,7 @@ pub use self::detached::{DebugFiles, Wanted, debug_file};
 use self::dwarf::Dwarf;
 use self::functions::Functions;
 pub use self::kallsyms::{Kallsyms, KernelFunction, Module};
-pub use self::perf_map::PerfMap;
+pub use self::perf_map::{PerfMap, PerfMapParser};
 use self::plt::{Callee, Plt};
 use self::table::Table;
 use crate::elf::{Elf, Svma};

@@ -18,40 +18,41 @@ struct Entry {
     name: Arc<str>,
 }
 
-/// A perf map, built from its text as that arrives. Later lines override earlier ones.
+/// Turns the text of a perf map into lines as it arrives.
 #[derive(Default)]
-pub struct PerfMap {
-    /// Ranges that do not overlap, by their start.
-    entries: BTreeMap<u64, Entry>,
+pub struct PerfMapParser {
     unfinished_line: Vec<u8>,
 }
 
-impl PerfMap {
-    /// Takes the next piece of the file, which may end anywhere. Adds to `redefined` the ranges
-    /// that had a name and now have another.
-    pub fn feed(&mut self, text: &[u8], redefined: &mut Vec<Range<u64>>) {
+impl PerfMapParser {
+    /// Takes the next piece of the file, which may end anywhere, and shows `visit` each line that it completes.
+    pub fn feed(&mut self, text: &[u8], mut visit: impl FnMut(Range<u64>, Arc<str>)) {
         for piece in text.split_inclusive(|&byte| byte == b'\n') {
             let room = LONGEST_LINE - self.unfinished_line.len();
             self.unfinished_line.extend_from_slice(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
-                self.end_line(redefined);
+                self.end_line(&mut visit);
             }
         }
     }
 
     /// Takes a last line that has no line ending, for when nothing more will be written.
-    pub fn end_line(&mut self, redefined: &mut Vec<Range<u64>>) {
+    pub fn end_line(&mut self, visit: impl FnOnce(Range<u64>, Arc<str>)) {
         if let Some((range, name)) = parse_line(&self.unfinished_line) {
-            self.define(range, name.into(), redefined);
+            visit(range, name.into());
         }
         self.unfinished_line.clear();
     }
+}
 
-    /// Forgets a half-read line, for when the file starts afresh.
-    pub fn discard_line(&mut self) {
-        self.unfinished_line.clear();
-    }
+/// Named ranges of addresses. Later ones override earlier ones.
+#[derive(Default)]
+pub struct PerfMap {
+    /// Ranges that do not overlap, by their start.
+    entries: BTreeMap<u64, Entry>,
+}
 
+impl PerfMap {
     /// The start and name of the function that holds `address`.
     pub fn function(&self, address: u64) -> Option<(u64, &str)> {
         let (&start, entry) = self.entries.range(..=address).next_back()?;
@@ -64,14 +65,9 @@ impl PerfMap {
         entries.map(|(&start, entry)| (start..entry.end, &entry.name))
     }
 
-    /// Whether it takes no more names.
-    pub fn is_full(&self) -> bool {
-        self.entries.len() >= MOST_ENTRIES
-    }
-
     /// Names the range `new`, as a line of the file would.
-    pub fn define(&mut self, new: Range<u64>, name: Arc<str>, redefined: &mut Vec<Range<u64>>) {
-        if new.is_empty() || self.is_full() {
+    pub fn define(&mut self, new: Range<u64>, name: Arc<str>) {
+        if new.is_empty() || self.entries.len() >= MOST_ENTRIES {
             return;
         }
         while let Some((&start, old)) = self.entries.range(..new.end).next_back()
@@ -79,9 +75,6 @@ impl PerfMap {
         {
             let old = old.clone();
             self.entries.remove(&start);
-            if old.name != name {
-                redefined.push(start.max(new.start)..old.end.min(new.end));
-            }
             if old.end > new.end {
                 self.entries.insert(new.end, old.clone());
             }
@@ -111,13 +104,20 @@ mod tests {
         map.function(address).map(|(_, name)| name)
     }
 
+    fn parse<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (PerfMap, PerfMapParser) {
+        let (mut map, mut parser) = (PerfMap::default(), PerfMapParser::default());
+        pieces
+            .into_iter()
+            .for_each(|piece| parser.feed(piece, |range, name| map.define(range, name)));
+        (map, parser)
+    }
+
     #[test]
     fn reads_every_spelling_however_the_text_is_cut() {
         let text =
             b"1000 10 JS:*f a.js:1\n0x2000 0X1F crlf\r\n\nnoise\n 3000\t8  caf\xe9\n4000 0 empty\n";
         for size in 1..text.len() {
-            let mut map = PerfMap::default();
-            text.chunks(size).for_each(|piece| map.feed(piece, &mut Vec::new()));
+            let (map, _) = parse(text.chunks(size));
             assert_eq!(name(&map, 0x100f), Some("JS:*f a.js:1"));
             assert_eq!(name(&map, 0x1010), None);
             assert_eq!(name(&map, 0x201e), Some("crlf"));
@@ -128,29 +128,23 @@ mod tests {
 
     #[test]
     fn a_half_written_line_waits_for_its_end() {
-        let mut map = PerfMap::default();
-        map.feed(b"1000 10 hal", &mut Vec::new());
+        let (mut map, mut parser) = parse([&b"1000 10 hal"[..], b"f"]);
         assert_eq!(name(&map, 0x1000), None);
-        map.feed(b"f", &mut Vec::new());
-        map.end_line(&mut Vec::new());
+        parser.end_line(|range, name| map.define(range, name));
         assert_eq!(name(&map, 0x1000), Some("half"));
     }
 
     #[test]
-    fn later_lines_override_earlier_ones_and_say_where() {
-        let (mut map, mut redefined) = (PerfMap::default(), Vec::new());
-        map.feed(b"100 100 a\n100 100 a\n200 10 b\n140 10 c\n1f0 18 d\n", &mut redefined);
-        assert_eq!(redefined, [0x140..0x150, 0x200..0x208, 0x1f0..0x200]);
+    fn later_lines_override_earlier_ones() {
+        let (map, _) = parse([&b"100 100 a\n100 100 a\n200 10 b\n140 10 c\n1f0 18 d\n"[..]]);
         let names = [0x13f, 0x140, 0x150, 0x1f0, 0x207, 0x208].map(|at| name(&map, at).unwrap());
         assert_eq!(names, ["a", "c", "a", "d", "d", "b"]);
     }
 
     #[test]
     fn an_endless_line_takes_bounded_memory() {
-        let mut map = PerfMap::default();
-        map.feed(b"1 1 ", &mut Vec::new());
-        map.feed(&[b'x'; 100_000], &mut Vec::new());
-        map.feed(b"\nffffffffffffffff 10 wraps\n8 1 next\n", &mut Vec::new());
+        let rest = b"\nffffffffffffffff 10 wraps\n8 1 next\n";
+        let (map, _) = parse([&b"1 1 "[..], &[b'x'; 100_000], rest]);
         assert_eq!(name(&map, 1).map(str::len), Some(LONGEST_LINE - 4));
         assert_eq!(name(&map, 8), Some("next"));
     }

@@ -43,14 +43,8 @@ pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metad
 
 pub(crate) fn summarise(builder: &mut ProfileBuilder, summary: &Summary) {
     summary.warnings.iter().for_each(|warning| builder.warn(warning));
-    if summary.stacks_shortened > 0 {
-        builder.warn(format!(
-            "To keep up, the recorder shortened {} stack copies; record at a lower frequency.",
-            summary.stacks_shortened
-        ));
-    }
     let facts = builder.facts_mut();
-    facts.shed = summary.samples_shed;
+    (facts.shed, facts.stacks_shortened) = (summary.samples_shed, summary.stacks_shortened);
     facts.cpu_time = summary.cpu_time_ns.map(Duration::from_nanos);
     facts.duration = (summary.duration_ns > 0).then(|| Duration::from_nanos(summary.duration_ns));
 }

@@ -3,13 +3,13 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
 
-use sampan_data::{CpuMode, FileIdentity, KERNEL_MAPPING, Mmap, Pid, Task};
-use sampan_profile::ModuleKind;
+use sampan_data::{CpuMode, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap, Pid, Sample, Stamp};
+use sampan_profile::{ModuleKind, UNKNOWN_MODULE};
 use sampan_stack::space::Region;
 
-use super::module::{file_key, generated_key, named_key};
+use super::module::{file_key, generated_key, ksymbol_key, named_key};
 use super::modules::Label;
-use super::{Analysis, MOST_INHERITED, MappedFile, Module, Origin, is_generated};
+use super::{Analysis, MappedFile, Module, OnlyName, Origin, is_generated, stacks};
 use crate::binaries::{Binary, kernel_module_name, undeleted};
 
 impl Analysis {
@@ -22,47 +22,89 @@ impl Analysis {
         let (offset, content) = match mmap.mode {
             CpuMode::GuestKernel | CpuMode::GuestUser => return,
             CpuMode::Kernel if is_hidden_module(mmap) => return,
+            CpuMode::Kernel if is_void(mmap) => return self.kernel.unmap(start..end),
             CpuMode::Kernel => {
                 let content = self.kernel_module(mmap);
-                self.keep_standing(mmap.clone().into());
+                self.keep_kernel_source(&content, mmap.clone().into());
                 return self.kernel.map(Region { start, end, offset: start, content });
             }
             _ if !mmap.is_code() => return,
+            _ if is_void(mmap) => return self.tasks.process(mmap.pid).space.unmap(start..end),
             _ if is_generated(mmap) => {
-                self.tasks.process(mmap.pid).generates_code = true;
+                (self.tasks.process(mmap.pid).generates_code, self.has_generated_code) =
+                    (true, true);
                 (start, self.generated_module(mmap.pid, None, mmap.stamp.time, start))
             }
             _ => (mmap.offset, self.file_module(mmap, binary)),
         };
         self.keep_source(&content, mmap);
         self.tasks.process(mmap.pid).space.map(Region { start, end, offset, content });
+        self.note_mapped(mmap.pid, start..end);
     }
 
-    /// From here on, parent and child may generate different code at the same address.
-    pub(super) fn add_fork(&mut self, fork: &Task) {
-        let Some(child) = self.tasks.fork(fork).filter(|child| child.generates_code) else {
+    /// Each BPF program or trampoline is a module of its own, since the next one may take its address.
+    pub(super) fn add_ksymbol(&mut self, code: &Ksymbol) {
+        let (start, end) = (code.start, code.start.saturating_add(code.len.into()));
+        if code.removed {
+            return self.kernel.unmap(start..end);
+        }
+        let label =
+            Label { path: KERNEL_MAPPING.as_bytes(), build_id: None, kind: ModuleKind::Kernel };
+        let key = ksymbol_key(code.stamp.time, start);
+        let content = self.modules.insert(key, Origin::Kernel, label, &mut self.builder);
+        content.only_name.get_or_init(|| OnlyName { start, name: Some(code.name.as_str().into()) });
+        self.keep_kernel_source(&content, code.clone().into());
+        self.kernel.map(Region { start, end, offset: start, content });
+    }
+
+    /// Gives a forked child modules of its own for the generated code that it has inherited and `sample` runs in. From
+    /// the fork on, parent and child may generate different code at one address.
+    #[inline]
+    pub(crate) fn adopt_sampled_code(&mut self, sample: &Sample) {
+        if self.has_generated_code
+            && self.tasks.find(sample.pid).is_some_and(|it| it.inherited.is_some())
+        {
+            let mut sites = std::mem::take(&mut self.sites);
+            stacks::sites(sample, &mut sites);
+            for (_, address) in sites.iter().copied().chain(stacks::branch_sites(sample)) {
+                self.adopt_code(sample.pid, address);
+            }
+            self.sites = sites;
+        }
+    }
+
+    pub(super) fn adopt_code(&mut self, pid: Pid, address: u64) {
+        let Some(process) = self.tasks.find(pid) else { return };
+        let Some(((time, at_fork), region)) =
+            process.inherited.as_ref().zip(process.space.find(address))
+        else {
             return;
         };
-        if self.inherited > MOST_INHERITED {
-            return self.builder.warn(
-                "Processes with generated code forked too often to follow; the later children have their \
-                 parents' names for that code.",
-            );
-        }
-        self.inherited += child.space.regions().count();
-        let generated = child.space.regions().filter_map(|region| match region.content.origin {
-            Origin::Generated { pid, inherited_from } => {
-                Some((region.start, region.end, inherited_from.unwrap_or(pid)))
+        let maker = match region.content.origin {
+            Origin::Generated { pid: owner, inherited_from } if owner != pid => {
+                inherited_from.unwrap_or(owner)
             }
-            _ => None,
-        });
-        for (start, end, maker) in generated.collect::<Vec<_>>() {
-            let content = self.generated_module(fork.pid, Some(maker), fork.stamp.time, start);
-            let mut source = Mmap::new(fork.pid, start, end - start, start, "//anon");
-            source.stamp = fork.stamp;
-            self.keep_source(&content, &source);
-            self.tasks.process(fork.pid).space.map(Region { start, end, offset: start, content });
-        }
+            _ => return,
+        };
+        let (time, start, end) = (*time, region.start, region.end);
+        // The key has the start that the mapping had at the fork.
+        let first = at_fork.find(address).map_or(start, |region| region.start);
+        let content = match self.modules.get(&generated_key(pid, time, first)) {
+            Some(known) => known.clone(),
+            None => self.generated_module(pid, Some(maker), time, first),
+        };
+        let mut source = Mmap::new(pid, first, end - first, first, "//anon");
+        source.stamp.time = time;
+        self.keep_source(&content, &source);
+        self.tasks.process(pid).space.map(Region { start, end, offset: start, content });
+    }
+
+    /// Whether `new` is the mapping `old` with more pages, as when the kernel merges a new one into its neighbour.
+    pub(crate) fn has_grown_into(&self, old: &Module, new: &Module) -> bool {
+        self.modules.source(old).zip(self.modules.source(new)).is_some_and(|(old, new)| {
+            let end = |mmap: &Mmap| mmap.start.saturating_add(mmap.len);
+            new.len > old.len && (new.start == old.start || end(new) == end(old))
+        })
     }
 
     fn kernel_module(&mut self, mmap: &Mmap) -> Arc<Module> {
@@ -78,7 +120,19 @@ impl Analysis {
         let name = is_file.then(|| format!("[{}]", kernel_module_name(mmap)));
         let shown = name.as_ref().map_or(path, String::as_bytes);
         let label = Label { path: shown, build_id: mmap.build_id(), kind: ModuleKind::Kernel };
-        self.modules.insert(named_key(path), Origin::Kernel, label, &mut self.builder)
+        let (mut key, mut origin) = (named_key(path), Origin::Kernel);
+        if path.starts_with(b"[") && path != KERNEL_MAPPING.as_bytes() {
+            // A module that is loaded again may be another build. Readers give the time 1 to what has none.
+            let since = mmap.stamp.time.filter(|&time| time > 1);
+            key.extend(since.iter().flat_map(|time| format!(" {time}").into_bytes()));
+            if self.finder.is_none() {
+                origin = Origin::KernelModule {
+                    name: kernel_module_name(mmap),
+                    since: since.unwrap_or(0),
+                };
+            }
+        }
+        self.modules.insert(key, origin, label, &mut self.builder)
     }
 
     fn generated_module(
@@ -129,6 +183,21 @@ impl Analysis {
         let label = Label { path, build_id: mmap.build_id().or(listed), kind: ModuleKind::User };
         self.modules.insert(file_key(mmap), Origin::File(file), label, &mut self.builder)
     }
+}
+
+/// The record which says that nothing is known of `addresses` from `time` on. The kernel's have [`Pid::NONE`].
+pub(crate) fn void(pid: Pid, addresses: std::ops::Range<u64>, time: u64) -> Mmap {
+    let (start, len) = (addresses.start, addresses.end - addresses.start);
+    let mut mmap = match pid {
+        Pid::NONE => Mmap::kernel(start, len, 0, UNKNOWN_MODULE),
+        _ => Mmap::new(pid, start, len, 0, UNKNOWN_MODULE),
+    };
+    mmap.stamp = Stamp::at(time);
+    mmap
+}
+
+fn is_void(mmap: &Mmap) -> bool {
+    mmap.path.as_os_str() == UNKNOWN_MODULE
 }
 
 /// A recorder that may not see the kernel's addresses maps every module at 0, some with no end.

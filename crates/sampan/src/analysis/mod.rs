@@ -11,6 +11,9 @@ mod prelude;
 mod stacks;
 mod tasks;
 mod unwinding;
+mod upkeep;
+#[cfg(test)]
+mod upkeep_tests;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -25,20 +28,17 @@ use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder, UN
 use sampan_stack::space::Region;
 
 pub(crate) use code_map::CodeMap;
-pub(crate) use mappings::is_hidden_module;
+pub(crate) use mappings::{is_hidden_module, void};
 use module::named_key;
-pub(crate) use module::{Finder, MAP_SHARED, MappedFile, Module, Origin, is_generated, plain_name};
+pub(crate) use module::{
+    Finder, MAP_SHARED, MappedFile, Module, OnlyName, Origin, is_generated, plain_name,
+};
 use modules::{Label, Modules};
 pub(crate) use stacks::{GuessMarker, Site, branch_sites, is_return_address, sites};
 pub(crate) use tasks::LINGER_NS;
-use tasks::{Space, Tasks, Thread};
+use tasks::{Space, Tasks};
 use unwinding::Unwinding;
-
-/// An emptied profile keeps the names of this many places for its next samples. More would grow without end.
-const MOST_IDLE_LOCATIONS: usize = 20_000;
-/// The most mappings, over all forks, among which generated code is given a module for the child.
-const MOST_INHERITED: usize = 1 << 20;
-const RELEASE_INTERVAL_NS: u64 = 5_000_000_000;
+pub(crate) use upkeep::Mapped;
 
 /// Names for kernel addresses that lie in none of the kernel's mappings.
 pub(crate) fn kernel_names(addresses: Vec<sampan_data::NamedAddress>) -> sampan_data::Names {
@@ -59,12 +59,13 @@ pub(crate) struct Analysis {
     listed_build_ids: FxHashMap<PathBuf, BuildId>,
     unwinding: Unwinding,
     sites: Vec<Site>,
-    /// The records of a live recording that hold for all its samples: labels, and the kernel's mappings.
+    /// The records of a live recording that hold for all its samples: its labels.
     standing: Vec<Record>,
-    /// When binaries were last let go.
-    released: u64,
-    /// How much of [`MOST_INHERITED`] is used up.
-    inherited: usize,
+    /// The record that made each of the kernel's modules, by the module's index.
+    kernel_sources: FxHashMap<usize, Record>,
+    /// Whether any process has mapped generated code.
+    has_generated_code: bool,
+    upkeep: upkeep::Upkeep,
 }
 
 struct Event {
@@ -112,8 +113,9 @@ impl Analysis {
             unwinding,
             sites: Vec::new(),
             standing: Vec::new(),
-            released: 0,
-            inherited: 0,
+            kernel_sources: FxHashMap::default(),
+            has_generated_code: false,
+            upkeep: Default::default(),
         }
     }
 
@@ -152,7 +154,10 @@ impl Analysis {
     /// Takes in the next record. A sample leaves with its stack unwound.
     pub(crate) fn add(&mut self, record: &mut Record) {
         match record {
-            Record::Sample(sample) => self.add_sample(sample),
+            Record::Sample(sample) => {
+                self.complete_chain(sample);
+                self.count(sample)
+            }
             Record::Mmap(mmap) => self.add_mapping(mmap, None),
             Record::Comm(comm) => {
                 self.builder.facts_mut().comms += 1;
@@ -161,7 +166,8 @@ impl Analysis {
                 }
                 self.tasks.rename(comm);
             }
-            Record::Fork(fork) => self.add_fork(fork),
+            Record::Fork(fork) => self.tasks.fork(fork),
+            Record::Ksymbol(code) => self.add_ksymbol(code),
             Record::Exit(exit) => {
                 self.unwinding.forget(exit.tid);
                 self.tasks.exit(exit);
@@ -246,31 +252,31 @@ impl Analysis {
 
     /// The places that were sampled since the last call and have no name yet.
     pub(crate) fn take_unnamed(&mut self) -> Vec<(Arc<Module>, Vec<u64>)> {
-        self.modules.take_unnamed()
+        self.modules.take_unnamed(|_| true)
+    }
+
+    /// Those of them that lie in generated code.
+    pub(crate) fn take_unnamed_generated(&mut self) -> Vec<(Arc<Module>, Vec<u64>)> {
+        self.modules.take_unnamed(|module| module.kind == ModuleKind::Jit)
+    }
+
+    /// What a process has mapped at `address` now.
+    pub(crate) fn region(&self, pid: Pid, address: u64) -> Option<&Region<Arc<Module>>> {
+        self.tasks.space(pid)?.find(address)
+    }
+
+    /// The same for a range, from its end down.
+    pub(crate) fn regions_in(
+        &self,
+        pid: Pid,
+        range: std::ops::Range<u64>,
+    ) -> impl Iterator<Item = &Region<Arc<Module>>> {
+        self.tasks.space(pid).map(|space| space.overlapping(range)).into_iter().flatten()
     }
 
     /// What a process has mapped now.
     pub(crate) fn regions(&self, pid: Pid) -> impl Iterator<Item = &Region<Arc<Module>>> {
         self.tasks.space(pid).into_iter().flat_map(|space| space.regions())
-    }
-
-    /// Forgets the samples, and keeps all that later ones need.
-    pub(crate) fn clear_samples(&mut self) {
-        self.builder.clear_samples();
-        self.builder.forget_threads();
-        self.tasks.threads().for_each(Thread::forget_ids);
-        if self.builder.locations() > MOST_IDLE_LOCATIONS {
-            self.builder.forget_locations();
-            self.modules.forget_places();
-        }
-    }
-
-    /// Now and then, closes the binaries that no process maps any more.
-    pub(crate) fn release_binaries(&mut self, now: u64) {
-        if now.saturating_sub(self.released) > RELEASE_INTERVAL_NS {
-            self.released = now;
-            self.modules.release_unmapped();
-        }
     }
 
     /// Completes the call chain of a sample without counting it.
@@ -285,7 +291,8 @@ impl Analysis {
         facts.lost = facts.lost.saturating_add(count);
     }
 
-    fn add_sample(&mut self, sample: &mut Sample) {
+    /// Gives a sample its call chain, unless it has that.
+    pub(crate) fn complete_chain(&mut self, sample: &mut Sample) {
         match self.events.get(sample.event) {
             Some(event) if event.needs_unwinding(sample) => {
                 self.unwinding.unwind(sample, &self.tasks.process(sample.pid).space);
@@ -295,11 +302,11 @@ impl Analysis {
             }
             _ => {}
         }
-        self.count(sample);
     }
 
     /// Adds a sample whose call chain is complete.
     pub(crate) fn count(&mut self, sample: &Sample) {
+        self.adopt_sampled_code(sample);
         let Self { builder, modules, kernel, fallbacks, .. } = self;
         let Some(event) = self.events.get(sample.event) else {
             return builder.facts_mut().skipped += 1;

@@ -22,6 +22,14 @@ pub(crate) struct Module {
     /// Its file, or a name such as `[vdso]`.
     pub(crate) path: PathBuf,
     pub(crate) kind: ModuleKind,
+    /// Set if it is one function, or code whose name is in doubt.
+    pub(crate) only_name: OnceLock<OnlyName>,
+}
+
+/// What all of a module is called.
+pub(crate) struct OnlyName {
+    pub(crate) start: u64,
+    pub(crate) name: Option<Arc<str>>,
 }
 
 pub(crate) enum Origin {
@@ -33,6 +41,11 @@ pub(crate) enum Origin {
         inherited_from: Option<Pid>,
     },
     Kernel,
+    /// A module of the running kernel, by its name and the time from which we know it to be loaded.
+    KernelModule {
+        name: String,
+        since: u64,
+    },
     Unknown,
 }
 
@@ -76,10 +89,14 @@ impl Module {
                 Some(binary) => Self::name_in(binary, place),
                 None => plain_name(place, None),
             },
-            Origin::Kernel => plain_name(
-                place,
-                kernel.name(place).as_ref().map(|function| function.name.as_str()),
-            ),
+            Origin::Kernel => match self.only_name.get() {
+                Some(only) => plain_name(place, only.name.as_deref()),
+                None => plain_name(place, kernel.name(place).as_ref().map(|found| &*found.name)),
+            },
+            Origin::KernelModule { name, since } => {
+                let function = kernel.name_in_module(place, name, *since);
+                plain_name(place, function.as_ref().map(|found| &*found.name))
+            }
             _ => plain_name(place, None),
         };
         self.names(places.into_iter().map(name).collect())
@@ -137,6 +154,11 @@ pub(crate) fn file_key(mmap: &Mmap) -> Vec<u8> {
 /// The key of generated code. Each mapping has its own, since the next one may hold other code.
 pub(crate) fn generated_key(pid: Pid, time: Option<u64>, start: u64) -> Vec<u8> {
     format!("jit {pid} {} {start:x}", time.unwrap_or(0)).into_bytes()
+}
+
+/// The key of a BPF program or trampoline, from its `PERF_RECORD_KSYMBOL`.
+pub(crate) fn ksymbol_key(time: Option<u64>, start: u64) -> Vec<u8> {
+    format!("ksymbol {} {start:x}", time.unwrap_or(0)).into_bytes()
 }
 
 /// The key of the kernel, of a kernel module, or of addresses that nothing accounts for.

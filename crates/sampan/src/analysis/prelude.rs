@@ -9,6 +9,12 @@ impl Analysis {
         self.standing.extend(self.finder.is_none().then_some(record));
     }
 
+    pub(super) fn keep_kernel_source(&mut self, module: &Module, record: Record) {
+        if self.finder.is_none() {
+            self.kernel_sources.insert(module.index, record);
+        }
+    }
+
     pub(super) fn keep_source(&mut self, module: &Module, mmap: &Mmap) {
         if self.finder.is_none() {
             self.modules.keep_source(module, mmap);
@@ -21,7 +27,23 @@ impl Analysis {
         self.modules.forget_places();
         self.tasks.threads().for_each(|thread| thread.recent = Default::default());
 
+        let forked = self.tasks.processes().flat_map(|(pid, _, space)| {
+            let is_inherited = move |origin: &Origin| matches!(origin, Origin::Generated { pid: owner, .. } if *owner != pid);
+            let inherited = space.regions().filter(move |region| is_inherited(&region.content.origin));
+            inherited.map(move |region| (pid, region.start))
+        });
+        for (pid, address) in forked.collect::<Vec<_>>() {
+            self.adopt_code(pid, address);
+        }
+
         let mut records: Vec<Record> = self.standing.clone();
+        let mut mapped: Vec<_> = self.kernel.regions().map(|region| region.content.index).collect();
+        mapped.sort_unstable();
+        mapped.dedup();
+        let mut kernel: Vec<_> =
+            mapped.iter().filter_map(|index| self.kernel_sources.get(index)).collect();
+        kernel.sort_by_key(|record| record.time());
+        records.extend(kernel.into_iter().cloned());
         for (pid, tid, name) in self.tasks.named_threads() {
             let (mut fork, mut comm) =
                 (Task::new(pid, tid, pid, pid.main_thread()), Comm::new(pid, tid, name));

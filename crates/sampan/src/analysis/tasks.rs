@@ -27,6 +27,13 @@ pub(crate) struct Process {
     threads: usize,
     /// Whether any of its mappings may be generated code.
     pub(crate) generates_code: bool,
+    /// If it inherited generated code: the time of its fork, and its mappings then.
+    pub(crate) inherited: Option<(Option<u64>, Space)>,
+    /// How many mappings it has made since they were last compared with `/proc`, and how many that left.
+    pub(crate) unchecked: usize,
+    pub(crate) checked: usize,
+    /// What that comparison did not find, and has not been mapped again since.
+    pub(crate) missing: AddressSpace<()>,
 }
 
 #[derive(Default)]
@@ -89,6 +96,15 @@ impl Tasks {
         self.processes.get(&pid).map(|process| &process.space)
     }
 
+    pub(crate) fn find(&mut self, pid: Pid) -> Option<&mut Process> {
+        self.processes.get_mut(&pid)
+    }
+
+    /// Whether the thread is alive, or may still be sampled.
+    pub(crate) fn knows(&self, pid: Pid, tid: Tid) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.pid == pid)
+    }
+
     pub(crate) fn process(&mut self, pid: Pid) -> &mut Process {
         self.processes.entry(pid).or_default()
     }
@@ -125,8 +141,7 @@ impl Tasks {
         self.threads.values_mut()
     }
 
-    /// Gives the process, if the fork made a new one.
-    pub(crate) fn fork(&mut self, fork: &Task) -> Option<&mut Process> {
+    pub(crate) fn fork(&mut self, fork: &Task) {
         let name = self.threads.get(&fork.parent_tid).and_then(|parent| parent.name.clone());
         // Older versions of perf do not mark the forks that they make up, but give them no time.
         let is_new = !fork.preexisting && fork.stamp.time != Some(0);
@@ -138,9 +153,11 @@ impl Tasks {
         if is_new {
             *thread = Thread { pid: fork.pid, name, ..Thread::default() };
         }
-        let (space, title, generates_code) = inherited?;
-        *process = Process { space, title, threads: process.threads, generates_code };
-        Some(process)
+        let Some((space, title, generates_code)) = inherited else { return };
+        let (threads, inherited) =
+            (process.threads, generates_code.then(|| (fork.stamp.time, space.clone())));
+        *process =
+            Process { space, title, threads, generates_code, inherited, ..Process::default() };
     }
 
     pub(crate) fn rename(&mut self, comm: &Comm) {

@@ -76,16 +76,17 @@ impl Binary {
 
     /// Takes the names that a process's perf map has within its `mapping` of this binary from
     /// `offset`. node lists its builtins so, and they have no other name once it is stripped.
-    pub fn learn(&self, names: &PerfMap, mapping: Range<u64>, offset: FileOffset) {
+    pub fn learn<'a>(
+        &self,
+        names: impl Iterator<Item = (Range<u64>, &'a Arc<str>)>,
+        mapping: Range<u64>,
+        offset: FileOffset,
+    ) {
         let in_file =
             |address: u64| offset.0.saturating_add(address.min(mapping.end) - mapping.start);
         let mut announced = self.announced();
-        for (range, name) in names.within(mapping.clone()) {
-            announced.define(
-                in_file(range.start)..in_file(range.end),
-                name.clone(),
-                &mut Vec::new(),
-            );
+        for (range, name) in names {
+            announced.define(in_file(range.start)..in_file(range.end), name.clone());
         }
     }
 

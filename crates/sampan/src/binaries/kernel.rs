@@ -1,14 +1,16 @@
 //! Names in the kernel, from this machine's `/proc/kallsyms`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
 use sampan_event::paths::open_regular;
 use sampan_event::procfs;
+use sampan_stack::space::{AddressSpace, Region};
 use sampan_stack::symbols::{Kallsyms, KernelFunction, Module};
 
 use super::debug_files::perf_cache;
@@ -27,8 +29,12 @@ pub(crate) struct Kernel {
     recorded: Option<Recorded>,
     symbols: OnceLock<Arc<Symbols>>,
     newer: Mutex<Newer>,
-    /// Code that was generated while recording, by its start: its end and its name.
-    generated: Mutex<BTreeMap<u64, (u64, KernelFunction)>>,
+    /// Where code was generated while recording. Each such piece has its name in its own record.
+    generated: Mutex<AddressSpace<()>>,
+    /// Whether each module has a mapping of its own for as long as it is loaded.
+    follows_modules: AtomicBool,
+    /// When each module was last found to have been unloaded.
+    unloaded: Mutex<FxHashMap<String, u64>>,
 }
 
 /// The running kernel's symbols, read again for a module that the first reading did not have.
@@ -36,6 +42,8 @@ pub(crate) struct Kernel {
 struct Newer {
     table: Option<Kallsyms>,
     checked: Option<Instant>,
+    /// When the table in use was read.
+    read_at: u64,
 }
 
 struct Recorded {
@@ -80,43 +88,51 @@ impl Kernel {
             modules.iter().map(|module| module.range.start).filter(|&module| module > start);
         let end = above.min().unwrap_or(u64::MAX);
         let kernel = Mmap::kernel(start, end - start, start, format!("{KERNEL_MAPPING}{symbol}"));
-        let modules = modules.iter().map(|Module { name, range }| {
-            Mmap::kernel(range.start, range.end - range.start, 0, format!("[{name}]"))
-        });
+        let modules = modules.iter().map(module_mapping);
         let mut mappings: Vec<_> = [kernel].into_iter().chain(modules).collect();
         mappings[0].identity =
             Self::build_id().map_or(FileIdentity::Unknown, FileIdentity::BuildId);
         mappings
     }
 
-    /// Takes note of a BPF program or trampoline that came while recording. One that went keeps
-    /// its name until other code takes its place, since samples may be named late.
+    /// Takes note of a BPF program or trampoline that came while recording. kallsyms cannot tell what lay there before.
     pub fn note(&self, code: &Ksymbol) {
-        let end = code.start.saturating_add(code.len.into());
-        if code.removed || end == code.start {
-            return;
+        let (start, end) = (code.start, code.start.saturating_add(code.len.into()));
+        if !code.removed {
+            lock(&self.generated).map(Region { start, end, offset: 0, content: () });
         }
-        let mut generated = self.generated();
-        while let Some((&start, (old_end, _))) = generated.range(..end).next_back()
-            && *old_end > code.start
-        {
-            generated.remove(&start);
-        }
-        let module = (code.kind == 1).then(|| "bpf".to_owned());
-        generated.insert(
-            code.start,
-            (end, KernelFunction { name: code.name.clone(), start: code.start, module }),
-        );
+    }
+
+    /// From now on, a module's functions are named only by [`name_in_module`](Self::name_in_module).
+    pub fn follow_modules(&self) {
+        self.follows_modules.store(true, Relaxed);
+    }
+
+    /// Takes note of a module that was unloaded by `time`.
+    pub fn note_unloaded(&self, module: &str, time: u64) {
+        lock(&self.unloaded).insert(module.to_owned(), time);
+    }
+
+    /// The function at `address` in a module of the running kernel, unless that was unloaded after the time `since`.
+    pub fn name_in_module(&self, address: u64, module: &str, since: u64) -> Option<KernelFunction> {
+        let function = self.name_now(address, since)?;
+        let is_loaded = lock(&self.unloaded).get(module).is_none_or(|&time| time <= since);
+        (is_loaded && function.module.as_deref() == Some(module)).then_some(function)
     }
 
     /// The function at `address`.
     pub fn name(&self, address: u64) -> Option<KernelFunction> {
-        if let Some((_, (end, function))) = self.generated().range(..=address).next_back()
-            && address < *end
-        {
-            return Some(function.clone());
+        if lock(&self.generated).find(address).is_some() {
+            return None;
         }
-        let Some(recorded) = &self.recorded else { return self.name_now(address) };
+        let Some(recorded) = &self.recorded else {
+            // These are what kallsyms has in place of a module for BPF programs, ftrace's trampolines and kprobes.
+            let is_module = |name: &str| name != "bpf" && !name.starts_with("__builtin__");
+            return self.name_now(address, 0).filter(|function| {
+                !self.follows_modules.load(Relaxed)
+                    || !function.module.as_deref().is_some_and(is_module)
+            });
+        };
         // Since the recording, a restart may have moved the kernel and each module.
         let holder = recorded.mappings.iter().find(|mapping| {
             reference_symbol(mapping).is_none() && address.wrapping_sub(mapping.start) < mapping.len
@@ -138,16 +154,22 @@ impl Kernel {
         Some(KernelFunction { start: function.start.wrapping_sub(shift), ..function })
     }
 
-    fn name_now(&self, address: u64) -> Option<KernelFunction> {
-        let first = self.symbols.get_or_init(|| running_symbols().into());
+    /// By a reading of kallsyms that is no older than the time `since`.
+    fn name_now(&self, address: u64, since: u64) -> Option<KernelFunction> {
+        let first = self.symbols.get_or_init(|| {
+            lock(&self.newer).read_at = crate::clock::now();
+            running_symbols().into()
+        });
         let built_in = first.table.function(address).filter(|function| function.module.is_none());
         if built_in.is_some() || first.warning.is_some() {
             return built_in;
         }
         let mut newer = lock(&self.newer);
-        if newer.checked.is_none_or(|time| time.elapsed() >= MODULE_CHECK) {
+        if newer.read_at < since || newer.checked.is_none_or(|time| time.elapsed() >= MODULE_CHECK)
+        {
             let known = newer.table.as_ref().unwrap_or(&first.table).modules();
-            if modules().iter().any(|module| !known.contains(module)) {
+            if newer.read_at < since || modules().iter().any(|module| !known.contains(module)) {
+                newer.read_at = crate::clock::now();
                 newer.table = Some(running_symbols().table);
             }
             newer.checked = Some(Instant::now());
@@ -158,10 +180,6 @@ impl Kernel {
     /// Why the kernel's code has no names, once one has been asked for.
     pub fn warning(&self) -> Option<&str> {
         self.symbols.get()?.warning.as_deref()
-    }
-
-    fn generated(&self) -> MutexGuard<'_, BTreeMap<u64, (u64, KernelFunction)>> {
-        lock(&self.generated)
     }
 }
 
@@ -244,7 +262,13 @@ fn cached_symbols(id: BuildId) -> Option<Symbols> {
     Some(Symbols { table: Kallsyms::parse(text, Vec::new()), ..Symbols::default() })
 }
 
-fn modules() -> Vec<Module> {
+/// The record of where a module lies.
+pub(crate) fn module_mapping(Module { name, range }: &Module) -> Mmap {
+    Mmap::kernel(range.start, range.end - range.start, 0, format!("[{name}]"))
+}
+
+/// The modules that are loaded now, unless their addresses are hidden.
+pub(crate) fn modules() -> Vec<Module> {
     Module::parse_list(&String::from_utf8_lossy(&procfs::read("/proc/modules").unwrap_or_default()))
 }
 
@@ -318,19 +342,6 @@ mod tests {
         let other = Kernel::recorded(Some(BuildId::new(&[7; 20])), Kernel::mappings());
         assert_eq!(other.name(text_start().map_or(0, |(_, start)| start) + 0x10_0000), None);
         assert!(other.warning().unwrap().contains("another kernel, with build id 0707"));
-    }
-
-    #[test]
-    fn generated_code_is_named_until_it_is_replaced() {
-        let kernel = Kernel::recorded(None, Vec::new());
-        for (start, name) in [(0x100, "old"), (0x120, "new")] {
-            let mut code = Ksymbol::default();
-            (code.start, code.len, code.name) = (start, 0x40, name.to_owned());
-            kernel.note(&code);
-        }
-        let names =
-            [0x100, 0x15f, 0x160].map(|address| kernel.name(address).map(|function| function.name));
-        assert_eq!(names, [None, Some("new".to_owned()), None]);
     }
 
     #[test]

@@ -85,7 +85,7 @@ pub(super) struct Stacks {
     intake: Intake,
     analysis: Analysis,
     /// By module and place.
-    names: FxHashMap<(usize, u64), Vec<NamedFrame>>,
+    names: FxHashMap<(usize, u64), (std::sync::Arc<crate::analysis::Module>, Vec<NamedFrame>)>,
 }
 
 impl Stacks {
@@ -100,6 +100,8 @@ impl Stacks {
     }
 
     pub fn follow(&mut self, record: Record) {
+        self.analysis
+            .forget_what_is_gone(record.time().unwrap_or(0), crate::analysis::Mapped::read);
         match record {
             Record::Lost(lost) => self.intake.describe(self.pid, lost.stamp.time.unwrap_or(0)),
             record => self.intake.add(record),
@@ -110,14 +112,16 @@ impl Stacks {
     pub fn unwind(&mut self, StackCopy(mut sample): StackCopy) -> OverflowStack {
         let mut frames = Vec::new();
         for (address, module, place) in self.analysis.user_places(&mut sample) {
-            let names = self.names.entry((module.index, place)).or_insert_with(|| {
+            if matches!(module.origin, Origin::Generated { .. }) {
+                let name = NamedFrame::new("[jit]", None, None);
+                frames.push(OverflowFrame { address, name, inlined: false });
+                continue;
+            }
+            // The entry holds the module, so that no other takes its index.
+            let (_, names) = self.names.entry((module.index, place)).or_insert_with(|| {
                 let named = module.name(vec![place], &Kernel::running()).addresses.pop();
-                let stand_in = match module.origin {
-                    Origin::Generated { .. } => "[jit]",
-                    _ => "[unknown]",
-                };
                 let frames = named.map(|it| it.frames).filter(|frames| !frames.is_empty());
-                frames.unwrap_or_else(|| vec![NamedFrame::new(stand_in, None, None)])
+                (module, frames.unwrap_or_else(|| vec![NamedFrame::new("[unknown]", None, None)]))
             });
             frames.extend(names.iter().enumerate().map(|(depth, name)| OverflowFrame {
                 address,

@@ -16,7 +16,7 @@ use super::feed::Description;
 use crate::analysis::{
     Analysis, MappedFile, Module, Origin, is_hidden_module, parallel, plain_name,
 };
-use crate::binaries::{JitMap, Kernel};
+use crate::binaries::{JitMap, JitNames, Kernel};
 use crate::lock::lock;
 
 /// How many places of a module a thread takes at once.
@@ -37,7 +37,7 @@ pub(super) struct Namer {
     kernel_code: Mutex<KernelCode>,
     /// Made when it is first asked, by when its mappings have been seen.
     kernel: OnceLock<Kernel>,
-    maps: Mutex<FxHashMap<Pid, JitMap>>,
+    maps: Mutex<FxHashMap<Pid, JitNames>>,
     map_warning: OnceLock<&'static str>,
 }
 
@@ -126,11 +126,15 @@ impl Namer {
 
     fn name(&self, module: &Module, places: &[u64], with_offsets: bool) -> Vec<Answer> {
         let each = places.iter().copied();
+        if let Some(only) = module.only_name.get() {
+            let function = only.name.as_deref().map(|name| (only.start, name));
+            return each.map(|address| answer(address, function)).collect();
+        }
         match &module.origin {
             Origin::File(file) => {
                 each.map(|place| self.in_file(file, place, with_offsets)).collect()
             }
-            Origin::Kernel => self.in_kernel(places),
+            Origin::Kernel | Origin::KernelModule { .. } => self.in_kernel(places),
             &Origin::Generated { pid, inherited_from } => {
                 self.in_generated(&[Some(pid), inherited_from], places)
             }
@@ -177,7 +181,8 @@ impl Namer {
         found.unwrap_or_else(|| answer(place, None))
     }
 
-    /// Names code that one of `makers` generated.
+    /// Names code that one of `makers` generated. Nothing dates the lines of their maps any more, so an address that
+    /// has had several names gets none.
     fn in_generated(&self, makers: &[Option<Pid>], places: &[u64]) -> Vec<Answer> {
         let mut maps = lock(&self.maps);
         if maps.len() >= OPEN_MAPS {
@@ -185,17 +190,24 @@ impl Namer {
         }
         let makers = makers.iter().flatten();
         for &pid in makers.clone() {
-            let map =
-                maps.entry(pid).or_insert_with(|| JitMap::recorded(pid, self.symfs.as_deref()));
-            map.finish();
-            if let Some(warning) = map.warning() {
-                self.map_warning.get_or_init(|| warning);
-            }
+            maps.entry(pid).or_insert_with(|| {
+                let (mut map, mut names) =
+                    (JitMap::recorded(pid, self.symfs.as_deref()), JitNames::default());
+                names.advance(u64::MAX);
+                map.search();
+                map.read(&mut names, true, &mut Vec::new());
+                map.warning().map(|warning| self.map_warning.get_or_init(|| warning));
+                names
+            });
         }
+        let covering =
+            |address| makers.clone().map(|pid| &maps[pid]).filter(move |map| map.covers(address));
         let name = |&address: &u64| {
             let stored = |pid| self.embedded.at(&format!("perf-{pid}.map"), address);
             makers.clone().find_map(stored).map(with_offset).unwrap_or_else(|| {
-                answer(address, makers.clone().find_map(|pid| maps[pid].name(address)))
+                let mut names = covering(address).map(|map| map.only_name(address));
+                let first = names.next().flatten();
+                answer(address, first.filter(|&first| names.all(|other| other == Some(first))))
             })
         };
         places.iter().map(name).collect()

@@ -147,6 +147,7 @@ impl Batch {
             Record::Names(_) => return,
             Record::Sample(sample) => {
                 let [name, title] = analysis.thread_names(sample);
+                analysis.adopt_sampled_code(sample);
                 let code = analysis.code(sample.pid);
                 sites(sample, &mut self.sites);
                 for selection in &mut self.selections {

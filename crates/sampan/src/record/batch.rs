@@ -22,11 +22,25 @@ const LIMIT: usize = 64 << 20;
 pub struct Batch {
     records: Arc<[Record]>,
     pub(crate) header: Arc<Header>,
+    pub(crate) is_prelude: bool,
 }
 
 impl Batch {
     pub(crate) fn new(records: Arc<[Record]>, header: Arc<Header>) -> Self {
-        Self { records, header }
+        Self { records, header, is_prelude: false }
+    }
+
+    /// Whether it comes from [`Recorder::send_prelude`](crate::Recorder::send_prelude).
+    #[doc(hidden)]
+    pub fn is_prelude(&self) -> bool {
+        self.is_prelude
+    }
+
+    /// What a file of these records begins with.
+    #[doc(hidden)]
+    pub fn file_header(&self) -> (Vec<sampan_data::EventDesc>, sampan_data::WriterOptions) {
+        let events = self.events().iter().map(|event| event.described.clone());
+        (events.collect(), self.header.options.clone())
     }
 
     /// The recorder's events. A sample's `event` is an index into these.

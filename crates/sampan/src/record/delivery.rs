@@ -59,6 +59,12 @@ impl Callbacks {
         records.clear();
     }
 
+    pub(crate) fn give_prelude(&mut self, records: Vec<Record>, header: &Arc<Header>) {
+        let mut batch = Batch::new(records.into(), header.clone());
+        batch.is_prelude = true;
+        self.panicked |= self.batch.take_if(|callback| panics(|| callback(&batch))).is_some();
+    }
+
     pub(crate) fn give_progress(&mut self, progress: Progress, is_last: bool) {
         self.panicked |= self
             .progress

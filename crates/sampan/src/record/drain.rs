@@ -95,8 +95,13 @@ impl Drain {
             });
             is_late |= 2 * drained >= rings.samples.ring.capacity();
         }
-        for rings in &mut self.rings {
-            rings.sideband.ring.drain(|bytes| self.sieve.sift(bytes));
+        for (index, rings) in self.rings.iter_mut().enumerate() {
+            let mut drained = 0;
+            rings.sideband.ring.drain(|bytes| {
+                drained += bytes.len();
+                self.sieve.sift(bytes);
+            });
+            self.sieve.intake.end_sideband_ring(index, drained, rings.sideband.ring.capacity());
         }
         self.sieve.end_pass(is_late);
         settled

@@ -3,26 +3,40 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use sampan_data::{Pid, Record};
+use rustc_hash::FxHashMap;
+use sampan_data::{Lost, Pid, Record, Stamp};
 
 use super::existing;
+use super::lost_mappings::Reread;
 use crate::analysis::{LINGER_NS, is_generated};
 use crate::binaries::{Binaries, Binary};
+use crate::clock::now;
+
+/// A mapping record holds a path of up to `PATH_MAX` bytes, so a ring with less room than this may have refused one.
+const LARGEST_SIDEBAND_RECORD: usize = 4096 + 256;
 
 /// A record on its way to the worker.
 pub(crate) struct Arrival {
     pub(crate) record: Record,
     /// What a mapping record maps.
     pub(crate) binary: Option<Arc<Binary>>,
+    /// With the record of a loss, which goes no further: what a process was found to have mapped after it.
+    pub(crate) reread: Option<Box<Reread>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Intake {
     arrivals: Vec<Arrival>,
     binaries: Binaries,
-    /// The processes whose mappings we know.
-    described: FxHashSet<Pid>,
+    /// The processes whose mappings we know, each with the time from which we do.
+    described: FxHashMap<Pid, u64>,
+    /// The time after which mapping records were last lost, and whether that was since the last batch.
+    loss: Option<(u64, bool)>,
+    /// The sideband rings that were full when they last held anything, by index.
+    full_rings: Vec<usize>,
+    /// Whether the ring in hand has reported a loss, and the time of the record that was added last.
+    reported_loss: bool,
+    last_added: u64,
     /// The processes sampled since the last batch, each with the time of its first sample.
     sampled: FxHashMap<Pid, u64>,
     /// The kernel reports an exec before it has set up the new arguments, so those may take a second look.
@@ -41,6 +55,7 @@ impl Intake {
     pub(crate) fn add(&mut self, record: Record) {
         let time = record.time().unwrap_or(0);
         self.latest = self.latest.max(time);
+        self.last_added = time;
         let mut binary = None;
         match &record {
             Record::Sample(sample) => {
@@ -51,50 +66,110 @@ impl Intake {
                 binary = self.binaries.open(mmap)
             }
             Record::Comm(comm) if comm.exec => {
-                self.described.insert(comm.pid);
+                self.described.insert(comm.pid, time);
                 self.execs.insert(comm.pid, time);
             }
             Record::Fork(fork)
-                if fork.pid != fork.parent_pid && self.described.contains(&fork.parent_pid) =>
+                if fork.pid != fork.parent_pid
+                    && self.described.get(&fork.parent_pid).is_some_and(|&since| since <= time) =>
             {
-                self.described.insert(fork.pid);
+                self.described.insert(fork.pid, time);
             }
             Record::Exit(exit) if exit.tid == exit.pid.main_thread() => self.exited.push(exit.pid),
             _ => {}
         }
-        self.arrivals.push(Arrival { record, binary });
+        self.arrivals.push(Arrival { record, binary, reread: None });
     }
 
     /// Adds what `/proc` says of a process that we did not see start.
     pub(crate) fn describe(&mut self, pid: Pid, time: u64) {
         let records = existing::describe(pid, time, self.maps_data);
         if !records.is_empty() {
-            self.described.insert(pid);
+            self.described.insert(pid, 0);
         }
         records.into_iter().for_each(|record| self.add(record));
     }
 
     /// The processes that are known to be running, or to have just exited.
     pub(crate) fn processes(&self) -> Vec<Pid> {
-        self.described.iter().copied().collect()
+        self.described.keys().copied().collect()
     }
 
-    /// After mapping records were lost, has each process described anew at its next sample.
+    /// After mapping records were missed, has each process described anew at its next sample.
     pub(crate) fn distrust_all(&mut self) {
-        self.described.clear();
+        self.distrust_after(0);
+    }
+
+    /// Takes note of a `PERF_RECORD_LOST` in the sideband ring that is being drained.
+    pub(crate) fn note_loss(&mut self) {
+        self.reported_loss = true;
+    }
+
+    /// Takes note of how many bytes a sideband ring held. The kernel reports a loss only with its next record, which
+    /// may be long in coming, so a ring that was full counts as one from its last record on.
+    pub(crate) fn end_sideband_ring(&mut self, ring: usize, drained: usize, capacity: usize) {
+        if drained == 0 {
+            return;
+        }
+        let was_full = self.full_rings.extract_if(.., |full| *full == ring).count() > 0;
+        if std::mem::take(&mut self.reported_loss) && !was_full {
+            self.distrust_all();
+        }
+        if capacity - drained < LARGEST_SIDEBAND_RECORD.min(capacity / 4) {
+            self.full_rings.push(ring);
+            self.distrust_after(self.last_added);
+        }
+    }
+
+    fn distrust_after(&mut self, time: u64) {
+        let earlier = self.loss.filter(|&(_, is_new)| is_new).map_or(time, |(earlier, _)| earlier);
+        self.loss = Some((time.min(earlier), true));
+    }
+
+    /// Describes a process whose records cannot be trusted from `time` on. Its mappings hold only from their reading.
+    fn describe_after_loss(&mut self, pid: Pid, time: u64) {
+        let (read_at, first) = (now(), self.arrivals.len());
+        let mut reread = Reread::new(pid, read_at);
+        self.describe(pid, time);
+        for Arrival { record, binary, .. } in &mut self.arrivals[first..] {
+            if let Record::Mmap(mmap) = record {
+                mmap.stamp = Stamp::at(read_at);
+                if mmap.is_code() {
+                    reread.add(mmap, binary.clone());
+                }
+            }
+        }
+        self.described.entry(pid).and_modify(|since| *since = read_at);
+        let mut lost = Lost::new(0);
+        lost.stamp = Stamp::at(time);
+        self.arrivals.push(Arrival {
+            record: Record::Lost(lost),
+            binary: None,
+            reread: Some(reread.into()),
+        });
     }
 
     /// All that has been added since the last call.
     pub(crate) fn take(&mut self) -> Vec<Arrival> {
+        if let Some((_, is_new)) = &mut self.loss
+            && std::mem::take(is_new)
+        {
+            self.described.clear();
+        }
         // A process can be moved into a cgroup with no record of its past.
         for (pid, time) in std::mem::take(&mut self.sampled) {
-            if pid.get() != 0 && !self.described.contains(&pid) {
-                self.describe(pid, time.saturating_sub(1));
+            if pid.get() != 0 && !self.described.contains_key(&pid) {
+                match self.loss {
+                    Some((after, _)) => {
+                        self.describe_after_loss(pid, time.saturating_sub(1).max(after))
+                    }
+                    None => self.describe(pid, time.saturating_sub(1)),
+                }
             }
         }
         self.execs.retain(|&pid, &mut time| {
             let Some(record) = existing::command_line(pid, time) else { return true };
-            self.arrivals.push(Arrival { record, binary: None });
+            self.arrivals.push(Arrival { record, binary: None, reread: None });
             false
         });
         for pid in self.exited.drain(..) {

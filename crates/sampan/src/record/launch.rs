@@ -97,13 +97,16 @@ pub(super) fn assemble(
     // Besides the events, each binary holds a descriptor.
     limits::raise_descriptor_limit();
     let setup = Setup::new(target, options, &own)?;
-    let pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
+    let mut pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
     let Setup { plan, rings, attached, demand } = setup;
 
     let mut intake = Intake::default();
     intake.maps_data = plan.maps_data;
     if plan.attrs().any(|attr| !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
-        Kernel::mappings().into_iter().for_each(|mmap| intake.add(mmap.into()));
+        let mappings = Kernel::mappings();
+        pipeline.namer.modules =
+            super::kernel_modules::ModuleWatch::start(&pipeline.namer.kernel, &mappings);
+        mappings.into_iter().for_each(|mmap| intake.add(mmap.into()));
     }
     attached.existing.iter().for_each(|&pid| intake.describe(pid, 0));
     let events = Events::new(&plan, &attached.sideband, &attached.events);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use sampan_data::{Names, Record};
 
 use super::generated::GeneratedCode;
+use super::kernel_modules::ModuleWatch;
 use crate::analysis::{Analysis, Module, Origin};
 use crate::binaries::Kernel;
 use crate::service::Service;
@@ -16,8 +17,11 @@ use crate::service::Service;
 pub(crate) struct Namer {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) generated: GeneratedCode,
+    /// `None` unless the kernel is sampled.
+    pub(crate) modules: Option<ModuleWatch>,
     questions: Sender<(Arc<Module>, Vec<u64>)>,
-    answers: Receiver<Names>,
+    /// Each comes with its module, which must not be forgotten before its names are in.
+    answers: Receiver<(Names, Arc<Module>)>,
     unanswered: usize,
 }
 
@@ -29,33 +33,33 @@ impl Namer {
         let named = kernel.clone();
         // It ends when we are dropped, and then holds nothing that anyone waits for.
         thread.run(move || {
-            drop(
-                asked
-                    .iter()
-                    .try_for_each(|(module, places)| answer.send(module.name(places, &named))),
-            )
+            drop(asked.iter().try_for_each(|(module, places)| {
+                answer.send((module.name(places, &named), module))
+            }))
         });
-        Self { kernel, generated: GeneratedCode::default(), questions, answers, unanswered: 0 }
+        Self {
+            kernel,
+            generated: GeneratedCode::watching(),
+            modules: None,
+            questions,
+            answers,
+            unanswered: 0,
+        }
     }
 
-    /// Asks for the names of the places that are new in `analysis`, whose samples reach up to `now`. Gives the records
-    /// that have become known within `patience`; at the `end` every place gets its answer.
+    /// Asks for the names of the places that are new in `analysis`, whose samples reach up to `now`. Adds the names that
+    /// become known within `patience` to the analysis and to `out`; at the `end` every place gets its answer.
     pub(crate) fn name(
         &mut self,
         analysis: &mut Analysis,
         now: u64,
         patience: Duration,
         end: bool,
-    ) -> Vec<Record> {
-        let mut in_binaries = Vec::new();
-        for (module, places) in analysis.take_unnamed() {
-            match module.origin {
-                Origin::Generated { .. } => self.generated.ask(module, places),
-                Origin::Unknown => {}
-                _ => in_binaries.push((module, places)),
-            }
-        }
-        let mut records = self.generated.answers(now, end);
+        out: &mut Vec<Record>,
+    ) {
+        self.generated.name(analysis, now, end, out);
+        let mut in_binaries = analysis.take_unnamed();
+        in_binaries.retain(|(module, _)| !matches!(module.origin, Origin::Unknown));
         if !in_binaries.is_empty() {
             self.generated.pass_on_to_binaries(analysis);
         }
@@ -64,12 +68,14 @@ impl Namer {
         }
         let start = Instant::now();
         while self.unanswered > 0
-            && let Ok(names) = self.answers.recv_timeout(patience.saturating_sub(start.elapsed()))
+            && let Ok((names, _module)) =
+                self.answers.recv_timeout(patience.saturating_sub(start.elapsed()))
         {
             self.unanswered -= 1;
-            records.push(names.into());
+            let mut record = names.into();
+            analysis.add(&mut record);
+            out.push(record);
         }
-        records
     }
 
     pub(crate) fn is_behind(&self) -> bool {

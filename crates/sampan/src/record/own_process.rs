@@ -57,7 +57,7 @@ impl OwnProcess {
     pub(crate) fn warning(&self) -> Option<String> {
         let unknown = self.labeller.unknown();
         (unknown > 0).then(|| {
-            format!("{unknown} samples lack their region: regions were entered faster than the recorder could follow.")
+            "Some samples lack their region: regions were entered faster than the recorder could follow.".into()
         })
     }
 }

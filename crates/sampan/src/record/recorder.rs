@@ -84,6 +84,12 @@ impl Recorder {
         self.request(Request::Save)?
     }
 
+    /// Gives [`on_batch`](RecorderBuilder::on_batch) a batch with which a file can begin in place of all earlier ones.
+    #[doc(hidden)]
+    pub fn send_prelude(&self) -> Result<()> {
+        self.request(Request::Prelude)
+    }
+
     /// The totals since the start or the last [`reset`](Self::reset). They lag by up to a fifth of a second.
     pub fn progress(&self) -> Progress {
         self.shared.progress()

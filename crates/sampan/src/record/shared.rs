@@ -17,6 +17,7 @@ pub(crate) enum Request {
     Profile(Sender<Profile>),
     TakeProfile(Sender<Profile>),
     Reset(Sender<()>),
+    Prelude(Sender<()>),
     Save(Sender<Result<PathBuf>>),
 }
 

@@ -106,7 +106,7 @@ impl Sieve {
         match (&record, &mut self.sleepers) {
             (Record::Lost(lost), _) if lost.stamp.event == self.events.sideband => {
                 self.lost_sideband = true;
-                return self.intake.distrust_all();
+                return self.intake.note_loss();
             }
             (Record::Lost(lost), _) => self.lost += lost.count,
             (Record::Switch(switch), Some(sleepers)) => sleepers.note(switch),
@@ -145,7 +145,7 @@ impl Sieve {
     pub(crate) fn batch(&mut self, settled: u64) -> Message {
         let mut troubles = self.troubles.clone();
         if self.lost_sideband {
-            let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names or have wrong ones.";
+            let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names and callers.";
             troubles.warnings.push(warning.into());
         }
         if self.dropped_switches {

@@ -9,12 +9,13 @@ use sampan_data::{Record, StackQuality, Summary, TimeQueue, Truncation, context}
 use super::delivery::Callbacks;
 use super::idle::Idleness;
 use super::intake::Arrival;
+use super::lost_mappings::LostMappings;
 use super::namer::Namer;
 use super::own_process::OwnProcess;
 use super::shared::{Message, Request, Shared};
 use super::stage::Stage;
 use super::storage::{self, Storage};
-use crate::analysis::{Analysis, is_generated};
+use crate::analysis::{Analysis, Mapped, is_generated};
 use crate::binaries::Binary;
 use crate::clock::now;
 use crate::write::Header;
@@ -56,6 +57,9 @@ pub(crate) struct Worker {
     queue: TimeQueue<Arrival>,
     /// The time up to which records have been taken in.
     now: u64,
+    /// No record older than this is still to come. The latest of them may wait for the lines of a perf map.
+    settled: u64,
+    lost_mappings: LostMappings,
     batch: Vec<Record>,
     progress: Progress,
     troubles: Summary,
@@ -74,6 +78,8 @@ impl Worker {
             shared,
             queue: TimeQueue::new(),
             now: 0,
+            settled: 0,
+            lost_mappings: LostMappings::default(),
             batch: Vec::new(),
             progress: Progress::default(),
             troubles: Summary::default(),
@@ -111,12 +117,25 @@ impl Worker {
         for arrival in arrivals {
             if let Record::Mmap(mmap) = &arrival.record
                 && !mmap.is_kernel()
+                && mmap.is_code()
                 && is_generated(mmap)
             {
                 self.pipeline.namer.generated.follow(mmap.pid);
             }
             self.queue.push(arrival.record.time().unwrap_or(0), arrival);
         }
+        self.settled = settled;
+        self.take_in_settled(settled == u64::MAX);
+    }
+
+    /// Takes in the records whose order is certain. Unless `all` are needed, the latest may be left for later.
+    fn take_in_settled(&mut self, all: bool) {
+        let Pipeline { namer, analysis, .. } = &mut self.pipeline;
+        for mmap in namer.modules.iter_mut().flat_map(|modules| modules.changes(self.now)) {
+            let arrival = Arrival { record: mmap.into(), binary: None, reread: None };
+            self.queue.push(arrival.record.time().unwrap_or(0), arrival);
+        }
+        let settled = self.settled.min(namer.generated.read_maps(analysis, all, &mut self.batch));
         let (mut next, mut staged) = (Vec::new(), Vec::new());
         loop {
             // Helpers cost more CPU time for the same work, so they start only when it is needed.
@@ -131,8 +150,14 @@ impl Worker {
                 let records = next.iter_mut().map(|arrival| &mut arrival.record);
                 self.pipeline.analysis.unwind_ahead(records, self.pipeline.threads);
             }
-            for Arrival { record, binary } in next.drain(..) {
+            for Arrival { record, binary, reread } in next.drain(..) {
                 self.now = self.now.max(record.time().unwrap_or(0));
+                if let Some(reread) = reread {
+                    let voids =
+                        self.lost_mappings.begin(*reread, self.now, &self.pipeline.analysis);
+                    self.take_in_voids(voids);
+                    continue;
+                }
                 match &mut self.pipeline.stage {
                     Some(stage) if binary.is_none() => {
                         stage.pass(record, &mut self.pipeline.analysis, &mut staged);
@@ -144,6 +169,14 @@ impl Worker {
         }
         if settled != u64::MAX {
             self.now = self.now.max(settled);
+        }
+        self.lost_mappings.advance(self.now);
+    }
+
+    fn take_in_voids(&mut self, voids: Vec<sampan_data::Mmap>) {
+        for mut void in voids {
+            self.pipeline.analysis.add_mapping(&mut void, None);
+            self.batch.push(void.into());
         }
     }
 
@@ -171,8 +204,19 @@ impl Worker {
 
     fn take_in(&mut self, mut record: Record, binary: Option<Arc<Binary>>) {
         let Pipeline { analysis, namer, .. } = &mut self.pipeline;
+        namer.generated.note(&record, analysis, &mut self.batch);
+        let mut voids = Vec::new();
         match &mut record {
-            Record::Mmap(mmap) => analysis.add_mapping(mmap, binary),
+            Record::Sample(sample) => {
+                analysis.complete_chain(sample);
+                let time = sample.time.unwrap_or(self.now);
+                namer.generated.prepare(sample, time, analysis, &mut self.batch);
+                analysis.count(sample);
+            }
+            Record::Mmap(mmap) => {
+                analysis.add_mapping(mmap, binary);
+                voids = self.lost_mappings.check(mmap, analysis);
+            }
             record => analysis.add(record),
         }
         match &record {
@@ -182,23 +226,20 @@ impl Worker {
                     u64::from(matches!(sample.quality, StackQuality::Truncated(_)));
             }
             Record::Lost(lost) | Record::LostSamples(lost) => self.progress.lost += lost.count,
-            Record::Exit(exit) if exit.tid == exit.pid.main_thread() => {
-                namer.generated.note_exit(exit.pid, self.now)
-            }
             Record::Ksymbol(code) => namer.kernel.note(code),
             _ => {}
         }
         self.batch.push(record);
+        self.take_in_voids(voids);
     }
 
     fn name(&mut self, patience: Duration, end: bool) {
-        let records =
-            self.pipeline.namer.name(&mut self.pipeline.analysis, self.now, patience, end);
-        records.into_iter().for_each(|record| self.take_in(record, None));
+        let Pipeline { analysis, namer, .. } = &mut self.pipeline;
+        namer.name(analysis, self.now, patience, end, &mut self.batch);
     }
 
     fn deliver(&mut self) {
-        let Pipeline { analysis, storage, callbacks, header, .. } = &mut self.pipeline;
+        let Pipeline { analysis, namer, storage, callbacks, header, .. } = &mut self.pipeline;
         if let Some(storage) = storage {
             storage.write(&self.batch);
             (self.progress.bytes_written, self.progress.output_failed) = storage.status();
@@ -206,7 +247,9 @@ impl Worker {
         self.shared.set_progress(self.progress);
         callbacks.give_records(&mut self.batch, header);
         callbacks.give_progress(self.shared.progress(), false);
-        analysis.release_binaries(self.now);
+        for gone in analysis.forget_what_is_gone(self.now, Mapped::read) {
+            namer.generated.forget(gone.pid, gone.ranges, gone.time);
+        }
     }
 
     /// Brings the profile and the storage up to this moment, and gives the totals since the start.
@@ -255,6 +298,7 @@ impl Worker {
     }
 
     fn answer(&mut self, request: Request) {
+        self.take_in_settled(true);
         let whole = self.catch_up(Duration::MAX, false);
         // An owner who has stopped waiting needs no answer.
         match request {
@@ -266,6 +310,11 @@ impl Worker {
                 self.empty_profile(&whole);
                 self.progress = Progress::default();
                 self.deliver();
+                let _ = reply.send(());
+            }
+            Request::Prelude(reply) => {
+                let Pipeline { analysis, callbacks, header, .. } = &mut self.pipeline;
+                callbacks.give_prelude(analysis.begin_anew(), header);
                 let _ = reply.send(());
             }
             Request::Save(reply) => {

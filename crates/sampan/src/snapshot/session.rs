@@ -14,7 +14,7 @@ use super::picture::{Activity, Seen};
 use super::sleeping::KernelFunctions;
 use super::subjects::{Selection, Subjects};
 use crate::Result;
-use crate::analysis::{Analysis, Origin, facts, is_generated};
+use crate::analysis::{Analysis, Mapped, Origin, facts, is_generated};
 use crate::binaries::{Binaries, Kernel, undeleted};
 use crate::clock::now;
 use crate::record::generated::GeneratedCode;
@@ -34,6 +34,8 @@ pub(super) struct Session {
     kernel: Kernel,
     kernel_functions: KernelFunctions,
     generated: GeneratedCode,
+    /// When the threads were last about to be caught, with the perf maps read.
+    caught_at: u64,
     /// Whether to read the debug data of the C library, which is in every stack, for its lines.
     pub libc_lines: bool,
     pub analysis: Analysis,
@@ -99,6 +101,7 @@ impl Session {
             kernel: Kernel::running(),
             kernel_functions: KernelFunctions::default(),
             generated: GeneratedCode::default(),
+            caught_at: 0,
             libc_lines: true,
             descriptors: DescriptorWatch::start(),
             analysis,
@@ -117,6 +120,9 @@ impl Session {
     pub(super) fn sample(&mut self, period: u64) -> Result<Vec<Seen>> {
         let time = now();
         let mut caught = self.catch(time)?;
+        // A name holds only if the maps agree before and after the threads were caught.
+        self.generated.read_maps(&mut self.analysis, true, &mut self.records);
+        let time = self.caught_at;
         // Ids start again at the system's limit, so the main thread need not have the lowest.
         caught.sort_unstable_by_key(|it| (it.pid, it.tid.get().wrapping_sub(it.pid.get())));
         let seen = caught.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
@@ -138,7 +144,8 @@ impl Session {
     pub(super) fn take_warnings(&mut self) -> Vec<String> {
         let warnings = std::mem::take(&mut self.catcher.warnings).into_iter();
         let shortage = self.descriptors.warning();
-        warnings.chain(self.kernel.warning().map(str::to_owned)).chain(shortage).collect()
+        let of_names = self.kernel.warning().into_iter().chain(self.generated.warning);
+        warnings.chain(of_names.map(str::to_owned)).chain(shortage).collect()
     }
 
     fn catch(&mut self, time: u64) -> Result<Vec<Caught>> {
@@ -152,6 +159,8 @@ impl Session {
             self.subjects.name(&threads, time, &mut records);
             self.subjects.map(time, &mut records);
             records.drain(..).for_each(|record| self.add(record));
+            self.generated.read_maps(&mut self.analysis, true, &mut self.records);
+            self.caught_at = now();
             let mut caught = match self.stop {
                 true => self.catcher.stopped(&threads, || self.selection.threads())?,
                 false => self.catcher.in_passing(&threads),
@@ -189,11 +198,20 @@ impl Session {
     }
 
     pub(super) fn add(&mut self, mut record: Record) {
+        self.generated.note(&record, &mut self.analysis, &mut self.records);
         match &mut record {
-            Record::Mmap(mmap) if mmap.is_kernel() => self.analysis.add_mapping(mmap, None),
-            Record::Mmap(mmap) if is_generated(mmap) => {
-                self.generated.follow(mmap.pid);
-                self.analysis.add_mapping(mmap, None);
+            Record::Sample(sample) => {
+                self.analysis.complete_chain(sample);
+                self.generated.prepare(
+                    sample,
+                    self.caught_at,
+                    &mut self.analysis,
+                    &mut self.records,
+                );
+                self.analysis.count(sample);
+            }
+            Record::Mmap(mmap) if mmap.is_kernel() || is_generated(mmap) => {
+                self.analysis.add_mapping(mmap, None)
             }
             Record::Mmap(mmap) => {
                 let binary = self.binaries.open(mmap);
@@ -202,32 +220,22 @@ impl Session {
                 }
                 self.analysis.add_mapping(mmap, binary);
             }
-            record => {
-                if let Record::Exit(exit) = record
-                    && exit.tid == exit.pid.main_thread()
-                {
-                    self.generated.note_exit(exit.pid, exit.stamp.time.unwrap_or(0));
-                }
-                self.analysis.add(record);
-            }
+            record => self.analysis.add(record),
         }
         self.records.push(record);
     }
 
     /// Names the places that are new. At the `end`, generated code that no map names is given up.
     fn name(&mut self, time: u64, end: bool) {
-        let mut unnamed = Vec::new();
-        for (module, places) in self.analysis.take_unnamed() {
-            match module.origin {
-                Origin::Generated { .. } => self.generated.ask(module, places),
-                Origin::Unknown => {}
-                _ => unnamed.push((module, places)),
-            }
-        }
-        self.generated.answers(time, end).into_iter().for_each(|record| self.add(record));
+        self.generated.name(&mut self.analysis, time, end, &mut self.records);
+        let mut unnamed = self.analysis.take_unnamed();
+        unnamed.retain(|(module, _)| !matches!(module.origin, Origin::Unknown));
         self.generated.pass_on_to_binaries(&self.analysis);
         for (module, places) in unnamed {
             self.add(module.name(places, &self.kernel).into());
+        }
+        for gone in self.analysis.forget_what_is_gone(time, Mapped::read) {
+            self.generated.forget(gone.pid, gone.ranges, gone.time);
         }
     }
 }

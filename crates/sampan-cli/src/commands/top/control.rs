@@ -40,6 +40,9 @@ impl Control<'_> {
         loop {
             let obeyed = match orders.recv_timeout(wait) {
                 Ok(order) => self.obey(order, &mut is_sampling),
+                Err(RecvTimeoutError::Timeout) if self.history.wants_prelude() => {
+                    self.recorder.send_prelude()
+                }
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
@@ -61,15 +64,24 @@ impl Control<'_> {
                 // With no samples on their way, the profile and the history forget the same ones.
                 self.recorder.pause()?;
                 self.recorder.reset()?;
-                self.history.forget_samples();
+                self.history.forget_at_next_prelude();
+                self.recorder.send_prelude()?;
                 if *is_sampling { self.recorder.resume() } else { Ok(()) }
             }
             Order::Save(path) => {
                 // Asking for the profile also brings the history up to date, with all names.
-                let saved = self.history.save(&path, self.recorder.profile()?.facts())?;
-                let which = if saved.is_whole { "" } else { "the latest " };
-                let samples = counted(saved.samples, "sample");
-                self.send(Update::Message(format!("saved {which}{samples} to {}", path.display())));
+                let saved = self.history.save(&path, self.recorder.profile()?.facts());
+                self.send(Update::Message(saved.map_or_else(
+                    |failure| failure,
+                    |saved| {
+                        let which = if saved.is_whole { "" } else { "the latest " };
+                        format!(
+                            "saved {which}{} to {}",
+                            counted(saved.samples, "sample"),
+                            path.display()
+                        )
+                    },
+                )));
                 Ok(())
             }
         }

@@ -1,26 +1,36 @@
-//! The records behind a live profile, kept in memory so that they can be saved.
+//! The records behind a live profile, kept in temporary files without a name so that they can be saved.
 
 use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rustix::fs::{MemfdFlags, Mode, OFlags};
 use sampan::profile::Facts;
 use sampan::records::{Record, Summary};
 use sampan::{Batch, Writer};
 
-/// The bytes of samples that are kept: about ten minutes of one busy CPU.
-const LIMIT: usize = 256 << 20;
+/// The bytes that are kept: about a quarter of an hour of one busy CPU. They are let go a part at a time.
+const LIMIT: u64 = 256 << 20;
+const PARTS: usize = 8;
 
 #[derive(Default)]
-pub(super) struct History(Mutex<Batches>);
+pub(super) struct History(Mutex<Parts>);
 
-#[derive(Clone, Default)]
-struct Batches {
-    /// Without their samples. Later samples need their mappings, threads and names.
-    old: Vec<Batch>,
-    recent: VecDeque<Batch>,
-    bytes: usize,
+#[derive(Default)]
+struct Parts {
+    parts: VecDeque<Part>,
+    /// Whether the next part replaces all others.
+    starts_afresh: bool,
     overflowed: bool,
+}
+
+struct Part {
+    /// The threads and mappings at its start, which a file that begins with it needs.
+    prelude: Batch,
+    file: Result<(Arc<File>, sampan_data::Writer<Appender>), String>,
 }
 
 pub(super) struct Saved {
@@ -31,26 +41,61 @@ pub(super) struct Saved {
 
 impl History {
     pub fn push(&self, batch: &Batch) {
-        let mut batches = self.lock();
-        batches.bytes += sample_sizes(batch).sum::<usize>();
-        batches.recent.push_back(batch.clone());
-        while batches.bytes > LIMIT && batches.retire_oldest() {
-            batches.overflowed = true;
+        let mut all = self.lock();
+        if !batch.is_prelude() {
+            if all.parts.is_empty() {
+                all.parts.push_back(Part::new(batch.filter(|_| false)));
+            }
+            return all.parts.back_mut().into_iter().for_each(|part| part.write(batch));
         }
+        if std::mem::take(&mut all.starts_afresh) {
+            *all = Parts::default();
+        }
+        // A file with a gap would have wrong names after it.
+        let failed = all.parts.back().is_some_and(|part| part.file.is_err());
+        let excess =
+            if failed { all.parts.len() } else { (all.parts.len() + 1).saturating_sub(PARTS) };
+        all.parts.drain(..excess);
+        all.overflowed |= excess > 0;
+        all.parts.push_back(Part::new(batch.clone()));
     }
 
-    pub fn forget_samples(&self) {
-        let mut batches = self.lock();
-        while batches.retire_oldest() {}
-        batches.overflowed = false;
+    /// Whether it is time to ask the recorder for a prelude, which begins the next part.
+    pub fn wants_prelude(&self) -> bool {
+        let is_full = |part: &Part| {
+            part.file
+                .as_ref()
+                .ok()
+                .is_none_or(|(_, writer)| writer.bytes_written() >= LIMIT / PARTS as u64)
+        };
+        self.lock().parts.back().is_some_and(is_full)
+    }
+
+    pub fn forget_at_next_prelude(&self) {
+        self.lock().starts_afresh = true;
     }
 
     /// `facts` are those of the profile since the last reset.
-    pub fn save(&self, path: &Path, facts: &Facts) -> sampan::Result<Saved> {
-        // The recorder must not wait for the disk.
-        let Batches { old, recent, overflowed, .. } = self.lock().clone();
-        let mut writer = Writer::builder().create(path)?;
-        old.iter().chain(&recent).try_for_each(|batch| writer.write_batch(batch))?;
+    pub fn save(&self, path: &Path, facts: &Facts) -> Result<Saved, String> {
+        // The recorder must not wait while we copy.
+        let mut all = self.lock();
+        let files: Vec<_> = all.parts.iter_mut().map(Part::contents).collect::<Result<_, _>>()?;
+        let (prelude, overflowed) =
+            (all.parts.front().map(|part| part.prelude.clone()), all.overflowed);
+        drop(all);
+        let text = |error: sampan::Error| error.to_string();
+        let mut writer = Writer::builder().create(path).map_err(text)?;
+        prelude.iter().try_for_each(|prelude| writer.write_batch(prelude)).map_err(text)?;
+        let mut samples = 0;
+        for file in files {
+            for record in
+                sampan_data::Reader::from_read(BufReader::new(file)).map_err(cannot_keep)?
+            {
+                let record = record.map_err(cannot_keep)?;
+                samples += u64::from(matches!(record, Record::Sample(_)));
+                writer.write(&[record]).map_err(text)?;
+            }
+        }
         let mut summary = Summary::default();
         summary.warnings.clone_from(&facts.warnings);
         summary.samples_shed = facts.shed;
@@ -61,47 +106,74 @@ impl History {
                 .warnings
                 .push("only the latest samples were saved; `sampan record` keeps all".into());
         }
-        writer.write(&[summary.into()])?;
-        writer.finish()?;
-        Ok(Saved {
-            samples: recent.iter().flat_map(sample_sizes).count() as u64,
-            is_whole: !overflowed,
-        })
+        writer.write(&[summary.into()]).and_then(|()| writer.finish()).map_err(text)?;
+        Ok(Saved { samples, is_whole: !overflowed })
     }
 
-    fn lock(&self) -> MutexGuard<'_, Batches> {
+    fn lock(&self) -> MutexGuard<'_, Parts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Batches {
-    /// Says whether there was a batch with samples left.
-    fn retire_oldest(&mut self) -> bool {
-        let Some(batch) = self.recent.pop_front() else { return false };
-        self.bytes -= sample_sizes(&batch).sum::<usize>();
-        let rest = batch.filter(|record| {
-            !matches!(
-                record,
-                Record::Sample(_)
-                    | Record::Switch(_)
-                    | Record::Lost(_)
-                    | Record::LostSamples(_)
-                    | Record::Throttle(_)
-            )
+impl Part {
+    fn new(prelude: Batch) -> Self {
+        let file = temporary_file().map_err(cannot_keep).and_then(|file| {
+            let (file, (events, options)) = (Arc::new(file), prelude.file_header());
+            let writer = sampan_data::Writer::pipe(Appender(file.clone()), &events, &options);
+            Ok((file, writer.map_err(cannot_keep)?))
         });
-        // The first batch also tells the writer what the events are.
-        if !rest.is_empty() || self.old.is_empty() {
-            self.old.push(rest);
+        Self { prelude, file }
+    }
+
+    fn write(&mut self, records: &[Record]) {
+        if let Ok((_, writer)) = &mut self.file
+            && let Err(error) = records.iter().try_for_each(|record| writer.write(record))
+        {
+            self.file = Err(cannot_keep(error));
         }
-        true
+    }
+
+    fn contents(&mut self) -> Result<io::Take<Contents>, String> {
+        let (file, writer) = self.file.as_mut().map_err(|error| error.clone())?;
+        writer.flush().map_err(cannot_keep)?;
+        let len = file.metadata().map_err(cannot_keep)?.len();
+        Ok(Contents { file: file.clone(), offset: 0 }.take(len))
     }
 }
 
-fn sample_sizes(batch: &Batch) -> impl Iterator<Item = usize> {
-    batch.iter().filter_map(|record| match record {
-        Record::Sample(sample) => Some(
-            size_of::<Record>() + size_of_val(&*sample.callchain) + size_of_val(sample.branches()),
-        ),
-        _ => None,
-    })
+/// A file in `TMPDIR` that has no name or, where there can be none, one in memory.
+fn temporary_file() -> io::Result<File> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let on_disk = rustix::fs::open(std::env::temp_dir(), flags, Mode::RUSR | Mode::WUSR);
+    Ok(on_disk.or_else(|_| rustix::fs::memfd_create("sampan-top", MemfdFlags::CLOEXEC))?.into())
+}
+
+fn cannot_keep(error: impl std::fmt::Display) -> String {
+    format!(
+        "cannot keep the samples in a temporary file: {error}; set TMPDIR to a folder with room"
+    )
+}
+
+struct Appender(Arc<File>);
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Reads with `pread`, which leaves the appender's offset alone.
+struct Contents {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for Contents {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.offset).inspect(|&count| self.offset += count as u64)
+    }
 }

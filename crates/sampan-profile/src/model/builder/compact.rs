@@ -1,0 +1,115 @@
+//! Keeps a builder that runs for long from growing with code that has gone and threads that have ended.
+
+use std::cmp::Reverse;
+use std::mem;
+
+use rustc_hash::FxHashMap;
+use sampan_data::{Pid, Tid};
+
+use super::{LocationId, ProfileBuilder};
+use crate::model::catalog::{ModuleKind, Thread};
+use crate::model::cost::Cost;
+use crate::model::samples::Context;
+use crate::model::trie::ROOT;
+
+impl ProfileBuilder {
+    /// How many threads there are.
+    pub fn threads(&self) -> usize {
+        self.catalog.threads.items().len()
+    }
+
+    /// How many modules there are.
+    pub fn modules(&self) -> usize {
+        self.catalog.modules.items().len()
+    }
+
+    /// How many stacks there are, in all their threads. The time that [`compact`](Self::compact) takes follows this.
+    pub fn entries(&self) -> usize {
+        self.aggregate.entries.len()
+    }
+
+    /// After [`forget_locations`](Self::forget_locations): makes every [`ModuleId`](super::ModuleId) invalid.
+    pub fn forget_modules(&mut self) {
+        self.catalog.modules = Default::default();
+    }
+
+    /// Sums what need no longer be told apart. No function's cost changes, and no stack's.
+    ///
+    /// `orphans` are locations that will get no more samples or names. Those that read alike become one, which stays in
+    /// the list. Of the threads that have ended, all but the `kept` heaviest become one thread for each name, without
+    /// ids. **Every [`StackId`](super::StackId) and [`ThreadId`](super::ThreadId) becomes invalid.** A builder that
+    /// keeps each sample stays as it is.
+    pub fn compact(
+        &mut self,
+        orphans: &mut Vec<LocationId>,
+        kept: usize,
+        has_ended: impl Fn(Pid, Tid) -> bool,
+    ) {
+        if self.table.is_some() {
+            return orphans.clear();
+        }
+        let locations = self.merge_locations(orphans);
+        let threads = self.merge_threads(kept, has_ended);
+        let stacks = mem::take(&mut self.stacks).translate(ROOT, |parent, location| {
+            self.stacks.push(parent, locations.get(&location).copied().unwrap_or(location))
+        });
+        for entry in mem::take(&mut self.aggregate).entries {
+            let Context { thread, stack, .. } = entry.context;
+            let (thread, stack) = (threads[thread as usize], stacks[stack as usize]);
+            self.aggregate.add(Context { thread, stack, ..entry.context }, entry.cost);
+        }
+        let old_names = mem::take(&mut self.names);
+        for location in &mut self.locations {
+            let start = self.names.len() as u32;
+            self.names
+                .extend(&old_names[location.names.start as usize..location.names.end as usize]);
+            location.names = start..self.names.len() as u32;
+        }
+    }
+
+    /// Gives the location that takes the place of each one that is now vacant.
+    fn merge_locations(&mut self, orphans: &mut Vec<LocationId>) -> FxHashMap<u32, u32> {
+        let (mut firsts, mut merged) = (FxHashMap::default(), FxHashMap::default());
+        orphans.retain(|&LocationId(id)| {
+            let location = &mut self.locations[id as usize];
+            // The address of generated code means nothing once the code has gone.
+            if self.catalog.modules[location.module].kind == ModuleKind::Jit {
+                (location.offset, location.address) = (0, None);
+            }
+            let names = &self.names[location.names.start as usize..location.names.end as usize];
+            let names: Vec<_> =
+                names.iter().map(|name| (name.function, name.file, name.line)).collect();
+            let first = *firsts.entry((location.module, location.offset, names)).or_insert(id);
+            if first != id {
+                location.names = 0..0;
+                merged.insert(id, first);
+                self.vacant_locations.push(id);
+            }
+            first == id
+        });
+        merged
+    }
+
+    /// Gives each thread's new number.
+    fn merge_threads(&mut self, kept: usize, has_ended: impl Fn(Pid, Tid) -> bool) -> Vec<u32> {
+        let old = mem::take(&mut self.catalog.threads);
+        let mut costs = vec![Cost::default(); old.items().len()];
+        for entry in &self.aggregate.entries {
+            costs[entry.context.thread as usize] += entry.cost;
+        }
+        let mut threads = old.items().to_vec();
+        let is_foldable =
+            |thread: &Thread| thread.tid != Tid::NONE && has_ended(thread.pid, thread.tid);
+        let mut ended: Vec<_> =
+            (0..threads.len()).filter(|&id| is_foldable(&threads[id])).collect();
+        ended.sort_by_key(|&id| Reverse(costs[id].rank()));
+        for &id in ended.iter().skip(kept) {
+            let thread = &mut threads[id];
+            thread.tid = Tid::NONE;
+            if has_ended(thread.pid, thread.pid.main_thread()) {
+                (thread.pid, thread.process) = (Pid::NONE, thread.name.clone());
+            }
+        }
+        threads.into_iter().map(|thread| self.catalog.threads.intern(thread)).collect()
+    }
+}

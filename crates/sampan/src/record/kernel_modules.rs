@@ -1,0 +1,143 @@
+//! Notices kernel modules that come and go, of which perf events report nothing.
+//!
+//! A module may take the address of one that was unloaded. Each load gets a mapping of its own, and between the two
+//! looks at `/proc/modules` that a change lies between, its addresses have none.
+
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+
+use sampan_data::{Mmap, Pid, Stamp};
+use sampan_stack::symbols::Module;
+
+use crate::analysis::void;
+use crate::binaries::{Kernel, kernel_module_mapping, kernel_modules};
+use crate::clock::now;
+
+/// A module sends its uevent only after its init function, so the list is also read this often.
+const INTERVAL_NS: u64 = 50_000_000;
+
+/// A module, and the inode of its folder in `/sys/module`, which is another each time that it is loaded.
+type Load = (Module, Option<u64>);
+
+/// What one look found.
+struct Look {
+    loaded: Vec<Load>,
+    /// How many uevents the kernel had sent. Loading a module sends one, and so does unloading it.
+    uevents: Option<u64>,
+    /// When it began and ended.
+    time: [u64; 2],
+}
+
+pub(crate) struct ModuleWatch {
+    kernel: Arc<Kernel>,
+    uevent_count: Option<File>,
+    last: Look,
+}
+
+impl ModuleWatch {
+    /// `None` if the kernel has no modules. `mappings` are those that the recording begins with.
+    pub(crate) fn start(kernel: &Arc<Kernel>, mappings: &[Mmap]) -> Option<Self> {
+        std::fs::metadata("/proc/modules").ok().filter(|_| !mappings.is_empty())?;
+        kernel.follow_modules();
+        let uevent_count = File::open("/sys/kernel/uevent_seqnum").ok();
+        let (uevents, time) = (uevent_count.as_ref().and_then(read_number), now());
+        let mapped = kernel_modules()
+            .into_iter()
+            .filter(|module| mappings.contains(&kernel_module_mapping(module)));
+        let last = Look { loaded: mapped.map(identify).collect(), uevents, time: [time; 2] };
+        Some(Self { kernel: kernel.clone(), uevent_count, last })
+    }
+
+    /// The mappings that have changed since the last call. The records up to `taken_in` have been taken in.
+    pub(crate) fn changes(&mut self, taken_in: u64) -> Vec<Mmap> {
+        let began = now();
+        let uevents = self.uevent_count.as_ref().and_then(read_number);
+        let is_quiet = uevents.is_some() && uevents == self.last.uevents;
+        if uevents == self.last.uevents && began - self.last.time[0] < INTERVAL_NS {
+            return Vec::new();
+        }
+        let known = |module: &Module| {
+            self.last.loaded.iter().find(|load| is_quiet && load.0 == *module).cloned()
+        };
+        let loaded = kernel_modules()
+            .into_iter()
+            .map(|module| known(&module).unwrap_or_else(|| identify(module)));
+        let look = Look { loaded: loaded.collect(), uevents, time: [began, now()] };
+        for (module, _) in self.last.loaded.iter().filter(|load| !look.loaded.contains(load)) {
+            self.kernel.note_unloaded(&module.name, look.time[1]);
+        }
+        let changes = changes(&self.last, &look, taken_in);
+        self.last = look;
+        changes
+    }
+}
+
+fn changes(before: &Look, after: &Look, taken_in: u64) -> Vec<Mmap> {
+    let from = before.time[0].max(taken_in + 1);
+    let gone = before.loaded.iter().filter(|load| !after.loaded.contains(load));
+    let mut changes: Vec<_> =
+        gone.map(|(module, _)| void(Pid::NONE, module.range.clone(), from)).collect();
+    // With at most one uevent, no other module can have come and gone, so a new one is all that has run there.
+    let sent = after.uevents.zip(before.uevents).map(|(after, before)| after.wrapping_sub(before));
+    let is_alone = changes.is_empty() && sent.is_some_and(|sent| sent <= 1);
+    for (module, _) in after.loaded.iter().filter(|load| !before.loaded.contains(load)) {
+        let mut mmap = kernel_module_mapping(module);
+        mmap.stamp = Stamp::at(if is_alone { from } else { after.time[1].max(from) });
+        changes.push(mmap);
+    }
+    changes
+}
+
+fn identify(module: Module) -> Load {
+    let inode = std::fs::metadata(format!("/sys/module/{}", module.name)).ok().map(|it| it.ino());
+    (module, inode)
+}
+
+fn read_number(file: &File) -> Option<u64> {
+    let mut text = [0; 24];
+    let len = file.read_at(&mut text, 0).ok()?;
+    str::from_utf8(&text[..len]).ok()?.trim().parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn look(module: Option<(&str, u64)>, uevents: u64, time: u64) -> Look {
+        let load = |(name, inode): (&str, u64)| {
+            (Module { name: name.into(), range: 0x1000..0x2000 }, Some(inode))
+        };
+        Look {
+            loaded: module.map(load).into_iter().collect(),
+            uevents: Some(uevents),
+            time: [time, time + 1],
+        }
+    }
+
+    fn between(before: &Look, after: &Look) -> Vec<String> {
+        let describe = |mmap: Mmap| format!("{} {}", mmap.path.display(), mmap.stamp.time.unwrap());
+        changes(before, after, 0).into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn an_address_is_unknown_while_it_may_be_either_of_two_modules() {
+        let first = look(Some(("first", 1)), 10, 100);
+        assert_eq!(between(&first, &look(Some(("first", 1)), 15, 200)), [""; 0]);
+        assert_eq!(
+            between(&first, &look(Some(("second", 2)), 12, 200)),
+            ["[unknown] 100", "[second] 201"]
+        );
+        assert_eq!(
+            between(&first, &look(Some(("first", 2)), 12, 200)),
+            ["[unknown] 100", "[first] 201"]
+        );
+    }
+
+    #[test]
+    fn a_new_module_counts_from_the_last_look_unless_another_may_have_come_and_gone() {
+        let none = look(None, 10, 100);
+        assert_eq!(between(&none, &look(Some(("new", 1)), 11, 200)), ["[new] 100"]);
+        assert_eq!(between(&none, &look(Some(("new", 1)), 13, 200)), ["[new] 201"]);
+    }
+}
