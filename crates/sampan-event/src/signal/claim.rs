@@ -46,9 +46,14 @@ impl Claim {
         Ok(Self::take(signal.ok_or_else(|| Error::new(ErrorKind::Exhausted, message))?, &mut taken))
     }
 
-    /// Takes a signal that does nothing unless it is handled, if one is free.
+    /// Takes a signal that does nothing unless it is handled, if one is free. A pending signal outlives `exec` and
+    /// its handler does not, so any other could end the new program.
     pub fn harmless() -> Result<Self> {
-        Self::of(libc::SIGURG).or_else(|_| Self::of(libc::SIGWINCH)).map_err(|_| {
+        let is_read = |signal: c_int| {
+            mask::is_blocked(signal) && read_through_descriptors() >> (signal - 1) & 1 != 0
+        };
+        let free = [libc::SIGURG, libc::SIGWINCH].into_iter().filter(|&signal| !is_read(signal));
+        free.filter_map(|signal| Self::of(signal).ok()).next().ok_or_else(|| {
             let message = "cannot set a hook on events in the kernel: SIGURG and SIGWINCH are in \
                            use, and any other signal could end the process at its next exec; choose \
                            one if it never calls exec";

@@ -121,8 +121,9 @@ impl NotifierBuilder {
 
     /// The signal for a hook, by number. It must have no handler. The other ways to receive use no signal.
     ///
-    /// The default is a free real-time signal. For events that happen in the kernel it is SIGURG, since one that
-    /// comes during `exec` reaches the new program, which has no handler.
+    /// The default is SIGURG, or else SIGWINCH: a signal that is pending at `exec` reaches the new program, which
+    /// has no handler, and these two then do nothing. If both are in use it is a real-time signal, and
+    /// [`Notifier::notes`] says so.
     pub fn signal(mut self, signal: i32) -> Self {
         self.0.signal = Some(signal);
         self

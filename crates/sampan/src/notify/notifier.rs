@@ -21,6 +21,9 @@ use crate::lock::lock;
 use crate::service::Service;
 use crate::{Error, ErrorKind, Result, Tid};
 
+const REAL_TIME: &str = "SIGURG and SIGWINCH are in use, so the hook has a real-time signal, which would end a \
+                         new program if it were pending at an exec; drop the notifier before one";
+
 /// How long dropping waits for the closure, which may itself be waiting for the thread that drops.
 const DROP_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -61,14 +64,16 @@ impl Notifier {
             Recipient::Thread(sink) => (Some(sink), None),
             Recipient::Hook(hook) => (None, Some(hook)),
         };
-        let (setup, trials) = Setup::new(options, hook.is_some())?;
-        let setup = Arc::new(setup);
+        let (mut setup, trials) = Setup::new(options, hook.is_some())?;
         let claim = hook.as_ref().map(|_| match options.signal {
             Some(signal) => Claim::of(signal),
             None if setup.overflows_in_kernel() => Claim::harmless(),
-            None => Claim::real_time(),
+            None => Claim::harmless().or_else(|_| {
+                setup.plan.notes.push(REAL_TIME.into());
+                Claim::real_time()
+            }),
         });
-        let claim = claim.transpose()?;
+        let (claim, setup) = (claim.transpose()?, Arc::new(setup));
         let signal = claim.as_ref().map(Claim::signal);
         let covers_caller = match &setup.reach {
             Reach::Threads(threads) => threads.contains(&thread::current()),

@@ -31,11 +31,18 @@ fn signal_state() -> [String; 3] {
 }
 
 fn takes_no_signal_that_is_in_use() {
+    for harmless in [libc::SIGURG, libc::SIGWINCH] {
+        let notifier = Listener::start(Way::Hook, on_writes()).notifier;
+        assert_eq!((notifier.signal(), notifier.notes()), (Some(harmless), &[][..]));
+        drop(notifier);
+        handle(harmless);
+    }
     let first = Listener::start(Way::Hook, on_writes()).notifier.signal().unwrap();
     assert!(first >= libc::SIGRTMIN());
     handle(first);
     handle(libc::SIGIO);
     let listener = Listener::start(Way::Hook, on_writes());
+    assert!(listener.notifier.notes()[0].contains("real-time signal"));
     write(10);
     assert_eq!((listener.total(), HOST_SIGNALS.load(SeqCst)), (10, 0));
 
@@ -74,7 +81,7 @@ fn works_where_signals_were_blocked_and_restores_everything() {
 }
 
 fn leaves_a_handler_that_the_host_sets_later() {
-    let listener = Listener::start(Way::Hook, on_writes());
+    let listener = Listener::start(Way::Hook, on_writes().signal(libc::SIGRTMIN()));
     handle(libc::SIGIO);
     drop(listener);
     // SAFETY: the signal has a handler.
@@ -126,9 +133,11 @@ fn a_full_signal_queue_neither_kills_nor_stalls() {
     let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the call only reads the limit.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_SIGPENDING, &none) }, 0);
-    let listener = Listener::start(Way::Hook, on_writes().arming(Arming::Automatic(1)));
-    write(100);
-    assert_eq!(listener.total(), 100);
+    for builder in [on_writes(), on_writes().signal(libc::SIGRTMIN())] {
+        let listener = Listener::start(Way::Hook, builder.arming(Arming::Automatic(1)));
+        write(100);
+        assert_eq!(listener.total(), 100);
+    }
 }
 
 fn a_callback_that_panics_is_not_called_again() {
@@ -194,6 +203,21 @@ fn exec_leaves_no_signal_to_the_new_program() {
     exec_under("cpu-clock");
 }
 
+fn a_signal_that_is_pending_at_exec_does_not_end_the_new_program() {
+    let unblocks = sampan_testkit::program("unblocks_signals");
+    let path = std::ffi::CString::new(unblocks.as_os_str().as_encoded_bytes()).unwrap();
+    let exec = || {
+        let _hook = Listener::start(Way::Hook, on_writes());
+        with_signals_blocked(|| {
+            write(3);
+            // SAFETY: the path and the list of arguments end as the call expects.
+            unsafe { libc::execv(path.as_ptr(), [path.as_ptr(), std::ptr::null()].as_ptr()) };
+        });
+        panic!("{}", std::io::Error::last_os_error());
+    };
+    assert_eq!(in_child(exec), 0);
+}
+
 fn exec_survives_overflows_in_the_kernel() {
     require_root();
     exec_under("cpu-clock:uk");
@@ -212,5 +236,6 @@ sampan_testkit::tests![
     the_closure_may_stop_its_own_notifier,
     a_forked_child_may_drop_its_copy_and_start_its_own,
     exec_leaves_no_signal_to_the_new_program.as_each_user(),
+    a_signal_that_is_pending_at_exec_does_not_end_the_new_program.as_each_user(),
     exec_survives_overflows_in_the_kernel,
 ];
