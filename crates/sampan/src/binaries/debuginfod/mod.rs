@@ -2,24 +2,24 @@
 //!
 //! The cache and the variables are those of elfutils' client, so gdb and perf share the downloads.
 
+mod cache;
+
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
-use sampan_event::paths::{is_foreign, open_regular};
+use sampan_event::paths::open_regular;
 use ureq::tls::{RootCerts, TlsConfig};
 
+use self::cache::Cache;
 use super::debug_files::hex;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 const DEFAULT_LARGEST: u64 = 8 << 30;
 const DEFAULT_LONGEST: Duration = Duration::from_secs(600);
-/// How long it is remembered, as an empty file, that no server has a file.
-const MISS_LIFETIME: Duration = Duration::from_secs(600);
 /// A longer build id is no hash, and would not fit in a file name.
 const LONGEST_ID: usize = 64;
 
@@ -41,7 +41,7 @@ struct Server {
 
 struct Client {
     servers: Vec<Server>,
-    cache: Option<PathBuf>,
+    cache: Option<Cache>,
     agent: ureq::Agent,
     /// How long a server may stay silent.
     patience: Duration,
@@ -75,7 +75,7 @@ impl Client {
         let largest = number("DEBUGINFOD_MAXSIZE").unwrap_or(DEFAULT_LARGEST);
         Some(Client {
             servers,
-            cache: cache_folder(),
+            cache: Cache::from_environment(),
             agent: config.build().into(),
             patience,
             largest,
@@ -83,20 +83,20 @@ impl Client {
     }
 
     fn fetch(&self, id: &str, kind: &str) -> Option<File> {
-        let path = self.cache.as_ref().map(|cache| cache.join(id).join(kind));
-        if let Some(known) = path.as_ref().and_then(|path| path.metadata().ok()) {
-            if known.size() > 0 {
-                return open_regular(path.as_ref()?);
-            }
-            if known.modified().ok()?.elapsed().unwrap_or_default() < MISS_LIFETIME {
-                return None;
+        let path = self.cache.as_ref().map(|cache| cache.path(id, kind));
+        if let Some((cache, path)) = self.cache.as_ref().zip(path.as_ref()) {
+            // Using a file comes first, so that cleaning does not take the one that is wanted.
+            let known = cache.use_file(path);
+            cache.clean_if_due();
+            if known.is_some() || cache.remembers_miss(path) {
+                return known;
             }
         }
         // Without a cache that can be written, the download serves this run alone.
         let folder = path
             .as_deref()
             .and_then(Path::parent)
-            .filter(|folder| is_own(folder) && fs::create_dir_all(folder).is_ok());
+            .filter(|folder| cache::is_own(folder) && fs::create_dir_all(folder).is_ok());
         let in_cache = folder.and_then(|folder| tempfile::NamedTempFile::new_in(folder).ok());
         let path = path.as_ref().filter(|_| in_cache.is_some());
         let download = in_cache.or_else(|| tempfile::NamedTempFile::new().ok())?;
@@ -180,23 +180,4 @@ fn request(agent: &ureq::Agent, url: &str) -> io::Result<Box<dyn Read>> {
         Err(ureq::Error::StatusCode(_)) => Err(io::ErrorKind::InvalidData.into()),
         Err(error) => Err(io::Error::other(error)),
     }
-}
-
-/// Under `sudo`, the home folder may still be that of a user who could turn any part of it into a link.
-fn is_own(folder: &Path) -> bool {
-    !folder
-        .ancestors()
-        .filter_map(|part| part.symlink_metadata().ok())
-        .any(|it| is_foreign(it.uid()))
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let home = std::env::home_dir();
-    let old = || Some(home.as_ref()?.join(".debuginfod_client_cache")).filter(|old| old.is_dir());
-    let caches = || variable("XDG_CACHE_HOME").or_else(|| Some(home.as_ref()?.join(".cache")));
-    variable("DEBUGINFOD_CACHE_PATH")
-        .or_else(old)
-        .or_else(|| Some(caches()?.join("debuginfod_client")))
 }
