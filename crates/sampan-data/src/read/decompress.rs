@@ -6,8 +6,33 @@ pub(super) use with_zstd::Decompressor;
 #[cfg(not(feature = "zstd"))]
 pub(super) use without_zstd::Decompressor;
 
-/// perf compresses at most one ring at a time. More than this from 64 KB is a trap.
-pub(super) const MAX_UNPACKED: usize = 256 << 20;
+use crate::{Error, Result};
+
+/// What any recording may unpack to, and how much more for each compressed byte.
+///
+/// Copies of 64 KB of a stack that does not change pack best. zstd itself reaches 32,000 to 1.
+const UNPACKED_ALLOWANCE: u64 = 64 << 20;
+const UNPACKED_RATIO: u64 = 8192;
+/// The same in records, which is what takes time. Real ones differ at least in their times, which costs some bits.
+const RECORD_ALLOWANCE: u64 = 1 << 20;
+const RECORDS_PER_BYTE: u64 = 16;
+
+/// What has gone into the decompressor, and what has come out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Yield {
+    packed: u64,
+    unpacked: u64,
+}
+
+impl Yield {
+    /// Refuses a stream that has given more bytes, or more `records`, than any recorder's could.
+    pub(super) fn check(self, records: u64) -> Result<()> {
+        let is_real = self.unpacked <= UNPACKED_ALLOWANCE + self.packed * UNPACKED_RATIO
+            && records <= RECORD_ALLOWANCE + self.packed * RECORDS_PER_BYTE;
+        let why = "it unpacks to far more than a real recording of its size could";
+        if is_real { Ok(()) } else { Err(Error::Damaged(why)) }
+    }
+}
 
 #[cfg(feature = "zstd")]
 mod with_zstd {
@@ -15,24 +40,33 @@ mod with_zstd {
 
     use zstd::stream::raw::{Decoder, Operation};
 
-    use super::MAX_UNPACKED;
+    use super::Yield;
 
     pub struct Decompressor {
         stream: Decoder<'static>,
         packed: Vec<u8>,
         used: usize,
-        unpacked: usize,
+        so_far: Yield,
     }
 
     impl Decompressor {
         pub fn new() -> crate::Result<Self> {
-            Ok(Self { stream: Decoder::new()?, packed: Vec::new(), used: 0, unpacked: 0 })
+            Ok(Self {
+                stream: Decoder::new()?,
+                packed: Vec::new(),
+                used: 0,
+                so_far: Yield::default(),
+            })
         }
 
         /// Gives it the payload of the next record, once `read` has given 0.
         pub fn feed(&mut self, payload: &[u8]) {
             payload.clone_into(&mut self.packed);
-            (self.used, self.unpacked) = (0, 0);
+            self.used = 0;
+        }
+
+        pub fn so_far(&self) -> Yield {
+            self.so_far
         }
 
         pub fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
@@ -40,10 +74,9 @@ mod with_zstd {
             while self.used <= self.packed.len() {
                 let status = self.stream.run_on_buffers(&self.packed[self.used..], out)?;
                 self.used += status.bytes_read;
-                self.unpacked += status.bytes_written;
-                if self.unpacked > MAX_UNPACKED {
-                    return Err(io::ErrorKind::FileTooLarge.into());
-                } else if status.bytes_written > 0 {
+                self.so_far.packed += status.bytes_read as u64;
+                self.so_far.unpacked += status.bytes_written as u64;
+                if status.bytes_written > 0 {
                     return Ok(status.bytes_written);
                 } else if status.bytes_read == 0 {
                     self.used = usize::MAX;
@@ -67,6 +100,10 @@ mod without_zstd {
         }
 
         pub fn feed(&mut self, _: &[u8]) {
+            match *self {}
+        }
+
+        pub fn so_far(&self) -> super::Yield {
             match *self {}
         }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Take};
 
 use super::Warning;
-use super::decompress::{Decompressor, MAX_UNPACKED};
+use super::decompress::Decompressor;
 use super::interpret::Interpreter;
 use super::window::{Frame, Next, Window};
 use crate::format::{feature, kind};
@@ -17,6 +17,8 @@ pub(super) struct Stream {
     window: Window,
     /// The stream within the compressed records, once one has been seen.
     packed: Option<(Decompressor, Window)>,
+    /// How many records have come out of it.
+    unpacked_records: u64,
     pub interpreter: Interpreter,
     pub ended: bool,
 }
@@ -29,6 +31,7 @@ impl Stream {
             input: input.take(size.unwrap_or(u64::MAX)),
             window,
             packed: None,
+            unpacked_records: 0,
             interpreter,
             ended: false,
         }
@@ -42,6 +45,7 @@ impl Stream {
             }
             if let Some((decompressor, window)) = &mut self.packed {
                 if let Some(frame) = window.take() {
+                    self.unpacked_records += 1;
                     match self.interpreter.interpret(frame) {
                         Some(record) => return Ok(Some(record)),
                         None => continue,
@@ -50,16 +54,11 @@ impl Stream {
                     self.end(Some(impossible_size()));
                     break;
                 }
+                let checked = decompressor.so_far().check(self.unpacked_records);
+                checked.inspect_err(|_| self.ended = true)?;
                 match window.refill(|room| decompressor.read(room)) {
                     Ok(0) => {}
                     Ok(_) => continue,
-                    Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                        self.end(Some(Warning::PastLimit(
-                            MAX_UNPACKED >> 20,
-                            "MB in one compressed record",
-                        )));
-                        break;
-                    }
                     Err(error) => {
                         self.end(Some(Warning::Unreadable(format!("zstd: {error}"))));
                         break;

@@ -101,7 +101,40 @@ fn compressed(block: &[u8], count: usize) -> Vec<u8> {
 fn a_compressed_record_cannot_unpack_to_gigabytes() {
     cap(64);
     // 128 KB of the byte 255, which read as records of an unknown type.
-    assert_stops_at(compressed(b"\x02\x00\x10\xff", 16_000), "256 MB in one compressed record");
+    let block = b"\x02\x00\x10\xff";
+    let spread = [compressed(block, 1), raw(81, &block.repeat(100)).repeat(10_000)].concat();
+    for bomb in [compressed(block, 16_000), spread] {
+        assert_refused(ProfileReader::new().read(pipe(&[sample(), bomb])), TOO_DENSE);
+    }
+}
+
+const TOO_DENSE: &str = "unpacks to far more than a real recording";
+
+/// A compressed recording of `count` samples that differ only in their times, by `step`.
+fn packed_samples(count: u64, step: u64, depth: usize) -> Cursor<Vec<u8>> {
+    let (mut event, mut options) = (event(), WriterOptions::default());
+    (event.attr.sample_type, options.compress) = (event.attr.sample_type | SampleType::TIME, true);
+    let mut writer = Writer::pipe(Vec::new(), &[event], &options).unwrap();
+    let mut sample = Sample::new(PID, TID, 0, 0x1000);
+    sample.callchain = vec![0x1000; depth];
+    for index in 0..count {
+        sample.time = Some(index * step);
+        writer.write_sample(&sample).unwrap();
+    }
+    Cursor::new(writer.finish().unwrap())
+}
+
+fn one_sample_repeated_for_ever_is_refused_and_the_densest_real_ones_are_not() {
+    let count = |recording| {
+        let (mut reader, mut samples) = (Reader::from_read(recording)?, 0);
+        while let Some(record) = reader.next_record()? {
+            samples += u64::from(matches!(record, Record::Sample(_)));
+        }
+        Ok::<_, sampan_data::Error>(samples)
+    };
+    assert_eq!(count(packed_samples(1_500, 1, 8_000)).unwrap(), 1_500);
+    assert_eq!(count(packed_samples(1_200_000, 1, 0)).unwrap(), 1_200_000);
+    assert!(count(packed_samples(2_000_000, 0, 0)).unwrap_err().to_string().contains(TOO_DENSE));
 }
 
 fn records_that_wait_for_their_turn_take_bounded_memory() {
@@ -277,6 +310,7 @@ sampan_testkit::tests![
     too_many_events_are_refused,
     a_sparse_file_cannot_claim_any_size,
     a_compressed_record_cannot_unpack_to_gigabytes,
+    one_sample_repeated_for_ever_is_refused_and_the_densest_real_ones_are_not,
     records_that_wait_for_their_turn_take_bounded_memory,
     names_cannot_unfold_without_end,
     inlined_functions_cannot_make_a_stack_of_millions,
