@@ -12,4 +12,4 @@ mod write;
 pub use read::{Root, View, open_input, open_mapped, open_regular, read_start};
 pub use rights::{User, author_of, is_foreign, joint_author};
 pub use walk::path_of;
-pub use write::{Destination, Draft};
+pub use write::{Destination, Draft, sync};

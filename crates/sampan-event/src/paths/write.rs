@@ -1,6 +1,6 @@
 //! Writes files in folders where other users may have put links, FIFOs or files of their own.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, OFlags, renameat, unlinkat};
+use rustix::fs::{AtFlags, OFlags, renameat, statat, unlinkat};
 use rustix::io::Errno;
 
 use super::rights::{User, WRITE};
@@ -83,7 +83,10 @@ impl Destination {
         let temporary = format!(".sampan-{:016x}", RandomState::new().hash_one(std::process::id()));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let file = open_at(&folder, &temporary, flags, mode & 0o777)?;
-        Ok((Draft { folder, name: self.0.name.clone(), temporary: Some(temporary) }, file))
+        let mut draft =
+            Draft { folder, name: self.0.name.clone(), temporary: Some(temporary), file: None };
+        draft.file = Some(file.try_clone()?);
+        Ok((draft, file))
     }
 
     fn may_replace(&self, guide: &Guide) -> bool {
@@ -96,26 +99,33 @@ pub struct Draft {
     folder: Arc<File>,
     name: OsString,
     temporary: Option<String>,
+    /// `None` once it has taken a name that was free, so that no older file depends on it.
+    file: Option<File>,
 }
 
 impl Draft {
-    /// Gives the file its name, in place of any that had it.
+    /// Gives the finished file its name. If another has it, this one is on the disk first, so that a power cut
+    /// leaves one of the two.
     pub fn replace(&mut self) -> io::Result<()> {
-        if let Some(temporary) = &self.temporary {
-            renameat(&self.folder, temporary, &self.folder, &self.name)?;
-            self.temporary = None;
+        if !self.has_its_name() && self.is_taken(&self.name) {
+            self.settle()?;
         }
-        Ok(())
+        self.take_name()
     }
 
-    /// Gives the file its name. One that had the name becomes `NAME.old`.
+    /// Gives the file its name. One that had the name becomes `NAME.old`, and is on the disk before it replaces an
+    /// older one there. Call [`settle`](Self::settle) when the file is finished.
     pub fn succeed(&mut self) -> io::Result<()> {
         if self.has_its_name() {
             return Ok(());
         }
         let old = Path::new(&self.name).with_added_extension("old");
+        if self.is_taken(old.as_os_str()) {
+            self.sync_predecessor();
+        }
         match renameat(&self.folder, &self.name, &self.folder, &old) {
-            Ok(()) | Err(Errno::NOENT) => self.replace(),
+            Ok(()) => self.take_name(),
+            Err(Errno::NOENT) => self.take_name().map(|()| self.file = None),
             Err(errno) => {
                 let why = crate::describe(&errno.into());
                 let message = format!("the file there cannot become {} ({why})", old.display());
@@ -127,6 +137,40 @@ impl Draft {
     /// Whether it is a draft no more.
     pub fn has_its_name(&self) -> bool {
         self.temporary.is_none()
+    }
+
+    /// Puts the finished file on the disk, unless it took a name that was free.
+    pub fn settle(&self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), sync)
+    }
+
+    fn is_taken(&self, name: &OsStr) -> bool {
+        statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    /// A file that we cannot open, or that is not a plain one, is no reason to refuse the new one its name.
+    fn sync_predecessor(&self) {
+        let handle = Handle::open(&self.folder, &*self.name, OFlags::NOFOLLOW).ok();
+        let plain = handle.filter(|handle| handle.metadata.is_file());
+        if let Some(file) = plain.and_then(|handle| File::open(handle.link()).ok()) {
+            let _ = sync(&file);
+        }
+    }
+
+    fn take_name(&mut self) -> io::Result<()> {
+        if let Some(temporary) = &self.temporary {
+            renameat(&self.folder, temporary, &self.folder, &self.name)?;
+            self.temporary = None;
+        }
+        Ok(())
+    }
+}
+
+/// Waits until a file is on the disk, where its file system can tell.
+pub fn sync(file: &File) -> io::Result<()> {
+    match rustix::io::retry_on_intr(|| rustix::fs::fsync(file)) {
+        Ok(()) | Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => Ok(()),
+        Err(errno) => Err(errno.into()),
     }
 }
 

@@ -54,6 +54,12 @@ impl Draft {
         named.map_err(|error| refused(&self.path, error))
     }
 
+    /// Puts the finished recording on the disk, if it takes the place of another.
+    pub(crate) fn settle(&self) -> Result<()> {
+        let synced = self.new.as_ref().map_or(Ok(()), paths::Draft::settle);
+        synced.map_err(|error| Error::writing(&self.path, error.into()))
+    }
+
     pub(crate) fn is_committed(&self) -> bool {
         self.new.as_ref().is_none_or(paths::Draft::has_its_name)
     }

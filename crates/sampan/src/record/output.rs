@@ -96,6 +96,14 @@ impl Output {
         written.map_err(|error| Error::writing(self.draft.path(), error))
     }
 
+    /// Gives the file its name, once these first records are in it.
+    pub(crate) fn begin_with(&mut self, records: &[Record]) -> Result<()> {
+        let written = records.iter().try_for_each(|record| self.writer.write(record));
+        let flushed = written.and_then(|()| self.writer.flush());
+        flushed.map_err(|error| Error::writing(self.draft.path(), error))?;
+        self.commit()
+    }
+
     pub(crate) fn bytes_written(&self) -> u64 {
         self.writer.bytes_written()
     }
@@ -131,6 +139,7 @@ impl Output {
             None if !self.draft.is_committed() && !self.commits_at_close => Ok(()),
             None => {
                 self.writer.finish().map_err(|error| Error::writing(self.draft.path(), error))?;
+                self.draft.settle()?;
                 self.draft.commit()
             }
         }

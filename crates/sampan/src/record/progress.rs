@@ -17,5 +17,6 @@ pub struct Progress {
     /// Bytes in the output file.
     pub bytes_written: u64,
     /// Whether writing the output has failed. The recording goes on in memory, and stopping it gives the error.
+    /// A series of files that was under way waits for room instead, and warns of the gap.
     pub output_failed: bool,
 }

@@ -267,6 +267,8 @@ impl Worker {
         whole.warnings.extend(self.pipeline.namer.generated.warning.map(str::to_owned));
         whole.warnings.extend(self.pipeline.own_process.as_ref().and_then(OwnProcess::warning));
         whole.warnings.extend(self.pipeline.descriptors.warning());
+        let storage = self.pipeline.storage.as_ref();
+        whole.warnings.extend(storage.and_then(|storage| storage.warning()).map(str::to_owned));
         if self.pipeline.callbacks.panicked {
             whole
                 .warnings

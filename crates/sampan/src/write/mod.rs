@@ -165,7 +165,8 @@ impl Writer {
 
     fn complete(&mut self) -> Result<()> {
         let finished = self.begun.take().ok_or_else(no_events)?.writer.finish();
-        finished.map(drop).map_err(|error| Error::writing(self.draft.path(), error))
+        finished.map_err(|error| Error::writing(self.draft.path(), error))?;
+        self.draft.settle()
     }
 }
 

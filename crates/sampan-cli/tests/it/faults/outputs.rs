@@ -1,11 +1,14 @@
-//! A full disk, and a pipe whose reader has gone.
+//! A full disk, a power cut, and a pipe whose reader has gone.
 
 use std::fs;
-use std::io::{self, PipeWriter, Read};
-use std::path::PathBuf;
+use std::io::{self, PipeWriter, Read, Write};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sampan_testkit::{Child, is_root, program, require_root, sampan, scratch, succeed, tool};
+use rustix::process::{Pid, Signal, kill_process};
+use sampan_testkit::{
+    Child, is_root, program, require_root, sampan, scratch, succeed, tool, wait_until,
+};
 
 use super::{Call, Target, assert_perf_counts_the_same, complete, samples_in};
 
@@ -64,6 +67,86 @@ fn a_disk_that_fills_ends_an_attached_recording() {
             assert_perf_counts_the_same(&file);
         }
     }
+}
+
+fn a_series_goes_on_when_a_full_disk_has_room_again() {
+    let (disk, target) = (Disk::of("8m"), Target::start());
+    let recorder =
+        Call::start(&mut target.sampan(&disk.folder, "record --switch-output=100ms -p PID"));
+    let parts = || {
+        let paths = fs::read_dir(&disk.folder).unwrap().map(|entry| entry.unwrap().path());
+        let mut dated: Vec<_> =
+            paths.filter(|path| path.to_string_lossy().contains("perf.data.2")).collect();
+        dated.sort();
+        dated
+    };
+    wait_until("a finished part", || parts().len() >= 2);
+    let mut ballast = fs::File::create(disk.folder.join("ballast")).unwrap();
+    // Between two parts the plain name is free for a moment. While no part can begin, it stays so.
+    let mut absences = 0;
+    wait_until("the series to halt", || {
+        while ballast.write_all(&[1; 4096]).is_ok() {}
+        absences = if disk.folder.join("perf.data").exists() { 0 } else { absences + 1 };
+        absences > 100
+    });
+    let before = parts();
+    ballast.set_len(0).unwrap();
+    wait_until("more parts", || parts().len() >= before.len() + 3);
+    let pid = Pid::from_raw(recorder.child.id() as i32).unwrap();
+    kill_process(pid, Signal::INT).unwrap();
+    let output = recorder.end();
+    assert!(output.status.success() && output.stderr.contains("has a gap"), "{output}");
+
+    let has_gap = |part: &PathBuf| {
+        let facts = sampan::open(part).unwrap().facts().clone();
+        assert!(facts.finished, "{part:?}");
+        facts.warnings.iter().any(|warning| warning.contains("has a gap"))
+    };
+    let after = parts();
+    assert!(after.starts_with(&before) && !has_gap(&after[0]));
+    assert!(after[before.len() + 1..].iter().all(has_gap));
+    assert!(after[before.len()..].iter().map(|part| samples_in(part)).sum::<u64>() > 0);
+    before.iter().for_each(|part| assert_perf_counts_the_same(part));
+}
+
+/// What a call does to `out` and its kin, in order: `sync`, `remove`, or the name that a file is given.
+fn steps_on_files(folder: &Path, words: &[String]) -> Vec<String> {
+    let log = scratch().join("log");
+    let mut strace = Command::new(tool("strace"));
+    strace.args(["-fqq", "--seccomp-bpf", "-e", "trace=fsync,/^rename,/^unlink", "-o"]).arg(&log);
+    succeed(strace.arg(sampan().get_program()).args(words).current_dir(folder));
+    let step = |line: &str| {
+        let name = line.rsplit('"').nth(1).and_then(|path| path.rsplit('/').next());
+        match name {
+            _ if line.contains("fsync(") => Some("sync".into()),
+            Some(name) if !name.starts_with("out") || line.contains("ENOENT") => None,
+            Some(_) if line.contains("unlink") => Some("remove".into()),
+            Some(name) if name.starts_with("out.2") => Some("out.DATE".into()),
+            name => name.map(String::from),
+        }
+    };
+    fs::read_to_string(log).unwrap().lines().filter_map(step).collect()
+}
+
+fn a_finished_file_is_on_the_disk_before_it_replaces_another() {
+    let (folder, target) = (scratch(), Target::start());
+    let steps = |call: &str| steps_on_files(&folder, &target.words(call));
+    let record = "record -e cpu-clock:u -p PID -d 20ms -o out";
+    assert_eq!(steps(record), ["out"]);
+    assert_eq!(steps(record), ["out.old", "out", "sync"]);
+    assert_eq!(steps(record), ["sync", "out.old", "out", "sync"]);
+    assert_eq!(steps(&format!("{record} --keep-last 1s")), ["sync", "sync", "out.old", "out"]);
+    assert_eq!(steps("convert -i out.old -o out"), ["sync", "out"]);
+    assert_eq!(steps("report -i out -o out.txt"), ["out.txt"]);
+    for call in ["report", "report --format svg", "script"] {
+        assert_eq!(steps(&format!("{call} -i out -o out.txt")), ["sync", "out.txt"], "{call}");
+    }
+    let series = steps(
+        "record -e cpu-clock:u -p PID -d 1s -o out --switch-output=100ms --switch-max-files 1",
+    );
+    let removals: Vec<_> = series.windows(3).filter(|steps| steps[2] == "remove").collect();
+    assert!(!removals.is_empty(), "{series:?}");
+    assert!(removals.iter().all(|steps| steps[..2] == ["sync", "out.DATE"]), "{series:?}");
 }
 
 fn a_disk_that_is_full_already_costs_no_file() {
@@ -190,6 +273,8 @@ fn a_closed_standard_error_changes_no_status_and_no_file() {
 sampan_testkit::tests![
     a_full_disk_keeps_what_was_written_and_lets_the_command_finish,
     a_disk_that_fills_ends_an_attached_recording,
+    a_series_goes_on_when_a_full_disk_has_room_again,
+    a_finished_file_is_on_the_disk_before_it_replaces_another,
     a_disk_that_is_full_already_costs_no_file,
     a_command_outlives_an_output_that_fails,
     every_command_ends_quietly_at_a_closed_pipe,

@@ -47,6 +47,11 @@ pub(crate) trait Storage: Send {
     /// The bytes written, and whether writing has failed.
     fn status(&self) -> (u64, bool);
 
+    /// What a reader should know of how the recording was stored so far.
+    fn warning(&self) -> Option<&'static str> {
+        None
+    }
+
     fn has_parts(&self) -> bool {
         true
     }

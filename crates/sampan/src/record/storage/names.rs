@@ -63,6 +63,7 @@ pub(super) fn names_file(name: &Path, file: &Metadata) -> bool {
 pub(super) fn copy(file: &File, name: &Path) -> io::Result<()> {
     let (mut draft, mut copy) = Destination::at(name)?.draft(PRIVATE)?;
     io::copy(&mut File::open(path_of(file))?, &mut copy)?;
+    draft.settle()?;
     draft.replace()
 }
 

@@ -1,22 +1,38 @@
 //! A recording as a series of files. The one in hand has the plain name, and gets a dated one when it is finished.
+//!
+//! A file that cannot be written on, as on a full disk, ends there. The series goes on as soon as a new one can begin.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use sampan_data::{Record, Summary};
+use sampan_event::paths::sync;
 
 use super::names::{DatedNames, copy, names_file};
 use super::{Keeping, Storage, Template};
 use crate::record::output::Output;
 use crate::{Error, Profile, Result};
 
+/// How often a new file is tried after a failure.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// A series whose first file fails within this time was set up wrongly, and says so at once.
+const TRIAL: Duration = Duration::from_secs(5);
+
+const GAP: &str = "For a time the recording could not be written, as on a full disk, so its series of files has a gap.";
+
 pub(super) struct Series {
     template: Template,
     keeping: Keeping,
     names: DatedNames,
-    /// After a failure there are no more files, so that the series has no gap.
+    /// The file in hand, or why none could begin.
     output: Result<Output>,
+    /// The file that the latest cut finished, or why it finished none.
+    latest: Result<PathBuf>,
+    has_gap: bool,
+    /// Whether a file has been finished whole, or has lasted through [`TRIAL`].
+    is_under_way: bool,
     begun: Instant,
     /// A file of nothing but its prelude would only be followed by another.
     has_samples: bool,
@@ -31,33 +47,45 @@ impl Series {
             keeping,
             names,
             output,
+            latest: Err(none_finished()),
+            has_gap: false,
+            is_under_way: false,
             begun: Instant::now(),
             has_samples: false,
             earlier_bytes: 0,
         })
     }
 
-    fn close(&mut self, summary: Summary) -> Result<()> {
-        let none = Err(self.failure());
-        let output = std::mem::replace(&mut self.output, none)?;
+    /// Gives the dated name, unless the command never ran. A file that failed gets one too: it is valid up to there.
+    fn close(&mut self, summary: Summary) -> Result<Option<PathBuf>> {
+        let output = std::mem::replace(&mut self.output, Err(none_finished()))?;
         self.earlier_bytes += output.bytes_written();
         let (has_name, file) = (output.is_committed(), output.handle());
-        output.close(summary)?;
-        if has_name {
-            let dated = self.names.next(&self.template.path);
-            give_name(&file, &self.template.path, &dated)
-                .map_err(|error| Error::io(format_args!("write {}", dated.display()), error))?;
-            self.names.add(dated);
+        let closed = output.close(summary);
+        if !has_name {
+            return closed.map(|()| None);
         }
-        Ok(())
+        let dated = self.names.next(&self.template.path);
+        // The oldest file may be about to go for this one.
+        let synced = sync(&file);
+        let failed = |error| Error::io(format_args!("write {}", dated.display()), error);
+        let named = give_name(&file, &self.template.path, &dated).map_err(failed);
+        if named.is_ok() && synced.is_ok() {
+            self.names.add(dated.clone());
+        }
+        closed.and(synced.map_err(failed)).and(named).map(|()| Some(dated))
     }
 
-    fn failure(&self) -> Error {
-        match &self.output {
-            Err(error) => Error::new(error.kind(), error.to_string()),
-            Ok(_) => Error::new(crate::ErrorKind::Io, "no file of the recording is finished yet"),
-        }
+    /// A file that has no room even for its prelude gets no name, so it cannot take the place of a good one.
+    fn begin(&self, prelude: &[Record]) -> Result<Output> {
+        let mut output = self.template.create()?;
+        output.begin_with(prelude)?;
+        Ok(output)
     }
+}
+
+fn none_finished() -> Error {
+    Error::new(crate::ErrorKind::Io, "no file of the recording is finished yet")
 }
 
 /// Someone may have removed our file, or another recording may have made it `.old` and taken its name.
@@ -80,15 +108,23 @@ impl Storage for Series {
     fn write(&mut self, records: &[Record]) {
         self.has_samples |= records.iter().any(|record| matches!(record, Record::Sample(_)));
         self.output.iter_mut().for_each(|output| output.write(records));
+        let is_sound = self.output.as_ref().is_ok_and(|output| !output.has_failed());
+        self.is_under_way |= is_sound && self.begun.elapsed() >= TRIAL;
     }
 
     fn status(&self) -> (u64, bool) {
         let (bytes, has_failed) = self.output.as_ref().map_or((0, true), Output::status);
-        (self.earlier_bytes + bytes, has_failed)
+        (self.earlier_bytes + bytes, has_failed && !self.is_under_way)
+    }
+
+    fn warning(&self) -> Option<&'static str> {
+        self.has_gap.then_some(GAP)
     }
 
     fn is_due(&self) -> bool {
-        let Ok(output) = &self.output else { return false };
+        let Some(output) = self.output.as_ref().ok().filter(|output| !output.has_failed()) else {
+            return self.begun.elapsed() >= RETRY;
+        };
         let is_old = self.keeping.switch_after.is_some_and(|time| self.begun.elapsed() >= time);
         let is_full =
             self.keeping.switch_at_size.is_some_and(|size| output.bytes_written() >= size);
@@ -96,20 +132,19 @@ impl Storage for Series {
     }
 
     fn cut(&mut self, _time: u64, summary: Summary, prelude: Vec<Record>) {
-        self.output =
-            self.commit().and_then(|()| self.close(summary)).and_then(|()| self.template.create());
-        if let Err(error) = self.commit() {
-            self.output = Err(error);
-        }
-        self.write(&prelude);
+        let closed = self.commit().and_then(|()| self.close(summary));
+        self.latest = closed.and_then(|dated| dated.ok_or_else(none_finished));
+        self.has_gap |= self.latest.is_err();
+        self.is_under_way |= self.latest.is_ok();
+        self.output = self.begin(&prelude);
         (self.begun, self.has_samples) = (Instant::now(), false);
     }
 
     fn save(&mut self) -> Result<PathBuf> {
-        self.names.newest().filter(|_| self.output.is_ok()).ok_or_else(|| self.failure())
+        std::mem::replace(&mut self.latest, Err(none_finished()))
     }
 
     fn finish(mut self: Box<Self>, _time: u64, summary: Summary) -> Result<Option<Profile>> {
-        self.close(summary).map(|()| None)
+        self.close(summary).map(|_| None)
     }
 }
