@@ -36,7 +36,7 @@ pub enum Error {
     #[doc(hidden)]
     #[non_exhaustive]
     CannotFilter {
-        /// "time" or "CPU".
+        /// "time", "CPU" or "state".
         what: &'static str,
         /// The cause and the cure.
         why: &'static str,

@@ -181,6 +181,11 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
     let Some(mut trigger) = run.start_in_process(|pid| builder.open(pid))? else {
         return run.finish();
     };
+    if !arguments.quiet {
+        say(format_args!(
+            "checking {condition} every {interval:?}; whether it holds in between is unknown"
+        ));
+    }
     let (mut left, mut failure) = (arguments.count.map_or(u64::MAX, NonZeroU64::get), None);
     let written = output.write(|out| {
         while left > 0 {

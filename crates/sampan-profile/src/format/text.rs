@@ -89,6 +89,9 @@ pub(super) fn write_summary(
 
 pub(super) fn losses(profile: &Profile) -> String {
     let facts = profile.facts();
+    if !profile.knows_losses() {
+        return "losses unknown".into();
+    }
     let mut text = format!("{} lost", words::count(facts.lost));
     if facts.shed > 0 {
         text += &format!(", {} dropped to keep up", words::count(facts.shed));
@@ -114,7 +117,10 @@ fn states(profile: &Profile) -> Option<String> {
         let [running, waiting, sleeping] =
             [running, sum(ThreadState::Waiting), sum(ThreadState::Sleeping)]
                 .map(|cost| words::amount(cost.period, event));
-        format!("{running} running, {waiting} waiting for a CPU, {sleeping} sleeping")
+        match profile.running_includes_waiting() {
+            true => format!("{running} running or waiting for a CPU, {sleeping} sleeping"),
+            false => format!("{running} running, {waiting} waiting for a CPU, {sleeping} sleeping"),
+        }
     })
 }
 

@@ -258,6 +258,8 @@ impl Profile {
             return Ok(result);
         }
         self.check_rows_for(query)?;
+        let unmeasured = result.check_states(&query.states)?;
+        result.facts.warnings.extend(unmeasured);
         let mut contexts = self.kept_contexts(query)?;
         if query.fold_recursion || !query.hide.is_empty() {
             result.stacks = Arc::new(self.reshape(query, contexts.iter_mut().flatten()));

@@ -7,3 +7,4 @@ pub(crate) mod paths;
 pub(crate) mod pattern;
 pub(crate) mod ranking;
 pub(crate) mod tree;
+mod unmeasured;

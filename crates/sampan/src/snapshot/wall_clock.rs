@@ -1,5 +1,6 @@
 //! Snapshots at an interval, summed into a profile of where each thread's time passes.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -102,8 +103,10 @@ fn record(
         }
         output.iter_mut().for_each(|output| output.write(&session.records));
         session.records.clear();
-        while !stopping.load(Ordering::Acquire) && elapsed() < covered {
-            thread::park_timeout(Duration::from_nanos(covered.saturating_sub(elapsed())));
+        // Each snapshot comes at a random moment of its interval, or a loop in step would always be caught at one place.
+        let next = covered + RandomState::new().hash_one(covered) % step;
+        while !stopping.load(Ordering::Acquire) && elapsed() < next {
+            thread::park_timeout(Duration::from_nanos(next.saturating_sub(elapsed())));
         }
         if stopping.load(Ordering::Acquire) || output.as_ref().is_some_and(Output::has_failed) {
             break Ok(());
