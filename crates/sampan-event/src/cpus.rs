@@ -45,6 +45,13 @@ pub fn online() -> Vec<Cpu> {
     listed().filter(is_known).or_else(|| counted().filter(is_known)).unwrap_or_else(current)
 }
 
+/// Tells one stretch for which a CPU is online from the next. The kernel makes this folder anew each time, so even a
+/// brief absence shows.
+pub fn life(cpu: Cpu) -> Option<u64> {
+    let folder = std::fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology")).ok()?;
+    Some(std::os::unix::fs::MetadataExt::ino(&folder))
+}
+
 /// Whether the kernel knows any hardware counters in the CPUs.
 pub fn have_counters() -> bool {
     let Ok(sources) = std::fs::read_dir("/sys/bus/event_source/devices") else { return false };

@@ -9,6 +9,7 @@ use sampan_event::names::{self, Catalog, Event, EventGroup};
 use sampan_event::{Scope, cpus, procfs};
 
 use super::follow::Follower;
+use super::hotplug::Hotplug;
 use super::plan::{self, CALLER, Plan, Purpose};
 use super::site::{Manner, Site, Start};
 use super::{Counters, Counts, Metric, Place};
@@ -182,6 +183,7 @@ impl CountersBuilder {
             plan: Arc::new(plan),
             metrics,
             notes,
+            hotplug: Hotplug::watch(&self.target.0, self.per_thread && inherit),
             enabled: start != Start::Later,
             inherit,
             per_thread: self.per_thread,

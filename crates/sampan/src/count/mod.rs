@@ -7,6 +7,7 @@ mod builder;
 pub(crate) mod counts;
 mod derived;
 mod follow;
+mod hotplug;
 mod metric;
 pub(crate) mod plan;
 mod site;
@@ -25,6 +26,7 @@ pub use follow::{TaskChange, TaskEvent};
 pub use metric::Metric;
 
 use self::follow::Follower;
+use self::hotplug::Hotplug;
 use self::plan::Plan;
 use self::site::Site;
 use crate::{Error, ErrorKind, Result};
@@ -48,6 +50,8 @@ pub struct Counters {
     counts: Counts,
     metrics: Vec<Metric>,
     notes: Vec<String>,
+    /// `None` if the counters follow their threads to any CPU.
+    hotplug: Option<Hotplug>,
     enabled: bool,
     inherit: bool,
     per_thread: bool,
@@ -87,7 +91,9 @@ impl Counters {
 
     /// Stops counting. The counts stay.
     pub fn disable(&mut self) -> Result<()> {
-        self.switch(false)
+        self.switch(false)?;
+        self.note_hotplug();
+        Ok(())
     }
 
     /// Sets every count and time to zero, and forgets the threads that have exited.
@@ -141,6 +147,7 @@ impl Counters {
         if !self.per_thread {
             return Err(misuse("these counters were opened without the option per_thread"));
         }
+        self.note_hotplug();
         if let Some(follower) = &self.follower {
             return follower.with(|ledger| ledger.threads());
         }
@@ -164,6 +171,7 @@ impl Counters {
         if self.follower.is_some() || self.places.iter().any(|place| place.site.cpu.is_none()) {
             return Err(misuse("only CPUs, a cgroup or the whole machine have counts per CPU"));
         }
+        self.note_hotplug();
         let mut cpus = BTreeMap::new();
         for Place { site, .. } in &mut self.places {
             let cpu = site.cpu.unwrap_or_default();
@@ -198,8 +206,15 @@ impl Counters {
     }
 
     /// Where the counters do less than was asked, and why: sentences for the user.
+    ///
+    /// [`disable`](Self::disable), [`threads`](Self::threads) and [`cpus`](Self::cpus) add one for each CPU that has
+    /// come online and is not counted.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    fn note_hotplug(&mut self) {
+        self.notes.extend(self.hotplug.iter_mut().flat_map(Hotplug::new_notes));
     }
 
     fn switch(&mut self, on: bool) -> Result<()> {

@@ -3,13 +3,13 @@
 //! Events on threads survive their CPU's absence. Those on a whole CPU or a cgroup die with it, and stay dead.
 
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{Attr, Cpu, Tid};
+use sampan_event::Scope;
 use sampan_event::cgroup::Cgroup;
-use sampan_event::{Scope, cpus};
+use sampan_event::cpus::{self, life};
 
 use super::attach::attach_cpu;
 use super::plan::Plan;
@@ -35,13 +35,6 @@ pub(crate) struct Hotplug {
     demand: Demand,
     lives: FxHashMap<Cpu, Option<u64>>,
     checked: Instant,
-}
-
-/// The kernel makes this folder anew each time that the CPU comes online, so even a brief absence shows.
-fn life(cpu: Cpu) -> Option<u64> {
-    std::fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology"))
-        .ok()
-        .map(|folder| folder.ino())
 }
 
 impl Hotplug {

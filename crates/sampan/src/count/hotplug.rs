@@ -1,0 +1,74 @@
+//! Notices the CPUs that come online while we count, and that events bound to CPUs therefore miss.
+//!
+//! An event on a whole CPU or a cgroup dies when its CPU goes offline, and stays dead. One on a thread survives.
+
+use std::collections::BTreeMap;
+
+use sampan_data::Cpu;
+use sampan_event::cpus::{self, life};
+
+use crate::target::TargetKind;
+
+pub(super) struct Hotplug {
+    /// The only CPUs that matter, if not all do.
+    only: Option<Vec<Cpu>>,
+    follows_threads: bool,
+    lives: BTreeMap<Cpu, Option<u64>>,
+    noted: Vec<Cpu>,
+}
+
+impl Hotplug {
+    /// `None` for counters that are bound to no CPU.
+    pub(super) fn watch(target: &TargetKind, follows_threads: bool) -> Option<Self> {
+        let only = match target {
+            TargetKind::Cpus(cpus) => Some(cpus.clone()),
+            TargetKind::Everything | TargetKind::Cgroup(_) => None,
+            _ if follows_threads => None,
+            _ => return None,
+        };
+        Some(Self { only, follows_threads, lives: lives(), noted: Vec::new() })
+    }
+
+    pub(super) fn new_notes(&mut self) -> Vec<String> {
+        self.notes_for(lives())
+    }
+
+    fn notes_for(&mut self, now: BTreeMap<Cpu, Option<u64>>) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (cpu, life) in now {
+            let is_counted =
+                self.lives.get(&cpu).is_some_and(|&then| then == life || self.follows_threads);
+            let is_wanted = self.only.as_ref().is_none_or(|only| only.contains(&cpu));
+            if is_wanted && !is_counted && !self.noted.contains(&cpu) {
+                self.noted.push(cpu);
+                let loss = match self.follows_threads {
+                    true => "the threads that started or exited there may lack their rows",
+                    false => "what it did from then on is not counted",
+                };
+                notes.push(format!("CPU {cpu} came online, and {loss}; count anew to include it"));
+            }
+        }
+        notes
+    }
+}
+
+fn lives() -> BTreeMap<Cpu, Option<u64>> {
+    cpus::online().into_iter().map(|cpu| (cpu, life(cpu))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cpu_that_arrives_or_returns_is_noted_once() {
+        let lives =
+            |lives: &[u64]| (0..).map(Cpu::new).zip(lives.iter().copied().map(Some)).collect();
+        let mut hotplug =
+            Hotplug { only: None, follows_threads: false, lives: lives(&[7, 8]), noted: vec![] };
+        assert!(hotplug.notes_for(lives(&[7, 8])).is_empty());
+        let notes = hotplug.notes_for(lives(&[7, 20, 21]));
+        assert_eq!(notes.iter().map(|note| &note[..5]).collect::<Vec<_>>(), ["CPU 1", "CPU 2"]);
+        assert!(hotplug.notes_for(lives(&[7, 22, 21])).is_empty());
+    }
+}
