@@ -1,8 +1,9 @@
 // Computes for 300 ms, sleeps for 500 ms and waits 200 ms for a lock, each in its own function.
-// It prints how long each took by the wall clock, in nanoseconds, and how often the kernel put the
-// computation to sleep, as it may to move a page.
+// It prints how long each took by the wall clock, in nanoseconds, how often the kernel put the
+// computation to sleep, as it may to move a page, and for how long that waited for a CPU.
 // flags: -fomit-frame-pointer -fno-optimize-sibling-calls
 #include "burn.h"
+#include "run_queue.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -51,13 +52,14 @@ int main(void) {
     pthread_t thread;
     MUST(pthread_create(&thread, NULL, holder, NULL) == 0);
     sem_wait(&held);
-    long start = now(), asleep_before = times_asleep();
+    long start = now(), asleep_before = times_asleep(), queued = -time_on_run_queue();
     computes();
+    queued += time_on_run_queue();
     long naps = times_asleep() - asleep_before;
     long computed = now();
     sleeps();
     long slept = now();
     locks();
-    printf("%ld %ld %ld %ld\n", computed - start, slept - computed, now() - slept, naps);
+    printf("%ld %ld %ld %ld %ld\n", computed - start, slept - computed, now() - slept, naps, queued);
     return pthread_join(thread, NULL);
 }

@@ -1,5 +1,6 @@
 //! What the kernel allows this process: privilege, locked memory, descriptors, sample rate.
 
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::str::FromStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -60,16 +61,24 @@ pub fn ring_allowance(online_cpus: usize) -> Option<u64> {
     )
 }
 
-/// Raises the soft limit on descriptors to the hard one, and says whether that gave more room.
-pub fn raise_descriptor_limit() -> bool {
+/// Raises the soft limit on descriptors to the hard one.
+fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| limit);
-    limit.current != limit.maximum
-        && setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).is_ok()
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// Whether three quarters of the soft limit are in use. The kernel gives out the lowest number that is free.
+fn leaves_little_room(newest: BorrowedFd<'_>) -> bool {
+    let (used, limit) = (newest.as_raw_fd() as u64, getrlimit(Resource::Nofile));
+    limit.current != limit.maximum && limit.current.is_some_and(|soft| used >= soft / 4 * 3)
 }
 
 /// Calls `open`, and once more with the limit raised if descriptors have run out.
-pub(crate) fn with_room_for_descriptors<T>(
+///
+/// The limit is the host's, and one that uses `select` relies on it. So it is raised only when the host's own calls
+/// would soon fail on account of our descriptors.
+pub(crate) fn with_room_for_descriptors<T: AsFd>(
     mut open: impl FnMut() -> Result<T, Errno>,
 ) -> Result<T, Errno> {
     match open() {
@@ -78,6 +87,10 @@ pub(crate) fn with_room_for_descriptors<T>(
             let result = open();
             SHORTAGES.fetch_add(matches!(result, Err(Errno::MFILE)).into(), Ordering::Relaxed);
             result
+        }
+        Ok(opened) if leaves_little_room(opened.as_fd()) => {
+            raise_descriptor_limit();
+            Ok(opened)
         }
         result => result,
     }

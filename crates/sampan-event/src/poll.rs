@@ -67,6 +67,13 @@ impl Poller {
     }
 }
 
+/// Readable when a descriptor of the set is, so that [`first_readable`] can wait for less than a millisecond.
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
 /// A descriptor that any thread can make readable.
 #[derive(Debug)]
 pub struct Waker(OwnedFd);

@@ -82,6 +82,24 @@ pub fn look(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> Look {
     })
 }
 
+/// A thread's `/proc/PID/task/TID/syscall`, opened ahead so that a glimpse takes only microseconds.
+pub struct SyscallFile(File, Tid);
+
+impl SyscallFile {
+    /// Opens that of one thread.
+    pub fn open(pid: Pid, tid: Tid) -> io::Result<Self> {
+        Ok(Self(procfs::open(&format!("/proc/{pid}/task/{tid}/syscall"))?.into(), tid))
+    }
+
+    /// As [`look`], if the thread is blocked, for a caller who learns from `PERF_RECORD_SWITCH` whether it ran
+    /// meanwhile. The state is not read, and is given as S.
+    pub fn glimpse(&self, stack_limit: usize) -> Option<Sleeper> {
+        let (system_call, sp, ip) = parse_call(&read_anew(&self.0).ok()?)?;
+        let stack = copy_stack(self.1, sp, stack_limit);
+        Some(Sleeper { state: 'S', system_call, ip, sp, stack, kernel_functions: Vec::new() })
+    }
+}
+
 /// Each read from the start makes the kernel write the file afresh.
 fn read_anew(file: &File) -> io::Result<String> {
     let mut bytes = vec![0; 4096];
@@ -118,7 +136,10 @@ pub(crate) fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
     let mut stack = Vec::new();
     while stack.len() < limit {
         let start = stack.len();
-        stack.resize((4 * start).max(FIRST_READ).min(limit), 0);
+        // Unlike `resize`, this is quick in any build, and the thread may wake at any moment.
+        let mut longer = vec![0; (4 * start).max(FIRST_READ).min(limit)];
+        longer[..start].copy_from_slice(&stack);
+        stack = longer;
         let read = read_memory(tid, sp.wrapping_add(start as u64), &mut stack[start..]);
         let end = start + read.unwrap_or(0);
         if end < stack.len() {

@@ -12,9 +12,17 @@ fn stacks(folder: &Path, flags: &[&str]) -> Folded {
     )
 }
 
-#[track_caller]
-fn assert_near(found: u64, known: u64) {
-    assert!(found.abs_diff(known) * 10 <= known, "{found} is not within 10% of {known}");
+fn may_sample_kernel() -> bool {
+    is_root() || sampan_event::limits::paranoid_level().unwrap() < 2
+}
+
+fn numbers(text: &str) -> Vec<u64> {
+    text.split_whitespace().map(|word| word.parse().unwrap()).collect()
+}
+
+/// The time of a thread that has no stack.
+fn unknown(stacks: &Folded, thread: &str) -> u64 {
+    stacks.weight(&format!(r"^{thread};\[truncated\];\[unknown\]"))
 }
 
 fn computing_sleeping_and_locking_each_get_their_time() {
@@ -22,26 +30,27 @@ fn computing_sleeping_and_locking_each_get_their_time() {
     let output = succeed(
         sampan().current_dir(&folder).args(["record", "--off-cpu", "--"]).arg(program("waits")),
     );
-    let took: Vec<u64> =
-        output.stdout.split_whitespace().map(|word| word.parse().unwrap()).collect();
-    let (both, running, sleeping) = (
-        stacks(&folder, &[]),
-        stacks(&folder, &["--state=running"]),
-        stacks(&folder, &["--state=sleeping"]),
-    );
+    let [computed, slept, locked, naps, queued] = numbers(&output.stdout)[..] else { panic!() };
+    let [running, waiting, sleeping] =
+        ["running", "waiting", "sleeping"].map(|state| stacks(&folder, &["--state", state]));
     let within =
         |stacks: &Folded, function| stacks.weight(&format!("^waits;_start;.*;main;{function}[ ;]"));
-    let found =
-        [within(&running, "computes"), within(&sleeping, "sleeps"), within(&sleeping, "locks")];
-    eprintln!("{found:?} of {took:?}");
-    // On a busy machine a sleep lasts longer than was asked, and the program knows by how much.
-    for (found, known) in found.into_iter().zip([300_000_000, took[1], took[2]]) {
-        assert_near(found, known);
+    let unplaced = unknown(&waiting, "waits");
+    // However busy the machine, a wait is no shorter than its timer and no longer than the call that it is in.
+    for (function, timer, call) in [("sleeps", 500_000_000, slept), ("locks", 200_000_000, locked)]
+    {
+        let found = within(&sleeping, function) + within(&waiting, function);
+        assert!(found <= call, "{function} took {call}: {sleeping}{waiting}");
+        assert!(found + unplaced >= timer / 100 * 99, "{function}: {sleeping}{waiting}");
     }
-    assert_near(within(&both, "computes"), took[0]);
-    let kernel_made_it_sleep = took[3] > 0;
-    assert!(within(&sleeping, "computes") == 0 || kernel_made_it_sleep, "{sleeping}");
-    let may_sample_kernel = is_root() || sampan_event::limits::paranoid_level().unwrap() < 2;
+    // The samples lie between the CPU time and the time with a CPU, from which a host may have stolen some.
+    let ran = within(&running, "computes");
+    assert!((270_000_000..(computed - queued) / 100 * 105).contains(&ran), "{output}{running}");
+    let waited = within(&waiting, "computes") + unplaced;
+    assert!(waited + 1_000_000 >= queued / 10 * 9 || naps > 0, "{output}{waiting}");
+    assert!(within(&waiting, "computes") <= queued + queued / 10 + 1_000_000, "{output}{waiting}");
+    assert!(within(&sleeping, "computes") == 0 || naps > 0, "{sleeping}");
+    let may_sample_kernel = may_sample_kernel();
     assert_eq!(
         output.stderr.contains("stacks from snapshots"),
         !may_sample_kernel,
@@ -51,18 +60,63 @@ fn computing_sleeping_and_locking_each_get_their_time() {
     assert_eq!(sleeping.weight(r";sleeps;.*nanosleep_\[k\]") > 0, may_sample_kernel);
 }
 
-fn waiting_for_a_cpu_is_not_sleeping() {
-    let (folder, cpu) = (scratch(), rustix::thread::sched_getcpu().to_string());
+fn short_sleeps_and_long_ones_have_their_true_shares() {
+    let folder = scratch();
     let mut record = sampan();
-    record
-        .current_dir(&folder)
-        .args(["record", "--off-cpu", "--"])
-        .arg(tool("taskset"))
-        .args(["-c", &cpu]);
-    succeed(record.arg(program("phases")).args(["bystander", "first", "first"]));
-    let first = |state| stacks(&folder, &["--state", state]).weight(";main;obey;first[ ;]");
+    record.current_dir(&folder).args(["record", "--off-cpu", "--"]).arg(program("sleep_lengths"));
+    let output = succeed(record.args("100 50 50 10 300 3 1000 1 8000".split(' ')));
+    let mut took = numbers(&output.stdout);
+    let (queued, total) = (took.pop().unwrap(), took.iter().sum::<u64>());
+    let waits = stacks(&folder, &["--state=off-cpu"]);
+    let (unplaced, margin) = (unknown(&waits, "sleep_lengths"), total * 3 / 100);
+    for (caller, took) in took.into_iter().enumerate() {
+        let found = waits.weight(&format!(";main;nap_{caller};"));
+        assert!(found <= took + margin, "too much for {caller}: {output}{waits}");
+        assert!(found + unplaced + margin >= took, "too little for {caller}: {output}{waits}");
+    }
+    // A thread that waits for a CPU cannot be read, and on so busy a machine the recorder waits as well.
+    let allowed = if may_sample_kernel() { 0 } else { 2 * queued };
+    assert!(unplaced <= allowed + margin, "{output}{waits}");
+}
+
+fn waiting_for_a_cpu_is_not_sleeping_and_its_stack_is_not_guessed() {
+    let (folder, cpu) = (scratch(), rustix::thread::sched_getcpu().to_string());
+    let waiting = |flags: &[&str]| {
+        let mut record = sampan();
+        record.current_dir(&folder).args(["record", "--off-cpu"]).args(flags).arg("--");
+        record.arg(tool("taskset")).args(["-c", &cpu]);
+        succeed(record.arg(program("phases")).args(["bystander", "first", "first"]));
+        stacks(&folder, &["--state=waiting"])
+    };
     // Two threads take turns on one CPU, so each waits at least about as long as it runs.
-    assert!(first("waiting") > 120_000_000 && first("sleeping") < 10_000_000);
+    let (first, least) = (";main;obey;first[ ;]", 120_000_000);
+    let found = waiting(&[]);
+    assert!(stacks(&folder, &["--state=sleeping"]).weight(first) < 10_000_000);
+    if may_sample_kernel() {
+        return assert!(found.weight(first) > least, "{found}");
+    }
+    found.assert_absent("main");
+    assert!(unknown(&found, "phases") > least, "{found}");
+    let guessed = waiting(&["--infer-stacks"]);
+    assert!(guessed.weight(&format!(r";\[inferred[^;]*;.*{first}")) > least, "{guessed}");
+}
+
+fn a_state_that_was_not_measured_is_not_0() {
+    let folder = scratch();
+    let call = |words: &str| run(sampan().current_dir(&folder).args(words.split(' ')));
+    let summary = call("snapshot --every 5ms -- sleep 0.1").stderr;
+    assert!(summary.contains(" running or waiting for a CPU, "), "{summary}");
+    assert_eq!(summary.matches("waiting").count(), 1, "{summary}");
+    let refusal = call("report --state waiting");
+    assert!(!refusal.status.success() && refusal.stderr.contains("--off-cpu"), "{refusal}");
+    assert!(call("record -- sleep 0.01").status.success());
+    let report = call("report --state sleeping");
+    assert!(report.stdout.contains("says nothing of time off the CPU"), "{report}");
+    std::fs::write(folder.join("folded"), "app;main 1\n").unwrap();
+    let report = call("report -i folded").stdout;
+    assert!(report.contains("losses unknown") && !report.contains("0 lost"), "{report}");
+    let json = call("report -i folded --format json").stdout.replace(' ', "");
+    assert!(json.contains(r#""lost":null"#), "{json}");
 }
 
 fn a_thread_that_sleeps_from_before_the_start_to_after_the_end_is_there() {
@@ -76,7 +130,7 @@ fn a_thread_that_sleeps_from_before_the_start_to_after_the_end_is_there() {
         ["record", "--off-cpu", "-D", "50ms", "-d", "400ms", "-p", &target.id().to_string()];
     succeed(sampan().current_dir(&folder).args(flags));
     let duration = sampan::open(folder.join("perf.data")).unwrap().facts().duration.unwrap();
-    assert_near(stacks(&folder, &[]).weight(";main;.*read[ ;]"), duration.as_nanos() as u64);
+    assert_eq!(stacks(&folder, &[]).weight(";main;.*read[ ;]"), duration.as_nanos() as u64);
 }
 
 fn another_event_is_refused() {
@@ -97,7 +151,9 @@ fn another_event_is_refused() {
 
 sampan_testkit::tests![
     computing_sleeping_and_locking_each_get_their_time.as_each_user(),
-    waiting_for_a_cpu_is_not_sleeping.as_each_user(),
+    short_sleeps_and_long_ones_have_their_true_shares.as_each_user(),
+    waiting_for_a_cpu_is_not_sleeping_and_its_stack_is_not_guessed.as_each_user(),
+    a_state_that_was_not_measured_is_not_0,
     a_thread_that_sleeps_from_before_the_start_to_after_the_end_is_there.as_each_user(),
     another_event_is_refused,
 ];

@@ -1,11 +1,12 @@
 //! The thread that empties the rings. It waits for nothing but the kernel.
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sampan_data::Cpu;
-use sampan_event::{Poller, Waker};
+use sampan_event::{Poller, Waker, first_readable};
 
 use super::hotplug::Hotplug;
 use super::rings::CpuRings;
@@ -15,6 +16,8 @@ use crate::{Error, Result};
 
 /// How long records may wait in a ring that is slow to fill.
 const TICK: Duration = Duration::from_millis(100);
+/// How long they gather while the drain wakes often to look at sleeping threads.
+const GATHERING: Duration = Duration::from_millis(8);
 
 pub(crate) struct Drain {
     rings: Vec<CpuRings>,
@@ -48,12 +51,21 @@ impl Drain {
         worker: &Sender<Message>,
     ) {
         sampan_event::thread::prefer_low_latency();
+        // With slack, the timer for a look would fire together with one that ends a sleep.
+        let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
+        let mut handed_over = Instant::now();
         loop {
             waker.clear();
             let request = requests.try_recv();
             let idle = matches!(request, Err(TryRecvError::Empty));
             let finished = matches!(request, Err(TryRecvError::Disconnected));
             let mut settled = self.pass();
+            let patience = self.sieve.patience().filter(|_| idle);
+            if patience.is_some() && handed_over.elapsed() < GATHERING {
+                first_readable(&[self.poller.as_fd()], patience);
+                continue;
+            }
+            handed_over = Instant::now();
             if !idle {
                 settled = self.pass();
             }
@@ -70,12 +82,15 @@ impl Drain {
                 return;
             }
             for cpu in self.hotplug.arrivals() {
-                if let Err(error) = self.welcome(cpu) {
-                    self.sieve
-                        .warn(format!("CPU {cpu} came online and was not recorded: {error}."));
-                }
+                let outcome = match self.welcome(cpu) {
+                    Ok(()) => "its first moments were not recorded".into(),
+                    Err(error) => format!("was not recorded: {error}"),
+                };
+                self.sieve.warn(format!("CPU {cpu} came online and {outcome}."));
             }
-            if idle && self.poller.wait(Some(self.sieve.patience().unwrap_or(TICK))).is_err() {
+            if patience.is_some() {
+                first_readable(&[self.poller.as_fd()], self.sieve.patience());
+            } else if idle && self.poller.wait(Some(TICK)).is_err() {
                 std::thread::sleep(TICK);
             }
         }

@@ -94,8 +94,6 @@ pub(super) fn assemble(
 ) -> Result<Parts> {
     let namer_thread = Service::spawn("sampan-name")?;
     let own: Vec<_> = [drain].into_iter().chain(service::own_threads()).collect();
-    // Besides the events, each binary holds a descriptor.
-    limits::raise_descriptor_limit();
     let setup = Setup::new(target, options, &own)?;
     let mut pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
     let Setup { plan, rings, attached, demand } = setup;
@@ -140,7 +138,9 @@ fn pipeline(
     facts::describe(analysis.builder(), &events, &writing.metadata);
     let stage: Option<Box<dyn Stage>> = match &options.purpose {
         Purpose::OnCpu => None,
-        Purpose::OffCpu { .. } => Some(Box::new(Waits::default())),
+        Purpose::OffCpu { .. } => {
+            Some(Box::new(Waits::new(samples_sleeps(&setup.plan), options.infer_stacks)))
+        }
         Purpose::Tracing(tracing) => {
             Some(Box::new(Calls::new(tracing.clone(), writing.metadata.tracepoints.clone())))
         }
@@ -172,16 +172,18 @@ fn pipeline(
     })
 }
 
+/// Whether no helper event gives the stack at each switch.
+fn samples_sleeps(plan: &Plan) -> bool {
+    plan.shown().len() == plan.events.len()
+}
+
 fn sleepers(plan: &Plan, target: &TargetKind, options: &Options, own: &[Tid]) -> Option<Sleepers> {
-    matches!(options.purpose, Purpose::OffCpu { .. }).then(|| Sleepers {
-        looks_at_all: plan.shown().len() == plan.events.len(),
-        unwinds: options.call_graph.unwinds(),
-        only: match target {
+    matches!(options.purpose, Purpose::OffCpu { .. }).then(|| {
+        let only = match target {
             TargetKind::Threads(tids) => Some(tids.clone()),
             TargetKind::CurrentThread => Some(vec![sampan_event::thread::current()]),
             _ => None,
-        },
-        own: own.to_vec(),
-        asleep: Default::default(),
+        };
+        Sleepers::new(samples_sleeps(plan), options.call_graph.unwinds(), only, own.to_vec())
     })
 }

@@ -96,7 +96,9 @@ impl Sieve {
     }
 
     pub(crate) fn warn(&mut self, warning: String) {
-        self.troubles.warnings.push(warning);
+        if !self.troubles.warnings.contains(&warning) {
+            self.troubles.warnings.push(warning);
+        }
     }
 
     pub(crate) fn sift(&mut self, bytes: &[u8]) {
@@ -108,7 +110,10 @@ impl Sieve {
                 self.lost_sideband = true;
                 return self.intake.note_loss();
             }
-            (Record::Lost(lost), _) => self.lost += lost.count,
+            (Record::Lost(lost), sleepers) => {
+                self.lost += lost.count;
+                sleepers.iter_mut().for_each(Sleepers::note_gap);
+            }
             (Record::Switch(switch), Some(sleepers)) => sleepers.note(switch),
             (Record::Other(_), _) => return,
             _ => {}
@@ -126,6 +131,7 @@ impl Sieve {
         for (time, on) in changes {
             records.extend(sleepers.turn(time, on, &self.intake.processes()));
         }
+        records.extend(sleepers.close_gap(|| self.intake.processes()));
         records.extend(sleepers.look());
         records.into_iter().for_each(|record| self.admit(record, self.room()));
         // Waits grow while all threads sleep and the rings are silent.
@@ -184,6 +190,7 @@ impl Sieve {
                 // A switch of no thread ends all waits, whose true ends may be dropped next.
                 switch.stamp.task = None;
                 self.dropped_switches = true;
+                self.sleepers.iter_mut().for_each(Sleepers::note_gap);
             }
         }
         if let Some(stamp) = record.stamp_mut().filter(|stamp| stamp.event >= self.events.shown) {

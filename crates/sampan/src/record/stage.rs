@@ -20,8 +20,8 @@ pub(crate) struct KeptStack {
     mode: CpuMode,
     ip: u64,
     callchain: Vec<u64>,
-    pub(crate) quality: StackQuality,
-    pub(crate) guessed_frames: Option<u16>,
+    quality: StackQuality,
+    guessed_frames: Option<u16>,
 }
 
 impl KeptStack {
@@ -36,6 +36,16 @@ impl KeptStack {
             quality: sample.quality,
             guessed_frames: sample.guessed_frames,
         }
+    }
+
+    /// The same stack, as a guess for another moment. A truncated one has no way to say so, and is given up.
+    pub(crate) fn as_guess(&self) -> Option<Self> {
+        let is_whole = matches!(self.quality, StackQuality::Complete | StackQuality::Inferred);
+        is_whole.then(|| Self {
+            quality: StackQuality::Inferred,
+            guessed_frames: None,
+            ..self.clone()
+        })
     }
 
     /// Makes this the stack of `sample`.

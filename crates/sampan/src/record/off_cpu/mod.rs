@@ -1,9 +1,14 @@
 //! The time that threads spend off their CPUs.
 //!
 //! Switch records give each wait its length. Its stack comes from a sample of the switch where the kernel may be
-//! sampled, and otherwise from a look at the sleeping thread.
+//! sampled. Otherwise sleeps are sampled: `sleepers` looks at threads at random moments, `waits` checks by the switch
+//! records which sleep each look fell in, and `unsampled` has those sleeps stand for the ones that no look fell in.
 
+mod look;
 mod sleepers;
+#[cfg(test)]
+mod tests;
+mod unsampled;
 mod waits;
 
 pub(crate) use sleepers::Sleepers;
@@ -13,5 +18,5 @@ pub(crate) use waits::Waits;
 pub(crate) const SWITCH_EVENT: &str = "context-switches/period=1/k";
 
 pub(crate) const WITHOUT_PRIVILEGE: &str = "Without the right to sample the kernel, waits have their lengths from \
-    switch records and their stacks from snapshots. A sleep of under 5 ms may have no stack, and a wait for a CPU has \
-    that of the thread's latest sample.";
+    switch records and their stacks from snapshots at random moments. A thread that waits for a CPU cannot be read, \
+    so that time has no stack.";
