@@ -213,7 +213,7 @@ pub mod records {
         Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
         FieldValue, FileIdentity, Ksymbol, Label, Lost, Mmap, NamedFrame, ReadRecord, ReadValues,
         Record, Registers, Sample, SampleDetails, StackQuality, Stamp, Summary, Switch, Task,
-        ThreadState, Throttle, Truncation, context,
+        ThreadState, Throttle, Truncation, Unsampled, context,
     };
 
     #[cfg(feature = "stacks")]

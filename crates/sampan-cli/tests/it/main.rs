@@ -20,6 +20,7 @@ mod record;
 mod record_guests;
 mod report;
 mod sample_fields;
+mod shares;
 mod snapshot;
 mod stack_cases;
 mod stat;

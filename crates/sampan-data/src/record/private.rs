@@ -171,6 +171,6 @@ pub struct Summary {
     pub duration_ns: u64,
     /// What a reader of the profile should know.
     pub warnings: Vec<String>,
-    /// The cycles that the kernel counted in the target, sampled or not, if cycles were sampled.
+    /// The cycles that the kernel counted in the target, sampled or not, if cycles were sampled, also in the kernel.
     pub cycles: Option<u64>,
 }

@@ -29,7 +29,7 @@ impl Digest {
 
     /// Adds a profile.
     pub fn add(&mut self, profile: &Profile) {
-        for group in profile.groups(GroupBy::Function) {
+        for group in profile.with_unsampled().groups(GroupBy::Function) {
             let event = profile.events[profile.selected].name.clone();
             let key = (event, group.name().to_owned(), group.detail().to_owned());
             self.functions.entry(key).and_modify(|known| known.add(&group)).or_insert(group);
@@ -41,6 +41,7 @@ impl Digest {
             name: "".into(),
             process: "".into(),
         });
+        let profile = &profile.with_unsampled();
         for entry in profile.entries.iter() {
             aggregate
                 .add(Context { thread, stack: ROOT, label: None, ..entry.context }, entry.cost);
@@ -64,6 +65,7 @@ impl Digest {
             .functions
             .iter()
             .filter(|(key, _)| Some(&key.0) == shown)
+            .filter(|(_, row)| row.total_cost().samples > 0 || self.outline.withheld.is_empty())
             .map(|(_, row)| row.clone())
             .collect();
         rows.sort_by(|a, b| {

@@ -29,7 +29,8 @@ pub(super) fn write_report(
     options: &WriteOptions,
     out: &mut Out,
 ) -> io::Result<()> {
-    let (event, total) = (profile.event(), profile.total());
+    let (event, total) =
+        (profile.event(), profile.event().map_or_else(Cost::default, Event::total));
     write!(out, "{{\"event\":")?;
     write_json(out, &json!(event.map(Event::name)))?;
     write!(out, ",\"unit\":{}", json!(event.map(|event| words::unit(event.unit))))?;
@@ -67,6 +68,7 @@ fn totals(profile: &Profile, samples: u64, period_sum: Value, qualities: &Qualit
     json!({
         "samples": samples,
         "period_sum": period_sum,
+        "unsampled_period": profile.event().map_or(0, Event::unsampled_period),
         "mmaps": facts.mmaps,
         "comms": facts.comms,
         "branch_entries": facts.branch_entries,

@@ -236,6 +236,8 @@ impl WriteOptions {
         let mut weighed = profile.clone();
         // Samples without periods would otherwise weigh nothing.
         if self.weight == Weight::Samples || profile.total().period == 0 {
+            weighed.withhold();
+            let profile = weighed.clone();
             let counted = |entry: &Entry| Entry {
                 cost: Cost { period: entry.cost.samples, ..entry.cost },
                 ..*entry

@@ -27,7 +27,8 @@ pub fn counted(number: u64, noun: &str) -> String {
 pub fn percent(share: f64) -> String {
     match share {
         0.0 => "0%".into(),
-        1.0.. => "100%".into(),
+        1.0..1.0005 => "100%".into(),
+        1.0.. => format!("{:.1}%", share * 100.0),
         ..0.001 => "<0.1%".into(),
         _ => format!("{:.1}%", (share * 100.0).min(99.9)),
     }
@@ -228,8 +229,8 @@ mod tests {
             ["0", "999", "1,000", "123,456", "1,234,567"]
         );
         assert_eq!(
-            [0.0, 1e-5, 0.1234, 0.99999, 1.0].map(percent),
-            ["0%", "<0.1%", "12.3%", "99.9%", "100%"]
+            [0.0, 1e-5, 0.1234, 0.99999, 1.0, 1.5].map(percent),
+            ["0%", "<0.1%", "12.3%", "99.9%", "100%", "150.0%"]
         );
         let times = [5, 12_340, 999_999_999, 310_000_000]
             .map(|nanos| duration(Duration::from_nanos(nanos)));

@@ -1,6 +1,7 @@
 //! Builds a [`Profile`] from a stream of samples whose names may come later.
 
 mod compact;
+mod unsampled;
 
 use std::mem;
 use std::ops::Range;
@@ -111,6 +112,7 @@ impl NewSample {
             label: self.label.map(|label| label.0),
             quality: self.quality,
             state: self.state,
+            unsampled: false,
         }
     }
 }
@@ -185,7 +187,13 @@ impl ProfileBuilder {
     }
 
     pub(crate) fn fractional_event(&mut self, name: &str, unit: Unit, decimals: u32) -> EventId {
-        self.events.push(Event { name: name.into(), unit, decimals, total: Cost::default() });
+        self.events.push(Event {
+            name: name.into(),
+            unit,
+            decimals,
+            total: Cost::default(),
+            unsampled: 0,
+        });
         EventId(self.events.len() as u32 - 1)
     }
 

@@ -31,6 +31,7 @@ pub struct Event {
     pub(crate) unit: Unit,
     pub(crate) decimals: u32,
     pub(crate) total: Cost,
+    pub(crate) unsampled: u64,
 }
 
 impl Event {
@@ -53,6 +54,11 @@ impl Event {
     /// All its samples.
     pub fn total(&self) -> Cost {
         self.total
+    }
+
+    /// How much of it is in `[unsampled]` stacks, which hold CPU time that no sample stands for.
+    pub fn unsampled_period(&self) -> u64 {
+        self.unsampled
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Facts {
     pub duration: Option<Duration>,
     /// The CPU time that the target used while it was recorded.
     pub cpu_time: Option<Duration>,
+    /// The cycles that the target used meanwhile, sampled or not, if cycles were sampled, also in the kernel.
+    pub cycles: Option<u64>,
     /// Samples asked for in a second of CPU time, unless the period was fixed.
     pub frequency: Option<u64>,
     /// False if the recorder was killed or the file was cut short.
@@ -75,6 +77,7 @@ impl Default for Facts {
             skipped: 0,
             duration: None,
             cpu_time: None,
+            cycles: None,
             frequency: None,
             finished: true,
             whole_machine: false,

@@ -9,3 +9,4 @@ pub(crate) mod profile;
 pub(crate) mod samples;
 pub(crate) mod stack;
 pub(crate) mod trie;
+mod unsampled;

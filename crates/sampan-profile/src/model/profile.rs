@@ -28,6 +28,10 @@ pub struct Profile {
     pub(crate) entries: Arc<Vec<Entry>>,
     /// In order of time.
     pub(crate) table: Option<Arc<Vec<Row>>>,
+    /// The places of the samples in `table`, if that has rows of unsampled time too.
+    pub(crate) sample_rows: Option<Arc<Vec<usize>>>,
+    /// Unsampled time that is too little to show.
+    pub(crate) withheld: Arc<Vec<Entry>>,
     pub(crate) facts: Facts,
     pub(crate) start_time: u64,
     /// The CPU time that the samples stood for before any filter.
@@ -48,36 +52,52 @@ impl Profile {
         profile.set_samples(entries, table);
         profile.selected =
             profile.events.iter().position(|event| event.total.samples > 0).unwrap_or(0);
+        profile.withhold_if_minor();
         profile.sampled_time = profile.measure_sampled_time();
         profile
     }
 
     /// Replaces the samples, and brings the events' totals up to date.
     pub(crate) fn set_samples(&mut self, entries: Vec<Entry>, mut table: Option<Vec<Row>>) {
-        for event in &mut self.events {
-            event.total = Cost::default();
-        }
-        for entry in &entries {
-            self.events[entry.context.event as usize].total += entry.cost;
-        }
         if let Some(table) = table.as_mut().filter(|table| !table.is_sorted_by_key(|row| row.time))
         {
             table.sort_by_key(|row| row.time);
         }
-        self.entries = Arc::new(entries);
+        let is_sample = |row: &Row| !entries[row.entry as usize].context.unsampled;
+        let mixed = table.as_ref().filter(|_| entries.iter().any(|entry| entry.context.unsampled));
+        self.sample_rows = mixed
+            .map(|rows| Arc::new((0..rows.len()).filter(|&row| is_sample(&rows[row])).collect()));
         self.table = table.map(Arc::new);
+        self.set_entries(entries);
+    }
+
+    /// The same, for entries that the table's rows still fit.
+    pub(crate) fn set_entries(&mut self, entries: Vec<Entry>) {
+        for event in &mut self.events {
+            (event.total, event.unsampled) = (Cost::default(), 0);
+        }
+        for Entry { context, cost } in &entries {
+            let event = &mut self.events[context.event as usize];
+            match context.unsampled {
+                true => event.unsampled = event.unsampled.saturating_add(cost.period),
+                false => event.total += *cost,
+            }
+        }
+        self.entries = Arc::new(entries);
     }
 
     fn measure_sampled_time(&self) -> Option<Duration> {
         let event = self.event()?;
-        let running =
-            self.selected_entries().filter(|entry| entry.context.state == ThreadState::Running);
+        let running = self.selected_entries().filter(|Entry { context, .. }| {
+            context.state == ThreadState::Running && !context.unsampled
+        });
         let cost: Cost = running.map(|entry| entry.cost).sum();
         match event.unit {
             Unit::Nanoseconds => Some(Duration::from_nanos(cost.period)),
             // Only an event that occurs whenever a thread runs says anything about time.
             _ if event.name.contains("cycles") => {
-                Duration::try_from_secs_f64(cost.samples as f64 / self.facts.frequency? as f64).ok()
+                let share = cost.period as f64 / self.facts.cycles? as f64;
+                Duration::try_from_secs_f64(self.facts.cpu_time?.as_secs_f64() * share).ok()
             }
             _ => None,
         }
@@ -106,9 +126,10 @@ impl Profile {
         self.events.get(self.selected)
     }
 
-    /// The cost of all stacks.
+    /// The cost of all stacks. Its period includes what is [unsampled](Event::unsampled_period).
     pub fn total(&self) -> Cost {
-        self.event().map_or_else(Cost::default, Event::total)
+        let whole = |event: &Event| event.total + Cost { samples: 0, period: event.unsampled };
+        self.event().map_or_else(Cost::default, whole)
     }
 
     /// What is known of the recording as a whole: losses, duration, warnings.
@@ -116,12 +137,13 @@ impl Profile {
         &self.facts
     }
 
-    /// The share of the target's CPU time that the recording's samples stand for, from 0 to 1, if that is known.
+    /// The share of the target's CPU time that the recording's samples stand for, if that is known.
     ///
     /// It is low when much of the work was done by threads too brief to be sampled, or in a kernel that could not be.
+    /// It is not limited to 1: more means that samples were counted twice, or that their periods are wrong.
     pub fn coverage(&self) -> Option<f64> {
         let used = self.facts.cpu_time.filter(|time| !time.is_zero())?;
-        Some(self.sampled_time?.div_duration_f64(used).min(1.0))
+        Some(self.sampled_time?.div_duration_f64(used))
     }
 
     /// Each distinct stack with its cost. Stacks are distinct if they differ in an address, or in thread, quality,
@@ -143,12 +165,15 @@ impl Profile {
 
     /// Each sample **of every event** in order of time, or `None` if single samples were not kept.
     pub fn samples(&self) -> Option<impl ExactSizeIterator<Item = Sample<'_>>> {
-        Some(self.table.as_ref()?.iter().map(|row| Sample::new(self, row)))
+        let (table, chosen) = (self.table.as_ref()?, self.sample_rows.as_ref());
+        let indices = 0..chosen.map_or(table.len(), |rows| rows.len());
+        Some(indices.map(move |at| Sample::new(self, &table[chosen.map_or(at, |rows| rows[at])])))
     }
 
     /// The sample at this place among [`samples`](Self::samples), in constant time.
     pub fn sample(&self, index: usize) -> Option<Sample<'_>> {
-        Some(Sample::new(self, self.table.as_ref()?.get(index)?))
+        let row = self.sample_rows.as_ref().map_or(Some(&index), |rows| rows.get(index))?;
+        Some(Sample::new(self, self.table.as_ref()?.get(*row)?))
     }
 }
 

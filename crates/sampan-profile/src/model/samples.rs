@@ -14,6 +14,8 @@ pub(crate) struct Context {
     pub(crate) label: Option<u32>,
     pub(crate) quality: StackQuality,
     pub(crate) state: ThreadState,
+    /// Whether it is CPU time that no sample stands for.
+    pub(crate) unsampled: bool,
 }
 
 /// The sum of the samples in one context.

@@ -250,6 +250,15 @@ impl Profile {
     /// If the query names an event, or focuses on a function, that the profile does not have; or if it filters by time
     /// or CPU and the profile does not know them.
     pub fn filter(&self, query: &Query) -> Result<Profile, Error> {
+        if self.withheld.is_empty() {
+            return self.filter_whole(query);
+        }
+        let mut result = self.with_unsampled().filter_whole(query)?;
+        result.withhold();
+        Ok(result)
+    }
+
+    fn filter_whole(&self, query: &Query) -> Result<Profile, Error> {
         let mut result = self.clone();
         if let Some(name) = &query.event {
             result.selected = find_event(self.events.iter().map(|event| &*event.name), name)?;
@@ -273,7 +282,8 @@ impl Profile {
                 let context = contexts[row.entry as usize]?;
                 let entry = *moved[row.entry as usize]
                     .get_or_insert_with(|| aggregate.add(context, Cost::default()));
-                aggregate.entries[entry as usize].cost += Cost { samples: 1, period: row.period };
+                aggregate.entries[entry as usize].cost +=
+                    Cost { samples: (!context.unsampled).into(), period: row.period };
                 Some(row.in_entry(entry))
             });
             kept.collect()

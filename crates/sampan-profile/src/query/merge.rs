@@ -14,6 +14,14 @@ impl Profile {
     /// Events are matched by name, and functions by their own and their module's names. Single samples stay only if
     /// both profiles have them, and keep their times.
     pub fn merge(&mut self, other: &Profile) {
+        if !self.withheld.is_empty() {
+            *self = self.with_unsampled();
+        }
+        self.merge_whole(&other.with_unsampled());
+        self.withhold_if_minor();
+    }
+
+    fn merge_whole(&mut self, other: &Profile) {
         if self.events.is_empty() && self.facts == Facts::default() {
             *self = other.clone();
             return;
@@ -132,6 +140,7 @@ impl Facts {
         {
             *own = own.zip(more).map(|(own, more)| own.saturating_add(more));
         }
+        self.cycles = self.cycles.zip(other.cycles).map(|(own, more)| own.saturating_add(more));
         self.finished &= other.finished;
         self.whole_machine |= other.whole_machine;
         self.author = sampan_event::paths::joint_author(self.author, other.author);

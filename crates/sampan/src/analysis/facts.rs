@@ -46,5 +46,6 @@ pub(crate) fn summarise(builder: &mut ProfileBuilder, summary: &Summary) {
     let facts = builder.facts_mut();
     (facts.shed, facts.stacks_shortened) = (summary.samples_shed, summary.stacks_shortened);
     facts.cpu_time = summary.cpu_time_ns.map(Duration::from_nanos);
+    facts.cycles = summary.cycles;
     facts.duration = (summary.duration_ns > 0).then(|| Duration::from_nanos(summary.duration_ns));
 }

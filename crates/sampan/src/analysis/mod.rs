@@ -22,7 +22,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{
     Arch, BranchSampleType, BuildId, CpuMode, EventDesc, KERNEL_MAPPING, Metadata, Pid, Record,
-    Sample, SampleType, StackQuality, Tid,
+    Sample, SampleType, StackQuality, Tid, Unsampled,
 };
 use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder, UNKNOWN_MODULE};
 use sampan_stack::space::Region;
@@ -187,6 +187,7 @@ impl Analysis {
                 self.keep_standing(label.clone().into());
             }
             Record::Names(names) => self.modules.apply(names, &mut self.builder),
+            Record::Unsampled(unsampled) => self.add_unsampled(unsampled),
             Record::Summary(summary) => facts::summarise(&mut self.builder, summary),
             _ => {}
         }
@@ -289,6 +290,20 @@ impl Analysis {
     fn add_loss(&mut self, count: u64) {
         let facts = self.builder.facts_mut();
         facts.lost = facts.lost.saturating_add(count);
+    }
+
+    fn add_unsampled(&mut self, unsampled: &Unsampled) {
+        let (&Unsampled { pid, tid, .. }, builder) = (unsampled, &mut self.builder);
+        let Some(event) = self.events.get(unsampled.event) else {
+            return builder.facts_mut().skipped += 1;
+        };
+        let thread = if self.tasks.knows(pid, tid) {
+            let (process, thread) = self.tasks.thread(pid, tid);
+            thread.id(tid, process, builder)
+        } else {
+            builder.thread(pid, tid, "", "")
+        };
+        builder.add_unsampled(event.id, thread, unsampled);
     }
 
     /// Gives a sample its call chain, unless it has that.

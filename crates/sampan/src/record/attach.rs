@@ -14,6 +14,9 @@ use crate::attach as threads;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
 
+/// Beyond this many threads times CPUs, an event for their switches would take too many descriptors, and too long to open.
+const MOST_SWITCH_EVENTS: u64 = 512;
+
 /// The events on a target. Those that sample are off, or wait for a command's exec.
 pub(crate) struct Attached {
     pub(crate) events: Vec<OpenEvent>,
@@ -38,6 +41,12 @@ pub(crate) fn attach(
     own: &[Tid],
     paused: bool,
 ) -> Result<Attached> {
+    if matches!(target, TargetKind::Command(_) | TargetKind::Processes(_)) {
+        plan.make_probes_inheritable();
+    }
+    if affords_switch_events(target, rings.len()) {
+        plan.time_threads()?;
+    }
     let mut sideband = sideband_event();
     sideband.flags.set(AttrFlags::MMAP_DATA, plan.maps_data);
     let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband };
@@ -79,6 +88,20 @@ pub(crate) fn attach(
         return Err(Error::new(ErrorKind::NotFound, message));
     }
     Ok(Attached { coverage, events: attacher.events, sideband: attacher.sideband, existing })
+}
+
+/// Whether the target is threads, and few enough for one more event on each of them and each CPU.
+fn affords_switch_events(target: &TargetKind, cpus: usize) -> bool {
+    let threads = match target {
+        TargetKind::Command(_) | TargetKind::CurrentThread => 1,
+        TargetKind::Processes(pids) => {
+            pids.iter().flat_map(|&pid| procfs::threads(pid)).flatten().count()
+        }
+        TargetKind::Threads(tids) => tids.len(),
+        _ => return false,
+    };
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    (threads * cpus) as u64 <= MOST_SWITCH_EVENTS.min(limit.unwrap_or(u64::MAX) / 8)
 }
 
 /// Opens the events of a whole CPU, or of a cgroup there, once more.

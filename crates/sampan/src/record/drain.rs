@@ -73,6 +73,7 @@ impl Drain {
                 self.sieve.count_last_losses();
                 settled = u64::MAX;
             }
+            self.sieve.add_unsampled(settled, !idle);
             let sent = worker.send(self.sieve.batch(settled)).and_then(|()| match request {
                 Ok(request) => worker.send(Message::Request(request)),
                 Err(TryRecvError::Disconnected) => worker.send(Message::Finish),
@@ -88,9 +89,10 @@ impl Drain {
                 };
                 self.sieve.warn(format!("CPU {cpu} came online and {outcome}."));
             }
+            let tick = self.sieve.coverage.patience().map_or(TICK, |sooner| sooner.min(TICK));
             if patience.is_some() {
                 first_readable(&[self.poller.as_fd()], self.sieve.patience());
-            } else if idle && self.poller.wait(Some(TICK)).is_err() {
+            } else if idle && self.poller.wait(Some(tick)).is_err() {
                 std::thread::sleep(TICK);
             }
         }

@@ -8,6 +8,7 @@ use sampan_data::{AttrFlags, EventDesc, Tid, WriterOptions};
 use sampan_event::{Waker, cpus, limits};
 
 use super::backlog::Backlog;
+use super::coverage::CoverageWatch;
 use super::delivery::Callbacks;
 use super::drain::Drain;
 use super::hotplug::{Coverage, Hotplug};
@@ -96,7 +97,7 @@ pub(super) fn assemble(
     let own: Vec<_> = [drain].into_iter().chain(service::own_threads()).collect();
     let setup = Setup::new(target, options, &own)?;
     let mut pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
-    let Setup { plan, rings, attached, demand } = setup;
+    let Setup { mut plan, rings, attached, demand } = setup;
 
     let mut intake = Intake::default();
     intake.maps_data = plan.maps_data;
@@ -110,8 +111,16 @@ pub(super) fn assemble(
     let events = Events::new(&plan, &attached.sideband, &attached.events);
     // An event on a whole CPU runs while that idles too, so its time is not the target's.
     let timed = (!matches!(attached.coverage, Coverage::Cpus(_))).then(|| plan.covering_events());
-    let shared = Arc::new(Shared::new(backlog, Switchboard::new(attached.events, timed)));
-    let sieve = Sieve::new(events, intake, sleepers(&plan, target, options, &own), shared.clone());
+    let switchboard = Switchboard::new(attached.events, timed, std::mem::take(&mut plan.probes));
+    let shared = Arc::new(Shared::new(backlog, switchboard));
+    let coverage = CoverageWatch::new(&plan, target, &attached.existing, &own);
+    let sieve = Sieve::new(
+        events,
+        intake,
+        coverage,
+        sleepers(&plan, target, options, &own),
+        shared.clone(),
+    );
     let hotplug = Hotplug::new(plan, attached.sideband, attached.coverage, demand, &rings);
     Ok(Parts { rings, hotplug, sieve, pipeline, shared })
 }

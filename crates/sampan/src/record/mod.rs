@@ -5,6 +5,9 @@
 mod attach;
 mod backlog;
 mod batch;
+mod children;
+mod coverage;
+mod cpu_time;
 mod delivery;
 mod drain;
 pub(crate) mod existing;
@@ -25,6 +28,7 @@ pub(crate) mod output;
 #[cfg(test)]
 mod overload_tests;
 mod own_process;
+mod period;
 mod plan;
 mod progress;
 mod recorder;

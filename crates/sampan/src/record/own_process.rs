@@ -44,6 +44,7 @@ impl OwnProcess {
                     backlog.release(sample);
                     false
                 }
+                Record::Unsampled(unsampled) => !ours.contains(&unsampled.tid),
                 _ => true,
             });
         }

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use sampan_data::{Arch, Attr, AttrFlags, EventDesc, ReadFormat, SampleType};
 use sampan_event::names::{self, Event, Source};
-use sampan_event::{Descriptor, Errno, Scope, explain_refusal, limits};
+use sampan_event::{Descriptor, Errno, NamedProbe, Scope, explain_refusal, limits};
 
+use super::cpu_time::{Pace, Switches};
 use super::hardware;
 use super::off_cpu;
 use super::options::{CallGraph, Options, Purpose, Rate};
+use super::period;
 use crate::{Error, ErrorKind, Result};
 
 /// What to expect of an event whose rate we cannot know.
@@ -46,6 +48,44 @@ pub(crate) struct Sampled {
     pub(crate) leads: bool,
     /// Once one copy is open, the others must be the same.
     settled: bool,
+    /// For a clock with a frequency, the period that is opened in its place.
+    detuned: Option<u64>,
+    /// For a probe that new threads must inherit, the id of the tracepoint that is opened in its place.
+    tracepoint: Option<u64>,
+}
+
+impl Sampled {
+    fn new(event: Event, leads: bool) -> Self {
+        let by_frequency = event.attr.is_clock() && event.attr.flags.contains(AttrFlags::FREQ);
+        let most = || limits::max_sample_rate().unwrap_or(u64::MAX);
+        let detuned = by_frequency.then(|| period::detuned(event.attr.sample_period, most()));
+        Self { event, leads, settled: false, detuned, tracepoint: None }
+    }
+
+    /// The attribute that the kernel is given.
+    fn opened(&self) -> Attr {
+        let mut attr = self.event.attr;
+        if let Some(period) = self.detuned {
+            (attr.sample_period, attr.flags) = (period, attr.flags - AttrFlags::FREQ);
+        }
+        if let Some(id) = self.tracepoint {
+            attr = Attr { kind: Attr::TYPE_TRACEPOINT, config: id, config1: 0, config2: 0, ..attr };
+        }
+        attr
+    }
+
+    /// What makes it overflow, if its samples stand for CPU time.
+    fn pace(&self) -> Option<Pace> {
+        let Attr { kind, config, flags, sample_period: period, .. } = self.opened();
+        let excludes_kernel = flags.contains(AttrFlags::EXCLUDE_KERNEL);
+        match (kind, config) {
+            _ if flags.contains(AttrFlags::EXCLUDE_USER) || self.event.cpus.is_some() => None,
+            _ if self.event.attr.is_clock() => Some(Pace::Timer { period, excludes_kernel }),
+            // `PERF_COUNT_HW_CPU_CYCLES`.
+            (Attr::TYPE_HARDWARE, 0) => Some(Pace::Cycles { excludes_kernel }),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) struct Plan {
@@ -55,6 +95,11 @@ pub(crate) struct Plan {
     pub(crate) warnings: BTreeSet<String>,
     /// Whether mappings of data are followed too.
     pub(crate) maps_data: bool,
+    pub(crate) switches: Switches,
+    /// Whether the CPU time that has no samples is reported.
+    counts_time: bool,
+    /// The definitions of the probes that are opened as tracepoints. They must outlive the open events.
+    pub(crate) probes: Vec<NamedProbe>,
 }
 
 impl Plan {
@@ -68,6 +113,9 @@ impl Plan {
             helpers: 0,
             warnings: BTreeSet::new(),
             maps_data: options.data,
+            switches: Switches::Nowhere,
+            counts_time: !options.for_optimisers && !matches!(options.purpose, Purpose::Tracing(_)),
+            probes: Vec::new(),
         };
         for (index, mut event) in
             groups.into_iter().flat_map(|group| group.events.into_iter().enumerate())
@@ -87,7 +135,7 @@ impl Plan {
                     event.name
                 ));
             }
-            plan.events.push(Sampled { event, leads: index == 0, settled: false });
+            plan.events.push(Sampled::new(event, index == 0));
         }
         match &options.purpose {
             Purpose::OnCpu => {}
@@ -107,6 +155,7 @@ impl Plan {
             return Err(not_a_clock());
         }
         event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
+        self.switches = Switches::SampledEvent;
         if in_kernel {
             return self.add_helper(off_cpu::SWITCH_EVENT, true, options);
         }
@@ -123,10 +172,43 @@ impl Plan {
                 event.attr.sample_type |= SampleType::REGS_USER;
                 event.attr.sample_regs_user = 1;
             }
-            self.events.push(Sampled { event, leads: true, settled: false });
+            self.events.push(Sampled::new(event, true));
             self.helpers += 1;
         }
         Ok(())
+    }
+
+    /// The first event whose samples stand for CPU time, if what they miss is to be reported.
+    pub(crate) fn time_event(&self) -> Option<(usize, Pace)> {
+        let mut shown = self.shown().iter().enumerate().filter(|_| self.counts_time);
+        shown.find_map(|(index, sampled)| Some((index, sampled.pace()?)))
+    }
+
+    /// Adds an event that reports each switch, if there is CPU time to share out among threads.
+    pub(crate) fn time_threads(&mut self) -> Result<()> {
+        if self.switches != Switches::Nowhere || self.time_event().is_none() {
+            return Ok(());
+        }
+        for mut event in names::parse("dummy:u")?.into_iter().flat_map(|group| group.events) {
+            event.attr = dummy_event();
+            event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
+            event.attr.read_format |= ReadFormat::LOST;
+            self.switches = Switches::OwnEvent(self.events.len());
+            self.events.push(Sampled::new(event, true));
+            self.helpers += 1;
+        }
+        Ok(())
+    }
+
+    /// Defines each probe in tracefs, since only as a tracepoint can it follow new threads.
+    pub(crate) fn make_probes_inheritable(&mut self) {
+        for sampled in self.events.iter_mut().filter(|it| !it.event.inheritable()) {
+            let mut named = sampled.event.clone();
+            if let Ok(probe) = NamedProbe::define(&mut named) {
+                sampled.tracepoint = Some(named.attr.config);
+                self.probes.push(probe);
+            }
+        }
     }
 
     pub(crate) fn shown(&self) -> &[Sampled] {
@@ -178,6 +260,7 @@ impl Plan {
     /// The samples that one busy CPU may take in a second.
     pub(crate) fn expected_rate(&self) -> usize {
         let rate = |attr: &Attr| match attr.sample_period {
+            _ if (attr.kind, attr.config) == (Attr::TYPE_SOFTWARE, Attr::SOFTWARE_DUMMY) => 0,
             hertz if attr.flags.contains(AttrFlags::FREQ) => hertz as usize,
             period if attr.is_clock() => (1_000_000_000 / period) as usize,
             _ => ASSUMED_RATE,
@@ -238,26 +321,29 @@ impl Plan {
         scope: Scope<'_>,
         leader: Option<&Descriptor>,
     ) -> Result<Option<Descriptor>> {
-        let Sampled { event, settled, .. } = &mut self.events[index];
+        let sampled = &mut self.events[index];
+        let Sampled { event, tracepoint, .. } = &sampled;
         let action = format!("sample {:?}", event.name);
-        if flags.contains(AttrFlags::INHERIT) && !event.inheritable() {
+        if flags.contains(AttrFlags::INHERIT) && !event.inheritable() && tracepoint.is_none() {
             flags -= AttrFlags::INHERIT;
             self.warnings.insert(format!(
-                "{} leaves out threads and processes that started later; record a cgroup to include them.",
+                "{} leaves out threads and processes that started later, since tracefs cannot be written; \
+                 record as root, or record a cgroup.",
                 event.name
             ));
         }
         let descriptor = loop {
-            let attr = Attr { flags: event.attr.flags | flags, ..event.attr };
+            let mut attr = sampled.opened();
+            attr.flags |= flags;
             match Descriptor::open(&attr, scope, leader) {
                 Ok(descriptor) => break descriptor,
                 Err(errno) if has_gone(scope, errno) => return Ok(None),
-                Err(errno) if !*settled && ask_for_less(event, errno) => {}
+                Err(errno) if !sampled.settled && ask_for_less(&mut sampled.event, errno) => {}
                 Err(errno) => return Err(explain_refusal(&action, &attr, scope, errno).into()),
             }
         };
-        *settled = true;
-        if let Some(filter) = &event.filter {
+        sampled.settled = true;
+        if let Some(filter) = &sampled.event.filter {
             descriptor.set_filter(filter).map_err(|_| {
                 let message = format!("cannot {action}: the kernel refuses the filter {filter:?}; write one like 'fd == 1'");
                 Error::new(ErrorKind::InvalidInput, message)

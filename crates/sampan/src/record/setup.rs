@@ -26,9 +26,10 @@ pub(crate) fn this_machine() -> Metadata {
 }
 
 pub(crate) struct Setup {
+    /// It is dropped before the plan, whose probes it uses.
+    pub(crate) attached: Attached,
     pub(crate) plan: Plan,
     pub(crate) rings: Vec<CpuRings>,
-    pub(crate) attached: Attached,
     pub(crate) demand: Demand,
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use sampan_data::{Attr, Decoder, EventDesc, Lost, Record, Summary};
 
 use super::backlog::Admission;
+use super::coverage::CoverageWatch;
 use super::intake::Intake;
 use super::off_cpu::Sleepers;
 use super::plan::Plan;
@@ -45,6 +46,7 @@ impl Events {
 
 pub(crate) struct Sieve {
     pub(crate) intake: Intake,
+    pub(crate) coverage: CoverageWatch,
     events: Events,
     sleepers: Option<Sleepers>,
     shared: Arc<Shared>,
@@ -63,11 +65,13 @@ impl Sieve {
     pub(crate) fn new(
         events: Events,
         intake: Intake,
+        coverage: CoverageWatch,
         sleepers: Option<Sleepers>,
         shared: Arc<Shared>,
     ) -> Self {
         Self {
             intake,
+            coverage,
             events,
             sleepers,
             shared,
@@ -105,9 +109,13 @@ impl Sieve {
         let room = self.room();
         self.events.decoder.limit_stack_copies(room.stack_limit());
         let Ok(record) = self.events.decoder.decode(bytes) else { return };
+        if self.coverage.uses_up(&record) {
+            return;
+        }
         match (&record, &mut self.sleepers) {
             (Record::Lost(lost), _) if lost.stamp.event == self.events.sideband => {
                 self.lost_sideband = true;
+                self.coverage.note_lost_sideband();
                 return self.intake.note_loss();
             }
             (Record::Lost(lost), sleepers) => {
@@ -138,18 +146,28 @@ impl Sieve {
         self.latest = self.latest.max(now());
     }
 
+    /// Adds the CPU time without samples that has been found. If it `is_urgent`, all of it goes into this batch.
+    pub(crate) fn add_unsampled(&mut self, settled: u64, is_urgent: bool) {
+        for mut unsampled in self.coverage.end_pass(&self.shared.switchboard, settled, is_urgent) {
+            unsampled.time = unsampled.time.min(if is_urgent { settled } else { u64::MAX });
+            self.admit(unsampled.into(), Admission::Whole);
+        }
+    }
+
     /// The kernel reports a loss only with its next write, so one at the very end must be asked for.
     pub(crate) fn count_last_losses(&mut self) {
         let mut unreported =
             Lost::new(self.shared.switchboard.totals().lost.saturating_sub(self.lost));
         unreported.stamp.time = Some(self.latest);
         if unreported.count > 0 {
+            self.coverage.uses_up(&Record::Lost(unreported.clone()));
             self.intake.add(Record::Lost(unreported));
         }
     }
 
     pub(crate) fn batch(&mut self, settled: u64) -> Message {
         let mut troubles = self.troubles.clone();
+        self.coverage.summarise(&mut troubles);
         if self.lost_sideband {
             let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names and callers.";
             troubles.warnings.push(warning.into());
@@ -172,7 +190,9 @@ impl Sieve {
     fn admit(&mut self, mut record: Record, room: Admission) {
         self.latest = self.latest.max(record.time().unwrap_or(0));
         if let Record::Sample(sample) = &mut record {
-            match self.shared.backlog.admit(sample, room) {
+            let admission = self.shared.backlog.admit(sample, room);
+            self.coverage.note(sample, matches!(admission, Admission::Dropped));
+            match admission {
                 Admission::Whole => {}
                 Admission::Shortened => self.troubles.stacks_shortened += 1,
                 Admission::Dropped => return self.troubles.samples_shed += 1,

@@ -5,8 +5,9 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use sampan_data::Cpu;
-use sampan_event::Descriptor;
+use sampan_event::{Descriptor, NamedProbe};
 
+use super::cpu_time::Reading;
 use crate::clock::now;
 use crate::lock::lock;
 
@@ -33,6 +34,10 @@ struct State {
     events: Vec<OpenEvent>,
     /// The totals of events that have been closed.
     retired: Totals,
+    /// What closed events had counted, by their index.
+    retired_readings: Vec<(usize, Reading)>,
+    /// The index of an event that stays off while the others are on.
+    muted: Option<usize>,
     /// When sampling was turned on, while it is.
     on_since: Option<u64>,
     /// For how long it was on before that.
@@ -45,17 +50,23 @@ pub(crate) struct Switchboard {
     state: Mutex<State>,
     /// Events that between them run once on each CPU, if they run only while the target does.
     timed: Option<Vec<usize>>,
+    /// The kernel removes a probe's definition only after its events, so this comes last.
+    _probes: Vec<NamedProbe>,
 }
 
 impl Switchboard {
-    pub(crate) fn new(events: Vec<OpenEvent>, timed: Option<Vec<usize>>) -> Self {
-        Self { state: Mutex::new(State { events, ..State::default() }), timed }
+    pub(crate) fn new(
+        events: Vec<OpenEvent>,
+        timed: Option<Vec<usize>>,
+        probes: Vec<NamedProbe>,
+    ) -> Self {
+        Self { state: Mutex::new(State { events, ..State::default() }), timed, _probes: probes }
     }
 
     pub(crate) fn turn(&self, on: bool) -> io::Result<()> {
         let (mut state, before) = (self.state(), now());
-        // A thread that is born during the first pass may copy the old state and yet be missed by it.
-        let turned = turn(&state.events, on).and_then(|()| turn(&state.events, on));
+        let is_wanted = |open: &&OpenEvent| open.event.is_some() && open.event != state.muted;
+        let turned = turn(state.events.iter().filter(is_wanted), on);
         if on != state.on_since.is_some() {
             let time = if on { before } else { now() };
             state.on_before += state.on_since.map_or(0, |since| time - since);
@@ -63,6 +74,32 @@ impl Switchboard {
             state.changes.push((time, on));
         }
         turned
+    }
+
+    /// Keeps one event off, or lets it follow the others again.
+    pub(crate) fn mute(&self, event: usize, is_muted: bool) {
+        let mut state = self.state();
+        state.muted = is_muted.then_some(event);
+        let copies = state.events.iter().filter(|open| open.event == Some(event));
+        // The kernel refuses neither call for an event that it has opened.
+        let _ = turn(copies, !is_muted && state.on_since.is_some());
+    }
+
+    pub(crate) fn is_on(&self) -> bool {
+        self.state().on_since.is_some()
+    }
+
+    /// The totals of one event, over all its copies.
+    pub(crate) fn read(&self, event: usize) -> Reading {
+        let state = self.state();
+        let retired = state.retired_readings.iter().copied();
+        let mut total = Reading::default();
+        let open = state.events.iter().filter(|open| open.event == Some(event)).filter_map(reading);
+        for (_, part) in retired.filter(|retired| retired.0 == event).chain(open) {
+            total.count += part.count;
+            total.running_ns += part.running_ns;
+        }
+        Reading { time: now(), ..total }
     }
 
     /// Notes that a command's exec is about to turn sampling on.
@@ -85,7 +122,9 @@ impl Switchboard {
         let mut state = self.state();
         let old: Vec<_> = state.events.extract_if(.., |open| open.cpu == cpu).collect();
         state.retired = self.add_up(state.retired, &old);
-        let turned = turn(&events, state.on_since.is_some());
+        state.retired_readings.extend(old.iter().filter_map(reading));
+        let sampling = events.iter().filter(|open| open.event.is_some());
+        let turned = turn(sampling, state.on_since.is_some());
         state.events.extend(events);
         turned
     }
@@ -116,8 +155,14 @@ impl Switchboard {
     }
 }
 
-fn turn(events: &[OpenEvent], on: bool) -> io::Result<()> {
-    let mut sampling =
-        events.iter().filter(|open| open.event.is_some()).map(|open| &open.descriptor);
-    sampling.try_for_each(|event| if on { event.enable() } else { event.disable() })
+fn reading(open: &OpenEvent) -> Option<(usize, Reading)> {
+    let (event, mut words) = (open.event?, [0; 3]);
+    open.descriptor.read(&mut words).ok()?;
+    Some((event, Reading { time: 0, count: words[0], running_ns: words[1] }))
+}
+
+fn turn<'a>(events: impl Iterator<Item = &'a OpenEvent> + Clone, on: bool) -> io::Result<()> {
+    // A thread that is born during the first pass may copy the old state and yet be missed by it.
+    let mut twice = events.clone().chain(events).map(|open| &open.descriptor);
+    twice.try_for_each(|event| if on { event.enable() } else { event.disable() })
 }

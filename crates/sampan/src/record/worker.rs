@@ -260,7 +260,8 @@ impl Worker {
         under_way.into_iter().for_each(|record| self.take_in(record, None));
         let mut whole = self.troubles.clone();
         whole.duration_ns = self.shared.switchboard.elapsed().as_nanos() as u64;
-        whole.cpu_time_ns = self.shared.switchboard.totals().cpu_time;
+        let counted = self.shared.switchboard.totals().cpu_time;
+        whole.cpu_time_ns = counted.map(|time| time + whole.cpu_time_ns.unwrap_or(0));
         self.name(patience, end);
         self.deliver();
         whole.warnings.extend(self.pipeline.namer.kernel.warning().map(str::to_owned));
@@ -375,5 +376,6 @@ fn since(whole: &Summary, base: &Summary) -> Summary {
     recent.stacks_shortened -= base.stacks_shortened;
     recent.cpu_time_ns =
         whole.cpu_time_ns.map(|time| time.saturating_sub(base.cpu_time_ns.unwrap_or(0)));
+    recent.cycles = whole.cycles.map(|cycles| cycles.saturating_sub(base.cycles.unwrap_or(0)));
     recent
 }

@@ -80,6 +80,7 @@ impl Window {
                     }
                     since_start.is_some()
                 }
+                Record::Unsampled(unsampled) => unsampled.time >= start,
                 Record::Lost(lost) => lost.stamp.time >= Some(start),
                 _ => true,
             });
@@ -92,6 +93,7 @@ impl Window {
             whole.stacks_shortened += share(part.summary.stacks_shortened);
             whole.cpu_time_ns =
                 part.summary.cpu_time_ns.map(|time| share(time) + whole.cpu_time_ns.unwrap_or(0));
+            whole.cycles = part.summary.cycles.map(|it| share(it) + whole.cycles.unwrap_or(0));
             whole.warnings.clone_from(&part.summary.warnings);
         }
         if self.squeezed_until > start {

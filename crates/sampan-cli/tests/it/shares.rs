@@ -1,0 +1,237 @@
+//! Shares of CPU time are true, whatever samples miss: short threads, the kernel, setuid children, loops in step.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sampan_testkit::{
+    Folded, Guest, Output, User, program, require_root, sampan, scratch, skip, stolen_ns, succeed,
+};
+use serde_json::Value;
+
+const MS: f64 = 1e6;
+
+struct Recording {
+    folder: PathBuf,
+    output: Output,
+    /// What the hypervisor took meanwhile. The kernel's events count it, and the programs' clocks do not.
+    stolen: f64,
+}
+
+impl Recording {
+    fn of(flags: &[&str], name: &str, arguments: &[&str]) -> Self {
+        Self::by(sampan(), flags, &program(name), arguments)
+    }
+
+    fn by(mut sampan: Command, flags: &[&str], program: &Path, arguments: &[&str]) -> Self {
+        let (folder, before) = (scratch(), stolen_ns());
+        sampan.current_dir(&folder).args(["record", "-e", "cpu-clock"]).args(flags);
+        let output = succeed(sampan.arg("--").arg(program).args(arguments));
+        Self { folder, output, stolen: (stolen_ns() - before) as f64 }
+    }
+
+    fn run(&self, arguments: &[&str]) -> String {
+        succeed(sampan().current_dir(&self.folder).args(arguments)).stdout
+    }
+
+    fn stacks(&self, flags: &[&str]) -> Folded {
+        Folded::parse(&self.run(&[&["report", "--format=folded"], flags].concat()))
+    }
+
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.run(&["report", "--format=json"])).unwrap()
+    }
+
+    /// Fails unless the stacks that match weigh `truth` nanoseconds, within three points of the whole profile.
+    #[track_caller]
+    fn assert_weight(&self, pattern: &str, truth: f64) {
+        let stacks = self.stacks(&[]);
+        let (weight, margin) = (stacks.weight(pattern) as f64, 0.03 * stacks.total() as f64);
+        let is_true = (truth - margin..truth + margin + self.stolen).contains(&weight);
+        assert!(is_true, "{pattern} has {weight}, not {truth}, in:\n{stacks}");
+    }
+}
+
+fn short_ones_and_their_parent_keep_their_shares(kind: &str, lives_us: &[&str]) {
+    for life_us in lives_us {
+        let recording = Recording::of(&[], "short_lives", &[kind, life_us, "1500"]);
+        let times = recording.output.stdout.split_whitespace();
+        let times: Vec<_> = times.map(|us| us.parse::<f64>().unwrap() * 1e3).collect();
+        recording.assert_weight(";long_work[; ]", times[0]);
+        // A process also spends time on its exit, after its last look at its clock.
+        if kind == "processes" {
+            let stacks = recording.stacks(&[]);
+            let least = times[1] - 0.03 * stacks.total() as f64;
+            assert!(stacks.weight("^short;") as f64 > least, "{stacks}");
+        } else {
+            recording.assert_weight("^short;", times[1]);
+        }
+        let report = recording.json();
+        let cpu_time = report["cpu_seconds"].as_f64().unwrap() * 1e9;
+        let sampled = report["period_sum"].as_f64().unwrap();
+        let unsampled = report["unsampled_period"].as_f64().unwrap();
+        assert!(((sampled + unsampled) / cpu_time - 1.0).abs() < 0.01, "{life_us}: {report}");
+    }
+}
+
+fn short_threads_neither_take_nor_lose_a_share() {
+    short_ones_and_their_parent_keep_their_shares("threads", &["500", "1500"]);
+}
+
+fn short_processes_neither_take_nor_lose_a_share() {
+    short_ones_and_their_parent_keep_their_shares("processes", &["2000"]);
+}
+
+fn short_threads_of_a_later_thread_neither_take_nor_lose_a_share() {
+    short_ones_and_their_parent_keep_their_shares("nested", &["1300"]);
+}
+
+fn unsampled_time_is_in_every_report_and_in_no_count_of_samples() {
+    let recording = Recording::of(&[], "short_lives", &["threads", "400", "400"]);
+    let (stacks, report) = (recording.stacks(&[]), recording.json());
+    stacks.assert_share(r"^short;\[unsampled\] ", 0.4);
+    assert!(recording.output.stderr.contains("  [unsampled]\n"), "{}", recording.output.stderr);
+    let unsampled = stacks.weight(r";\[unsampled\][; ]");
+    assert_eq!(report["unsampled_period"], unsampled);
+    assert_eq!(report["period_sum"], stacks.total() - unsampled);
+
+    let script = recording.run(&["script", "-F", "period"]);
+    let periods: Vec<u64> = script.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    assert_eq!(report["samples"], periods.len());
+    assert_eq!(report["period_sum"], periods.iter().sum::<u64>());
+    let by_samples = recording.stacks(&["--weight=samples"]);
+    by_samples.assert_absent("unsampled");
+    assert_eq!(by_samples.total(), periods.len() as u64);
+    let reader = sampan::ProfileReader::new().keep_samples(true);
+    let profile = reader.open(recording.folder.join("perf.data")).unwrap();
+    let kept: Vec<_> = profile.samples().unwrap().map(|sample| sample.period()).collect();
+    assert_eq!(kept, periods);
+    assert_eq!(profile.sample(kept.len() - 1).map(|it| it.period()), kept.last().copied());
+
+    // Filters, and a copy of the file, keep it.
+    let halves = ["..0.2s", "0.2s.."].map(|range| recording.stacks(&["--time", range]).total());
+    assert_eq!(halves[0] + halves[1], stacks.total());
+    assert_eq!(recording.stacks(&["--thread", "short"]).total(), stacks.weight("^short;"));
+    recording.run(&["convert", "-o", "copy.data"]);
+    assert_eq!(recording.stacks(&["-i", "copy.data"]).to_string(), stacks.to_string());
+    for format in ["svg", "csv", "tree", "speedscope", "firefox"] {
+        let name = format!("report.{format}");
+        recording.run(&["report", "--format", format, "-o", &name]);
+        let text = fs::read(recording.folder.join(name)).unwrap();
+        assert!(String::from_utf8_lossy(&text).contains("[unsampled]"), "{format}");
+    }
+}
+
+fn little_unsampled_time_has_no_row() {
+    let recording = Recording::of(&[], "spin", &["400"]);
+    recording.stacks(&[]).assert_absent("unsampled");
+    assert_eq!(recording.json()["unsampled_period"], 0);
+}
+
+fn time_in_the_kernel_is_sampled_or_named_under_its_own_thread() {
+    for mode in ["kernel", "switching"] {
+        let recording = Recording::of(&[], "out_of_sight", &[mode]);
+        let stacks = recording.stacks(&[]);
+        recording.assert_weight("^reader;", 400.0 * MS);
+        recording.assert_weight("^adder;", 400.0 * MS);
+        recording.assert_weight("^adder;.*;add ", 400.0 * MS);
+        if recording.json()["event"] == "cpu-clock:u" {
+            recording.assert_weight(r"^reader;\[unsampled\];\[kernel, not sampled\]", 400.0 * MS);
+        } else {
+            stacks.assert_absent("not sampled");
+        }
+    }
+}
+
+fn a_loop_in_step_with_the_rate_has_its_true_shares() {
+    for (hertz, round_ns, rounds) in [("999", "1001001", "1500"), ("4000", "250000", "3000")] {
+        let stacks = Recording::of(&["-F", hertz], "in_step", &[round_ns, rounds]).stacks(&[]);
+        let share = stacks.weight(";most[; ]") as f64 / stacks.weight(";(most|rest)[; ]") as f64;
+        assert!((share - 0.7).abs() < 0.04, "{share} at {hertz} Hz, in:\n{stacks}");
+    }
+}
+
+fn a_setuid_childs_time_is_unsampled_and_the_reason_is_given() {
+    require_root();
+    let (original, copy) = (program("out_of_sight"), scratch().join("other_user"));
+    fs::copy(&original, &copy).unwrap();
+    std::os::unix::fs::chown(&copy, Some(4242), None).unwrap();
+    fs::set_permissions(&copy, fs::Permissions::from_mode(0o4755)).unwrap();
+    let flags = rustix::fs::statvfs(&copy).unwrap().f_flag;
+    if flags.contains(rustix::fs::StatVfsMountFlags::NOSUID) {
+        skip("the scratch folder is mounted nosuid");
+    }
+    for user in User::each() {
+        let recording =
+            Recording::by(user.sampan(), &[], &original, &["exec", copy.to_str().unwrap()]);
+        recording.assert_weight(";before_exec[; ]", 300.0 * MS);
+        // The time after the last look at its clock is lost.
+        let stacks = recording.stacks(&[]);
+        let weight = stacks.weight(r"^other_user;\[unsampled\] ") as f64;
+        assert!((450.0 * MS..520.0 * MS).contains(&weight), "{user}: {stacks}");
+        let report = recording.json();
+        assert!(report["coverage"].as_f64().unwrap() < 0.5, "{report}");
+        assert!(report["warnings"].to_string().contains("other_user is setuid"), "{report}");
+    }
+    let plain = Recording::by(sampan(), &[], &original, &["exec", original.to_str().unwrap()]);
+    plain.assert_weight(";after_exec[; ]", 500.0 * MS);
+    assert!(!plain.output.stderr.contains("setuid"), "{}", plain.output.stderr);
+}
+
+fn a_child_that_is_left_running_is_reported() {
+    let (folder, (input, _keeps_it_running)) = (scratch(), std::io::pipe().unwrap());
+    let mut record = sampan();
+    record.current_dir(&folder).args(["record", "--"]).arg(program("out_of_sight")).arg("daemon");
+    let output = succeed(record.stdin(input));
+    let report = succeed(sampan().current_dir(&folder).arg("report")).stdout;
+    let expected = format!("its child out_of_sight ({}) is still running", output.stdout.trim());
+    assert!(report.contains(&expected), "{report}");
+
+    let waited_for = Recording::of(&[], "short_lives", &["processes", "500", "20"]);
+    assert!(!waited_for.output.stderr.contains("still running"), "{}", waited_for.output.stderr);
+}
+
+fn a_recorded_uprobe_follows_new_threads_and_processes() {
+    require_root();
+    let (folder, lives) = (scratch(), program("short_lives"));
+    for kind in ["threads", "processes"] {
+        let [short, long] =
+            ["short_work", "long_work"].map(|it| format!("uprobe:{}:{it}", lives.display()));
+        let mut record = sampan();
+        record.current_dir(&folder).args(["record", "-e", &short, "-e", &long, "--"]);
+        let output = succeed(record.arg(&lives).args([kind, "1000", "30"]));
+        let profile = sampan::open(folder.join("perf.data")).unwrap();
+        let hits: Vec<_> = profile.events().iter().map(|event| event.total().samples()).collect();
+        assert!(hits[0] == hits[1] && hits[0] > 1, "{hits:?}\n{}", output.stderr);
+        assert!(profile.facts().warnings.is_empty(), "{:?}", profile.facts().warnings);
+    }
+}
+
+fn short_threads_have_their_cycles() {
+    let folder = scratch();
+    let mut record = sampan();
+    record.current_dir(&folder).args(["record", "--"]).arg(program("short_lives"));
+    let output = succeed(record.args(["threads", "500", "400"]));
+    let times: Vec<f64> = output.stdout.split_whitespace().map(|us| us.parse().unwrap()).collect();
+    let report = succeed(sampan().current_dir(&folder).args(["report", "--format=folded"]));
+    let stacks = Folded::parse(&report.stdout);
+    let long = stacks.weight(";long_work[; ]") as f64;
+    let share = long / (long + stacks.weight("^short;") as f64);
+    assert!(output.stderr.contains(" of cycles"), "{}", output.stderr);
+    assert!((share - times[0] / (times[0] + times[1])).abs() < 0.05, "{times:?}\n{stacks}");
+}
+
+sampan_testkit::tests![
+    short_threads_neither_take_nor_lose_a_share.as_each_user(),
+    short_processes_neither_take_nor_lose_a_share.as_each_user(),
+    short_threads_of_a_later_thread_neither_take_nor_lose_a_share.as_each_user(),
+    unsampled_time_is_in_every_report_and_in_no_count_of_samples,
+    little_unsampled_time_has_no_row.as_each_user(),
+    time_in_the_kernel_is_sampled_or_named_under_its_own_thread.as_each_user(),
+    a_loop_in_step_with_the_rate_has_its_true_shares.as_each_user(),
+    a_setuid_childs_time_is_unsampled_and_the_reason_is_given,
+    a_child_that_is_left_running_is_reported.as_each_user(),
+    a_recorded_uprobe_follows_new_threads_and_processes,
+    short_threads_have_their_cycles.only_in(Guest::OneCpu),
+];

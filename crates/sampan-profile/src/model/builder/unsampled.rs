@@ -1,0 +1,40 @@
+//! Adds CPU time that no sample stands for, as stacks of its own.
+
+use sampan_data::{StackQuality, Unsampled};
+
+use super::{EventId, FrameName, NewSample, ProfileBuilder, StackId, ThreadId};
+use crate::model::catalog::ModuleKind;
+use crate::model::cost::Cost;
+use crate::model::samples::{Context, Row};
+
+/// The outer frame of all unsampled time, and the name of its module.
+const UNSAMPLED: &str = "[unsampled]";
+/// The frame beneath it for time in a kernel that the event excludes.
+const IN_KERNEL: &str = "[kernel, not sampled]";
+
+impl ProfileBuilder {
+    /// Adds a thread's unsampled part of an event.
+    pub fn add_unsampled(&mut self, event: EventId, thread: ThreadId, unsampled: &Unsampled) {
+        let in_kernel = unsampled.in_kernel.min(unsampled.period);
+        let module = self.module(UNSAMPLED, None, ModuleKind::Unknown);
+        let mut stack = StackId::EMPTY;
+        for (offset, name, period) in
+            [(0, UNSAMPLED, unsampled.period - in_kernel), (1, IN_KERNEL, in_kernel)]
+        {
+            let (location, is_new) = self.location(module, offset);
+            if is_new {
+                self.name_location(location, None, [FrameName::new(name)]);
+            }
+            stack = self.push(stack, location);
+            if period == 0 {
+                continue;
+            }
+            let context = NewSample::new(event, thread, stack, period).context();
+            let context = Context { unsampled: true, quality: StackQuality::Complete, ..context };
+            let entry = self.aggregate.add(context, Cost { samples: 0, period });
+            if let Some(table) = &mut self.table {
+                table.push(Row::new(unsampled.time, period, entry, None));
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What the drain does so that samples cover the target's CPU time fairly, and to report the time that they miss.
+
+use std::time::Duration;
+
+use sampan_data::{Attr, Pid, Record, Sample, Summary, Tid, Unsampled};
+
+use super::children::Children;
+use super::cpu_time::{CpuTime, Switches, Threads};
+use super::plan::Plan;
+use super::switchboard::Switchboard;
+use crate::attach::list;
+use crate::target::TargetKind;
+
+pub(crate) struct CoverageWatch {
+    /// `None` unless an event's samples stand for CPU time.
+    cpu_time: Option<CpuTime>,
+    /// `None` unless new threads inherit the events.
+    children: Option<Children>,
+    /// The CPU time of processes that have lost their events.
+    uncounted_ns: u64,
+}
+
+impl CoverageWatch {
+    /// `existing` are the processes that were attached to, and `own` the recorder's threads.
+    pub(crate) fn new(plan: &Plan, target: &TargetKind, existing: &[Pid], own: &[Tid]) -> Self {
+        let listed = |is_sampled: &dyn Fn(Tid) -> bool, inherit| {
+            let first = list(existing).into_iter().filter(|&(_, tid)| is_sampled(tid)).collect();
+            Some(Threads::Listed { first, inherit })
+        };
+        let (threads, first) = match target {
+            TargetKind::Command(pid) => {
+                let first = vec![(*pid, pid.main_thread())];
+                (Some(Threads::Listed { first, inherit: true }), Some(vec![*pid]))
+            }
+            TargetKind::Processes(_) => {
+                (listed(&|tid| !own.contains(&tid), true), Some(existing.to_vec()))
+            }
+            TargetKind::Threads(tids) => (listed(&|tid| tids.contains(&tid), false), None),
+            TargetKind::CurrentThread => {
+                (listed(&|tid| tid == sampan_event::thread::current(), false), None)
+            }
+            TargetKind::Cgroup(_) => (Some(Threads::Unknown), None),
+            // An event on a whole CPU runs while that idles too, so its time is not the target's.
+            TargetKind::Cpus(_) | TargetKind::Everything => (None, None),
+        };
+        let cpu_time = plan.time_event().zip(threads).map(|((event, pace), threads)| {
+            let is_listed = matches!(threads, Threads::Listed { .. });
+            let switches = if is_listed { plan.switches } else { Switches::Nowhere };
+            CpuTime::new(event, pace, threads, switches)
+        });
+        let sampled: Vec<Attr> = plan.shown().iter().map(|it| it.event.attr).collect();
+        Self { cpu_time, children: first.map(|it| Children::new(it, &sampled)), uncounted_ns: 0 }
+    }
+
+    /// Takes note of a record from a ring, and says whether it was for nobody else.
+    pub(crate) fn uses_up(&mut self, record: &Record) -> bool {
+        self.children.iter_mut().for_each(|children| children.note(record));
+        self.cpu_time.as_mut().is_some_and(|cpu_time| cpu_time.uses_up(record))
+    }
+
+    /// Takes note of a sample that goes on to the profile or, if it `is_shed`, does not.
+    pub(crate) fn note(&mut self, sample: &Sample, is_shed: bool) {
+        self.cpu_time.iter_mut().for_each(|cpu_time| cpu_time.note(sample, is_shed));
+    }
+
+    /// The kernel has dropped mapping and task records.
+    pub(crate) fn note_lost_sideband(&mut self) {
+        self.children.iter_mut().for_each(Children::note_loss);
+    }
+
+    /// How soon the rings must be drained again, if sooner than usual.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.children.as_ref()?.patience()
+    }
+
+    /// The unsampled time that is due, or all that is certain if `is_urgent`.
+    ///
+    /// All records up to `settled` have been noted. `u64::MAX` ends the recording.
+    pub(crate) fn end_pass(
+        &mut self,
+        switchboard: &Switchboard,
+        settled: u64,
+        is_urgent: bool,
+    ) -> Vec<Unsampled> {
+        let children = self.children.as_mut();
+        let mut uncounted =
+            children.map_or(Vec::new(), |it| it.end_pass(settled, switchboard.is_on()));
+        self.uncounted_ns += uncounted.iter().map(|it| it.period).sum::<u64>();
+        let Some(cpu_time) = &mut self.cpu_time else { return Vec::new() };
+        let counted = cpu_time.end_pass(switchboard, settled, is_urgent);
+        uncounted.iter_mut().for_each(|it| (it.period, it.event) = cpu_time.period_of(it.period));
+        counted.into_iter().chain(uncounted).collect()
+    }
+
+    /// Adds its part to the drain's totals.
+    pub(crate) fn summarise(&self, summary: &mut Summary) {
+        summary.cpu_time_ns = Some(self.uncounted_ns);
+        summary.cycles = (self.cpu_time.as_ref())
+            .and_then(|it| Some(it.cycles()? + it.period_of(self.uncounted_ns).0));
+        summary.warnings.extend(self.children.iter().flat_map(Children::warnings));
+    }
+}
