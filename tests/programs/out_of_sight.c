@@ -58,6 +58,8 @@ int main(int count, char **words) {
         wait(NULL);
     } else if (!strcmp(words[1], "child")) {
         after_exec();
+        // Its clock can be read only while it lives.
+        usleep(200000);
     } else {
         pid_t child = fork();
         if (child == 0) {

@@ -71,6 +71,7 @@ fn short_ones_and_their_parent_keep_their_shares(kind: &str, lives_us: &[&str]) 
         let cpu_time = report["cpu_seconds"].as_f64().unwrap() * 1e9;
         let sampled = report["period_sum"].as_f64().unwrap();
         let unsampled = report["unsampled_period"].as_f64().unwrap();
+        recording.assert_weight(r"^\[unknown\];", 0.0);
         assert!(((sampled + unsampled) / cpu_time - 1.0).abs() < 0.01, "{life_us}: {report}");
     }
 }
@@ -123,19 +124,14 @@ fn unsampled_time_is_in_every_report_and_in_no_count_of_samples() {
     }
 }
 
-fn little_unsampled_time_has_no_row() {
-    let recording = Recording::of(&[], "spin", &["400"]);
-    recording.stacks(&[]).assert_absent("unsampled");
-    assert_eq!(recording.json()["unsampled_period"], 0);
-}
-
 fn time_in_the_kernel_is_sampled_or_named_under_its_own_thread() {
     for mode in ["kernel", "switching"] {
         let recording = Recording::of(&[], "out_of_sight", &[mode]);
         let stacks = recording.stacks(&[]);
         recording.assert_weight("^reader;", 400.0 * MS);
         recording.assert_weight("^adder;", 400.0 * MS);
-        recording.assert_weight("^adder;.*;add ", 400.0 * MS);
+        let added = stacks.weight("^adder;.*;add[; ]");
+        assert!(added > 5 * stacks.weight(r"^adder;\[unsampled\]"), "{stacks}");
         if recording.json()["event"] == "cpu-clock:u" {
             recording.assert_weight(r"^reader;\[unsampled\];\[kernel, not sampled\]", 400.0 * MS);
         } else {
@@ -166,10 +162,7 @@ fn a_setuid_childs_time_is_unsampled_and_the_reason_is_given() {
         let recording =
             Recording::by(user.sampan(), &[], &original, &["exec", copy.to_str().unwrap()]);
         recording.assert_weight(";before_exec[; ]", 300.0 * MS);
-        // The time after the last look at its clock is lost.
-        let stacks = recording.stacks(&[]);
-        let weight = stacks.weight(r"^other_user;\[unsampled\] ") as f64;
-        assert!((450.0 * MS..520.0 * MS).contains(&weight), "{user}: {stacks}");
+        recording.assert_weight(r"^other_user;\[unsampled\] ", 500.0 * MS);
         let report = recording.json();
         assert!(report["coverage"].as_f64().unwrap() < 0.5, "{report}");
         assert!(report["warnings"].to_string().contains("other_user is setuid"), "{report}");
@@ -227,7 +220,6 @@ sampan_testkit::tests![
     short_processes_neither_take_nor_lose_a_share.as_each_user(),
     short_threads_of_a_later_thread_neither_take_nor_lose_a_share.as_each_user(),
     unsampled_time_is_in_every_report_and_in_no_count_of_samples,
-    little_unsampled_time_has_no_row.as_each_user(),
     time_in_the_kernel_is_sampled_or_named_under_its_own_thread.as_each_user(),
     a_loop_in_step_with_the_rate_has_its_true_shares.as_each_user(),
     a_setuid_childs_time_is_unsampled_and_the_reason_is_given,

@@ -298,6 +298,7 @@ impl Analysis {
             return builder.facts_mut().skipped += 1;
         };
         let thread = if self.tasks.knows(pid, tid) {
+            self.tasks.linger(tid, unsampled.time);
             let (process, thread) = self.tasks.thread(pid, tid);
             thread.id(tid, process, builder)
         } else {

@@ -180,6 +180,14 @@ impl Tasks {
         }
     }
 
+    /// Keeps a thread that still ran at `time`. The kernel reports an exit when it stops following a setuid program.
+    pub(crate) fn linger(&mut self, tid: Tid, time: u64) {
+        if let Some(Thread { exited_at: Some(exit), .. }) = self.threads.get_mut(&tid) {
+            *exit = time;
+            self.exits.push_back((time, tid));
+        }
+    }
+
     pub(crate) fn exit(&mut self, exit: &Task) {
         let now = exit.stamp.time.unwrap_or(0);
         let (_, thread) = self.thread(exit.pid, exit.tid);

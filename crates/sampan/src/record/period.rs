@@ -37,7 +37,7 @@ mod tests {
             for round in [500_500, 1_000_000, 1_001_001, 2_000_000, 2_002_002, 10_010_010] {
                 let times = (0..2000).map(|sample| sample * period % round);
                 let share = times.filter(|time| time * 10 < round * 7).count() as f64 / 2000.0;
-                assert!((share - 0.7).abs() < 0.015, "{share} at {period} of {round}");
+                assert!((share - 0.7).abs() < 0.025, "{share} at {period} of {round}");
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::clock::now;
 /// A clock goes with its process, so it is read this often, unless that takes over one part in `THRIFT` of a CPU.
 const INTERVAL_NS: u64 = 5_000_000;
 const THRIFT: u64 = 20;
-/// How much time a record waits for, while its process runs.
+/// How often a process is reported, if only with no time, so that its name is not forgotten.
 const REPORT_NS: u64 = 100_000_000;
 const MOST_NAMES: usize = 100;
 
@@ -27,6 +27,7 @@ struct Family {
     /// When the process lost its events, until the first look.
     lost_at: Option<u64>,
     unreported_ns: u64,
+    reported_at: u64,
 }
 
 #[derive(Default)]
@@ -46,7 +47,12 @@ impl Setuid {
             return self.ended.push(pid);
         }
         self.names.extend((self.names.len() < MOST_NAMES).then_some(name));
-        let family = Family { clocks: FxHashMap::default(), lost_at: Some(time), unreported_ns: 0 };
+        let family = Family {
+            clocks: FxHashMap::default(),
+            lost_at: Some(time),
+            unreported_ns: 0,
+            reported_at: time,
+        };
         self.families.insert(pid, family);
     }
 
@@ -64,10 +70,10 @@ impl Setuid {
             let ran = family.look(pid) * u64::from(is_on || is_last);
             family.unreported_ns += ran;
             let has_ended = family.clocks.is_empty();
-            if family.unreported_ns >= if has_ended || is_last { 1 } else { REPORT_NS } {
+            if has_ended || is_last || now() - family.reported_at >= REPORT_NS {
                 let period = std::mem::take(&mut family.unreported_ns);
                 let mut unsampled = Unsampled::new(pid, pid.main_thread(), period);
-                unsampled.time = now();
+                (unsampled.time, family.reported_at) = (now(), now());
                 found.push(unsampled);
             }
             self.ended.extend(has_ended.then_some(pid));

@@ -69,8 +69,8 @@ pub(crate) struct Ledger {
     booked_ns: u64,
     /// The sum of the periods of all samples, and of all that has been reported as unsampled.
     explained: u64,
-    /// The negative balances of threads that are gone.
-    debt: u64,
+    /// What is left of the balances of threads that are gone.
+    closed: i64,
     /// Whether samples were lost in this span, so that a missing one proves nothing about the kernel.
     has_losses: bool,
 }
@@ -105,7 +105,7 @@ impl Ledger {
             online_cpus: online_cpus as u64,
             booked_ns: 0,
             explained: 0,
-            debt: 0,
+            closed: 0,
             has_losses: false,
         }
     }
@@ -236,7 +236,7 @@ impl Ledger {
         };
         self.accounts.retain(|_, account| {
             if is_over(account) {
-                self.debt += (-std::mem::take(&mut account.balance)).max(0) as u64;
+                self.closed += std::mem::take(&mut account.balance);
                 account.phases = Vec::new();
             }
             account.exited_at.is_none_or(|time| settled.saturating_sub(time) < DYING_NS)
@@ -280,13 +280,12 @@ impl Ledger {
         is_over: impl Fn(&Account) -> bool,
     ) -> Vec<Unsampled> {
         // Swapped events move time between balances, but leave their sum. So no more than the sum is reported.
-        let (mut all, mut missed) = (-(self.debt as i64), -(self.debt as i64));
+        let (mut all, mut missed) = (self.closed, self.closed.min(0));
         let mut claims = Vec::new();
         for (&tid, account) in &mut self.accounts {
             let under_way = account.under_way(period, self.online_cpus);
-            let rest = if is_over(account) { under_way } else { 0 };
             missed += account.balance - under_way;
-            all += account.balance - under_way + rest;
+            all += account.balance;
             let whole = (account.balance - under_way).max(0);
             // Less than half a period is no missing sample, but the error of our times.
             let whole = if whole < period as i64 / 2 { 0 } else { whole };
@@ -302,9 +301,6 @@ impl Ledger {
             let Some(account) = self.accounts.get_mut(&tid) else { continue };
             let (whole, rest) = (scaled(whole, for_wholes, wholes), scaled(rest, for_rests, rests));
             account.balance -= (whole + rest) as i64;
-            if is_over(account) {
-                self.debt = self.debt.saturating_sub(account.balance.max(0) as u64);
-            }
             let mut unsampled = Unsampled::new(account.pid, tid, whole + rest);
             unsampled.in_kernel = if missed_in_kernel { whole } else { 0 };
             found.push(unsampled);

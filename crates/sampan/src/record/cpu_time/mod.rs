@@ -21,8 +21,8 @@ use crate::clock::now;
 /// How often the ledger is settled, unless that would take more than one part in `THRIFT` of a CPU.
 const SPAN_NS: u64 = 100_000_000;
 const THRIFT: u64 = 200;
-/// Switch records are turned off after this many, if the average turn is shorter than `SHORTEST_TURN_NS`.
-const FLOOD: u64 = 2000;
+/// Switch records are turned off after this many in a span, if the average turn is shorter than `SHORTEST_TURN_NS`.
+const FLOOD: u64 = 200;
 const SHORTEST_TURN_NS: u64 = 200_000;
 /// Starting and ending a thread costs more than the records of this many switches, and only they can time it.
 const SWITCHES_FOR_AN_EXIT: u64 = 50;
@@ -57,6 +57,8 @@ pub(crate) struct CpuTime {
     inherit: bool,
     switches: Switches,
     has_switches: bool,
+    /// Whether they have just been turned on, so that a flood of them ends the span early.
+    is_on_trial: bool,
     /// Exits wait for a pass over the rings, since the fork may be in one that has not been drained.
     exits: Vec<((Pid, Tid), u64)>,
     /// What this span has seen, and the kernel's totals at its start.
@@ -88,6 +90,7 @@ impl CpuTime {
             inherit,
             switches,
             has_switches,
+            is_on_trial: true,
             exits: Vec::new(),
             turns: 0,
             exited: 0,
@@ -154,9 +157,11 @@ impl CpuTime {
     ) -> Vec<Unsampled> {
         self.book_exits(settled);
         let start = now();
-        if start < self.due && !is_urgent && !(self.turns >= FLOOD && self.may_mute()) {
+        let may_be_flood = self.is_on_trial && self.turns >= FLOOD && self.may_mute();
+        if start < self.due && !is_urgent && !may_be_flood {
             return Vec::new();
         }
+        self.is_on_trial = false;
         let spent = own_thread_ns();
         let reading = switchboard.read(self.event);
         let ran = reading.running_ns.saturating_sub(self.reading.running_ns);
@@ -207,9 +212,10 @@ impl CpuTime {
 
     fn choose_source(&mut self, switchboard: &Switchboard, ran: u64) {
         let Switches::OwnEvent(event) = self.switches else { return };
-        let is_flood = self.may_mute() && self.turns >= 100 && ran < self.turns * SHORTEST_TURN_NS;
+        let is_flood =
+            self.may_mute() && self.turns >= FLOOD && ran < self.turns * SHORTEST_TURN_NS;
         if is_flood || (!self.has_switches && self.exited >= CHURN) {
-            self.has_switches = !is_flood;
+            (self.has_switches, self.is_on_trial) = (!is_flood, !is_flood);
             switchboard.mute(event, is_flood);
             self.ledger.end_turns(now());
             self.scheduler.iter_mut().filter(|_| is_flood).for_each(|it| it.read(now(), None));
