@@ -5,19 +5,24 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
-use std::time::SystemTime;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use sampan_data::Attr;
 
 use crate::names::{Event, Source};
 use crate::paths::path_of;
+use crate::signal::with_signals_blocked;
 use crate::{Error, Result, tracefs};
 
 /// Followed by the id of the process that made the definition.
 const GROUP_PREFIX: &str = "sampan_";
 const ON_RETURN: u64 = 1;
+
+static MAY_FORK: AtomicBool = AtomicBool::new(false);
 
 /// A probe's definition in tracefs. Close its events before dropping it.
 #[derive(Debug)]
@@ -25,9 +30,18 @@ pub struct NamedProbe {
     definitions: File,
     name: String,
     owner: u32,
+    /// The pipe whose closing wakes the [`guard`].
+    _guard: Option<OwnedFd>,
 }
 
 impl NamedProbe {
+    /// From now on, each definition gets a process that removes it even if this one is killed.
+    ///
+    /// It is for a program of our own: in a large host, a fork would keep a copy of its memory.
+    pub fn survive_kills() {
+        MAY_FORK.store(true, Ordering::Relaxed);
+    }
+
     /// Defines the probe that `event` is, and makes `event` the tracepoint for it.
     pub fn define(event: &mut Event) -> Result<Self> {
         Self::try_define(event).map_err(|error| {
@@ -69,8 +83,9 @@ impl NamedProbe {
             (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let name = format!("{GROUP_PREFIX}{owner}/probe_{}", time.as_nanos());
         let kind = if config & ON_RETURN == 0 { 'p' } else { 'r' };
+        let _guard = MAY_FORK.load(Ordering::Relaxed).then(|| guard(&name, &definitions)).flatten();
         definitions.write_all(format!("{kind}:{name} {place}\n").as_bytes())?;
-        let probe = Self { definitions, name, owner };
+        let probe = Self { definitions, name, owner, _guard };
 
         let mut id = String::new();
         open(&format!("events/{}/id", probe.name), OFlags::RDONLY)?.read_to_string(&mut id)?;
@@ -91,6 +106,49 @@ impl Drop for NamedProbe {
 /// The kernel refuses while the probe has events. Then it is left for [`remove_orphans`].
 fn remove(name: &str, mut definitions: &File) {
     let _ = definitions.write_all(format!("-:{name}\n").as_bytes());
+}
+
+/// Starts a process that removes a definition once the descriptor that this gives is closed, as by our death.
+fn guard(name: &str, definitions: &File) -> Option<OwnedFd> {
+    let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).ok()?;
+    let removal = format!("-:{name}\n");
+    let [low, high] = [reader.as_raw_fd(), definitions.as_raw_fd()].map(i32::cast_unsigned);
+    let (low, high) = (low.min(high), low.max(high));
+    let keep_watch = || {
+        let others = [(0, low), (low + 1, high), (high + 1, u32::MAX)];
+        for (first, end) in others.into_iter().filter(|(first, end)| first < end) {
+            // SAFETY: this process uses no other descriptor from here on.
+            if unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } != 0 {
+                return;
+            }
+        }
+        // A kill of the whole process group must not reach it, and it must keep no file system busy.
+        let _ = (rustix::process::setsid(), rustix::process::chdir(c"/"));
+        let _ = rustix::io::read(&reader, &mut [0_u8]);
+        // The kernel may close the pipe before the probe's events.
+        for _ in 0..100 {
+            if rustix::io::write(definitions, removal.as_bytes()) != Err(Errno::BUSY) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    };
+    // SAFETY: the children make only system calls, and neither allocate nor lock. The second fork leaves us no child.
+    with_signals_blocked(|| unsafe {
+        match libc::fork() {
+            0 => {
+                if libc::fork() == 0 {
+                    keep_watch();
+                }
+                libc::_exit(0)
+            }
+            -1 => None,
+            child => {
+                libc::waitpid(child, std::ptr::null_mut(), 0);
+                Some(writer)
+            }
+        }
+    })
 }
 
 /// Removes the definitions of processes that were killed before they could.

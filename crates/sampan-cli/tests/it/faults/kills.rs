@@ -142,7 +142,22 @@ fn a_command_that_is_held_at_its_start_runs_on() {
     assert_eq!(watcher.read_line(), "ready");
 }
 
+fn a_probe_does_not_stay_defined() {
+    sampan_testkit::require_root();
+    let mut stat = sampan();
+    let probe = format!("{}:work", program("restless").display());
+    let target = Target::start();
+    let stat = Child::spawn(stat.args(["stat", "-e", &probe]).args(target.words("-p PID")));
+    let tracefs = sampan_event::tracefs::Tracefs::find().unwrap();
+    let is_defined = || !tracefs.tracepoints(&format!("sampan_{}", stat.id())).is_empty();
+    wait_until("the probe", is_defined);
+    // Until it is collected, no other run of sampan takes the probe for an orphan.
+    stat.signal(SIGKILL);
+    wait_until("the probe to go", || !is_defined());
+}
+
 sampan_testkit::tests![
+    a_probe_does_not_stay_defined,
     a_recording_survives_at_any_moment,
     a_compressed_recording_survives_at_any_moment,
     stopped_threads_go_on_at_any_moment,
