@@ -1,5 +1,6 @@
 //! Counters and their counts.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -7,7 +8,7 @@ use sampan::{Count, CountStatus, Metric, Target};
 
 use crate::failure::{Failure, Outcome};
 use crate::handle::Handle;
-use crate::job::patiently;
+use crate::job::{lock, patiently};
 use crate::options::{Options, apply};
 use crate::value::{Value, list, row};
 
@@ -58,8 +59,8 @@ fn describe(count: &Count) -> Value {
 pub struct Counters {
     handle: Handle<sampan::Counters>,
     metrics: Vec<Metric>,
-    #[pyo3(get)]
-    notes: Vec<String>,
+    /// As of the latest pause, which may add some.
+    notes: Mutex<Vec<String>>,
 }
 
 #[pymethods]
@@ -86,11 +87,21 @@ impl Counters {
             patiently(py, || Ok(builder.open()?))?
         };
         let (metrics, notes) = (counters.metrics().to_vec(), counters.notes().to_vec());
-        Ok(Self { handle: Handle::new("count", counters), metrics, notes })
+        Ok(Self { handle: Handle::new("count", counters), metrics, notes: notes.into() })
+    }
+
+    #[getter]
+    fn notes(&self) -> Vec<String> {
+        lock(&self.notes).clone()
     }
 
     fn pause(&self, py: Python<'_>) -> PyResult<()> {
-        self.handle.if_open(py, |counters| Ok(counters.disable()?)).map(drop)
+        let pause = |counters: &mut sampan::Counters| {
+            counters.disable()?;
+            counters.notes().clone_into(&mut lock(&self.notes));
+            Ok(())
+        };
+        self.handle.if_open(py, pause).map(drop)
     }
 
     fn resume(&self, py: Python<'_>) -> PyResult<()> {

@@ -1,9 +1,10 @@
 //! `sampan record`: samples a target into a file, and says where the time went.
 
 use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use sampan::profile::Digest;
 use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
@@ -218,8 +219,21 @@ pub(super) fn say_written<'a>(files: impl Iterator<Item = &'a Path>) {
             size(path.metadata().ok().filter(|file| file.is_file())?.len())
         ))
     };
-    let files: Vec<_> = files.filter_map(with_size).collect();
+    let paths: Vec<_> = files.collect();
+    let files: Vec<_> = paths.iter().copied().filter_map(with_size).collect();
     if !files.is_empty() {
         say(format_args!("wrote {}", files.join(" and ")));
     }
+    for old in paths.into_iter().filter_map(displaced_by) {
+        say(format_args!("the recording before it is now {}; no older one is kept", old.display()));
+    }
+}
+
+/// `FILE.old`, if it got that name after `file` was made. Renaming sets a file's ctime.
+fn displaced_by(file: &Path) -> Option<PathBuf> {
+    let old = file.with_added_extension("old");
+    let made = file.metadata().ok()?.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    let renamed = old.symlink_metadata().ok()?;
+    let renamed = Duration::new(renamed.ctime().try_into().ok()?, renamed.ctime_nsec() as u32);
+    (renamed >= made).then_some(old)
 }

@@ -93,6 +93,11 @@ fn open(arguments: &Arguments) -> Outcome<Box<dyn Write>> {
     })
 }
 
+/// Calls of which none has returned have no known time.
+fn total(call: &SystemCall) -> Option<Duration> {
+    call.percentile(100.0).map(|_| call.total())
+}
+
 fn write_table(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let row = |out: &mut dyn Write, name: &str, cells: Vec<String>| {
         writeln!(
@@ -107,7 +112,8 @@ fn write_table(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     for call in trace.calls() {
         let percentiles =
             PERCENTILES.map(|(_, percent)| call.percentile(percent).map_or("-".into(), duration));
-        let totals = [call.count().to_string(), call.errors().to_string(), duration(call.total())];
+        let total = total(call).map_or("-".into(), duration);
+        let totals = [call.count().to_string(), call.errors().to_string(), total];
         row(out, call.name(), totals.into_iter().chain(percentiles).collect())?;
     }
     Ok(())

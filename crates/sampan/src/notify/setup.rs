@@ -283,6 +283,11 @@ fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
     let dummy = notice::dummy(AttrFlags::empty());
     // New in Linux 6.0.
     attr.read_format.set(ReadFormat::LOST, opens(&Attr { read_format: ReadFormat::LOST, ..dummy }));
+    if !attr.read_format.contains(ReadFormat::LOST) {
+        let note = "losses at the very end are unknown: before Linux 6.0 a full ring tells of them only with its \
+                    next overflow";
+        notes.push(note.into());
+    }
     // New in Linux 5.13. A forked child's copy of a descriptor would keep the event alive past our exec.
     attr.flags.set(AttrFlags::REMOVE_ON_EXEC, opens(&notice::dummy(AttrFlags::REMOVE_ON_EXEC)));
     if inherit {

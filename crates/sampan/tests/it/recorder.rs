@@ -130,6 +130,14 @@ fn raises_the_descriptor_limit_for_many_threads() {
     assert_eq!(samples_by_thread(&recorder.stop().unwrap()), one_sample_for_each_write(100));
 }
 
+fn a_limit_on_descriptors_that_suffices_is_left_alone() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = Rlimit { current: Some(1024), ..getrlimit(Resource::Nofile) };
+    setrlimit(Resource::Nofile, limit).unwrap();
+    Recorder::builder().start().unwrap().stop().unwrap();
+    assert_eq!(getrlimit(Resource::Nofile), limit);
+}
+
 fn a_thread_target_leaves_out_the_other_threads() {
     let mut child = phases();
     ask(&mut child, "bystander");
@@ -305,6 +313,7 @@ sampan_testkit::tests![
     attaches_to_threads_that_exist_and_follows_those_that_come.as_each_user(),
     threads_that_start_during_the_attach_are_sampled_exactly_once.as_each_user(),
     raises_the_descriptor_limit_for_many_threads,
+    a_limit_on_descriptors_that_suffices_is_left_alone,
     a_thread_target_leaves_out_the_other_threads,
     pause_resume_and_reset_are_exact.as_each_user(),
     a_fixed_period_takes_every_nth_event,

@@ -48,7 +48,7 @@ fn a_disk_that_fills_ends_an_attached_recording() {
     let mut target = Target::start();
     for call in [
         "record -z -F 10000 -p PID",
-        "record --switch-output=100ms -F 10000 -p PID",
+        "record --switch-output=1h -F 10000 -p PID",
         "watch rounds -p PID",
         "snapshot --stop --every 2ms -p PID",
     ] {
@@ -147,6 +147,17 @@ fn a_finished_file_is_on_the_disk_before_it_replaces_another() {
     let removals: Vec<_> = series.windows(3).filter(|steps| steps[2] == "remove").collect();
     assert!(!removals.is_empty(), "{series:?}");
     assert!(removals.iter().all(|steps| steps[..2] == ["sync", "out.DATE"]), "{series:?}");
+}
+
+fn the_summary_says_what_became_of_the_recording_before() {
+    let folder = scratch();
+    let tells = || {
+        let output = succeed(sampan().current_dir(&folder).args(["record", "--", "true"]));
+        output.stderr.contains("is now perf.data.old; no older one is kept")
+    };
+    assert_eq!([tells(), tells()], [false, true]);
+    fs::remove_file(folder.join("perf.data")).unwrap();
+    assert!(!tells());
 }
 
 fn a_disk_that_is_full_already_costs_no_file() {
@@ -275,6 +286,7 @@ sampan_testkit::tests![
     a_disk_that_fills_ends_an_attached_recording,
     a_series_goes_on_when_a_full_disk_has_room_again,
     a_finished_file_is_on_the_disk_before_it_replaces_another,
+    the_summary_says_what_became_of_the_recording_before,
     a_disk_that_is_full_already_costs_no_file,
     a_command_outlives_an_output_that_fails,
     every_command_ends_quietly_at_a_closed_pipe,

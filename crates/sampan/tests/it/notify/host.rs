@@ -31,9 +31,10 @@ fn signal_state() -> [String; 3] {
 }
 
 fn takes_no_signal_that_is_in_use() {
+    let warns_of_exec = |it: &Notifier| it.notes().iter().any(|note| note.contains("an exec"));
     for harmless in [libc::SIGURG, libc::SIGWINCH] {
         let notifier = Listener::start(Way::Hook, on_writes()).notifier;
-        assert_eq!((notifier.signal(), notifier.notes()), (Some(harmless), &[][..]));
+        assert_eq!((notifier.signal(), warns_of_exec(&notifier)), (Some(harmless), false));
         drop(notifier);
         handle(harmless);
     }
@@ -42,7 +43,7 @@ fn takes_no_signal_that_is_in_use() {
     handle(first);
     handle(libc::SIGIO);
     let listener = Listener::start(Way::Hook, on_writes());
-    assert!(listener.notifier.notes()[0].contains("real-time signal"));
+    assert!(warns_of_exec(&listener.notifier));
     write(10);
     assert_eq!((listener.total(), HOST_SIGNALS.load(SeqCst)), (10, 0));
 
