@@ -8,6 +8,8 @@
 //   soon      a millisecond after its code has begun to run
 //   after     when its code has run
 //   buffered  when stdio's buffer is full, or at the exit
+//   exit      at the exit, for the last leaf alone; leaf_b is other machine code than leaf_a
+//   exit-remap  the same, but the leaves differ only in their mappings
 #include "generated_code.h"
 
 #include <sys/wait.h>
@@ -25,10 +27,22 @@ FN static void run(double ms) {
         slot(ms < 1 ? 20000 : 400000);
 }
 
+// What follows the loop is never run, but tells the two leaves apart.
+static void fill_slot(const char *name) {
+    memset((char *)slot + sizeof LOOP, name[5], 64);
+}
+
 FN static void install_and_run(const char *name, double ms) {
-    if (is("remap")) {
+    if (is("remap") || is("exit-remap")) {
         munmap(slot, 4096);
         slot = generate_loop(slot);
+    }
+    if (is("exit"))
+        fill_slot(name);
+    if (is("exit") || is("exit-remap")) {
+        run(ms);
+        KEEP(name);
+        return;
     }
     double early = is("after") ? ms : is("soon") ? 1 : 0;
     run(early);
@@ -71,6 +85,8 @@ int main(int argc, char **argv) {
         }
         caller_b(cycle);
     }
+    if (is("exit") || is("exit-remap"))
+        list_loop(map, slot, "leaf_b");
     wait(NULL);
     return 0;
 }

@@ -13,6 +13,8 @@ use sampan_testkit::{
 };
 
 const ID: &str = "abcdef0123456789abcdef0123456789abcdef01";
+const SIGCONT: i32 = 18;
+const SIGSTOP: i32 = 19;
 const NAMED: &str = ";main;app_outer;app_inlined;app_leaf ";
 
 /// A folder with the program `app`, its stripped copy `bare` and their debug file `symbols`.
@@ -122,6 +124,35 @@ fn a_deleted_library_is_read_from_memory() {
     Folded::parse(&report(&folder, &[]).stdout).assert_share(";main;exported[; ]", 0.9);
 }
 
+fn a_binary_that_is_written_over_has_no_wrong_names_and_gets_a_warning() {
+    let library = |name: &str| {
+        let source = format!(
+            "#include \"burn.h\"\nFN static void {name}(void) {{ BURN(100); }}\nvoid entry(void) {{ {name}(); KEEP(0); }}"
+        );
+        compile_c(name, &source, &["-shared", "-fPIC"])
+    };
+    let (first, other, folder) = (library("first"), library("other"), scratch());
+    // An old file is not copied. It is written over while the recorder stands still, before any name has been read.
+    fs::File::open(&first).unwrap().set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+    let host = "#include <stdio.h>\nvoid entry(void);
+                int main(void) { puts(\"\"); fflush(stdout); getchar(); entry(); }";
+    let mut host =
+        Child::piped(&mut Command::new(compile_c("host", host, &[first.to_str().unwrap()])));
+    host.read_line();
+    let record = ["record", "-p", &host.id().to_string(), "-m", "16M", "--", "cat"];
+    let mut recorder = Child::piped(sampan().current_dir(&folder).args(record));
+    recorder.send_line("");
+    recorder.read_line();
+    recorder.signal(SIGSTOP);
+    host.finish();
+    fs::write(&first, fs::read(other).unwrap()).unwrap();
+    recorder.signal(SIGCONT);
+    assert!(recorder.finish().status.success());
+    let warnings = sampan::open(folder.join("perf.data")).unwrap().facts().warnings.join("\n");
+    assert!(warnings.contains("/first was written over"), "{warnings}");
+    Folded::parse(&report(&folder, &[]).stdout).assert_absent(";other");
+}
+
 fn kernel_frames_are_named() {
     require_root();
     let command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64k", "count=30000"];
@@ -163,8 +194,6 @@ fn a_perf_map_names_stripped_code_in_the_runtime_itself() {
 }
 
 fn after_lost_mapping_records_a_library_is_not_taken_for_the_one_before_it() {
-    const SIGCONT: i32 = 18;
-    const SIGSTOP: i32 = 19;
     let library = |name: &str| {
         let source = format!("#include \"burn.h\"\nFN void {name}(int ms) {{ BURN(ms); }}");
         compile_c(name, &source, &["-shared", "-fPIC"])
@@ -248,6 +277,7 @@ sampan_testkit::tests![
     debuginfod_is_asked_once_after_a_server_that_stalls,
     debuginfod_over_https_needs_a_trusted_certificate,
     a_deleted_library_is_read_from_memory,
+    a_binary_that_is_written_over_has_no_wrong_names_and_gets_a_warning,
     kernel_frames_are_named,
     node_names_its_generated_code,
     a_perf_map_names_stripped_code_in_the_runtime_itself,

@@ -65,6 +65,14 @@ fn lines_that_come_after_their_code_give_no_wrong_name() {
     }
 }
 
+fn a_map_that_is_written_at_exit_names_only_the_code_that_was_left() {
+    let runtime = program("jit_reuse");
+    for arguments in ["400 400 exit-remap", "2500 2500 exit"] {
+        let stacks = record(&[], &runtime, arguments);
+        assert!(stacks.weight(RIGHT) >= 50, "{stacks}");
+    }
+}
+
 fn a_child_keeps_the_name_that_it_inherited() {
     let stacks = record(&[], &program("jit_reuse"), "200 400 fork");
     stacks.assert_absent(r";caller_a_in_child;run;\[jit\]");
@@ -112,6 +120,7 @@ sampan_testkit::tests![
     no_speed_of_reuse_gives_a_wrong_name.as_each_user(),
     an_address_that_is_reused_every_300_ms_keeps_nine_names_in_ten.as_each_user(),
     lines_that_come_after_their_code_give_no_wrong_name,
+    a_map_that_is_written_at_exit_names_only_the_code_that_was_left,
     a_child_keeps_the_name_that_it_inherited,
     the_last_moments_have_their_names,
     attaching_and_snapshots_start_from_the_latest_line,

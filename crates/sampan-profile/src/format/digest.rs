@@ -12,7 +12,12 @@ use crate::model::samples::{Aggregate, Context};
 use crate::model::trie::ROOT;
 use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions};
 
+/// A runtime can generate functions without end. Of twice this many, the heaviest half is kept.
+const GENERATED_FUNCTIONS: usize = 2048;
+
 /// The summary and the table of functions of a series of profiles, in memory that follows only distinct functions.
+///
+/// Of generated functions it keeps the few thousand heaviest. One that was dropped and runs again counts from then on.
 #[derive(Clone, Debug, Default)]
 pub struct Digest {
     /// The profiles merged, with one empty stack of one thread for each event, quality and state.
@@ -34,6 +39,7 @@ impl Digest {
             let key = (event, group.name().to_owned(), group.detail().to_owned());
             self.functions.entry(key).and_modify(|known| known.add(&group)).or_insert(group);
         }
+        self.drop_light_generated_functions();
         let (mut catalog, mut aggregate) = (Catalog::default(), Aggregate::default());
         let thread = catalog.threads.intern(Thread {
             pid: Pid::NONE,
@@ -50,6 +56,17 @@ impl Digest {
             Profile { catalog: Arc::new(catalog), stacks: Arc::default(), ..profile.clone() };
         outline.set_samples(aggregate.entries, None);
         self.outline.merge(&outline);
+    }
+
+    fn drop_light_generated_functions(&mut self) {
+        let generated = self.functions.iter().filter(|(key, _)| key.2 == "[jit]");
+        let mut ranked: Vec<_> =
+            generated.map(|(key, row)| (row.total_cost().rank(), key)).collect();
+        if ranked.len() > 2 * GENERATED_FUNCTIONS {
+            ranked.sort_unstable();
+            let light = ranked.iter().rev().skip(GENERATED_FUNCTIONS).map(|&(_, key)| key.clone());
+            light.collect::<Vec<_>>().iter().for_each(|key| _ = self.functions.remove(key));
+        }
     }
 
     /// As [`Profile::coverage`].

@@ -103,7 +103,7 @@ impl Analysis {
     pub(crate) fn has_grown_into(&self, old: &Module, new: &Module) -> bool {
         self.modules.source(old).zip(self.modules.source(new)).is_some_and(|(old, new)| {
             let end = |mmap: &Mmap| mmap.start.saturating_add(mmap.len);
-            new.len > old.len && (new.start == old.start || end(new) == end(old))
+            new.len > old.len && new.start <= old.start && end(new) >= end(old)
         })
     }
 

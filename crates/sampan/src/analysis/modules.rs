@@ -211,8 +211,14 @@ impl Known {
             let entry = self
                 .places
                 .entry(*offset)
-                .or_insert_with(|| (builder.distinct_location(self.id, *offset), true));
-            entry.1 = true;
+                .or_insert_with(|| (builder.distinct_location(self.id, *offset), false));
+            // Only generated code has names taken back. A binary may just have been out of reach at a second asking.
+            if std::mem::replace(&mut entry.1, true)
+                && frames.is_empty()
+                && self.module.kind != ModuleKind::Jit
+            {
+                continue;
+            }
             let frames = frames.iter().map(|frame| FrameName {
                 function: frame.function.as_bytes(),
                 file: frame.file.as_deref().map(str::as_bytes),

@@ -17,10 +17,13 @@ const CHECK_STEP: usize = 256;
 const RELEASE_INTERVAL_NS: u64 = 1_000_000_000;
 /// The fewest new threads, or forgotten locations, for which the profile is compacted.
 const COMPACT_STEP: usize = 1024;
-/// A profile tells this many ended threads apart, the heaviest.
-const ENDED_THREADS: usize = 1024;
+/// Of the threads that have ended, and of the generated functions that are gone, a profile tells the heaviest apart.
+const TOLD_APART: usize = 1024;
 /// An emptied profile keeps the names of this many places and modules for its next samples.
 const MOST_IDLE_LOCATIONS: usize = 20_000;
+/// It keeps more than a few for this long at most, or the rare ones would pile up for hours.
+const FEW_IDLE_LOCATIONS: usize = 1000;
+const IDLE_LOCATIONS_NS: u64 = 25_000_000_000;
 
 /// All that a process had mapped, with any protection, at some moments within `time`.
 pub(crate) struct Mapped {
@@ -53,6 +56,8 @@ pub(super) struct Upkeep {
     pending: VecDeque<(Pid, Range<u64>)>,
     /// When modules were last let go.
     released: u64,
+    /// When locations were last forgotten, or the first record came.
+    forgotten: Option<u64>,
     /// How many threads and orphans the last compaction left.
     compacted: usize,
 }
@@ -94,6 +99,7 @@ impl Analysis {
             || now.saturating_sub(self.upkeep.released) > RELEASE_INTERVAL_NS
         {
             self.upkeep.released = now;
+            self.upkeep.forgotten.get_or_insert(now);
             self.modules.release_unmapped();
             let mapped = || self.kernel.regions().map(|region| region.content.index);
             if self.kernel_sources.len() > mapped().count() {
@@ -104,9 +110,8 @@ impl Analysis {
         let step = COMPACT_STEP.max(self.builder.entries() / 8);
         if self.builder.threads() + self.modules.orphans.len() > self.upkeep.compacted + step {
             let tasks = &self.tasks;
-            self.builder.compact(&mut self.modules.orphans, ENDED_THREADS, |pid, tid| {
-                !tasks.knows(pid, tid)
-            });
+            self.builder
+                .compact(&mut self.modules.orphans, TOLD_APART, |pid, tid| !tasks.knows(pid, tid));
             self.tasks.threads().for_each(Thread::forget_ids);
             self.upkeep.compacted = self.builder.threads() + self.modules.orphans.len();
         }
@@ -118,7 +123,11 @@ impl Analysis {
         self.builder.clear_samples();
         self.builder.forget_threads();
         self.tasks.threads().for_each(Thread::forget_ids);
-        if self.builder.locations() + self.builder.modules() > MOST_IDLE_LOCATIONS {
+        let Upkeep { released: now, forgotten, .. } = &mut self.upkeep;
+        let is_old = forgotten.is_some_and(|time| now.saturating_sub(time) > IDLE_LOCATIONS_NS);
+        let most = if is_old { FEW_IDLE_LOCATIONS } else { MOST_IDLE_LOCATIONS };
+        if self.builder.locations() + self.builder.modules() > most {
+            *forgotten = Some(*now);
             self.builder.forget_locations();
             self.builder.forget_modules();
             self.modules.start_afresh(&mut self.builder);

@@ -58,7 +58,7 @@ impl Recorder {
         self.analysis.forget_what_is_gone(now, mapped);
     }
 
-    /// Takes a `turn` each millisecond, and checks that no more is held in the last quarter than in the first.
+    /// Takes a `turn` each millisecond, and checks that no more is held in the last quarter than in the second.
     fn assert_level(mut self, turn: impl Fn(&mut Self, u64)) -> Profile {
         const QUARTER: u64 = 12_000;
         let mut peaks = [0; 4];
@@ -71,7 +71,8 @@ impl Recorder {
                 *peak = (self.analysis.held() + self.generated.held()).max(*peak);
             }
         }
-        assert!(peaks[3] <= peaks[0] + peaks[0] / 10, "{peaks:?}");
+        // In the first, the stores fill up.
+        assert!(peaks[3] <= peaks[1] + peaks[1] / 10, "{peaks:?}");
         let profile = self.analysis.into_builder().finish();
         assert_eq!(profile.total().samples(), 4 * QUARTER);
         profile
@@ -94,6 +95,24 @@ fn generated_code_that_is_unmapped_or_replaced_is_forgotten() {
         });
         assert_eq!(functions(&profile), [("[jit]".to_owned(), 48_000)]);
     }
+}
+
+#[test]
+fn generated_functions_that_are_gone_are_summed_but_for_the_heaviest() {
+    let profile = Recorder::new().assert_level(|recorder, turn| {
+        let page = 0x10_0000 + turn * 0x2000;
+        recorder.page.set(page);
+        recorder.add(Mmap::new(PID, page, 0x1000, page, "//anon").into());
+        let name = if turn % 4 == 0 { "hot".into() } else { format!("function {turn}") };
+        let module = &recorder.analysis.region(PID, page).unwrap().content;
+        module.only_name.get_or_init(|| super::OnlyName { start: page, name: Some(name.into()) });
+        recorder.sample(PID, CpuMode::User, page + 4);
+    });
+    let functions = functions(&profile);
+    assert_eq!(
+        (&*functions[0].0, &functions[1]),
+        ("[other generated code]", &("hot".to_owned(), 12_000))
+    );
 }
 
 #[test]

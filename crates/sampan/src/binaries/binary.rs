@@ -69,6 +69,11 @@ impl Binary {
         self.finder.author()
     }
 
+    /// Whether it lacks names or unwind tables because its file was written over.
+    pub fn was_overwritten(&self) -> bool {
+        self.finder.was_overwritten()
+    }
+
     /// For looking up functions and variables by name.
     pub fn symbols(&self) -> &Symbols {
         &self.symbols

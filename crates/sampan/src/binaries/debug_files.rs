@@ -28,6 +28,8 @@ struct Found {
     debug_file: Option<PathBuf>,
     /// The files large enough to be mapped.
     large: Vec<Arc<FileSource>>,
+    /// The binary's own file, unless it was copied.
+    own: Option<Arc<FileSource>>,
     author: Option<u32>,
 }
 
@@ -56,7 +58,13 @@ impl Finder {
     /// Includes the binary's own file in [`Finder::mapped_file_changed`] and [`Finder::author`].
     pub fn watching(self, file: &Arc<FileSource>) -> Self {
         self.watch(file);
+        self.found().own = Some(file.clone());
         self
+    }
+
+    /// Whether the binary was written over before all that was needed had been read.
+    pub fn was_overwritten(&self) -> bool {
+        self.found().own.as_ref().is_some_and(|file| file.has_lost_contents())
     }
 
     pub fn path(&self) -> &Path {

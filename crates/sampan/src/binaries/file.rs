@@ -53,6 +53,7 @@ pub(super) struct FileSource {
     head: Bytes,
     head_has_build_id: OnceLock<bool>,
     has_mapped: AtomicBool,
+    has_refused: AtomicBool,
     author: Option<u32>,
     first_hole: OnceLock<u64>,
     holes_read: AtomicU64,
@@ -70,6 +71,7 @@ impl FileSource {
             head,
             head_has_build_id: OnceLock::new(),
             has_mapped: AtomicBool::new(false),
+            has_refused: AtomicBool::new(false),
             author: author_of(&metadata),
             first_hole: OnceLock::new(),
             holes_read: AtomicU64::new(0),
@@ -114,6 +116,11 @@ impl FileSource {
         now != self.version && !(only_touched && same_head())
     }
 
+    /// Whether anything could not be read, or cannot be trusted, because the file was written over.
+    pub fn has_lost_contents(&self) -> bool {
+        self.has_refused.load(Ordering::Relaxed) || self.changed_while_mapped()
+    }
+
     /// Whether bytes that were handed out may have changed since.
     pub fn changed_while_mapped(&self) -> bool {
         self.has_mapped.load(Ordering::Relaxed) && self.changed()
@@ -133,12 +140,16 @@ impl Source for FileSource {
             return Err(io::Error::other("the file is mostly holes"));
         }
         let bytes = if len < MAPPED_SIZE {
-            read(&self.file, offset, len)?
+            read(&self.file, offset, len)
         } else {
             self.has_mapped.store(true, Ordering::Relaxed);
-            mapped::map(&self.file, offset, len)?
+            mapped::map(&self.file, offset, len)
         };
-        if self.changed() { Err(io::Error::other("the file has changed")) } else { Ok(bytes) }
+        if self.changed() {
+            self.has_refused.store(true, Ordering::Relaxed);
+            return Err(io::Error::other("the file has changed"));
+        }
+        bytes
     }
 }
 
@@ -177,7 +188,8 @@ mod tests {
     fn a_file_rewritten_at_the_same_size_is_refused() {
         let (file, source) = binary(8);
         file.as_file().write_all_at(b"another", 64).unwrap();
-        assert!(source.read(HEAD_SIZE, 8).is_err());
+        assert!(!source.has_lost_contents());
+        assert!(source.read(HEAD_SIZE, 8).is_err() && source.has_lost_contents());
         assert!(!source.changed_while_mapped());
     }
 

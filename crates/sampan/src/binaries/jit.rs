@@ -324,7 +324,7 @@ mod tests {
 
         /// The name by the latest line.
         fn name(&self, address: u64) -> Option<String> {
-            match self.1.reused_at(address, u64::MAX) {
+            match self.1.reused_at(address, u64::MAX, 0) {
                 Some(reused) => reused.name.as_deref().map(str::to_owned),
                 None => self.1.only_name(address).map(|(_, name)| name.to_owned()),
             }

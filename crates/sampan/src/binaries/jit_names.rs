@@ -143,9 +143,10 @@ impl JitNames {
         while self.ahead.pop_front_if(|(.., written)| written.by <= now).is_some() {}
     }
 
-    /// Learns how late the runtime writes its lines, from code at `address` that ran at or before `time`.
-    pub fn note_run(&mut self, address: u64, time: u64) {
-        let Some(region) = self.slots.find(address) else { return };
+    /// Learns how late the runtime writes its lines, from code at `address` that ran at or before `time`. Says whether
+    /// that was before its first line.
+    pub fn note_run(&mut self, address: u64, time: u64) -> bool {
+        let Some(region) = self.slots.find(address) else { return false };
         // The code may have begun to run well before it was sampled.
         let lag = region.content.first_named.saturating_sub(time).saturating_mul(3) / 2;
         if lag + DOUBTED_NS[0] > LOOKAHEAD_NS {
@@ -153,6 +154,7 @@ impl JitNames {
         } else {
             self.lag = self.lag.max(lag);
         }
+        lag > 0
     }
 
     /// Whether any line was written after `time`.
@@ -170,9 +172,9 @@ impl JitNames {
         self.reused.generation()
     }
 
-    /// Whether any line covers `address`.
-    pub fn covers(&self, address: u64) -> bool {
-        self.slots.find(address).is_some()
+    /// The time by which the latest line for `address` was written, if it has one.
+    pub fn written_by(&self, address: u64) -> Option<u64> {
+        Some(self.slots.find(address)?.content.written.by)
     }
 
     /// The start and the name of the function at `address`, if that is the only one that the map has there.
@@ -193,15 +195,16 @@ impl JitNames {
             .map(|region| (region.start..region.end, &region.content.name))
     }
 
-    /// What `address` was called at `time`, unless [`only_name`](Self::only_name) settles that.
-    pub fn reused_at(&self, address: u64, time: u64) -> Option<Reused> {
+    /// What `address` was called at `time`, unless [`only_name`](Self::only_name) settles that. A name that has
+    /// been replaced counts only if it was still the latest at `held_until`.
+    pub fn reused_at(&self, address: u64, time: u64, held_until: u64) -> Option<Reused> {
         if self.cut_at.is_none() {
             self.reused.find(address)?;
         }
         let region = self.slots.find(address)?;
         Some(Reused {
             addresses: region.start..region.end,
-            name: self.name_at(region, time).cloned(),
+            name: self.name_at(region, time, held_until).cloned(),
         })
     }
 
@@ -217,7 +220,7 @@ impl JitNames {
                 // A runtime may fork right after it has written a line, so the window of a first line counts.
                 let name = match slot.past {
                     None => Some(&slot.name).filter(|_| slot.written.after <= time),
-                    Some(_) => self.name_at(region, time),
+                    Some(_) => self.name_at(region, time, time),
                 };
                 child.slots.unmap(region.start..region.end);
                 child.reused.unmap(region.start..region.end);
@@ -260,7 +263,12 @@ impl JitNames {
         self.memory
     }
 
-    fn name_at<'a>(&self, region: &'a Region<Slot>, time: u64) -> Option<&'a Arc<str>> {
+    fn name_at<'a>(
+        &self,
+        region: &'a Region<Slot>,
+        time: u64,
+        held_until: u64,
+    ) -> Option<&'a Arc<str>> {
         let slot = &region.content;
         if self.cut_at.is_some_and(|cut| time.saturating_add(LOOKAHEAD_NS) >= cut) {
             return None;
@@ -272,7 +280,9 @@ impl JitNames {
         if time >= slot.written.by {
             return Some(&slot.name);
         }
-        let tenure = past.iter().rfind(|tenure| tenure.time.contains(&time))?;
+        let tenure = past
+            .iter()
+            .rfind(|tenure| tenure.time.contains(&time) && held_until < tenure.time.end)?;
         let [least, most] = DOUBTED_NS;
         let part = (tenure.time.end - tenure.time.start) / DOUBTED_PART;
         (tenure.time.end - time > part.clamp(least, most).max(self.lag + least))
@@ -325,7 +335,7 @@ mod tests {
     }
 
     fn at(names: &JitNames, times: &[u64]) -> String {
-        let name = |&time: &u64| match names.reused_at(CODE.start, time * MS) {
+        let name = |&time: &u64| match names.reused_at(CODE.start, time * MS, 0) {
             Some(reused) => reused.name.as_deref().unwrap_or("-").to_owned(),
             None => names.only_name(CODE.start).map_or("-", |(_, name)| name).to_owned(),
         };
@@ -341,6 +351,7 @@ mod tests {
         assert_eq!(line(&mut names, "b", 200, 202), []);
         assert_eq!(at(&names, &[99, 100, 195, 196, 201, 202]), "-aa--b");
         assert_eq!(names.only_name(CODE.start), None);
+        assert_eq!(names.reused_at(CODE.start, 150 * MS, 200 * MS).unwrap().name, None);
     }
 
     #[test]

@@ -88,7 +88,7 @@ impl Kernel {
             modules.iter().map(|module| module.range.start).filter(|&module| module > start);
         let end = above.min().unwrap_or(u64::MAX);
         let kernel = Mmap::kernel(start, end - start, start, format!("{KERNEL_MAPPING}{symbol}"));
-        let modules = modules.iter().map(module_mapping);
+        let modules = modules.iter().map(|module| module_mapping(module, &modules));
         let mut mappings: Vec<_> = [kernel].into_iter().chain(modules).collect();
         mappings[0].identity =
             Self::build_id().map_or(FileIdentity::Unknown, FileIdentity::BuildId);
@@ -116,6 +116,9 @@ impl Kernel {
     /// The function at `address` in a module of the running kernel, unless that was unloaded after the time `since`.
     pub fn name_in_module(&self, address: u64, module: &str, since: u64) -> Option<KernelFunction> {
         let function = self.name_now(address, since)?;
+        if !is_in_module(&function) {
+            return self.name(address);
+        }
         let is_loaded = lock(&self.unloaded).get(module).is_none_or(|&time| time <= since);
         (is_loaded && function.module.as_deref() == Some(module)).then_some(function)
     }
@@ -126,12 +129,9 @@ impl Kernel {
             return None;
         }
         let Some(recorded) = &self.recorded else {
-            // These are what kallsyms has in place of a module for BPF programs, ftrace's trampolines and kprobes.
-            let is_module = |name: &str| name != "bpf" && !name.starts_with("__builtin__");
-            return self.name_now(address, 0).filter(|function| {
-                !self.follows_modules.load(Relaxed)
-                    || !function.module.as_deref().is_some_and(is_module)
-            });
+            let function = self.name_now(address, 0)?;
+            return (!self.follows_modules.load(Relaxed) || !is_in_module(&function))
+                .then_some(function);
         };
         // Since the recording, a restart may have moved the kernel and each module.
         let holder = recorded.mappings.iter().find(|mapping| {
@@ -262,9 +262,20 @@ fn cached_symbols(id: BuildId) -> Option<Symbols> {
     Some(Symbols { table: Kallsyms::parse(text, Vec::new()), ..Symbols::default() })
 }
 
-/// The record of where a module lies.
-pub(crate) fn module_mapping(Module { name, range }: &Module) -> Mmap {
-    Mmap::kernel(range.start, range.end - range.start, 0, format!("[{name}]"))
+/// The record of where one of the `loaded` modules lies. Since Linux 6.4 its size counts data that lies elsewhere, so
+/// its code ends at the next module, if not before.
+pub(crate) fn module_mapping<'a>(
+    Module { name, range }: &Module,
+    loaded: impl IntoIterator<Item = &'a Module>,
+) -> Mmap {
+    let above =
+        loaded.into_iter().map(|other| other.range.start).filter(|&start| start > range.start);
+    Mmap::kernel(range.start, above.fold(range.end, u64::min) - range.start, 0, format!("[{name}]"))
+}
+
+/// Whether a function lies in a module, and not in the kernel, a BPF program or a page of ftrace or kprobes.
+fn is_in_module(function: &KernelFunction) -> bool {
+    function.module.as_deref().is_some_and(|name| name != "bpf" && !name.starts_with("__builtin__"))
 }
 
 /// The modules that are loaded now, unless their addresses are hidden.
@@ -342,6 +353,15 @@ mod tests {
         let other = Kernel::recorded(Some(BuildId::new(&[7; 20])), Kernel::mappings());
         assert_eq!(other.name(text_start().map_or(0, |(_, start)| start) + 0x10_0000), None);
         assert!(other.warning().unwrap().contains("another kernel, with build id 0707"));
+    }
+
+    #[test]
+    fn a_module_ends_where_the_next_begins() {
+        let loaded = Module::parse_list("a 12288 0 - Live 0x1000\nb 4096 0 - Live 0x2000\n");
+        assert_eq!(
+            loaded.iter().map(|it| module_mapping(it, &loaded).len).collect::<Vec<_>>(),
+            [4096; 2]
+        );
     }
 
     #[test]

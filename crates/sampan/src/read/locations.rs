@@ -138,8 +138,14 @@ impl Places {
         let mut stored = FxHashMap::<_, FxHashMap<_, _>>::default();
         for names in carried {
             author = joint_author(author, names.author);
-            let named = names.addresses.into_iter().map(|named| (named.offset, named));
-            stored.entry(names.module).or_default().extend(named);
+            // Only generated code has names taken back.
+            let is_generated = names.module.starts_with(b"jit ");
+            let known = stored.entry(names.module).or_default();
+            for named in names.addresses {
+                if is_generated || !named.frames.is_empty() || !known.contains_key(&named.offset) {
+                    known.insert(named.offset, named);
+                }
+            }
         }
         let unused = Recent { site: (CpuMode::Unknown, 0), generations: [u64::MAX; 2], id: 0 };
         Self {
@@ -201,11 +207,17 @@ impl Places {
         lacked
     }
 
-    /// The names of all places that have one.
+    /// The names of all places that have one, and the recording's own word that a place has none. Without that, a
+    /// reader would ask a perf map that the recorder knew better than to believe.
     pub(super) fn names(&self) -> Vec<Names> {
         let mut named: Vec<_> = (self.all.iter())
             .filter_map(|place| Some((&place.module, &place.answer.get()?.0)))
-            .filter(|(_, named)| !named.frames.is_empty())
+            .filter(|(module, named)| {
+                let stored =
+                    self.stored.get(&module.key).filter(|_| module.kind != ModuleKind::User);
+                !named.frames.is_empty()
+                    || stored.is_some_and(|all| all.contains_key(&named.offset))
+            })
             .collect();
         named.sort_by_key(|(module, named)| (module.index, named.offset));
         let modules = named.chunk_by(|a, b| a.0.index == b.0.index).map(|all| {

@@ -37,7 +37,7 @@ pub(super) struct Namer {
     kernel_code: Mutex<KernelCode>,
     /// Made when it is first asked, by when its mappings have been seen.
     kernel: OnceLock<Kernel>,
-    maps: Mutex<FxHashMap<Pid, JitNames>>,
+    maps: Mutex<FxHashMap<Pid, (JitNames, JitMap)>>,
     map_warning: OnceLock<&'static str>,
 }
 
@@ -197,11 +197,16 @@ impl Namer {
                 map.search();
                 map.read(&mut names, true, &mut Vec::new());
                 map.warning().map(|warning| self.map_warning.get_or_init(|| warning));
-                names
+                // The map holds the names' share of the allowance.
+                (names, map)
             });
         }
-        let covering =
-            |address| makers.clone().map(|pid| &maps[pid]).filter(move |map| map.covers(address));
+        let covering = |address| {
+            makers
+                .clone()
+                .map(|pid| &maps[pid].0)
+                .filter(move |map| map.written_by(address).is_some())
+        };
         let name = |&address: &u64| {
             let stored = |pid| self.embedded.at(&format!("perf-{pid}.map"), address);
             makers.clone().find_map(stored).map(with_offset).unwrap_or_else(|| {

@@ -29,6 +29,12 @@ struct Look {
     time: [u64; 2],
 }
 
+impl Look {
+    fn mapping(&self, module: &Module) -> Mmap {
+        kernel_module_mapping(module, self.loaded.iter().map(|load| &load.0))
+    }
+}
+
 pub(crate) struct ModuleWatch {
     kernel: Arc<Kernel>,
     uevent_count: Option<File>,
@@ -42,9 +48,11 @@ impl ModuleWatch {
         kernel.follow_modules();
         let uevent_count = File::open("/sys/kernel/uevent_seqnum").ok();
         let (uevents, time) = (uevent_count.as_ref().and_then(read_number), now());
-        let mapped = kernel_modules()
-            .into_iter()
-            .filter(|module| mappings.contains(&kernel_module_mapping(module)));
+        let is_mapped = |module: &Module| {
+            let own = kernel_module_mapping(module, []);
+            mappings.iter().any(|mmap| (mmap.start, &mmap.path) == (own.start, &own.path))
+        };
+        let mapped = kernel_modules().into_iter().filter(is_mapped);
         let last = Look { loaded: mapped.map(identify).collect(), uevents, time: [time; 2] };
         Some(Self { kernel: kernel.clone(), uevent_count, last })
     }
@@ -76,13 +84,20 @@ impl ModuleWatch {
 fn changes(before: &Look, after: &Look, taken_in: u64) -> Vec<Mmap> {
     let from = before.time[0].max(taken_in + 1);
     let gone = before.loaded.iter().filter(|load| !after.loaded.contains(load));
-    let mut changes: Vec<_> =
-        gone.map(|(module, _)| void(Pid::NONE, module.range.clone(), from)).collect();
+    let mut changes: Vec<_> = gone
+        .map(|(module, _)| {
+            void(
+                Pid::NONE,
+                module.range.start..module.range.start + before.mapping(module).len,
+                from,
+            )
+        })
+        .collect();
     // With at most one uevent, no other module can have come and gone, so a new one is all that has run there.
     let sent = after.uevents.zip(before.uevents).map(|(after, before)| after.wrapping_sub(before));
     let is_alone = changes.is_empty() && sent.is_some_and(|sent| sent <= 1);
     for (module, _) in after.loaded.iter().filter(|load| !before.loaded.contains(load)) {
-        let mut mmap = kernel_module_mapping(module);
+        let mut mmap = after.mapping(module);
         mmap.stamp = Stamp::at(if is_alone { from } else { after.time[1].max(from) });
         changes.push(mmap);
     }

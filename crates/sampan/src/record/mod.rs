@@ -17,7 +17,7 @@ pub(crate) mod hardware;
 mod hotplug;
 mod idle;
 pub(crate) mod intake;
-mod kernel_modules;
+pub(crate) mod kernel_modules;
 mod launch;
 mod lost_mappings;
 mod map_watcher;

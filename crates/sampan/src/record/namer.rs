@@ -2,6 +2,7 @@
 //!
 //! Binaries are read on a thread of their own, so that slow debug data never holds up unwinding.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ pub(crate) struct Namer {
     /// Each comes with its module, which must not be forgotten before its names are in.
     answers: Receiver<(Names, Arc<Module>)>,
     unanswered: usize,
+    /// The first binary that lost names because it was written over.
+    overwritten: Option<PathBuf>,
 }
 
 impl Namer {
@@ -44,6 +47,7 @@ impl Namer {
             questions,
             answers,
             unanswered: 0,
+            overwritten: None,
         }
     }
 
@@ -68,14 +72,32 @@ impl Namer {
         }
         let start = Instant::now();
         while self.unanswered > 0
-            && let Ok((names, _module)) =
+            && let Ok((names, module)) =
                 self.answers.recv_timeout(patience.saturating_sub(start.elapsed()))
         {
             self.unanswered -= 1;
+            if let Origin::File(file) = &module.origin
+                && file.binary().is_some_and(|binary| binary.was_overwritten())
+            {
+                self.overwritten.get_or_insert_with(|| module.path.clone());
+            }
             let mut record = names.into();
             analysis.add(&mut record);
             out.push(record);
         }
+    }
+
+    /// Why some code has no names.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        let overwritten = self.overwritten.as_ref().map(|path| {
+            format!("{} was written over during the recording, so some of its code has no names; replace it with mv or install, not cp.", path.display())
+        });
+        self.kernel
+            .warning()
+            .into_iter()
+            .chain(self.generated.warning)
+            .map(str::to_owned)
+            .chain(overwritten)
     }
 
     pub(crate) fn is_behind(&self) -> bool {

@@ -28,6 +28,7 @@ pub(crate) enum Message {
         arrivals: Vec<Arrival>,
         settled: u64,
         troubles: Summary,
+        drained_at: u64,
     },
     Request(Request),
     Finish,

@@ -176,7 +176,7 @@ impl Sieve {
             let warning = "To keep up, the recorder dropped context switches, so some waits are missing; record fewer threads.";
             troubles.warnings.push(warning.into());
         }
-        Message::Batch { arrivals: self.intake.take(), settled, troubles }
+        Message::Batch { arrivals: self.intake.take(), settled, troubles, drained_at: now() }
     }
 
     /// Copying stacks is most of the drain's work, so it too catches up by shortening them.

@@ -15,7 +15,7 @@ use super::own_process::OwnProcess;
 use super::shared::{Message, Request, Shared};
 use super::stage::Stage;
 use super::storage::{self, Storage};
-use crate::analysis::{Analysis, Mapped, is_generated};
+use crate::analysis::{Analysis, Mapped};
 use crate::binaries::Binary;
 use crate::clock::now;
 use crate::write::Header;
@@ -67,8 +67,8 @@ pub(crate) struct Worker {
     profile_base: Summary,
     part_base: Summary,
     postponed_until: Instant,
-    /// When the latest catching up began. Its wait for names is no part of what it ends.
-    caught_up: u64,
+    /// When the latest batch left the rings. A part of the storage ends there, however far behind this thread is.
+    drained_at: u64,
 }
 
 impl Worker {
@@ -86,7 +86,7 @@ impl Worker {
             profile_base: Summary::default(),
             part_base: Summary::default(),
             postponed_until: Instant::now(),
-            caught_up: 0,
+            drained_at: now(),
         }
     }
 
@@ -94,7 +94,8 @@ impl Worker {
     pub(crate) fn run(mut self, messages: &Receiver<Message>) -> Option<(Profile, Result<()>)> {
         loop {
             match messages.recv().ok()? {
-                Message::Batch { arrivals, settled, troubles } => {
+                Message::Batch { arrivals, settled, troubles, drained_at } => {
+                    self.drained_at = drained_at;
                     self.progress.lost += troubles.samples_shed - self.troubles.samples_shed;
                     self.troubles = troubles;
                     self.order(arrivals, settled);
@@ -115,13 +116,7 @@ impl Worker {
             }
         }
         for arrival in arrivals {
-            if let Record::Mmap(mmap) = &arrival.record
-                && !mmap.is_kernel()
-                && mmap.is_code()
-                && is_generated(mmap)
-            {
-                self.pipeline.namer.generated.follow(mmap.pid);
-            }
+            self.pipeline.namer.generated.expect(&arrival.record);
             self.queue.push(arrival.record.time().unwrap_or(0), arrival);
         }
         self.settled = settled;
@@ -254,7 +249,6 @@ impl Worker {
 
     /// Brings the profile and the storage up to this moment, and gives the totals since the start.
     fn catch_up(&mut self, patience: Duration, end: bool) -> Summary {
-        self.caught_up = now();
         let mut under_way = Vec::new();
         self.pipeline.stage.iter_mut().for_each(|stage| stage.flush(self.now, &mut under_way));
         under_way.into_iter().for_each(|record| self.take_in(record, None));
@@ -264,8 +258,7 @@ impl Worker {
         whole.cpu_time_ns = counted.map(|time| time + whole.cpu_time_ns.unwrap_or(0));
         self.name(patience, end);
         self.deliver();
-        whole.warnings.extend(self.pipeline.namer.kernel.warning().map(str::to_owned));
-        whole.warnings.extend(self.pipeline.namer.generated.warning.map(str::to_owned));
+        whole.warnings.extend(self.pipeline.namer.warnings());
         whole.warnings.extend(self.pipeline.own_process.as_ref().and_then(OwnProcess::warning));
         whole.warnings.extend(self.pipeline.descriptors.warning());
         let storage = self.pipeline.storage.as_ref();
@@ -347,7 +340,7 @@ impl Worker {
             return;
         };
         let prelude = self.pipeline.analysis.begin_anew();
-        storage.cut(self.caught_up, since(whole, &self.part_base), prelude);
+        storage.cut(self.drained_at, since(whole, &self.part_base), prelude);
         self.part_base = whole.clone();
         if self.pipeline.forgets {
             self.empty_profile(whole);
@@ -358,7 +351,7 @@ impl Worker {
         let whole = self.catch_up(Duration::MAX, true);
         let Pipeline { analysis, storage, mut callbacks, header, .. } = self.pipeline;
         let last = since(&whole, &self.part_base);
-        let stored = storage.map_or(Ok(None), |storage| storage.finish(self.caught_up, last));
+        let stored = storage.map_or(Ok(None), |storage| storage.finish(self.drained_at, last));
         callbacks.give_records(&mut vec![whole.into()], &header);
         callbacks.give_progress(self.shared.progress(), true);
         match stored {

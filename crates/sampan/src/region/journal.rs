@@ -11,6 +11,11 @@ use crate::{Counters, Counts, clock};
 /// The most moves that a thread remembers for the recorder: 32 MB.
 const LONGEST_HISTORY: usize = 1 << 21;
 
+/// The most paths that a thread tells apart. Names that are new after that count as [`OTHERS`], and so do the regions
+/// around a known name that is met in a new place.
+const MOST_PATHS: usize = 1 << 16;
+const OTHERS: &str = "[other regions]";
+
 /// A name, within the regions around it.
 pub(super) struct Path {
     /// Such as `parse/lex`.
@@ -220,6 +225,9 @@ impl Journal {
 
     #[cold]
     fn add_name(&mut self, text: &str) -> usize {
+        if self.paths.len() >= MOST_PATHS && text != OTHERS {
+            return self.by_text.get(OTHERS).copied().unwrap_or_else(|| self.add_name(OTHERS));
+        }
         let text = Arc::<str>::from(text);
         self.by_text.insert(text.clone(), self.names.len());
         self.names.push(Name { text, ..Name::default() });
@@ -229,9 +237,18 @@ impl Journal {
     #[cold]
     fn add_path(&mut self, around: Option<u32>, name: usize) -> u32 {
         let (path, own) = (self.paths.len() as u32, self.names[name].text.clone());
+        // No path has the number that stands for the others.
+        let around =
+            around.map(|around| if self.paths.len() < MOST_PATHS { around } else { u32::MAX });
+        if let Some(&known) = self.by_place.get(&(around, name)) {
+            return known;
+        }
         let text = around.map_or_else(
             || own.clone(),
-            |around| format!("{}/{own}", self.paths[around as usize].text).into(),
+            |around| {
+                let outer = self.paths.get(around as usize).map_or(OTHERS, |path| &path.text);
+                format!("{outer}/{own}").into()
+            },
         );
         self.paths.push(Path { text, name: own });
         self.by_place.insert((around, name), path);
@@ -242,3 +259,27 @@ impl Journal {
 /// The thread moved between regions faster than the recorder asked.
 #[cfg(feature = "stacks")]
 pub(super) struct Forgotten;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_without_end_take_bounded_memory() {
+        let mut journal = Journal::default();
+        let mut innermost_path = |outer: &str| {
+            journal.enter(outer, false);
+            journal.enter("parse", false);
+            let path = journal.paths[journal.path().unwrap() as usize].text.clone();
+            journal.leave_all(false);
+            path
+        };
+        let paths: Vec<_> =
+            (0..MOST_PATHS).map(|id| innermost_path(&format!("request {id}"))).collect();
+        assert_eq!(
+            [&*paths[0], &*paths[MOST_PATHS - 1]],
+            ["request 0/parse", "[other regions]/parse"]
+        );
+        assert_eq!(journal.paths.len(), MOST_PATHS + 2);
+    }
+}

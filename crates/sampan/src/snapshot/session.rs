@@ -1,5 +1,6 @@
 //! Catches a target's threads again and again, and keeps what makes the next time cheap.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sampan_data::{
@@ -18,6 +19,7 @@ use crate::analysis::{Analysis, Mapped, Origin, facts, is_generated};
 use crate::binaries::{Binaries, Kernel, undeleted};
 use crate::clock::now;
 use crate::record::generated::GeneratedCode;
+use crate::record::kernel_modules::ModuleWatch;
 
 /// How often threads are caught anew because the program was replaced, or a library unloaded, meanwhile.
 const RETAKES: usize = 2;
@@ -31,7 +33,8 @@ pub(super) struct Session {
     subjects: Subjects,
     binaries: Binaries,
     descriptors: DescriptorWatch,
-    kernel: Kernel,
+    kernel: Arc<Kernel>,
+    kernel_modules: Option<ModuleWatch>,
     kernel_functions: KernelFunctions,
     generated: GeneratedCode,
     /// When the threads were last about to be caught, with the perf maps read.
@@ -98,7 +101,8 @@ impl Session {
             catcher,
             subjects: Subjects::default(),
             binaries: Binaries::default(),
-            kernel: Kernel::running(),
+            kernel: Kernel::running().into(),
+            kernel_modules: None,
             kernel_functions: KernelFunctions::default(),
             generated: GeneratedCode::default(),
             caught_at: 0,
@@ -120,14 +124,26 @@ impl Session {
     pub(super) fn sample(&mut self, period: u64) -> Result<Vec<Seen>> {
         let time = now();
         let mut caught = self.catch(time)?;
+        let changes = self.kernel_modules.iter_mut().flat_map(|modules| modules.changes(time));
+        let (before, after): (Vec<_>, Vec<_>) =
+            changes.partition(|mmap| mmap.stamp.time <= Some(self.caught_at));
+        before.into_iter().for_each(|mmap| self.add(mmap.into()));
         // A name holds only if the maps agree before and after the threads were caught.
         self.generated.read_maps(&mut self.analysis, true, &mut self.records);
         let time = self.caught_at;
         // Ids start again at the system's limit, so the main thread need not have the lowest.
         caught.sort_unstable_by_key(|it| (it.pid, it.tid.get().wrapping_sub(it.pid.get())));
         let seen = caught.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
+        after.into_iter().for_each(|mmap| self.add(mmap.into()));
         self.name(time, false);
         Ok(seen)
+    }
+
+    /// Records where the kernel and its modules lie, now and as modules come and go.
+    pub(super) fn map_kernel(&mut self) {
+        let mappings = Kernel::mappings();
+        self.kernel_modules = ModuleWatch::start(&self.kernel, &mappings);
+        mappings.into_iter().for_each(|mmap| self.add(mmap.into()));
     }
 
     /// Takes no more samples of the calling thread, which has no other work than taking them.

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use sampan_data::{Metadata, Summary};
 
 use super::session::{Measure, Session};
-use crate::binaries::Kernel;
 use crate::record::output::Output;
 use crate::{Error, ErrorKind, Profile, Result};
 
@@ -44,7 +43,7 @@ impl WallClockRecorder {
         let (events, options) =
             ([Measure::WallClock(interval).event()], Session::writer_options(metadata));
         let output = path.map(|path| Output::create(path, &events, &options)).transpose()?;
-        Kernel::mappings().into_iter().for_each(|mmap| session.add(mmap.into()));
+        session.map_kernel();
         let stopping = Arc::new(AtomicBool::new(false));
         let asked = stopping.clone();
         let thread = thread::Builder::new()

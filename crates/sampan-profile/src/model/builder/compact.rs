@@ -6,11 +6,14 @@ use std::mem;
 use rustc_hash::FxHashMap;
 use sampan_data::{Pid, Tid};
 
-use super::{LocationId, ProfileBuilder};
+use super::{FrameName, LocationId, ProfileBuilder};
 use crate::model::catalog::{ModuleKind, Thread};
 use crate::model::cost::Cost;
 use crate::model::samples::Context;
 use crate::model::trie::ROOT;
+
+/// What the lightest generated functions are called once their code has gone.
+const OTHER_CODE: &str = "[other generated code]";
 
 impl ProfileBuilder {
     /// How many threads there are.
@@ -33,12 +36,14 @@ impl ProfileBuilder {
         self.catalog.modules = Default::default();
     }
 
-    /// Sums what need no longer be told apart. No function's cost changes, and no stack's.
+    /// Sums what is gone and need no longer be told apart.
     ///
     /// `orphans` are locations that will get no more samples or names. Those that read alike become one, which stays in
-    /// the list. Of the threads that have ended, all but the `kept` heaviest become one thread for each name, without
-    /// ids. **Every [`StackId`](super::StackId) and [`ThreadId`](super::ThreadId) becomes invalid.** A builder that
-    /// keeps each sample stays as it is.
+    /// the list. Of the generated functions among them, and of the threads that have ended, the `kept` heaviest stay as
+    /// they are. The other functions become one, and the other threads one for each name, without ids.
+    ///
+    /// **Every [`StackId`](super::StackId) and [`ThreadId`](super::ThreadId) becomes invalid.** A builder that keeps
+    /// each sample stays as it is.
     pub fn compact(
         &mut self,
         orphans: &mut Vec<LocationId>,
@@ -48,6 +53,7 @@ impl ProfileBuilder {
         if self.table.is_some() {
             return orphans.clear();
         }
+        self.rename_light_generated_code(orphans, kept);
         let locations = self.merge_locations(orphans);
         let threads = self.merge_threads(kept, has_ended);
         let stacks = mem::take(&mut self.stacks).translate(ROOT, |parent, location| {
@@ -64,6 +70,39 @@ impl ProfileBuilder {
             self.names
                 .extend(&old_names[location.names.start as usize..location.names.end as usize]);
             location.names = start..self.names.len() as u32;
+        }
+        let functions = mem::take(&mut self.catalog.functions);
+        for name in &mut self.names {
+            name.function = self.catalog.functions.intern(functions[name.function].clone());
+        }
+    }
+
+    fn rename_light_generated_code(&mut self, orphans: &[LocationId], kept: usize) {
+        let function_at = |&LocationId(id): &LocationId| {
+            let location = &self.locations[id as usize];
+            let is_generated = self.catalog.modules[location.module].kind == ModuleKind::Jit;
+            (is_generated && !location.names.is_empty())
+                .then(|| (id, self.names[location.names.start as usize].function))
+        };
+        let functions: FxHashMap<_, _> = orphans.iter().filter_map(function_at).collect();
+        let mut costs: FxHashMap<_, _> =
+            functions.values().map(|&id| (id, Cost::default())).collect();
+        if costs.len() <= kept {
+            return;
+        }
+        for entry in &self.aggregate.entries {
+            for function in
+                self.stacks.walk(entry.context.stack).filter_map(|id| functions.get(&id))
+            {
+                costs.entry(*function).and_modify(|cost| *cost += entry.cost);
+            }
+        }
+        let mut ranked: Vec<_> =
+            costs.iter().map(|(&id, cost)| (Reverse(cost.rank()), id)).collect();
+        ranked.sort_unstable();
+        ranked.iter().take(kept).for_each(|(_, id)| _ = costs.remove(id));
+        for (&id, _) in functions.iter().filter(|(_, function)| costs.contains_key(function)) {
+            self.name_location(LocationId(id), None, [FrameName::new(OTHER_CODE)]);
         }
     }
 

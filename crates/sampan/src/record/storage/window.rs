@@ -35,6 +35,8 @@ pub(super) struct Window {
     names: DatedNames,
     closed: VecDeque<Part>,
     open: Part,
+    /// When the open part was begun, which may be well after the time of its first records.
+    opened_at: u64,
     /// Whether anything was recorded, and so whether a command ever ran.
     takes_place: bool,
     /// The end of the latest part that was let go for lack of memory.
@@ -55,6 +57,7 @@ impl Window {
             names: DatedNames::new(max_files),
             closed: VecDeque::new(),
             open: Part { time: now()..0, ..Part::default() },
+            opened_at: now(),
             takes_place: false,
             squeezed_until: 0,
             bytes_written: 0,
@@ -133,10 +136,11 @@ impl Storage for Window {
 
     fn is_due(&self) -> bool {
         self.open.bytes >= MEMORY / PARTS
-            || now() - self.open.time.start >= (self.length / PARTS as u64).max(SHORTEST_PART_NS)
+            || now() - self.opened_at >= (self.length / PARTS as u64).max(SHORTEST_PART_NS)
     }
 
     fn cut(&mut self, time: u64, summary: Summary, prelude: Vec<Record>) {
+        self.opened_at = now();
         let mut part = std::mem::replace(
             &mut self.open,
             Part { prelude, time: time..time, ..Part::default() },
