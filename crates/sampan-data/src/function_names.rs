@@ -6,6 +6,9 @@ use std::borrow::Cow;
 const NUMBERED_CLONES: [&str; 8] =
     ["cold", "isra", "part", "constprop", "lto_priv", "llvm", "__uniq", "specialized"];
 
+/// Stands between the names of functions that a linker or a compiler has folded into one.
+pub const ALTERNATIVE: &str = " or ";
+
 /// A C++ or Rust name without its parameters and generic arguments: `ns::Map<int>::get(int) const` is `ns::Map::get`.
 pub fn bare_name(name: &str) -> Cow<'_, str> {
     if name.starts_with('[') || !name.contains(['<', '(']) {

@@ -194,7 +194,8 @@ pub fn footprint(record: &Record) -> usize {
 pub(crate) fn names_size(names: &Names, text_size: impl Fn(&Arc<str>) -> usize) -> usize {
     let frames = names.addresses.iter().flat_map(|named| &named.frames);
     let frame_size = |frame: &NamedFrame| {
-        size_of_val(frame) + text_size(&frame.function) + frame.file.as_ref().map_or(0, &text_size)
+        let files = frame.file.iter().chain(frame.definition.as_ref().map(|it| &it.file));
+        size_of_val(frame) + text_size(&frame.function) + files.map(&text_size).sum::<usize>()
     };
     names.module.len() + size_of_val(&*names.addresses) + frames.map(frame_size).sum::<usize>()
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::private::{self, HEADERS_SIZE, NAMES};
 use crate::bytes::{Cursor, Fit, MAX_RECORD, Output};
 use crate::limits::MOST_INLINED;
-use crate::{Error, NamedAddress, NamedFrame, Names, Result};
+use crate::{Definition, Error, NamedAddress, NamedFrame, Names, Result};
 
 /// Sharing is limited so that a damaged record cannot unfold into gigabytes.
 const MAX_SHARED_FRAMES: usize = 31;
@@ -17,6 +17,10 @@ const NO_STRING: u64 = 0;
 const NEW_STRING: u64 = 1;
 const FIRST_KNOWN_STRING: u64 = 2;
 
+const NO_DEFINITION: u8 = 0;
+const IN_OWN_FILE: u8 = 1;
+const IN_OTHER_FILE: u8 = 2;
+
 const BAD_REFERENCE: Error = Error::Damaged("a table of names refers to what it does not hold");
 
 pub(super) fn encode(names: &Names, out: &mut Output) -> Fit {
@@ -24,18 +28,23 @@ pub(super) fn encode(names: &Names, out: &mut Output) -> Fit {
     let room = MAX_RECORD.saturating_sub(HEADERS_SIZE + names.module.len() + 11);
     let mut rest = &names.addresses[..];
     loop {
-        let (mut count, mut bytes) = pack(rest, room, usize::MAX);
+        let (mut count, mut bytes, mut definitions) = pack(rest, room, usize::MAX);
         let mut max_string = room;
         while count == 0 && !rest.is_empty() {
             max_string /= 2;
-            (count, bytes) =
+            (count, bytes, definitions) =
                 pack(&rest[..1], if max_string == 0 { usize::MAX } else { room }, max_string);
         }
         private::record(NAMES, out, |out| {
             out.counted(&names.module);
             out.varint(count as u64);
             out.bytes.extend_from_slice(&bytes);
-            names.author.into_iter().for_each(|uid| out.varint(uid.into()));
+            if definitions.iter().any(|&byte| byte != NO_DEFINITION) {
+                out.varint(names.author.unwrap_or(0).into());
+                out.bytes.extend_from_slice(&definitions);
+            } else if let Some(uid) = names.author {
+                out.varint(uid.into());
+            }
         })?;
         rest = &rest[count..];
         if rest.is_empty() {
@@ -44,15 +53,17 @@ pub(super) fn encode(names: &Names, out: &mut Output) -> Fit {
     }
 }
 
-/// Encodes as many of the addresses as fit in `room`, and says how many those are.
-fn pack(addresses: &[NamedAddress], room: usize, max_string: usize) -> (usize, Vec<u8>) {
-    let mut bytes = Vec::new();
+/// Encodes as many of the addresses as fit in `room`, and says how many those are. Their frames'
+/// definitions come apart, since they go at the end of the record.
+fn pack(addresses: &[NamedAddress], room: usize, max_string: usize) -> (usize, Vec<u8>, Vec<u8>) {
+    let (mut bytes, mut definitions) = (Vec::new(), Vec::new());
+    let (tail, mut homes) = (&mut Output::native(&mut definitions), StringsOut::default());
     let out = &mut Output::native(&mut bytes);
     let (mut functions, mut files) = (StringsOut::default(), StringsOut::default());
     let origin = NamedAddress::default();
     let mut last = &origin;
     for (count, named) in addresses.iter().enumerate() {
-        let start = out.bytes.len();
+        let start = (out.bytes.len(), tail.bytes.len());
         let step = named.offset.wrapping_sub(last.offset);
         out.difference(step);
         out.difference(named.address.wrapping_sub(last.address).wrapping_sub(step));
@@ -65,14 +76,26 @@ fn pack(addresses: &[NamedAddress], room: usize, max_string: usize) -> (usize, V
             functions.write(Some(&frame.function), max_string, out);
             files.write(frame.file.as_deref(), max_string, out);
             out.varint(frame.line.map_or(0, |line| u64::from(line) + 1));
+            let Some(Definition { file, line }) = &frame.definition else {
+                tail.bytes.push(NO_DEFINITION);
+                continue;
+            };
+            if frame.file.as_ref() == Some(file) {
+                tail.bytes.push(IN_OWN_FILE);
+            } else {
+                tail.bytes.push(IN_OTHER_FILE);
+                homes.write(Some(file), max_string, tail);
+            }
+            tail.varint((*line).into());
         }
-        if out.bytes.len() > room {
-            bytes.truncate(start);
-            return (count, bytes);
+        if out.bytes.len() + tail.bytes.len() > room {
+            bytes.truncate(start.0);
+            definitions.truncate(start.1);
+            return (count, bytes, definitions);
         }
         last = named;
     }
-    (addresses.len(), bytes)
+    (addresses.len(), bytes, definitions)
 }
 
 /// With so few frames an address fits in a record once its strings are cut short enough.
@@ -107,6 +130,7 @@ pub(super) fn decode(input: &mut Cursor) -> Result<Names> {
     let mut names = Names::new(input.counted()?, Vec::new());
     let (mut functions, mut files) = (Vec::new(), Vec::new());
     let origin = NamedAddress::default();
+    let mut own_counts = Vec::new();
     for _ in 0..input.varint()? {
         let last = names.addresses.last().unwrap_or(&origin);
         let step = input.difference()?;
@@ -126,14 +150,45 @@ pub(super) fn decode(input: &mut Cursor) -> Result<Names> {
                 function: string(&mut functions, input)?.unwrap_or_default(),
                 file: string(&mut files, input)?,
                 line: input.varint()?.checked_sub(1).map(|line| line as u32),
+                definition: None,
             });
         }
+        own_counts.push(frames.len());
         frames.extend_from_slice(outer);
         names.addresses.push(NamedAddress::new(last.offset.wrapping_add(step), address, frames));
     }
     // Without an author, the record ends here or has only its padding left.
     names.author = input.varint().ok().map(|uid| uid as u32).filter(|&uid| uid != 0);
+    decode_definitions(&mut names.addresses, &own_counts, input)?;
     Ok(names)
+}
+
+/// Reads the definitions of each address's own frames. A record may end before any of them.
+fn decode_definitions(
+    addresses: &mut [NamedAddress],
+    own_counts: &[usize],
+    input: &mut Cursor,
+) -> Result<()> {
+    let mut homes = Vec::new();
+    for (index, &count) in own_counts.iter().enumerate() {
+        let Some((named, earlier)) = addresses[..=index].split_last_mut() else { continue };
+        let (own, shared) = named.frames.split_at_mut(count);
+        let last = earlier.last().map_or(&[][..], |last| &last.frames);
+        for (frame, same) in shared.iter_mut().rev().zip(last.iter().rev()) {
+            frame.definition.clone_from(&same.definition);
+        }
+        for frame in own {
+            let file = match input.u8().unwrap_or(NO_DEFINITION) {
+                NO_DEFINITION => continue,
+                IN_OWN_FILE => frame.file.clone(),
+                IN_OTHER_FILE => string(&mut homes, input)?,
+                _ => return Err(BAD_REFERENCE),
+            };
+            let line = input.varint()? as u32;
+            frame.definition = file.map(|file| Definition { file, line });
+        }
+    }
+    Ok(())
 }
 
 fn string(known: &mut Vec<Arc<str>>, input: &mut Cursor) -> Result<Option<Arc<str>>> {

@@ -9,7 +9,7 @@ mod task;
 
 pub use mapping::{BuildIdRecord, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
 pub use private::{
-    CommandLine, Label, Marker, NamedAddress, NamedFrame, Names, Summary, Unsampled,
+    CommandLine, Definition, Label, Marker, NamedAddress, NamedFrame, Names, Summary, Unsampled,
 };
 pub use sample::{
     Branch, CounterValue, CpuMode, ReadValues, Registers, Sample, SampleDetails, StackQuality,

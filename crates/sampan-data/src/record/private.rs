@@ -104,12 +104,33 @@ pub struct NamedFrame {
     pub file: Option<Arc<str>>,
     /// The line in it.
     pub line: Option<u32>,
+    /// Where the function is defined, if functions from other places may have its name.
+    #[doc(hidden)]
+    pub definition: Option<Definition>,
+}
+
+/// What tells a function from others of its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(hidden)]
+pub struct Definition {
+    /// Its source file.
+    pub file: Arc<str>,
+    /// A line near its start, or 0 if the file has no other function of that name.
+    pub line: u32,
+}
+
+impl Definition {
+    /// A place in `file`.
+    pub fn new(file: Arc<str>, line: u32) -> Self {
+        Self { file, line }
+    }
 }
 
 impl NamedFrame {
     /// A function, with its place if that is known.
     pub fn new(function: impl Into<Arc<str>>, file: Option<Arc<str>>, line: Option<u32>) -> Self {
-        Self { function: function.into(), file, line }
+        Self { function: function.into(), file, line, definition: None }
     }
 }
 

@@ -161,7 +161,11 @@ impl Dice {
     fn named_address(&mut self) -> NamedAddress {
         let frames = self.list(4, |dice| {
             let file = dice.flip().then(|| dice.text().into());
-            NamedFrame::new(dice.text(), file, dice.flip().then(|| dice.below(2) as u32))
+            let home = if dice.flip() { file.clone() } else { Some(dice.text().into()) };
+            let mut frame =
+                NamedFrame::new(dice.text(), file, dice.flip().then(|| dice.below(2) as u32));
+            frame.definition = home.map(|file| Definition::new(file, dice.below(2) as u32));
+            frame
         });
         NamedAddress::new(self.word(), self.word(), frames)
     }

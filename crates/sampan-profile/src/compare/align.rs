@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::BuildId;
 
 use crate::model::catalog::{Catalog, FrameRow, FunctionRow};
+use crate::model::homonyms;
 use crate::model::interner::Interner;
 use crate::model::trie::{ROOT, Trie};
 use crate::{Error, GroupBy, Profile, Query, Thread, UNKNOWN_MODULE, printable};
@@ -104,6 +105,8 @@ struct Names {
     rebuilt: FxHashSet<String>,
     /// For each name that no run has in two modules, its function in the last run that has it.
     homes: FxHashMap<String, Option<FunctionRow>>,
+    /// The names whose functions are compared as one, since the runs do not tell them apart alike.
+    undivided: FxHashSet<String>,
 }
 
 impl Names {
@@ -113,6 +116,7 @@ impl Names {
             threads: renamings(sides, GroupBy::Thread),
             rebuilt: FxHashSet::default(),
             homes: FxHashMap::default(),
+            undivided: homonyms::unevenly_divided(sides.into_iter().flatten()),
         };
         let mut builds = FxHashMap::<String, Option<BuildId>>::default();
         for run in sides.into_iter().flatten() {
@@ -133,6 +137,7 @@ impl Names {
                     name: name.into(),
                     module,
                     kind: row.kind,
+                    place_len: 0,
                 });
             }
         }
@@ -144,6 +149,10 @@ impl Names {
     }
 
     fn function(&self, row: &FunctionRow) -> FunctionRow {
+        if row.place_len > 0 && self.undivided.contains(row.source_name()) {
+            let name = row.source_name().into();
+            return self.function(&FunctionRow { name, place_len: 0, ..row.clone() });
+        }
         let module = self.module(&row.module);
         let is_folded = &*row.module == UNKNOWN_MODULE;
         let name = match row.name.strip_prefix(&format!("[{}]", row.module)) {
@@ -158,7 +167,7 @@ impl Names {
                 _ => without_suffixes(&row.name).to_owned(),
             },
         };
-        FunctionRow { name: name.into(), module: module.into(), kind: row.kind }
+        FunctionRow { name: name.into(), module: module.into(), kind: row.kind, place_len: 0 }
     }
 
     /// The run under the shared names, with `event` as its only one.

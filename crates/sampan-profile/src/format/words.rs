@@ -137,6 +137,10 @@ pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
     if let Some(at) = name.rfind("]+0x").filter(|&at| name[at..].len() <= columns) {
         return squeeze(&name[..=at], &name[at + 1..], columns).into();
     }
+    // The end of `f or g` would pass for the name of one function.
+    if name.contains(sampan_data::function_names::ALTERNATIVE) {
+        return squeeze(&name, "", columns).into();
+    }
     let bare = bare_name(&name);
     let mut rest = &*bare;
     while rest.chars().count() > columns {

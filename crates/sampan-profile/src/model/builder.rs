@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::limits::DEEPEST_STACK;
-use sampan_data::{BuildId, Cpu, Pid, StackQuality, ThreadState, Tid};
+use sampan_data::{BuildId, Cpu, Definition, Pid, StackQuality, ThreadState, Tid};
 
 use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit, text};
 use super::cost::Cost;
 use super::facts::Facts;
+use super::homonyms::{self, Name};
 use super::profile::Profile;
 use super::samples::{Aggregate, Context, Row};
 use super::trie::{ROOT, Trie};
@@ -65,12 +66,14 @@ pub struct FrameName<'a> {
     pub file: Option<&'a [u8]>,
     /// The line in it.
     pub line: Option<u32>,
+    /// What tells the function from others of its name.
+    pub definition: Option<&'a Definition>,
 }
 
 impl<'a> FrameName<'a> {
     /// A frame with no source position.
     pub fn new(function: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { function: function.as_ref(), file: None, line: None }
+        Self { function: function.as_ref(), file: None, line: None, definition: None }
     }
 }
 
@@ -124,13 +127,6 @@ struct Location {
     address: Option<u64>,
     /// Its part of `ProfileBuilder::names`, innermost first. Empty until it is named.
     names: Range<u32>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Name {
-    function: u32,
-    file: Option<u32>,
-    line: u32,
 }
 
 /// Builds a [`Profile`]. Asking twice for the same thing gives the same id, and ids mean nothing to another builder.
@@ -249,6 +245,8 @@ impl ProfileBuilder {
                 function: self.catalog.function(location.module, &name),
                 file: frame.file.map(|file| self.catalog.files.intern_borrowed(&*text(file))),
                 line: frame.line.unwrap_or(0),
+                definition: (frame.definition)
+                    .map(|it| (self.catalog.files.intern_borrowed(&*it.file), it.line)),
             });
         }
         location.address = address;
@@ -360,6 +358,7 @@ impl ProfileBuilder {
     /// The finished profile.
     pub fn finish(mut self) -> Profile {
         self.facts.set_stacks_shortened(self.facts.stacks_shortened);
+        homonyms::separate(&mut self.catalog, &mut self.names);
         // A profile's stacks are of frames, not locations, so that queries can treat inlined functions like any other.
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];
         let mut frames = Vec::new();
@@ -395,14 +394,14 @@ impl ProfileBuilder {
         let names = if names.is_empty() {
             let function =
                 self.catalog.function(module, &self.catalog.modules[module].placeholder());
-            placeholder = [Name { function, file: None, line: 0 }];
+            placeholder = [Name { function, file: None, line: 0, definition: None }];
             &placeholder[..]
         } else {
             &self.names[names.start as usize..names.end as usize]
         };
         let start = frames.len();
         frames.extend(names.iter().rev().enumerate().map(
-            |(depth, &Name { function, file, line })| {
+            |(depth, &Name { function, file, line, .. })| {
                 self.catalog.frames.intern(FrameRow {
                     module,
                     offset,

@@ -159,6 +159,15 @@ pub(crate) struct FunctionRow {
     pub(crate) name: Arc<str>,
     pub(crate) module: Arc<str>,
     pub(crate) kind: ModuleKind,
+    /// How many bytes at the end of the name tell the function from others so called: ` (a.c)`.
+    pub(crate) place_len: u32,
+}
+
+impl FunctionRow {
+    /// The name in the source.
+    pub(crate) fn source_name(&self) -> &str {
+        &self.name[..self.name.len() - self.place_len as usize]
+    }
 }
 
 /// One frame of one place in the code.
@@ -192,6 +201,7 @@ impl Catalog {
             name: name.into(),
             module: module.clone(),
             kind: *kind,
+            place_len: 0,
         })
     }
 }

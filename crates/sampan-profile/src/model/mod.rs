@@ -4,6 +4,7 @@ pub(crate) mod builder;
 pub(crate) mod catalog;
 pub(crate) mod cost;
 pub(crate) mod facts;
+pub(crate) mod homonyms;
 pub(crate) mod interner;
 pub(crate) mod profile;
 pub(crate) mod samples;

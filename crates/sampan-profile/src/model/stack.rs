@@ -177,8 +177,15 @@ impl<'a> Function<'a> {
     }
 
     /// The demangled name. Code with no name is `[libfoo.so]+0x1a20`, by the start of its function, or `[libfoo.so]`.
+    /// Functions of one name from different places are like `helper (a.c)`, and folded ones like `f or g`.
     pub fn name(&self) -> &'a str {
         &self.row.name
+    }
+
+    /// The name without the place that tells it from other functions so called.
+    #[doc(hidden)]
+    pub fn source_name(&self) -> &'a str {
+        self.row.source_name()
     }
 
     /// The name of its module, such as `libc.so.6`.

@@ -1,7 +1,8 @@
 //! Matches the names that people type against those in a profile.
 
-use sampan_data::function_names::bare_name;
+use sampan_data::function_names::{ALTERNATIVE, bare_name};
 
+use crate::model::catalog::FunctionRow;
 use crate::{Error, Profile, printable};
 
 /// Whether all of `name` matches `pattern`, in which `*` stands for any text.
@@ -31,8 +32,14 @@ impl Profile {
             &|name| matches(pattern, name),
         ];
         let functions = self.catalog.functions.items();
-        let mut found =
-            readings.iter().map(|reading| functions.iter().map(|row| reading(&row.name)).collect());
+        // `f` also finds `f (a.c)` and `f or g`.
+        let answers = |row: &FunctionRow, reading: &dyn Fn(&str) -> bool| {
+            let mut others =
+                row.source_name().split(ALTERNATIVE).filter(|it| it.len() < row.name.len());
+            reading(&row.name) || others.any(reading)
+        };
+        let mut found = (readings.iter())
+            .map(|reading| functions.iter().map(|row| answers(row, reading)).collect());
         found
             .find(|found: &Vec<bool>| found.contains(&true))
             .unwrap_or_else(|| vec![false; functions.len()])

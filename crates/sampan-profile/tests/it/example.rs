@@ -70,6 +70,7 @@ impl Example {
             let (location, _) = self.builder.location(module, offset);
             let names = place.rsplit(|&byte| byte == b'+' && !place.starts_with(b"="));
             let frames = names.map(|function| FrameName {
+                definition: None,
                 function,
                 file: Some(b"app.c"),
                 line: Some(function.len() as u32),

@@ -49,7 +49,11 @@ fn source_text_is_embedded_only_on_request_and_only_near_samples() {
         let module = builder.module("/bin/other", None, ModuleKind::User);
         let (location, _) = builder.location(module, 0);
         let file = Some(path.as_os_str().as_encoded_bytes());
-        builder.name_location(location, None, [FrameName { function: b"f", file, line: Some(10) }]);
+        builder.name_location(
+            location,
+            None,
+            [FrameName { file, line: Some(10), ..FrameName::new("f") }],
+        );
         sample.stack = builder.push(sample.stack, location);
     });
     let profile = example.finish();

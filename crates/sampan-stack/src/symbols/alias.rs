@@ -1,5 +1,31 @@
 //! Chooses among the names that one function has.
 
+use bytes::Bytes;
+
+use crate::elf::Svma;
+
+/// One of the symbols at an address.
+pub(super) struct Alias {
+    pub name: Bytes,
+    pub local: bool,
+    pub weak: bool,
+}
+
+/// The symbols that start at one address.
+pub(super) struct Aliases {
+    pub start: Svma,
+    /// Best first.
+    pub names: Vec<Alias>,
+    /// How many more there are.
+    pub unread: usize,
+}
+
+impl Default for Aliases {
+    fn default() -> Self {
+        Self { start: Svma(0), names: Vec::new(), unread: 0 }
+    }
+}
+
 /// Orders aliases, best first: the name that callers write is visible from outside, has few
 /// leading underscores, is the current version of its symbol, and is short.
 pub(super) fn rank(name: &[u8], local: bool) -> impl Ord + use<> {

@@ -40,10 +40,36 @@ fn without_version(name: &str) -> &str {
 
 fn rust(name: &str) -> Option<String> {
     // The demangler also takes names with no underscore, which C functions may happen to match.
-    let name = Some(name).filter(|name| name.starts_with("_R") || has_rust_hash(name))?;
+    let name = Some(name).filter(|name| is_rust(name))?;
     let mut text = BoundedName::default();
     write!(text, "{:#}", rustc_demangle::try_demangle(name).ok()?).ok()?;
     Some(text.0)
+}
+
+pub(super) fn is_rust(name: &str) -> bool {
+    name.starts_with("_R") || has_rust_hash(name)
+}
+
+/// Whether functions from different source files may have this symbol. A mangled one holds the
+/// function's path, unless C++ keeps the function private to its file.
+pub(super) fn may_recur(symbol: &[u8]) -> bool {
+    let is_private = |name: &str| name.contains("12_GLOBAL__N_") || name.starts_with("_ZL");
+    match str::from_utf8(symbol) {
+        Ok(name) if is_rust(name) => false,
+        Ok(name) if name.starts_with("_Z") => is_private(name) || is_static_in_namespace(name),
+        _ => true,
+    }
+}
+
+/// `_ZN2nsL1fEv`: an `L` stands among the counted parts of the name.
+fn is_static_in_namespace(name: &str) -> bool {
+    let mut rest = name.strip_prefix("_ZN");
+    while let Some(parts) = rest.filter(|parts| !parts.starts_with('L')) {
+        let text = parts.trim_start_matches(|c: char| c.is_ascii_digit());
+        rest =
+            parts[..parts.len() - text.len()].parse().ok().and_then(|len: usize| text.get(len..));
+    }
+    rest.is_some()
 }
 
 /// Only the trailing hash tells Rust's older scheme from C++.

@@ -6,14 +6,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytes::Bytes;
 use object::elf;
 
-use super::alias;
+use super::alias::{self, Alias, Aliases};
 use super::table::{Entry, Table};
+use crate::disassembly::disassemble;
 use crate::elf::{Elf, Svma};
 
 /// How many earlier symbols are searched for one that encloses its successors.
 const NESTING: usize = 16;
 /// How many aliases are compared. Folding identical code can give a function thousands.
 const MOST_ALIASES: usize = 32;
+/// How many symbols on each side of a function are searched for thunks from its own source file.
+const THUNK_REACH: usize = 256;
+/// `endbr64` and a jump.
+const LONGEST_THUNK: u32 = 9;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Function {
@@ -21,7 +26,10 @@ struct Function {
     /// For a label, the distance to the end of its section.
     size: u32,
     name: u32,
+    /// The name of a local symbol's source file, or 0.
+    file: u32,
     local: bool,
+    weak: bool,
 }
 
 impl Function {
@@ -38,27 +46,36 @@ pub(super) struct Functions {
     labels: Vec<Function>,
     /// Whether private functions are listed too, so that no code hides between two symbols.
     complete: bool,
-    /// The latest aliases that were compared, and their best name. Addresses mostly come in order,
+    /// The latest aliases that were compared, and their names. Addresses mostly come in order,
     /// and each name takes a read of the file.
-    latest: Mutex<(Vec<Function>, Option<Bytes>)>,
+    latest: Mutex<(Vec<Function>, Arc<Aliases>)>,
 }
 
 impl Functions {
     pub fn load(elf: Arc<Elf>, table: Table) -> Self {
         let (mut sized, mut labels, mut complete) = (Vec::new(), Vec::new(), false);
-        for entry in table.definitions(&elf) {
+        let mut file = 0;
+        for entry in table.entries(&elf) {
+            if entry.kind == elf::STT_FILE {
+                file = entry.name;
+            }
+            if !entry.is_definition() {
+                continue;
+            }
             let section = elf.sections().get(usize::from(entry.section.0));
             let is_code = match entry.kind {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
                 elf::STT_NOTYPE => section.is_some_and(|section| section.is_executable()),
                 _ => false,
             };
-            let Entry { address: start, name, local, .. } = entry;
+            let Entry { address: start, name, local, weak, .. } = entry;
             let function = |size: u64| Function {
                 start,
                 size: size.try_into().unwrap_or(u32::MAX),
                 name,
+                file: if local { file } else { 0 },
                 local,
+                weak,
             };
             if is_code && entry.size > 0 {
                 sized.push(function(entry.size));
@@ -79,6 +96,31 @@ impl Functions {
     /// The name of the symbol whose stated size covers `address`.
     pub fn covering(&self, address: Svma) -> Option<Bytes> {
         self.best_name(up_to(&self.sized, self.holder(address)?.start), address)
+    }
+
+    /// All the names of that code.
+    pub fn aliases(&self, address: Svma) -> Option<Arc<Aliases>> {
+        self.named(up_to(&self.sized, self.holder(address)?.start), address)
+    }
+
+    /// The nearby functions that do nothing but jump to `start`.
+    pub fn thunks_to(&self, start: Svma) -> impl Iterator<Item = Bytes> {
+        let index = up_to(&self.sized, start.0).len();
+        let nearby =
+            self.sized.iter().skip(index.saturating_sub(THUNK_REACH)).take(2 * THUNK_REACH);
+        let jumps_there = move |function: &&Function| {
+            let end = function.start.saturating_add(function.size.into());
+            let code = disassemble(&self.elf, Svma(function.start)..Svma(end), &[]);
+            code.and_then(|code| code.last()?.target) == Some(start) && function.start != start.0
+        };
+        let thunks = nearby.filter(|function| function.size <= LONGEST_THUNK).filter(jumps_there);
+        thunks.filter_map(|function| self.table.name(&self.elf, function.name))
+    }
+
+    /// The source file that the table gives for that symbol, if it is a local one.
+    pub fn file(&self, address: Svma) -> Option<Bytes> {
+        let file = Some(self.holder(address)?.file).filter(|&file| file != 0)?;
+        self.table.name(&self.elf, file)
     }
 
     /// The addresses of that symbol.
@@ -114,30 +156,36 @@ impl Functions {
 
     /// The best name among the last of `functions` and its aliases.
     fn best_name(&self, functions: &[Function], address: Svma) -> Option<Bytes> {
-        let start = functions.last()?.start;
-        let aliases = functions.iter().rev().take_while(|function| function.start == start);
-        let aliases = aliases.filter(|function| function.holds(address)).take(MOST_ALIASES);
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if !aliases.clone().eq(&latest.0) {
-            let aliases: Vec<_> = aliases.copied().collect();
-            let name = self.best_of(&aliases);
-            *latest = (aliases, name);
-        }
-        latest.1.clone()
+        Some(self.named(functions, address)?.names.first()?.name.clone())
     }
 
-    fn best_of(&self, aliases: &[Function]) -> Option<Bytes> {
-        aliases
+    fn named(&self, functions: &[Function], address: Svma) -> Option<Arc<Aliases>> {
+        let start = functions.last()?.start;
+        let all = functions.iter().rev().take_while(|function| function.start == start);
+        let all = all.filter(|function| function.holds(address));
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if !all.clone().take(MOST_ALIASES).eq(&latest.0) {
+            let compared: Vec<_> = all.clone().take(MOST_ALIASES).copied().collect();
+            let (names, unread) = (self.read_names(&compared), all.count() - compared.len());
+            *latest = (compared, Arc::new(Aliases { start: Svma(start), names, unread }));
+        }
+        Some(latest.1.clone()).filter(|aliases| !aliases.names.is_empty())
+    }
+
+    /// Best first.
+    fn read_names(&self, aliases: &[Function]) -> Vec<Alias> {
+        let mut names: Vec<_> = aliases
             .iter()
-            .filter_map(|function| {
-                Some((self.table.name(&self.elf, function.name)?, function.local))
+            .filter_map(|&Function { name, local, weak, .. }| {
+                Some(Alias { name: self.table.name(&self.elf, name)?, local, weak })
             })
             // Assemblers mark where code and data alternate, and may keep their own labels.
-            .filter(|(name, _)| {
+            .filter(|Alias { name, .. }| {
                 !matches!(name[..], [b'$', b'x' | b'd'] | [b'$', _, b'.', ..] | [b'.', b'L', ..])
             })
-            .min_by_key(|(name, local)| (alias::rank(name, *local), name.clone()))
-            .map(|(name, _)| name)
+            .collect();
+        names.sort_by_key(|Alias { name, local, .. }| (alias::rank(name, *local), name.clone()));
+        names
     }
 }
 

@@ -7,6 +7,7 @@ mod by_name;
 mod demangle;
 mod detached;
 mod dwarf;
+mod folding;
 mod functions;
 mod kallsyms;
 mod perf_map;
@@ -18,6 +19,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use sampan_data::Definition;
 
 pub use self::by_name::{Symbol, SymbolKind};
 pub use self::demangle::{demangle, readable};
@@ -40,12 +43,19 @@ pub struct Frame {
     pub file: Option<Arc<str>>,
     /// The line that is running, or that makes the next inner call.
     pub line: Option<u32>,
+    /// Where it is defined, if functions from other places may have the same name.
+    pub definition: Option<Definition>,
 }
 
 impl Frame {
     /// A frame with no source position.
     pub fn named(function: String) -> Self {
-        Frame { function, file: None, line: None }
+        Frame { function, file: None, line: None, definition: None }
+    }
+
+    /// The same function, at no known place in it.
+    pub fn without_line(self) -> Self {
+        Frame { file: None, line: None, ..self }
     }
 }
 
@@ -74,6 +84,9 @@ pub struct Symbols {
     plt: Plt,
     go: OnceLock<Option<GoTable>>,
     dwarf: OnceLock<Option<Mutex<Dwarf>>>,
+    linker_folds: OnceLock<bool>,
+    /// By its start, the name of code that may stand for several functions, if it does.
+    folded: Mutex<FxHashMap<u64, Option<String>>>,
 }
 
 impl Symbols {
@@ -88,6 +101,8 @@ impl Symbols {
             plt: Plt::default(),
             go: OnceLock::new(),
             dwarf: OnceLock::new(),
+            linker_folds: OnceLock::new(),
+            folded: Mutex::default(),
         }
     }
 
@@ -102,19 +117,70 @@ impl Symbols {
         if let Some(callee) = self.stub(address) {
             return vec![Frame::named(format!("{}@plt", demangle(&callee)))];
         }
-        let mut frames =
-            self.with_dwarf(|dwarf| dwarf.frames(address, &*self.files)).unwrap_or_default();
+        // The lines and inlined calls in the debug data are those of only one of the functions.
+        if let Some(name) = self.folded_name(address) {
+            return vec![Frame::named(name)];
+        }
+        let mut frames = self.dwarf_frames(address);
         let outermost = frames.pop();
         frames.retain(|inlined| !inlined.function.is_empty());
         // The symbol table knows the public alias, where DWARF has the name in the definition.
-        match self.symbol(address, function_start).map(|name| demangle(&name)) {
-            Some(function) => frames.push(match outermost {
-                Some(frame) => Frame { function, ..frame },
-                None => Frame::named(function),
-            }),
-            None => frames.extend(outermost),
-        }
+        let Some(symbol) = self.symbol(address, function_start) else {
+            frames.extend(outermost);
+            return frames;
+        };
+        let definition = demangle::may_recur(&symbol).then(|| match &outermost {
+            Some(frame) if !frame.function.is_empty() => frame.definition.clone(),
+            // With line tables only, a function that inlines nothing has no entry.
+            Some(_) => {
+                Some(Definition::new(self.dwarf_frames(self.start(address)?).pop()?.file?, 0))
+            }
+            None => {
+                let file = self.all_functions().find_map(|table| table.file(address))?;
+                Some(Definition::new(readable(&file).into(), 0))
+            }
+        });
+        let frame = outermost.unwrap_or_else(|| Frame::named(String::new()));
+        frames.push(Frame {
+            function: demangle(&symbol),
+            definition: definition.flatten(),
+            ..frame
+        });
         frames
+    }
+
+    fn dwarf_frames(&self, address: Svma) -> Vec<Frame> {
+        self.with_dwarf(|dwarf| dwarf.frames(address, &*self.files)).unwrap_or_default()
+    }
+
+    /// The name of the code at `address`, if it stands for several functions.
+    fn folded_name(&self, address: Svma) -> Option<String> {
+        let (table, aliases) =
+            self.all_functions().find_map(|table| Some((table, table.aliases(address)?)))?;
+        let has_codeless = |name: Option<&str>| {
+            self.with_dwarf(|dwarf| dwarf.has_codeless(name, address, &*self.files)) == Some(true)
+        };
+        let may_have_thunks = has_codeless(None);
+        if self.is_vdso || aliases.names.len() < 2 && !may_have_thunks {
+            return None;
+        }
+        let mut folded = self.folded.lock().unwrap_or_else(PoisonError::into_inner);
+        let name = folded.entry(aliases.start.0).or_insert_with(|| {
+            // gcc sends the calls of a public function straight to its twin, and leaves a jump in
+            // its place. Unlike a wrapper in the source, it has no code in the debug data.
+            let thunks =
+                may_have_thunks.then(|| table.thunks_to(aliases.start)).into_iter().flatten();
+            let thunks = thunks.map(|name| demangle(&name)).filter(|name| has_codeless(Some(name)));
+            let thunks = thunks.collect();
+            let linker_folds = *self.linker_folds.get_or_init(|| {
+                let mut files = self.debug_file().into_iter().chain([&self.elf]);
+                files.any(|elf| folding::has_folding_linker(elf))
+            });
+            folding::folded_name(&aliases, thunks, linker_folds, |names| {
+                self.with_dwarf(|dwarf| dwarf.defines(names, address, linker_folds, &*self.files))?
+            })
+        });
+        name.clone()
     }
 
     /// Leaves the DWARF unread, unless it has been read: frames then come from symbol tables alone.

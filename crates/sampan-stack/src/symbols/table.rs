@@ -21,7 +21,14 @@ pub(super) struct Entry {
     pub name: u32,
     pub kind: elf::SymbolType,
     pub local: bool,
+    pub weak: bool,
     pub section: elf::SymbolSection,
+}
+
+impl Entry {
+    pub fn is_definition(&self) -> bool {
+        self.name != 0 && !matches!(self.section, elf::SHN_UNDEF | elf::SHN_ABS)
+    }
 }
 
 /// Where a symbol table and its strings lie in a file.
@@ -69,14 +76,16 @@ impl Table {
 
     /// Every entry that has a name and is defined in a section.
     pub fn definitions(self, elf: &Elf) -> impl Iterator<Item = Entry> {
+        self.entries(elf).filter(Entry::is_definition)
+    }
+
+    /// Every entry. One of type `STT_FILE` comes before the local symbols of that source file.
+    pub fn entries(self, elf: &Elf) -> impl Iterator<Item = Entry> {
         let count = self.count.min(MOST_SYMBOLS);
         (0..count)
             .step_by(BATCH as usize)
             .map_while(move |first| self.read(elf, first, BATCH.min(count - first)))
             .flatten()
-            .filter(|entry| {
-                entry.name != 0 && !matches!(entry.section, elf::SHN_UNDEF | elf::SHN_ABS)
-            })
     }
 
     /// The entry at `index`.
@@ -127,6 +136,7 @@ fn decode<S: Sym<Endian = Le>>(bytes: &[u8]) -> Option<Vec<Entry>> {
         name: symbol.st_name(Le),
         kind: symbol.st_type(),
         local: symbol.st_bind() == elf::STB_LOCAL,
+        weak: symbol.st_bind() == elf::STB_WEAK,
         section: symbol.st_shndx(Le),
     });
     Some(entries.collect())

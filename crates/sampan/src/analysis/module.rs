@@ -76,8 +76,11 @@ impl Module {
     /// The names at an offset in a binary.
     pub(crate) fn name_in(binary: &Binary, place: u64) -> NamedAddress {
         let (address, frames) = binary.name(FileOffset(place));
-        let frames =
-            frames.into_iter().map(|frame| NamedFrame::new(frame.function, frame.file, frame.line));
+        let frames = frames.into_iter().map(|frame| {
+            let mut named = NamedFrame::new(frame.function, frame.file, frame.line);
+            named.definition = frame.definition;
+            named
+        });
         NamedAddress::new(place, address.0, frames.collect())
     }
 

@@ -223,6 +223,7 @@ impl Known {
                 function: frame.function.as_bytes(),
                 file: frame.file.as_deref().map(str::as_bytes),
                 line: frame.line,
+                definition: frame.definition.as_ref(),
             });
             builder.name_location(entry.0, Some(*address), frames);
         }

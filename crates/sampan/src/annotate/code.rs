@@ -173,7 +173,7 @@ fn open(
     let binary =
         (module.kind() == ModuleKind::User).then(|| binaries.open(&mapping, None)).flatten();
     let fits = |binary: &Binary| {
-        let has_function = |frame: &Frame| frame.function == function.name();
+        let has_function = |frame: &Frame| frame.function == function.source_name();
         sampled.keys().all(|&address| frames(binary, Svma(address)).iter().any(has_function))
     };
     let path = path.display();
@@ -234,7 +234,7 @@ impl Part<'_> {
             let sampled = self.sampled.range(address..address.saturating_add(decoded.size));
             sampled.for_each(|(_, sampled)| tally.add(sampled));
             let frames = frames(binary, decoded.address);
-            let own = frames.iter().position(|frame| frame.function == function.name());
+            let own = frames.iter().position(|frame| frame.function == function.source_name());
             // Without the debug data that the recorder had, only the samples tell what is the function's.
             if own.is_none() && tally.total_cost == Cost::default() {
                 continue;

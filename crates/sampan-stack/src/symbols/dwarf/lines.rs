@@ -72,7 +72,7 @@ impl Lines {
     }
 }
 
-fn path<'a>(
+pub(super) fn path<'a>(
     unit: UnitRef<Slice<'a>>,
     header: &gimli::LineProgramHeader<Slice<'a>>,
     index: u64,

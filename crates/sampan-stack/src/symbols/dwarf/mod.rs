@@ -3,22 +3,26 @@
 //! A profile touches few of a binary's compilation units, so only those are parsed. The `addr2line`
 //! crate opens every unit first, which for libc takes longer than all the rest of its naming.
 
+mod defined;
 mod lines;
 mod scopes;
 mod split;
 mod types;
 mod units;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use bytes::Bytes;
+use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99};
 use rustc_hash::{FxHashMap, FxHashSet};
+use sampan_data::Definition;
 use sampan_data::limits::MOST_INLINED;
 
 use self::lines::Lines;
 use self::scopes::Scopes;
 use self::split::SplitFiles;
-use self::units::{EntryRef, File, Place, Units};
+use self::units::{Declared, DeclaredFile, EntryRef, File, Place, Units};
 use super::Frame;
 use super::detached::{self, DebugFiles};
 use crate::elf::{Elf, Svma};
@@ -47,7 +51,11 @@ struct UnitCode {
     lines: Lines,
     scopes: Scopes,
     split: Option<File>,
-    names: FxHashMap<EntryRef, Option<String>>,
+    /// Whether one source file may have several functions of one name, as all but C's may.
+    has_namespaces: bool,
+    names: FxHashMap<EntryRef, (String, Option<Definition>)>,
+    /// The names of [`Scopes::codeless`].
+    codeless: OnceCell<FxHashSet<String>>,
 }
 
 /// The DWARF of one binary.
@@ -62,6 +70,8 @@ pub(super) struct Dwarf {
     /// The units that `.debug_aranges` leaves out. They are opened only when it has no answer.
     unlisted: Vec<usize>,
     parsed: FxHashMap<usize, Option<UnitCode>>,
+    /// The functions that all units define. Only a binary that may have folded code needs them.
+    defined: Option<FxHashSet<u64>>,
 }
 
 impl Dwarf {
@@ -77,6 +87,7 @@ impl Dwarf {
             ranges: Vec::new(),
             unlisted: Vec::new(),
             parsed: FxHashMap::default(),
+            defined: None,
         };
         dwarf.read_aranges(&debug.section(".debug_aranges").unwrap_or_default());
         dwarf
@@ -119,14 +130,17 @@ impl Dwarf {
 
     /// The frames at `address`, innermost first. A function whose name is unknown has an empty one.
     pub fn frames(&mut self, address: Svma, files: &dyn DebugFiles) -> Vec<Frame> {
-        if holders(&self.ranges, address.0).next().is_none() && !self.unlisted.is_empty() {
-            self.read_unlisted();
-        }
-        let candidates: Vec<usize> = holders(&self.ranges, address.0).copied().collect();
-        candidates
+        self.units_at(address)
             .into_iter()
             .find_map(|unit| self.frames_in(unit, address.0, files))
             .unwrap_or_default()
+    }
+
+    fn units_at(&mut self, address: Svma) -> Vec<usize> {
+        if holders(&self.ranges, address.0).next().is_none() && !self.unlisted.is_empty() {
+            self.read_unlisted();
+        }
+        holders(&self.ranges, address.0).copied().collect()
     }
 
     fn frames_in(
@@ -135,13 +149,12 @@ impl Dwarf {
         address: u64,
         files: &dyn DebugFiles,
     ) -> Option<Vec<Frame>> {
-        if !self.parsed.contains_key(&unit) {
-            let code = self.parse(unit, files);
-            self.parsed.insert(unit, code);
-        }
-        let UnitCode { lines, scopes, split, names } = self.parsed.get_mut(&unit)?.as_mut()?;
-        let frame = |function, position: Option<lines::Position>| Frame {
+        self.ensure_parsed(unit, files);
+        let UnitCode { lines, scopes, split, has_namespaces, names, .. } =
+            self.parsed.get_mut(&unit)?.as_mut()?;
+        let frame = |(function, definition), position: Option<lines::Position>| Frame {
             function,
+            definition,
             file: position.and_then(|position| lines.file(position.file)),
             line: position.map(|position| position.line).filter(|&line| line != 0),
         };
@@ -153,15 +166,36 @@ impl Dwarf {
         }
         for scope in scopes.around(address).skip(excess) {
             let name = names.entry(scope.origin).or_insert_with(|| {
-                Units::new(&self.main, self.shared.as_ref(), split.as_ref()).name(scope.origin)
+                let units = Units::new(&self.main, self.shared.as_ref(), split.as_ref());
+                let Declared { name, is_unique, file } = units.function(scope.origin);
+                let place = match file {
+                    _ if is_unique => None,
+                    Some(DeclaredFile::Path(path)) => Some((path, 0)),
+                    Some(DeclaredFile::OfSkeleton(index)) => {
+                        lines.file(index).map(|path| (path, 0))
+                    }
+                    // With line tables only, an inlined function has neither its path nor its place.
+                    None => scopes.early_position(scope.origin, lines).and_then(|position| {
+                        let is_bare = *has_namespaces && scope.is_inlined();
+                        Some((lines.file(position.file)?, if is_bare { position.line } else { 0 }))
+                    }),
+                };
+                (name, place.map(|(file, line)| Definition::new(file, line)))
             });
-            frames.push(frame(name.clone().unwrap_or_default(), position));
+            frames.push(frame(name.clone(), position));
             position = scope.called_at;
         }
         if frames.is_empty() {
-            frames.push(frame(String::new(), Some(position?)));
+            frames.push(frame(Default::default(), Some(position?)));
         }
         Some(frames)
+    }
+
+    fn ensure_parsed(&mut self, unit: usize, files: &dyn DebugFiles) {
+        if !self.parsed.contains_key(&unit) {
+            let code = self.parse(unit, files);
+            self.parsed.insert(unit, code);
+        }
     }
 
     fn parse(&mut self, offset: usize, files: &dyn DebugFiles) -> Option<UnitCode> {
@@ -172,7 +206,18 @@ impl Dwarf {
         let units = Units::new(&self.main, self.shared.as_ref(), split.as_ref());
         let (place, unit) = units.with_entries(skeleton);
         let scopes = Scopes::parse(units.view(place, &unit), place, self.code_start);
-        Some(UnitCode { lines, scopes, split, names: FxHashMap::default() })
+        let has_namespaces = !matches!(
+            defined::language(units.view(place, &unit)),
+            Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17)
+        );
+        Some(UnitCode {
+            lines,
+            scopes,
+            split,
+            has_namespaces,
+            names: FxHashMap::default(),
+            codeless: OnceCell::new(),
+        })
     }
 
     /// Whether the integer variable at `address`, or else the one declared as `name`, is signed.

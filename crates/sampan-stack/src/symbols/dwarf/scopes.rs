@@ -1,12 +1,17 @@
 //! One unit's functions and the calls inlined into them.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use gimli::{AttributeValue, UnitRef};
+use rustc_hash::FxHashMap;
 
-use super::lines::Position;
+use super::lines::{Lines, Position};
 use super::units::{EntryRef, Place};
 use super::{MOST_RANGES, Slice, holders};
+
+/// Only so many of a unit's functions without code are kept.
+const MOST_CODELESS: usize = 4096;
 
 /// A function, or a call inlined into one.
 pub(super) struct Scope {
@@ -19,6 +24,12 @@ pub(super) struct Scope {
     function: u32,
 }
 
+impl Scope {
+    pub fn is_inlined(&self) -> bool {
+        self.parent.is_some()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Scopes {
     /// Parents come before their children.
@@ -27,6 +38,10 @@ pub(super) struct Scopes {
     functions: Vec<(Range<u64>, u32)>,
     /// The code of inlined calls, by the function that they are in.
     calls: Vec<(Range<u64>, u32)>,
+    /// The functions that are defined, but neither have code nor are inlined anywhere.
+    pub codeless: Vec<EntryRef>,
+    /// Where the first few pieces of each function's code start, inlined or not. Made on demand.
+    starts: OnceCell<FxHashMap<EntryRef, Vec<u64>>>,
 }
 
 impl Scopes {
@@ -74,6 +89,19 @@ impl Scopes {
                 }
             });
             let has_code = ranges.len() > known;
+            let excuses = [
+                gimli::DW_AT_declaration,
+                gimli::DW_AT_inline,
+                gimli::DW_AT_low_pc,
+                gimli::DW_AT_ranges,
+            ];
+            if parent.is_none()
+                && !has_code
+                && self.codeless.len() < MOST_CODELESS
+                && excuses.into_iter().all(|name| value(name).is_none())
+            {
+                self.codeless.push(EntryRef::new(place, &unit, offset));
+            }
             // A call with no code of its own may still enclose some.
             let kept = has_code || parent.is_some();
             open.push((depth, kept.then_some(index)));
@@ -94,6 +122,32 @@ impl Scopes {
             }
         }
         Some(())
+    }
+
+    /// A line of a function whose entry does not say where it is: the first that its code starts at.
+    pub fn early_position(&self, function: EntryRef, lines: &Lines) -> Option<Position> {
+        const MOST_STARTS: usize = 8;
+        let starts = self.starts.get_or_init(|| {
+            let mut starts = FxHashMap::<_, Vec<_>>::default();
+            for (range, scope) in self.functions.iter().chain(&self.calls) {
+                let known = starts.entry(self.scopes[*scope as usize].origin).or_default();
+                known.extend((known.len() < MOST_STARTS).then_some(range.start));
+            }
+            starts
+        });
+        let position = |&address: &u64| {
+            let mut position = lines.position(address);
+            for scope in self.around(address) {
+                if scope.origin == function {
+                    return position.filter(|position| position.line != 0);
+                }
+                position = scope.called_at;
+            }
+            None
+        };
+        let positions: Vec<_> = starts.get(&function)?.iter().filter_map(position).collect();
+        let file = positions.first()?.file;
+        positions.into_iter().filter(|it| it.file == file).min_by_key(|it| it.line)
     }
 
     /// The scopes that hold `address`, innermost first.

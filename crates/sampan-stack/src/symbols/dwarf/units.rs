@@ -7,7 +7,7 @@ use bytes::Bytes;
 use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::Slice;
+use super::{Slice, lines};
 use crate::symbols::demangle;
 
 pub(super) type Unit<'a> = gimli::Unit<Slice<'a>>;
@@ -177,26 +177,57 @@ impl<'a> Units<'a> {
         Some(Entry { place: at.place, unit, data })
     }
 
-    /// A function's name. The mangled one is preferred, since it holds the namespaces too.
-    pub fn name(&self, function: EntryRef) -> Option<String> {
-        let mut plain = None;
+    /// What a function's entry, and those that it refers to, say of it.
+    pub fn function(&self, function: EntryRef) -> Declared {
+        let (mut plain, mut declared) = (None, Declared::default());
         let mut next = self.entry(function, None);
         for _ in 0..MOST_HOPS {
             let Some(entry) = next else { break };
-            let text = |name| {
-                self.view(entry.place, &entry.unit).attr_string(entry.data.attr_value(name)?).ok()
-            };
+            let unit = self.view(entry.place, &entry.unit);
+            let text = |name| unit.attr_string(entry.data.attr_value(name)?).ok();
             plain = plain.or_else(|| text(gimli::DW_AT_name));
             let linkage =
                 text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
-            if let Some(mangled) =
-                linkage.filter(|name| name.starts_with(b"_Z") || name.starts_with(b"_R"))
+            let mangled = linkage.filter(|name| name.starts_with(b"_Z") || name.starts_with(b"_R"));
+            declared.is_unique = mangled.is_some_and(|name| !demangle::may_recur(&name));
+            if let (None, false, Some(AttributeValue::FileIndex(index))) =
+                (&declared.file, declared.is_unique, entry.data.attr_value(gimli::DW_AT_decl_file))
             {
-                return Some(demangle(&mangled));
+                declared.file = match &entry.unit.line_program {
+                    _ if entry.place == Place::Split => {
+                        Some(DeclaredFile::OfSkeleton(index as u32))
+                    }
+                    Some(program) => {
+                        lines::path(unit, program.header(), index).map(DeclaredFile::Path)
+                    }
+                    None => None,
+                };
+            }
+            if let Some(mangled) = mangled {
+                return Declared { name: demangle(&mangled), ..declared };
             }
             let origin = entry.follow(&[gimli::DW_AT_abstract_origin, gimli::DW_AT_specification]);
             next = origin.and_then(|origin| self.entry(origin, Some(entry)));
         }
-        plain.map(|name| demangle::readable(&name))
+        Declared {
+            name: plain.map(|name| demangle::readable(&name)).unwrap_or_default(),
+            ..declared
+        }
     }
+}
+
+/// A function as the debug data declares it.
+#[derive(Default)]
+pub(super) struct Declared {
+    /// The mangled name is preferred, since it holds the namespaces too. Empty if there is none.
+    pub name: String,
+    /// No function from another place has that name.
+    pub is_unique: bool,
+    pub file: Option<DeclaredFile>,
+}
+
+pub(super) enum DeclaredFile {
+    Path(Arc<str>),
+    /// A split unit has no line table, and numbers its files as its skeleton does.
+    OfSkeleton(u32),
 }

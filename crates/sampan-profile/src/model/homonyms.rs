@@ -1,0 +1,140 @@
+//! Gives functions of one name from different places a row each, as `helper (a.c)` and `helper (b.c)`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::catalog::{Catalog, FunctionRow};
+use crate::Profile;
+
+/// A file of the catalog, and a line near the start of a function in it or 0.
+type Definition = (u32, u32);
+
+/// One frame at a location.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Name {
+    pub(super) function: u32,
+    pub(super) file: Option<u32>,
+    /// Zero if unknown.
+    pub(super) line: u32,
+    pub(super) definition: Option<Definition>,
+}
+
+/// The definitions that are those of one function.
+struct Place {
+    /// The parts of the file's path.
+    path: Vec<String>,
+    /// From its first known line to its last.
+    lines: (u32, u32),
+    definitions: Vec<Definition>,
+}
+
+/// Moves each of `names` whose function has several definitions to a function for its own.
+pub(super) fn separate(catalog: &mut Catalog, names: &mut [Name]) {
+    // The first definition of each function, and whether it has others.
+    let mut first = vec![(None, false); catalog.functions.items().len()];
+    for name in names.iter().filter(|name| name.definition.is_some()) {
+        let (known, has_others) = &mut first[name.function as usize];
+        *known = known.or(name.definition);
+        *has_others |= *known != name.definition;
+    }
+    let mut last_lines = BTreeMap::<u32, FxHashMap<Definition, u32>>::new();
+    for name in names.iter().filter(|name| first[name.function as usize].1) {
+        let Some(definition @ (file, start)) = name.definition else { continue };
+        let last = last_lines.entry(name.function).or_default().entry(definition).or_insert(start);
+        if name.file == Some(file) {
+            *last = name.line.max(*last);
+        }
+    }
+
+    let mut moved = FxHashMap::default();
+    for (function, last_lines) in last_lines {
+        let places = places(catalog, last_lines);
+        if places.len() < 2 {
+            continue;
+        }
+        let row = catalog.functions[function].clone();
+        for (place, label) in places.iter().zip(labels(&places)) {
+            let name: Arc<str> = format!("{} ({label})", row.name).into();
+            let place_len = (name.len() - row.name.len()) as u32;
+            let own = catalog.functions.intern(FunctionRow { name, place_len, ..row.clone() });
+            moved.extend(place.definitions.iter().map(|&definition| ((function, definition), own)));
+        }
+    }
+    for name in names.iter_mut().filter(|name| first[name.function as usize].1) {
+        let own = name.definition.and_then(|definition| moved.get(&(name.function, definition)));
+        name.function = own.copied().unwrap_or(name.function);
+    }
+}
+
+/// The distinct functions, by file and line.
+///
+/// Two units may spell a header's path differently, and start a copy of a function at another line.
+fn places(catalog: &Catalog, last_lines: FxHashMap<Definition, u32>) -> Vec<Place> {
+    let place = |(definition @ (file, first), last): (Definition, u32)| Place {
+        path: parts(&catalog.files[file]),
+        lines: (first, if first == 0 { u32::MAX } else { last }),
+        definitions: vec![definition],
+    };
+    let mut places: Vec<_> = last_lines.into_iter().map(place).collect();
+    places.sort_by(|a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
+    places.dedup_by(|later, kept| {
+        let is_same = later.path == kept.path && later.lines.0 <= kept.lines.1;
+        if is_same {
+            kept.lines.1 = kept.lines.1.max(later.lines.1);
+            kept.definitions.append(&mut later.definitions);
+        }
+        is_same
+    });
+    places
+}
+
+fn parts(path: &str) -> Vec<String> {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part != ".." || parts.pop().is_none() {
+            parts.push(part.to_owned());
+        }
+    }
+    parts
+}
+
+/// For each place, the shortest end of its path that no other file has, and its line if the file has several.
+fn labels(places: &[Place]) -> Vec<String> {
+    let mut files: Vec<_> = places.iter().map(|place| &place.path[..]).collect();
+    files.dedup();
+    let mut files_ending_in = FxHashMap::<&[String], usize>::default();
+    for path in files {
+        (0..path.len()).for_each(|start| *files_ending_in.entry(&path[start..]).or_default() += 1);
+    }
+    let in_one_file = places.chunk_by(|one, next| one.path == next.path);
+    let labels = in_one_file.flat_map(|places| {
+        let path = &places[0].path[..];
+        let mut ends = (0..path.len()).rev().map(|start| &path[start..]);
+        let file = ends.find(|end| files_ending_in[end] == 1).unwrap_or(path).join("/");
+        places.iter().map(move |place| match places.len() {
+            1 => file.clone(),
+            _ => format!("{file}:{}", place.lines.0),
+        })
+    });
+    labels.collect()
+}
+
+/// The names in the source that `runs` do not all divide into the same rows.
+///
+/// A run that never met one of two functions calls the other by its plain name, and lines move between builds.
+pub(crate) fn unevenly_divided<'a>(runs: impl Iterator<Item = &'a Profile>) -> FxHashSet<String> {
+    let divisions = |run: &'a Profile| {
+        let mut divisions = FxHashMap::<&str, Vec<&str>>::default();
+        for row in run.catalog.functions.items().iter().filter(|row| row.place_len > 0) {
+            divisions.entry(row.source_name()).or_default().push(&row.name);
+        }
+        divisions.values_mut().for_each(|names| names.sort_unstable());
+        divisions
+    };
+    let all: Vec<_> = runs.map(divisions).collect();
+    let names = all.iter().flat_map(|divisions| divisions.keys());
+    let uneven = names.filter(|&name| all.iter().any(|other| other.get(name) != all[0].get(name)));
+    uneven.map(|&name| name.to_owned()).collect()
+}
