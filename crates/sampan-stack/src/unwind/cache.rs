@@ -23,6 +23,9 @@ const GENERATED_REACH: u64 = 1024;
 /// How far before a return address its call can start.
 pub(super) const CALL_REACH: u64 = 16;
 
+/// The most bytes of a linker's stub.
+pub(super) const STUB_LEN: u64 = 24;
+
 /// What to do at an address.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rule {
@@ -30,6 +33,8 @@ pub(super) enum Rule {
     /// An index for [`Cache::full`].
     Full(u32),
     Untabled(Shape),
+    /// The shape is that of the code which lay there when it was read, after some sample.
+    Generated(Shape),
     End(End),
     NotCode,
 }
@@ -42,6 +47,16 @@ pub(super) enum Callee {
     OfBinary,
     OfGenerated,
     OfRoot,
+}
+
+/// The instruction before an address in a binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Call {
+    None,
+    /// Its target lies this far from the address, and is no linker's stub.
+    Direct(i64),
+    /// Any other call, or code that cannot be read.
+    Indirect,
 }
 
 /// An address, and whether it is exact or a return address.
@@ -64,6 +79,11 @@ struct Recent {
 
 const UNUSED: Recent = Recent { key: Key(0), generation: 0, rule: Rule::NotCode };
 
+#[inline(always)]
+fn recent_index(ip: u64, exact: bool, generation: u64) -> usize {
+    (ip ^ ip >> RECENT_BITS ^ generation ^ u64::from(exact) << (RECENT_BITS - 1)) as usize % RECENT
+}
+
 pub(super) struct Cache {
     /// By run-time address, for one look.
     recent: Box<[Recent; RECENT]>,
@@ -71,6 +91,8 @@ pub(super) struct Cache {
     by_binary: FxHashMap<(u64, Key), Rule>,
     /// By generation and run-time address.
     callees: FxHashMap<(u64, u64), Callee>,
+    /// By binary and address in it.
+    calls: FxHashMap<(u64, u64), Call>,
     full: Vec<FullRule>,
     context: Context,
 }
@@ -82,6 +104,7 @@ impl Default for Cache {
             recent: recent.unwrap_or_else(|_| unreachable!("the length is RECENT")),
             by_binary: FxHashMap::default(),
             callees: FxHashMap::default(),
+            calls: FxHashMap::default(),
             full: Vec::new(),
             context: Context::new(),
         }
@@ -99,11 +122,37 @@ impl Cache {
         code: &mut impl Code,
     ) -> &Rule {
         let key = Key::new(ip, exact);
-        let index = (ip ^ ip >> RECENT_BITS ^ generation) as usize % RECENT;
+        let index = recent_index(ip, exact, generation);
         if self.recent[index].key != key || self.recent[index].generation != generation {
             self.recent[index] = Recent { key, generation, rule: self.find::<A>(ip, exact, code) };
         }
         &self.recent[index].rule
+    }
+
+    /// Has the generated code at `ip` read again when it is next met.
+    pub fn forget(&mut self, ip: u64, generation: u64) {
+        self.recent[recent_index(ip, true, generation)] = UNUSED;
+    }
+
+    /// The call that returns to `ip`.
+    pub fn call_before<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Call {
+        let Place::Binary(tables, address) = code.find(ip.saturating_sub(1)) else {
+            return Call::Indirect;
+        };
+        let after = address.0.wrapping_add(1);
+        if self.calls.len() >= MAX_ENTRIES {
+            self.calls.clear();
+        }
+        *self.calls.entry((tables.id(), after)).or_insert_with(|| {
+            let Some(text) = tables.text(Svma(after), CALL_REACH).filter(A::follows_call) else {
+                return Call::None;
+            };
+            let is_function = |&distance: &i64| {
+                let target = tables.text(Svma(after.wrapping_add_signed(distance)), STUB_LEN);
+                target.is_some_and(|target| A::stub_slot(target.at(0), 0).is_none())
+            };
+            A::direct_call(&text).filter(is_function).map_or(Call::Indirect, Call::Direct)
+        })
     }
 
     /// The rule that the latest [`Rule::Full`] names.
@@ -119,9 +168,9 @@ impl Cache {
             Place::Binary(tables, address) => (tables, Svma(address.0.wrapping_add(back))),
             Place::Generated if exact => {
                 let text = Text::generated(code, ip, GENERATED_REACH);
-                return Rule::Untabled(text.map_or(Shape::Unread, |text| A::scan(&text, exact)));
+                return Rule::Generated(text.map_or(Shape::Unread, |text| A::scan(&text, exact)));
             }
-            Place::Generated => return Rule::Untabled(Shape::FramePointer),
+            Place::Generated => return Rule::Generated(Shape::Unknown),
             Place::Unopened => return Rule::End(Truncation::NoBinary.into()),
             Place::Nothing => return Rule::NotCode,
         };
@@ -143,7 +192,7 @@ impl Cache {
                 Rule::Full(self.full.len() as u32 - 1)
             }),
             Described::Shape(shape) => Rule::Untabled(shape),
-            Described::Impassable => Rule::End(Truncation::NoUnwindInfo.into()),
+            Described::Impassable => Rule::End(Truncation::StackSwitched.into()),
         };
         self.by_binary.insert(key, rule);
         rule

@@ -2,18 +2,20 @@
 //!
 //! `/proc` tells a sleeping thread's instruction and stack pointers, and no more. Where a frame
 //! needs another register, we look up the stack for its frame record. Stacks are full of records
-//! left by calls that have returned, so a candidate counts only if the code bears it out.
+//! left by calls that have returned, so a candidate counts only if the code bears it out. Its
+//! callers are certain if the prologue puts the record there, or if no other record is the
+//! function's. Otherwise they are marked as guesses.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::Truncation;
+use sampan_data::{Arch, Truncation};
 
 use super::architecture::Architecture;
 use super::bridge::function_at;
-use super::cache::{CALL_REACH, Callee, Rule};
+use super::cache::{CALL_REACH, Callee, Rule, STUB_LEN};
 use super::rule::{End, Frame, Saved};
-use super::walk::unsigned;
+use super::walk::{UNKNOWN_CALLER, unsigned};
 use super::{Code, Memory, Place, Unwinder, Unwound};
 use crate::elf::Svma;
 
@@ -26,10 +28,13 @@ const MAX_TAIL_CALLS: usize = 16;
 const MAX_OUTLINES: usize = 4096;
 /// The most targets of calls and jumps that one search follows.
 const MAX_TARGETS: usize = 100_000;
-const STUB_LEN: u64 = 24;
 
-/// Stands in a chain for a caller that left no trace. Nothing is ever mapped there.
-const UNKNOWN_CALLER: u64 = 2;
+/// Whether `address`, as it is looked up, stands for some call in its function and not for one.
+///
+/// It is the second byte of an aarch64 instruction, where no exact address and no call's last byte is.
+pub fn is_unplaced(arch: Arch, address: Svma) -> bool {
+    arch == Arch::Aarch64 && address.0 % 4 == 1
+}
 
 /// What a function's instructions say about its frame and about where it goes.
 #[derive(Debug, Default)]
@@ -79,7 +84,9 @@ impl Unwinder {
         let lacks_link = match self.cache.rule::<A>(frame.ip, frame.exact, code.generation(), code)
         {
             &Rule::Full(index) => matches!(self.cache.full(index).return_address, Saved::In(_)),
-            Rule::Untabled(shape) => matches!(shape, super::untabled::Shape::InLink { .. }),
+            Rule::Untabled(shape) | Rule::Generated(shape) => {
+                matches!(shape, super::untabled::Shape::InLink { .. })
+            }
             _ => false,
         };
         // `vfork` keeps its return address in an ordinary register, and no frame record holds that.
@@ -97,30 +104,83 @@ impl Unwinder {
             in_doubt: false,
             targets: 0,
         };
-        let mut trials = 0;
+        let (mut trials, mut best) = (0, None::<Candidate>);
         for record in (first..=u64::MAX - 16).step_by(8) {
-            let value = memory.word(record + 8)?;
+            let Some(value) = memory.word(record + 8) else { break };
             let is_return = |&ip: &u64| {
                 !matches!(search.code.find(ip.wrapping_sub(1)), Place::Nothing)
                     && search.unwinder.cache.callee::<A>(ip, search.code) != Callee::None
             };
             let Some(returns_to) = unsigned::<A>(value).find(is_return) else { continue };
+            // A leaf has no record of its own, and nothing stale lies below its stack pointer.
+            let is_in_place = record == first && (lacks_link || is_fixed);
             let found = match lacks_link {
-                true => search.try_link::<A>(record, returns_to),
-                false => search.try_frame_pointer::<A>(record, is_fixed && record == first),
+                true => search.try_link::<A>(record, returns_to, best.is_none()),
+                false if best.is_none() => search.try_frame_pointer::<A>(record, is_in_place),
+                false => search.try_rival::<A>(record, returns_to),
             };
-            if let Some((whole, end)) = found {
-                *out = whole;
-                out.guessed.get_or_insert(0);
-                return Some(end);
+            match (found, &mut best) {
+                (Some(found), None) => {
+                    let needs_rivals = found.is_certain && !is_in_place;
+                    best = Some(Candidate { is_certain: found.is_certain || is_in_place, ..found });
+                    if !needs_rivals {
+                        break;
+                    }
+                }
+                // Either this is an outer call in a recursion, or the first has returned long ago.
+                (Some(_), Some(best)) => {
+                    best.is_certain = false;
+                    break;
+                }
+                (None, _) => {}
             }
             trials += 1;
             if trials == MAX_TRIALS {
                 break;
             }
         }
-        None
+        let Candidate { mut whole, end, is_certain } = best?;
+        whole.guessed = Some(if is_certain { 0 } else { whole.chain.len() - out.chain.len() });
+        *out = whole;
+        Some(end)
     }
+}
+
+impl Unwinder {
+    /// Whether `frame` is making a call that can have led to the function around `inside`.
+    pub(super) fn may_have_called<A: Architecture>(
+        &mut self,
+        frame: &Frame,
+        inside: u64,
+        memory: &impl Memory,
+        code: &mut impl Code,
+        inner: &Unwound,
+    ) -> bool {
+        let function = function_at(inside, code);
+        let ip = unsigned::<A>(frame.ip).next().unwrap_or(frame.ip);
+        if self.cache.callee::<A>(ip, code) == Callee::None {
+            return false;
+        }
+        let mut search = Search {
+            unwinder: self,
+            memory,
+            code,
+            frame,
+            function,
+            inner,
+            in_doubt: false,
+            targets: 0,
+        };
+        search.judge::<A>(ip, function) != Verdict::Contradicted
+    }
+}
+
+/// A stack that the code bears out.
+struct Candidate {
+    whole: Unwound,
+    end: End,
+    /// The calling instruction names the function, and no rival has been found.
+    is_certain: bool,
 }
 
 struct Search<'a, M, C> {
@@ -144,7 +204,7 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         &mut self,
         record: u64,
         is_by_prologue: bool,
-    ) -> Option<(Unwound, End)> {
+    ) -> Option<Candidate> {
         let mut frame = self.frame.clone();
         frame.registers.set(A::FP, record);
         let (whole, end) = self.walk::<A>(frame);
@@ -166,7 +226,23 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
             }
         };
         self.in_doubt |= end == End::Root && verdict != Verdict::Contradicted;
-        holds.then_some((whole, end))
+        holds.then_some(Candidate { whole, end, is_certain: verdict == Verdict::Confirmed })
+    }
+
+    /// The same, for a record above one that has been borne out.
+    fn try_rival<A: Architecture>(&mut self, record: u64, returns_to: u64) -> Option<Candidate> {
+        let mut binary = |ip: u64| match self.code.find(ip.wrapping_sub(1)) {
+            Place::Binary(tables, _) => Some(tables.id()),
+            _ => None,
+        };
+        // The C library starts every thread through a pointer, which says nothing of this function.
+        let is_own = binary(returns_to) == binary(self.frame.ip);
+        self.in_doubt = false;
+        match self.judge::<A>(returns_to, self.function) {
+            Verdict::Contradicted => None,
+            Verdict::Possible if !is_own => None,
+            _ => self.try_frame_pointer::<A>(record, false),
+        }
     }
 
     /// Supposes that the frame is a leaf's, and that its caller's record lies at `record`.
@@ -176,26 +252,36 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         &mut self,
         record: u64,
         returns_to: u64,
-    ) -> Option<(Unwound, End)> {
+        may_be_unknown: bool,
+    ) -> Option<Candidate> {
         let depth = self.inner.chain.len();
         let (callers, may_be_other) = self.reached_by::<A>(returns_to);
+        let mut calls = Vec::new();
         for (caller, outline) in callers {
             for &(site, target) in &outline.calls {
                 let (reached, _) = self.reached_from::<A>(caller.wrapping_add_signed(target));
-                if !reached.iter().any(|(start, _)| Some(*start) == self.function) {
-                    continue;
-                }
-                let mut frame = self.frame.clone();
-                frame.registers.set(A::FP, record);
-                frame.registers.set(A::LINK?, caller + site);
-                let (whole, end) = self.walk::<A>(frame);
-                let outer = whole.chain.get(depth + 1..).unwrap_or_default();
-                if outer.first() == Some(&returns_to) && self.calls_fit::<A>(outer) {
-                    return Some((whole, end));
+                if reached.iter().any(|(start, _)| Some(*start) == self.function) {
+                    calls.push((caller, site));
                 }
             }
         }
-        if !may_be_other {
+        for &(caller, site) in &calls {
+            let mut frame = self.frame.clone();
+            frame.registers.set(A::FP, record);
+            frame.registers.set(A::LINK?, caller + site);
+            let (mut whole, end) = self.walk::<A>(frame);
+            let outer = whole.chain.get(depth + 1..).unwrap_or_default();
+            if outer.first() == Some(&returns_to) && self.calls_fit::<A>(outer) {
+                if calls.iter().any(|call| call.0 != caller) {
+                    whole.chain[depth] = UNKNOWN_CALLER;
+                } else if calls.len() > 1 {
+                    // Less 1, this is an address of which `is_unplaced` holds.
+                    whole.chain[depth] = caller + 2;
+                }
+                return Some(Candidate { whole, end, is_certain: true });
+            }
+        }
+        if !may_be_other || !may_be_unknown {
             return None;
         }
         let mut frame = Frame { ip: returns_to, exact: false, ..self.frame.clone() };
@@ -203,11 +289,10 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         frame.registers.keep_only(0);
         frame.registers.set(A::FP, self.memory.word(record)?);
         let mut whole = self.inner.clone();
-        whole.chain.push(UNKNOWN_CALLER);
-        whole.marks.extend(self.inner.marks.last());
+        whole.push_unknown();
         let end = self.unwinder.walk::<A>(&mut frame, self.memory, self.code, &mut whole);
         let holds = end == End::Root && self.calls_fit::<A>(&whole.chain[depth + 1..]);
-        holds.then_some((whole, end))
+        holds.then_some(Candidate { whole, end, is_certain: false })
     }
 
     /// The whole stack, if the frame's registers were these.
@@ -291,7 +376,11 @@ fn past_stub<A: Architecture>(target: u64, code: &mut impl Code) -> Option<u64> 
 
 impl Outlines {
     /// The outline of the function that starts at the run-time address `start`.
-    fn get<A: Architecture>(&mut self, start: u64, code: &mut impl Code) -> Option<Arc<Outline>> {
+    pub fn get<A: Architecture>(
+        &mut self,
+        start: u64,
+        code: &mut impl Code,
+    ) -> Option<Arc<Outline>> {
         let Place::Binary(tables, address) = code.find(start) else { return None };
         let key = (tables.id(), address.0);
         if let Some(outline) = self.0.get(&key) {

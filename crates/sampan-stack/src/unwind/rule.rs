@@ -85,8 +85,21 @@ impl FullRule {
         Self { saved, signal: true, ..Self::new(Cfa::Offset(sp, 0), ip) }
     }
 
+    /// Whether the function may write over its own return address, as `_Unwind_RaiseException` and
+    /// `_Unwind_Resume` do on their way to a handler. `__builtin_eh_return` makes it save the
+    /// registers 0 and 1, which no call preserves.
+    pub fn may_redirect_return(&self) -> bool {
+        let saves = |register| {
+            self.saved.iter().any(|it| matches!(it, (own, Saved::At(_)) if *own == register))
+        };
+        !self.signal && saves(0) && saves(1)
+    }
+
     /// The same rule in its fast form, if it has one.
     pub fn compact<A: Architecture>(&self) -> Option<CompactRule> {
+        if self.may_redirect_return() {
+            return None;
+        }
         let (&Cfa::Offset(cfa_register, cfa_offset), &Saved::At(return_offset), false, None) =
             (&self.cfa, &self.return_address, self.signal, self.root_if_zero)
         else {
@@ -213,6 +226,23 @@ impl CompactRule {
         }
     }
 
+    /// Why the frame from `sp` to `cfa` cannot be left.
+    #[cold]
+    fn failure<A: Architecture>(&self, cfa: u64, sp: u64) -> Truncation {
+        /// Half of the usual stack. No frame is taken to be larger.
+        const MAX_FRAME: u64 = 4 << 20;
+        /// Nothing is mapped below the usual `vm.mmap_min_addr`.
+        const LOWEST_ADDRESS: u64 = 64 << 10;
+        // A function that moves to another stack keeps the way back in a register.
+        let may_switch =
+            self.cfa_register != A::SP && cfa.is_multiple_of(8) && cfa >= LOWEST_ADDRESS;
+        match cfa.checked_sub(sp) {
+            None | Some(MAX_FRAME..) if may_switch => Truncation::StackSwitched,
+            None | Some(0) => Truncation::BadFrame,
+            Some(_) => Truncation::StackCopyEnded,
+        }
+    }
+
     /// Moves `frame` to its caller.
     #[inline(always)]
     pub fn step<A: Architecture>(
@@ -223,10 +253,10 @@ impl CompactRule {
         let cfa = self.cfa::<A>(frame)?;
         let sp = frame.registers.last(A::SP);
         if cfa <= sp {
-            return Err(Truncation::BadFrame.into());
+            return Err(self.failure::<A>(cfa, sp).into());
         }
         let slot = cfa.wrapping_add_signed(self.return_offset.into());
-        frame.ip = memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
+        frame.ip = memory.word(slot).ok_or_else(|| self.failure::<A>(cfa, sp))?;
         (frame.exact, frame.slot) = (false, Some(slot));
         frame.registers.keep_only(A::CARRIED);
         frame.registers.set(A::SP, cfa);

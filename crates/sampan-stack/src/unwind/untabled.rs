@@ -1,14 +1,16 @@
 //! Steps through code that has no unwind tables.
 //!
 //! The instructions, where they can be read, suggest where the return address is. The suggestion
-//! holds only if that address follows a call; otherwise the frame pointer is tried.
+//! holds only if that address follows a call; otherwise the frame pointer is tried, which may be an
+//! outer function's: see `gap`.
 
 use sampan_data::Truncation;
 
 use super::architecture::Architecture;
-use super::cache::{Cache, Callee};
+use super::cache::{Callee, Rule};
+use super::gap::Record;
 use super::rule::{End, Frame};
-use super::{Code, Memory};
+use super::{Code, Memory, Unwinder};
 
 /// How many words the C library's start code may keep below the return address into the root.
 const START_FRAME_WORDS: u64 = 16;
@@ -16,8 +18,10 @@ const START_FRAME_WORDS: u64 = 16;
 /// What the instructions say about a function's frame at one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
-    /// The frame pointer is set up, or nothing better is known.
+    /// The frame pointer is set up.
     FramePointer,
+    /// The instructions do not say.
+    Unknown,
     /// The return address, and perhaps the caller's frame pointer, lie this far above the stack
     /// pointer.
     OnStack { return_address: u32, fp: Option<u32> },
@@ -41,18 +45,14 @@ impl Shape {
         }
     }
 
-    /// Moves `frame` to its caller.
-    pub fn step<A: Architecture>(
+    /// The caller that this shape suggests, if its return address follows a call.
+    fn suggestion<A: Architecture>(
         self,
-        frame: &mut Frame,
+        frame: &Frame,
         memory: &impl Memory,
-        cache: &mut Cache,
-        code: &mut impl Code,
-    ) -> Result<(), End> {
-        let mut callee = |ip| cache.callee::<A>(ip, code);
-        let fp = frame.registers.get(A::FP);
-        let suggested = match self {
-            Self::Realigning => return Err(Truncation::NoUnwindInfo.into()),
+        mut callee: impl FnMut(u64) -> Callee,
+    ) -> Option<Caller> {
+        match self {
             Self::Unread if frame.exact => unread::<A>(frame, memory, callee),
             Self::BelowRoot => (0..START_FRAME_WORDS as u32).find_map(|word| {
                 let caller = Self::OnStack { return_address: word * 8, fp: None };
@@ -61,26 +61,7 @@ impl Shape {
                     .filter(|caller| callee(caller.ip) == Callee::OfRoot)
             }),
             _ => self.caller::<A>(frame, memory).filter(|caller| callee(caller.ip) != Callee::None),
-        };
-        let caller = match suggested {
-            Some(caller) => caller,
-            None => {
-                if let Self::OnStack { return_address, .. } = self {
-                    let slot = frame.registers.last(A::SP).wrapping_add(return_address.into());
-                    memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
-                }
-                by_frame_pointer::<A>(fp.ok_or(Truncation::NoRegisters)?, frame, memory)?
-            }
-        };
-        // Nothing says where this code saved the other registers.
-        for &register in A::PRESERVED {
-            frame.registers.assign(register, None);
         }
-        frame.registers.assign(A::FP, caller.fp);
-        frame.registers.set(A::SP, caller.sp);
-        frame.registers.keep_only(A::CARRIED & !(u32::from(!caller.sp_is_known) << A::SP));
-        (frame.ip, frame.exact, frame.slot) = (caller.ip, false, None);
-        Ok(())
     }
 
     fn caller<A: Architecture>(self, frame: &Frame, memory: &impl Memory) -> Option<Caller> {
@@ -99,17 +80,118 @@ impl Shape {
                 sp_is_known: size.is_some(),
                 fp: own_fp,
             }),
-            Self::FramePointer | Self::BelowRoot | Self::Realigning | Self::Unread => None,
+            _ => None,
         }
     }
 }
 
-struct Caller {
-    ip: u64,
+/// Where a step through code without tables has led.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reached {
+    Caller,
+    /// A frame further out. Those in between are not known.
+    OuterFrame,
+}
+
+impl Unwinder {
+    /// Moves `frame`, whose code is a binary's unless it `is_generated`, to its caller.
+    pub(super) fn step_untabled<A: Architecture>(
+        &mut self,
+        (shape, is_generated): (Shape, bool),
+        frame: &mut Frame,
+        memory: &impl Memory,
+        code: &mut impl Code,
+    ) -> Result<Reached, End> {
+        if shape == Shape::Realigning {
+            return Err(Truncation::NoUnwindInfo.into());
+        }
+        if let Some(caller) = self.follow::<A>((shape, is_generated), frame, memory, code) {
+            caller.enter::<A>(frame);
+            return Ok(Reached::Caller);
+        }
+        if let Shape::OnStack { return_address, .. } = shape {
+            let slot = frame.registers.last(A::SP).wrapping_add(return_address.into());
+            memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
+        }
+        let fp = frame.registers.get(A::FP).ok_or(Truncation::NoRegisters);
+        let mut found = fp.and_then(|fp| by_frame_pointer::<A>(fp, frame, memory));
+        let mut reached = Ok(Reached::Caller);
+        // Generated code was read after the sample, so its shape alone proves nothing.
+        if is_generated || shape != Shape::FramePointer {
+            let mut is_in_doubt = true;
+            if let Ok(caller) = &found {
+                let record = Record { frame, shape, is_generated, caller };
+                (reached, is_in_doubt) = self.check_record::<A>(&record, memory, code);
+            }
+            if is_generated
+                && is_in_doubt
+                && let Some(caller) = self.reread::<A>(frame, memory, code)
+            {
+                (found, reached) = (Ok(caller), Ok(Reached::Caller));
+            }
+        }
+        if is_generated && frame.exact && (found.is_err() || reached != Ok(Reached::Caller)) {
+            // Other code may have taken the place of what was read.
+            self.cache.forget(frame.ip, code.generation());
+        }
+        let (caller, reached) = (found?, reached?);
+        caller.enter::<A>(frame);
+        Ok(reached)
+    }
+
+    /// The caller that `shape` suggests, if the sample bears it out.
+    fn follow<A: Architecture>(
+        &mut self,
+        (shape, is_generated): (Shape, bool),
+        frame: &Frame,
+        memory: &impl Memory,
+        code: &mut impl Code,
+    ) -> Option<Caller> {
+        let caller = shape.suggestion::<A>(frame, memory, |ip| self.cache.callee::<A>(ip, code))?;
+        let was_read_later = is_generated && shape != Shape::Unread;
+        (!was_read_later || self.may_enter_generated::<A>(caller.ip, code)).then_some(caller)
+    }
+
+    /// The caller of generated code that has made a call and keeps no frame pointer, such as the
+    /// trampolines of `python -X perf`. Reading it is slow, so the frame pointer is tried first.
+    fn reread<A: Architecture>(
+        &mut self,
+        frame: &Frame,
+        memory: &impl Memory,
+        code: &mut impl Code,
+    ) -> Option<Caller> {
+        if frame.exact || A::LINK.is_some() {
+            return None;
+        }
+        match *self.cache.rule::<A>(frame.ip, true, code.generation(), code) {
+            // A function that calls has a frame. At 0 the path has run on into the next function.
+            Rule::Generated(shape @ Shape::OnStack { return_address: 1.., .. }) => {
+                self.follow::<A>((shape, true), frame, memory, code)
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Caller {
+    pub ip: u64,
     /// The stack pointer, or a lower bound.
-    sp: u64,
+    pub sp: u64,
     sp_is_known: bool,
     fp: Option<u64>,
+}
+
+impl Caller {
+    fn enter<A: Architecture>(self, frame: &mut Frame) {
+        // Nothing says where the callee saved the other registers.
+        for &register in A::PRESERVED {
+            frame.registers.assign(register, None);
+        }
+        frame.registers.assign(A::FP, self.fp);
+        frame.registers.set(A::SP, self.sp);
+        frame.registers.keep_only(A::CARRIED & !(u32::from(!self.sp_is_known) << A::SP));
+        (frame.ip, frame.exact, frame.slot) = (self.ip, false, None);
+    }
 }
 
 /// Tells from the stack alone whether running code has yet to set up its frame, or has left it.

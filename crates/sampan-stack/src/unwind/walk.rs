@@ -8,11 +8,18 @@ use super::cache::{Cache, Rule};
 use super::prefetch::Prefetcher;
 use super::recover::Outlines;
 use super::rule::{End, Frame};
+use super::untabled::Reached;
 use super::x86_64::X86_64;
 use super::{Code, Memory, Registers};
 
 /// The most frames of a stack. With the kernel's frames they still fit the 64 KB of a record.
 pub const MAX_FRAMES: usize = 8000;
+
+/// Stands in a chain for callers that are not known. Nothing is ever mapped there.
+pub const UNKNOWN_CALLER: u64 = 2;
+
+/// More than a signal frame takes, with all vector registers and the red zone.
+const MAX_SIGNAL_FRAME: u64 = 64 << 10;
 
 /// The outcome of unwinding. Reuse it, to reuse its memory.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +55,11 @@ impl Unwound {
         self.marks.clear();
         self.guessed = None;
         self.cut = None;
+    }
+
+    pub(super) fn push_unknown(&mut self) {
+        self.chain.push(UNKNOWN_CALLER);
+        self.marks.extend(self.marks.last().copied());
     }
 
     #[inline(always)]
@@ -126,6 +138,7 @@ impl Unwinder {
     ) -> End {
         let generation = code.generation();
         let mut not_code = Truncation::NoBinary;
+        let mut has_left_stack = false;
         loop {
             if let Some(bits) = A::ADDRESS_BITS.first() {
                 frame.ip &= (1 << bits) - 1;
@@ -153,12 +166,28 @@ impl Unwinder {
                     let address = if rule.signal && !is_first { frame.ip + 1 } else { address };
                     out.push::<A>(address, frame);
                     not_code = Truncation::BadFrame;
-                    rule.step::<A>(frame, memory)
+                    let (sp, inside) =
+                        (frame.registers.last(A::SP), frame.ip - u64::from(!frame.exact));
+                    let stepped = rule.step::<A>(frame, memory);
+                    // With `sigaltstack`, a handler runs apart from the code that it interrupted.
+                    has_left_stack |= rule.signal
+                        && frame.registers.last(A::SP).wrapping_sub(sp) > MAX_SIGNAL_FRAME;
+                    let is_in_doubt = stepped.is_ok() && rule.may_redirect_return();
+                    if is_in_doubt && !self.may_have_called::<A>(frame, inside, memory, code, out) {
+                        return Truncation::BadFrame.into();
+                    }
+                    stepped
                 }
-                &Rule::Untabled(shape) => {
+                rule @ &(Rule::Untabled(shape) | Rule::Generated(shape)) => {
                     out.push::<A>(address, frame);
                     not_code = Truncation::NoUnwindInfo;
-                    shape.step::<A>(frame, memory, &mut self.cache, code)
+                    let is_generated = matches!(rule, Rule::Generated(_));
+                    let stepped =
+                        self.step_untabled::<A>((shape, is_generated), frame, memory, code);
+                    if stepped == Ok(Reached::OuterFrame) && out.chain.len() < MAX_FRAMES {
+                        out.push_unknown();
+                    }
+                    stepped.map(drop)
                 }
                 &Rule::End(end) => {
                     out.push::<A>(address, frame);
@@ -173,7 +202,8 @@ impl Unwinder {
                 },
             };
             if let Err(end) = stepped {
-                return end;
+                let is_elsewhere = has_left_stack && end == Truncation::StackCopyEnded.into();
+                return if is_elsewhere { Truncation::StackSwitched.into() } else { end };
             }
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use sampan_data::BuildId;
 use sampan_stack::elf::{Elf, FileOffset, Svma};
 use sampan_stack::symbols::{Frame, PerfMap, Symbols, debug_file, readable};
-use sampan_stack::unwind::UnwindTables;
+use sampan_stack::unwind::{UnwindTables, is_unplaced};
 
 use super::debug_files::{Finder, Offline};
 use crate::lock::lock;
@@ -118,6 +118,9 @@ impl Binary {
         let mut frames = self.symbols.frames(address, &function_start);
         if self.finder.mapped_file_changed() {
             return (address, Vec::new());
+        }
+        if is_unplaced(self.elf.arch(), address) {
+            frames = frames.pop().map(Frame::without_line).into_iter().collect();
         }
         let stand_in = || {
             let announced = self.announced().function(offset.0).map(|(_, name)| name.to_owned());

@@ -9,6 +9,7 @@ use sampan_profile::{Frame, ModuleKind, printable, quality_word, truncation_reas
 use serde_json::{Value, json};
 
 use super::{Snapshot, ThreadSnapshot};
+use crate::analysis::GuessMarker;
 
 /// A longer function name pushes its place to the right, and not those of all others.
 const NAME_WIDTH: usize = 40;
@@ -110,13 +111,13 @@ fn write_group(f: &mut fmt::Formatter<'_>, group: &[ThreadSnapshot<'_>]) -> fmt:
     for recursion in rows.chunk_by(PartialEq::eq) {
         let (name, place) = &recursion[0];
         match recursion.len() {
+            _ if name == GuessMarker::CALLERS => writeln!(f, "    {name}")?,
             1 => writeln!(f, "    {name:width$}  {place}")?,
             times => writeln!(f, "    {name:width$}  {place} ({times} times)")?,
         }
     }
     match first.quality() {
         _ if rows.is_empty() => writeln!(f, "    [no stack]"),
-        StackQuality::Inferred => writeln!(f, "    [inferred]"),
         StackQuality::Truncated(why) => writeln!(f, "    [truncated: {}]", truncation_reason(why)),
         _ => Ok(()),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sampan_data::{
     Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
-    WriterOptions,
+    WriterOptions, context,
 };
 use sampan_event::limits::DescriptorWatch;
 
@@ -207,6 +207,11 @@ impl Session {
             if let Some(names) = self.kernel_functions.put_into(&mut sample, kernel_functions) {
                 self.add(names.into());
             }
+            // aarch64 moves a stopped thread back to its `svc`, to restart the call.
+            if system_call.is_some() && !(self.stop && cfg!(target_arch = "aarch64")) {
+                self.analysis.unwind(&mut sample);
+                step_back_into_call(&mut sample);
+            }
             self.add(sample.into());
         }
         let name = self.subjects.thread_name(pid, tid);
@@ -253,6 +258,16 @@ impl Session {
         for gone in self.analysis.forget_what_is_gone(time, Mapped::read) {
             self.generated.forget(gone.pid, gone.ranges, gone.time);
         }
+    }
+}
+
+/// A thread in a system call stands after its instruction, which may be on the next line or in another inlined call.
+fn step_back_into_call(sample: &mut Sample) {
+    let mut user = sample.callchain.iter_mut().skip_while(|entry| **entry != context::USER);
+    if let Some(ip) = user.nth(1) {
+        let inside = ip.saturating_sub(1);
+        sample.ip = if sample.ip == *ip { inside } else { sample.ip };
+        *ip = inside;
     }
 }
 

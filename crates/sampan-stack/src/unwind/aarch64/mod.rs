@@ -76,7 +76,7 @@ impl Architecture for Aarch64 {
 
     fn scan(text: &Text, exact: bool) -> Shape {
         // A function that has made a call no longer has its return address in the link register.
-        if exact { scan::scan(text) } else { Shape::FramePointer }
+        if exact { scan::scan(text) } else { Shape::Unknown }
     }
 
     fn follows_call(text: &Text) -> bool {

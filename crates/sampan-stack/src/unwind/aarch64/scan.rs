@@ -111,5 +111,5 @@ pub(super) fn scan(text: &Text) -> Shape {
             at = next;
         }
     }
-    tail_call.unwrap_or(Shape::FramePointer)
+    tail_call.unwrap_or(Shape::Unknown)
 }

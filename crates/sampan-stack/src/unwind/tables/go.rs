@@ -55,6 +55,7 @@ impl GoTable {
         let part =
             |index| Some(table.slice_ref(table.get(usize::try_from(field(index)?).ok()?..)?));
         let stated = field(2).filter(|&text| text != 0);
+        let stated = stated.or_else(|| text_of_module(elf));
         let text = match stated.or_else(|| relocated(elf, address.0.checked_add(24)?)) {
             // Newer tables leave it out. Go's code starts `.text` unless C is linked in.
             None if elf.section_by_name(".eh_frame").is_some() => return None,
@@ -140,6 +141,15 @@ fn layout(header: &[u8; 8]) -> Option<(usize, u8)> {
         [0xf1, 0xff, 0xff, 0xff, 0, 0, unit, 8] => Some((41, unit)),
         _ => None,
     }
+}
+
+/// From Go 1.26, only the runtime's `moduledata` says where Go's code starts, in its field `text`.
+fn text_of_module(elf: &Elf) -> Option<u64> {
+    /// After a pointer, six slices and three more words.
+    const TEXT: u64 = 8 * 22;
+    let place = elf.section_by_name(".go.module")?.address.0.checked_add(TEXT)?;
+    let stored = u64::from_le_bytes(*elf.bytes_at(Svma(place), 8)?.first_chunk()?);
+    Some(stored).filter(|&text| text != 0).or_else(|| relocated(elf, place))
 }
 
 /// The address that the loader will store at `place`.

@@ -101,7 +101,7 @@ pub(super) fn scan(text: &Text, exact: bool) -> Shape {
             }
         }
     }
-    tail_call.unwrap_or(Shape::FramePointer)
+    tail_call.unwrap_or(Shape::Unknown)
 }
 
 impl Path {

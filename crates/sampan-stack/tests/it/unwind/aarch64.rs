@@ -1,7 +1,9 @@
 //! aarch64 frames of each kind.
 
 use sampan_data::Arch;
-use sampan_data::StackQuality::Complete;
+use sampan_data::StackQuality::{Complete, Inferred};
+use sampan_stack::elf::Svma;
+use sampan_stack::unwind::is_unplaced;
 
 use super::{GENERATED, Process, SP};
 
@@ -75,11 +77,29 @@ fn after_clone_the_child_is_a_root_and_the_parent_is_not() {
     assert_eq!(code.unwind(&[(IP, ip), (LR, root), (X0, 77)], &[]), (vec![ip, root], Complete));
 }
 
+fn a_sleeping_leaf_has_its_call_site_only_if_its_caller_has_no_other() {
+    let code = process();
+    let [leaf, site, from_once, from_twice] =
+        ["leaf", "once_return", "from_once", "from_twice"].map(|name| code.at(name));
+    assert_eq!(
+        code.unwind(&[(IP, leaf)], &[0, from_once]),
+        (vec![leaf, site, from_once], Inferred)
+    );
+    assert!(!is_unplaced(Arch::Aarch64, Svma(site - 1)));
+
+    let (chain, _) = code.unwind(&[(IP, leaf)], &[0, from_twice]);
+    assert_eq!((chain.len(), chain[2]), (3, from_twice));
+    let caller = Svma(chain[1] - 1);
+    assert_eq!(code.tables.function_start(caller), Some(Svma(code.at("calls_twice"))));
+    assert!(is_unplaced(Arch::Aarch64, caller));
+}
+
 fn survives_damaged_tables_and_stacks() {
     super::survives_damage(process(), IP, &[X0, FP, LR]);
 }
 
 sampan_testkit::tests![
+    a_sleeping_leaf_has_its_call_site_only_if_its_caller_has_no_other,
     a_leaf_returns_through_the_link_register,
     signatures_are_removed_for_any_address_width,
     a_signal_frame_restores_the_link_register_whatever_its_table_says,

@@ -60,3 +60,37 @@ cloned:
     cmp x0, #0
     ret
     .cfi_endproc
+
+calls_once:
+    .cfi_startproc
+    stp x29, x30, [sp, #-16]!
+    .cfi_def_cfa_offset 16
+    .cfi_offset x29, -16
+    .cfi_offset x30, -8
+    mov x29, sp
+    bl leaf
+once_return:
+    brk #0
+    .cfi_endproc
+
+calls_twice:
+    .cfi_startproc
+    stp x29, x30, [sp, #-16]!
+    .cfi_def_cfa_offset 16
+    .cfi_offset x29, -16
+    .cfi_offset x30, -8
+    mov x29, sp
+    bl leaf
+    bl leaf
+    brk #0
+    .cfi_endproc
+
+outermost:
+    .cfi_startproc
+    .cfi_undefined x30
+    bl calls_once
+from_once:
+    bl calls_twice
+from_twice:
+    brk #0
+    .cfi_endproc

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sampan_data::{Arch, StackQuality};
 use sampan_stack::elf::{Elf, Svma};
-use sampan_stack::unwind::{Code, Place, Registers, StackCopy, UnwindTables, Unwinder, Unwound};
+use sampan_stack::unwind::{
+    Code, Place, Registers, StackCopy, UNKNOWN_CALLER, UnwindTables, Unwinder, Unwound,
+};
 use sampan_testkit::{scratch, succeed, tool};
 
 /// Where every stack starts.
@@ -134,7 +136,7 @@ fn survives_damage(mut process: Process, ip: u32, others: &[u32]) {
             let registers: Vec<_> = others.iter().chain([&ip]).map(|&n| (n, value())).collect();
             let stack: Vec<_> = (0..80).map(|_| value()).collect();
             let out = process.unwind_with(&mut unwinder, &registers, SP, &bytes(&stack));
-            for &address in &out.chain[1..] {
+            for &address in out.chain[1..].iter().filter(|&&address| address != UNKNOWN_CALLER) {
                 assert!(!matches!((&process).find(address - 1), Place::Nothing));
             }
         }

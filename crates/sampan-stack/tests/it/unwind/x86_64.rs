@@ -3,7 +3,9 @@
 use sampan_data::StackQuality::{Complete, Truncated};
 use sampan_data::{Arch, Truncation};
 use sampan_stack::elf::Svma;
-use sampan_stack::unwind::{MAX_FRAMES, Registers, StackCopy, Unwinder, Unwound, sample_mask};
+use sampan_stack::unwind::{
+    MAX_FRAMES, Registers, StackCopy, UNKNOWN_CALLER, Unwinder, Unwound, sample_mask,
+};
 
 use super::{GENERATED, Process, SP, UNOPENED};
 
@@ -73,6 +75,20 @@ fn generated_code_is_unwound_in_its_prologue_and_body() {
     }
 }
 
+fn generated_code_without_its_frame_does_not_skip_a_generated_caller() {
+    let code = process();
+    let (ip, caller, root) = (GENERATED + 1, GENERATED + 0x100, code.at("root"));
+    let unwound = code.unwind(&[(IP, ip), (RBP, SP + 8)], &[caller, 0, root]);
+    assert_eq!(unwound, (vec![ip, UNKNOWN_CALLER, root], Complete));
+}
+
+fn a_frame_pointer_that_leads_to_no_call_ends_the_stack() {
+    let code = process();
+    let (ip, no_return) = (GENERATED + 1, code.at("leaf_ret"));
+    let unwound = code.unwind(&[(IP, ip), (RBP, SP + 8)], &[7, 0, no_return]);
+    assert_eq!(unwound, (vec![ip], Truncated(Truncation::NoUnwindInfo)));
+}
+
 fn after_clone_the_child_is_a_root_and_the_parent_is_not() {
     let code = process();
     let [ip, root] = ["cloned", "root"].map(|name| code.at(name));
@@ -125,6 +141,8 @@ fn survives_damaged_tables_and_stacks() {
 }
 
 sampan_testkit::tests![
+    generated_code_without_its_frame_does_not_skip_a_generated_caller,
+    a_frame_pointer_that_leads_to_no_call_ends_the_stack,
     a_register_restored_by_one_frame_locates_the_next,
     a_popped_register_keeps_its_value,
     a_signal_frame_gives_the_interrupted_instruction_and_registers,
