@@ -28,7 +28,8 @@ def tool(name):
 def corpus(name):
     path = ROOT.parent / "shared/corpus" / name
     if not path.exists():
-        pytest.skip("../shared/corpus is missing")
+        lack = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        lack("../shared/corpus is missing")
     return path
 
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::skip;
+use crate::lack;
 
 /// A new version 2 cgroup below the test's own. Dropping it kills its processes and removes it.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Skips the test where it may not make one.
+    /// Skips the test where it may not make one, or fails it if `CI=true`.
     pub fn create() -> Self {
         let mounts = fs::read_to_string("/proc/self/mounts").expect("/proc");
         let mount = mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
@@ -25,12 +25,12 @@ impl Cgroup {
         });
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let own = groups.lines().find_map(|line| line.strip_prefix("0::/"));
-        let Some((mount, own)) = mount.zip(own) else { skip("cgroup2 is not mounted") };
+        let Some((mount, own)) = mount.zip(own) else { lack("cgroup2 is not mounted") };
 
         let path = match tempfile::Builder::new().prefix("sampan-test-").tempdir_in(mount.join(own))
         {
             Ok(folder) => folder.keep(),
-            Err(error) => skip(format!("cannot make a cgroup: {error}")),
+            Err(error) => lack(format!("cannot make a cgroup: {error}")),
         };
         let name = path.strip_prefix(mount).expect("a path in the mount").display().to_string();
         Self { path, name }

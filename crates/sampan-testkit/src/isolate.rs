@@ -140,6 +140,19 @@ pub fn skip(reason: impl AsRef<str>) -> ! {
     panic::resume_unwind(Box::new(Skipped))
 }
 
+/// Skips the test for want of something that CI must have, and so fails it if `CI=true`.
+#[track_caller]
+pub fn lack(reason: impl AsRef<str>) -> ! {
+    // A test that was started as the ordinary user is meant to have no rights.
+    let is_ci = env::var_os("CI").is_some_and(|value| value == "true");
+    assert!(
+        !is_ci || rustix::process::geteuid().as_raw() == crate::user::NOBODY,
+        "{}",
+        reason.as_ref()
+    );
+    skip(reason)
+}
+
 /// Starts the current test again, after the words of `wrapper`, and runs `body` only there.
 ///
 /// Gives the output of that process, which must succeed. Variables can be set with `env`.

@@ -70,7 +70,7 @@ pub use harness::Test;
 pub use harness::{Topic, main};
 #[doc(hidden)]
 pub use inventory;
-pub use isolate::{rerun, skip, stress_time};
+pub use isolate::{lack, rerun, skip, stress_time};
 pub use places::{
     browser, corpus, corpus_manifest, made_once, perf_6_1, perf_6_12, repository, sampan,
     sampan_path, scratch, tool,

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use rustix::fs::Access;
 use tempfile::TempDir;
 
-use crate::{skip, succeed};
+use crate::{lack, skip, succeed};
 
 pub(crate) const CHECKOUT_VARIABLE: &str = "SAMPAN_TEST_CHECKOUT";
 pub(crate) const SAMPAN_VARIABLE: &str = "SAMPAN_TEST_COMMAND";
@@ -32,10 +32,10 @@ pub fn repository(path: impl AsRef<Path>) -> PathBuf {
     CHECKOUT.get().expect("a test run by sampan_testkit::main!").join(path)
 }
 
-/// The folder of other people's recordings, `../shared/corpus`. Skips without it, even in CI.
+/// The folder of other people's recordings, `../shared/corpus`. Skips without it, or fails if `CI=true`.
 pub fn corpus() -> PathBuf {
     let folder = repository("../shared/corpus").canonicalize();
-    folder.unwrap_or_else(|_| skip("no ../shared/corpus beside the checkout"))
+    folder.unwrap_or_else(|_| lack("no ../shared/corpus beside the checkout"))
 }
 
 /// Each file of the [`corpus`] with its totals: samples, period sum, mappings, names, branches and events.
@@ -79,9 +79,9 @@ pub fn tool(name: &str) -> PathBuf {
     let runnable =
         |file: &PathBuf| file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok();
     folders.map(|folder| folder.join(name)).find(runnable).unwrap_or_else(|| {
-        let lack = format!("{name} is not installed; scripts/test installs what the tests need");
-        assert!(env::var_os("CI").is_none_or(|value| value != "true"), "{lack}");
-        skip(lack)
+        let reason = format!("{name} is not installed; scripts/test installs what the tests need");
+        assert!(env::var_os("CI").is_none_or(|value| value != "true"), "{reason}");
+        skip(reason)
     })
 }
 

@@ -7,19 +7,19 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fmt, fs};
 
-use crate::{places, scratch, skip};
+use crate::{lack, places, scratch};
 
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// Whether this process runs as root.
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Skips the test unless it runs as root.
+/// Skips the test unless it runs as root, or fails it if `CI=true`.
 pub fn require_root() {
     if !is_root() {
-        skip("needs root");
+        lack("needs root");
     }
 }
 

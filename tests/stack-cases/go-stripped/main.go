@@ -5,7 +5,7 @@ var sink uint64
 
 //go:noinline
 func leaf() {
-	for i := 0; i < 150_000_000; i++ {
+	for i := 0; i < 300_000_000; i++ {
 		sink = sink*5 + 3
 	}
 }

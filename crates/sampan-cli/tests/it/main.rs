@@ -5,6 +5,7 @@ mod corpus;
 mod diff;
 mod doctor;
 mod faults;
+mod inference;
 mod list;
 mod long_runs;
 mod made_up_files;

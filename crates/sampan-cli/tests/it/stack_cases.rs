@@ -11,8 +11,13 @@ use sampan_testkit::{
     Folded, Guest, Test, User, guest, repository, sampan_path, scratch, skip, succeed, tool,
 };
 
-/// The part of the profile that each expected pattern must hold.
-const EXPECTED_SHARE: f64 = 0.2;
+/// The part of the samples that the expected patterns must hold together, and each of them alone.
+const SHARE_OF_ALL: f64 = 0.9;
+const SHARE_OF_EACH: f64 = 0.2;
+/// Starts a pattern of right stacks that need not have a share of their own.
+const OPTIONAL: &str = "? ";
+/// Starting and ending a process is no case's subject, and takes long in a guest.
+const SCAFFOLDING: [&str; 4] = [";_dl_start;", "execve", ";do_exit_[k]", "[unsampled]"];
 /// Where `scripts/guests` leaves the cases that it built, each with what its build printed.
 const GUEST_BUILDS: &str = "/built/stack-cases";
 const SETTINGS: [&str; 6] = ["arch", "env", "guest", "record", "tools", "user"];
@@ -81,18 +86,29 @@ impl Case {
         record.current_dir(&out).env("out", &out).arg("-c").arg(script).arg(sampan).arg(&recording);
         eprintln!("{}", succeed(&mut record).stderr);
 
-        let report =
-            succeed(user.sampan().args(["report", "--format=folded", "-i"]).arg(&recording));
+        let flags = ["report", "--format=folded", "--weight=samples", "-i"];
+        let report = succeed(user.sampan().args(flags).arg(&recording));
         crate::perf_maps::remove_those_of(&recording);
-        let folded = Folded::parse(&report.stdout);
-        let expected = self.lines("expect");
+        self.judge(&report.stdout);
+    }
+
+    fn judge(&self, report: &str) {
+        let (expected, rejected) = (self.lines("expect"), self.lines("reject"));
         assert!(!expected.is_empty(), "{} expects nothing", self.name);
-        for pattern in expected {
-            folded.assert_share(&pattern, EXPECTED_SHARE);
+        assert!(!rejected.is_empty(), "{} rejects nothing", self.name);
+        let (whole, own) = (Folded::parse(report), own_stacks(report));
+        for pattern in rejected {
+            whole.assert_absent(&pattern);
+            own.assert_absent(&pattern);
         }
-        for pattern in self.lines("reject") {
-            folded.assert_absent(&pattern);
+        if !self.setting("record").contains(&"--infer-stacks".to_owned()) {
+            whole.assert_absent(r"\[inferred");
         }
+        for pattern in expected.iter().filter(|pattern| !pattern.starts_with(OPTIONAL)) {
+            own.assert_share(pattern, SHARE_OF_EACH);
+        }
+        let all: Vec<_> = expected.iter().map(|it| it.trim_start_matches(OPTIONAL)).collect();
+        own.assert_share(&all.join("|"), SHARE_OF_ALL);
     }
 
     fn tests(self) -> Vec<Test> {
@@ -107,6 +123,16 @@ impl Case {
         };
         users.iter().map(test).collect()
     }
+}
+
+/// The stacks without the kernel's frames, which a busy machine's interrupts add to any of them.
+fn own_stacks(report: &str) -> Folded {
+    let lines = report.lines().filter(|line| !SCAFFOLDING.iter().any(|it| line.contains(it)));
+    let own = lines.filter_map(|line| line.rsplit_once(' ')).map(|(stack, samples)| {
+        let frames: Vec<_> = stack.split(';').filter(|frame| !frame.ends_with("_[k]")).collect();
+        format!("{} {samples}\n", frames.join(";"))
+    });
+    Folded::parse(&own.collect::<String>())
 }
 
 fn discover() -> Vec<Test> {

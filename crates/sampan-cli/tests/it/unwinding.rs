@@ -14,14 +14,17 @@ struct Tally {
 }
 
 /// Records `deep_recursion`, whose leaves tell the hash of the frame-pointer chain above them.
-fn tally(manner: &str) -> Tally {
+fn tally(manner: &str, infer: bool) -> Tally {
     /// The most bytes of a leaf.
     const LEAF: u64 = 64;
     /// `_start` and the C library's two frames lie outside the hashed chain.
     const START_FRAMES: usize = 3;
     let recording = scratch().join("perf.data");
     let mut record = sampan();
-    record.args(["record", "--infer-stacks", "-F", "3000", "-o"]).arg(&recording);
+    record
+        .args(["record", "-F", "3000", "-o"])
+        .arg(&recording)
+        .args(infer.then_some("--infer-stacks"));
     let printed = succeed(record.arg("--").arg(program("deep_recursion")).arg(manner)).stdout;
     let leaves: Vec<u64> = printed.lines().map(|line| line.parse().unwrap()).collect();
 
@@ -53,23 +56,27 @@ fn tally(manner: &str) -> Tally {
 }
 
 fn varied_recursion_is_mostly_joined_and_rightly() {
-    let tally = tally("varied");
+    let tally = tally("varied", true);
     assert!(tally.inferred > 2 * tally.truncated);
     assert!(tally.wrong_inferred * 100 < tally.inferred);
 }
 
-/// One recording has only a few dozen joins, too few to tell a rare mistake from 1%. So one mistake
-/// calls for more recordings, and all of them count.
+/// One recording has only a few dozen joins, too few to tell 2% of mistakes from none.
 fn assert_at_most_one_join_in_100_is_wrong(manner: &str) {
+    const ENOUGH: usize = 300;
     let (mut wrong, mut inferred) = (0, 0);
-    for _ in 0..15 {
-        let tally = tally(manner);
+    for _ in 0..40 {
+        let tally = tally(manner, true);
         (wrong, inferred) = (wrong + tally.wrong_inferred, inferred + tally.inferred);
-        if wrong == 0 || inferred >= 400 {
+        if inferred >= ENOUGH {
             break;
         }
     }
-    assert!(wrong * 100 <= inferred, "{wrong} of {inferred}");
+    assert!(inferred >= ENOUGH && wrong * 100 <= inferred, "{wrong} of {inferred}");
+}
+
+fn by_default_each_stack_is_right_or_truncated() {
+    assert_eq!(tally("varied", false).inferred, 0);
 }
 
 fn recursion_through_equal_frames_is_not_joined_wrongly() {
@@ -81,6 +88,7 @@ fn equal_recursion_under_two_callers_is_not_joined_wrongly() {
 }
 
 sampan_testkit::tests![
+    by_default_each_stack_is_right_or_truncated.as_each_user(),
     varied_recursion_is_mostly_joined_and_rightly.as_each_user(),
     recursion_through_equal_frames_is_not_joined_wrongly,
     equal_recursion_under_two_callers_is_not_joined_wrongly,

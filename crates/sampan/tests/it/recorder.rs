@@ -209,10 +209,11 @@ fn batches_the_table_and_the_file_agree_with_the_profile() {
     assert!(
         samples.iter().all(|sample| sample.user_stack.is_empty() && !sample.callchain.is_empty())
     );
-    let times: Vec<_> = samples.iter().map(|sample| sample.time.unwrap()).collect();
-    assert!(profile.samples().unwrap().map(|sample| sample.time()).eq(times.iter().copied()));
+    let mut times: Vec<_> = samples.iter().map(|sample| sample.time.unwrap()).collect();
     // A virtual CPU can be held up between reading the clock and publishing its record.
     assert!(times.windows(2).filter(|pair| pair[0] > pair[1]).count() <= 1);
+    times.sort_unstable();
+    assert!(profile.samples().unwrap().map(|sample| sample.time()).eq(times));
 
     let reports = reports.lock().unwrap();
     assert!(

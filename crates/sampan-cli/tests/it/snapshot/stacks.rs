@@ -1,13 +1,14 @@
 //! The stacks in snapshots, their layouts, and what taking them does to the target.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use sampan::records::StackQuality;
 use sampan::{Activity, Snapshot, Target};
 use sampan_testkit::{
-    Child, Folded, Guest, compile_c, guest, is_root, perf_6_12, program, repository, sampan,
-    scratch, skip, succeed, tool, wait_until,
+    Child, Folded, Guest, compile_c, guest, is_root, lack, perf_6_12, program, repository, sampan,
+    scratch, succeed, tool, wait_until,
 };
 use serde_json::Value;
 
@@ -126,6 +127,52 @@ fn no_stack_mixes_two_moments() {
     }
 }
 
+/// The instruction after a system call may belong to the next line.
+fn a_thread_in_a_system_call_is_on_the_line_that_makes_it() {
+    if !cfg!(target_arch = "x86_64") {
+        sampan_testkit::skip("only for x86_64");
+    }
+    let source = r#"#include "burn.h"
+        volatile int woken;
+        FN void wait_here(void) {
+            __asm__ volatile("mov $34, %%eax; syscall" : : : "rax", "rcx", "r11", "memory");
+            woken = 1;
+        }
+        int main(void) { puts("ready"), fflush(stdout), wait_here(); }"#;
+    let mut target = Child::piped(&mut Command::new(compile_c("pausing", source, &[])));
+    target.read_line();
+    wait_until("it sleeps", || threads(&target, &[])[0]["system_call"] == "pause");
+    for flags in [&["--no-kernel"][..], &["--no-kernel", "--stop"]] {
+        let threads = threads(&target, flags);
+        let frame = frames(&threads[0]).next().unwrap();
+        assert_eq!((&frame["function"], &frame["line"]), (&"wait_here".into(), &4.into()));
+    }
+}
+
+/// A frame of varying size holds the record of an earlier call of its function, from another caller.
+fn a_caller_that_may_be_stale_is_marked_as_a_guess() {
+    let source = r#"
+        #include "burn.h"
+        #include <alloca.h>
+        #include <sys/syscall.h>
+        FN void grows(int bytes) {
+            char *room = alloca(bytes);
+            KEEP(room);
+            if (bytes > 16) syscall(SYS_ppoll, 0, 0, 0, 0, 0);
+            KEEP(room);
+        }
+        FN void earlier(int unused) { char room[500]; KEEP(room); grows(16); KEEP(room); }
+        FN void outer(void (*function)(int)) { function(4000); KEEP(0); }
+        int main(void) { puts("ready"), fflush(stdout), outer(earlier), outer(grows); }"#;
+    let program = compile_c("stale", source, &["-fno-omit-frame-pointer", "-Wl,-z,now"]);
+    let mut target = Child::piped(&mut Command::new(program));
+    target.read_line();
+    wait_until("it sleeps", || threads(&target, &[])[0]["system_call"] == "ppoll");
+    let stacks = |flags: &[&str]| Folded::parse(&succeed(&mut snapshot(&target, flags)).stdout);
+    stacks(&["--folded"]).assert_share(r";\[inferred\];grows;syscall", 1.0);
+    stacks(&["--folded", "--stop"]).assert_share(";main;outer;grows;syscall", 1.0);
+}
+
 fn text_groups_threads_and_folded_counts_them() {
     let target = start(&program("waiters"), &[]);
     let text = succeed(&mut snapshot(&target, &["--no-kernel"])).stdout;
@@ -142,11 +189,17 @@ fn text_groups_threads_and_folded_counts_them() {
 }
 
 fn the_c_library_has_lines_on_request() {
+    let libc = succeed(Command::new(tool("gcc")).arg("-print-file-name=libc.so.6")).stdout;
+    let notes = succeed(Command::new(tool("readelf")).args(["-n", libc.trim()])).stdout;
+    let id = notes.split("Build ID: ").nth(1).and_then(|rest| rest.lines().next()).unwrap();
+    if !Path::new(&format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..])).exists() {
+        lack("libc's debug file is not installed");
+    }
     let target = start(&program("waiters"), &[]);
     let has_line = |flags| {
         let threads = threads(&target, flags);
         let start = frames(&threads[1]).find(|frame| frame["function"] == "start_thread");
-        start.unwrap_or_else(|| skip("needs the C library's debug data"))["line"].is_u64()
+        start.unwrap_or_else(|| panic!("no start_thread in {:#}", threads[1]))["line"].is_u64()
     };
     assert_eq!([has_line(&[]), has_line(&["--libc-lines"])], [false, true]);
 }
@@ -255,6 +308,8 @@ fn node_agrees_with_eu_stack() {
 }
 
 sampan_testkit::tests![
+    a_thread_in_a_system_call_is_on_the_line_that_makes_it,
+    a_caller_that_may_be_stale_is_marked_as_a_guess,
     every_stack_is_right_whether_optimised_or_not.as_each_user().also_in(Guest::FourCpus),
     frames_are_recovered_in_the_code_of_other_compilers_and_flags,
     a_thousand_snapshots_interrupt_no_call_and_leak_no_descriptor

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use sampan_testkit::{Test, scratch, skip, succeed, tool};
+use sampan_testkit::{Test, lack, scratch, succeed, tool};
 
 use super::{Named, build, parse};
 
@@ -166,7 +166,7 @@ fn agrees_with_llvm_on_libc_and_picks_its_public_names() {
     let (debug, folder) =
         (format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]), scratch());
     if fs::copy(debug, folder.join("libc.debug")).is_err() {
-        skip("libc's debug file is not installed");
+        lack("libc's debug file is not installed");
     }
     let ours = Named::of(elf, &folder);
     for name in ["malloc", "free", "read", "printf", "pthread_mutex_lock", "qsort"] {

@@ -98,7 +98,7 @@ fn short_threads_have_their_own_time_and_faults() {
     let (times, all): (Vec<_>, _) = (values(0).collect(), total[0].value().unwrap());
     assert!(times.len() == 23 && !times.contains(&0), "{times:?}");
     assert!(times[21] > 25_000_000, "{times:?}");
-    assert!((all / 2..all + all / 10).contains(&times.iter().sum()), "{times:?} of {all}");
+    assert!(times.iter().sum::<u64>().abs_diff(all) < all / 10, "{times:?} of {all}");
 }
 
 fn an_event_that_leaves_no_trace_is_provisional_only_if_a_note_says_so() {

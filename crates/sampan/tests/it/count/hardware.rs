@@ -117,6 +117,8 @@ fn each_new_thread_has_its_own_instructions() {
     fn family(number: u64) {
         let name = number.to_string();
         let child = thread::Builder::new().name(name).spawn(move || {
+            // Before Linux 6.19 a thread is counted only from when sampan has heard of it.
+            thread::sleep(std::time::Duration::from_millis(50));
             thread::scope(|threads| {
                 threads.spawn(|| (number < 4).then(|| family(number + 1)));
                 run(number * 20_000_000);
@@ -129,12 +131,7 @@ fn each_new_thread_has_its_own_instructions() {
     for number in 1..=4u64 {
         let thread = threads.iter().find(|it| it.name() == &*number.to_string()).unwrap();
         let (count, known) = (&thread.counts()[0], number * 20_000_000);
-        // The guests' 6.12 reports no final counts, so there a figure may be short, and must then say so.
-        if kernel_version() == (6, 12) && count.is_provisional() {
-            assert!(count.value().unwrap_or(0) <= known + known / 200, "{count:?}");
-        } else {
-            assert_near(count, known, 0.005);
-        }
+        assert_near(count, known, 0.005);
     }
     let first = &threads[0].counts()[0];
     let may_be_off = kernel_version() == (6, 12) && first.is_provisional();

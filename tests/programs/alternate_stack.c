@@ -1,0 +1,27 @@
+// Works in a signal handler that runs on a stack of its own: in the data segment, below the
+// thread's, or with an argument far up the thread's own stack.
+#include "burn.h"
+#include <signal.h>
+
+enum { SIZE = 1 << 16 };
+
+FN static void handler(int signal) {
+    BURN(150);
+}
+
+FN static void interrupted(void) {
+    char distance[4 * SIZE];
+    KEEP(distance);
+    raise(SIGUSR1);
+    KEEP(distance);
+}
+
+int main(int argc, char **argv) {
+    static char below[SIZE];
+    char above[SIZE];
+    stack_t stack = {.ss_sp = argc > 1 ? above : below, .ss_size = SIZE};
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_ONSTACK};
+    MUST(sigaltstack(&stack, 0) == 0 && sigaction(SIGUSR1, &action, 0) == 0);
+    interrupted();
+    return 0;
+}
