@@ -80,8 +80,8 @@ struct Recent {
 const UNUSED: Recent = Recent { key: Key(0), generation: 0, rule: Rule::NotCode };
 
 #[inline(always)]
-fn recent_index(ip: u64, exact: bool, generation: u64) -> usize {
-    (ip ^ ip >> RECENT_BITS ^ generation ^ u64::from(exact) << (RECENT_BITS - 1)) as usize % RECENT
+fn recent_index(ip: u64, generation: u64) -> usize {
+    (ip ^ ip >> RECENT_BITS ^ generation) as usize % RECENT
 }
 
 pub(super) struct Cache {
@@ -91,6 +91,8 @@ pub(super) struct Cache {
     by_binary: FxHashMap<(u64, Key), Rule>,
     /// By generation and run-time address.
     callees: FxHashMap<(u64, u64), Callee>,
+    /// By generation and return address in generated code. These outlast the process, for its last samples.
+    after_calls: FxHashMap<(u64, u64), Shape>,
     /// By binary and address in it.
     calls: FxHashMap<(u64, u64), Call>,
     full: Vec<FullRule>,
@@ -104,6 +106,7 @@ impl Default for Cache {
             recent: recent.unwrap_or_else(|_| unreachable!("the length is RECENT")),
             by_binary: FxHashMap::default(),
             callees: FxHashMap::default(),
+            after_calls: FxHashMap::default(),
             calls: FxHashMap::default(),
             full: Vec::new(),
             context: Context::new(),
@@ -122,7 +125,7 @@ impl Cache {
         code: &mut impl Code,
     ) -> &Rule {
         let key = Key::new(ip, exact);
-        let index = recent_index(ip, exact, generation);
+        let index = recent_index(ip, generation);
         if self.recent[index].key != key || self.recent[index].generation != generation {
             self.recent[index] = Recent { key, generation, rule: self.find::<A>(ip, exact, code) };
         }
@@ -131,7 +134,19 @@ impl Cache {
 
     /// Has the generated code at `ip` read again when it is next met.
     pub fn forget(&mut self, ip: u64, generation: u64) {
-        self.recent[recent_index(ip, true, generation)] = UNUSED;
+        self.recent[recent_index(ip, generation)] = UNUSED;
+        self.after_calls.remove(&(generation, ip));
+    }
+
+    /// What the instructions say of the generated function that `ip` returns to.
+    pub fn shape_after_call<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Shape {
+        if self.after_calls.len() >= MAX_ENTRIES / 8 {
+            self.after_calls.clear();
+        }
+        *self.after_calls.entry((code.generation(), ip)).or_insert_with(|| {
+            let text = Text::generated(code, ip, GENERATED_REACH);
+            text.map_or(Shape::Unread, |text| A::scan(&text, false))
+        })
     }
 
     /// The call that returns to `ip`.

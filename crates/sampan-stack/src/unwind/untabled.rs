@@ -7,7 +7,7 @@
 use sampan_data::Truncation;
 
 use super::architecture::Architecture;
-use super::cache::{Callee, Rule};
+use super::cache::Callee;
 use super::gap::Record;
 use super::rule::{End, Frame};
 use super::{Code, Memory, Unwinder};
@@ -163,13 +163,14 @@ impl Unwinder {
         if frame.exact || A::LINK.is_some() {
             return None;
         }
-        match *self.cache.rule::<A>(frame.ip, true, code.generation(), code) {
-            // A function that calls has a frame. At 0 the path has run on into the next function.
-            Rule::Generated(shape @ Shape::OnStack { return_address: 1.., .. }) => {
-                self.follow::<A>((shape, true), frame, memory, code)
-            }
-            _ => None,
+        let shape @ Shape::OnStack { .. } = self.cache.shape_after_call::<A>(frame.ip, code) else {
+            return None;
+        };
+        let caller = self.follow::<A>((shape, true), frame, memory, code);
+        if caller.is_none() {
+            self.cache.forget(frame.ip, code.generation());
         }
+        caller
     }
 }
 

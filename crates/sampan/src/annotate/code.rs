@@ -227,6 +227,12 @@ impl Part<'_> {
         let symbol = symbol_at(Svma(*self.sampled.keys().next()?));
         let running = self.sampled.iter().filter(|(_, tally)| tally.self_cost.samples() > 0);
         let starts: Vec<_> = running.map(|(&address, _)| Svma(address)).collect();
+        // Another function of the same name may be inlined beside this one.
+        let is_named = |frame: &Frame| frame.function == function.source_name();
+        let sampled = self.sampled.keys().flat_map(|&address| frames(binary, Svma(address)));
+        let mut definitions: Vec<_> = sampled.filter(is_named).map(|it| it.definition).collect();
+        definitions.dedup();
+        let is_own = |frame: &Frame| is_named(frame) && definitions.contains(&frame.definition);
         let mut instructions = Vec::new();
         for decoded in disassemble(binary.elf(), extent.clone(), &starts)? {
             let address = decoded.address.0;
@@ -234,7 +240,7 @@ impl Part<'_> {
             let sampled = self.sampled.range(address..address.saturating_add(decoded.size));
             sampled.for_each(|(_, sampled)| tally.add(sampled));
             let frames = frames(binary, decoded.address);
-            let own = frames.iter().position(|frame| frame.function == function.source_name());
+            let own = frames.iter().position(is_own);
             // Without the debug data that the recorder had, only the samples tell what is the function's.
             if own.is_none() && tally.total_cost == Cost::default() {
                 continue;
