@@ -1,32 +1,37 @@
-// Does a fixed amount of work in four functions, so that its time depends on the machine's speed.
-// Arguments: ROUNDS STEPS PERCENT. Each round gives `parse` PERCENT of its usual work.
-#include <stdint.h>
-#include <stdlib.h>
+// Causes a known number of page faults in four functions, so that no clock enters its profile.
+// Arguments: ROUNDS PERCENT. Each round gives `parse` PERCENT of its usual work.
+#include "burn.h"
 
-static volatile uint64_t result;
+#include <sys/mman.h>
 
-#define JOB(name, factor)                                                                          \
-    __attribute__((noinline)) void name(uint64_t steps) {                                          \
-        uint64_t state = result;                                                                   \
-        for (uint64_t step = 0; step < steps; step++)                                              \
-            state = (state ^ state >> 29) * (factor) + step;                                       \
-        result = state;                                                                            \
+#define PAGES 400
+
+static volatile char *memory;
+static long page;
+
+#define JOB(name)                                                        \
+    FN void name(long faults) {                                          \
+        for (long index = 0; index < faults; index++)                    \
+            memory[index * page] = 1;                                    \
+        MUST(madvise((void *)memory, PAGES * page, MADV_DONTNEED) == 0); \
     }
 
-JOB(load, 0x9e3779b97f4a7c15)
-JOB(parse, 0xbf58476d1ce4e5b9)
-JOB(check, 0x94d049bb133111eb)
-JOB(store, 0xd6e8feb86659fd93)
+JOB(load)
+JOB(parse)
+JOB(check)
+JOB(store)
 
 int main(int argc, char **argv) {
-    if (argc != 4)
-        return 2;
+    MUST(argc == 3);
+    page = sysconf(_SC_PAGESIZE);
+    memory = mmap(NULL, PAGES * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MUST(memory != MAP_FAILED);
+    // A huge page would take one fault for all. Not every kernel has them, so this may fail.
+    madvise((void *)memory, PAGES * page, MADV_NOHUGEPAGE);
     for (long round = atol(argv[1]); round > 0; round--) {
-        // Rounds of unequal length cannot fall in step with the sampling.
-        uint64_t steps = atol(argv[2]) * (50 + rand() % 101) / 100;
-        load(steps * 2);
-        parse(steps * 3 * atol(argv[3]) / 100);
-        check(steps * 3);
-        store(steps * 2);
+        load(200);
+        parse(3 * atol(argv[2]));
+        check(300);
+        store(200);
     }
 }

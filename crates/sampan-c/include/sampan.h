@@ -42,6 +42,9 @@ typedef struct sampan_breakdown sampan_breakdown;
 // A command that has its process but waits to run, so that it can be measured from its start.
 typedef struct sampan_command sampan_command;
 
+// What changed between two builds. It never changes.
+typedef struct sampan_comparison sampan_comparison;
+
 // Open counters for a set of events.
 typedef struct sampan_counters sampan_counters;
 
@@ -535,7 +538,8 @@ typedef struct sampan_query {
     const char *exclude;
     // Removes this function from every stack.
     const char *hide;
-    // The span to keep, counted from the first sample. Needs the option `keep_samples`.
+    // The span to keep, counted from the first sample. A wait counts with its part within.
+    // Needs the option `keep_samples`.
     uint64_t from_ns;
     uint64_t until_ns;
     int32_t pid;
@@ -575,7 +579,66 @@ typedef struct sampan_report_options {
     sampan_bool brief;
     // Colours text for a terminal.
     sampan_bool color;
+    // Keeps command-line arguments, which may hold secrets, in all formats. By default only
+    // "text", "tree", "callers" and "info" have them.
+    sampan_bool arguments;
+    // Must be 0.
+    uint32_t reserved;
 } sampan_report_options;
+
+// The runs of two builds, and how to judge them.
+typedef struct sampan_compare_options {
+    size_t size;
+    const struct sampan_profile *const *old_runs;
+    size_t old_count;
+    const struct sampan_profile *const *new_runs;
+    size_t new_count;
+    // The largest change, common to most functions, that may be the machine's. The default is 0.3.
+    double drift;
+    // A change below this share of the whole program never counts. The default is 0.005.
+    double min_share;
+    // Puts no change down to the machine, whatever `drift` is.
+    sampan_bool no_drift;
+    // Compares total costs, and not self costs.
+    sampan_bool by_total;
+    // Compares functions only with each other, for runs with different amounts of work.
+    sampan_bool normalize;
+    // Must be 0.
+    uint32_t reserved;
+} sampan_compare_options;
+
+// One of `SAMPAN_GATE_*`, which are the exit statuses of `sampan diff --fail-above`.
+typedef uint32_t sampan_gate_answer;
+
+// Whether a build may pass.
+typedef struct sampan_gate {
+    size_t size;
+    // Why, in a sentence for people.
+    const char *explanation;
+    sampan_gate_answer answer;
+    // It is 0.
+    uint32_t reserved;
+} sampan_gate;
+
+// Whether a change is real: one of `SAMPAN_VERDICT_*`.
+typedef uint32_t sampan_verdict;
+
+// How a cost changed. Costs are sums of periods, and with several runs the mean of a run.
+typedef struct sampan_change {
+    size_t size;
+    // The function. It is empty for the whole program.
+    const char *name;
+    const char *module_name;
+    double old_cost;
+    double new_cost;
+    // It is 0.2 for 20% more, -1 for a function that is gone, and infinite for a new one.
+    double growth;
+    // The largest growth, up or down, that noise would explain.
+    double noise;
+    sampan_verdict verdict;
+    // It is 0.
+    uint32_t reserved;
+} sampan_change;
 
 // How to read a recording.
 typedef struct sampan_read_options {
@@ -910,6 +973,24 @@ typedef struct sampan_thread {
 
 // Memory.
 #define SAMPAN_UNIT_BYTES 2
+
+// Noise would explain it, or it is too small to matter.
+#define SAMPAN_VERDICT_NOISE 0
+
+// It costs more.
+#define SAMPAN_VERDICT_WORSE 1
+
+// It costs less.
+#define SAMPAN_VERDICT_BETTER 2
+
+// Nothing grew by more than the limit.
+#define SAMPAN_GATE_PASS 0
+
+// Something did.
+#define SAMPAN_GATE_FAIL 1
+
+// These recordings cannot tell; more runs can.
+#define SAMPAN_GATE_UNDECIDED 3
 
 // `data` is an array or a structure.
 #define SAMPAN_FIELD_BYTES 0
@@ -1296,6 +1377,37 @@ sampan_status sampan_profile_render(const struct sampan_profile *profile,
                                     const struct sampan_report_options *options,
                                     char **report,
                                     size_t *length);
+
+// Compares one run with another.
+sampan_status sampan_comparison_new(const struct sampan_profile *old_run,
+                                    const struct sampan_profile *new_run,
+                                    struct sampan_comparison **comparison);
+
+// Compares several runs with several others, which also tells how much runs differ by themselves.
+sampan_status sampan_comparison_new_with(const struct sampan_compare_options *options,
+                                         struct sampan_comparison **comparison);
+
+// Whether anything grew by more than this part of its own cost: 0.05 for 5%.
+sampan_status sampan_comparison_gate(const struct sampan_comparison *comparison,
+                                     double growth,
+                                     struct sampan_gate *gate);
+
+// The change of the whole program.
+sampan_status sampan_comparison_total(const struct sampan_comparison *comparison,
+                                      struct sampan_change *change);
+
+// The change of a function: real changes first, and the largest of them first.
+sampan_status sampan_comparison_get_function(const struct sampan_comparison *comparison,
+                                             size_t index,
+                                             struct sampan_change *change);
+
+// Writes "text", "svg", "json" or "csv" to a descriptor, which stays open.
+sampan_status sampan_comparison_write(const struct sampan_comparison *comparison,
+                                      const struct sampan_report_options *options,
+                                      int32_t fd);
+
+// Frees it.
+sampan_status sampan_comparison_free(struct sampan_comparison *comparison);
 
 // Reads a perf.data of sampan's, perf's or simpleperf's, or folded stacks, into a profile.
 // A file that is cut short gives what it holds, and a warning.

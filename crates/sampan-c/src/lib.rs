@@ -35,6 +35,8 @@ mod recorder;
 mod profile;
 mod report;
 
+mod comparison;
+
 mod reader;
 mod records;
 mod writer;

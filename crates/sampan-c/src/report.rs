@@ -34,7 +34,8 @@ pub struct sampan_query {
     pub exclude: *const c_char,
     /// Removes this function from every stack.
     pub hide: *const c_char,
-    /// The span to keep, counted from the first sample. Needs the option `keep_samples`.
+    /// The span to keep, counted from the first sample. A wait counts with its part within.
+    /// Needs the option `keep_samples`.
     pub from_ns: u64,
     pub until_ns: u64,
     pub pid: i32,
@@ -76,6 +77,11 @@ pub struct sampan_report_options {
     pub brief: sampan_bool,
     /// Colours text for a terminal.
     pub color: sampan_bool,
+    /// Keeps command-line arguments, which may hold secrets, in all formats. By default only
+    /// "text", "tree", "callers" and "info" have them.
+    pub arguments: sampan_bool,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 tagged!(sampan_query, sampan_report_options);
@@ -114,7 +120,10 @@ unsafe fn read_query(query: &sampan_query) -> Outcome<Query> {
 /// # Safety
 ///
 /// The pointers in `options` are null or valid.
-unsafe fn read_options(options: &sampan_report_options) -> Outcome<(Format, WriteOptions)> {
+pub(crate) unsafe fn read_options(
+    options: &sampan_report_options,
+) -> Outcome<(Format, WriteOptions)> {
+    reserved(options.reserved)?;
     // SAFETY: as the caller promises.
     let (format, group_by, named) = unsafe {
         let named = WriteOptions::new()
@@ -139,6 +148,7 @@ unsafe fn read_options(options: &sampan_report_options) -> Outcome<(Format, Writ
         .by_total(options.by_total != 0)
         .inverted(options.inverted != 0)
         .source(options.source != 0)
+        .arguments(options.arguments != 0)
         .brief(options.brief != 0)
         .color(options.color != 0);
     Ok((format.map(str::parse).transpose()?.unwrap_or_default(), all))

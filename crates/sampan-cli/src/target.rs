@@ -87,18 +87,30 @@ impl TargetArguments {
     /// What reports call the target.
     pub(crate) fn title(&self) -> String {
         let words = |words: &[OsString]| words.join(" ".as_ref()).to_string_lossy().into_owned();
+        self.title_with(|pid| words(&procfs::command_line(pid)), words)
+    }
+
+    /// The same without command-line arguments.
+    pub(crate) fn shared_title(&self) -> String {
+        self.title_with(sampan_profile::program_of_process, sampan_profile::program_of_command)
+    }
+
+    fn title_with(
+        &self,
+        process: impl Fn(sampan::Pid) -> String,
+        command: impl Fn(&[OsString]) -> String,
+    ) -> String {
         let tasks = all_ids(&self.pid)
             .map(|id| ("process", id))
             .chain(all_ids(&self.tid).map(|id| ("thread", id)));
-        let tasks: Vec<_> = tasks
-            .map(|(kind, id)| format!("{kind} {id}: {}", words(&procfs::command_line(id.into()))))
-            .collect();
+        let tasks: Vec<_> =
+            tasks.map(|(kind, id)| format!("{kind} {id}: {}", process(id.into()))).collect();
         match (&self.cgroup, &self.cpu) {
             _ if !tasks.is_empty() => tasks.join(", "),
             (Some(name), _) => format!("cgroup {}", name.display()),
             (_, Some(list)) => format!("CPUs {list}"),
             _ if self.all_cpus => "the whole machine".into(),
-            _ => words(&self.command),
+            _ => command(&self.command),
         }
     }
 

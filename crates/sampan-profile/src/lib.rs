@@ -8,8 +8,9 @@ mod format;
 mod model;
 mod query;
 
-pub use compare::{Change, CompareOptions, Comparison, Verdict};
+pub use compare::{Change, CompareOptions, Comparison, Gate, Verdict};
 pub use error::Error;
+pub use format::arguments::{program_of_command, program_of_process};
 pub use format::digest::Digest;
 pub use format::escape::{printable, write_json};
 pub use format::options::{Format, Weight, WriteOptions};

@@ -64,6 +64,12 @@ impl<'py> Options<'py> {
         Ok(word.map(|word| choose(name, &word, choices)).transpose()?)
     }
 
+    /// If the title is a command line, what files for sharing show in its place.
+    pub fn shared_title(&self) -> PyResult<Option<String>> {
+        let words = self.each::<std::ffi::OsString>("title_words")?;
+        Ok((!words.is_empty()).then(|| sampan::profile::program_of_command(&words)))
+    }
+
     /// What to measure: the one target that is named, or else the command, if there is one.
     pub fn target(&self) -> PyResult<Option<Target>> {
         let ids = |name| -> PyResult<Option<Vec<u32>>> {

@@ -136,6 +136,7 @@ fn configure(mut builder: RecorderBuilder, options: &Options<'_>) -> PyResult<Re
     apply!(builder, options, output: PathBuf, compress: bool, max_files: usize);
     apply!(builder, options, switch_output_at_size: u64);
     apply!(builder, options, keep_samples: bool, paused: bool, title: String);
+    builder = options.shared_title()?.into_iter().fold(builder, |it, title| it.shared_title(title));
     if let Some(call_graph) = options.choice("call_graph", &CALL_GRAPHS)? {
         builder = builder.call_graph(call_graph);
     }

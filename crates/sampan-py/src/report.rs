@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use sampan::profile::{Change, Function, Verdict, Weight};
+use sampan::profile::{Change, Function, Gate, Verdict, Weight};
 use sampan::{CompareOptions, Format, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
@@ -25,6 +25,7 @@ pub fn settings(options: &Options<'_>) -> PyResult<(Format, WriteOptions)> {
     let mut settings = functions.into_iter().fold(WriteOptions::new(), WriteOptions::function);
     apply!(settings, options, by_total: bool, limit: usize, min_share: f64, inverted: bool);
     apply!(settings, options, title: String, source: bool, color: bool, width: usize);
+    apply!(settings, options, arguments: bool);
     let weights = [("period", Weight::Period), ("samples", Weight::Samples)];
     if let Some(weight) = options.choice("weight", &weights)? {
         settings = settings.weight(weight);
@@ -86,6 +87,18 @@ impl Comparison {
 
     fn fails_above(&self, growth: f64) -> bool {
         self.0.fails_above(growth)
+    }
+
+    fn gate(&self, growth: f64) -> &'static str {
+        match self.0.gate(growth) {
+            Gate::Pass => "pass",
+            Gate::Fail => "fail",
+            _ => "undecided",
+        }
+    }
+
+    fn explain_gate(&self, growth: f64) -> String {
+        self.0.explain_gate(growth)
     }
 
     fn report(&self, py: Python<'_>, options: Options<'_>) -> PyResult<Value> {

@@ -16,6 +16,7 @@ fn configure(options: &Options<'_>) -> PyResult<SnapshotBuilder> {
     let mut builder = options.target()?.into_iter().fold(Snapshot::builder(), |b, it| b.target(it));
     apply!(builder, options, stop: bool, kernel_frames: bool, libc_lines: bool);
     apply!(builder, options, output: PathBuf, title: String);
+    builder = options.shared_title()?.into_iter().fold(builder, |it, title| it.shared_title(title));
     Ok(builder)
 }
 
@@ -41,14 +42,17 @@ fn describe(snapshot: &Snapshot) -> Outcome<Value> {
             _text: thread.to_string(),
         }
     });
-    let mut json = Vec::new();
-    snapshot.write_json(&mut json).map_err(|error| Failure::io("write JSON", error))?;
+    let (mut json, mut whole) = (Vec::new(), Vec::new());
+    let written =
+        snapshot.write_json(&mut json).and(snapshot.write_json_with_arguments(&mut whole));
+    written.map_err(|error| Failure::io("write JSON", error))?;
     Ok(row! {
         threads: list(threads),
         profile: snapshot.profile().clone(),
         warnings: list(snapshot.warnings()),
         text: snapshot.to_string(),
         json: String::from_utf8_lossy(&json).into_owned(),
+        json_with_arguments: String::from_utf8_lossy(&whole).into_owned(),
     })
 }
 

@@ -131,6 +131,23 @@ def test_a_comparison_finds_the_function_that_grew(folded):
         sampan.compare("old.data", "new.data")
 
 
+def test_the_gate_passes_fails_or_asks_for_more_runs(folded):
+    def runs(cost):
+        return [folded(f"t;a {cost + more}\nt;b {cost + more}\n") for more in (0, 100, 200)]
+
+    old, new = runs(10000), runs(11500)
+    comparisons = [sampan.compare(*sides) for sides in [(old, old), (old, new), (old[0], new[0])]]
+    assert [it.gate(0.05) for it in comparisons] == ["pass", "fail", "undecided"]
+    assert "record more" in comparisons[2].explain_gate(0.05)
+
+
+def test_what_a_notebook_shows_has_no_arguments_unless_they_are_asked_for():
+    code = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done # hunter2"
+    profile = sampan.record(command=["sh", "-c", code]).wait()
+    assert "hunter2" not in profile._repr_html_() + profile.report("json", group_by="process")
+    assert "hunter2" in profile.report("svg", arguments=True) and "hunter2" in str(profile)
+
+
 def test_an_annotation_puts_the_cost_on_its_line(spin):
     annotation = spin.annotate("spin_leaf")
     line = max(annotation.lines, key=lambda line: line.self_samples)

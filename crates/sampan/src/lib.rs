@@ -185,10 +185,12 @@ pub use write::{Writer, WriterBuilder};
 /// ```
 #[cfg(feature = "stacks")]
 pub mod profile {
+    #[doc(hidden)]
+    pub use sampan_profile::program_of_command;
     pub use sampan_profile::{
         CallTree, Calls, Change, Cost, Digest, Error, Event, Facts, Frame, Function, FunctionCost,
-        Group, GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread, Unit,
-        Verdict, Weight,
+        Gate, Group, GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread,
+        Unit, Verdict, Weight,
     };
 }
 

@@ -21,6 +21,7 @@ int main(void) {
     sampan_recorder *recorder;
     sampan_batch *batch;
     sampan_profile *profile;
+    sampan_comparison *comparison;
     sampan_reader *reader;
     sampan_writer *writer;
     sampan_snapshotter *snapshotter;
@@ -41,6 +42,12 @@ int main(void) {
         OPTIONS(sampan_recorder_options, .paused = 1, .batches = 1, .output = "perf.data"), &recorder));
     OK(sampan_recorder_stop(recorder, &profile));
     OK(sampan_recorder_next_batch(recorder, -1, &batch));
+    FILE *stacks = fopen("run.folded", "w");
+    CHECK(stacks && fputs("app;main 1\n", stacks) >= 0 && fclose(stacks) == 0);
+    sampan_profile *run;
+    OK(sampan_profile_open("run.folded", &run));
+    OK(sampan_comparison_new(run, run, &comparison));
+    OK(sampan_profile_free(run));
     OK(sampan_reader_open("perf.data", &reader));
     OK(sampan_writer_create("copy.data", &writer));
     OK(sampan_snapshotter_new_with(&SAMPAN_INIT(sampan_snapshot_options), &snapshotter));

@@ -7,7 +7,7 @@ use sampan_testkit::{Test, made_once, repository, run, scratch, skip, succeed};
 
 use crate::kit::{compile, functions, sanitized, source};
 
-const TOPICS: [&str; 5] = ["boundary", "counting", "notifying", "recording", "files"];
+const TOPICS: [&str; 6] = ["boundary", "counting", "notifying", "recording", "files", "comparing"];
 
 fn build(files: &[&str], flags: &[&str], program: &std::path::Path) {
     let files: Vec<_> = files.iter().map(|name| source(&format!("tests/c/{name}.c"))).collect();

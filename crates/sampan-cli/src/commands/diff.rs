@@ -4,16 +4,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use sampan::profile::Gate;
 use sampan::{CompareOptions, Comparison, Format, Profile, ProfileReader, WriteOptions};
-use sampan_profile::printable;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{self, FilterArguments};
 use crate::output::Output;
 use crate::terminal;
 
-/// The regressions that the gate's message names.
-const MOST_NAMED: usize = 5;
+/// The exit statuses of `--fail-above`.
+const GREW: u8 = 1;
+const CANNOT_TELL: u8 = 3;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:
@@ -37,7 +38,7 @@ pub(crate) struct Arguments {
     #[arg(long, ignore_case = true, value_parser = format_parser())]
     format: Option<Format>,
 
-    /// Exit with status 1 if a function, or the whole program, really grew by more than this
+    /// Exit with status 1 if anything really grew by more than this, and 3 if the recordings cannot tell
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
 
@@ -49,7 +50,7 @@ pub(crate) struct Arguments {
     #[arg(long, alias = "normalise", conflicts_with = "drift")]
     normalize: bool,
 
-    /// Put a change that most functions share down to the machine, up to this size [default: 30]
+    /// The largest change, shared by most functions, that may be the machine's [default: 30]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     drift: Option<f64>,
 
@@ -65,9 +66,13 @@ pub(crate) struct Arguments {
     #[arg(short = 'G', long)]
     inverted: bool,
 
-    /// The title of the flame graph [default: the recorded command]
+    /// The title of the flame graph [default: the recorded program]
     #[arg(long)]
     title: Option<String>,
+
+    /// Keep the command's arguments in the flame graph, although they may hold secrets
+    #[arg(long)]
+    arguments: bool,
 
     /// Look for binaries under this folder, which stands for the root of the recorded machine
     #[arg(long, value_name = "FOLDER")]
@@ -147,7 +152,7 @@ impl Arguments {
     }
 
     fn write_options(&self) -> WriteOptions {
-        let mut options = WriteOptions::new().inverted(self.inverted);
+        let mut options = WriteOptions::new().inverted(self.inverted).arguments(self.arguments);
         if self.file().is_none() {
             options = terminal::for_terminal(options, io::stdout());
         }
@@ -169,27 +174,14 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
         Comparison::of_runs(&old, &new, &arguments.compare_options()).map_err(Failure::new)?;
     let options = arguments.write_options();
     let written = output.write(|out| Ok(comparison.write(format, &options, out)?));
-    match arguments.fail_above.filter(|&limit| comparison.fails_above(limit)) {
-        // A closed pipe ends quietly, but must not open the gate.
-        Some(limit) => {
-            let _ = written.map_err(Failure::report);
-            Err(Failure::new(regressions(&comparison, limit)))
-        }
-        None => written.map(|()| 0),
-    }
-}
-
-fn regressions(comparison: &Comparison, limit: f64) -> String {
-    let named = comparison.regressions(limit).map(|(function, change)| match change.growth() {
-        f64::INFINITY => format!("{} (new)", printable(function.name())),
-        growth => format!("{} ({:+.1}%)", printable(function.name()), growth * 100.0),
-    });
-    let mut named: Vec<_> = named.collect();
-    if named.is_empty() {
-        named.push(format!("the whole program ({:+.1}%)", comparison.total().growth() * 100.0));
-    } else if named.len() > MOST_NAMED {
-        named[MOST_NAMED] = format!("and {} more", named.len() - MOST_NAMED);
-        named.truncate(MOST_NAMED + 1);
-    }
-    format!("grew by more than {}%: {}", (limit * 100.0) as f32, named.join(", "))
+    let Some(limit) = arguments.fail_above else { return written.map(|()| 0) };
+    let status = match comparison.gate(limit) {
+        Gate::Pass => return written.map(|()| 0),
+        Gate::Fail => GREW,
+        _ => CANNOT_TELL,
+    };
+    // A closed pipe ends quietly, but must not open the gate.
+    let _ = written.map_err(Failure::report);
+    terminal::say(comparison.explain_gate(limit));
+    Ok(status)
 }

@@ -14,12 +14,20 @@ pub(crate) struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    /// Keep command-line arguments in the JSON, although they may hold secrets
+    #[arg(long)]
+    arguments: bool,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let format = if arguments.json { Format::InfoJson } else { Format::Info };
     // The totals are those of the file, which has one sample for a whole group.
     let profile = arguments.input.read_with(ProfileReader::new().split_groups(false))?;
-    Output::open(None)?.report(&profile, format, &WriteOptions::new())?;
+    Output::open(None)?.report(
+        &profile,
+        format,
+        &WriteOptions::new().arguments(arguments.arguments),
+    )?;
     Ok(0)
 }

@@ -46,6 +46,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE.svg|FILE.html")]
     flamegraph: Option<PathBuf>,
 
+    /// Keep command-line arguments in the flame graph, although they may hold secrets
+    #[arg(long)]
+    arguments: bool,
+
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
@@ -78,6 +82,7 @@ fn record(arguments: &Arguments) -> Outcome {
         arguments.flamegraph.as_deref().map(|path| Output::open(Some(path))).transpose()?;
     let mut run = Run::prepare_recording(&arguments.target, &arguments.output)?;
     let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
+    let builder = builder.shared_title(arguments.target.shared_title());
     let builder = builder.compress(arguments.compress).for_optimisers(arguments.pgo);
     let is_page = arguments.flamegraph.as_ref().and_then(Format::for_path) == Some(Format::Html);
     let format = if is_page { Format::Html } else { Format::Svg };
@@ -96,8 +101,8 @@ fn record(arguments: &Arguments) -> Outcome {
     watch(arguments, &mut run, &recorder)?;
 
     let (profile, written) = recorder.stop_leniently()?;
-    let drawn =
-        flamegraph.map_or(Ok(()), |output| output.report(&profile, format, &WriteOptions::new()));
+    let options = WriteOptions::new().arguments(arguments.arguments);
+    let drawn = flamegraph.map_or(Ok(()), |output| output.report(&profile, format, &options));
     let status = run.finish();
     if !arguments.quiet {
         let files = [

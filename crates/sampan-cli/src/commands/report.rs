@@ -67,9 +67,13 @@ pub(crate) struct Arguments {
     #[arg(long, default_value = "period", value_parser = ["period", "samples"])]
     weight: String,
 
-    /// The title of a flame graph or an export [default: the recorded command]
+    /// The title of a flame graph or an export [default: the recorded program]
     #[arg(long)]
     title: Option<String>,
+
+    /// Keep command-line arguments in files for sharing, although they may hold secrets
+    #[arg(long)]
+    arguments: bool,
 
     /// Put the source text around the sampled lines into an HTML page
     #[arg(long)]
@@ -148,7 +152,7 @@ impl Arguments {
         options = self.percent_limit.into_iter().fold(options, WriteOptions::min_share);
         options = self.title.iter().fold(options, WriteOptions::title);
         options = self.callers.iter().fold(options, WriteOptions::function);
-        options = options.source(self.source);
+        options = options.source(self.source).arguments(self.arguments);
         let weight = if self.weight == "samples" { Weight::Samples } else { Weight::Period };
         options.weight(weight).group_by(self.sort).by_total(self.total).inverted(self.inverted)
     }
@@ -186,7 +190,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     for name in &arguments.callers {
         profile.find_functions(name).map_err(Failure::new)?;
     }
-    if profile.total().samples() == 0 && whole.total().samples() > 0 {
+    if profile.stacks().next().is_none() && whole.total().samples() > 0 {
         say("no sample passes the filters");
     }
     drop(whole);

@@ -73,6 +73,10 @@ pub(crate) struct Arguments {
     #[arg(long, group = "layout")]
     folded: bool,
 
+    /// Keep command-line arguments in JSON and folded stacks, although they may hold secrets
+    #[arg(long)]
+    arguments: bool,
+
     /// Write here, not to standard output; for --every, the recording [perf.data]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -103,15 +107,18 @@ impl Arguments {
         // A target that spins must not keep us off the CPUs. A command has been forked by now.
         sampan_event::thread::prefer_low_latency();
         let builder = Snapshot::builder().target(run.target()).title(self.target.title());
+        let builder = builder.shared_title(self.target.shared_title());
         builder.stop(self.stop).kernel_frames(!self.no_kernel).libc_lines(self.libc_lines)
     }
 
     fn print(&self, snapshot: &Snapshot, out: &mut dyn io::Write) -> io::Result<()> {
         match self.layout().unwrap_or_default() {
             Layout::Text => write!(out, "{snapshot}")?,
+            Layout::Json if self.arguments => snapshot.write_json_with_arguments(&mut *out)?,
             Layout::Json => snapshot.write_json(&mut *out)?,
             Layout::Folded => {
-                snapshot.profile().write(Format::Folded, &WriteOptions::new(), &mut *out)?;
+                let options = WriteOptions::new().arguments(self.arguments);
+                snapshot.profile().write(Format::Folded, &options, &mut *out)?;
             }
         }
         out.flush()?;

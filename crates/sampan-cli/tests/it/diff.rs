@@ -2,9 +2,9 @@
 
 use std::path::Path;
 use std::process::Stdio;
-use std::{fs, io, thread};
+use std::{fs, io};
 
-use sampan_testkit::{Output, compile_c_file, repository, run, sampan, scratch, succeed};
+use sampan_testkit::{Output, compile_c_file, program, repository, run, sampan, scratch, succeed};
 use serde_json::Value;
 
 /// `sampan diff` with arguments that are separated by spaces.
@@ -20,42 +20,59 @@ fn changes(folder: &Path, arguments: &str) -> Vec<String> {
     real.map(|row| ["name", "verdict"].map(|key| row[key].as_str().unwrap()).join(" ")).collect()
 }
 
-fn flags_a_function_made_a_fifth_slower_and_is_quiet_on_runs_of_one_program() {
+/// The profile is of page faults, whose number no other work on the machine changes.
+fn flags_a_function_with_a_fifth_more_work_and_is_quiet_on_runs_of_one_program() {
     let folder = scratch();
     let source = repository("tests/programs/four_jobs.c");
     let (program, rebuilt) = (compile_c_file(&source, &[]), folder.join("rebuilt"));
     fs::copy(compile_c_file(&source, &["-falign-functions=128"]), &rebuilt).unwrap();
-    let record = |file: &str, program: &Path, percent: &str| {
+    for (file, program, percent) in
+        [("old", &program, "100"), ("same", &rebuilt, "100"), ("more", &rebuilt, "120")]
+    {
         let mut record = sampan();
-        record.current_dir(&folder).args(["record", "-e", "cpu-clock:u", "-F", "4000", "-o", file]);
-        succeed(
-            record
-                .args(["--call-graph", "none", "--"])
-                .arg(program)
-                .args(["16", "1200000", percent]),
-        );
-    };
-    fs::create_dir(folder.join("runs")).unwrap();
-    // Three at a time, so that they disturb each other.
-    thread::scope(|scope| {
-        for first in 0..3 {
-            let (record, program) = (&record, &program);
-            let runs = (first..40).step_by(3);
-            scope
-                .spawn(move || runs.for_each(|run| record(&format!("runs/{run}"), program, "100")));
-        }
-        record("slower", &rebuilt, "120");
-    });
-
-    // No two pairs share a run, or one odd run would count twice.
-    let alarms = (0..20).map(|run| changes(&folder, &format!("runs/{run} runs/{}", run + 20)));
-    let alarms: Vec<_> = alarms.filter(|changes| !changes.is_empty()).collect();
-    assert!(alarms.len() <= 1, "{alarms:?}");
-    let flags = |run: &u32| changes(&folder, &format!("runs/{run} slower")) == ["parse worse"];
-    let gate = diff(&folder, "runs slower --fail-above 5%");
-    assert!((0..5).filter(flags).count() >= 4, "{}", gate.stdout);
+        record.current_dir(&folder).args(["record", "-e", "page-faults:u", "-c", "7", "-o", file]);
+        succeed(record.args(["--call-graph", "none", "--"]).arg(program).args(["40", percent]));
+    }
+    assert_eq!(changes(&folder, "old same"), [""; 0]);
+    assert_eq!(diff(&folder, "old same --fail-above 5%").status.code(), Some(0));
+    assert_eq!(changes(&folder, "old more"), ["parse worse"]);
+    let gate = diff(&folder, "old more --fail-above 5%");
     assert_eq!(gate.status.code(), Some(1), "{}", gate.stdout);
     assert!(gate.stderr.contains("grew by more than 5%: parse (+"), "{}", gate.stderr);
+}
+
+/// The large functions run between the small ones, so whatever slows the machine slows both.
+fn a_slowdown_that_is_spread_over_many_small_functions_fails() {
+    let folder = scratch();
+    for run in 0..5 {
+        for (side, percent) in [("old", "100"), ("new", "150")] {
+            fs::create_dir_all(folder.join(side)).unwrap();
+            let mut record = sampan();
+            record.current_dir(&folder).args(["record", "-o", &format!("{side}/{run}"), "--"]);
+            succeed(record.arg(program("spread")).arg(percent));
+        }
+    }
+    let gate = diff(&folder, "old new --fail-above 5%");
+    assert_eq!(gate.status.code(), Some(1), "{}", gate.stdout);
+    assert!(gate.stdout.contains("in the small functions together"), "{}", gate.stdout);
+}
+
+fn one_pair_that_is_slower_throughout_asks_for_more_runs_and_more_runs_fail() {
+    let folder = scratch();
+    for (side, cost) in [("old", 10_000), ("new", 11_500)] {
+        fs::create_dir(folder.join(side)).unwrap();
+        for run in 0..5 {
+            let stacks = ["a", "b", "c"].map(|name| format!("t;{name} {}\n", cost + 100 * run));
+            fs::write(folder.join(format!("{side}/{run}")), stacks.concat()).unwrap();
+        }
+    }
+    let pair = diff(&folder, "old/0 new/0 --fail-above 5%");
+    assert_eq!(pair.status.code(), Some(3));
+    assert!(pair.stderr.contains("record more runs"), "{}", pair.stderr);
+    assert_eq!(diff(&folder, "old/0 new/0").status.code(), Some(0));
+    assert_eq!(diff(&folder, "old/0 new/0 --fail-above 5% --drift 0").status.code(), Some(1));
+    assert_eq!(diff(&folder, "old new --fail-above 5%").status.code(), Some(1));
+    assert_eq!(diff(&folder, "old new --fail-above 5% --normalize").status.code(), Some(0));
 }
 
 fn folder() -> std::path::PathBuf {
@@ -118,7 +135,9 @@ fn a_wrong_call_says_what_to_do_and_harms_nothing() {
 
 sampan_testkit::tests![
     one_small_function_does_not_hide_the_growth_of_a_large_one,
-    flags_a_function_made_a_fifth_slower_and_is_quiet_on_runs_of_one_program,
+    flags_a_function_with_a_fifth_more_work_and_is_quiet_on_runs_of_one_program,
+    a_slowdown_that_is_spread_over_many_small_functions_fails.as_each_user(),
+    one_pair_that_is_slower_throughout_asks_for_more_runs_and_more_runs_fail,
     the_gate_fails_only_for_real_growth_above_its_limit,
     a_wrong_call_says_what_to_do_and_harms_nothing,
 ];

@@ -22,6 +22,7 @@ mod record_guests;
 mod report;
 mod sample_fields;
 mod shares;
+mod sharing;
 mod snapshot;
 mod stack_cases;
 mod stat;

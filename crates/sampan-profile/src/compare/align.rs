@@ -31,7 +31,13 @@ pub(super) fn align(sides: [&[Profile]; 2]) -> Result<[Vec<Profile>; 2], Error> 
     let decimals = old.iter().chain(&new).map(|run| run.events[run.selected].decimals).max();
     let event =
         crate::Event { decimals: decimals.unwrap_or(0), ..new[0].events[new[0].selected].clone() };
-    Ok([old, new].map(|runs| runs.iter().map(|run| names.apply(run, &event)).collect()))
+    // A run leaves out unsampled time that is small. If another run shows it, that would pass for a change.
+    let shows_unsampled = old.iter().chain(&new).any(|run| run.events[run.selected].unsampled > 0);
+    let apply = |run: &Profile| match shows_unsampled {
+        true => names.apply(&run.with_unsampled(), &event).with_unsampled(),
+        false => names.apply(run, &event),
+    };
+    Ok([old, new].map(|runs| runs.iter().map(apply).collect()))
 }
 
 /// One side's runs, with the event of the first new run selected.

@@ -3,9 +3,10 @@
 use std::ops::AddAssign;
 
 use rustc_hash::FxHashMap;
+use sampan_data::ThreadState;
 
 use crate::model::catalog::FunctionRow;
-use crate::{Cost, Profile};
+use crate::{Cost, Frame, Profile};
 
 /// A run is cut into this many parts, to see whether a function ran throughout or in a phase.
 const PARTS: usize = 8;
@@ -39,43 +40,98 @@ impl Measure {
     }
 }
 
+/// What one run measured.
+struct Run {
+    whole: Measure,
+    /// The cost of one sample of a running thread.
+    period: f64,
+    /// Each function's self and total cost.
+    functions: FxHashMap<FunctionRow, [Measure; 2]>,
+}
+
+impl Run {
+    fn of(run: &Profile) -> Self {
+        let (hidden, rhythms) = (hidden_period(run), rhythms(run));
+        let period = sampling_period(run);
+        let measure = |cost, rhythm| measure(cost, hidden, period, rhythm);
+        let functions = run.functions().into_iter().map(|row| {
+            let id = run.catalog.functions.find(row.function.row);
+            let rhythm = id.and_then(|id| rhythms.get(id as usize));
+            let both = [measure(row.self_cost, rhythm), measure(row.total_cost, None)];
+            (row.function.row.clone(), both)
+        });
+        let functions = functions.collect();
+        Self { whole: measure(run.total(), None), period, functions }
+    }
+}
+
+/// The cost of the whole program, or of many functions together, on one side.
+pub(super) struct Sum {
+    pub(super) mean: Measure,
+    /// What each run measured.
+    pub(super) runs: Vec<f64>,
+    /// The least difference that a run can show.
+    pub(super) resolution: f64,
+}
+
 /// The mean of the old runs, or of the new.
 pub(super) struct Side {
     pub(super) whole: Measure,
     /// Each function's self and total cost.
     pub(super) functions: FxHashMap<FunctionRow, [Measure; 2]>,
+    runs: Vec<Run>,
 }
 
 impl Side {
     pub(super) fn of(runs: &[Profile]) -> Self {
+        let runs: Vec<_> = runs.iter().map(Run::of).collect();
         let count = runs.len() as f64;
-        let mut each = FxHashMap::<FunctionRow, Vec<(f64, [Measure; 2])>>::default();
-        let mut wholes = Vec::new();
-        for run in runs {
-            let (period, rhythms) = (hidden_period(run), rhythms(run));
-            let whole = measure(run.total(), period, None);
-            wholes.push((1.0, whole));
-            for row in run.functions() {
-                let id = run.catalog.functions.find(row.function.row);
-                let rhythm = id.and_then(|id| rhythms.get(id as usize));
-                let measures =
-                    [measure(row.self_cost, period, rhythm), measure(row.total_cost, period, None)];
-                each.entry(row.function.row.clone()).or_default().push((whole.cost, measures));
+        let whole = mean(runs.iter().map(|run| (1.0, run.whole)), count);
+        // Each run is scaled to the mean length, since the speed of a whole run is judged apart.
+        let mut each = FxHashMap::<&FunctionRow, Vec<(f64, [Measure; 2])>>::default();
+        for run in &runs {
+            for (function, both) in &run.functions {
+                each.entry(function).or_default().push((whole.cost / run.whole.cost, *both));
             }
         }
-        let whole = mean(wholes.into_iter(), count);
-        // Each run is scaled to the mean length, since the speed of a whole run is judged apart.
         let functions = each.into_iter().map(|(function, found)| {
-            let of = |kind: usize| found.iter().map(move |(length, both)| (*length, both[kind]));
-            let scaled = |kind| of(kind).map(|(length, measure)| (whole.cost / length, measure));
-            (function, [0, 1].map(|kind| mean(scaled(kind), count)))
+            let of = |kind: usize| found.iter().map(move |(scale, both)| (*scale, both[kind]));
+            (function.clone(), [0, 1].map(|kind| mean(of(kind), count)))
         });
-        Self { whole, functions: functions.collect() }
+        Self { whole, functions: functions.collect(), runs }
+    }
+
+    pub(super) fn run_count(&self) -> f64 {
+        self.runs.len() as f64
     }
 
     /// The cost of one sample, over the number of runs.
     pub(super) fn period(&self) -> f64 {
         self.whole.cost / self.whole.samples.max(1.0)
+    }
+
+    fn resolution(&self) -> f64 {
+        self.runs.iter().map(|run| run.period).fold(0.0, f64::max)
+    }
+
+    pub(super) fn total(&self) -> Sum {
+        let runs = self.runs.iter().map(|run| run.whole.cost).collect();
+        Sum { mean: self.whole, runs, resolution: self.resolution() }
+    }
+
+    /// The self costs of these functions together.
+    pub(super) fn sum(&self, functions: &[&FunctionRow]) -> Sum {
+        let in_run = |run: &Run| {
+            let mut sum = Measure::default();
+            functions.iter().filter_map(|&row| run.functions.get(row)).for_each(|it| sum += it[0]);
+            (self.whole.cost / run.whole.cost, sum)
+        };
+        let sums: Vec<_> = self.runs.iter().map(in_run).collect();
+        Sum {
+            mean: mean(sums.iter().copied(), self.run_count()),
+            runs: sums.iter().map(|(_, sum)| sum.cost).collect(),
+            resolution: self.resolution(),
+        }
     }
 }
 
@@ -92,7 +148,13 @@ fn mean(runs: impl Iterator<Item = (f64, Measure)>, count: f64) -> Measure {
     Measure { cost, samples: sum.samples, variance: seen.max(sum.variance / count) / count }
 }
 
-fn measure(cost: Cost, hidden_period: u64, rhythm: Option<&Rhythm>) -> Measure {
+fn measure(cost: Cost, hidden_period: u64, period: f64, rhythm: Option<&Rhythm>) -> Measure {
+    if cost.samples == 0 {
+        // Time that no sample stands for was read from a clock. It is trusted as far as samples would be.
+        let cost = cost.period as f64;
+        let variance = period * cost + (PHASE_NOISE * UNKNOWN_UNEVENNESS * cost).powi(2);
+        return Measure { cost, samples: 0.0, variance };
+    }
     let (cost, samples) = (cost.period as f64, (cost.samples / hidden_period) as f64);
     // Samples come at even steps, so a long stretch in one function is measured to within a sample. Only where
     // functions take turns faster than the sampling is each sample a matter of chance.
@@ -107,9 +169,26 @@ fn hidden_period(run: &Profile) -> u64 {
     fn gcd(a: u64, b: u64) -> u64 {
         if b == 0 { a } else { gcd(b, a % b) }
     }
-    let common = run.entries.iter().map(|entry| entry.cost.samples).fold(0, gcd);
+    // A row such as `[unsampled]` holds time that is no multiple of the period.
+    let is_note = |frame: Frame<'_>| {
+        let name = frame.function().name();
+        name.starts_with('[') && name.ends_with(']')
+    };
+    let sampled = run.stacks().filter(|(stack, _)| !stack.frames().next().is_some_and(is_note));
+    let common = sampled.map(|(_, cost)| cost.samples).fold(0, gcd);
     let total = run.total();
     if total.samples == total.period && common >= LEAST_PERIOD { common } else { 1 }
+}
+
+/// The mean period of the samples of running threads. Waits are timed exactly, and fractional weights are no samples.
+fn sampling_period(run: &Profile) -> f64 {
+    if run.event().is_some_and(|event| event.decimals > 0) {
+        return 1.0;
+    }
+    let sampled = run.selected_entries().filter(|entry| entry.cost.samples > 0);
+    let running = sampled.filter(|entry| entry.context.state == ThreadState::Running);
+    let cost: Cost = running.map(|entry| entry.cost).sum();
+    cost.period as f64 / cost.samples.max(1) as f64
 }
 
 /// When a function's own samples were taken.

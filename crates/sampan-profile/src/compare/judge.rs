@@ -3,13 +3,22 @@
 //! Between two runs of one program, all functions change by a common factor, the pace, which comes from the machine.
 //! Each also changes by the chance of sampling, and by a scatter of its own. The pace and the scatter are estimated
 //! from the functions themselves, with medians, so that the few that really changed do not hide themselves.
+//!
+//! A program that is slower throughout changes all functions alike too. Only several runs of one build tell the two
+//! apart, so where there are several, the pace is believed only as far as those runs differ from each other.
 
-use super::evidence::{Measure, Side};
+use super::evidence::{Measure, Side, Sum};
+use super::gate::Finding;
+use super::statistics::{Spread, normal_quantile};
 use super::{Change, CompareOptions, Verdict};
 use crate::model::catalog::FunctionRow;
 
 /// The chance that noise alone makes any function count as changed.
 const FALSE_ALARMS: f64 = 0.015;
+/// The same for the small functions together, and for all that did not change singly. They come on top of the total.
+const FALSE_GROUP_ALARMS: f64 = 0.003;
+/// A function below this share of the program is small.
+const SMALL_SHARE: f64 = 0.02;
 /// The least scatter, as a standard deviation: caches, alignment and neighbours differ from run to run.
 const LEAST_SCATTER: f64 = 0.025;
 /// The doubt about the pace where no other function tells it.
@@ -34,41 +43,55 @@ pub(super) struct Judge<'a> {
     pace: f64,
     /// Of the pace's logarithm.
     pace_variance: f64,
+    /// Whether enough functions had a say in the pace.
+    knows_pace: bool,
+    /// Of the logarithm of the ratio of the totals, as far as several runs show it.
+    run_variance: f64,
     scatter: f64,
 }
 
 impl<'a> Judge<'a> {
     pub(super) fn new(sides: &'a [Side; 2], options: &'a CompareOptions) -> Self {
-        let doubt = UNKNOWN_PACE.min(options.drift).powi(2);
+        let spread = Spread::of(&sides.each_ref().map(Side::total));
+        let measured = spread.margin(FALSE_ALARMS).filter(|_| !options.normalize);
+        let run_doubt = measured.map(|margin| margin / normal_quantile(FALSE_ALARMS));
+        let [run_variance, pace_variance] = [0.0, UNKNOWN_PACE]
+            .map(|otherwise| run_doubt.unwrap_or(otherwise).min(options.drift).powi(2));
+        // The scatter of single runs averages out.
+        let averaged = sides.iter().map(|side| 1.0 / side.run_count()).sum::<f64>().min(1.0);
+        let scatter = LEAST_SCATTER * averaged.sqrt();
+        let pace = if options.normalize { sides[1].whole.cost / sides[0].whole.cost } else { 1.0 };
         let mut judge =
-            Self { sides, options, pace: 1.0, pace_variance: doubt, scatter: LEAST_SCATTER };
-        let whole = sides[1].whole.cost / sides[0].whole.cost;
-        if options.normalize {
-            judge.pace = whole;
-        }
-        let votes = judge.votes();
+            Self { sides, options, pace, pace_variance, knows_pace: false, run_variance, scatter };
+        judge.find_pace(options.drift.ln_1p().min(measured.unwrap_or(f64::INFINITY)));
+        judge
+    }
+
+    /// Takes the change that most functions share for the pace, unless its logarithm passes `limit`.
+    fn find_pace(&mut self, limit: f64) {
+        let votes = self.votes();
         if votes.len() < 2 {
-            return judge;
+            return;
         }
         // Where half of the functions changed and half did not, the machine is taken to be the same.
         let middle = |index: usize| votes[index].ratio;
         let (low, high) = (middle((votes.len() - 1) / 2), middle(votes.len() / 2));
-        let median = judge.pace.ln().max(low).min(high);
-        judge.scatter = scatter(&votes, median);
+        let median = self.pace.ln().max(low).min(high);
+        self.scatter = scatter(&votes, median, self.scatter);
 
-        let variance = |vote: &Vote| vote.variance + judge.scatter.powi(2);
+        let variance = |vote: &Vote| vote.variance + self.scatter.powi(2);
         let near =
             votes.iter().filter(|vote| (vote.ratio - median).powi(2) <= 4.0 * variance(vote));
         let weight: f64 = near.clone().map(|vote| 1.0 / variance(vote)).sum();
         // A few small functions that disagree with the rest know less of the pace than we did without them.
         if near.clone().count() < votes.len() && weight * UNKNOWN_PACE.powi(2) < 1.0 {
-            return judge;
+            return;
         }
         let ratio = near.map(|vote| vote.ratio / variance(vote)).sum::<f64>() / weight;
-        if weight > 0.0 && (options.normalize || ratio.abs() <= options.drift.ln_1p()) {
-            (judge.pace, judge.pace_variance) = (ratio.exp(), 1.0 / weight);
+        self.knows_pace = weight > 0.0;
+        if self.knows_pace && (self.options.normalize || ratio.abs() <= limit) {
+            (self.pace, self.pace_variance) = (ratio.exp(), 1.0 / weight);
         }
-        judge
     }
 
     pub(super) fn pace(&self) -> f64 {
@@ -98,7 +121,7 @@ impl<'a> Judge<'a> {
         let mut rest = Pair::default();
         // One that is large on a side only has really changed, and would pass that off as the pace.
         let is_small = |pair: &Pair| pair.iter().all(|side| side.samples < 2.0 * ENOUGH_SAMPLES);
-        for [old, new] in few.into_iter().filter(is_small) {
+        for [old, new] in few.into_iter().filter(is_small).filter(has_samples) {
             rest[0] += old;
             rest[1] += new;
         }
@@ -112,33 +135,89 @@ impl<'a> Judge<'a> {
         votes
     }
 
-    pub(super) fn functions(&self) -> Vec<(FunctionRow, Change)> {
+    /// The least change that counts, for a floor of this share of the program.
+    fn least(&self, share: f64) -> f64 {
         let [old, new] = self.sides;
-        let least = self.options.min_share * new.whole.cost.min(self.pace * old.whole.cost);
+        self.options.min_share.max(share) * new.whole.cost.min(self.pace * old.whole.cost)
+    }
+
+    pub(super) fn functions(&self) -> Vec<(FunctionRow, Change)> {
+        let least = self.least(0.0);
         let pairs: Vec<_> = self.pairs(self.options.by_total.into()).collect();
         let all: f64 = pairs.iter().map(|(_, [old, new])| old.cost + new.cost).sum();
         let judged = pairs.into_iter().map(|(row, pair @ [old, new])| {
             // The functions share the chance of a false alarm by cost, so many small ones do not blunt the large.
-            let threshold = threshold(FALSE_ALARMS * (old.cost + new.cost) / all);
-            let deviation = self.deviation(pair, self.pace, self.pace_variance);
-            let (expected, margin) = (self.pace * old.cost, threshold * deviation);
+            let threshold = normal_quantile(FALSE_ALARMS * (old.cost + new.cost) / all);
+            let margin_at = |pace, variance| threshold * self.deviation(pair, pace, variance);
+            let (expected, margin) =
+                (self.pace * old.cost, margin_at(self.pace, self.pace_variance));
             let excess = new.cost - expected;
             // A function that stayed as it was while most others changed has not changed itself.
             let moved = (new.cost - old.cost) * excess.signum() > self.deviation(pair, 1.0, 0.0);
             let is_real = excess.abs() > margin.max(least) && (moved || self.options.normalize);
+            let rose = new.cost - old.cost > margin_at(1.0, self.run_variance).max(least);
             let verdict = verdict(is_real, excess);
-            (row.clone(), Change { old: old.cost, new: new.cost, expected, margin, verdict })
+            (row.clone(), Change { old: old.cost, new: new.cost, expected, margin, verdict, rose })
         });
         judged.collect()
     }
 
-    pub(super) fn total(&self) -> Change {
-        let pair @ [old, new] = self.sides.each_ref().map(|side| side.whole);
-        let excess = new.cost - old.cost;
-        let drift = self.options.drift * old.cost.min(new.cost);
-        let margin = drift.max(threshold(FALSE_ALARMS) * self.deviation(pair, 1.0, 0.0));
-        let verdict = verdict(excess.abs() > margin && !self.options.normalize, excess);
-        Change { old: old.cost, new: new.cost, expected: old.cost, margin, verdict }
+    pub(super) fn total(&self) -> Finding {
+        let mut total = self.sum(self.sides.each_ref().map(Side::total), FALSE_ALARMS, 0.0);
+        if self.options.normalize {
+            (total.change.verdict, total.proven) = (Verdict::Noise, 0.0);
+        }
+        total
+    }
+
+    /// The small functions together, and all that are not among the `changed`. These sums show what no single row
+    /// can, even where another function became so much faster that the total hides it.
+    pub(super) fn groups(&self, changed: impl Fn(&FunctionRow) -> bool) -> [Finding; 2] {
+        let wholes = self.sides[0].whole.cost + self.sides[1].whole.cost;
+        let others: Vec<_> =
+            self.pairs(0).filter(|(row, pair)| !changed(row) && has_samples(pair)).collect();
+        [SMALL_SHARE * wholes, f64::INFINITY].map(|most| {
+            let members = others.iter().filter(|(_, [old, new])| old.cost + new.cost < most);
+            let members: Vec<_> = members.map(|(row, _)| *row).collect();
+            let sums = self.sides.each_ref().map(|side| side.sum(&members));
+            self.sum(sums, FALSE_GROUP_ALARMS, self.least(SMALL_SHARE))
+        })
+    }
+
+    /// Judges a cost that is large enough to carry the pace with it. A change below `least` never counts.
+    fn sum(&self, sums: [Sum; 2], chance: f64, least: f64) -> Finding {
+        let pair @ [old, new] = sums.each_ref().map(|sum| sum.mean);
+        let (spread, threshold) = (Spread::of(&sums), normal_quantile(chance));
+        let (rise, smaller) = (new.cost - old.cost, old.cost.min(new.cost));
+
+        // It is real if it is more than the machine may drift, or than the runs of one build differ.
+        let allowed =
+            (self.options.drift * smaller).max(threshold * self.deviation(pair, 1.0, 0.0));
+        let measured = spread.margin(chance).map(|margin| margin.exp_m1() * smaller);
+        let margin = allowed.min(measured.unwrap_or(f64::INFINITY));
+        let is_beyond_runs = rise.abs() > margin.max(least) && !self.options.normalize;
+
+        // It is also real as far as the drift that the functions show leaves it unexplained.
+        let excess = new.cost - self.pace * old.cost;
+        let paced_margin = threshold * self.deviation(pair, self.pace, self.pace_variance);
+        let is_beyond_pace = excess.abs() > paced_margin.max(least)
+            && (self.options.normalize || self.knows_pace && excess * rise > 0.0);
+
+        let (verdict, proven, margin) = match (is_beyond_runs, is_beyond_pace) {
+            (true, _) => (verdict(true, rise), rise / old.cost, margin),
+            (false, true) => {
+                let beyond_pace = excess / (self.pace * old.cost);
+                let most = if self.options.normalize { f64::INFINITY } else { rise / old.cost };
+                (verdict(true, excess), beyond_pace.min(most), paced_margin.min(rise.abs()))
+            }
+            (false, false) if self.knows_pace => {
+                (Verdict::Noise, 0.0, margin.min((rise - excess).abs() + paced_margin))
+            }
+            (false, false) => (Verdict::Noise, 0.0, margin),
+        };
+        let (old, new, rose) = (old.cost, new.cost, rise > least);
+        let change = Change { old, new, expected: old, margin, verdict, rose };
+        Finding { change, proven, at_most: spread.upper_bound().exp_m1() }
     }
 
     /// The standard deviation of the new cost less `pace` times the old, if nothing has changed.
@@ -149,6 +228,10 @@ impl<'a> Judge<'a> {
             + new.variance_at(cost, new_period);
         (sampling + (self.scatter.powi(2) + pace_variance) * cost * cost).sqrt()
     }
+}
+
+fn has_samples(pair: &Pair) -> bool {
+    pair.iter().any(|side| side.samples > 0.0)
 }
 
 fn verdict(is_real: bool, excess: f64) -> Verdict {
@@ -163,30 +246,10 @@ fn verdict(is_real: bool, excess: f64) -> Verdict {
 ///
 /// "Half" is taken one standard error lower. Otherwise bad luck in a few small functions would pass for scatter, and
 /// hide a real change in a large one.
-fn scatter(votes: &[Vote], median: f64) -> f64 {
+fn scatter(votes: &[Vote], median: f64, least: f64) -> f64 {
     let needed = |vote: &Vote| ((vote.ratio - median) / MEDIAN_DISTANCE).powi(2) - vote.variance;
     let mut variances: Vec<_> = votes.iter().map(needed).collect();
     variances.sort_by(f64::total_cmp);
     let count = votes.len() as f64;
-    variances[((count - 1.0 - count.sqrt()) / 2.0) as usize].max(LEAST_SCATTER.powi(2)).sqrt()
-}
-
-/// The distance from its mean that a normal variable passes with this chance, in standard deviations.
-///
-/// The approximation is 26.2.22 in Abramowitz and Stegun's handbook, and is within 0.003.
-fn threshold(chance: f64) -> f64 {
-    let t = (-2.0 * (chance / 2.0).ln()).sqrt();
-    t - (2.30753 + 0.27061 * t) / (1.0 + 0.99229 * t + 0.04481 * t * t)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::threshold;
-
-    #[test]
-    fn thresholds_are_those_of_the_normal_distribution() {
-        for (chance, known) in [(0.05, 1.960), (0.01, 2.576), (0.0001, 3.891)] {
-            assert!((threshold(chance) - known).abs() < 0.003, "{chance}");
-        }
-    }
+    variances[((count - 1.0 - count.sqrt()) / 2.0) as usize].max(least.powi(2)).sqrt()
 }

@@ -2,11 +2,15 @@
 
 mod align;
 mod evidence;
+mod gate;
 mod judge;
+mod statistics;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::evidence::Side;
+use self::gate::Finding;
+pub use self::gate::Gate;
 use self::judge::Judge;
 use crate::model::catalog::FunctionRow;
 use crate::{Error, Event, Function, Profile};
@@ -45,7 +49,9 @@ impl CompareOptions {
         self
     }
 
-    /// The largest change, common to most functions, that is put down to the machine. The default is 0.3.
+    /// The largest change, common to most functions, that may be the machine's. The default is 0.3.
+    ///
+    /// With several runs on a side, no more is put down to the machine than those runs differ by.
     pub fn drift(mut self, drift: f64) -> Self {
         self.drift = drift;
         self
@@ -80,6 +86,8 @@ pub struct Change {
     /// The largest difference from `expected` that noise would explain.
     pub(crate) margin: f64,
     pub(crate) verdict: Verdict,
+    /// Whether it is clearly above the old cost, if no drift is taken out.
+    rose: bool,
 }
 
 impl Change {
@@ -128,7 +136,9 @@ pub struct Comparison {
     pub(crate) runs: [usize; 2],
     pub(crate) options: CompareOptions,
     pub(crate) rows: Vec<(FunctionRow, Change)>,
-    total: Change,
+    total: Finding,
+    /// The small functions together, and all those that did not change singly.
+    groups: [Finding; 2],
     pub(crate) pace: f64,
 }
 
@@ -168,8 +178,11 @@ impl Comparison {
             runs.iter().for_each(|run| merged.merge(&Profile { table: None, ..run.clone() }));
             merged
         });
+        let changed: FxHashSet<_> =
+            rows.iter().filter(|(_, change)| !is_noise(change)).map(|(row, _)| row).collect();
+        let (total, groups) = (judge.total(), judge.groups(|row| changed.contains(row)));
         let (runs, options) = ([old.len(), new.len()], options.clone());
-        Ok(Self { profiles, runs, options, rows, total: judge.total(), pace: judge.pace() })
+        Ok(Self { profiles, runs, options, rows, total, groups, pace: judge.pace() })
     }
 
     /// The event that was compared.
@@ -177,9 +190,9 @@ impl Comparison {
         &self.profiles[1].events[self.profiles[1].selected]
     }
 
-    /// The change of the whole program. It is noise while the machine's drift could explain it.
+    /// The change of the whole program. It is noise while the drift that was measured, or chance, could explain it.
     pub fn total(&self) -> Change {
-        self.total
+        self.total.change
     }
 
     /// The growth that most functions share, and that was put down to the machine: 0.1 if it ran 10% slower.
@@ -197,9 +210,9 @@ impl Comparison {
         self.functions().filter(move |(_, change)| change.exceeds(growth))
     }
 
-    /// Whether there are [`regressions`](Self::regressions), or the whole program really grew by more than this.
-    pub fn fails_above(&self, growth: f64) -> bool {
-        self.total.exceeds(growth) || self.regressions(growth).next().is_some()
+    /// The small functions together, if they really grew.
+    pub(crate) fn spread_growth(&self) -> Option<Change> {
+        Some(self.groups[0].change).filter(|change| change.verdict == Verdict::Worse)
     }
 
     pub(crate) fn real_changes(&self) -> FxHashMap<Function<'_>, Change> {

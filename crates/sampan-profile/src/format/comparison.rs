@@ -9,7 +9,7 @@ use super::escape::{write_json, write_json_array};
 use super::style::{BOLD, DIM, RED, YELLOW};
 use super::text::{UNFINISHED, losses, paint, room};
 use super::{Out, csv, svg, words};
-use crate::{Change, Comparison, Error, Format, Unit, Verdict, WriteOptions, printable};
+use crate::{Change, Comparison, Error, Format, Profile, Unit, Verdict, WriteOptions, printable};
 
 const GREEN: &str = "32";
 /// The rows of `text`, unless more functions have really changed.
@@ -30,7 +30,22 @@ impl Comparison {
         options: &WriteOptions,
         mut out: impl Write,
     ) -> Result<(), Error> {
-        let mut out = BufWriter::new(&mut out as &mut dyn Write);
+        let out = &mut out as &mut dyn Write;
+        if format.is_for_sharing() && !options.arguments {
+            let mut shared = self.clone();
+            shared.profiles = self.profiles.each_ref().map(Profile::without_arguments);
+            return shared.write_as_it_is(format, options, out);
+        }
+        self.write_as_it_is(format, options, out)
+    }
+
+    fn write_as_it_is(
+        &self,
+        format: Format,
+        options: &WriteOptions,
+        out: &mut dyn Write,
+    ) -> Result<(), Error> {
+        let mut out = BufWriter::new(out);
         match Error::choose("format of a comparison", format.name(), Self::FORMATS, Format::name)? {
             Format::Svg => svg::differential::write(self, options, &mut out)?,
             Format::Json => self.write_json(options, &mut out)?,
@@ -67,6 +82,9 @@ impl Comparison {
             |verdict| self.rows.iter().filter(|row| row.1.verdict == verdict).count() as u64;
         let [worse, better] = [Verdict::Worse, Verdict::Better].map(|verdict| self.word(verdict));
         match (count(Verdict::Worse), count(Verdict::Better)) {
+            (0, 0) if self.total().verdict != Verdict::Noise => {
+                "the total changed, but no single function beyond noise".into()
+            }
             (0, 0) => "no function changed beyond noise".into(),
             (up, down) => format!("{} {worse}, {down} {better}", words::counted(up, "function")),
         }
@@ -98,13 +116,17 @@ impl Comparison {
         let total = self.total();
         let verdict = match total.verdict {
             _ if self.options.normalize => "not judged",
-            Verdict::Noise => "which a machine's drift could explain",
+            Verdict::Noise if self.runs != [1, 1] => "within what the runs differ by",
+            Verdict::Noise => "which one pair of runs cannot tell from the machine's drift",
             verdict => self.word(verdict),
         };
         line("Total:", &format!("{}, {verdict}", self.describe(&total)))?;
         if self.drift().abs() >= 0.0005 {
             let drift = self.drift() * 100.0;
             line("Drift:", &format!("{drift:+.1}% in most functions, taken out of each change"))?;
+        }
+        if let Some(small) = self.spread_growth() {
+            line("Spread:", &format!("{} in the small functions together", self.describe(&small)))?;
         }
         line("Result:", &self.result())?;
         self.warnings().try_for_each(|warning| line("Warning:", &printable(&warning)))

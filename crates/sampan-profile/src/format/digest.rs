@@ -41,12 +41,7 @@ impl Digest {
         }
         self.drop_light_generated_functions();
         let (mut catalog, mut aggregate) = (Catalog::default(), Aggregate::default());
-        let thread = catalog.threads.intern(Thread {
-            pid: Pid::NONE,
-            tid: Tid::NONE,
-            name: "".into(),
-            process: "".into(),
-        });
+        let thread = catalog.threads.intern(Thread::new(Pid::NONE, Tid::NONE, b"", b""));
         let profile = &profile.with_unsampled();
         for entry in profile.entries.iter() {
             aggregate

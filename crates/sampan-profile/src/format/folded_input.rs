@@ -1,16 +1,20 @@
 //! Reads folded stacks, however an editor or another profiler has spelled them.
 
 use std::io::Read;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::limits::{DEEPEST_STACK, LONGEST_NAME, LONGEST_STACK_TEXT};
 use sampan_data::{Pid, StackQuality, Tid, Truncation};
 
+use super::folded_dialects::{Roots, split_tag};
 use super::text_lines::Lines;
 use crate::model::catalog::text;
+use crate::model::interner::Interner;
+use crate::model::trie::{ROOT, Trie};
 use crate::{
     Cost, Error, FrameName, LocationId, ModuleKind, NewSample, Profile, ProfileBuilder, StackId,
-    ThreadId, Unit, printable,
+    Thread, Unit, printable,
 };
 
 /// Weights are held with this many decimal places until it is known how many they need.
@@ -19,12 +23,14 @@ const PLACES: u32 = 18;
 impl Profile {
     /// Reads folded stacks: lines of `thread;outermost;...;innermost WEIGHT`, in UTF-8 or UTF-16.
     ///
+    /// Many profilers write no thread. Where the first fields show that they are functions, they count as functions too.
+    ///
     /// The profile has one event, `weight`. A whole weight also counts as that many samples. Fractions are kept; see
     /// [`Event::decimals`](crate::Event::decimals).
     ///
     /// # Errors
     ///
-    /// If the reader fails, or a line is not a stack and a weight.
+    /// If the reader fails, a line is not a stack and one weight, or the weights add up to more than 64 bits hold.
     pub fn from_folded(reader: impl Read) -> Result<Profile, Error> {
         let (mut lines, mut stacks, mut number) = (Lines::new(reader)?, Stacks::default(), 0);
         while let Some(line) = lines.next()? {
@@ -33,16 +39,25 @@ impl Profile {
                 .add_line(line)
                 .map_err(|problem| Error::BadFoldedLine { line: number, problem })?;
         }
+        if stacks.with_two_weights == stacks.lines.len() && stacks.roots.has_callees() {
+            let problem = "this line and all before it have two weights, as difffolded.pl writes them; put each \
+                           column in a file of its own, and give those to `sampan diff`";
+            return Err(Error::BadFoldedLine { line: number, problem: problem.into() });
+        }
         Ok(stacks.finish())
     }
 }
 
 #[derive(Default)]
 struct Stacks {
-    builder: ProfileBuilder,
-    threads: FxHashMap<Box<str>, ThreadId>,
-    locations: FxHashMap<Box<str>, LocationId>,
-    lines: Vec<(ThreadId, StackId, StackQuality, u128)>,
+    names: Interner<Arc<str>>,
+    /// Of names, the first field included. What that field is shows only when all lines have been read.
+    fields: Trie,
+    roots: Roots,
+    lines: Vec<(u32, StackQuality, u128)>,
+    total: u128,
+    /// The lines whose stack ends in a space and a number.
+    with_two_weights: usize,
 }
 
 impl Stacks {
@@ -57,71 +72,56 @@ impl Stacks {
         }
         let line = text(line);
         // Files that were joined have a byte-order mark in the middle.
-        let line = line.trim_start_matches('\u{feff}').trim();
+        let whole = line.trim_start_matches('\u{feff}').trim_end();
+        let line = whole.trim_start();
         if line.is_empty() || line.starts_with("# ") {
             return Ok(());
         }
-        let (stack, weight) = match split_weight(line) {
-            Err(_) if line.starts_with('#') => return Ok(()),
-            parts => parts?,
+        // py-spy writes a sample with no frames as a space and the weight.
+        let bare_weight = (line != whole).then(|| parse_weight(line)).flatten();
+        let (stack, weight) = match (split_weight(line), bare_weight) {
+            (_, Some(weight)) => ("", weight),
+            (Err(_), _) if line.starts_with('#') => return Ok(()),
+            (parts, _) => parts?,
         };
+        self.total += weight;
+        if self.total / 10_u128.pow(PLACES) > u64::MAX.into() {
+            return Err(
+                "the weights so far add up to more than 64 bits hold; scale them down".into()
+            );
+        }
+        let last_word = stack.rsplit_once(char::is_whitespace).map(|(_, word)| word);
+        self.with_two_weights += usize::from(last_word.and_then(parse_weight).is_some());
+        self.roots.note(stack);
+
         let mut names =
             stack.split(';').map(|name| &name[..name.floor_char_boundary(LONGEST_NAME)]).peekable();
-        let thread = self.thread(names.next().unwrap_or_default());
+        let first = self.push(ROOT, names.next().unwrap_or_default());
         let quality = match names.next_if_eq(&"[truncated]") {
             Some(_) => StackQuality::Truncated(Truncation::Unspecified),
             None => StackQuality::Unknown,
         };
         let mut names = names.filter(|name| !name.is_empty());
-        let stack = names.by_ref().take(DEEPEST_STACK).fold(StackId::EMPTY, |stack, name| {
-            let location = self.location(name);
-            self.builder.push(stack, location)
-        });
+        let stack = names.by_ref().take(DEEPEST_STACK).fold(first, |it, name| self.push(it, name));
         if names.next().is_some() {
             return Err(format!("it has more than {DEEPEST_STACK} frames, which is the limit"));
         }
-        self.lines.push((thread, stack, quality, weight));
+        self.lines.push((stack, quality, weight));
         Ok(())
     }
 
-    fn thread(&mut self, name: &str) -> ThreadId {
-        if let Some(&thread) = self.threads.get(name) {
-            return thread;
-        }
-        *self.threads.entry(name.into()).or_insert(self.builder.thread(
-            Pid::NONE,
-            Tid::NONE,
-            name,
-            name,
-        ))
+    fn push(&mut self, outer: u32, name: &str) -> u32 {
+        self.fields.push(outer, self.names.intern_borrowed(name))
     }
 
-    fn location(&mut self, name: &str) -> LocationId {
-        if let Some(&location) = self.locations.get(name) {
-            return location;
-        }
-        let nameless = name.strip_prefix('[').and_then(|rest| rest.split_once("]+0x"));
-        let (function, path, kind) = match (name.strip_suffix("_[k]"), nameless) {
-            (Some(function), _) => (function, "[kernel]", ModuleKind::Kernel),
-            (None, Some((module, _))) => (name, module, ModuleKind::User),
-            (None, None) if name.ends_with("_[j]") => (name, "[jit]", ModuleKind::Jit),
-            (None, None) => (name, "", ModuleKind::User),
-        };
-        let module = self.builder.module(path, None, kind);
-        let (location, _) = self.builder.location(module, self.locations.len() as u64);
-        self.builder.name_location(location, None, [FrameName::new(function)]);
-        *self.locations.entry(name.into()).or_insert(location)
-    }
-
-    fn finish(mut self) -> Profile {
+    fn finish(self) -> Profile {
         let unit = |decimals: u32| 10_u128.pow(PLACES - decimals);
         let weights = || self.lines.iter().map(|&(.., weight)| weight);
         let needed =
             (0..PLACES).find(|&decimals| weights().all(|weight| weight % unit(decimals) == 0));
         // Leave room for sums of many such files.
-        let total = weights().fold(0, u128::saturating_add);
         let fitting =
-            (0..=PLACES).rev().find(|&decimals| total / unit(decimals) < 1 << 53).unwrap_or(0);
+            (0..=PLACES).rev().find(|&decimals| self.total / unit(decimals) < 1 << 53).unwrap_or(0);
         let decimals = needed.unwrap_or(PLACES).min(fitting);
         let scale = |weight: u128, decimals| {
             let rounded =
@@ -129,13 +129,66 @@ impl Stacks {
             rounded.max(u64::from(weight > 0))
         };
 
-        let event = self.builder.fractional_event("weight", Unit::Count, decimals);
-        for &(thread, stack, quality, weight) in &self.lines {
+        let (mut builder, are_frames) = (ProfileBuilder::new(), self.roots.are_frames());
+        let mut locations = Locations::new(&self.names);
+        let stacks = self.fields.translate(None, |outer, name| {
+            let (thread, stack) = outer.unwrap_or_else(|| {
+                let name = &*self.names[name];
+                (builder.thread(Pid::NONE, Tid::NONE, name, name), StackId::EMPTY)
+            });
+            if outer.is_none() && (!are_frames || self.names[name].is_empty()) {
+                return Some((thread, stack));
+            }
+            let location = locations.of(&self.names[name], &mut builder);
+            Some((thread, builder.push(stack, location)))
+        });
+        let event = builder.fractional_event("weight", Unit::Count, decimals);
+        for &(fields, quality, weight) in &self.lines {
+            let Some((thread, stack)) = stacks[fields as usize] else { continue };
             let cost = Cost { samples: scale(weight, 0), period: scale(weight, decimals) };
-            self.builder
-                .add_sum(NewSample { quality, ..NewSample::new(event, thread, stack, 0) }, cost);
+            builder.add_sum(NewSample { quality, ..NewSample::new(event, thread, stack, 0) }, cost);
         }
-        self.builder.finish()
+        let mut profile = builder.finish();
+        if are_frames {
+            let threads = &mut Arc::make_mut(&mut profile.catalog).threads;
+            for thread in std::mem::take(threads).items() {
+                threads.intern(Thread { is_frame: true, ..thread.clone() });
+            }
+        }
+        profile
+    }
+}
+
+/// Gives each name in a stack its module and its function.
+struct Locations<'a> {
+    /// The functions that are tagged as generated code anywhere, and so are that too where they were inlined.
+    generated: FxHashSet<&'a str>,
+    known: FxHashMap<&'a str, LocationId>,
+}
+
+impl<'a> Locations<'a> {
+    fn new(names: &'a Interner<Arc<str>>) -> Self {
+        let tagged = names.items().iter().map(|name| split_tag(name));
+        let generated = tagged.filter(|(_, kind)| *kind == ModuleKind::Jit).map(|(name, _)| name);
+        Self { generated: generated.collect(), known: FxHashMap::default() }
+    }
+
+    fn of(&mut self, name: &'a str, builder: &mut ProfileBuilder) -> LocationId {
+        let offset = self.known.len() as u64;
+        *self.known.entry(name).or_insert_with(|| {
+            let (function, kind) = split_tag(name);
+            let nameless = name.strip_prefix('[').and_then(|rest| rest.split_once("]+0x"));
+            let (path, kind) = match nameless {
+                _ if kind == ModuleKind::Kernel => ("[kernel]", kind),
+                Some((module, _)) => (module, ModuleKind::User),
+                None if self.generated.contains(function) => ("[jit]", ModuleKind::Jit),
+                None => ("", ModuleKind::User),
+            };
+            let module = builder.module(path, None, kind);
+            let (location, _) = builder.location(module, offset);
+            builder.name_location(location, None, [FrameName::new(function)]);
+            location
+        })
     }
 }
 

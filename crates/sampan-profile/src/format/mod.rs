@@ -1,5 +1,6 @@
 //! Writes a profile in each output format.
 
+pub(crate) mod arguments;
 mod callers;
 mod comparison;
 mod csv;
@@ -8,6 +9,7 @@ pub(crate) mod escape;
 #[cfg(feature = "export")]
 mod export;
 mod folded;
+mod folded_dialects;
 mod folded_input;
 mod html;
 mod info;
@@ -28,6 +30,8 @@ use crate::{Error, Format, Profile, WriteOptions};
 impl Profile {
     /// Writes a report. The output is buffered here, and flushed.
     ///
+    /// Only the text formats for a terminal hold command-line arguments, unless [`WriteOptions::arguments`] asks for them.
+    ///
     /// # Errors
     ///
     /// If the writer fails, or the options name a function that the profile does not have.
@@ -37,7 +41,20 @@ impl Profile {
         options: &WriteOptions,
         mut out: impl Write,
     ) -> Result<(), Error> {
-        let mut out = BufWriter::with_capacity(1 << 16, &mut out as &mut dyn Write);
+        let out = &mut out as &mut dyn Write;
+        match format.is_for_sharing() && !options.arguments {
+            true => self.without_arguments().write_as_it_is(format, options, out),
+            false => self.write_as_it_is(format, options, out),
+        }
+    }
+
+    fn write_as_it_is(
+        &self,
+        format: Format,
+        options: &WriteOptions,
+        out: &mut dyn Write,
+    ) -> Result<(), Error> {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
         let weighed = &options.weigh(self);
         match format {
             Format::Text => text::write(self, options, &mut out)?,
@@ -53,7 +70,7 @@ impl Profile {
             #[cfg(feature = "export")]
             Format::Pprof => export::pprof::write(self, options, &mut out)?,
             #[cfg(feature = "export")]
-            Format::Firefox => export::firefox::write(self, options, &mut out)?,
+            Format::Firefox => export::firefox::write(weighed, options, &mut out)?,
             #[cfg(feature = "export")]
             Format::Speedscope => export::speedscope::write(weighed, options, &mut out)?,
             #[cfg(not(feature = "export"))]

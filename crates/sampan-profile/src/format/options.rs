@@ -98,6 +98,11 @@ impl Format {
         matches!(self, Self::Html | Self::Firefox | Self::Speedscope)
     }
 
+    /// Whether it is a file that gets passed on, and not text for a terminal.
+    pub(crate) fn is_for_sharing(self) -> bool {
+        !matches!(self, Self::Text | Self::Tree | Self::Callers | Self::Info)
+    }
+
     /// Whether it is unfit for a terminal.
     pub fn is_binary(self) -> bool {
         self == Self::Pprof
@@ -141,6 +146,7 @@ pub struct WriteOptions {
     pub(crate) inverted: bool,
     pub(crate) functions: Vec<String>,
     pub(crate) title: Option<String>,
+    pub(crate) arguments: bool,
     pub(crate) source: bool,
     pub(crate) brief: bool,
     pub(crate) color: bool,
@@ -195,9 +201,16 @@ impl WriteOptions {
         self
     }
 
-    /// The title of a flame graph or an export. The default is the recorded command.
+    /// The title of a flame graph or an export. The default is the recorded program.
     pub fn title(mut self, title: impl Into<String>) -> Self {
         self.title = Some(title.into());
+        self
+    }
+
+    /// Keeps command-line arguments in the formats that are made for sharing: all but `text`, `tree`, `callers` and
+    /// `info`. By default those name only the program and an interpreter's script, since arguments may hold secrets.
+    pub fn arguments(mut self, keep: bool) -> Self {
+        self.arguments = keep;
         self
     }
 

@@ -6,6 +6,7 @@ mod unsampled;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 use sampan_data::limits::DEEPEST_STACK;
@@ -157,6 +158,9 @@ pub struct ProfileBuilder {
     stacks: Trie,
     aggregate: Aggregate,
     table: Option<Vec<Row>>,
+    /// The time of day at which the recording's clock showed zero, and that clock at the first sample.
+    clock_origin: Option<SystemTime>,
+    first_time: Option<u64>,
     facts: Facts,
 }
 
@@ -254,6 +258,8 @@ impl ProfileBuilder {
     }
 
     /// A thread under its present name, with its process's command line or name. This allocates: keep the id.
+    ///
+    /// A command line has a zero after each argument, as in `/proc/PID/cmdline`.
     pub fn thread(
         &mut self,
         pid: Pid,
@@ -261,8 +267,12 @@ impl ProfileBuilder {
         name: impl AsRef<[u8]>,
         process: impl AsRef<[u8]>,
     ) -> ThreadId {
-        let (name, process) = (text(name.as_ref()).into(), text(process.as_ref()).into());
-        ThreadId(self.catalog.threads.intern(Thread { pid, tid, name, process }))
+        ThreadId(self.catalog.threads.intern(Thread::new(
+            pid,
+            tid,
+            name.as_ref(),
+            process.as_ref(),
+        )))
     }
 
     /// The label of a region, as a path such as `request/parse`.
@@ -279,6 +289,7 @@ impl ProfileBuilder {
     /// Adds one sample.
     #[inline]
     pub fn add(&mut self, sample: NewSample) {
+        self.first_time.get_or_insert(sample.time);
         let entry =
             self.aggregate.add(sample.context(), Cost { samples: 1, period: sample.period });
         if let Some(table) = &mut self.table {
@@ -289,6 +300,11 @@ impl ProfileBuilder {
     /// Adds many samples at once, to a builder with no sample table.
     pub(crate) fn add_sum(&mut self, sample: NewSample, cost: Cost) {
         self.aggregate.add(sample.context(), cost);
+    }
+
+    /// Tells the time of day at which the samples' clock showed zero, which gives [`Facts::started`].
+    pub fn set_clock_origin(&mut self, origin: SystemTime) {
+        self.clock_origin = Some(origin);
     }
 
     /// What is known of the recording as a whole.
@@ -320,12 +336,15 @@ impl ProfileBuilder {
         self.stacks = Trie::default();
         self.aggregate = Aggregate::default();
         self.table = self.table.take().map(|_| Vec::new());
+        self.first_time = None;
+        let shared_title = self.facts.shared_title.take();
         let Facts { frequency, whole_machine, command, properties, warnings, author, .. } =
             mem::take(&mut self.facts);
         self.facts = Facts {
             frequency,
             whole_machine,
             command,
+            shared_title,
             properties,
             warnings,
             author,
@@ -373,6 +392,8 @@ impl ProfileBuilder {
                 let stack = kept.iter().fold(parent, |stack, &frame| stacks.push(stack, frame));
                 (stack, depth + kept.len() as u32)
             });
+        let first = self.clock_origin.zip(self.first_time.map(Duration::from_nanos));
+        self.facts.started = first.and_then(|(origin, time)| origin.checked_add(time));
         let mut entries = self.aggregate.entries;
         for entry in &mut entries {
             entry.context.stack = moved[entry.context.stack as usize].0;

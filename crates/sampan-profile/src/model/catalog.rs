@@ -129,9 +129,22 @@ pub struct Thread {
     pub(crate) tid: Tid,
     pub(crate) name: Arc<str>,
     pub(crate) process: Arc<str>,
+    /// `process` with a zero after each argument, as in `/proc/PID/cmdline`, where the arguments are known apart.
+    pub(crate) command_line: Arc<str>,
+    /// It stands for the outermost function of folded stacks that name no thread.
+    pub(crate) is_frame: bool,
 }
 
 impl Thread {
+    pub(crate) fn new(pid: Pid, tid: Tid, name: &[u8], command_line: &[u8]) -> Self {
+        let command_line: Arc<str> = text(command_line).into();
+        let process = match command_line.strip_suffix('\0') {
+            Some(arguments) => arguments.replace('\0', " ").into(),
+            None => command_line.clone(),
+        };
+        Self { pid, tid, name: text(name).into(), process, command_line, is_frame: false }
+    }
+
     /// Its process.
     pub fn pid(&self) -> Pid {
         self.pid

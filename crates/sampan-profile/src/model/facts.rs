@@ -1,6 +1,6 @@
 //! What is known of a recording as a whole.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// What is known of a recording as a whole. Filters do not change it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Facts {
     pub branch_entries: u64,
     /// Records that were not understood, or that hold hardware trace data.
     pub skipped: u64,
+    /// The time of day at the first sample, if the recording tells it.
+    pub started: Option<SystemTime>,
     /// How long the recording lasted.
     pub duration: Option<Duration>,
     /// The CPU time that the target used while it was recorded.
@@ -37,6 +39,9 @@ pub struct Facts {
     pub whole_machine: bool,
     /// The command that was recorded.
     pub command: Option<String>,
+    /// `command` without arguments, if the recorder could tell them apart. A title of the user's own is here whole.
+    #[doc(hidden)]
+    pub shared_title: Option<String>,
     /// Names and values that describe the machine and the recorder, such as `("kernel", "6.12.0")`.
     pub properties: Vec<(String, String)>,
     /// Whatever a reader should know before trusting the profile, a sentence each.
@@ -75,6 +80,7 @@ impl Default for Facts {
             comms: 0,
             branch_entries: 0,
             skipped: 0,
+            started: None,
             duration: None,
             cpu_time: None,
             cycles: None,
@@ -82,6 +88,7 @@ impl Default for Facts {
             finished: true,
             whole_machine: false,
             command: None,
+            shared_title: None,
             properties: Vec::new(),
             warnings: Vec::new(),
             author: None,

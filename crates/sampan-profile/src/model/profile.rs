@@ -47,9 +47,10 @@ impl Profile {
         table: Option<Vec<Row>>,
         facts: Facts,
     ) -> Self {
-        let start_time = table.iter().flatten().map(|row| row.time).min().unwrap_or(0);
-        let mut profile = Self { events, catalog, stacks, facts, start_time, ..Self::default() };
+        let mut profile = Self { events, catalog, stacks, facts, ..Self::default() };
         profile.set_samples(entries, table);
+        let rows = profile.table.iter().flat_map(|table| table.iter());
+        profile.start_time = rows.map(|row| profile.span(row).start).min().unwrap_or(0);
         profile.selected =
             profile.events.iter().position(|event| event.total.samples > 0).unwrap_or(0);
         profile.withhold_if_minor();
@@ -159,6 +160,8 @@ impl Profile {
     }
 
     /// The time of the first sample before any filter, on the recording's clock; zero if single samples were not kept.
+    ///
+    /// A wait has the time of its end, but counts here from its start.
     pub fn start_time(&self) -> u64 {
         self.start_time
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use sampan_data::{Cpu, EventDesc, Pid, Sample, SampleType, ThreadState, Tid};
 
 use super::pattern::matches;
-use crate::model::catalog::text;
+use super::time::Ranges;
 use crate::model::samples::{Aggregate, Context, Row};
 use crate::model::trie::{ROOT, Trie};
 use crate::{Cost, Error, Module, ModuleKind, Profile, Thread};
@@ -80,6 +80,8 @@ impl Query {
     }
 
     /// Keeps this span, counted from [`Profile::start_time`]. The profile must have [single samples](Profile::samples).
+    ///
+    /// A wait counts with the part of it that lies within the span.
     pub fn time(mut self, range: impl RangeBounds<Duration>) -> Self {
         self.times.push((range.start_bound().cloned(), range.end_bound().cloned()));
         self
@@ -160,14 +162,8 @@ impl Query {
         outer.chain([label]).any(|path| self.labels.iter().any(|pattern| matches(pattern, path)))
     }
 
-    fn keeps_row(&self, row: &Row, start: u64) -> bool {
-        self.keeps_moment(row.time.saturating_sub(start), row.cpu())
-    }
-
-    fn keeps_moment(&self, since_start: u64, cpu: Option<Cpu>) -> bool {
-        let time = Duration::from_nanos(since_start);
-        (self.times.is_empty() || self.times.iter().any(|range| range.contains(&time)))
-            && (self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.contains(&cpu)))
+    fn keeps_cpu(&self, cpu: Option<Cpu>) -> bool {
+        self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.contains(&cpu))
     }
 }
 
@@ -193,7 +189,10 @@ fn find_event<'a>(
 pub struct Selection {
     query: Query,
     event: Option<usize>,
-    /// The time of the first sample.
+    ranges: Ranges,
+    /// For each event, whether its periods are times.
+    clocks: Vec<bool>,
+    /// When the first sample began.
     start: Option<u64>,
 }
 
@@ -215,23 +214,38 @@ impl Selection {
         } else {
             let names = events.iter().map(|event| event.name.as_str());
             let event = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
-            return Ok(Self { query: query.clone(), event, start: None });
+            let clocks = events.iter().map(|event| event.attr.is_clock()).collect();
+            let ranges = Ranges::new(&query.times);
+            return Ok(Self { query: query.clone(), event, ranges, clocks, start: None });
         };
         Err(Error::CannotFilter { what, why })
     }
 
     /// Whether a sample passes. `names` are its thread's and its process's, and `module` is where it was taken.
+    ///
+    /// A wait is cut to its part within the query's span of time.
     pub fn keeps(
         &mut self,
-        sample: &Sample,
+        sample: &mut Sample,
         names: [&[u8]; 2],
         module: (&[u8], ModuleKind),
     ) -> bool {
         let (query, time) = (&self.query, sample.time.unwrap_or(0));
-        let [name, process] = names.map(|name| text(name).into());
-        query.keeps_moment(time.saturating_sub(*self.start.get_or_insert(time)), sample.cpu)
+        let is_wait =
+            sample.state != ThreadState::Running && self.clocks.get(sample.event) == Some(&true);
+        let span = time.saturating_sub(if is_wait { sample.period } else { 0 })..time;
+        let parts = self.ranges.clip(span.clone(), *self.start.get_or_insert(span.start));
+        let parts = parts.map(|part| (part.end, part.end - part.start));
+        let Some((end, length)) = parts.reduce(|(_, sum), (end, length)| (end, sum + length))
+        else {
+            return false;
+        };
+        if !span.is_empty() {
+            (sample.time, sample.period) = (Some(end), length);
+        }
+        query.keeps_cpu(sample.cpu)
             && self.event.is_none_or(|event| event == sample.event)
-            && query.keeps_thread(&Thread { pid: sample.pid, tid: sample.tid, name, process })
+            && query.keeps_thread(&Thread::new(sample.pid, sample.tid, names[0], names[1]))
             && (query.states.is_empty() || query.states.contains(&sample.state))
             && (query.modules.is_empty()
                 || query.names_module(&Module::new(module.0, None, module.1)))
@@ -278,15 +292,20 @@ impl Profile {
         let rows = self.table.iter().flat_map(|table| table.iter());
         let rows: Vec<_> = if query.needs_samples() {
             let mut moved = vec![None; contexts.len()];
-            let kept = rows.filter(|row| query.keeps_row(row, self.start_time)).filter_map(|row| {
-                let context = contexts[row.entry as usize]?;
-                let entry = *moved[row.entry as usize]
-                    .get_or_insert_with(|| aggregate.add(context, Cost::default()));
-                aggregate.entries[entry as usize].cost +=
-                    Cost { samples: (!context.unsampled).into(), period: row.period };
-                Some(row.in_entry(entry))
-            });
-            kept.collect()
+            let (ranges, mut kept) = (Ranges::new(&query.times), Vec::new());
+            for row in rows.filter(|row| query.keeps_cpu(row.cpu())) {
+                let Some(context) = contexts[row.entry as usize] else { continue };
+                let span = self.span(row);
+                for part in ranges.clip(span.clone(), self.start_time) {
+                    let period = if span.is_empty() { row.period } else { part.end - part.start };
+                    let entry = *moved[row.entry as usize]
+                        .get_or_insert_with(|| aggregate.add(context, Cost::default()));
+                    let samples = (!context.unsampled).into();
+                    aggregate.entries[entry as usize].cost += Cost { samples, period };
+                    kept.push(Row::new(part.end, period, entry, row.cpu()));
+                }
+            }
+            kept
         } else {
             let entries = contexts.iter().zip(self.entries.iter());
             let moved: Vec<_> = entries

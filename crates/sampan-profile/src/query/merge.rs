@@ -1,5 +1,6 @@
 //! Adds one profile to another.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::model::catalog::{Catalog, FrameRow};
@@ -31,6 +32,7 @@ impl Profile {
             .all(|profile| profile.table.is_some() || profile.entries.is_empty());
         let old_decimals: Vec<_> = self.events.iter().map(|event| event.decimals).collect();
         let events = self.adopt_events(other);
+        let rebuilt = rebuilt_module(&self.catalog, &other.catalog);
         let catalog = Arc::make_mut(&mut self.catalog);
         let threads = adopt(&mut catalog.threads, &other.catalog.threads);
         let labels = adopt(&mut catalog.labels, &other.catalog.labels);
@@ -84,6 +86,9 @@ impl Profile {
         self.sampled_time =
             self.sampled_time.zip(other.sampled_time).map(|(own, more)| own.saturating_add(more));
         self.facts.merge(&other.facts);
+        if let Some(warning) = rebuilt.filter(|warning| !self.facts.warnings.contains(warning)) {
+            self.facts.warnings.push(warning);
+        }
     }
 
     /// For each of the other's events, its index here.
@@ -102,6 +107,21 @@ impl Profile {
         }
         indices
     }
+}
+
+/// A warning if the two have different builds of a binary, whose functions may share no more than their names.
+fn rebuilt_module(own: &Catalog, other: &Catalog) -> Option<String> {
+    let builds = |catalog: &Catalog| -> BTreeSet<_> {
+        let modules = catalog.modules.items().iter();
+        modules.filter_map(|it| Some((it.name.clone(), it.build_id?.to_string()))).collect()
+    };
+    let (own, other) = (builds(own), builds(other));
+    let names: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
+    let (name, _) = other.difference(&own).find(|(name, _)| names.contains(name))?;
+    Some(format!(
+        "The merged recordings have different builds of {name}; functions of one name share a row, \
+         although their code and lines may differ."
+    ))
 }
 
 /// Interns all of `other`, and gives each item's new number.
@@ -147,6 +167,8 @@ impl Facts {
         // What describes only one of the two no longer describes the whole.
         self.frequency.take_if(|own| Some(*own) != other.frequency);
         self.command.take_if(|own| Some(&*own) != other.command.as_ref());
+        self.shared_title.take_if(|own| Some(&*own) != other.shared_title.as_ref());
+        self.started = self.started.zip(other.started).map(|(own, more)| own.min(more));
         self.properties.retain(|property| other.properties.contains(property));
         self.set_stacks_shortened(self.stacks_shortened.saturating_add(other.stacks_shortened));
         let summed = other.shortened_warning();

@@ -6,5 +6,6 @@ pub(crate) mod merge;
 pub(crate) mod paths;
 pub(crate) mod pattern;
 pub(crate) mod ranking;
+mod time;
 pub(crate) mod tree;
 mod unmeasured;

@@ -121,7 +121,8 @@ impl Paths {
             if matches!(context.quality, StackQuality::Truncated(_)) {
                 steps.push(step(truncated));
             }
-            if !layout.merge_threads {
+            let is_repeated = catalog.threads[context.thread].is_frame && steps.len() > start;
+            if !layout.merge_threads && !is_repeated {
                 steps.push(step(threads[context.thread as usize]));
             }
             if !layout.inverted {

@@ -74,7 +74,61 @@ fn a_bad_line_is_named_with_its_cause() {
     assert!(Profile::from_folded(std::io::repeat(0)).is_err());
 }
 
+/// Each function with its self and total cost.
+fn functions(input: &str) -> String {
+    let profile = Profile::from_folded(input.as_bytes()).unwrap();
+    let rows = profile.functions().into_iter().map(|row| {
+        format!(
+            "{} {} {}",
+            row.function().name(),
+            row.self_cost().period(),
+            row.total_cost().period()
+        )
+    });
+    rows.collect::<Vec<_>>().join(", ")
+}
+
+fn a_first_field_that_is_no_thread_is_a_function() {
+    for (input, expected) in [
+        ("main 50\nmain;emit 20\nmain;parse 30\n", "main 50 100, parse 30 30, emit 20 20"),
+        ("run 5\nrun;step 3\n", "run 5 8, step 3 3"),
+        ("_start;main 5\n", "main 5 5, _start 0 5"),
+        ("<module> (a.py:1);f (a.py:2) 5\n", "f (a.py:2) 5 5, <module> (a.py:1) 0 5"),
+        ("app;main 5\n", "main 5 5"),
+        ("main 1\nmain;_start;main 5\n", "main 5 5, _start 0 5"),
+        ("kworker/0:1;f 5\n", "f 5 5"),
+    ] {
+        assert_eq!(functions(input), expected);
+        assert_eq!(refolded(input), input);
+    }
+}
+
+fn a_weight_without_frames_counts_and_tags_do_not_split_a_function() {
+    let input = "<module> (a.py:1);f (a.py:2) 91\n 9\n";
+    assert_eq!(Profile::from_folded(input.as_bytes()).unwrap().total().period(), 100);
+    assert_eq!(functions(input), "f (a.py:2) 91 91, <module> (a.py:1) 0 91");
+    assert_eq!(
+        functions("T.run_[j];A.work_[i];A.hash_[j] 70\nT.run_[0];A.work_[1];A.hash_[i] 10\n"),
+        "A.hash 80 80, A.work 0 80, T.run 0 80"
+    );
+    assert_eq!(functions("t;f_[i] 1\nt;f 2\n"), "f 3 3");
+}
+
+fn two_weights_and_weights_that_overflow_are_refused() {
+    for (input, cause) in [
+        ("t;a 30 45\nt;b 10 0\n", "two weights"),
+        ("t;a 18446744073709551615\nt;b 18446744073709551615\n", "add up to more"),
+    ] {
+        let error = Profile::from_folded(input.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(functions("t;case 1 5\nt;b 2\n"), "case 1 5 5, b 2 2");
+}
+
 sampan_testkit::tests![
+    a_first_field_that_is_no_thread_is_a_function,
+    a_weight_without_frames_counts_and_tags_do_not_split_a_function,
+    two_weights_and_weights_that_overflow_are_refused,
     every_spelling_gives_the_same_stacks,
     a_pair_of_utf_16_units_is_one_character_wherever_it_lies,
     kernel_frames_and_truncation_are_understood,

@@ -1,5 +1,6 @@
 //! The integration tests of `sampan-profile`, with a module for each topic.
 
+mod arguments;
 mod browser;
 mod builder;
 mod comparing;
@@ -8,8 +9,10 @@ mod example;
 mod exports;
 mod folded_input;
 mod formats;
+mod gate;
 mod page;
 mod properties;
 mod queries;
+mod weights;
 
 sampan_testkit::main!();

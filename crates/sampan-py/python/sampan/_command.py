@@ -63,6 +63,7 @@ class Process:
                 given[name] = stream.fileno() if hasattr(stream, "fileno") else stream
             self.native = _sampan.Command(given)
         self.title = " ".join(words).encode(errors="replace").decode()
+        self.words = words
         self.returncode: int | None = None
         self._reaped = False
         self._lock = threading.RLock()

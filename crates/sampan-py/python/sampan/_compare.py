@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from . import _sampan
 from ._arguments import Row
@@ -56,8 +57,19 @@ class Comparison(Reportable):
         """The functions that really grew, and by more than this: 0.05 for 5%."""
         return [Change(**row) for row in self._native.regressions(growth)]
 
+    def gate(self, growth: float) -> Literal["pass", "fail", "undecided"]:
+        """Whether anything grew by more than this, as `sampan diff --fail-above` decides.
+
+        It is `undecided` if these recordings cannot tell, and more runs are needed.
+        """
+        return self._native.gate(growth)
+
+    def explain_gate(self, growth: float) -> str:
+        """Why `gate` gives its answer, in a sentence for people."""
+        return self._native.explain_gate(growth)
+
     def fails_above(self, growth: float) -> bool:
-        """Whether a function, or the whole program, really grew by more than this."""
+        """Whether `gate` gives `fail`. False is no pass, since the recordings may not tell."""
         return self._native.fails_above(growth)
 
     def _render(self, given: Row) -> str | bytes:
@@ -81,7 +93,7 @@ def compare(
     Args:
         by_total: Compares total costs, and not self costs.
         normalize: Compares functions only with each other, for runs of different lengths.
-        drift: The largest common change that is put down to the machine. The default is 0.3.
+        drift: The largest common change that may be the machine's. The default is 0.3.
         min_share: A change below this share of the program never counts. The default is 0.005.
     """
     given = locals() | {"old": natives(old), "new": natives(new)}

@@ -82,7 +82,7 @@ class Measurement(Resource[Native], Generic[Native, Result]):
         if process:
             given["command"] = process.native
             if given.get("title") is None:
-                given["title"] = process.title
+                given["title"], given["title_words"] = process.title, process.words
         try:
             native = start(mark_own(given))
             self._begin(native, given)

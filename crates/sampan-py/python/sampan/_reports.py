@@ -28,6 +28,7 @@ class ReportOptions(TypedDict, total=False):
     inverted: bool
     function: Names
     title: str
+    arguments: bool
     source: bool
     color: bool
     width: int
@@ -59,6 +60,8 @@ class Reportable(abc.ABC):
             inverted: Starts trees and graphs from the innermost frame.
             function: The functions that `callers` shows.
             title: The title of a graph or an export.
+            arguments: Keeps command-line arguments, which may hold secrets, in the formats that
+                are made for sharing: all but `text`, `tree`, `callers` and `info`.
             source: Makes `html` hold the source lines that have samples.
             color: Colours text for a terminal.
             width: Shortens names so that lines of text fit this many columns.

@@ -61,9 +61,13 @@ class Snapshot:
         """Why some stacks or names are missing."""
         return list(self._found["warnings"])
 
-    def json(self) -> str:
-        """What `sampan snapshot --json` prints: a line for each process."""
-        return str(self._found["json"])
+    def json(self, *, arguments: bool = False) -> str:
+        """What `sampan snapshot --json` prints: a line for each process.
+
+        Args:
+            arguments: Keeps command-line arguments, which may hold secrets.
+        """
+        return str(self._found["json_with_arguments" if arguments else "json"])
 
     def __str__(self) -> str:
         return str(self._found["text"])

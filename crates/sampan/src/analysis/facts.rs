@@ -1,6 +1,6 @@
 //! What a recording says of itself, as facts of its profile.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use sampan_data::{Attr, AttrFlags, EventDesc, Marker, Metadata, Summary};
 use sampan_profile::{ProfileBuilder, Unit};
@@ -9,6 +9,10 @@ use sampan_profile::{ProfileBuilder, Unit};
 pub(crate) mod key {
     /// What reports call the recording.
     pub(crate) const TITLE: &str = "title";
+    /// The title without command-line arguments, for the files that get shared.
+    pub(crate) const SHARED_TITLE: &str = "shared-title";
+    /// The time of day at which the samples' clock showed zero, in nanoseconds since 1970.
+    pub(crate) const CLOCK_ORIGIN: &str = "clock-origin";
     /// Present if all processes were recorded.
     pub(crate) const WHOLE_MACHINE: &str = "whole-machine";
     /// Something that was known from the start and that a reader should know. It may repeat.
@@ -23,7 +27,11 @@ pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metad
     for (_, warning) in metadata.properties.iter().filter(|(name, _)| name == key::WARNING) {
         builder.warn(warning);
     }
+    if let Some(origin) = metadata.property(key::CLOCK_ORIGIN).and_then(|text| text.parse().ok()) {
+        builder.set_clock_origin(UNIX_EPOCH + Duration::from_nanos(origin));
+    }
     let facts = builder.facts_mut();
+    facts.shared_title = metadata.property(key::SHARED_TITLE).map(str::to_owned);
     let by_frequency = events.first().filter(|event| event.attr.flags.contains(AttrFlags::FREQ));
     facts.frequency = by_frequency.map(|event| event.attr.sample_period);
     facts.whole_machine = metadata.property(key::WHOLE_MACHINE).is_some();

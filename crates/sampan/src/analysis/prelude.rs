@@ -1,8 +1,17 @@
 //! The records that bring a reader to the present state, so that a file may begin in the middle of a recording.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
 use sampan_data::{Comm, CommandLine, Mmap, Record, Stamp, Task};
 
 use super::{Analysis, Module, Origin};
+
+/// The words of a process's title, in which a zero ends each argument.
+fn arguments(title: &OsStr) -> Vec<OsString> {
+    let line = title.as_bytes().strip_suffix(&[0]).unwrap_or(title.as_bytes());
+    line.split(|&byte| byte == 0).map(|word| OsStr::from_bytes(word).into()).collect()
+}
 
 impl Analysis {
     pub(super) fn keep_standing(&mut self, record: Record) {
@@ -54,8 +63,7 @@ impl Analysis {
         }
         let mut mappings = Vec::new();
         for (pid, title, space) in self.tasks.processes() {
-            records
-                .extend(title.map(|title| CommandLine::new(pid, 0, vec![title.to_owned()]).into()));
+            records.extend(title.map(|title| CommandLine::new(pid, 0, arguments(title)).into()));
             let sources = || {
                 space
                     .regions()

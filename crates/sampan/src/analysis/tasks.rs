@@ -22,7 +22,7 @@ pub(crate) type Space = AddressSpace<Arc<Module>>;
 #[derive(Default)]
 pub(crate) struct Process {
     pub(crate) space: Space,
-    /// Its command line or, failing that, the name that its last exec gave it.
+    /// Its command line, with a zero after each argument, or, failing that, the name that its last exec gave it.
     title: Option<Arc<OsStr>>,
     threads: usize,
     /// Whether any of its mappings may be generated code.
@@ -176,7 +176,9 @@ impl Tasks {
 
     pub(crate) fn set_command_line(&mut self, command: &CommandLine) {
         if !command.arguments.is_empty() {
-            self.process(command.pid).title = Some(command.arguments.join(" ".as_ref()).into());
+            let mut line = command.arguments.join("\0".as_ref());
+            line.push("\0");
+            self.process(command.pid).title = Some(line.into());
         }
     }
 

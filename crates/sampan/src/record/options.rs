@@ -83,6 +83,7 @@ pub(crate) struct Options {
     pub(crate) keep_samples: bool,
     pub(crate) paused: bool,
     pub(crate) title: Option<String>,
+    pub(crate) shared_title: Option<String>,
     pub(crate) branches: Option<String>,
     pub(crate) data: bool,
     pub(crate) weights: bool,
@@ -307,9 +308,17 @@ impl RecorderBuilder {
         self
     }
 
-    /// What reports call the recording, usually its command line.
+    /// What reports call the recording. Files for sharing show it whole, so keep secrets out of it.
     pub fn title(mut self, title: impl Into<String>) -> Self {
         self.options.title = Some(title.into());
+        self.options.shared_title.clone_from(&self.options.title);
+        self
+    }
+
+    /// After [`title`](Self::title), where that is a command line: what files for sharing show in its place.
+    #[doc(hidden)]
+    pub fn shared_title(mut self, title: String) -> Self {
+        self.options.shared_title = Some(title);
         self
     }
 
@@ -373,7 +382,9 @@ impl RecorderBuilder {
     /// ```
     pub fn run(mut self, command: Command) -> Result<(ExitStatus, Profile)> {
         let words = [command.get_program()].into_iter().chain(command.get_args());
-        let title = words.collect::<Vec<_>>().join(" ".as_ref()).to_string_lossy().into_owned();
+        let words: Vec<_> = words.collect();
+        self.options.shared_title.get_or_insert(sampan_profile::program_of_command(&words));
+        let title = words.join(" ".as_ref()).to_string_lossy().into_owned();
         let command = PausedCommand::new(command)?;
         self.options.target.get_or_insert_with(|| command.target());
         self.options.title.get_or_insert(title);

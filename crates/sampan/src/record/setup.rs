@@ -22,6 +22,8 @@ pub(crate) fn this_machine() -> Metadata {
     metadata.os_release = Some(system.release().to_string_lossy().into_owned());
     metadata.machine = Some(sampan_data::Arch::HOST.name().into());
     metadata.tool_version = Some(concat!("sampan ", env!("CARGO_PKG_VERSION")).into());
+    let origin = crate::clock::origin();
+    metadata.properties.extend(origin.map(|time| (key::CLOCK_ORIGIN.into(), time.to_string())));
     metadata
 }
 
@@ -169,6 +171,7 @@ impl Setup {
         let mut add = |key: &str, value: &str| metadata.properties.push((key.into(), value.into()));
         add(Marker::CALL_GRAPH, options.call_graph.name());
         options.title.iter().for_each(|title| add(key::TITLE, title));
+        options.shared_title.iter().for_each(|title| add(key::SHARED_TITLE, title));
         if matches!(target, TargetKind::Everything | TargetKind::Cpus(_)) {
             add(key::WHOLE_MACHINE, "yes");
         }

@@ -22,6 +22,7 @@ pub struct SnapshotBuilder {
     libc_lines: bool,
     output: Option<PathBuf>,
     title: Option<String>,
+    shared_title: Option<String>,
 }
 
 impl SnapshotBuilder {
@@ -65,6 +66,14 @@ impl SnapshotBuilder {
     /// What reports call the target.
     pub fn title(mut self, title: impl Into<String>) -> Self {
         self.title = Some(title.into());
+        self.shared_title.clone_from(&self.title);
+        self
+    }
+
+    /// After [`title`](Self::title), where that is a command line: what files for sharing show in its place.
+    #[doc(hidden)]
+    pub fn shared_title(mut self, title: String) -> Self {
+        self.shared_title = Some(title);
         self
     }
 
@@ -95,6 +104,8 @@ impl SnapshotBuilder {
         let mut metadata = this_machine();
         metadata.properties.push((sampan_data::Marker::CALL_GRAPH.into(), "dwarf".into()));
         metadata.properties.extend(self.title.clone().map(|title| (key::TITLE.into(), title)));
+        let shared = self.shared_title.clone();
+        metadata.properties.extend(shared.map(|title| (key::SHARED_TITLE.into(), title)));
         Ok((Session::new(selection, self.stop, !self.user_only, measure, &metadata), metadata))
     }
 }

@@ -5,7 +5,9 @@ use std::{fmt, io};
 
 use rustc_hash::FxHashMap;
 use sampan_data::StackQuality;
-use sampan_profile::{Frame, ModuleKind, printable, quality_word, truncation_reason, write_json};
+use sampan_profile::{
+    Frame, ModuleKind, Profile, Thread, printable, quality_word, truncation_reason, write_json,
+};
 use serde_json::{Value, json};
 
 use super::{Snapshot, ThreadSnapshot};
@@ -15,14 +17,25 @@ use crate::analysis::GuessMarker;
 const NAME_WIDTH: usize = 40;
 
 impl Snapshot {
-    /// Writes one line of JSON for each process.
-    pub fn write_json(&self, mut out: impl io::Write) -> io::Result<()> {
+    /// Writes one line of JSON for each process. Of its command line, that has the program and an interpreter's script.
+    pub fn write_json(&self, out: impl io::Write) -> io::Result<()> {
+        self.write_json_from(&self.profile().without_arguments(), out)
+    }
+
+    /// As [`write_json`](Self::write_json), with whole command lines, although they may hold secrets.
+    pub fn write_json_with_arguments(&self, out: impl io::Write) -> io::Result<()> {
+        self.write_json_from(self.profile(), out)
+    }
+
+    /// `names` is the snapshot's profile, with or without arguments.
+    fn write_json_from(&self, names: &Profile, mut out: impl io::Write) -> io::Result<()> {
+        let named = |thread: &ThreadSnapshot<'_>| Some(names.stack(thread.stack?.id())?.thread());
         let threads: Vec<_> = self.threads().collect();
         for threads in threads.chunk_by(|one, next| one.pid() == next.pid()) {
             let process = json!({
                 "pid": threads[0].pid().get(),
-                "command": command(threads),
-                "threads": threads.iter().map(thread_json).collect::<Value>(),
+                "command": threads.last().and_then(named).map_or(command(threads), Thread::process),
+                "threads": threads.iter().map(|it| thread_json(it, named(it))).collect::<Value>(),
                 "warnings": self.warnings(),
             });
             write_json(&mut out, &process)?;
@@ -37,7 +50,7 @@ fn command<'a>(threads: &[ThreadSnapshot<'a>]) -> &'a str {
     threads.last().map_or("", ThreadSnapshot::command)
 }
 
-fn thread_json(thread: &ThreadSnapshot<'_>) -> Value {
+fn thread_json(thread: &ThreadSnapshot<'_>, named: Option<&Thread>) -> Value {
     let frame = |frame: Frame<'_>| {
         json!({
             "function": frame.function().name(),
@@ -50,7 +63,7 @@ fn thread_json(thread: &ThreadSnapshot<'_>) -> Value {
     };
     json!({
         "tid": thread.tid().get(),
-        "name": thread.name(),
+        "name": named.map_or(thread.name(), Thread::name),
         "state": thread.activity().name(),
         "system_call": thread.system_call(),
         "stack": quality_word(thread.quality()),

@@ -119,7 +119,7 @@ impl Snapshot {
 #[derive(Clone, Copy, Debug)]
 pub struct ThreadSnapshot<'a> {
     seen: &'a Seen,
-    stack: Option<Stack<'a>>,
+    pub(super) stack: Option<Stack<'a>>,
 }
 
 impl<'a> ThreadSnapshot<'a> {

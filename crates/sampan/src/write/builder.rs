@@ -93,8 +93,10 @@ impl WriterBuilder {
         metadata.tracepoints = events.iter().filter_map(|event| event.format.clone()).collect();
         metadata.tool_version = Some(concat!("sampan ", env!("CARGO_PKG_VERSION")).into());
         if let Some(title) = &self.title {
-            metadata.properties.retain(|(name, _)| name != key::TITLE);
-            metadata.properties.push((key::TITLE.into(), title.clone()));
+            for key in [key::TITLE, key::SHARED_TITLE] {
+                metadata.properties.retain(|(name, _)| name != key);
+                metadata.properties.push((key.into(), title.clone()));
+            }
         }
         Header { events, options }
     }

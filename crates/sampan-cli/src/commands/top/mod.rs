@@ -67,6 +67,7 @@ fn top(arguments: &Arguments) -> Outcome {
     let history = Arc::new(History::default());
     let kept = history.clone();
     let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
+    let builder = builder.shared_title(arguments.target.shared_title());
     let recorder =
         builder.on_batch(move |batch| kept.push(batch)).paused(run.is_delayed()).start()?;
     run.start()?;

@@ -1,6 +1,7 @@
 //! The `firefox` format: the Firefox Profiler's processed profile.
 
 use std::io::{self, Write};
+use std::time::UNIX_EPOCH;
 
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
@@ -8,9 +9,11 @@ use sampan_data::{Pid, StackQuality, ThreadState, Tid};
 
 use crate::format::Out;
 use crate::format::escape::SafeJson;
-use crate::{Cost, ModuleKind, Profile, Stack, Thread, Unit, Weight, WriteOptions};
+use crate::{Cost, ModuleKind, Profile, Stack, Thread, Unit, WriteOptions};
 
 const MILLISECOND: u64 = 1_000_000;
+/// Rounding the weights may move one part in this many of the total.
+const ROUNDING_PARTS: u64 = 1000;
 
 pub(in crate::format) fn write(
     profile: &Profile,
@@ -18,41 +21,56 @@ pub(in crate::format) fn write(
     out: &mut Out,
 ) -> io::Result<()> {
     let is_time = profile.event().is_some_and(|event| event.unit == Unit::Nanoseconds);
-    let running = profile.stacks().filter(|(stack, _)| stack.state() == ThreadState::Running);
-    let running: Cost = running.map(|(_, cost)| cost).sum();
-    let interval = match (running.period.checked_div(running.samples), profile.facts.frequency) {
-        (Some(period @ 1..), _) if is_time => period,
-        (_, Some(frequency @ 1..)) => 1_000_000_000 / frequency,
+    let step = weight_step(profile, is_time);
+    let interval = match profile.facts.frequency {
+        _ if is_time => step,
+        Some(frequency @ 1..) => (1_000_000_000 / frequency).max(1),
         _ => MILLISECOND,
     };
-    // The profiler counts in whole samples of 31 bits. A wait counts as the samples that would have fitted in it.
-    let is_sum = profile.table.is_none();
-    let by_fraction = profile.event().is_some_and(|event| event.decimals > 0);
-    let count = |cost: Cost| if by_fraction { cost.period } else { cost.samples };
-    let divisor = count(profile.total()).div_ceil(i32::MAX as u64).max(1);
-    let weigh = |stack: Stack<'_>, cost: Cost| {
-        let is_wait = stack.state() != ThreadState::Running && options.weight == Weight::Period;
-        let (amount, unit) =
-            if is_wait { (cost.period, interval.max(1)) } else { (count(cost), divisor) };
-        (amount as f64 / unit as f64).round() as i32
-    };
+    let weigh = |period: u64| (period as f64 / step as f64).round() as i32;
 
     let mut exporter = Exporter::new(profile, options.title_for(profile), interval);
-    if is_sum {
-        for ((stack, cost), index) in profile.stacks().zip(0..) {
-            exporter.add(stack, interval.saturating_mul(index), weigh(stack, cost), 0);
-        }
+    let mut latest = FxHashMap::default();
+    for row in profile.timed_rows() {
+        let stack = Stack::new(profile, row.entry);
+        let cpu_time = match stack.state() {
+            ThreadState::Running if is_time => row.period,
+            ThreadState::Running => interval,
+            _ => 0,
+        };
+        // The profiler draws a sample from its time on, so a wait goes where it began.
+        let time = profile.span(row).start.saturating_sub(profile.start_time);
+        exporter.add(stack, time, weigh(row.period), cpu_time);
+        latest.insert(stack.thread(), time);
     }
-    for sample in profile.samples().into_iter().flatten() {
-        let stack = sample.stack();
-        if stack.context().event as usize == profile.selected {
-            let weight = weigh(stack, Cost { samples: 1, period: sample.period() });
-            let cpu_time = if stack.state() == ThreadState::Running { interval } else { 0 };
-            exporter.add(stack, sample.time().saturating_sub(profile.start_time), weight, cpu_time);
-        }
+    // A cost that has no time follows its thread's samples.
+    for (id, cost) in profile.untimed_costs() {
+        let stack = Stack::new(profile, id);
+        let time = latest.entry(stack.thread()).or_default();
+        exporter.add(stack, *time, weigh(cost.period), 0);
+        *time = time.saturating_add(interval);
     }
     serde_json::to_writer(SafeJson(&mut *out), &exporter.output)?;
     writeln!(out)
+}
+
+/// The period that a weight of one stands for, since the profiler's weights are whole numbers of 31 bits.
+///
+/// It is the sampling period where samples weigh alike. Waits and unequal periods need a finer one.
+fn weight_step(profile: &Profile, is_time: bool) -> u64 {
+    let untimed: Vec<_> = profile.untimed_costs().map(|(_, cost)| cost.period).collect();
+    let periods = || profile.timed_rows().map(|row| row.period).chain(untimed.iter().copied());
+    let total = profile.total().period;
+    let is_fine = |&step: &u64| {
+        let errors = periods().map(|period| (period % step).min(step - period % step));
+        errors.fold(0, u64::saturating_add) <= total / ROUNDING_PARTS
+    };
+    let running = profile.selected_entries().filter(|entry| !profile.is_wait(entry));
+    let running: Cost = running.map(|entry| entry.cost).filter(|cost| cost.samples > 0).sum();
+    let usual = running.period.checked_div(running.samples).filter(|&period| period > 0);
+    let finer = [MILLISECOND, 100_000, 10_000, 1000, 100, 10].into_iter().filter(|_| is_time);
+    let step = usual.into_iter().chain(finer).find(is_fine).unwrap_or(1);
+    step.max(periods().max().unwrap_or(0).div_ceil(i32::MAX as u64))
 }
 
 struct Exporter<'a> {
@@ -72,7 +90,8 @@ struct Exporter<'a> {
 
 impl<'a> Exporter<'a> {
     fn new(profile: &'a Profile, title: &str, interval: u64) -> Self {
-        let start = fx::ReferenceTimestamp::from_millis_since_unix_epoch(0.0);
+        let start =
+            fx::ReferenceTimestamp::from_system_time(profile.facts.started.unwrap_or(UNIX_EPOCH));
         let mut output = fx::Profile::new(title, start, fx::SamplingInterval::from_nanos(interval));
         output.set_symbolicated(true);
         let user = output.add_category("User", fx::CategoryColor::Yellow);

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -30,6 +31,8 @@ mod proto {
         pub function: Vec<Function>,
         #[prost(string, repeated, tag = "6")]
         pub string_table: Vec<String>,
+        #[prost(int64, tag = "9")]
+        pub time_nanos: i64,
         #[prost(int64, tag = "10")]
         pub duration_nanos: i64,
         #[prost(message, optional, tag = "11")]
@@ -288,15 +291,20 @@ impl<'a> Encoder<'a> {
             self.message.mapping.swap(0, index);
         }
         let total = profile.total();
+        // Waits, and time without samples, say nothing of the sampling period.
+        let running = profile.selected_entries().filter(|entry| !profile.is_wait(entry));
+        let running: Cost = running.map(|entry| entry.cost).filter(|cost| cost.samples > 0).sum();
+        let started = facts.started.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         proto::Profile {
             sample_type: vec![samples, periods],
-            default_sample_type: if options.weight == Weight::Samples {
+            default_sample_type: if options.weight == Weight::Samples || total.period == 0 {
                 samples.name
             } else {
                 periods.name
             },
             period_type: Some(periods),
-            period: signed(total.period / total.samples.max(1)),
+            period: signed(running.period / running.samples.max(1)),
+            time_nanos: signed(started.unwrap_or_default().as_nanos()),
             duration_nanos: signed(facts.duration.unwrap_or_default().as_nanos()),
             comment,
             string_table: self.strings.items().iter().map(|text| text.to_string()).collect(),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::format::escape::{write_json, write_json_array};
 use crate::format::{Out, words};
+use crate::model::interner::Interner;
 use crate::{Profile, Stack, Thread, Unit, WriteOptions};
 
 /// The format spells out the stack of each sample, so beyond this many the order in time is given up for sums.
@@ -23,11 +24,12 @@ pub(in crate::format) fn write(
     out: &mut Out,
 ) -> io::Result<()> {
     let sums = || profile.stacks().map(|(stack, cost)| (stack, cost.period)).collect::<Vec<_>>();
-    let samples = match profile.samples().filter(|samples| samples.len() <= MOST_SINGLE_SAMPLES) {
-        Some(samples) => (samples.map(|sample| (sample.stack(), sample.period())))
-            .filter(|(stack, _)| stack.context().event as usize == profile.selected)
-            .collect(),
-        None => sums(),
+    let samples = if profile.timed_rows().nth(MOST_SINGLE_SAMPLES).is_none() {
+        let timed = profile.timed_rows().map(|row| (row.entry, row.period));
+        let all = timed.chain(profile.untimed_costs().map(|(id, cost)| (id, cost.period)));
+        all.map(|(id, weight)| (Stack::new(profile, id), weight)).collect()
+    } else {
+        sums()
     };
     let mut threads = FxHashMap::<&Thread, Vec<Weighted>>::default();
     for (stack, weight) in samples {
@@ -46,18 +48,21 @@ pub(in crate::format) fn write(
     )?;
     write_json(out, &json!(options.title_for(profile)))?;
     write!(out, r#","activeProfileIndex":0,"shared":{{"frames":"#)?;
-    let functions = profile
-        .catalog
-        .functions
-        .items()
-        .iter()
-        .map(|f| json!({"name": *f.name, "file": *f.module}));
+    // Whatever a filter removed stays out of the file.
+    let mut used = Interner::default();
+    for entry in profile.selected_entries() {
+        for frame in profile.stacks.walk(entry.context.stack) {
+            used.intern(profile.catalog.frames[frame].function);
+        }
+    }
+    let functions = used.items().iter().map(|&id| &profile.catalog.functions[id]);
+    let functions = functions.map(|f| json!({"name": *f.name, "file": *f.module}));
     write_json_array(out, functions.chain([json!({"name": "[truncated]"})]), |out, frame| {
         write_json(out, &frame)
     })?;
     write!(out, r#"}},"profiles":"#)?;
     write_json_array(out, parts, |out, (title, samples)| {
-        write_part(profile, &title, &samples, out)
+        write_part(profile, &used, &title, &samples, out)
     })?;
     writeln!(out, "}}")
 }
@@ -76,6 +81,7 @@ fn sum(samples: &[Weighted]) -> u64 {
 
 fn write_part(
     profile: &Profile,
+    used: &Interner<u32>,
     title: &str,
     samples: &[Weighted],
     out: &mut Out,
@@ -89,7 +95,7 @@ fn write_part(
     write!(out, r#"{{"type":"sampled","unit":"{unit}","startValue":0,"endValue":{end},"name":"#)?;
     write_json(out, &Value::from(title))?;
     write!(out, r#","samples":"#)?;
-    let truncated = profile.catalog.functions.items().len() as u32;
+    let truncated = used.items().len() as u32;
     let mut frames = Vec::new();
     write_json_array(out, samples, |out, (stack, _)| {
         frames.clear();
@@ -97,7 +103,7 @@ fn write_part(
             profile
                 .stacks
                 .walk(stack.context().stack)
-                .map(|frame| profile.catalog.frames[frame].function),
+                .filter_map(|frame| used.find(&profile.catalog.frames[frame].function)),
         );
         frames.extend(matches!(stack.quality(), StackQuality::Truncated(_)).then_some(truncated));
         frames.reverse();

@@ -6,7 +6,8 @@
 // - the numbers of cells and of slots of time. A cell is what one path cost in one slot;
 // - for each slot that has cells: its number, how many it has, and each one's path less the previous one's;
 // - each cell's samples;
-// - each cell's weight plus one, or zero if that is `typical` for each sample.
+// - each cell's weight plus one, or zero if that is `typical` for each sample;
+// - the number of spans, and for each its path, start, length, samples and weight.
 "use strict";
 
 /**
@@ -29,6 +30,7 @@
  * @property {number} decimals
  * @property {boolean} wholeMachine
  * @property {boolean} inverted
+ * @property {boolean} threadless The stacks came without threads, so each has its outermost function for one.
  * @property {number} slot Its length in nanoseconds, or zero if samples have no times.
  * @property {number} typical
  * @property {number} paths How many there are.
@@ -43,6 +45,10 @@
 
 /** @typedef {{text: string, short: string, module: string, hue: number}} Name A function, a thread or a note in brackets. */
 /** @typedef {{name: number, file: number, line: number, inlined: boolean}} Place `file` is -1 if unknown. */
+/**
+ * A wait that lies in several slots, in nanoseconds. With no length, it is a cost that has no time.
+ * @typedef {{path: number, start: number, length: number, samples: number, weight: number}} Span
+ */
 /** @typedef {Awaited<ReturnType<typeof load>>} Data */
 
 /** Indices into `Header.hues`, as in palette.rs. */
@@ -122,12 +128,13 @@ function readCells(next, typical) {
   /** For each slot and for the end, its first cell. */
   const starts = new Int32Array(slots + 1);
   const paths = new Int32Array(count);
-  for (let cell = 0, done = 0; cell < count; ) {
+  let done = 0;
+  for (let cell = 0; cell < count; ) {
     const slot = next();
     while (done <= slot) starts[done++] = cell;
     for (let rest = next(), path = 0; rest > 0; rest--) paths[cell++] = path += next();
   }
-  starts[slots] = count;
+  starts.fill(count, done);
   const samples = new Float64Array(count);
   for (let cell = 0; cell < count; cell++) samples[cell] = next();
   const weights = new Float64Array(count);
@@ -163,7 +170,11 @@ async function load(base64) {
   });
   const nameOf = Int32Array.from(places, (place) => place.name);
   const functionOf = nameOf.map((name) => (name < header.functions.length ? name : -1));
-  return { header, names, places, nameOf, functionOf, paths, cells: readCells(next, header.typical) };
+  const cells = readCells(next, header.typical);
+  /** @type {Span[]} */
+  const spans = [];
+  for (let rest = next(); rest > 0; rest--) spans.push({ path: next(), start: next(), length: next(), samples: next(), weight: next() });
+  return { header, names, places, nameOf, functionOf, paths, cells, spans };
 }
 
 module.exports = { HUE, load };

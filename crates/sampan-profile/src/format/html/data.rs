@@ -3,6 +3,7 @@
 //! `data.js` describes the layout.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use sampan_data::function_names::bare_name;
 use sampan_data::{StackQuality, ThreadState, Tid};
@@ -61,6 +62,7 @@ pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
         "decimals": weighed.event().map_or(0, |event| event.decimals),
         "wholeMachine": profile.facts.whole_machine,
         "inverted": options.inverted,
+        "threadless": used.threads.items().iter().all(|&id| profile.catalog.threads[id].is_frame),
         "samples": total.samples,
         "slot": slot.unwrap_or(0),
         "typical": typical,
@@ -77,13 +79,16 @@ pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
     }
     out.push_paths(paths.keys());
     match slot {
-        Some(slot) => out.push_cells(cells(weighed, &paths, slot), typical),
+        Some(slot) => {
+            let (cells, spans) = cells_and_spans(profile, weighed, &paths, slot);
+            out.push_cells(cells, &spans, slot, typical);
+        }
         None => {
             let cost = |entries: &Vec<u32>| {
                 entries.iter().map(|&entry| weighed.entries[entry as usize].cost).sum()
             };
             let cells = paths.values().zip(0..).map(|(entries, path)| (0, path, cost(entries)));
-            out.push_cells(cells.collect(), typical);
+            out.push_cells(cells.collect(), &[], 1, typical);
         }
     }
     out.0
@@ -208,18 +213,47 @@ fn typical_period(profile: &Profile) -> u64 {
 /// A slot, a path and what that path cost in that slot.
 type Cell = (u64, u32, Cost);
 
-/// In order.
-fn cells(profile: &Profile, paths: &BTreeMap<Path, Vec<u32>>, slot: u64) -> Vec<Cell> {
+/// A wait that lies in several slots, so that a range may hold a part of it. Or, with no length, a cost without a time.
+struct Span {
+    path: u32,
+    /// In nanoseconds since the start.
+    time: Range<u64>,
+    cost: Cost,
+}
+
+/// The cells are in order. Only `profile` knows how long its waits are, since in `weighed` they may weigh one.
+fn cells_and_spans(
+    profile: &Profile,
+    weighed: &Profile,
+    paths: &BTreeMap<Path, Vec<u32>>,
+    slot: u64,
+) -> (Vec<Cell>, Vec<Span>) {
+    // Unsampled time has no weight in samples, and the rows of the two must pair up.
+    let mut profile = profile.clone();
+    if weighed.entries.len() < profile.entries.len() {
+        profile.withhold();
+    }
     let mut path_of = vec![None; profile.entries.len()];
     for (entries, path) in paths.values().zip(0..) {
         entries.iter().for_each(|&entry| path_of[entry as usize] = Some(path));
     }
-    let rows = profile.table.iter().flat_map(|table| table.iter());
-    let cells = rows.filter_map(|row| {
-        let slot = row.time.saturating_sub(profile.start_time) / slot;
-        Some((slot, path_of[row.entry as usize]?, Cost { samples: 1, period: row.period }))
-    });
-    let mut cells: Vec<Cell> = cells.collect();
+    let untimed = weighed
+        .untimed_costs()
+        .filter_map(|(id, cost)| Some(Span { path: path_of[id as usize]?, time: 0..0, cost }));
+    let (mut cells, mut spans): (Vec<Cell>, Vec<_>) = (Vec::new(), untimed.collect());
+    let [rows, weights] =
+        [&profile, weighed].map(|it| it.table.as_deref().map_or(&[][..], |it| it));
+    for (row, weight) in rows.iter().zip(weights) {
+        let Some(path) = path_of[row.entry as usize] else { continue };
+        let samples = (!profile.entries[row.entry as usize].context.unsampled).into();
+        let (span, cost) = (profile.span(row), Cost { samples, period: weight.period });
+        let [start, end] = [span.start, span.end].map(|it| it.saturating_sub(profile.start_time));
+        if start < end && start / slot != (end - 1) / slot {
+            spans.push(Span { path, time: start..end, cost });
+        } else {
+            cells.push((start / slot, path, cost));
+        }
+    }
     cells.sort_unstable_by_key(|&(slot, path, _)| (slot, path));
     cells.dedup_by(|later, kept| {
         let same = (later.0, later.1) == (kept.0, kept.1);
@@ -228,7 +262,7 @@ fn cells(profile: &Profile, paths: &BTreeMap<Path, Vec<u32>>, slot: u64) -> Vec<
         }
         same
     });
-    cells
+    (cells, spans)
 }
 
 struct Numbers(Vec<u8>);
@@ -257,10 +291,11 @@ impl Numbers {
     }
 
     /// Column by column, since like compresses better beside like.
-    fn push_cells(&mut self, cells: Vec<Cell>, typical: u64) {
+    fn push_cells(&mut self, cells: Vec<Cell>, spans: &[Span], slot: u64, typical: u64) {
         let slots = || cells.chunk_by(|a, b| a.0 == b.0);
         self.push(cells.len() as u64);
-        self.push(cells.last().map_or(0, |last| last.0 + 1));
+        let ends = spans.iter().map(|span| span.time.end.div_ceil(slot));
+        self.push(ends.chain(cells.last().map(|last| last.0 + 1)).max().unwrap_or(0));
         for slot in slots() {
             self.push(slot[0].0);
             self.push(slot.len() as u64);
@@ -274,6 +309,12 @@ impl Numbers {
         for (_, _, cost) in &cells {
             let is_typical = cost.samples.checked_mul(typical) == Some(cost.period);
             self.push(if is_typical { 0 } else { cost.period.saturating_add(1) });
+        }
+        self.push(spans.len() as u64);
+        for Span { path, time, cost } in spans {
+            let fields =
+                [(*path).into(), time.start, time.end - time.start, cost.samples, cost.period];
+            fields.into_iter().for_each(|field: u64| self.push(field));
         }
     }
 }

@@ -40,8 +40,8 @@ class Page {
     this.lineKeys = data.header.files.length > 0 ? lineKeys(data) : null;
     inputById("inverted").checked = data.header.inverted;
     const threadNames = new Set(data.header.threads.map(([name]) => name));
-    inputById("merged").checked = threadNames.size > FEW_THREADS && !data.header.wholeMachine;
-    byId("merge").hidden = threadNames.size < 2;
+    inputById("merged").checked = data.header.threadless || (threadNames.size > FEW_THREADS && !data.header.wholeMachine);
+    byId("merge").hidden = threadNames.size < 2 || data.header.threadless;
     showSummary(data.header);
 
     this.flame = new Flame(this.newTree(), (name) => this.choose(name));

@@ -12,12 +12,18 @@
  * @param {Filter} filter
  * @returns {Selection}
  */
-function select({ paths, cells }, { from, to, thread }) {
+function select({ header, paths, cells, spans }, { from, to, thread }) {
   const weights = new Float64Array(paths.count);
   const counts = new Float64Array(paths.count);
   for (let cell = cells.starts[from], end = cells.starts[to]; cell < end; cell++) {
     weights[cells.paths[cell]] += cells.weights[cell];
     counts[cells.paths[cell]] += cells.samples[cell];
+  }
+  for (const { path, start, length, samples, weight } of spans) {
+    const within = Math.min(start + length, to * header.slot) - Math.max(start, from * header.slot);
+    if (length > 0 ? within <= 0 : to - from < cells.slots) continue;
+    weights[path] += length > 0 && header.unit === "nanoseconds" ? within : weight;
+    counts[path] += samples;
   }
   const kept = [];
   let weight = 0;

@@ -26,7 +26,7 @@ class Timeline {
     this.data = data;
     this.filter = filter;
     this.onChange = onChange;
-    const { header, paths, cells, names, functionOf } = data;
+    const { header, paths, cells, spans, names, functionOf } = data;
     /** For each path, the hue of the code that ran. */
     this.hues = paths.waiting.map((waiting, path) =>
       waiting ? HUE.waiting : (names[functionOf[paths.steps[paths.starts[path + 1] - 1]]]?.hue ?? HUE.neutral),
@@ -36,6 +36,11 @@ class Timeline {
     for (let cell = 0; cell < cells.paths.length; cell++) {
       weights[paths.threads[cells.paths[cell]]] += cells.weights[cell];
       this.samples += cells.samples[cell];
+    }
+    for (const { path, weight, length } of spans) {
+      weights[paths.threads[path]] += weight;
+      // A wait has exact ends, so it bears as many bars as it has slots.
+      this.samples += (SAMPLES_IN_BAR * length) / header.slot;
     }
     const whole = weights.reduce((sum, weight) => sum + weight, 0);
     const busiest = [...weights.keys()].sort((a, b) => weights[b] - weights[a]).slice(0, MOST_LANES);
@@ -133,30 +138,29 @@ class Timeline {
    * @returns {Float64Array[]} For each lane, the weight of each hue in each bar.
    */
   sum(bars) {
-    const { header, cells, paths } = this.data;
+    const { header, cells, spans, paths } = this.data;
     const hues = header.hues.length;
     const sums = this.lanes.map(() => new Float64Array(bars * hues));
     const laneOf = new Int32Array(header.threads.length).fill(-1);
     this.lanes.forEach(({ thread }, lane) => thread >= 0 && (laneOf[thread] = lane));
     const hasLaneForAll = this.lanes[0].thread < 0;
     const barsInSlot = bars / cells.slots;
+    /** @type {(path: number, weight: number, start: number, length: number) => void} Spreads a weight over bars. */
+    const add = (path, weight, start, length) => {
+      const lane = laneOf[paths.threads[path]];
+      for (let bar = Math.floor(start); bar < Math.min(start + length, bars); bar++) {
+        const part = (weight * (Math.min(bar + 1, start + length) - Math.max(bar, start))) / length;
+        if (lane >= 0) sums[lane][bar * hues + this.hues[path]] += part;
+        if (hasLaneForAll) sums[0][bar * hues + this.hues[path]] += part;
+      }
+    };
     for (let slot = 0; slot < cells.slots; slot++) {
       for (let cell = cells.starts[slot]; cell < cells.starts[slot + 1]; cell++) {
-        const path = cells.paths[cell];
-        const lane = laneOf[paths.threads[path]];
-        const weight = cells.weights[cell];
-        // A sample of time is spread over the time that it stands for, which matters most for a long wait.
-        const isLong = header.unit === "nanoseconds" && paths.waiting[path];
-        const length = Math.max(1, isLong ? weight / cells.samples[cell] / header.slot : 1) * barsInSlot;
-        // The time of a wait is its end.
-        const start = Math.max(0, (slot + 1) * barsInSlot - length);
-        for (let bar = Math.floor(start); bar < Math.min(start + length, bars); bar++) {
-          const part = (weight * (Math.min(bar + 1, start + length) - Math.max(bar, start))) / length;
-          if (lane >= 0) sums[lane][bar * hues + this.hues[path]] += part;
-          if (hasLaneForAll) sums[0][bar * hues + this.hues[path]] += part;
-        }
+        add(cells.paths[cell], cells.weights[cell], slot * barsInSlot, barsInSlot);
       }
     }
+    const barsInNanosecond = barsInSlot / header.slot;
+    for (const { path, weight, start, length } of spans) add(path, weight, start * barsInNanosecond, length * barsInNanosecond);
     return sums;
   }
 

@@ -99,7 +99,7 @@ fn draw(
     }
     writeln!(out, "</style>")?;
     writeln!(out, r#"<rect id="paper" width="100%" height="100%"/>"#)?;
-    write_heading(profile, options, painter, out)?;
+    write_heading(profile, options, frames.len() == MOST_LISTED && !is_whole, painter, out)?;
     painter.write_legend(MARGIN, TOP - 21.0, out)?;
     if drawn.is_empty() {
         writeln!(
@@ -163,6 +163,7 @@ fn write_key<'a>(
 fn write_heading(
     profile: &Profile,
     options: &WriteOptions,
+    is_cut: bool,
     painter: &dyn Painter,
     out: &mut Out,
 ) -> io::Result<()> {
@@ -190,7 +191,10 @@ fn write_heading(
             .then(|| words::counted(facts.warnings.len() as u64, "warning")),
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join("  ·  ");
-    let notes = painter.heading().unwrap_or(notes);
+    let mut notes = painter.heading().unwrap_or(notes);
+    if is_cut {
+        notes += &format!("  ·  only the widest {} frames", words::count(MOST_LISTED as u64));
+    }
     let warnings = facts.warnings.iter().map(|warning| xml(warning)).collect::<Vec<_>>().join("\n");
     writeln!(
         out,
