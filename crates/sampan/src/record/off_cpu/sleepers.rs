@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
 use sampan_data::{Cpu, Pid, Record, Stamp, Switch, Tid};
 use sampan_event::procfs;
 use sampan_event::sleeper::SyscallFile;
@@ -45,6 +46,8 @@ pub(crate) struct Sleepers {
     threads: FxHashMap<Tid, Latest>,
     last_switch: u64,
     next_round: u64,
+    /// The drain's CPU time at the end of its previous pass.
+    worked: Duration,
     is_on: bool,
     /// When the threads were last listed, and whether switch records have been lost since.
     listed: u64,
@@ -54,6 +57,10 @@ pub(crate) struct Sleepers {
 /// Each `RandomState` has new keys.
 fn random() -> u64 {
     RandomState::new().hash_one(0)
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Sleepers {
@@ -71,6 +78,7 @@ impl Sleepers {
             threads: FxHashMap::default(),
             last_switch: now(),
             next_round: 0,
+            worked: Duration::ZERO,
             is_on: true,
             listed: 0,
             has_gap: false,
@@ -145,13 +153,16 @@ impl Sleepers {
     /// If a round is due, looks at the threads whose present sleep has had no look.
     pub(crate) fn look(&mut self) -> Vec<Record> {
         let (start, mut records) = (now(), Vec::new());
+        let worked = cpu_time();
+        let pass = worked.saturating_sub(std::mem::replace(&mut self.worked, worked));
         if start < self.next_round {
             return records;
         }
         self.threads.retain(|_, latest| {
             latest.wants_look || start.saturating_sub(latest.time) < QUIET_INTERVAL_NS
         });
-        let planned = self.next_round + LATE_NS;
+        // Emptying the rings delays a round too, but that is our own doing.
+        let planned = self.next_round + pass.as_nanos() as u64 + LATE_NS;
         let mut due: Vec<_> = (self.threads.iter_mut())
             .filter(|(_, latest)| latest.wants_look && latest.time <= planned)
             .collect();
@@ -173,6 +184,7 @@ impl Sleepers {
             records.push(Look::attempt(pid, tid, Attempt { time, cpu, held_until }));
         }
         self.plan_round(looks as u64);
+        self.worked = cpu_time();
         records
     }
 
