@@ -161,6 +161,20 @@ fn kernel_frames_are_named() {
     stacks.assert_absent(r";(_etext|_stext|_text)_\[k\]");
 }
 
+fn a_bpf_program_does_not_take_the_name_of_the_one_before_it() {
+    require_root();
+    let (program, folder) = (sampan_testkit::program("runs_bpf"), scratch());
+    let is_compiled =
+        fs::read_to_string("/proc/sys/net/core/bpf_jit_enable").is_ok_and(|on| on.trim() != "0");
+    if !is_compiled || !sampan_testkit::run(&mut Command::new(&program)).status.success() {
+        sampan_testkit::skip("the kernel does not compile BPF programs, or lets us load none");
+    }
+    let stacks = profile(&folder, &[], &[program.to_str().unwrap(), "in-turn"]);
+    stacks.assert_absent(";run_busy;.*_other_filter|;run_other;.*_busy_filter");
+    stacks.assert_share(";run_busy;.*_busy_filter", 0.5);
+    stacks.assert_share(";run_other;.*_other_filter", 0.25);
+}
+
 fn node_names_its_generated_code() {
     let node = tool("node");
     let script = "function hot(n) { return n < 2 ? n : hot(n - 1) + hot(n - 2); }
@@ -279,6 +293,7 @@ sampan_testkit::tests![
     a_deleted_library_is_read_from_memory,
     a_binary_that_is_written_over_has_no_wrong_names_and_gets_a_warning,
     kernel_frames_are_named,
+    a_bpf_program_does_not_take_the_name_of_the_one_before_it,
     node_names_its_generated_code,
     a_perf_map_names_stripped_code_in_the_runtime_itself,
     after_lost_mapping_records_a_library_is_not_taken_for_the_one_before_it.as_each_user(),

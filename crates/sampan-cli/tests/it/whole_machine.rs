@@ -150,10 +150,18 @@ fn a_module_that_is_loaded_meanwhile_has_its_names() {
         report(&recording.folder, &["--format=folded"]).contains(";__arm64_sys_")
     });
     let (major, minor) = kernel_version();
-    succeed(Command::new("insmod").arg(format!("/lib/modules/raid6_pq-{major}.{minor}.ko")));
+    let file = format!("/lib/modules/raid6_pq-{major}.{minor}.ko");
+    let named = |loader| format!(r"^{loader};.*;raid6_[a-z0-9]+_gen_syndrome(_real)?_\[k\] ");
+    succeed(Command::new("insmod").arg(&file));
+    wait_until("the module's names", || {
+        Folded::parse(&report(&recording.folder, &["--format=folded"])).weight(&named("insmod")) > 0
+    });
+    // The second load is another module to the recorder, most likely at the same address.
+    succeed(Command::new("rmmod").arg("raid6_pq"));
+    succeed(Command::new("busybox").args(["insmod", &file]));
     let (stacks, _) = recording.stop();
     assert!(
-        stacks.weight(r"^insmod;.*;raid6_[a-z0-9]+_gen_syndrome(_real)?_\[k\] ") > 0,
+        stacks.weight(&named("insmod")) > 0 && stacks.weight(&named("busybox")) > 0,
         "{stacks}"
     );
 }
