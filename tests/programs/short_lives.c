@@ -1,6 +1,6 @@
 // A long-lived thread works in turns with short threads or processes, and prints the CPU time of each side.
 //
-// Usage: short_lives threads|processes|nested MICROSECONDS TOTAL_MS
+// Usage: short_lives threads|processes|nested SHORT_US TOTAL_MS
 // The short ones are called "short". With "nested", a worker thread starts them, and not the first.
 #include "burn.h"
 
@@ -23,7 +23,7 @@
         } while (cpu_us() < end_);               \
     } while (0)
 
-static long life_us, total_us, long_us;
+static long life_us, parent_us, total_us, long_us;
 static int forks;
 // The whole CPU time of the short ones, in memory that children share.
 static atomic_long *short_us;
@@ -37,7 +37,13 @@ FN static void *short_work(void *unused) {
 
 FN static void long_work(void) {
     long start = cpu_us();
-    SPIN_US(life_us * 3 / 7);
+    // It stays out of the kernel, where an ordinary user's samples would not find it.
+    struct timespec now;
+    for (long end = 0, time = 0; !end || time < end;) {
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        time = now.tv_sec * 1000000L + now.tv_nsec / 1000;
+        end = end ? end : time + parent_us;
+    }
     long_us += cpu_us() - start;
 }
 
@@ -63,6 +69,7 @@ int main(int count, char **words) {
     MUST(count == 4);
     forks = !strcmp(words[1], "processes");
     life_us = atol(words[2]);
+    parent_us = life_us * 3 / 7;
     total_us = atol(words[3]) * 1000;
     short_us = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (strcmp(words[1], "nested")) {

@@ -77,7 +77,10 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     super::report::warn(&profile);
     let mut found = match &arguments.function {
         Some(name) => profile.find_functions(name).map_err(Failure::new)?,
-        None => profile.functions().into_iter().take(1).collect(),
+        None => {
+            let rows = profile.functions().into_iter();
+            rows.filter(|row| row.self_cost().samples() > 0).take(1).collect()
+        }
     };
     if found.is_empty() {
         return Err(Failure::new(

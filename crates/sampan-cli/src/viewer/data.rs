@@ -103,9 +103,8 @@ impl Data {
         let narrow =
             |profile: Profile, filter: &Filter| profile.filter(&filter.query()).unwrap_or_default();
         let profile = filters.iter().fold(whole.clone(), narrow);
-        let event = profile
-            .event()
-            .and_then(|shown| whole.events().iter().find(|event| event.name() == shown.name()));
+        let of_event = |name: &str| whole.filter(&Query::new().event(name)).ok();
+        let of_event = profile.event().and_then(|shown| of_event(shown.name()));
         let costs = profile.functions();
         let mut by_total: Vec<_> = (0..costs.len()).collect();
         by_total.sort_by_key(|&index| Reverse(rank(costs[index].total_cost())));
@@ -120,7 +119,7 @@ impl Data {
         let _ = profile.write(Format::Info, &WriteOptions::new(), &mut summary);
         Self {
             serial,
-            unfiltered: event.map_or(whole.total(), |event| event.total()),
+            unfiltered: of_event.as_ref().unwrap_or(whole).total(),
             functions: costs.iter().map(Row::of).collect(),
             by_total,
             modules: modules.into_iter().map(|(name, _)| name.into()).collect(),

@@ -72,7 +72,9 @@ fn short_ones_and_their_parent_keep_their_shares(kind: &str, lives_us: &[&str]) 
         let sampled = report["period_sum"].as_f64().unwrap();
         let unsampled = report["unsampled_period"].as_f64().unwrap();
         recording.assert_weight(r"^\[unknown\];", 0.0);
-        assert!(((sampled + unsampled) / cpu_time - 1.0).abs() < 0.01, "{life_us}: {report}");
+        // Up to 5% have no row.
+        let least = if unsampled > 0.0 { 0.99 } else { 0.95 };
+        assert!((least..1.01).contains(&((sampled + unsampled) / cpu_time)), "{life_us}: {report}");
     }
 }
 
@@ -146,6 +148,20 @@ fn a_loop_in_step_with_the_rate_has_its_true_shares() {
         let share = stacks.weight(";most[; ]") as f64 / stacks.weight(";(most|rest)[; ]") as f64;
         assert!((share - 0.7).abs() < 0.04, "{share} at {hertz} Hz, in:\n{stacks}");
     }
+}
+
+fn a_thread_that_starts_children_in_a_loop_is_sampled_at_varying_periods() {
+    let recording = Recording::of(&[], "short_lives", &["nested", "1500", "1000"]);
+    let script = recording.run(&["script", "-F", "comm,period"]);
+    let periods_of = |name| {
+        let rows = script.lines().filter_map(|line| line.trim().split_once(' '));
+        let mut periods: Vec<u64> =
+            rows.filter(|row| row.0 == name).map(|row| row.1.trim().parse().unwrap()).collect();
+        periods.sort_unstable();
+        [periods[periods.len() / 10], periods[periods.len() * 3 / 4]]
+    };
+    let ([low, high], short) = (periods_of("short_lives"), periods_of("short"));
+    assert!(high - low > 100_000 && short[0] == short[1], "{low} to {high}, and {short:?}");
 }
 
 fn a_setuid_childs_time_is_unsampled_and_the_reason_is_given() {
@@ -222,6 +238,7 @@ sampan_testkit::tests![
     unsampled_time_is_in_every_report_and_in_no_count_of_samples,
     time_in_the_kernel_is_sampled_or_named_under_its_own_thread.as_each_user(),
     a_loop_in_step_with_the_rate_has_its_true_shares.as_each_user(),
+    a_thread_that_starts_children_in_a_loop_is_sampled_at_varying_periods.as_each_user(),
     a_setuid_childs_time_is_unsampled_and_the_reason_is_given,
     a_child_that_is_left_running_is_reported.as_each_user(),
     a_recorded_uprobe_follows_new_threads_and_processes,

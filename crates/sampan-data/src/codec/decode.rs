@@ -63,6 +63,12 @@ impl Decoder {
         }
     }
 
+    /// Forgets the id of an event that has been closed.
+    #[doc(hidden)]
+    pub fn remove_id(&mut self, id: u64) {
+        self.events_by_id.remove(&id);
+    }
+
     /// Keeps at most this many bytes of each stack copy from now on.
     pub fn limit_stack_copies(&mut self, bytes: usize) {
         self.stack_limit = bytes;

@@ -13,6 +13,7 @@ mod gate;
 mod page;
 mod properties;
 mod queries;
+mod unsampled;
 mod weights;
 
 sampan_testkit::main!();

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use sampan_data::{Attr, Pid, Record, Sample, Summary, Tid, Unsampled};
+use sampan_data::{Attr, Decoder, Pid, Record, Sample, Summary, Tid, Unsampled};
 
-use super::children::Children;
+use super::children::{Children, JitteredClocks, News};
 use super::cpu_time::{CpuTime, Switches, Threads};
 use super::plan::Plan;
+use super::rings::CpuRings;
+use super::sieve::Events;
 use super::switchboard::Switchboard;
 use crate::attach::list;
 use crate::target::TargetKind;
@@ -16,6 +18,8 @@ pub(crate) struct CoverageWatch {
     cpu_time: Option<CpuTime>,
     /// `None` unless new threads inherit the events.
     children: Option<Children>,
+    /// `None` unless a clock is sampled by frequency.
+    clocks: Option<JitteredClocks>,
     /// The CPU time of processes that have lost their events.
     uncounted_ns: u64,
 }
@@ -49,11 +53,18 @@ impl CoverageWatch {
             CpuTime::new(event, pace, threads, switches)
         });
         let sampled: Vec<Attr> = plan.shown().iter().map(|it| it.event.attr).collect();
-        Self { cpu_time, children: first.map(|it| Children::new(it, &sampled)), uncounted_ns: 0 }
+        let children = first.map(|first| Children::new(first, &sampled));
+        let own_event = Events::jittered_clock(plan);
+        let clocks =
+            plan.variable_clock().map(|(event, attr)| JitteredClocks::new(attr, event, own_event));
+        Self { cpu_time, children, clocks, uncounted_ns: 0 }
     }
 
     /// Takes note of a record from a ring, and says whether it was for nobody else.
-    pub(crate) fn uses_up(&mut self, record: &Record) -> bool {
+    pub(crate) fn uses_up(&mut self, record: &mut Record) -> bool {
+        if let Record::Sample(sample) = record {
+            return self.clocks.as_mut().is_some_and(|clocks| !clocks.keeps(sample));
+        }
         self.children.iter_mut().for_each(|children| children.note(record));
         self.cpu_time.as_mut().is_some_and(|cpu_time| cpu_time.uses_up(record))
     }
@@ -90,6 +101,24 @@ impl CoverageWatch {
         let counted = cpu_time.end_pass(switchboard, settled, is_urgent);
         uncounted.iter_mut().for_each(|it| (it.period, it.event) = cpu_time.period_of(it.period));
         counted.into_iter().chain(uncounted).collect()
+    }
+
+    /// Opens, varies and closes the clocks of threads that start children in a loop.
+    pub(crate) fn tend_clocks(
+        &mut self,
+        rings: &[CpuRings],
+        switchboard: &Switchboard,
+        decoder: &mut Decoder,
+    ) {
+        let news = self.children.iter_mut().flat_map(Children::take_news);
+        let Some(clocks) = &mut self.clocks else { return news.for_each(drop) };
+        for news in news {
+            match news {
+                News::StartsChildrenInLoop(tid) => clocks.add(tid, rings, switchboard, decoder),
+                News::Exited(tid) => clocks.remove(tid, decoder),
+            }
+        }
+        clocks.vary();
     }
 
     /// Adds its part to the drain's totals.

@@ -82,6 +82,7 @@ impl Drain {
             if finished || sent.is_err() {
                 return;
             }
+            self.sieve.tend_clocks(&self.rings);
             for cpu in self.hotplug.arrivals() {
                 let outcome = match self.welcome(cpu) {
                     Ok(()) => "its first moments were not recorded".into(),

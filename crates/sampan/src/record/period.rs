@@ -11,14 +11,24 @@ const SWEEPS: f64 = 10.0;
 const LEAST_DETUNING: std::ops::RangeInclusive<f64> = 0.01..=0.03;
 /// The width of the range that the detuning is drawn from.
 const SPREAD: f64 = 0.015;
+/// How far a period that can be varied strays from its mean.
+const JITTER: f64 = 0.3;
 
 /// A period in nanoseconds for about `hertz` samples a second, and at most `most`.
 pub(super) fn detuned(hertz: u64, most: u64) -> u64 {
-    let bits = RandomState::new().hash_one(hertz);
-    with_draw(hertz, most, bits.cast_signed() as f64 / i64::MAX as f64)
+    with_draw(hertz, most, draw())
 }
 
-/// `draw` lies between -1 and 1.
+/// One of a series of periods whose mean is `period`.
+pub(super) fn jittered(period: u64) -> u64 {
+    (period as f64 * (1.0 + JITTER * draw())) as u64
+}
+
+/// A random number between -1 and 1.
+fn draw() -> f64 {
+    RandomState::new().hash_one(0).cast_signed() as f64 / i64::MAX as f64
+}
+
 fn with_draw(hertz: u64, most: u64, draw: f64) -> u64 {
     let least = (SWEEPS / hertz as f64).clamp(*LEAST_DETUNING.start(), *LEAST_DETUNING.end());
     let detuning = least + SPREAD * draw.abs();

@@ -184,6 +184,15 @@ impl Plan {
         shown.find_map(|(index, sampled)| Some((index, sampled.pace()?)))
     }
 
+    /// That event as it is opened, if it is a clock in no group whose period is ours to choose.
+    pub(crate) fn variable_clock(&self) -> Option<(usize, Attr)> {
+        let (index, _) = self.time_event()?;
+        let is_alone = self.events[index..].iter().take(2).all(|sampled| sampled.leads);
+        let sampled = &self.events[index];
+        let has_room = |period: u64| period > 2 * Attr::SHORTEST_CLOCK_PERIOD;
+        (is_alone && sampled.detuned.is_some_and(has_room)).then(|| (index, sampled.opened()))
+    }
+
     /// Adds an event that reports each switch, if there is CPU time to share out among threads.
     pub(crate) fn time_threads(&mut self) -> Result<()> {
         if self.switches != Switches::Nowhere || self.time_event().is_none() {

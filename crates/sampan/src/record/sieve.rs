@@ -10,6 +10,7 @@ use super::coverage::CoverageWatch;
 use super::intake::Intake;
 use super::off_cpu::Sleepers;
 use super::plan::Plan;
+use super::rings::CpuRings;
 use super::shared::{Message, Shared};
 use super::switchboard::OpenEvent;
 use crate::clock::now;
@@ -20,15 +21,17 @@ const BEHIND: u8 = 3;
 /// The decoder for the events of a recording, and what their indexes mean.
 pub(crate) struct Events {
     decoder: Decoder,
-    /// The profile and the file know the events below this index. Helpers follow, and last the sideband event.
+    /// The profile and the file know the events below this index. Helpers follow, then the sideband event,
+    /// and last the jittered clock.
     shown: usize,
     sideband: usize,
 }
 
 impl Events {
     pub(crate) fn new(plan: &Plan, sideband: &Attr, open: &[OpenEvent]) -> Self {
-        let described: Vec<_> =
-            plan.attrs().chain([sideband]).map(|attr| EventDesc::new("", *attr, [])).collect();
+        let clock = plan.variable_clock().map(|(_, attr)| attr);
+        let attrs = plan.attrs().chain([sideband]).chain(&clock);
+        let described: Vec<_> = attrs.map(|attr| EventDesc::new("", *attr, [])).collect();
         let mut events = Self {
             decoder: Decoder::new(&described),
             shown: plan.shown().len(),
@@ -36,6 +39,11 @@ impl Events {
         };
         events.know(open);
         events
+    }
+
+    /// The index under which samples of a jittered clock are decoded.
+    pub(crate) fn jittered_clock(plan: &Plan) -> usize {
+        plan.events.len() + 1
     }
 
     fn know(&mut self, open: &[OpenEvent]) {
@@ -108,8 +116,8 @@ impl Sieve {
     pub(crate) fn sift(&mut self, bytes: &[u8]) {
         let room = self.room();
         self.events.decoder.limit_stack_copies(room.stack_limit());
-        let Ok(record) = self.events.decoder.decode(bytes) else { return };
-        if self.coverage.uses_up(&record) {
+        let Ok(mut record) = self.events.decoder.decode(bytes) else { return };
+        if self.coverage.uses_up(&mut record) {
             return;
         }
         match (&record, &mut self.sleepers) {
@@ -154,13 +162,17 @@ impl Sieve {
         }
     }
 
+    pub(crate) fn tend_clocks(&mut self, rings: &[CpuRings]) {
+        self.coverage.tend_clocks(rings, &self.shared.switchboard, &mut self.events.decoder);
+    }
+
     /// The kernel reports a loss only with its next write, so one at the very end must be asked for.
     pub(crate) fn count_last_losses(&mut self) {
         let mut unreported =
             Lost::new(self.shared.switchboard.totals().lost.saturating_sub(self.lost));
         unreported.stamp.time = Some(self.latest);
         if unreported.count > 0 {
-            self.coverage.uses_up(&Record::Lost(unreported.clone()));
+            self.coverage.uses_up(&mut Record::Lost(unreported.clone()));
             self.intake.add(Record::Lost(unreported));
         }
     }

@@ -1,7 +1,7 @@
 //! The open events of a recording, which its owner turns on and off while the drain may replace some.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use sampan_data::Cpu;
@@ -38,6 +38,8 @@ struct State {
     retired_readings: Vec<(usize, Reading)>,
     /// The index of an event that stays off while the others are on.
     muted: Option<usize>,
+    /// Events of others that are on and off with these, and are in no totals.
+    followers: Vec<Weak<Descriptor>>,
     /// When sampling was turned on, while it is.
     on_since: Option<u64>,
     /// For how long it was on before that.
@@ -67,6 +69,9 @@ impl Switchboard {
         let (mut state, before) = (self.state(), now());
         let is_wanted = |open: &&OpenEvent| open.event.is_some() && open.event != state.muted;
         let turned = turn(state.events.iter().filter(is_wanted), on);
+        for follower in state.followers.iter().filter_map(Weak::upgrade) {
+            let _ = if on { follower.enable() } else { follower.disable() };
+        }
         if on != state.on_since.is_some() {
             let time = if on { before } else { now() };
             state.on_before += state.on_since.map_or(0, |since| time - since);
@@ -83,6 +88,16 @@ impl Switchboard {
         let copies = state.events.iter().filter(|open| open.event == Some(event));
         // The kernel refuses neither call for an event that it has opened.
         let _ = turn(copies, !is_muted && state.on_since.is_some());
+    }
+
+    /// Turns an event that is off on and off with the others, for as long as it is open.
+    pub(crate) fn add_follower(&self, event: &Arc<Descriptor>) {
+        let mut state = self.state();
+        state.followers.retain(|follower| follower.strong_count() > 0);
+        state.followers.push(Arc::downgrade(event));
+        if state.on_since.is_some() {
+            let _ = event.enable();
+        }
     }
 
     pub(crate) fn is_on(&self) -> bool {

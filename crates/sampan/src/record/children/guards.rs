@@ -17,6 +17,8 @@ const EXITS: u32 = 2;
 const YOUNG_NS: u64 = 50_000_000;
 /// After this many children of young threads have exited, their older ancestor's whole family is guarded.
 const EXITS_IN_FAMILY: u32 = 8;
+/// A thread starts children in a loop once this many have exited.
+const EXITS_IN_LOOP: u32 = 16;
 
 #[derive(Default)]
 struct Thread {
@@ -64,8 +66,9 @@ impl Guards {
         self.threads.insert(tid, child);
     }
 
-    pub(super) fn exit(&mut self, tid: Tid) {
-        let Some(Thread { creator, elder, .. }) = self.threads.remove(&tid) else { return };
+    /// Gives the thread's creator, if that has now turned out to start children in a loop.
+    pub(super) fn exit(&mut self, tid: Tid) -> Option<Tid> {
+        let Thread { creator, elder, .. } = self.threads.remove(&tid)?;
         if let Some((tid, thread)) = creator.and_then(|it| Some((it, self.threads.get_mut(&it)?))) {
             thread.exits = thread.exits.saturating_add(1);
             // A context is a copy, and may be swapped, only if all of the parent's events were inherited.
@@ -78,6 +81,7 @@ impl Guards {
                 thread.guards.extend(guard_family(&self.attrs, tid));
             }
         }
+        creator.filter(|it| self.threads.get(it).is_some_and(|it| it.exits == EXITS_IN_LOOP))
     }
 }
 

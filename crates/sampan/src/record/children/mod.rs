@@ -2,6 +2,7 @@
 //! leaves out.
 
 mod guards;
+mod jitter;
 mod setuid;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use sampan_data::{Attr, Pid, Record, Tid, TimeQueue, Unsampled};
 use sampan_event::procfs;
 
 use self::guards::Guards;
+pub(crate) use self::jitter::JitteredClocks;
 use self::setuid::Setuid;
 
 /// How soon the rings are drained again while records wait to be put in order.
@@ -25,6 +27,12 @@ enum Change {
     Exit { pid: Pid, tid: Tid },
 }
 
+/// What has become known of a thread.
+pub(crate) enum News {
+    StartsChildrenInLoop(Tid),
+    Exited(Tid),
+}
+
 pub(crate) struct Children {
     changes: TimeQueue<(u64, Change)>,
     guards: Guards,
@@ -35,6 +43,7 @@ pub(crate) struct Children {
     /// The processes that have begun an `execve` and mapped nothing since, with their new names.
     loading: FxHashMap<Pid, String>,
     left_running: Option<String>,
+    news: Vec<News>,
 }
 
 impl Children {
@@ -48,6 +57,7 @@ impl Children {
             later: FxHashSet::default(),
             loading: FxHashMap::default(),
             left_running: None,
+            news: Vec::new(),
         }
     }
 
@@ -91,7 +101,8 @@ impl Children {
                 }
                 Change::Mmap(pid) => _ = self.loading.remove(&pid),
                 Change::Exit { pid, tid } => {
-                    self.guards.exit(tid);
+                    self.news.extend(self.guards.exit(tid).map(News::StartsChildrenInLoop));
+                    self.news.push(News::Exited(tid));
                     if tid == pid.main_thread() {
                         match self.loading.remove(&pid) {
                             Some(name) => self.setuid.add(pid, name, time),
@@ -107,6 +118,10 @@ impl Children {
             self.left_running = self.find_left_running();
         }
         unsampled
+    }
+
+    pub(crate) fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.news)
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
