@@ -244,7 +244,10 @@ fn a_delay_leaves_out_the_start_but_keeps_its_mappings() {
 }
 
 fn the_frequency_and_the_period_set_the_rate() {
-    for (flags, period) in [(["-F", "200"], 5_000_000), (["-c", "250000"], 250_000)] {
+    // A frequency is detuned by up to 4.5%.
+    for (flags, periods) in
+        [(["-F", "200"], 4_784_000..=5_236_000), (["-c", "250000"], 250_000..=250_000)]
+    {
         let (folder, stolen_before) = (scratch(), stolen_ns());
         succeed(
             record(&folder, &["-e", "cpu-clock", "--call-graph=none"])
@@ -252,8 +255,12 @@ fn the_frequency_and_the_period_set_the_rate() {
                 .arg("--")
                 .arg(program("spin")),
         );
-        let total = profile(&folder).total();
-        assert_eq!(total.period(), total.samples() * period);
+        let total = profile(&folder).event().unwrap().total();
+        let period = total.period() / total.samples();
+        assert!(
+            periods.contains(&period) && total.period() == total.samples() * period,
+            "{total:?}"
+        );
         let most = 450_000_000 + (stolen_ns() - stolen_before);
         assert!((200_000_000..most).contains(&total.period()), "{total:?}");
     }

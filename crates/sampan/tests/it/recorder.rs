@@ -74,7 +74,8 @@ fn follows_a_command_through_threads_forks_and_renames() {
     ] {
         stacks.assert_share(pattern, 0.12);
     }
-    assert!((0.7..1.1).contains(&profile.coverage().unwrap()), "{:?}", profile.coverage());
+    // Coverage is not limited to 1, so samples that count twice would show.
+    assert!((0.7..1.01).contains(&profile.coverage().unwrap()), "{:?}", profile.coverage());
 }
 
 fn samples_a_command_from_its_first_instruction() {
