@@ -1,6 +1,6 @@
 //! Remembers the rule for each address, so that a step seen before costs a few loads.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::Truncation;
 
 use super::architecture::Architecture;
@@ -19,6 +19,9 @@ const MAX_ENTRIES: usize = 100_000;
 
 /// How far around an address generated code is read.
 const GENERATED_REACH: u64 = 1024;
+
+/// The bytes of generated code that are distrusted together.
+const BLOCK: u64 = 256;
 
 /// How far before a return address its call can start.
 pub(super) const CALL_REACH: u64 = 16;
@@ -55,7 +58,9 @@ pub(super) enum Call {
     None,
     /// Its target lies this far from the address, and is no linker's stub.
     Direct(i64),
-    /// Any other call, or code that cannot be read.
+    /// It goes to a linker's stub.
+    Stub,
+    /// A call through a pointer, or code that cannot be read.
     Indirect,
 }
 
@@ -93,6 +98,8 @@ pub(super) struct Cache {
     callees: FxHashMap<(u64, u64), Callee>,
     /// By generation and return address in generated code. These outlast the process, for its last samples.
     after_calls: FxHashMap<(u64, u64), Shape>,
+    /// The generations and blocks of generated code that has been replaced by code of another shape.
+    reshaped: FxHashSet<(u64, u64)>,
     /// By binary and address in it.
     calls: FxHashMap<(u64, u64), Call>,
     full: Vec<FullRule>,
@@ -107,6 +114,7 @@ impl Default for Cache {
             by_binary: FxHashMap::default(),
             callees: FxHashMap::default(),
             after_calls: FxHashMap::default(),
+            reshaped: FxHashSet::default(),
             calls: FxHashMap::default(),
             full: Vec::new(),
             context: Context::new(),
@@ -132,10 +140,33 @@ impl Cache {
         &self.recent[index].rule
     }
 
-    /// Has the generated code at `ip` read again when it is next met.
+    /// Has the generated code that `ip` returns to read again when it is next met.
     pub fn forget(&mut self, ip: u64, generation: u64) {
-        self.recent[recent_index(ip, generation)] = UNUSED;
         self.after_calls.remove(&(generation, ip));
+    }
+
+    /// Reads the generated code at `ip`, which had this `shape`, and takes note if it has another now.
+    pub fn read_again<A: Architecture>(&mut self, ip: u64, shape: Shape, code: &mut impl Code) {
+        let (generation, rule) = (code.generation(), self.find::<A>(ip, true, code));
+        if matches!(rule, Rule::Generated(now) if now != shape && now != Shape::Unread) {
+            if self.reshaped.len() >= MAX_ENTRIES / 8 {
+                self.reshaped.clear();
+            }
+            self.reshaped.insert((generation, ip / BLOCK));
+            self.recent[recent_index(ip, generation)] =
+                Recent { key: Key::new(ip, true), generation, rule };
+        }
+    }
+
+    /// Whether the generated code at `ip` has had this `shape` whenever it was read, now included.
+    pub fn is_steady<A: Architecture>(
+        &mut self,
+        ip: u64,
+        shape: Shape,
+        code: &mut impl Code,
+    ) -> bool {
+        self.read_again::<A>(ip, shape, code);
+        !self.reshaped.contains(&(code.generation(), ip / BLOCK))
     }
 
     /// What the instructions say of the generated function that `ip` returns to.
@@ -162,11 +193,15 @@ impl Cache {
             let Some(text) = tables.text(Svma(after), CALL_REACH).filter(A::follows_call) else {
                 return Call::None;
             };
-            let is_function = |&distance: &i64| {
+            let is_function = |distance: i64| {
                 let target = tables.text(Svma(after.wrapping_add_signed(distance)), STUB_LEN);
                 target.is_some_and(|target| A::stub_slot(target.at(0), 0).is_none())
             };
-            A::direct_call(&text).filter(is_function).map_or(Call::Indirect, Call::Direct)
+            match A::direct_call(&text) {
+                Some(distance) if is_function(distance) => Call::Direct(distance),
+                Some(_) => Call::Stub,
+                None => Call::Indirect,
+            }
         })
     }
 

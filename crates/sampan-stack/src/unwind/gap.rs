@@ -117,10 +117,15 @@ impl Unwinder {
         }
         let (fp, generation) = (record.frame.registers.last(A::FP), code.generation());
         record.words::<A>(memory).any(|(slot, ip)| {
-            if ip.cast_signed() <= 0
-                || !matches!(code.find(ip - 1), Place::Binary(..))
-                || self.cache.call_before::<A>(ip, code) == Call::None
-            {
+            if ip.cast_signed() <= 0 || binary_at(ip, code).is_none() {
+                return false;
+            }
+            let may_lead_here = match self.cache.call_before::<A>(ip, code) {
+                Call::None => false,
+                Call::Stub => !record.is_generated,
+                _ => !record.is_generated || self.may_enter_generated::<A>(ip, code),
+            };
+            if !may_lead_here {
                 return false;
             }
             let mut frame = Frame { ip, exact: false, ..record.frame.clone() };
@@ -138,6 +143,7 @@ impl Unwinder {
                     // Any function that keeps a frame pointer leads there, so its size must fit too.
                     let fits = |depth| fp.wrapping_sub(sp).wrapping_sub(depth) <= MAX_ARGUMENTS;
                     return frame.slot == Some(fp.wrapping_add(8))
+                        && rule.saves_frame_pointer::<A>()
                         && self.fixed_depth::<A>(ip, code).is_none_or(fits);
                 }
             }
@@ -151,6 +157,44 @@ impl Unwinder {
         outline.depths.last().filter(|_| outline.is_fixed).map(|&(_, depth)| depth)
     }
 
+    /// Whether `frame` may be left from a call that has returned, within a frame of generated code.
+    ///
+    /// Its callers would then soon make no sense, or lead to the call through a pointer that entered
+    /// that code.
+    pub(super) fn may_be_stale<A: Architecture>(
+        &mut self,
+        mut frame: Frame,
+        memory: &impl Memory,
+        code: &mut impl Code,
+    ) -> bool {
+        const MAX_GENERATED_FRAME: u64 = 1024;
+        let (start, generation) = (frame.registers.last(A::SP), code.generation());
+        // A link register holds no leftovers of other functions.
+        if A::LINK.is_some() || frame.ip.cast_signed() <= 0 {
+            return false;
+        }
+        let own = binary_at(frame.ip, code);
+        while let &Rule::Compact(rule) = self.cache.rule::<A>(frame.ip, false, generation, code) {
+            match rule.step::<A>(&mut frame, memory) {
+                Err(end) => return end == Truncation::BadFrame.into(),
+                Ok(()) if frame.ip.cast_signed() <= 0 => return true,
+                Ok(()) if frame.registers.last(A::SP) - start > MAX_GENERATED_FRAME => break,
+                Ok(()) => {}
+            }
+            if self.cache.callee::<A>(frame.ip, code) == Callee::None {
+                return true;
+            }
+            // The C library starts every thread through a pointer.
+            if binary_at(frame.ip, code) != own {
+                break;
+            }
+            if self.cache.call_before::<A>(frame.ip, code) == Call::Indirect {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Whether the call that returns to `ip` can have led to generated code.
     pub(super) fn may_enter_generated<A: Architecture>(
         &mut self,
@@ -162,5 +206,13 @@ impl Unwinder {
         let start = function_at(ip.wrapping_add_signed(distance), code);
         let outline = start.and_then(|start| self.outlines.get::<A>(start, code));
         outline.is_none_or(|outline| outline.jumps_anywhere || !outline.exits.is_empty())
+    }
+}
+
+/// The id of the tables of the binary that `ip` returns to.
+pub(super) fn binary_at(ip: u64, code: &mut impl Code) -> Option<u64> {
+    match code.find(ip.wrapping_sub(1)) {
+        Place::Binary(tables, _) => Some(tables.id()),
+        _ => None,
     }
 }

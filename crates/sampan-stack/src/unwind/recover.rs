@@ -14,6 +14,7 @@ use sampan_data::{Arch, Truncation};
 use super::architecture::Architecture;
 use super::bridge::function_at;
 use super::cache::{CALL_REACH, Callee, Rule, STUB_LEN};
+use super::gap::binary_at;
 use super::rule::{End, Frame, Saved};
 use super::walk::{UNKNOWN_CALLER, unsigned};
 use super::{Code, Memory, Place, Unwinder, Unwound};
@@ -231,12 +232,8 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
 
     /// The same, for a record above one that has been borne out.
     fn try_rival<A: Architecture>(&mut self, record: u64, returns_to: u64) -> Option<Candidate> {
-        let mut binary = |ip: u64| match self.code.find(ip.wrapping_sub(1)) {
-            Place::Binary(tables, _) => Some(tables.id()),
-            _ => None,
-        };
         // The C library starts every thread through a pointer, which says nothing of this function.
-        let is_own = binary(returns_to) == binary(self.frame.ip);
+        let is_own = binary_at(returns_to, self.code) == binary_at(self.frame.ip, self.code);
         self.in_doubt = false;
         match self.judge::<A>(returns_to, self.function) {
             Verdict::Contradicted => None,

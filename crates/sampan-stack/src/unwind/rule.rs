@@ -219,11 +219,16 @@ impl CompactRule {
                 if let Some(base) = cfa_base::<A>(frame, self.cfa_register) {
                     return Ok(base.wrapping_add_signed(self.cfa_offset.into()));
                 }
-                let has_record = self.saved().contains(&(A::FP, -1));
-                let record = has_record.then(|| i64::from(self.return_offset) - 8);
+                let record =
+                    self.saves_frame_pointer::<A>().then(|| i64::from(self.return_offset) - 8);
                 cfa_from_record::<A>(frame, self.cfa_register, record)
             }
         }
+    }
+
+    /// Whether the frame pointer lies next to the return address, as in a frame record.
+    pub fn saves_frame_pointer<A: Architecture>(&self) -> bool {
+        self.saved().contains(&(A::FP, -1))
     }
 
     /// Why the frame from `sp` to `cfa` cannot be left.

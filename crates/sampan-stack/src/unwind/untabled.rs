@@ -132,7 +132,7 @@ impl Unwinder {
         }
         if is_generated && frame.exact && (found.is_err() || reached != Ok(Reached::Caller)) {
             // Other code may have taken the place of what was read.
-            self.cache.forget(frame.ip, code.generation());
+            self.cache.read_again::<A>(frame.ip, shape, code);
         }
         let (caller, reached) = (found?, reached?);
         caller.enter::<A>(frame);
@@ -148,8 +148,19 @@ impl Unwinder {
         code: &mut impl Code,
     ) -> Option<Caller> {
         let caller = shape.suggestion::<A>(frame, memory, |ip| self.cache.callee::<A>(ip, code))?;
-        let was_read_later = is_generated && shape != Shape::Unread;
-        (!was_read_later || self.may_enter_generated::<A>(caller.ip, code)).then_some(caller)
+        if !is_generated {
+            return Some(caller);
+        }
+        let was_read = shape != Shape::Unread;
+        if was_read && !self.may_enter_generated::<A>(caller.ip, code) {
+            return None;
+        }
+        let mut outer = frame.clone();
+        caller.enter::<A>(&mut outer);
+        let is_sure = !frame.exact
+            || !self.may_be_stale::<A>(outer, memory, code)
+            || was_read && self.cache.is_steady::<A>(frame.ip, shape, code);
+        is_sure.then_some(caller)
     }
 
     /// The caller of generated code that has made a call and keeps no frame pointer, such as the
@@ -174,6 +185,7 @@ impl Unwinder {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Caller {
     pub ip: u64,
     /// The stack pointer, or a lower bound.
