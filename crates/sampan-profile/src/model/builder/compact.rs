@@ -146,7 +146,8 @@ impl ProfileBuilder {
             let thread = &mut threads[id];
             thread.tid = Tid::NONE;
             if has_ended(thread.pid, thread.pid.main_thread()) {
-                (thread.pid, thread.process) = (Pid::NONE, thread.name.clone());
+                let name = thread.name.as_bytes();
+                *thread = Thread::new(Pid::NONE, Tid::NONE, name, name);
             }
         }
         threads.into_iter().map(|thread| self.catalog.threads.intern(thread)).collect()
