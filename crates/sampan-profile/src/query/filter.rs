@@ -7,7 +7,7 @@ use std::time::Duration;
 use sampan_data::{Cpu, EventDesc, Pid, Sample, SampleType, ThreadState, Tid};
 
 use super::pattern::matches;
-use super::time::Ranges;
+use super::time::{Ranges, times_waits};
 use crate::model::samples::{Aggregate, Context, Row};
 use crate::model::trie::{ROOT, Trie};
 use crate::{Cost, Error, Module, ModuleKind, Profile, Thread};
@@ -190,7 +190,7 @@ pub struct Selection {
     query: Query,
     event: Option<usize>,
     ranges: Ranges,
-    /// For each event, whether its periods are times.
+    /// For each event, whether it times waits.
     clocks: Vec<bool>,
     /// When the first sample began.
     start: Option<u64>,
@@ -214,7 +214,8 @@ impl Selection {
         } else {
             let names = events.iter().map(|event| event.name.as_str());
             let event = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
-            let clocks = events.iter().map(|event| event.attr.is_clock()).collect();
+            let clocks =
+                events.iter().map(|it| times_waits(&it.name, it.attr.is_clock())).collect();
             let ranges = Ranges::new(&query.times);
             return Ok(Self { query: query.clone(), event, ranges, clocks, start: None });
         };

@@ -56,11 +56,19 @@ impl Ranges {
     }
 }
 
+/// Whether an event's samples of threads off the CPU are whole waits.
+///
+/// Those of `snapshot --every` are moments, as its samples of running threads are, and must be cut alike.
+pub(super) fn times_waits(event: &str, is_clock: bool) -> bool {
+    is_clock && event != "wall-clock"
+}
+
 impl Profile {
     /// Whether the entry's periods are lengths of waits.
     pub(crate) fn is_wait(&self, entry: &Entry) -> bool {
+        let event = &self.events[entry.context.event as usize];
         entry.context.state != ThreadState::Running
-            && self.events[entry.context.event as usize].unit == Unit::Nanoseconds
+            && times_waits(&event.name, event.unit == Unit::Nanoseconds)
     }
 
     /// The time that a sample covers, on the recording's clock. It is empty unless the sample is a wait.

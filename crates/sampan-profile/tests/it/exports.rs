@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, UNIX_EPOCH};
 
 use sampan_profile::{Format, Profile, WriteOptions};
 use sampan_testkit::{Child, run, scratch, succeed, tool, wait_until};
@@ -14,7 +15,8 @@ use crate::example::{bytes, odd, report, typical};
 fn pprof(profile: &Profile, view: &str) -> String {
     let file = scratch().join("profile.pb.gz");
     fs::write(&file, bytes(profile, Format::Pprof, &WriteOptions::new())).unwrap();
-    let output = succeed(Command::new(tool("go")).args(["tool", "pprof", view]).arg(file));
+    let output =
+        succeed(Command::new(tool("go")).env("TZ", "UTC").args(["tool", "pprof", view]).arg(file));
     output
         .stdout
         .lines()
@@ -39,9 +41,13 @@ flat flat% sum% cum cum%
     );
 }
 
-fn pprof_gets_mappings_lines_and_labels() {
-    let raw = pprof(&typical().finish(), "-raw");
+fn pprof_gets_mappings_lines_labels_and_the_time_of_day() {
+    let mut example = typical();
+    // The first sample comes five seconds later.
+    example.builder.set_clock_origin(UNIX_EPOCH + Duration::from_secs(1_000_079_995));
+    let raw = pprof(&example.finish(), "-raw");
     for part in [
+        "Time: 2001-09-10 00:00:00 ",
         "/bin/app abcd [FN][FL][LN][IN]",
         "step app.c:4",
         "thread:[app]",
@@ -114,7 +120,7 @@ fn the_firefox_profiler_shows_our_totals() {
 
 sampan_testkit::tests![
     pprof_shows_our_totals,
-    pprof_gets_mappings_lines_and_labels,
+    pprof_gets_mappings_lines_labels_and_the_time_of_day,
     speedscope_shows_our_totals,
     firefox_gets_each_sample_with_its_stack,
     the_firefox_profiler_shows_our_totals,

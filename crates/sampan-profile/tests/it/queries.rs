@@ -169,7 +169,23 @@ fn merging_keeps_fractions() {
     assert_eq!(report(&merged, Format::Folded), "t;a 2.75\n");
 }
 
+fn merging_different_builds_of_a_binary_says_so() {
+    let built = |id: u8| {
+        let mut example = typical();
+        let id = Some(sampan_data::BuildId::new(&[id]));
+        example.builder.module("/lib/libz.so", id, sampan_profile::ModuleKind::User);
+        example.finish()
+    };
+    let warnings = [1, 2].map(|id| {
+        let mut merged = built(1);
+        merged.merge(&built(id));
+        merged.facts().warnings.concat()
+    });
+    assert!(warnings[0].is_empty() && warnings[1].contains("different builds of libz.so"));
+}
+
 sampan_testkit::tests![
+    merging_different_builds_of_a_binary_says_so,
     a_recursive_function_counts_once,
     groups_sum_by_module_line_and_thread,
     each_filter_keeps_just_its_samples,

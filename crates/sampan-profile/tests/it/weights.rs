@@ -38,6 +38,18 @@ fn a_range_holds_the_part_of_a_wait_that_lies_within_it() {
     assert_eq!(twice.total().period(), 100 * MILLISECOND);
 }
 
+fn a_snapshot_of_a_sleeping_thread_is_a_moment() {
+    let mut example = Example::new();
+    for state in [ThreadState::Running, ThreadState::Sleeping].repeat(2) {
+        example.add("main", |sample, builder| {
+            (sample.event, sample.state) = (builder.event("wall-clock", Unit::Nanoseconds), state);
+            sample.period = 2 * MILLISECOND;
+        });
+    }
+    let first_two = Query::new().time(..Duration::from_millis(2));
+    assert_eq!(example.finish().filter(&first_two).unwrap().total().period(), 4 * MILLISECOND);
+}
+
 /// Time with short waits, unequal periods and unsampled parts, and beside it faults whose periods differ widely.
 fn uneven() -> Profile {
     let mut example = Example::new();
@@ -143,6 +155,7 @@ fn every_format_gives_a_function_the_same_share() {
 }
 
 sampan_testkit::tests![
+    a_snapshot_of_a_sleeping_thread_is_a_moment,
     a_range_holds_the_part_of_a_wait_that_lies_within_it,
     every_format_gives_a_function_the_same_share,
 ];

@@ -46,7 +46,9 @@ impl Profile {
         let whole = self.facts.command.as_deref().zip(title.as_deref());
         let lines =
             whole.into_iter().chain(programs.iter().map(|(&line, &program)| (line, program)));
-        let warnings = cut_warnings(&self.facts.warnings, lines);
+        let names = old.iter().zip(&new).map(|(old, new)| (old.name(), new.name()));
+        let names = names.filter(|(old, new)| old != new);
+        let warnings = cut_warnings(&self.facts.warnings, lines.chain(names));
         profile.facts =
             Facts { shared_title: title.clone(), command: title, warnings, ..profile.facts };
 
