@@ -158,6 +158,17 @@ fn a_module_that_is_loaded_meanwhile_has_its_names() {
     });
     // The second load is another module to the recorder, most likely at the same address.
     succeed(Command::new("rmmod").arg("raid6_pq"));
+    wait_until("the module's addresses to be void", || {
+        let mut records =
+            sampan::ProfileReader::new().open_records(recording.folder.join("perf.data")).unwrap();
+        while let Some(entry) = records.next_entry().unwrap() {
+            if matches!(entry.record(), sampan::records::Record::Mmap(mmap) if mmap.is_kernel() && mmap.path == Path::new("[unknown]"))
+            {
+                return true;
+            }
+        }
+        false
+    });
     succeed(Command::new("busybox").args(["insmod", &file]));
     let (stacks, _) = recording.stop();
     assert!(

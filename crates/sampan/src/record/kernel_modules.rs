@@ -30,6 +30,13 @@ struct Look {
 }
 
 impl Look {
+    /// What was loaded then and is no longer at the `later` look.
+    fn gone_by<'a>(&'a self, later: &'a Self) -> impl Iterator<Item = &'a Module> {
+        let gone =
+            self.loaded.iter().filter(|old| !later.loaded.iter().any(|new| is_same(old, new)));
+        gone.map(|load| &load.0)
+    }
+
     fn mapping(&self, module: &Module) -> Mmap {
         kernel_module_mapping(module, self.loaded.iter().map(|load| &load.0))
     }
@@ -66,13 +73,17 @@ impl ModuleWatch {
             return Vec::new();
         }
         let known = |module: &Module| {
-            self.last.loaded.iter().find(|load| is_quiet && load.0 == *module).cloned()
+            self.last
+                .loaded
+                .iter()
+                .find(|load| is_quiet && load.0 == *module && load.1.is_some())
+                .cloned()
         };
         let loaded = kernel_modules()
             .into_iter()
             .map(|module| known(&module).unwrap_or_else(|| identify(module)));
         let look = Look { loaded: loaded.collect(), uevents, time: [began, now()] };
-        for (module, _) in self.last.loaded.iter().filter(|load| !look.loaded.contains(load)) {
+        for module in self.last.gone_by(&look) {
             self.kernel.note_unloaded(&module.name, look.time[1]);
         }
         let changes = changes(&self.last, &look, taken_in);
@@ -83,25 +94,28 @@ impl ModuleWatch {
 
 fn changes(before: &Look, after: &Look, taken_in: u64) -> Vec<Mmap> {
     let from = before.time[0].max(taken_in + 1);
-    let gone = before.loaded.iter().filter(|load| !after.loaded.contains(load));
-    let mut changes: Vec<_> = gone
-        .map(|(module, _)| {
-            void(
-                Pid::NONE,
-                module.range.start..module.range.start + before.mapping(module).len,
-                from,
-            )
-        })
-        .collect();
+    let voided = |module| {
+        let Mmap { start, len, .. } = before.mapping(module);
+        void(Pid::NONE, start..start + len, from)
+    };
+    let mut changes: Vec<_> = before.gone_by(after).map(voided).collect();
     // With at most one uevent, no other module can have come and gone, so a new one is all that has run there.
     let sent = after.uevents.zip(before.uevents).map(|(after, before)| after.wrapping_sub(before));
     let is_alone = changes.is_empty() && sent.is_some_and(|sent| sent <= 1);
-    for (module, _) in after.loaded.iter().filter(|load| !before.loaded.contains(load)) {
+    for (module, _) in
+        after.loaded.iter().filter(|new| !before.loaded.iter().any(|old| is_same(old, new)))
+    {
         let mut mmap = after.mapping(module);
         mmap.stamp = Stamp::at(if is_alone { from } else { after.time[1].max(from) });
         changes.push(mmap);
     }
     changes
+}
+
+/// While a module is being loaded it may have no folder yet, and its size counts its `__init` sections.
+fn is_same((old, old_inode): &Load, (new, new_inode): &Load) -> bool {
+    (&old.name, old.range.start) == (&new.name, new.range.start)
+        && (old_inode.is_none() || old_inode == new_inode)
 }
 
 fn identify(module: Module) -> Load {
@@ -147,6 +161,13 @@ mod tests {
             between(&first, &look(Some(("first", 2)), 12, 200)),
             ["[unknown] 100", "[first] 201"]
         );
+    }
+
+    #[test]
+    fn a_module_that_has_finished_loading_is_the_same() {
+        let mut loading = look(Some(("new", 1)), 10, 100);
+        (loading.loaded[0].0.range.end, loading.loaded[0].1) = (0x3000, None);
+        assert_eq!(between(&loading, &look(Some(("new", 1)), 11, 200)), [""; 0]);
     }
 
     #[test]

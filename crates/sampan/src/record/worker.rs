@@ -141,7 +141,8 @@ impl Worker {
             if next.is_empty() {
                 break;
             }
-            if shares {
+            // What a reading after lost records makes void must not be unwound through.
+            if shares && next.iter().all(|arrival| arrival.reread.is_none()) {
                 let records = next.iter_mut().map(|arrival| &mut arrival.record);
                 self.pipeline.analysis.unwind_ahead(records, self.pipeline.threads);
             }
