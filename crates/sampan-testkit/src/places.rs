@@ -35,7 +35,7 @@ pub fn repository(path: impl AsRef<Path>) -> PathBuf {
 /// The folder of other people's recordings, `../shared/corpus`. Skips without it, or fails if `CI=true`.
 pub fn corpus() -> PathBuf {
     let folder = repository("../shared/corpus").canonicalize();
-    folder.unwrap_or_else(|_| lack("no ../shared/corpus beside the checkout"))
+    folder.unwrap_or_else(|_| skip("no ../shared/corpus beside the checkout"))
 }
 
 /// Each file of the [`corpus`] with its totals: samples, period sum, mappings, names, branches and events.
