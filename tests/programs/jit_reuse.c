@@ -1,5 +1,5 @@
-// A JIT runtime with one slot: caller_a runs "leaf_a" there for 70% of each cycle, and caller_b runs
-// "leaf_b" for the rest. So a leaf under the other one's caller has a wrong name.
+// A JIT runtime with one slot: caller_a runs "leaf_a" there for 70% of each cycle, and caller_b
+// runs "leaf_b" for the rest. So a leaf under the other one's caller has a wrong name.
 //
 // usage: jit_reuse CYCLE_MS TOTAL_MS MODE, where MODE says when a line reaches the perf map:
 //   before    before its code runs

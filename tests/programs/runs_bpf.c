@@ -1,5 +1,5 @@
-// Loads a BPF program named "busy_filter", and has the kernel run it for 150 ms. With an argument, it
-// goes on to load and run "other_filter" and "busy_filter" in turn, each once the last has been freed.
+// Loads a BPF program named "busy_filter", and has the kernel run it for 150 ms. With an argument,
+// it goes on to run "other_filter" and "busy_filter" in turn, each once the last has been freed.
 #include "burn.h"
 
 #include <linux/bpf.h>
