@@ -33,7 +33,7 @@ def measure(bench: Bench, program: Path, kind: str) -> list[Row]:
     shown = ", ".join(megabytes(peak) for peak in peaks)
     is_level = max(peaks) <= 1.1 * peaks[0]
     return [
-        Row(f"`churn {kind}`: each minute's peak memory", shown, "", "1.1 times the first", is_level),
+        Row(f"`churn {kind}`: peak memory by minute", shown, "", "1.1 times the first", is_level),
         Row(f"`churn {kind}`: exit after the target", f"{delay:.2f} s", "", "1 s", delay <= 1),
     ]
 
