@@ -37,6 +37,8 @@ def rooted_share(folded: str) -> float:
     rooted = total = 0
     for line in folded.splitlines():
         stack, _, weight = line.rpartition(" ")
+        if ";[unsampled]" in stack:
+            continue
         total += int(weight)
         # The outermost frame of a stripped program has no name, so the next one counts too.
         if any(ROOT_FRAME.fullmatch(frame) for frame in stack.split(";")[1:3]):
