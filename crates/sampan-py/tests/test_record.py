@@ -165,3 +165,12 @@ def test_a_tracepoint_has_its_fields():
     command = sampan.Command(["echo", "four"], stdout=subprocess.DEVNULL)
     sampan.record("syscalls:sys_enter_write", filter="fd == 1", command=command, output="w").wait()
     assert [(it.fields["fd"], it.fields["count"]) for it in sampan.read_samples("w")] == [(1, 5)]
+
+
+@pytest.mark.parametrize("infer_stacks", [False, True])
+def test_callers_are_guessed_only_on_request(program, infer_stacks):
+    command = [program("two_callers"), "descent", "200000", "1"]
+    profile = sampan.record(command=command, infer_stacks=infer_stacks).wait()
+    functions = {row.name for row in profile.functions()}
+    assert "leaf_a" in functions
+    assert ("[inferred]" in functions) == infer_stacks

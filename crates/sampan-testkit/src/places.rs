@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use rustix::fs::Access;
 use tempfile::TempDir;
 
-use crate::{lack, skip, succeed};
+use crate::{skip, succeed};
 
 pub(crate) const CHECKOUT_VARIABLE: &str = "SAMPAN_TEST_CHECKOUT";
 pub(crate) const SAMPAN_VARIABLE: &str = "SAMPAN_TEST_COMMAND";

@@ -222,7 +222,7 @@ fn forks_share_a_large_address_space() {
     cap(128);
     assert!(forks(None).facts().warnings.is_empty());
     let with_generated_code = forks(Some(Mmap::new(PID, 1 << 40, 0x1000, 0, "//anon")));
-    assert!(with_generated_code.facts().warnings[0].contains("forked too often to follow"));
+    assert!(with_generated_code.facts().warnings.is_empty());
 }
 
 fn a_group_that_no_kernel_can_have_is_not_split() {
