@@ -39,6 +39,11 @@ FN static void *play(void *side) {
     }
 }
 
+static void *await_end_of_input(void *unused) {
+    char byte;
+    exit(read(0, &byte, 1) < 0);
+}
+
 FN static void before_exec(void) { BURN(300); }
 FN static void after_exec(void) { BURN(500); }
 
@@ -63,10 +68,11 @@ int main(int count, char **words) {
     } else {
         pid_t child = fork();
         if (child == 0) {
-            char byte;
             close(1);
             close(2);
-            return read(0, &byte, 1) < 0;
+            // Only a later thread lives on.
+            MUST(!pthread_create(&first, NULL, await_end_of_input, NULL));
+            pthread_exit(NULL);
         }
         printf("%d\n", child);
     }

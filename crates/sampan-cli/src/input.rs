@@ -59,6 +59,11 @@ impl InputArguments {
                 reader.open(path)
             }?);
         }
+        if self.paths().len() > 1 && merged.total().period() == u64::MAX {
+            return Err(Failure::new(
+                "together the files weigh more than 64 bits hold; scale their weights down, or report each alone",
+            ));
+        }
         Ok(merged)
     }
 

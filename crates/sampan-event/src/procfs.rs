@@ -42,6 +42,8 @@ pub struct TaskStat {
     pub user_time: Duration,
     /// CPU time in the kernel.
     pub system_time: Duration,
+    /// All the CPU time of the children that its process has collected.
+    pub children_time: Duration,
     /// How long after boot it started, rounded down to a clock tick.
     pub start: Duration,
 }
@@ -142,6 +144,7 @@ fn parse_stat(line: &[u8]) -> Option<TaskStat> {
         parent: Pid::new(fields.get(1)?.parse().ok()?),
         user_time: time(11)?,
         system_time: time(12)?,
+        children_time: time(13)? + time(14)?,
         start: time(19)?,
     })
 }

@@ -66,12 +66,13 @@ fn short_sleeps_and_long_ones_have_their_true_shares() {
     record.current_dir(&folder).args(["record", "--off-cpu", "--"]).arg(program("sleep_lengths"));
     let output = succeed(record.args("100 50 50 10 300 3 1000 1 8000".split(' ')));
     let mut took = numbers(&output.stdout);
-    let (queued, total) = (took.pop().unwrap(), took.iter().sum::<u64>());
+    let (queued, lasted) = (took.pop().unwrap(), took.split_off(4));
+    let total = took.iter().sum::<u64>();
     let waits = stacks(&folder, &["--state=off-cpu"]);
     let (unplaced, margin) = (unknown(&waits, "sleep_lengths"), total * 3 / 100);
     for (caller, took) in took.into_iter().enumerate() {
         let found = waits.weight(&format!(";main;nap_{caller};"));
-        assert!(found <= took + margin, "too much for {caller}: {output}{waits}");
+        assert!(found <= lasted[caller] + margin, "too much for {caller}: {output}{waits}");
         assert!(found + unplaced + margin >= took, "too little for {caller}: {output}{waits}");
     }
     // A thread that waits for a CPU cannot be read, and on so busy a machine the recorder waits as well.

@@ -20,7 +20,9 @@ fn record(flags: &[&str], command: &Command) -> (Value, Folded) {
     record.args(flags).arg("--").arg(command.get_program()).args(command.get_args());
     eprintln!("{}", succeed(&mut record).stderr);
     let info = succeed(&mut in_folder(&folder, &["info", "--json"])).stdout;
-    let folded = succeed(&mut in_folder(&folder, &["report", "--format=folded"])).stdout;
+    let folded =
+        succeed(&mut in_folder(&folder, &["report", "--format=folded", "--exclude=[unsampled]"]))
+            .stdout;
     (serde_json::from_str(&info).unwrap(), Folded::parse(&folded))
 }
 

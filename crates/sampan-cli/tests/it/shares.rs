@@ -116,6 +116,9 @@ fn unsampled_time_is_in_every_report_and_in_no_count_of_samples() {
     let halves = ["..0.2s", "0.2s.."].map(|range| recording.stacks(&["--time", range]).total());
     assert_eq!(halves[0] + halves[1], stacks.total());
     assert_eq!(recording.stacks(&["--thread", "short"]).total(), stacks.weight("^short;"));
+    let cpus = sampan_event::cpus::online().into_iter().map(|cpu| cpu.to_string());
+    let by_cpu = cpus.map(|cpu| recording.stacks(&["-C", &cpu]).weight("^short;"));
+    assert_eq!(by_cpu.sum::<u64>(), stacks.weight("^short;"));
     recording.run(&["convert", "-o", "copy.data"]);
     assert_eq!(recording.stacks(&["-i", "copy.data"]).to_string(), stacks.to_string());
     for format in ["svg", "csv", "tree", "speedscope", "firefox"] {
@@ -123,6 +126,13 @@ fn unsampled_time_is_in_every_report_and_in_no_count_of_samples() {
         recording.run(&["report", "--format", format, "-o", &name]);
         let text = fs::read(recording.folder.join(name)).unwrap();
         assert!(String::from_utf8_lossy(&text).contains("[unsampled]"), "{format}");
+    }
+}
+
+fn each_event_of_time_has_its_own_unsampled_rows() {
+    let recording = Recording::of(&["-e", "task-clock"], "short_lives", &["threads", "400", "300"]);
+    for event in ["cpu-clock", "task-clock"] {
+        recording.stacks(&["-e", event]).assert_share(r"^short;\[unsampled\] ", 0.4);
     }
 }
 
@@ -236,6 +246,7 @@ sampan_testkit::tests![
     short_processes_neither_take_nor_lose_a_share.as_each_user(),
     short_threads_of_a_later_thread_neither_take_nor_lose_a_share.as_each_user(),
     unsampled_time_is_in_every_report_and_in_no_count_of_samples,
+    each_event_of_time_has_its_own_unsampled_rows,
     time_in_the_kernel_is_sampled_or_named_under_its_own_thread.as_each_user(),
     a_loop_in_step_with_the_rate_has_its_true_shares.as_each_user(),
     a_thread_that_starts_children_in_a_loop_is_sampled_at_varying_periods.as_each_user(),

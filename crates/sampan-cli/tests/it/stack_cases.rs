@@ -16,8 +16,10 @@ const SHARE_OF_ALL: f64 = 0.9;
 const SHARE_OF_EACH: f64 = 0.2;
 /// Starts a pattern of right stacks that need not have a share of their own.
 const OPTIONAL: &str = "? ";
-/// Starting and ending a process is no case's subject, and takes long in a guest.
-const SCAFFOLDING: [&str; 4] = [";_dl_start;", "execve", ";do_exit_[k]", "[unsampled]"];
+/// Starting and ending a process is no case's subject, and takes long in a guest. Nor is a guest's shell.
+const SCAFFOLDING: [&str; 4] = [";_dl_start;", "execve", ";do_exit_[k]", ";[busybox]"];
+/// A guest's loader has no names, so its start shows only as a stack's root.
+const UNNAMED_LOADER: &str = "[ld-linux-aarch64.so.1]";
 /// Where `scripts/guests` leaves the cases that it built, each with what its build printed.
 const GUEST_BUILDS: &str = "/built/stack-cases";
 const SETTINGS: [&str; 6] = ["arch", "env", "guest", "record", "tools", "user"];
@@ -86,7 +88,8 @@ impl Case {
         record.current_dir(&out).env("out", &out).arg("-c").arg(script).arg(sampan).arg(&recording);
         eprintln!("{}", succeed(&mut record).stderr);
 
-        let flags = ["report", "--format=folded", "--weight=samples", "-i"];
+        // Weights are periods, since a counter of cycles begins with a burst of short ones.
+        let flags = ["report", "--format=folded", "--exclude=[unsampled]", "-i"];
         let report = succeed(user.sampan().args(flags).arg(&recording));
         crate::perf_maps::remove_those_of(&recording);
         self.judge(&report.stdout);
@@ -128,6 +131,9 @@ impl Case {
 /// The stacks without the kernel's frames, which a busy machine's interrupts add to any of them.
 fn own_stacks(report: &str) -> Folded {
     let lines = report.lines().filter(|line| !SCAFFOLDING.iter().any(|it| line.contains(it)));
+    let lines = lines.filter(|line| {
+        !line.split(';').nth(1).is_some_and(|root| root.starts_with(UNNAMED_LOADER))
+    });
     let own = lines.filter_map(|line| line.rsplit_once(' ')).map(|(stack, samples)| {
         let frames: Vec<_> = stack.split(';').filter(|frame| !frame.ends_with("_[k]")).collect();
         format!("{} {samples}\n", frames.join(";"))

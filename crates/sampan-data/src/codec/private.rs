@@ -7,7 +7,7 @@ use super::names;
 use crate::bytes::{ByteOrder, Cursor, Fit, Output};
 use crate::format::kind::EVENT_TYPE;
 use crate::record::*;
-use crate::{Pid, Result, Tid};
+use crate::{Cpu, Pid, Result, Tid};
 
 const MAGIC: &[u8; 4] = b"SMPN";
 pub(crate) const VERSION: u8 = 1;
@@ -113,14 +113,20 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
             // A record from before this field may end here, with no padding.
             cycles: input.varint().unwrap_or(0).checked_sub(1),
         }),
-        UNSAMPLED => Record::Unsampled(Unsampled {
-            pid: Pid::new(input.varint()? as u32),
-            tid: Tid::new(input.varint()? as u32),
-            time: input.varint()?,
-            event: input.varint()? as usize,
-            period: input.varint()?,
-            in_kernel: input.varint()?,
-        }),
+        UNSAMPLED => {
+            let (pid, tid) = (Pid::new(input.varint()? as u32), Tid::new(input.varint()? as u32));
+            let time = input.varint()?;
+            Record::Unsampled(Unsampled {
+                pid,
+                tid,
+                time,
+                event: input.varint()? as usize,
+                period: input.varint()?,
+                in_kernel: input.varint()?,
+                between: [input.varint()?, input.varint()?].map(|ago| time.saturating_sub(ago)),
+                cpu: input.varint()?.checked_sub(1).map(|cpu| Cpu::new(cpu as u32)),
+            })
+        }
         _ => return Ok(Private::Skipped),
     }))
 }
@@ -194,11 +200,13 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
 }
 
 pub(super) fn unsampled(unsampled: &Unsampled, out: &mut Output) -> Fit {
-    let &Unsampled { pid, tid, time, event, period, in_kernel } = unsampled;
+    let &Unsampled { pid, tid, time, event, period, in_kernel, between, cpu } = unsampled;
     record(UNSAMPLED, out, |out| {
         for number in [pid.get().into(), tid.get().into(), time, event as u64, period, in_kernel] {
             out.varint(number);
         }
+        between.iter().for_each(|&bound| out.varint(time.saturating_sub(bound)));
+        out.varint(cpu.map_or(0, |cpu| u64::from(cpu.get()) + 1));
     })
 }
 

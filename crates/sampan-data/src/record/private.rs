@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use crate::{Pid, Tid};
+use crate::{Cpu, Pid, Tid};
 
 /// Says that sampan wrote the recording, and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -163,6 +163,10 @@ pub struct Unsampled {
     pub tid: Tid,
     /// When the recorder found it, in nanoseconds. That is usually within a tenth of a second.
     pub time: u64,
+    /// The times between which it was used.
+    pub between: [u64; 2],
+    /// The CPU on which the thread was last seen.
+    pub cpu: Option<Cpu>,
     /// The index of the event that would have sampled it.
     pub event: usize,
     /// How much of that event it is.

@@ -34,7 +34,8 @@ impl Digest {
 
     /// Adds a profile.
     pub fn add(&mut self, profile: &Profile) {
-        for group in profile.with_unsampled().groups(GroupBy::Function) {
+        let profile = &profile.with_unsampled();
+        for group in profile.groups(GroupBy::Function) {
             let event = profile.events[profile.selected].name.clone();
             let key = (event, group.name().to_owned(), group.detail().to_owned());
             self.functions.entry(key).and_modify(|known| known.add(&group)).or_insert(group);
@@ -42,7 +43,6 @@ impl Digest {
         self.drop_light_generated_functions();
         let (mut catalog, mut aggregate) = (Catalog::default(), Aggregate::default());
         let thread = catalog.threads.intern(Thread::new(Pid::NONE, Tid::NONE, b"", b""));
-        let profile = &profile.with_unsampled();
         for entry in profile.entries.iter() {
             aggregate
                 .add(Context { thread, stack: ROOT, label: None, ..entry.context }, entry.cost);
@@ -50,6 +50,7 @@ impl Digest {
         let mut outline =
             Profile { catalog: Arc::new(catalog), stacks: Arc::default(), ..profile.clone() };
         outline.set_samples(aggregate.entries, None);
+        outline.withhold_if_minor();
         self.outline.merge(&outline);
     }
 

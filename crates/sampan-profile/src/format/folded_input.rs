@@ -91,6 +91,7 @@ impl Stacks {
             );
         }
         let last_word = stack.rsplit_once(char::is_whitespace).map(|(_, word)| word);
+        let last_word = last_word.or((line != whole).then_some(stack));
         self.with_two_weights += usize::from(last_word.and_then(parse_weight).is_some());
         self.roots.note(stack);
 

@@ -32,6 +32,8 @@ pub struct Profile {
     pub(crate) sample_rows: Option<Arc<Vec<usize>>>,
     /// Unsampled time that is too little to show.
     pub(crate) withheld: Arc<Vec<Entry>>,
+    /// Its rows, which refer to the entries of `withheld`.
+    pub(crate) withheld_rows: Arc<Vec<Row>>,
     pub(crate) facts: Facts,
     pub(crate) start_time: u64,
     /// The CPU time that the samples stood for before any filter.
@@ -69,11 +71,6 @@ impl Profile {
         self.sample_rows = mixed
             .map(|rows| Arc::new((0..rows.len()).filter(|&row| is_sample(&rows[row])).collect()));
         self.table = table.map(Arc::new);
-        self.set_entries(entries);
-    }
-
-    /// The same, for entries that the table's rows still fit.
-    pub(crate) fn set_entries(&mut self, entries: Vec<Entry>) {
         for event in &mut self.events {
             (event.total, event.unsampled) = (Cost::default(), 0);
         }

@@ -134,6 +134,10 @@ impl Query {
         !self.cpus.is_empty() || !self.times.is_empty()
     }
 
+    fn changes_no_stack(&self) -> bool {
+        *self == Query { event: self.event.clone(), ..Query::default() }
+    }
+
     fn keeps_thread(&self, thread: &Thread) -> bool {
         let program = thread.process.split(' ').next().unwrap_or_default();
         let names = [&thread.process, program, program.rsplit('/').next().unwrap_or_default()];
@@ -265,11 +269,11 @@ impl Profile {
     /// If the query names an event, or focuses on a function, that the profile does not have; or if it filters by time
     /// or CPU and the profile does not know them.
     pub fn filter(&self, query: &Query) -> Result<Profile, Error> {
-        if self.withheld.is_empty() {
+        if self.withheld.is_empty() || query.changes_no_stack() {
             return self.filter_whole(query);
         }
         let mut result = self.with_unsampled().filter_whole(query)?;
-        result.withhold();
+        result.withhold_if_minor();
         Ok(result)
     }
 
@@ -278,7 +282,7 @@ impl Profile {
         if let Some(name) = &query.event {
             result.selected = find_event(self.events.iter().map(|event| &*event.name), name)?;
         }
-        if *query == (Query { event: query.event.clone(), ..Query::default() }) {
+        if query.changes_no_stack() {
             return Ok(result);
         }
         self.check_rows_for(query)?;

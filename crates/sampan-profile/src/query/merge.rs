@@ -15,6 +15,10 @@ impl Profile {
     /// Events are matched by name, and functions by their own and their module's names. Single samples stay only if
     /// both profiles have them, and keep their times.
     pub fn merge(&mut self, other: &Profile) {
+        if self.events.is_empty() && self.facts == Facts::default() {
+            *self = other.clone();
+            return;
+        }
         if !self.withheld.is_empty() {
             *self = self.with_unsampled();
         }
@@ -23,10 +27,6 @@ impl Profile {
     }
 
     fn merge_whole(&mut self, other: &Profile) {
-        if self.events.is_empty() && self.facts == Facts::default() {
-            *self = other.clone();
-            return;
-        }
         let keep_rows = [&*self, other]
             .iter()
             .all(|profile| profile.table.is_some() || profile.entries.is_empty());

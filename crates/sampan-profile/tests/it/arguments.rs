@@ -47,6 +47,11 @@ fn only_the_program_and_an_interpreters_script_stay() {
         ("env|-u|secret|app", "env"),
         ("java|-Dpassword=x|-cp|a.jar|-jar|app.jar|secret", "java -jar app.jar"),
         ("java|-Xmx1g|--add-opens|a/b=c|com.Main|secret", "java com.Main"),
+        ("java|-p|out|--module=app/p.Main|secret", "java --module app/p.Main"),
+        ("java|--unknown=x|secret", "java"),
+        ("node|--run=build|--|secret", "node"),
+        ("php|--file=x.php|secret", "php --file x.php"),
+        ("php|--|secret", "php"),
         ("java|@secrets|x", "java"),
         ("sha256sum|secret.sh", "sha256sum"),
     ] {
@@ -71,6 +76,9 @@ fn a_word_counts_as_the_program_only_if_something_vouches_for_it() {
             "node|/bin/npm|exec|secret-too|",
             ["npm", "node /bin/npm"],
         ),
+        ("w -psecret", "/bin/perl", "perl|x.pl|secret|", ["w", "perl x.pl"]),
+        ("w:secret", "/bin/perl", "perl|x.pl|secret|", ["w", "perl x.pl"]),
+        ("w me:secret@db", "/bin/perl", "perl|x.pl|pg://me:secret@db|", ["w", "perl x.pl"]),
         // Names that threads have for other reasons.
         ("VM Thread", "/bin/java", "java|-XX:GCThreads=4|", ["VM Thread", "java"]),
         ("worker 4", "/bin/srv", "srv|-j|4|", ["worker 4", "srv"]),
@@ -113,7 +121,19 @@ fn a_title_of_the_users_own_stays_and_a_warning_loses_the_arguments_that_it_quot
     assert!(report(&profile, Format::Text).contains("tool --key secret still"));
 }
 
+fn the_processes_in_folded_stacks_lose_their_arguments() {
+    let line =
+        r#"process 12:"python app.py secret";process 13:"python job.py secret";f (job.py:3) 10"#;
+    let profile = Profile::from_folded(line.as_bytes()).unwrap();
+    let shared = report(&profile, Format::Folded);
+    assert!(
+        shared.contains(r#"process 13:"python job.py";f"#) && !shared.contains("secret"),
+        "{shared}"
+    );
+}
+
 sampan_testkit::tests![
+    the_processes_in_folded_stacks_lose_their_arguments,
     only_the_program_and_an_interpreters_script_stay,
     a_word_counts_as_the_program_only_if_something_vouches_for_it,
     a_title_that_is_one_string_keeps_only_what_is_certain,

@@ -117,6 +117,7 @@ fn a_weight_without_frames_counts_and_tags_do_not_split_a_function() {
 fn two_weights_and_weights_that_overflow_are_refused() {
     for (input, cause) in [
         ("t;a 30 45\nt;b 10 0\n", "two weights"),
+        ("t;a 0 45\n 3 4\nt;b 5 0\n", "two weights"),
         ("t;a 18446744073709551615\nt;b 18446744073709551615\n", "add up to more"),
     ] {
         let error = Profile::from_folded(input.as_bytes()).unwrap_err().to_string();

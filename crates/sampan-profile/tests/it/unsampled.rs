@@ -21,7 +21,8 @@ fn profile(samples: u64, unsampled: u64) -> Profile {
     builder.name_location(location, None, [FrameName::new("work")]);
     let stack = builder.push(StackId::EMPTY, location);
     let mut missed = Unsampled::new(Pid::new(1), Tid::new(2), unsampled * MS);
-    (missed.time, missed.in_kernel) = (3 * MS / 2, unsampled * MS / 5);
+    (missed.between, missed.in_kernel) = ([MS, 101 * MS], unsampled * MS / 5);
+    missed.cpu = Some(1.into());
     builder.add_unsampled(event, short, &missed);
     for time in (1..=samples).map(|index| index * MS) {
         builder.add(NewSample { time, ..NewSample::new(event, long, stack, MS) });
@@ -55,8 +56,18 @@ fn it_is_in_the_total_and_is_no_sample() {
     assert_eq!(times, (1..=30).collect::<Vec<_>>());
     assert_eq!(profile.sample(1).map(|sample| sample.time()), Some(2 * MS));
     assert!(profile.sample(30).is_none());
-    let early = profile.filter(&Query::new().time(..Duration::from_millis(2))).unwrap();
-    assert_eq!((early.total().samples(), early.total().period()), (2, 72 * MS));
+}
+
+fn a_filter_gets_its_part_even_of_time_that_had_no_row() {
+    let unsampled = |profile: Profile, query| {
+        profile.filter(&query).unwrap().event().unwrap().unsampled_period()
+    };
+    let first_half = || Query::new().time(..Duration::from_millis(50));
+    assert_eq!(unsampled(profile(30, 100), first_half()), 50 * MS);
+    assert_eq!(unsampled(profile(3000, 100), first_half()), 50 * MS);
+    assert_eq!(unsampled(profile(3000, 100), Query::new().thread_named("short")), 100 * MS);
+    assert_eq!(unsampled(profile(3000, 100), Query::new().cpu(1)), 100 * MS);
+    assert_eq!(unsampled(profile(3000, 100), Query::new().process(1)), 0);
 }
 
 fn parts_are_judged_together() {
@@ -89,6 +100,7 @@ fn coverage_shows_samples_that_outweigh_the_cpu_time() {
 sampan_testkit::tests![
     it_has_rows_once_it_passes_five_percent_and_five_milliseconds,
     it_is_in_the_total_and_is_no_sample,
+    a_filter_gets_its_part_even_of_time_that_had_no_row,
     parts_are_judged_together,
     coverage_shows_samples_that_outweigh_the_cpu_time,
 ];

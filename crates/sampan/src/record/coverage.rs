@@ -47,10 +47,11 @@ impl CoverageWatch {
             // An event on a whole CPU runs while that idles too, so its time is not the target's.
             TargetKind::Cpus(_) | TargetKind::Everything => (None, None),
         };
-        let cpu_time = plan.time_event().zip(threads).map(|((event, pace), threads)| {
+        let events = plan.time_events();
+        let cpu_time = threads.filter(|_| !events.is_empty()).map(|threads| {
             let is_listed = matches!(threads, Threads::Listed { .. });
             let switches = if is_listed { plan.switches } else { Switches::Nowhere };
-            CpuTime::new(event, pace, threads, switches)
+            CpuTime::new(events, threads, switches)
         });
         let sampled: Vec<Attr> = plan.shown().iter().map(|it| it.event.attr).collect();
         let children = first.map(|first| Children::new(first, &sampled));
@@ -74,11 +75,6 @@ impl CoverageWatch {
         self.cpu_time.iter_mut().for_each(|cpu_time| cpu_time.note(sample, is_shed));
     }
 
-    /// The kernel has dropped mapping and task records.
-    pub(crate) fn note_lost_sideband(&mut self) {
-        self.children.iter_mut().for_each(Children::note_loss);
-    }
-
     /// How soon the rings must be drained again, if sooner than usual.
     pub(crate) fn patience(&self) -> Option<Duration> {
         self.children.as_ref()?.patience()
@@ -94,13 +90,13 @@ impl CoverageWatch {
         is_urgent: bool,
     ) -> Vec<Unsampled> {
         let children = self.children.as_mut();
-        let mut uncounted =
-            children.map_or(Vec::new(), |it| it.end_pass(settled, switchboard.is_on()));
+        let uncounted = children
+            .map_or(Vec::new(), |it| it.end_pass(settled, switchboard.on_since().is_some()));
         self.uncounted_ns += uncounted.iter().map(|it| it.period).sum::<u64>();
         let Some(cpu_time) = &mut self.cpu_time else { return Vec::new() };
-        let counted = cpu_time.end_pass(switchboard, settled, is_urgent);
-        uncounted.iter_mut().for_each(|it| (it.period, it.event) = cpu_time.period_of(it.period));
-        counted.into_iter().chain(uncounted).collect()
+        let mut found = cpu_time.end_pass(switchboard, settled, is_urgent);
+        found.extend(uncounted.into_iter().flat_map(|time| cpu_time.in_each_event(time)));
+        found
     }
 
     /// Opens, varies and closes the clocks of threads that start children in a loop.
@@ -123,9 +119,9 @@ impl CoverageWatch {
 
     /// Adds its part to the drain's totals.
     pub(crate) fn summarise(&self, summary: &mut Summary) {
-        summary.cpu_time_ns = Some(self.uncounted_ns);
-        summary.cycles = (self.cpu_time.as_ref())
-            .and_then(|it| Some(it.cycles()? + it.period_of(self.uncounted_ns).0));
+        summary.cpu_time_ns =
+            Some(self.uncounted_ns + self.cpu_time.as_ref().map_or(0, CpuTime::switching_ns));
+        summary.cycles = self.cpu_time.as_ref().and_then(|it| it.cycles(self.uncounted_ns));
         summary.warnings.extend(self.children.iter().flat_map(Children::warnings));
     }
 }

@@ -6,7 +6,7 @@ use sampan_data::{Arch, Attr, AttrFlags, EventDesc, ReadFormat, SampleType};
 use sampan_event::names::{self, Event, Source};
 use sampan_event::{Descriptor, Errno, NamedProbe, Scope, explain_refusal, limits};
 
-use super::cpu_time::{Pace, Switches};
+use super::cpu_time::{Pace, Switches, TimeEvent};
 use super::hardware;
 use super::off_cpu;
 use super::options::{CallGraph, Options, Purpose, Rate};
@@ -78,8 +78,9 @@ impl Sampled {
     fn pace(&self) -> Option<Pace> {
         let Attr { kind, config, flags, sample_period: period, .. } = self.opened();
         let excludes_kernel = flags.contains(AttrFlags::EXCLUDE_KERNEL);
-        match (kind, config) {
-            _ if flags.contains(AttrFlags::EXCLUDE_USER) || self.event.cpus.is_some() => None,
+        // The upper half of `config` names the PMU of one core type.
+        match (kind, config as u32) {
+            _ if flags.contains(AttrFlags::EXCLUDE_USER) => None,
             _ if self.event.attr.is_clock() => Some(Pace::Timer { period, excludes_kernel }),
             // `PERF_COUNT_HW_CPU_CYCLES`.
             (Attr::TYPE_HARDWARE, 0) => Some(Pace::Cycles { excludes_kernel }),
@@ -178,15 +179,18 @@ impl Plan {
         Ok(())
     }
 
-    /// The first event whose samples stand for CPU time, if what they miss is to be reported.
-    pub(crate) fn time_event(&self) -> Option<(usize, Pace)> {
-        let mut shown = self.shown().iter().enumerate().filter(|_| self.counts_time);
-        shown.find_map(|(index, sampled)| Some((index, sampled.pace()?)))
+    /// The events whose samples stand for CPU time, if what they miss is to be reported.
+    pub(crate) fn time_events(&self) -> Vec<TimeEvent> {
+        let shown = self.shown().iter().enumerate().filter(|_| self.counts_time);
+        let describe = |(index, it): (_, &Sampled)| {
+            Some(TimeEvent { index, pace: it.pace()?, cpus: it.event.cpus.clone() })
+        };
+        shown.filter_map(describe).collect()
     }
 
-    /// That event as it is opened, if it is a clock in no group whose period is ours to choose.
+    /// The first of them as it is opened, if it is a clock in no group whose period is ours to choose.
     pub(crate) fn variable_clock(&self) -> Option<(usize, Attr)> {
-        let (index, _) = self.time_event()?;
+        let index = self.time_events().first()?.index;
         let is_alone = self.events[index..].iter().take(2).all(|sampled| sampled.leads);
         let sampled = &self.events[index];
         let has_room = |period: u64| period > 2 * Attr::SHORTEST_CLOCK_PERIOD;
@@ -195,7 +199,7 @@ impl Plan {
 
     /// Adds an event that reports each switch, if there is CPU time to share out among threads.
     pub(crate) fn time_threads(&mut self) -> Result<()> {
-        if self.switches != Switches::Nowhere || self.time_event().is_none() {
+        if self.switches != Switches::Nowhere || self.time_events().is_empty() {
             return Ok(());
         }
         for mut event in names::parse("dummy:u")?.into_iter().flat_map(|group| group.events) {

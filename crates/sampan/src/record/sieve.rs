@@ -123,7 +123,6 @@ impl Sieve {
         match (&record, &mut self.sleepers) {
             (Record::Lost(lost), _) if lost.stamp.event == self.events.sideband => {
                 self.lost_sideband = true;
-                self.coverage.note_lost_sideband();
                 return self.intake.note_loss();
             }
             (Record::Lost(lost), sleepers) => {
@@ -158,6 +157,7 @@ impl Sieve {
     pub(crate) fn add_unsampled(&mut self, settled: u64, is_urgent: bool) {
         for mut unsampled in self.coverage.end_pass(&self.shared.switchboard, settled, is_urgent) {
             unsampled.time = unsampled.time.min(if is_urgent { settled } else { u64::MAX });
+            unsampled.between = unsampled.between.map(|bound| bound.min(unsampled.time));
             self.admit(unsampled.into(), Admission::Whole);
         }
     }

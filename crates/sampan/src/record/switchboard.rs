@@ -100,8 +100,9 @@ impl Switchboard {
         }
     }
 
-    pub(crate) fn is_on(&self) -> bool {
-        self.state().on_since.is_some()
+    /// When sampling was last turned on, if it is on.
+    pub(crate) fn on_since(&self) -> Option<u64> {
+        self.state().on_since
     }
 
     /// The totals of one event, over all its copies.

@@ -15,12 +15,21 @@ struct Syntax {
     valued: &'static str,
     /// Options whose value names what is run.
     runs: &'static str,
+    /// If any other `--option=value` is a setting, those that are not, since they hold code or take the script's place.
+    not_settings: Option<&'static str>,
     /// Whether a bare word is a subcommand, and no script.
     has_subcommands: bool,
 }
 
-const PLAIN: Syntax =
-    Syntax { names: "", letters: "", flags: "", valued: "", runs: "", has_subcommands: false };
+const PLAIN: Syntax = Syntax {
+    names: "",
+    letters: "",
+    flags: "",
+    valued: "",
+    runs: "",
+    not_settings: None,
+    has_subcommands: false,
+};
 
 const INTERPRETERS: &[Syntax] = &[
     Syntax {
@@ -36,6 +45,7 @@ const INTERPRETERS: &[Syntax] = &[
                 --interpreted-frames-native-stack --inspect --inspect=* --inspect-brk --inspect-brk=* --jitless \
                 --enable-source-maps --allow-natives-syntax --trace-warnings --trace-gc --watch",
         valued: "-r --require --import --loader --experimental-loader --env-file --title -C --conditions",
+        not_settings: Some("--eval=* --print=* --run=*"),
         ..PLAIN
     },
     Syntax { names: "deno bun", flags: "run -A --allow-*", has_subcommands: true, ..PLAIN },
@@ -54,9 +64,9 @@ const INTERPRETERS: &[Syntax] = &[
         valued: "-I -r -C",
         ..PLAIN
     },
-    Syntax { names: "php", letters: "nq", valued: "-c -d", runs: "-f", ..PLAIN },
+    Syntax { names: "php", letters: "nq", valued: "-c -d", runs: "-f --file", ..PLAIN },
     Syntax { names: "lua luajit", letters: "EW", flags: "-O*", valued: "-l -j", ..PLAIN },
-    Syntax { names: "Rscript julia tclsh", flags: "--vanilla --project -O*", ..PLAIN },
+    Syntax { names: "Rscript julia tclsh", flags: "--vanilla --project --project=* -O*", ..PLAIN },
     Syntax { names: "dotnet mono", flags: "exec", has_subcommands: true, ..PLAIN },
     Syntax {
         names: "java",
@@ -67,9 +77,6 @@ const INTERPRETERS: &[Syntax] = &[
         ..PLAIN
     },
 ];
-
-/// Options that hold code even in the form `--option=value`.
-const CODE: [&str; 2] = ["--eval=", "--print="];
 
 fn syntax(program: &str) -> Option<&'static Syntax> {
     let name = &program[..program.find(|c: char| c.is_ascii_digit()).unwrap_or(program.len())];
@@ -99,6 +106,9 @@ pub(super) fn script(program: &str, words: &[&str], is_exact: bool) -> Option<St
         if listed(syntax.runs, word) {
             return Some(format!("{word} {}", words.next().filter(|name| is_name(name))?));
         }
+        if let Some((option, name)) = word.split_once('=').filter(|it| listed(syntax.runs, it.0)) {
+            return is_name(name).then(|| format!("{option} {name}"));
+        }
         let letters = word.strip_prefix('-').filter(|letters| !letters.is_empty());
         let is_flag = letters.is_some_and(|all| all.chars().all(|it| syntax.letters.contains(it)));
         if is_flag || listed(syntax.flags, word) {
@@ -106,11 +116,13 @@ pub(super) fn script(program: &str, words: &[&str], is_exact: bool) -> Option<St
                 return None;
             }
         } else if word == "--" || !word.starts_with(['-', '+', '@']) {
-            let script = if word == "--" { words.next()? } else { word };
+            // After `php --`, the code comes from standard input.
+            let after_dashes = || words.next().filter(|_| syntax.names != "php");
+            let script = Some(word).filter(|&word| word != "--").or_else(after_dashes)?;
             let may_be_bare = is_exact && !syntax.has_subcommands;
             let is_file = script.rsplit('/').next().is_some_and(|name| name.contains('.'));
             return (is_name(script) && (may_be_bare || is_file)).then(|| script.into());
-        } else if !is_exact || CODE.iter().any(|option| word.starts_with(option)) {
+        } else if !is_exact {
             return None;
         } else if listed(syntax.valued, word) {
             words.next();
@@ -122,8 +134,10 @@ pub(super) fn script(program: &str, words: &[&str], is_exact: bool) -> Option<St
 }
 
 fn holds_its_value(syntax: &Syntax, word: &str) -> bool {
+    let option = if word.starts_with("--") { word.split('=').next() } else { word.get(..2) };
     let is_long = word.starts_with("--") && word.contains('=');
-    is_long || word.get(..2).is_some_and(|option| listed(syntax.valued, option))
+    option.is_some_and(|option| listed(syntax.valued, option))
+        || is_long && syntax.not_settings.is_some_and(|others| !listed(others, word))
 }
 
 /// A URL may hold a password, and a word with `=` is a setting.

@@ -12,10 +12,12 @@ use sampan_data::Pid;
 
 pub use self::programs::program_of_command;
 use self::programs::{Binaries, Evidence, NAME_BYTES, plain_start, with_script};
-use crate::model::catalog::{Catalog, text};
+use crate::model::catalog::{Catalog, FunctionRow, text};
 use crate::model::interner::Interner;
 use crate::{Facts, Profile, Thread};
 
+/// A shorter word of an argument may be in a thread's name by chance.
+const QUOTED_BYTES: usize = 4;
 /// The titles of targets that are no commands, as the recorder words them.
 const OTHER_TARGETS: [&str; 3] = ["cgroup ", "CPUs ", "the whole machine"];
 
@@ -61,8 +63,27 @@ impl Profile {
                 entry.context.thread = moved[entry.context.thread as usize];
             }
         }
+        if self.catalog.functions.items().iter().any(|it| cut_folded_field(&it.name).is_some()) {
+            let functions = &mut Arc::make_mut(&mut profile.catalog).functions;
+            for (row, id) in std::mem::take(functions).items().iter().zip(0..) {
+                let mut name = cut_folded_field(&row.name).unwrap_or(row.name.to_string());
+                // Frames refer to functions by their places, so no two may become one.
+                while functions.intern(FunctionRow { name: name.as_str().into(), ..row.clone() })
+                    != id
+                {
+                    name.push('\'');
+                }
+            }
+        }
         profile
     }
+}
+
+/// py-spy's folded stacks begin with `process 12:"python app.py --token x"`, for the process and each ancestor.
+fn cut_folded_field(field: &str) -> Option<String> {
+    let (pid, line) = field.strip_prefix("process ")?.split_once(":\"")?;
+    let words: Vec<_> = line.trim_end_matches('"').split(' ').collect();
+    Some(format!("process {pid}:\"{}\"", with_script(plain_start(words[0]), &words[1..], false)))
 }
 
 fn cut_threads(threads: &[Thread], binaries: &Binaries<'_>) -> Vec<Thread> {
@@ -76,7 +97,10 @@ fn cut_threads(threads: &[Thread], binaries: &Binaries<'_>) -> Vec<Thread> {
     let cut = threads.iter().map(|thread| {
         // Folded stacks have no processes.
         if thread.pid == Pid::NONE && thread.name == thread.process {
-            return thread.clone();
+            let name: Arc<str> =
+                cut_folded_field(&thread.name).map_or(thread.name.clone(), Into::into);
+            let (process, command_line) = (name.clone(), name.clone());
+            return Thread { name, process, command_line, ..thread.clone() };
         }
         let evidence = Evidence { binaries, threads: &names[&thread.pid] };
         let process = (programs.entry((thread.pid, &thread.command_line)))
@@ -105,11 +129,23 @@ fn cut_process(line: &str, evidence: Evidence<'_>) -> String {
 
 /// A program that sets its title, as npm does, also gives the start of that title to its thread as a name.
 fn cut_name<'a>(name: &'a str, line: &str, program: &str) -> &'a str {
-    let Some((first, rest)) = name.split_once(' ') else { return name };
-    if name == line || program.contains(name) {
+    let start = plain_start(name);
+    if name == line || program.contains(name) || start == name {
         return name;
     }
-    let is_cut_short = name.len() >= NAME_BYTES;
+    // A title may quote any word of an argument, and join it to anything.
+    let (rest, is_cut_short) = (&name[start.len()..], name.len() >= NAME_BYTES);
+    let arguments = line.split('\0').skip(1).filter(|argument| !program.contains(argument));
+    let mut words = arguments.flat_map(|it| it.split(|c: char| !c.is_alphanumeric()));
+    let is_quoted = |word: &str| {
+        let least = if is_cut_short { QUOTED_BYTES } else { word.len() };
+        let mut starts = (least..=word.len().min(NAME_BYTES)).filter_map(|end| word.get(..end));
+        word.len() >= QUOTED_BYTES && (rest.contains(word) || starts.any(|it| rest.ends_with(it)))
+    };
+    if line.starts_with(name) && name.contains([' ', ':', '=']) || words.any(is_quoted) {
+        return start;
+    }
+    let Some((first, rest)) = name.split_once(' ') else { return name };
     let is_argument = |word: &str| {
         let value = word.rsplit('=').next().filter(|value| !value.is_empty()).unwrap_or(word);
         let mut arguments =
@@ -121,7 +157,7 @@ fn cut_name<'a>(name: &'a str, line: &str, program: &str) -> &'a str {
     let mut words = rest
         .split(' ')
         .filter(|word| word.len() > 3 || word.contains(|c: char| !c.is_ascii_digit()));
-    if line.starts_with(name) || words.any(is_argument) { first } else { name }
+    if words.any(is_argument) { first } else { name }
 }
 
 /// For a title that does not say what of it may be shared: perf's command line, or the title of an older recording.

@@ -11,6 +11,9 @@ use crate::model::samples::{Context, Row};
 const UNSAMPLED: &str = "[unsampled]";
 /// The frame beneath it for time in a kernel that the event excludes.
 const IN_KERNEL: &str = "[kernel, not sampled]";
+/// The least time and period of a row in the table, and the most rows for one record.
+const SLICE: u64 = 2_000_000;
+const MOST_SLICES: u64 = 50;
 
 impl ProfileBuilder {
     /// Adds a thread's unsampled part of an event.
@@ -33,8 +36,19 @@ impl ProfileBuilder {
             let context = Context { unsampled: true, quality: StackQuality::Complete, ..context };
             let entry = self.aggregate.add(context, Cost { samples: 0, period });
             if let Some(table) = &mut self.table {
-                table.push(Row::new(unsampled.time, period, entry, None));
+                let slices = slices(period, unsampled.between);
+                table.extend(slices.map(|(time, part)| Row::new(time, part, entry, unsampled.cpu)));
             }
         }
     }
+}
+
+/// Spreads a period evenly between two times, so that a range of time gets its part. Gives each slice's middle and period.
+fn slices(period: u64, [start, end]: [u64; 2]) -> impl Iterator<Item = (u64, u64)> {
+    let length = end.saturating_sub(start);
+    let count = (length.min(period) / SLICE).clamp(1, MOST_SLICES);
+    let step = length / count;
+    (0..count).map(move |at| {
+        (start + at * step + step / 2, period / count + u64::from(at < period % count))
+    })
 }

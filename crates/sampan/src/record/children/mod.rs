@@ -7,7 +7,7 @@ mod setuid;
 
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use sampan_data::{Attr, Pid, Record, Tid, TimeQueue, Unsampled};
 use sampan_event::procfs;
 
@@ -37,9 +37,10 @@ pub(crate) struct Children {
     changes: TimeQueue<(u64, Change)>,
     guards: Guards,
     setuid: Setuid,
-    /// The processes of the target itself, and their descendants that are not known to have ended.
+    /// The processes of the target itself, and their descendants that are not known to have ended, each with
+    /// its number of threads.
     first: Vec<Pid>,
-    later: FxHashSet<Pid>,
+    later: FxHashMap<Pid, usize>,
     /// The processes that have begun an `execve` and mapped nothing since, with their new names.
     loading: FxHashMap<Pid, String>,
     left_running: Option<String>,
@@ -54,7 +55,7 @@ impl Children {
             guards: Guards::new(sampled),
             setuid: Setuid::default(),
             first,
-            later: FxHashSet::default(),
+            later: FxHashMap::default(),
             loading: FxHashMap::default(),
             left_running: None,
             news: Vec::new(),
@@ -75,11 +76,6 @@ impl Children {
         self.changes.push(time, (time, change));
     }
 
-    /// The kernel has dropped records, so an exec that no mapping follows proves nothing.
-    pub(crate) fn note_loss(&mut self) {
-        self.setuid.needs_proof = true;
-    }
-
     /// How soon [`end_pass`](Self::end_pass) must be called again, if sooner than usual.
     pub(crate) fn patience(&self) -> Option<Duration> {
         (!self.changes.is_empty()).then_some(PATIENCE).or(self.setuid.patience())
@@ -92,21 +88,24 @@ impl Children {
         while let Some((time, change)) = self.changes.pop(settled) {
             match change {
                 Change::Fork { pid, tid, creator } => {
-                    self.later.extend((tid == pid.main_thread()).then_some(pid));
+                    self.later.extend((tid == pid.main_thread()).then_some((pid, 0)));
+                    self.later.entry(pid).and_modify(|threads| *threads += 1);
                     self.guards.fork(tid, creator, time);
                 }
                 Change::Exec { pid, name } => {
-                    self.later.extend((!self.first.contains(&pid)).then_some(pid));
+                    self.later.extend((!self.first.contains(&pid)).then_some((pid, 1)));
                     self.loading.insert(pid, name);
                 }
                 Change::Mmap(pid) => _ = self.loading.remove(&pid),
                 Change::Exit { pid, tid } => {
                     self.news.extend(self.guards.exit(tid).map(News::StartsChildrenInLoop));
                     self.news.push(News::Exited(tid));
-                    if tid == pid.main_thread() {
-                        match self.loading.remove(&pid) {
-                            Some(name) => self.setuid.add(pid, name, time),
-                            None => _ = self.later.remove(&pid),
+                    if let Some(name) = self.loading.remove(&pid) {
+                        self.setuid.add(pid, name, time);
+                    } else if let Some(threads) = self.later.get_mut(&pid) {
+                        *threads -= 1;
+                        if *threads == 0 {
+                            self.later.remove(&pid);
                         }
                     }
                 }
@@ -139,7 +138,7 @@ impl Children {
             return None;
         }
         let mut alive: Vec<_> =
-            self.later.iter().filter_map(|&pid| Some((pid, name_if_alive(pid)?))).collect();
+            self.later.keys().filter_map(|&pid| Some((pid, name_if_alive(pid)?))).collect();
         alive.sort();
         let described: Vec<_> =
             alive.iter().map(|(pid, name)| format!("{} ({pid})", name.display())).collect();

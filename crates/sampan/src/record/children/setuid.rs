@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{Pid, Unsampled};
 use sampan_event::{cpu_clock, procfs};
 
@@ -22,8 +22,10 @@ const REPORT_NS: u64 = 100_000_000;
 const MOST_NAMES: usize = 100;
 
 struct Family {
-    /// The CPU clock of the process, and of each descendant, at the last look.
-    clocks: FxHashMap<Pid, u64>,
+    /// The process and its descendants, as far as they were alive at the last look.
+    members: FxHashSet<Pid>,
+    /// The most CPU time that they have been seen to have, with that of the children that they have collected.
+    total_ns: u64,
     /// When the process lost its events, until the first look.
     lost_at: Option<u64>,
     unreported_ns: u64,
@@ -37,18 +39,18 @@ pub(super) struct Setuid {
     names: BTreeSet<String>,
     /// When the next look is due.
     due: u64,
-    /// Whether only a process that is found alive counts.
-    pub(super) needs_proof: bool,
 }
 
 impl Setuid {
     pub(super) fn add(&mut self, pid: Pid, name: String, time: u64) {
-        if self.needs_proof && procfs::is_exiting(pid.main_thread()) {
+        // An exec that fails late leaves the same records, and so may a loss of records.
+        if procfs::is_exiting(pid.main_thread()) {
             return self.ended.push(pid);
         }
         self.names.extend((self.names.len() < MOST_NAMES).then_some(name));
         let family = Family {
-            clocks: FxHashMap::default(),
+            members: FxHashSet::default(),
+            total_ns: 0,
             lost_at: Some(time),
             unreported_ns: 0,
             reported_at: time,
@@ -69,11 +71,13 @@ impl Setuid {
         self.families.retain(|&pid, family| {
             let ran = family.look(pid) * u64::from(is_on || is_last);
             family.unreported_ns += ran;
-            let has_ended = family.clocks.is_empty();
+            let has_ended = family.members.is_empty();
             if has_ended || is_last || now() - family.reported_at >= REPORT_NS {
                 let period = std::mem::take(&mut family.unreported_ns);
                 let mut unsampled = Unsampled::new(pid, pid.main_thread(), period);
-                (unsampled.time, family.reported_at) = (now(), now());
+                unsampled.time = now();
+                let start = std::mem::replace(&mut family.reported_at, unsampled.time);
+                unsampled.between = [start, unsampled.time];
                 found.push(unsampled);
             }
             self.ended.extend(has_ended.then_some(pid));
@@ -102,21 +106,21 @@ impl Setuid {
 impl Family {
     /// The CPU time that its processes have used since the last look.
     fn look(&mut self, root: Pid) -> u64 {
-        let before = std::mem::take(&mut self.clocks);
-        let mut waiting: Vec<_> = before.keys().copied().chain([root]).collect();
-        let mut ran = 0;
+        // A parent is read before its children, so that one which it collects meanwhile does not count twice.
+        let mut waiting: Vec<_> = self.members.drain().chain([root]).collect();
+        let mut total = 0;
         while let Some(pid) = waiting.pop() {
-            let Some(clock) = cpu_clock::process_ns(pid) else { continue };
-            if self.clocks.insert(pid, clock).is_none() {
-                let since_last = clock.saturating_sub(before.get(&pid).copied().unwrap_or(0));
-                // What the process ran before its exec has been sampled.
-                let at_most = self.lost_at.filter(|_| pid == root).map(|time| now() - time);
-                ran += since_last.min(at_most.unwrap_or(u64::MAX));
+            let stat = procfs::thread_stat(pid, pid.main_thread());
+            let Some((stat, own)) = stat.zip(cpu_clock::process_ns(pid)) else { continue };
+            if self.members.insert(pid) {
+                total += own + stat.children_time.as_nanos() as u64;
                 let threads = procfs::threads(pid).unwrap_or_default().into_iter();
                 waiting.extend(threads.flat_map(|tid| procfs::children(pid, tid)));
             }
         }
-        self.lost_at = None;
-        ran
+        let ran = total.saturating_sub(self.total_ns);
+        self.total_ns += ran;
+        // What the process ran before its exec has been sampled.
+        self.lost_at.take().map_or(ran, |time| ran.min(now() - time))
     }
 }

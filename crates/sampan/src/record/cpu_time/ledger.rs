@@ -34,6 +34,8 @@ pub(crate) struct Reading {
 #[derive(Default)]
 struct Account {
     pid: Pid,
+    /// Where it was last seen.
+    cpu: Option<Cpu>,
     /// When it took its id, which an earlier thread may have had.
     born_at: u64,
     /// It may still be switched, and sampled, for a moment after that.
@@ -42,8 +44,12 @@ struct Account {
     last_turn: Option<(Cpu, u64)>,
     /// The time that it is known to have run in this span, by CPU. [`Cpu::NONE`] is any.
     ran: Vec<(Cpu, u64)>,
+    /// The time that has been booked to it in this span.
+    busy: u64,
     /// How much longer it may have run in this span.
     doubt: u64,
+    /// How long it is likely to have run in this span, if nothing measured that. This comes before others' doubts.
+    suspected: u64,
     /// How far its period has come, by CPU.
     phases: Vec<(Cpu, u64)>,
     /// The time that it ran, less that of its samples and what has been reported. It is negative if the kernel swapped
@@ -71,6 +77,8 @@ pub(crate) struct Ledger {
     explained: u64,
     /// What is left of the balances of threads that are gone.
     closed: i64,
+    began: u64,
+    span_start: u64,
     /// Whether samples were lost in this span, so that a missing one proves nothing about the kernel.
     has_losses: bool,
 }
@@ -96,7 +104,7 @@ pub(super) fn ratio(value: u64, part: u64, whole: u64) -> u64 {
 }
 
 impl Ledger {
-    pub(crate) fn new(event: usize, pace: Pace, online_cpus: usize) -> Self {
+    pub(crate) fn new(event: usize, pace: Pace, online_cpus: usize, now: u64) -> Self {
         Self {
             event,
             pace,
@@ -106,6 +114,8 @@ impl Ledger {
             booked_ns: 0,
             explained: 0,
             closed: 0,
+            began: now,
+            span_start: now,
             has_losses: false,
         }
     }
@@ -129,14 +139,15 @@ impl Ledger {
         if out {
             self.cpus.entry(cpu).or_default().turn = None;
         } else {
-            self.account(pid, tid).doubt += LONGEST_SWITCH_NS;
+            let account = self.account(pid, tid);
+            (account.doubt, account.cpu) = (account.doubt + LONGEST_SWITCH_NS, Some(cpu));
         }
     }
 
     /// Books the turn on `cpu` up to `time`, at which the thread is there. `was_running` is false if it has just come.
     fn advance(&mut self, (pid, tid): (Pid, Tid), cpu: Cpu, time: u64, was_running: bool) {
         let state = self.cpus.entry(cpu).or_default();
-        let unseen = time.saturating_sub(std::mem::replace(&mut state.seen, time));
+        let unseen = time.saturating_sub(std::mem::replace(&mut state.seen, time).max(self.began));
         let before = state.turn.take();
         let own = before.filter(|&(running, _)| running == tid && was_running);
         state.turn = Some((tid, own.map_or(time, |(_, since)| since.max(time))));
@@ -154,22 +165,25 @@ impl Ledger {
         self.account(pid, tid).doubt += if was_running { unseen } else { 0 };
     }
 
-    /// A sample that goes into the profile. It has no `cpu` while there are no switch records.
-    pub(crate) fn sample(&mut self, task: (Pid, Tid), cpu: Option<Cpu>, time: u64, period: u64) {
-        cpu.into_iter().for_each(|cpu| self.advance(task, cpu, time, true));
+    /// A sample that goes into the profile. It has no `time` while there are no switch records.
+    pub(crate) fn sample(&mut self, task: (Pid, Tid), cpu: Cpu, time: Option<u64>, period: u64) {
+        time.into_iter().for_each(|time| self.advance(task, cpu, time, true));
         self.explained += period;
         let is_timer = matches!(self.pace, Pace::Timer { .. });
         let account = self.account(task.0, task.1);
+        account.cpu = Some(cpu);
         if is_timer {
             account.balance -= period as i64;
             return;
         }
         // The sample stands for all cycles since the last one, however long they took.
-        let is_elsewhere = |it: &(Cpu, u64)| it.0 != Cpu::NONE && cpu.is_some_and(|on| it.0 != on);
+        let is_elsewhere = |it: &(Cpu, u64)| it.0 != Cpu::NONE && it.0 != cpu && time.is_some();
         let ran = sum(&account.ran);
         account.phases.retain(is_elsewhere);
         account.ran.retain(is_elsewhere);
-        self.booked_ns += ran - sum(&account.ran);
+        let sampled = ran - sum(&account.ran);
+        account.busy += sampled;
+        self.booked_ns += sampled;
     }
 
     /// The scheduler says that a thread has run this much longer.
@@ -185,7 +199,7 @@ impl Ledger {
         let account = self.account(pid, tid);
         let sampled = (-account.balance).max(0) as u64;
         add_to(&mut account.ran, Cpu::NONE, sampled);
-        account.doubt += at_most.saturating_sub(sampled);
+        account.suspected += at_most.saturating_sub(sampled);
     }
 
     /// `PERF_RECORD_EXIT`, which comes through another ring than the thread's switches, before or after them.
@@ -234,7 +248,15 @@ impl Ledger {
             }
             Pace::Cycles { .. } => self.missed_cycles(reading, is_over),
         };
+        let span = [std::mem::replace(&mut self.span_start, reading.time), reading.time];
+        for unsampled in &mut found {
+            let Some(account) = self.accounts.get(&unsampled.tid) else { continue };
+            let end = account.exited_at.unwrap_or(span[1]);
+            (unsampled.between, unsampled.cpu) =
+                ([span[0].max(account.born_at).min(end), end], account.cpu);
+        }
         self.accounts.retain(|_, account| {
+            account.busy = 0;
             if is_over(account) {
                 self.closed += std::mem::take(&mut account.balance);
                 account.phases = Vec::new();
@@ -247,7 +269,9 @@ impl Ledger {
         let total =
             if let Pace::Cycles { .. } = self.pace { reading.count } else { reading.running_ns };
         if is_last && total > self.explained {
-            found.push(Unsampled::new(Pid::NONE, Tid::NONE, total - self.explained));
+            let mut rest = Unsampled::new(Pid::NONE, Tid::NONE, total - self.explained);
+            rest.between = span;
+            found.push(rest);
         }
         found.iter_mut().for_each(|it| (it.event, it.time) = (self.event, reading.time));
         found
@@ -258,15 +282,22 @@ impl Ledger {
         let span = running_ns.saturating_sub(self.booked_ns);
         let known: u64 = self.accounts.values().map(|account| sum(&account.ran)).sum();
         let doubt = self.accounts.values().map(|it| it.doubt).fold(0, u64::saturating_add);
+        let suspected = self.accounts.values().map(|it| it.suspected).sum();
+        let unexplained = span.saturating_sub(known);
         for account in self.accounts.values_mut() {
-            let more =
-                scaled(std::mem::take(&mut account.doubt), span.saturating_sub(known), doubt);
+            let more = scaled(std::mem::take(&mut account.suspected), unexplained, suspected)
+                + scaled(
+                    std::mem::take(&mut account.doubt),
+                    unexplained.saturating_sub(suspected),
+                    doubt,
+                );
             let cpu = account.ran.last().or(account.phases.last()).map_or(Cpu::NONE, |it| it.0);
             account.ran.iter_mut().for_each(|(_, ran)| *ran = scaled(*ran, span, known));
             add_to(&mut account.ran, cpu, more);
             for (cpu, ran) in account.ran.drain(..).filter(|&(_, ran)| ran > 0) {
                 add_to(&mut account.phases, cpu, ran);
                 account.balance += ran as i64;
+                account.busy += ran;
                 self.booked_ns += ran;
             }
         }
@@ -317,9 +348,14 @@ impl Ledger {
         let cycles = |it: &Account| ratio(sum(&it.phases), reading.count, reading.running_ns);
         let claimed = self.accounts.values().map(cycles).sum();
         let missing = reading.count.saturating_sub(self.explained);
-        let over = self.accounts.iter().filter(|(_, account)| is_over(account));
-        over.map(|(&tid, it)| Unsampled::new(it.pid, tid, scaled(cycles(it), missing, claimed)))
-            .collect()
+        // Far more than periods under way can hold means overflows that were lost or throttled, in whichever thread ran.
+        let lost = if missing > 2 * claimed { missing - claimed } else { 0 };
+        let busy = self.accounts.values().map(|account| account.busy).sum();
+        let unsampled = |(&tid, it): (&Tid, &Account)| {
+            let rest = if is_over(it) { scaled(cycles(it), missing, claimed) } else { 0 };
+            Unsampled::new(it.pid, tid, rest + ratio(lost, it.busy, busy))
+        };
+        self.accounts.iter().map(unsampled).collect()
     }
 }
 

@@ -27,7 +27,8 @@ fn task(tid: u32) -> (Pid, Tid) {
 
 impl Kernel {
     fn new(pace: Pace) -> Self {
-        let (ledger, phases, found) = (Ledger::new(0, pace, 1), BTreeMap::new(), BTreeMap::new());
+        let (ledger, phases, found) =
+            (Ledger::new(0, pace, 1, 0), BTreeMap::new(), BTreeMap::new());
         Self { ledger, now: MS, running_ns: 0, phases, swaps: false, found }
     }
 
@@ -40,7 +41,7 @@ impl Kernel {
         self.ledger.switch(task(tid), CPU, self.now, false);
         let phase = self.phases.entry(if self.swaps { 0 } else { tid }).or_default();
         for end in (MS - *phase..=length).step_by(MS as usize).filter(|_| is_sampled) {
-            self.ledger.sample(task(tid), Some(CPU), self.now + end, MS);
+            self.ledger.sample(task(tid), CPU, Some(self.now + end), MS);
         }
         *phase = (*phase + length) % MS;
         self.now += length;
@@ -112,6 +113,16 @@ fn periods_without_a_sample_are_the_kernels_unless_samples_were_lost() {
 }
 
 #[test]
+fn cycles_whose_samples_were_lost_stay_with_the_threads_that_ran() {
+    let mut kernel = Kernel::new(Pace::Cycles { excludes_kernel: false });
+    kernel.turn(1, 30 * MS, false);
+    kernel.turn(1, 10 * MS, true);
+    kernel.settle(false);
+    kernel.turn(2, 10 * MS, true);
+    assert_eq!(kernel.finish(), [(1, (30 * MS, 0))]);
+}
+
+#[test]
 fn threads_that_swap_their_events_have_no_more_unsampled_time_than_they_have_together() {
     let mut kernel = Kernel { swaps: true, ..Kernel::with_timer() };
     for turn in 0..20_000u64 {
@@ -139,10 +150,10 @@ fn a_turn_whose_start_was_not_seen_gets_the_time_that_no_other_can_have_used() {
 fn without_switch_records_the_dead_share_what_the_living_have_not_used() {
     let mut kernel = Kernel::with_timer();
     (kernel.now, kernel.running_ns) = (100 * MS, 30 * MS);
-    (0..20).for_each(|_| kernel.ledger.sample(task(1), None, MS, MS));
+    (0..20).for_each(|_| kernel.ledger.sample(task(1), CPU, None, MS));
     kernel.ledger.credit(task(1), 20 * MS);
     kernel.ledger.suspect(task(2), 995 * MS);
     kernel.ledger.exit(task(2), 90 * MS);
     let found = kernel.finish();
-    assert_eq!(found, [(1, (MS / 20, 0)), (2, (10 * MS - MS / 20, 9 * MS - MS / 20))]);
+    assert_eq!(found, [(2, (10 * MS, 9 * MS))]);
 }

@@ -9,7 +9,7 @@ mod ledger;
 mod ledger_tests;
 mod scheduler;
 
-use sampan_data::{Pid, Record, Sample, Tid, Unsampled};
+use sampan_data::{Cpu, Pid, Record, Sample, Tid, Unsampled};
 use sampan_event::cpu_clock::own_thread_ns;
 
 use self::ledger::Ledger;
@@ -28,6 +28,8 @@ const SHORTEST_TURN_NS: u64 = 200_000;
 const SWITCHES_FOR_AN_EXIT: u64 = 50;
 /// Without switch records, this many exits in a span turn them on again.
 const CHURN: u64 = 4;
+/// The scheduler brings a running thread's total up to date at each tick, at least every 10 ms.
+const LONGEST_LAG_NS: u64 = 10_000_000;
 
 /// What a recording knows of the threads that it samples.
 pub(crate) enum Threads {
@@ -47,11 +49,23 @@ pub(crate) enum Switches {
     SampledEvent,
 }
 
-pub(crate) struct CpuTime {
+/// An event whose samples stand for CPU time.
+pub(crate) struct TimeEvent {
+    pub(crate) index: usize,
+    pub(crate) pace: Pace,
+    /// The CPUs of its core type, if it is not on all.
+    pub(crate) cpus: Option<Vec<Cpu>>,
+}
+
+struct Tracked {
+    event: TimeEvent,
     ledger: Ledger,
-    /// The index of the event whose samples stand for time.
-    event: usize,
-    pace: Pace,
+    /// The kernel's totals at the start of this span.
+    reading: Reading,
+}
+
+pub(crate) struct CpuTime {
+    tracked: Vec<Tracked>,
     /// `None` if threads are unknown.
     scheduler: Option<SchedulerTimes>,
     inherit: bool,
@@ -59,17 +73,22 @@ pub(crate) struct CpuTime {
     has_switches: bool,
     /// Whether they have just been turned on, so that a flood of them ends the span early.
     is_on_trial: bool,
-    /// Exits wait for a pass over the rings, since the fork may be in one that has not been drained.
+    /// The exit of an unknown thread waits for a pass over the rings, since its fork may be in one that has not been drained.
     exits: Vec<((Pid, Tid), u64)>,
-    /// What this span has seen, and the kernel's totals at its start.
+    /// What this span has seen.
     turns: u64,
     exited: u64,
-    reading: Reading,
+    /// When sampling had been turned on, at the start of this span.
+    on_since: Option<u64>,
+    /// The CPU time that the scheduler has counted beyond the events', which stop for a part of each switch.
+    switching_ns: u64,
+    /// By how much the scheduler's totals have fallen behind since that last grew.
+    lag_ns: u64,
     due: u64,
 }
 
 impl CpuTime {
-    pub(crate) fn new(event: usize, pace: Pace, threads: Threads, switches: Switches) -> Self {
+    pub(crate) fn new(events: Vec<TimeEvent>, threads: Threads, switches: Switches) -> Self {
         let (has_switches, time) = (switches != Switches::Nowhere, now());
         let (scheduler, inherit) = match threads {
             Threads::Unknown => (None, false),
@@ -77,15 +96,18 @@ impl CpuTime {
                 let mut scheduler = SchedulerTimes::default();
                 first.into_iter().for_each(|task| scheduler.start(task, time));
                 if !has_switches {
-                    scheduler.read(time, None);
+                    scheduler.read(time, false);
                 }
                 (Some(scheduler), inherit)
             }
         };
+        let cpus = sampan_event::cpus::online().len();
+        let track = |event: TimeEvent| {
+            let ledger = Ledger::new(event.index, event.pace, cpus, time);
+            Tracked { event, ledger, reading: Reading::default() }
+        };
         Self {
-            ledger: Ledger::new(event, pace, sampan_event::cpus::online().len()),
-            event,
-            pace,
+            tracked: events.into_iter().map(track).collect(),
             scheduler,
             inherit,
             switches,
@@ -94,7 +116,9 @@ impl CpuTime {
             exits: Vec::new(),
             turns: 0,
             exited: 0,
-            reading: Reading::default(),
+            on_since: None,
+            switching_ns: 0,
+            lag_ns: 0,
             due: time + SPAN_NS,
         }
     }
@@ -102,6 +126,7 @@ impl CpuTime {
     /// Takes note of a record from a ring, and says whether it was for nobody else.
     pub(crate) fn uses_up(&mut self, record: &Record) -> bool {
         let time = record.time().unwrap_or(0);
+        let tracked = self.tracked.iter_mut();
         match (record, &mut self.scheduler) {
             (Record::Switch(switch), Some(_)) => {
                 if let (Some(task), Some(cpu)) = (switch.stamp.task, switch.stamp.cpu)
@@ -109,24 +134,26 @@ impl CpuTime {
                     && task.1 != Tid::NONE
                 {
                     self.turns += u64::from(switch.out);
-                    self.ledger.switch(task, cpu, time, switch.out);
+                    let here = tracked
+                        .filter(|it| it.event.cpus.as_ref().is_none_or(|it| it.contains(&cpu)));
+                    here.for_each(|it| it.ledger.switch(task, cpu, time, switch.out));
                 }
                 return self.switches == Switches::OwnEvent(switch.stamp.event);
             }
             (Record::Fork(fork), Some(scheduler)) if self.inherit => {
-                self.ledger.start((fork.pid, fork.tid), time);
+                tracked.for_each(|it| it.ledger.start((fork.pid, fork.tid), time));
                 scheduler.start((fork.pid, fork.tid), time)
             }
             (Record::Comm(comm), Some(scheduler)) if comm.exec && self.inherit => {
-                self.ledger.start((comm.pid, comm.tid), time);
+                tracked.for_each(|it| it.ledger.start((comm.pid, comm.tid), time));
                 scheduler.exec((comm.pid, comm.tid), time)
             }
             (Record::Exit(exit), Some(_)) => {
-                self.ledger.exit((exit.pid, exit.tid), time);
+                tracked.for_each(|it| it.ledger.exit((exit.pid, exit.tid), time));
                 self.exits.push(((exit.pid, exit.tid), time));
             }
             (Record::Lost(_) | Record::LostSamples(_) | Record::Throttle(_), _) => {
-                self.ledger.note_loss()
+                tracked.for_each(|it| it.ledger.note_loss())
             }
             _ => {}
         }
@@ -135,15 +162,16 @@ impl CpuTime {
 
     /// Takes note of a sample that goes on to the profile or, if it `is_shed`, does not.
     pub(crate) fn note(&mut self, sample: &Sample, is_shed: bool) {
-        if is_shed {
-            return self.ledger.note_loss();
-        }
+        let tracked = self.tracked.iter_mut().find(|it| it.event.index == sample.event);
         // A look at a sleeping thread comes from no ring, and has no CPU.
-        if sample.event == self.event && sample.cpu.is_some() {
-            let task = self.scheduler.as_ref().map(|_| (sample.pid, sample.tid));
-            let (cpu, time) = (sample.cpu.filter(|_| self.has_switches), sample.time.unwrap_or(0));
-            self.ledger.sample(task.unwrap_or((Pid::NONE, Tid::NONE)), cpu, time, sample.period);
+        let (Some(Tracked { ledger, .. }), Some(cpu)) = (tracked, sample.cpu) else { return };
+        if is_shed {
+            return ledger.note_loss();
         }
+        let task =
+            self.scheduler.as_ref().map_or((Pid::NONE, Tid::NONE), |_| (sample.pid, sample.tid));
+        let time = sample.time.unwrap_or(0);
+        ledger.sample(task, cpu, Some(time).filter(|_| self.has_switches), sample.period);
     }
 
     /// Gives what has become certain, if it is time for that or `is_urgent`.
@@ -163,44 +191,84 @@ impl CpuTime {
         }
         self.is_on_trial = false;
         let spent = own_thread_ns();
-        let reading = switchboard.read(self.event);
-        let ran = reading.running_ns.saturating_sub(self.reading.running_ns);
-        match &mut self.scheduler {
-            None => self.ledger.credit((Pid::NONE, Tid::NONE), ran),
-            Some(scheduler) if !self.has_switches && ran > 0 => {
-                scheduler.read(reading.time, Some(&mut self.ledger))
-            }
-            Some(_) if !switchboard.is_on() => self.ledger.end_turns(reading.time),
-            Some(_) => {}
+        let readings: Vec<_> =
+            self.tracked.iter().map(|it| switchboard.read(it.event.index)).collect();
+        let spans = self.tracked.iter().zip(&readings);
+        let spans: Vec<_> =
+            spans.map(|(it, new)| new.running_ns.saturating_sub(it.reading.running_ns)).collect();
+        let ran = spans.iter().copied().max().unwrap_or(0);
+        let credits = match &mut self.scheduler {
+            Some(scheduler) if !self.has_switches && ran > 0 => scheduler.read(now(), true),
+            _ => Vec::new(),
+        };
+        let on_since = switchboard.on_since();
+        let was_paused =
+            std::mem::replace(&mut self.on_since, on_since) != on_since || on_since.is_none();
+        if !was_paused && self.tracked.iter().all(|it| it.event.cpus.is_none()) {
+            self.note_switching(credits.iter().map(|(_, ran)| ran).sum(), ran);
         }
-        let found = self.ledger.settle(reading, settled, settled == u64::MAX);
+        let mut found = Vec::new();
+        for ((tracked, reading), span) in self.tracked.iter_mut().zip(readings).zip(spans) {
+            let Tracked { ledger, event, .. } = tracked;
+            credits.iter().for_each(|&(task, ran)| ledger.credit(task, ran));
+            if self.scheduler.is_none() {
+                ledger.credit((Pid::NONE, Tid::NONE), span);
+            } else if on_since.is_none() {
+                ledger.end_turns(reading.time);
+            }
+            let is_timer = matches!(event.pace, Pace::Timer { .. });
+            let running_ns = reading.running_ns + if is_timer { self.switching_ns } else { 0 };
+            found.extend(ledger.settle(
+                Reading { running_ns, ..reading },
+                settled,
+                settled == u64::MAX,
+            ));
+            tracked.reading = reading;
+        }
         if settled != u64::MAX {
             self.choose_source(switchboard, ran);
         }
-        (self.turns, self.exited, self.reading) = (0, 0, reading);
+        (self.turns, self.exited) = (0, 0);
         self.due = start + SPAN_NS.max(THRIFT * (own_thread_ns() - spent));
         found
     }
 
-    /// The period that stands for `time` nanoseconds, and the index of its event.
-    pub(crate) fn period_of(&self, time: u64) -> (u64, usize) {
-        let Reading { count, running_ns, .. } = self.reading;
-        let is_cycles = matches!(self.pace, Pace::Cycles { .. });
-        (if is_cycles { ledger::ratio(time, count, running_ns) } else { time }, self.event)
+    /// In one span, the scheduler has counted `scheduled` and the events `counted`.
+    fn note_switching(&mut self, scheduled: u64, counted: u64) {
+        let behind = self.lag_ns + counted;
+        self.switching_ns += scheduled.saturating_sub(behind);
+        self.lag_ns = behind.saturating_sub(scheduled).min(LONGEST_LAG_NS);
     }
 
-    /// The cycles that were counted, if they are what is sampled and stand for all CPU time.
-    pub(crate) fn cycles(&self) -> Option<u64> {
-        matches!(self.pace, Pace::Cycles { excludes_kernel: false }).then_some(self.reading.count)
+    pub(crate) fn switching_ns(&self) -> u64 {
+        self.switching_ns
+    }
+
+    /// Nanoseconds that no event has counted, as a part of each event that is on all CPUs.
+    pub(crate) fn in_each_event(&self, time: Unsampled) -> impl Iterator<Item = Unsampled> {
+        self.tracked.iter().filter(|it| it.event.cpus.is_none()).map(move |tracked| {
+            let mut part = time;
+            (part.event, part.period) = (tracked.event.index, tracked.period_of(time.period));
+            part
+        })
+    }
+
+    /// The target's cycles with those of `uncounted_ns`, if the first event is cycles and stands for all CPU time.
+    pub(crate) fn cycles(&self, uncounted_ns: u64) -> Option<u64> {
+        let first = self.tracked.first().filter(|it| it.event.cpus.is_none())?;
+        matches!(first.event.pace, Pace::Cycles { excludes_kernel: false })
+            .then(|| first.reading.count + first.period_of(uncounted_ns))
     }
 
     fn book_exits(&mut self, settled: u64) {
         let Some(scheduler) = &mut self.scheduler else { return };
-        for (task, time) in self.exits.extract_if(.., |exit| exit.1 <= settled) {
+        let is_due =
+            |((_, tid), time): &mut ((Pid, Tid), u64)| *time <= settled || scheduler.knows(*tid);
+        for (task, time) in self.exits.extract_if(.., is_due).collect::<Vec<_>>() {
             let Some(at_most) = scheduler.exit(task.1, time) else { continue };
             self.exited += 1;
             if !self.has_switches {
-                self.ledger.suspect(task, at_most);
+                self.tracked.iter_mut().for_each(|it| it.ledger.suspect(task, at_most));
             }
         }
     }
@@ -217,8 +285,18 @@ impl CpuTime {
         if is_flood || (!self.has_switches && self.exited >= CHURN) {
             (self.has_switches, self.is_on_trial) = (!is_flood, !is_flood);
             switchboard.mute(event, is_flood);
-            self.ledger.end_turns(now());
-            self.scheduler.iter_mut().filter(|_| is_flood).for_each(|it| it.read(now(), None));
+            self.tracked.iter_mut().for_each(|it| it.ledger.end_turns(now()));
+            self.scheduler.iter_mut().filter(|_| is_flood).for_each(|it| _ = it.read(now(), false));
+        }
+    }
+}
+
+impl Tracked {
+    /// The period that stands for `time` nanoseconds.
+    fn period_of(&self, time: u64) -> u64 {
+        match self.event.pace {
+            Pace::Timer { .. } => time,
+            Pace::Cycles { .. } => ledger::ratio(time, self.reading.count, self.reading.running_ns),
         }
     }
 }

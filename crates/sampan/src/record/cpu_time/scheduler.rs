@@ -4,8 +4,6 @@ use rustc_hash::FxHashMap;
 use sampan_data::{Pid, Tid};
 use sampan_event::procfs;
 
-use super::ledger::Ledger;
-
 struct Thread {
     pid: Pid,
     /// When it started, or was last read.
@@ -36,6 +34,10 @@ impl SchedulerTimes {
         self.threads.entry(tid).or_insert_with(new).execs_at = time;
     }
 
+    pub(super) fn knows(&self, tid: Tid) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
     /// Forgets a thread. Gives the longest that it is likely to have run since it was read, if it was known.
     pub(super) fn exit(&mut self, tid: Tid, time: u64) -> Option<u64> {
         if self.threads.get(&tid)?.execs_at > time {
@@ -45,17 +47,18 @@ impl SchedulerTimes {
         Some((time.saturating_sub(since) as f64 * load.unwrap_or(1.0)) as u64)
     }
 
-    /// Reads each thread, and books what it has run since the last reading in `ledger`, if one is given.
-    pub(super) fn read(&mut self, now: u64, mut ledger: Option<&mut Ledger>) {
+    /// Reads each thread, and gives what it has run since the last reading. Unless that one `is_recent`, this one only
+    /// serves the next.
+    pub(super) fn read(&mut self, now: u64, is_recent: bool) -> Vec<((Pid, Tid), u64)> {
+        let mut times = Vec::new();
         for (&tid, thread) in &mut self.threads {
             // A thread that is gone stays until its exit record comes.
             let Some(total) = procfs::run_time_ns(thread.pid, tid) else { continue };
             let ran = total.saturating_sub(std::mem::replace(&mut thread.total, total));
             let elapsed = now.saturating_sub(std::mem::replace(&mut thread.since, now));
-            thread.load = ledger.is_some().then(|| ran as f64 / elapsed.max(1) as f64);
-            if let Some(ledger) = ledger.as_mut().filter(|_| ran > 0) {
-                ledger.credit((thread.pid, tid), ran);
-            }
+            thread.load = is_recent.then(|| ran as f64 / elapsed.max(1) as f64);
+            times.extend((ran > 0).then_some(((thread.pid, tid), ran)));
         }
+        times
     }
 }
