@@ -34,7 +34,7 @@ def wrong_stack_rows(bench: Bench) -> Iterator[Row]:
     seen: Counter[str] = Counter()
     wrong: Counter[str] = Counter()
     for _ in range(bench.repeats):
-        record = [bench.sampan, "record", "--infer-stacks", "-o", "deep.data"]
+        record = [str(bench.sampan), "record", "--infer-stacks", "-o", "deep.data"]
         printed = bench.output([*record, "--", program, "varied"])
         leaves = {int(start) // LEAF_BYTES: leaf for leaf, start in enumerate(printed.split())}
         for quality, *addresses in map(str.split, bench.output(dump).splitlines()):
