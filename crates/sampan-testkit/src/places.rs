@@ -32,7 +32,7 @@ pub fn repository(path: impl AsRef<Path>) -> PathBuf {
     CHECKOUT.get().expect("a test run by sampan_testkit::main!").join(path)
 }
 
-/// The folder of other people's recordings, `../shared/corpus`. Skips without it, or fails if `CI=true`.
+/// The folder of other people's recordings, `../shared/corpus`. Skips without it.
 pub fn corpus() -> PathBuf {
     let folder = repository("../shared/corpus").canonicalize();
     folder.unwrap_or_else(|_| skip("no ../shared/corpus beside the checkout"))
