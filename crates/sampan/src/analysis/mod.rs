@@ -280,6 +280,11 @@ impl Analysis {
         self.tasks.space(pid).into_iter().flat_map(|space| space.regions())
     }
 
+    /// A number that changes whenever the mappings of a process do.
+    pub(crate) fn mappings_generation(&self, pid: Pid) -> u64 {
+        self.tasks.space(pid).map_or(0, |space| space.generation())
+    }
+
     /// Completes the call chain of a sample without counting it.
     pub(crate) fn unwind(&mut self, sample: &mut Sample) {
         if self.events.get(sample.event).is_some_and(|event| event.copies_stacks) {

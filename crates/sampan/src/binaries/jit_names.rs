@@ -167,6 +167,11 @@ impl JitNames {
         self.reused.generation() != 0 || self.cut_at.is_some()
     }
 
+    /// A number that changes whenever a line is added or forgotten.
+    pub fn generation(&self) -> u64 {
+        self.slots.generation()
+    }
+
     /// A number that changes whenever a line replaces a name.
     pub fn reuses(&self) -> u64 {
         self.reused.generation()

@@ -230,8 +230,10 @@ impl GeneratedCode {
 
     /// Tells binaries of the names that maps have for code inside them.
     pub(crate) fn pass_on_to_binaries(&mut self, analysis: &Analysis) {
-        for (&pid, Followed { names, passed_on, .. }) in &mut self.processes {
-            if names.memory() == 0 {
+        for (&pid, Followed { names, passed_on, counted_at, .. }) in &mut self.processes {
+            // Counting walks every line inside a binary, and node has thousands there.
+            let generations = [names.generation(), analysis.mappings_generation(pid)];
+            if names.memory() == 0 || std::mem::replace(counted_at, generations) == generations {
                 continue;
             }
             let files = || {

@@ -36,6 +36,8 @@ pub(super) struct Followed {
     pub(super) searched_at: u64,
     /// How many of its names have been passed on to the binaries that they lie in.
     pub(super) passed_on: usize,
+    /// The generations of its names and of its mappings when those were last counted.
+    pub(super) counted_at: [u64; 2],
     pub(super) exited_at: Option<u64>,
     /// The times of the samples that have arrived and are yet to be taken in, if it has a map.
     pub(super) coming: BTreeSet<u64>,
