@@ -53,11 +53,11 @@ def forget(bench: Bench, recording: Recording) -> None:
 
 
 def record_with_sampan(bench: Bench, workload: Command, *flags: str) -> tuple[Recording, float]:
-    """Also gives the share of stacks that sampan calls complete or inferred."""
+    """Also gives the share of stacks that sampan calls complete."""
     watched = watch(bench, [bench.sampan, "record", *flags, "--", *workload])
     info = json.loads(bench.output([bench.sampan, "info", "--json"]))
     size = (bench.work / "perf.data").stat().st_size
-    whole = (info["stacks"]["complete"] + info["stacks"]["inferred"]) / info["samples"]
+    whole = info["stacks"]["complete"] / info["samples"]
     return Recording(watched, size, info["samples"], info["lost"] + info["shed"]), whole
 
 
