@@ -41,6 +41,11 @@ pub(super) trait Architecture {
     /// `exact` says that the address is where the thread stood, not where a call returns to.
     fn recognise(text: &Text, exact: bool) -> Option<FullRule>;
 
+    /// Corrects a rule from a table that is known to be wrong.
+    fn corrected(rule: FullRule) -> FullRule {
+        rule
+    }
+
     /// The size of the stub at a binary's entry point, if it is the kind that starts a process.
     fn start_stub_len(entry: &[u8]) -> Option<u64>;
 

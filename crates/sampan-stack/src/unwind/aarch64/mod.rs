@@ -32,7 +32,20 @@ const MUSL_THREAD_START: [u32; 3] = [0xa8c1_03e1, 0xd63f_0020, select(93)];
 /// `mov x29, #0` and `mov x0, sp`, one of which opens a start stub.
 const START_STUBS: [u32; 2] = [0xd280_001d, 0x9100_03e0];
 
+/// `stp x16, x30, [sp, #-16]!` and, four instructions on, `br x17`: the PLT's header, which enters lazy binding.
+const PLT_HEADER: [u32; 2] = [0xa9bf_7bf0, 0xd61f_0220];
+/// What that header pushes. The link register is the upper half.
+const PLT_PUSH: i64 = 16;
+/// `stp x8, x9, [sp, #-208]!; stp x6, x7, [sp, #16]`, which follow the first instruction of `_dl_runtime_resolve`.
+const RESOLVER_START: [u32; 2] = [0xa9b3_27e8, 0xa901_1fe6];
+
 pub(super) struct Aarch64;
+
+/// The rule of lazy binding while it holds `size` bytes of stack, those of the PLT's header included.
+fn lazy_binding(size: i64) -> FullRule {
+    let link = if size == 0 { Saved::In(LR) } else { Saved::At(-8) };
+    FullRule::new(Cfa::Offset(Aarch64::SP, size), link)
+}
 
 fn instructions(bytes: &[u8]) -> impl Iterator<Item = u32> {
     bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
@@ -58,13 +71,30 @@ impl Architecture for Aarch64 {
             let here = |index: &i64| instructions(text.at(-4 * index)).take(code.len());
             indexes.iter().any(|index| here(index).eq(code.iter().copied()))
         };
+        let [push, jump] = PLT_HEADER;
+        let is_in_plt_header = |index| is_in(&[push], &[index]) && is_in(&[jump], &[index - 4]);
         if is_in(&SIGRETURN, if exact { &[0, 1] } else { &[0] }) {
             Some(FullRule::signal_frame(Self::SP, CONTEXT_OFFSET, 0..32))
         } else if exact && CLONES.iter().any(|clone| is_in(clone, &[2, 3])) {
             let parent = FullRule::new(Cfa::Offset(Self::SP, 0), Saved::In(LR));
             Some(FullRule { root_if_zero: Some(X0), ..parent })
+        } else if exact && ((1..=4).any(is_in_plt_header) || is_in(&RESOLVER_START, &[-1])) {
+            Some(lazy_binding(PLT_PUSH))
         } else {
             is_in(&MUSL_THREAD_START, &[0, 1, 2]).then(FullRule::root)
+        }
+    }
+
+    /// The table of glibc's `_dl_runtime_resolve` leaves out what the PLT's header pushed. So it has its return
+    /// address above its CFA, and would give the caller a stack pointer that is too low.
+    fn corrected(rule: FullRule) -> FullRule {
+        match (&rule.cfa, &rule.return_address) {
+            (&Cfa::Offset(Self::SP, size), Saved::At(8))
+                if !rule.signal && rule.saved.iter().all(|it| Self::CARRIED >> it.0 & 1 == 0) =>
+            {
+                lazy_binding(size.saturating_add(PLT_PUSH))
+            }
+            _ => rule,
         }
     }
 

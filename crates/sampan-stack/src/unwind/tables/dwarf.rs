@@ -205,6 +205,6 @@ impl<F: Format> Frames<F> {
                 rule.saved.push((number, saved(*register, how).unwrap_or(Saved::Lost)));
             }
         }
-        Some((rule, Svma(entry.end_address())))
+        Some((A::corrected(rule), Svma(entry.end_address())))
     }
 }

@@ -61,6 +61,32 @@ fn code_without_tables_is_unwound_at_every_instruction() {
     }
 }
 
+fn lazy_binding_is_unwound_at_every_instruction() {
+    let code = process();
+    let [leaf, inner, caller, root] =
+        ["leaf", "resolver_return", "framed_return", "root"].map(|name| code.at(name));
+    let stack = [&[0; 26][..], &[0, caller], &[0, root, 0, 0]].concat();
+    let (pushed, outer) = (&stack[26..], &stack[28..]);
+    for (label, lr, stack) in [
+        ("plt_pushed", caller, pushed),
+        ("plt_jump", caller, pushed),
+        ("resolver", caller, pushed),
+        ("resolver_entered", caller, pushed),
+        ("resolver_return", inner, &stack),
+        ("resolver_pop", inner, pushed),
+        ("resolver_jump", caller, outer),
+    ] {
+        let ip = code.at(label);
+        let unwound = code.unwind(&[(IP, ip), (LR, lr), (FP, 0)], stack);
+        assert_eq!(unwound, (vec![ip, caller, root], Complete), "{label}");
+    }
+    let ip = code.at("plt_header");
+    let unwound = code.unwind(&[(IP, ip), (LR, caller), (FP, SP)], outer);
+    assert_eq!(unwound, (vec![ip, caller, root], Complete));
+    let unwound = code.unwind(&[(IP, leaf), (LR, inner)], &stack);
+    assert_eq!(unwound, (vec![leaf, inner, caller, root], Complete));
+}
+
 fn generated_code_is_unwound_with_or_without_its_frame() {
     let code = process();
     let (ip, caller, root) = (GENERATED + 4, code.at("framed_return"), code.at("root"));
@@ -104,6 +130,7 @@ sampan_testkit::tests![
     signatures_are_removed_for_any_address_width,
     a_signal_frame_restores_the_link_register_whatever_its_table_says,
     code_without_tables_is_unwound_at_every_instruction,
+    lazy_binding_is_unwound_at_every_instruction,
     generated_code_is_unwound_with_or_without_its_frame,
     after_clone_the_child_is_a_root_and_the_parent_is_not,
     survives_damaged_tables_and_stacks,

@@ -52,6 +52,38 @@ bare_return:
 bare_ret:
     ret
 
+plt_header:
+    stp x16, x30, [sp, #-16]!
+plt_pushed:
+    adrp x16, stub
+    ldr x17, [x16]
+    add x16, x16, #16
+plt_jump:
+    br x17
+
+// As in glibc, the table leaves out the 16 bytes that the PLT's header pushed.
+resolver:
+    .cfi_startproc
+    nop
+    .cfi_rel_offset x30, 8
+resolver_entered:
+    stp x8, x9, [sp, #-208]!
+    .cfi_adjust_cfa_offset 208
+    stp x6, x7, [sp, #16]
+    stp x0, x1, [sp, #64]
+    .cfi_rel_offset x0, 64
+    .cfi_rel_offset x1, 72
+    bl leaf
+resolver_return:
+    ldp x8, x9, [sp], #208
+    .cfi_adjust_cfa_offset -208
+resolver_pop:
+    ldp x17, x30, [sp], #16
+    .cfi_adjust_cfa_offset -16
+resolver_jump:
+    br x16
+    .cfi_endproc
+
 clone:
     .cfi_startproc
     mov x8, #220
