@@ -91,7 +91,7 @@ fn a_process_that_puts_its_arguments_into_its_title_and_name_leaks_neither() {
     for how in [&["record"][..], &["snapshot", "--every", "20ms"]] {
         call(&folder, &[how, &["-p", &pid, "-d", "300ms"]].concat());
         assert_eq!(leaks(&folder, &[]), [""; 0]);
-        assert_eq!(json(&folder, &["info", "--json"])["command"], format!("process {pid}: db:"));
+        assert_eq!(json(&folder, &["info", "--json"])["command"], format!("process {pid}: db"));
     }
     let has_secret = |flags: &[&str]| {
         call(&folder, &[&["snapshot", "-p", &pid], flags].concat()).contains(SECRET)

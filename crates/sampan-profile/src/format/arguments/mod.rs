@@ -142,7 +142,10 @@ fn cut_name<'a>(name: &'a str, line: &str, program: &str) -> &'a str {
         let mut starts = (least..=word.len().min(NAME_BYTES)).filter_map(|end| word.get(..end));
         word.len() >= QUOTED_BYTES && (rest.contains(word) || starts.any(|it| rest.ends_with(it)))
     };
-    if line.starts_with(name) && name.contains([' ', ':', '=']) || words.any(is_quoted) {
+    // A number after a colon counts threads, as in `kworker/0:1`.
+    let is_numbered = |after: &str| after.starts_with(|c: char| c.is_ascii_digit());
+    let has_fields = name.contains([' ', '=']) || !name.split(':').skip(1).all(is_numbered);
+    if line.starts_with(name) && has_fields || words.any(is_quoted) {
         return start;
     }
     let Some((first, rest)) = name.split_once(' ') else { return name };
