@@ -14,7 +14,9 @@ struct Tally {
 }
 
 /// Records `deep_recursion`, whose leaves tell the hash of the frame-pointer chain above them.
-fn tally(manner: &str, infer: bool) -> Tally {
+///
+/// With a `seed`, the samples are of the page faults that it takes, and so depend on no clock.
+fn tally(manner: &str, infer: bool, seed: Option<u32>) -> Tally {
     /// The most bytes of a leaf.
     const LEAF: u64 = 64;
     /// `_start` and the C library's two frames lie outside the hashed chain.
@@ -22,10 +24,16 @@ fn tally(manner: &str, infer: bool) -> Tally {
     let recording = scratch().join("perf.data");
     let mut record = sampan();
     record
-        .args(["record", "-F", "3000", "-o"])
+        .args(["record", "-o"])
         .arg(&recording)
+        .args(if seed.is_some() { &["-e", "page-faults", "-c", "1"][..] } else { &["-F", "3000"] })
         .args(infer.then_some("--infer-stacks"));
-    let printed = succeed(record.arg("--").arg(program("deep_recursion")).arg(manner)).stdout;
+    record
+        .arg("--")
+        .arg(program("deep_recursion"))
+        .arg(manner)
+        .args(seed.map(|seed| seed.to_string()));
+    let printed = succeed(&mut record).stdout;
     let leaves: Vec<u64> = printed.lines().map(|line| line.parse().unwrap()).collect();
 
     let mut tally = Tally::default();
@@ -56,7 +64,7 @@ fn tally(manner: &str, infer: bool) -> Tally {
 }
 
 fn varied_recursion_is_mostly_joined_and_rightly() {
-    let tally = tally("varied", true);
+    let tally = tally("varied", true, None);
     assert!(tally.inferred > 2 * tally.truncated);
     assert!(tally.wrong_inferred * 100 < tally.inferred);
 }
@@ -65,8 +73,8 @@ fn varied_recursion_is_mostly_joined_and_rightly() {
 fn assert_at_most_one_join_in_100_is_wrong(manner: &str) {
     const ENOUGH: usize = 300;
     let (mut wrong, mut inferred) = (0, 0);
-    for _ in 0..40 {
-        let tally = tally(manner, true);
+    for seed in 1..=40 {
+        let tally = tally(manner, true, Some(seed));
         (wrong, inferred) = (wrong + tally.wrong_inferred, inferred + tally.inferred);
         if inferred >= ENOUGH {
             break;
@@ -76,7 +84,7 @@ fn assert_at_most_one_join_in_100_is_wrong(manner: &str) {
 }
 
 fn by_default_each_stack_is_right_or_truncated() {
-    assert_eq!(tally("varied", false).inferred, 0);
+    assert_eq!(tally("varied", false, None).inferred, 0);
 }
 
 fn recursion_through_equal_frames_is_not_joined_wrongly() {
