@@ -12,6 +12,8 @@ use super::modules::Label;
 use super::{Analysis, MappedFile, Module, OnlyName, Origin, is_generated, stacks};
 use crate::binaries::{Binary, kernel_module_name, undeleted};
 
+const SMALLEST_PAGE: u64 = 4096;
+
 impl Analysis {
     /// Takes in a mapping, with the binary that was opened for it while recording.
     ///
@@ -103,7 +105,9 @@ impl Analysis {
     pub(crate) fn has_grown_into(&self, old: &Module, new: &Module) -> bool {
         self.modules.source(old).zip(self.modules.source(new)).is_some_and(|(old, new)| {
             let end = |mmap: &Mmap| mmap.start.saturating_add(mmap.len);
-            new.len > old.len && new.start <= old.start && end(new) >= end(old)
+            // A mapping that is no whole pages was made up by the recorder, inside one of the kernel's.
+            let is_real = old.len.is_multiple_of(SMALLEST_PAGE);
+            is_real && new.len > old.len && new.start <= old.start && end(new) >= end(old)
         })
     }
 

@@ -282,6 +282,7 @@ impl GeneratedCode {
                 followed.coming.pop_first();
             }
             followed.names.advance(now);
+            followed.map_overwritten(pid, now, analysis, out);
             followed.settle(pid, now, analysis, out);
         }
     }

@@ -7,8 +7,9 @@ use rustc_hash::FxHashSet;
 use sampan_data::{Mmap, NamedAddress, Names, Pid, Record, Stamp};
 
 use super::fingerprint::{CodeReader, Fingerprint};
-use crate::analysis::{Analysis, Module, plain_name};
+use crate::analysis::{Analysis, Module, Origin, plain_name};
 use crate::binaries::{JitMap, JitNames, Retraction};
+use crate::clock;
 use crate::record::map_watcher::MapWatcher;
 
 /// How long after its mapping has gone a name can be taken back.
@@ -51,6 +52,8 @@ pub(super) struct Followed {
     named: BTreeMap<Key, Asked>,
     code: CodeReader,
     reread_at: u64,
+    /// Addresses at which other code was seen, each after the time of that reading, which is ahead of the samples.
+    overwritten: Vec<(u64, u64)>,
 }
 
 impl Followed {
@@ -154,6 +157,33 @@ impl Followed {
         tell(answers, analysis, out);
     }
 
+    /// Gives the new code at overwritten addresses a mapping of its own, so that its samples wait for its line. Those
+    /// from before it was seen may be the old code's.
+    pub(super) fn map_overwritten(
+        &mut self,
+        pid: Pid,
+        now: u64,
+        analysis: &mut Analysis,
+        out: &mut Vec<Record>,
+    ) {
+        for (_, address) in self.overwritten.extract_if(.., |&mut (seen_at, _)| seen_at <= now) {
+            // After a new mapping, its samples wait or have their name already.
+            let keys = (address, 0)..=(address, usize::MAX);
+            let is_generated = analysis
+                .region(pid, address)
+                .is_some_and(|region| matches!(region.content.origin, Origin::Generated { .. }));
+            if is_generated
+                && self.waiting.range(keys.clone()).next().is_none()
+                && self.named.range(keys).next().is_none()
+            {
+                let mut mmap = Mmap::new(pid, address, 1, address, "//anon");
+                mmap.stamp = Stamp::at(now);
+                analysis.add_mapping(&mut mmap, None);
+                out.push(mmap.into());
+            }
+        }
+    }
+
     /// Names what it can, as the program has ended, and leaves the rest without a name for good.
     pub(super) fn give_up(
         &mut self,
@@ -163,7 +193,7 @@ impl Followed {
         out: &mut Vec<Record>,
     ) {
         self.settle(pid, now, analysis, out);
-        (self.named, self.code) = Default::default();
+        (self.named, self.code, self.overwritten) = Default::default();
         let waiting = std::mem::take(&mut self.waiting).into_iter();
         let answers = waiting.map(|(key, (asked, _))| (asked.module, plain_name(key.0, None)));
         tell(answers.collect(), analysis, out);
@@ -194,13 +224,9 @@ impl Followed {
             });
             let first = gone.len();
             gone.extend(replaced);
-            // The new code's samples get a mapping of their own, and so wait for its line.
-            for &((address, _), _) in &gone[first..] {
-                let mut mmap = Mmap::new(pid, address, 1, address, "//anon");
-                mmap.stamp = Stamp::at(now);
-                analysis.add_mapping(&mut mmap, None);
-                out.push(mmap.into());
-            }
+            let seen_at = clock::now();
+            self.overwritten
+                .extend(gone[first..].iter().map(|&((address, _), _)| (seen_at, address)));
         }
         let answers =
             gone.into_iter().map(|(key, (asked, _))| (asked.module, plain_name(key.0, None)));
