@@ -82,16 +82,18 @@ impl GeneratedCode {
         }
         let time = clock::now();
         if urgent || time - self.read_at >= READ_INTERVAL_NS {
-            (self.read_at, self.has_open_maps) = (time, false);
+            self.read_at = time;
             for followed in self.processes.values_mut().filter(|followed| followed.has_begun) {
                 if urgent || time - followed.searched_at >= SEARCH_INTERVAL_NS {
                     followed.searched_at = time;
                     followed.search(&mut self.watcher);
                 }
                 followed.read(false, &mut self.watcher, analysis, out);
-                self.has_open_maps |= followed.map.as_ref().and_then(JitMap::file).is_some();
                 self.warning = self.warning.or(followed.map.as_ref().and_then(JitMap::warning));
             }
+            // A process that has not begun counts too, or its first samples would get ahead of its lines.
+            let mut maps = self.processes.values().filter_map(|followed| followed.map.as_ref());
+            self.has_open_maps = maps.any(|map| map.file().is_some());
         }
         if self.has_open_maps && !urgent {
             self.read_at.saturating_sub(LOOKAHEAD_NS)
