@@ -148,11 +148,11 @@ impl Descriptor {
     /// Reads the counts in the event's read format, and gives the number of words filled.
     #[inline]
     pub fn read(&self, words: &mut [u64]) -> io::Result<usize> {
-        // SAFETY: the same memory, seen as bytes; every bit pattern is a valid u64.
-        let bytes = unsafe {
-            std::slice::from_raw_parts_mut(words.as_mut_ptr().cast::<u8>(), size_of_val(words))
-        };
-        Ok(rustix::io::read(&self.0, bytes)? / size_of::<u64>())
+        // Through libc, like the other calls on an event, so that the tests' simulated machines see it.
+        // SAFETY: the kernel writes at most the bytes of `words`, and every bit pattern is a valid u64.
+        let read = unsafe { libc::read(self.raw(), words.as_mut_ptr().cast(), size_of_val(words)) };
+        let bytes = usize::try_from(read).map_err(|_| io::Error::last_os_error())?;
+        Ok(bytes / size_of::<u64>())
     }
 
     fn raw(&self) -> RawFd {

@@ -8,6 +8,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::guest::{Guest, guest};
 use crate::isolate::{self, Run};
+use crate::machine::Machine;
 use crate::user::User;
 
 /// Defines the `main` of a test binary, which runs what its modules list with [`tests!`](crate::tests).
@@ -53,13 +54,21 @@ pub struct Test {
     users: Vec<User>,
     on_host: bool,
     guests: Vec<Guest>,
+    machines: Vec<Machine>,
 }
 
 impl Test {
     /// A test that runs on the host, as the current user.
     pub fn new(name: impl Into<String>, body: impl Fn() + Send + Sync + 'static) -> Self {
         let (name, body) = (name.into(), Arc::new(body));
-        Self { name, body, users: Vec::new(), on_host: true, guests: Vec::new() }
+        Self {
+            name,
+            body,
+            users: Vec::new(),
+            on_host: true,
+            guests: Vec::new(),
+            machines: Vec::new(),
+        }
     }
 
     /// Makes two tests of it, `NAME::as_root` and `NAME::as_user`.
@@ -88,6 +97,29 @@ impl Test {
         self
     }
 
+    /// Runs it, and all that it starts, on this simulated machine, as `NAME::on_MACHINE`. That needs root.
+    pub fn on(self, machine: Machine) -> Self {
+        self.on_each([machine])
+    }
+
+    /// Runs it on each of these simulated machines.
+    pub fn on_each(mut self, machines: impl IntoIterator<Item = Machine>) -> Self {
+        self.machines.extend(machines);
+        self
+    }
+
+    fn for_each_machine(self) -> Vec<Test> {
+        if self.machines.is_empty() {
+            return vec![self];
+        }
+        let variant = |&machine: &Machine| Test {
+            name: format!("{}::on_{machine}", self.name).replace('-', "_"),
+            machines: vec![machine],
+            ..self.clone()
+        };
+        self.machines.iter().map(variant).collect()
+    }
+
     fn for_each_user(self) -> Vec<Test> {
         if self.users.is_empty() {
             return vec![self];
@@ -106,7 +138,7 @@ impl Test {
                 let reason = format!("runs in the {} guest", self.guests[0]);
                 return Ok(Completion::ignored_with(reason));
             }
-            run.test(&self.name, self.users.first().copied())
+            run.test(&self.name, self.users.first().copied(), self.machines.first().copied())
         })
     }
 }
@@ -118,7 +150,7 @@ fn registered() -> Vec<Test> {
             if let Some((_binary, module)) = topic.module.split_once("::") {
                 test.name = format!("{module}::{}", test.name);
             }
-            all.extend(test.for_each_user());
+            all.extend(test.for_each_machine().into_iter().flat_map(Test::for_each_user));
         }
     }
     all.sort_by(|a, b| a.name.cmp(&b.name));

@@ -14,6 +14,7 @@ use libtest_mimic::{Completion, Failed};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use tempfile::TempDir;
 
+use crate::machine::Machine;
 use crate::places::{self, open_folder};
 use crate::user::{User, is_root};
 
@@ -45,12 +46,20 @@ impl Run {
         Self { folder, sampan, capture, public_copies: OnceLock::new() }
     }
 
-    pub(crate) fn test(&self, name: &str, user: Option<User>) -> Result<Completion, Failed> {
-        if user == Some(User::Root) && !is_root() {
+    pub(crate) fn test(
+        &self,
+        name: &str,
+        user: Option<User>,
+        machine: Option<Machine>,
+    ) -> Result<Completion, Failed> {
+        if (user == Some(User::Root) || machine.is_some()) && !is_root() {
             return Ok(Completion::ignored_with("needs root"));
         }
         let folder = open_folder(self.folder.path(), "");
         let mut command = self.command(user)?;
+        if let Some(machine) = machine {
+            command = self.simulated(machine, user, &command);
+        }
         command.env(TEST_VARIABLE, name).stdin(Stdio::null()).process_group(0);
         places::give_folder(&mut command, folder.path());
         let log = folder.path().join("output");
@@ -84,6 +93,19 @@ impl Run {
         let mut command = Command::new(env::current_exe()?);
         command.envs(self.sampan.as_ref().map(|path| (places::SAMPAN_VARIABLE, path)));
         Ok(command)
+    }
+
+    /// `test` on a simulated machine, which root must build before it becomes the user.
+    fn simulated(&self, machine: Machine, user: Option<User>, test: &Command) -> Command {
+        let mut command = Command::new(places::repository("tests/machines/simulate"));
+        command.arg("--shim").arg(self.folder.path().join("simulator.so"));
+        command.args((user == Some(User::Ordinary)).then_some("--user"));
+        command.arg(machine.to_string()).arg(test.get_program());
+        command.envs(test.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        if let Some(folder) = test.get_current_dir() {
+            command.current_dir(folder);
+        }
+        command
     }
 
     /// The checkout may lie in root's home, where nobody else can look.

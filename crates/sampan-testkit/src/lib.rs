@@ -46,6 +46,7 @@
 //! | be another user | [`Test::as_each_user`], [`Test::as_ordinary_user`]; for one command, [`User`] |
 //! | run under a tool, or with other variables | [`rerun`] |
 //! | run in QEMU | [`Test::only_in`], [`Test::also_in`], [`guest()`], [`Setting`] |
+//! | run on a simulated machine | [`Test::on`], [`Test::on_each`], [`machine()`], [`set_counts`], [`opened_events`] |
 //! | type at a terminal | [`Terminal`] |
 //! | check stacks | [`Folded`] |
 
@@ -55,6 +56,7 @@ mod folded;
 mod guest;
 mod harness;
 mod isolate;
+mod machine;
 mod places;
 mod process;
 mod steal;
@@ -71,6 +73,7 @@ pub use harness::{Topic, main};
 #[doc(hidden)]
 pub use inventory;
 pub use isolate::{lack, rerun, skip, stress_time};
+pub use machine::{Machine, OpenedEvent, machine, opened_events, set_counts};
 pub use places::{
     browser, corpus, corpus_manifest, made_once, perf_6_1, perf_6_12, repository, sampan,
     sampan_path, scratch, tool,

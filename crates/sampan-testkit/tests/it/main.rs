@@ -1,5 +1,6 @@
 //! The integration tests of `sampan-testkit`, with a module for each topic.
 
 mod kit;
+mod machines;
 
 sampan_testkit::main!();
