@@ -144,6 +144,10 @@ pub(crate) struct FilterArguments {
     #[arg(short = 'C', long, value_name = "CPUS")]
     cpu: Vec<String>,
 
+    /// Only what ran on these kinds of core of a hybrid CPU, such as cpu_core, atom or a76
+    #[arg(long, alias = "cputype", value_name = "TYPE", value_delimiter = ',')]
+    core_type: Vec<String>,
+
     /// Only this span since the first sample, such as 1.5s..2s, 10s.. or ..500ms
     #[arg(long, value_name = "FROM..TO", value_parser = parse_span)]
     time: Vec<Span>,
@@ -233,6 +237,7 @@ impl FilterArguments {
             query = sampan_event::cpus::parse_list(list)?.into_iter().fold(query, Query::cpu);
         }
         query = self.event.iter().fold(query, Query::event);
+        query = self.core_type.iter().fold(query, Query::core_type);
         query = self.comms.iter().fold(query, Query::thread_named);
         query = self.time.iter().copied().fold(query, Query::time);
         query = self.module.iter().fold(query, Query::module);

@@ -78,8 +78,10 @@ pub mod feature {
     pub const COMMAND_LINE: u32 = 11;
     pub const EVENT_DESC: u32 = 12;
     pub const BRANCH_STACK: u32 = 15;
+    pub const PMU_MAPPINGS: u32 = 16;
     pub const DIRECTORY: u32 = 24;
     pub const COMPRESSED: u32 = 27;
+    pub const HYBRID_TOPOLOGY: u32 = 30;
     pub const SIMPLEPERF_FILES: u32 = 128;
     pub const SIMPLEPERF_META_INFO: u32 = 129;
     pub const SIMPLEPERF_FILES2: u32 = 132;

@@ -6,6 +6,7 @@ mod arch;
 mod attr;
 mod bytes;
 mod codec;
+mod core_type;
 #[cfg(feature = "demangle")]
 pub mod cpp;
 mod error;
@@ -24,6 +25,7 @@ pub use arch::Arch;
 pub use attr::{Attr, AttrFlags, BranchSampleType, EventDesc, ReadFormat, SampleType};
 pub use bytes::ByteOrder;
 pub use codec::{Decoder, Encoder};
+pub use core_type::CoreType;
 pub use error::{Error, Result};
 pub use format::{kind as record_kind, misc as record_misc};
 pub use ids::{BuildId, Cpu, Pid, Tid};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Arch, Attr, BuildIdRecord, TracepointFormat};
+use crate::{Arch, Attr, BuildIdRecord, CoreType, TracepointFormat};
 
 /// The content of a recording's feature sections. Whatever is empty is absent from the file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Metadata {
     pub cpu_description: Option<String>,
     /// The CPU's vendor, family and model.
     pub cpu_id: Option<String>,
+    /// The kinds of core in a hybrid CPU. Empty for other CPUs, and if the recording does not say.
+    pub core_types: Vec<CoreType>,
     /// The machine's memory in KB.
     pub total_memory_kb: Option<u64>,
     /// The command that recorded.

@@ -1,6 +1,6 @@
 //! The machine's CPUs, and the kernel's way of listing them.
 
-use sampan_data::Cpu;
+use sampan_data::{CoreType, Cpu};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -59,6 +59,19 @@ pub fn have_counters() -> bool {
     sources
         .flatten()
         .any(|source| source.file_name() == "cpu" || source.path().join("cpus").exists())
+}
+
+/// The kinds of core in a hybrid CPU. Empty if all cores are alike.
+pub fn core_types() -> Vec<CoreType> {
+    let pmus = crate::pmu::Pmu::all("/sys".as_ref());
+    let describe = |pmu: &crate::pmu::Pmu| {
+        let cpus = pmu.core_cpus().unwrap_or_default();
+        let runs = cpus.chunk_by(|a, b| a.get() + 1 == b.get());
+        let ranges: Vec<_> = runs.map(|run| format!("{}-{}", run[0], run[run.len() - 1])).collect();
+        CoreType::new(&pmu.name, pmu.kind(), &ranges.join(","))
+    };
+    let cores: Vec<_> = pmus.iter().filter(|pmu| pmu.is_core()).map(describe).collect();
+    if cores.len() > 1 && cores.iter().all(|it| it.name != "cpu") { cores } else { Vec::new() }
 }
 
 #[cfg(test)]

@@ -26,6 +26,7 @@ pub use model::cost::Cost;
 pub use model::facts::Facts;
 pub use model::profile::Profile;
 pub use model::stack::{Frame, Function, Sample, Stack};
+pub use model::twins::Twins;
 pub use query::calls::Calls;
 pub use query::filter::{Query, Selection};
 pub use query::ranking::{FunctionCost, Group, GroupBy};

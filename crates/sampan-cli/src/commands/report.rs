@@ -31,7 +31,7 @@ pub(crate) struct Arguments {
     #[arg(long, ignore_case = true, value_parser = format_parser())]
     format: Option<Format>,
 
-    /// What the rows are: function, module, file, line, thread, process, label or state
+    /// What the rows are: function, module, file, line, thread, process, label, state or core-type
     #[arg(short, long, value_name = "KEY", default_value_t)]
     sort: GroupBy,
 

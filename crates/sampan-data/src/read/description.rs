@@ -3,9 +3,12 @@
 use super::{Warning, simpleperf};
 use crate::bytes::{ByteOrder, Cursor, text};
 use crate::codec::decode_build_id;
+use crate::core_type::MOST_CORE_TYPES;
 use crate::format::{RECORD_HEADER_SIZE, TRACING_MAGIC, UPDATE_NAME, feature};
 use crate::limits::MOST_EVENTS;
-use crate::{Attr, Decoder, Error, EventDesc, Marker, Metadata, Result, TracepointFormat};
+use crate::{
+    Attr, CoreType, Decoder, Error, EventDesc, Marker, Metadata, Result, TracepointFormat,
+};
 
 /// An event has an id for each CPU or thread that it was opened on.
 const MOST_IDS: usize = 1 << 23;
@@ -25,13 +28,15 @@ pub(super) struct Description {
     /// How many events came before the first sample, once that is known.
     pub early_events: Option<usize>,
     ids: usize,
+    /// The number and name of each PMU.
+    pmus: Vec<(u32, String)>,
 }
 
 impl Description {
     pub fn new(order: ByteOrder) -> Self {
         let (decoder, metadata) = (Decoder::with_order(&[], order), Metadata::default());
-        let (events, warnings) = Default::default();
-        Self { order, events, decoder, metadata, warnings, early_events: None, ids: 0 }
+        let (events, warnings, pmus) = Default::default();
+        Self { order, events, decoder, metadata, warnings, early_events: None, ids: 0, pmus }
     }
 
     pub fn warn(&mut self, warning: Warning) {
@@ -108,6 +113,11 @@ impl Description {
             let arguments = marker.entries.iter().filter(|entry| entry.0 == Marker::ARGUMENT);
             metadata.command_line = arguments.map(|entry| entry.1.clone()).collect();
         }
+        if metadata.core_types.is_empty() {
+            let listed = marker.entries.iter().filter(|entry| entry.0 == Marker::CORE_TYPE);
+            let listed = listed.filter_map(|entry| CoreType::from_property(&entry.1));
+            metadata.core_types = listed.take(MOST_CORE_TYPES).collect();
+        }
         metadata.properties.clone_from(&marker.entries);
     }
 
@@ -115,7 +125,13 @@ impl Description {
         use feature::*;
         matches!(
             number,
-            TRACING_DATA..=EVENT_DESC | SIMPLEPERF_FILES | SIMPLEPERF_META_INFO | SIMPLEPERF_FILES2
+            TRACING_DATA
+                ..=EVENT_DESC
+                    | PMU_MAPPINGS
+                    | HYBRID_TOPOLOGY
+                    | SIMPLEPERF_FILES
+                    | SIMPLEPERF_META_INFO
+                    | SIMPLEPERF_FILES2
         )
     }
 
@@ -161,6 +177,9 @@ impl Description {
                     .collect::<Result<_>>()?;
             }
             feature::EVENT_DESC => self.event_names(input)?,
+            // Damage here is not worth a warning: events name their PMUs too.
+            feature::PMU_MAPPINGS => _ = self.pmu_mappings(input),
+            feature::HYBRID_TOPOLOGY => self.hybrid_topology(input)?,
             feature::SIMPLEPERF_META_INFO => simpleperf::meta_info(input, self),
             feature::SIMPLEPERF_FILES | feature::SIMPLEPERF_FILES2 => {
                 let parse = if number == feature::SIMPLEPERF_FILES {
@@ -176,6 +195,32 @@ impl Description {
                 }
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Older perfs list the core types of Intel's CPUs only, so those of Arm's are told by their names.
+    fn pmu_mappings(&mut self, input: &mut Cursor) -> Result<()> {
+        let pmus = (0..input.u32()?).take(MOST_EVENTS).map(|_| Ok((input.u32()?, string(input)?)));
+        self.pmus = pmus.collect::<Result<_>>()?;
+        let cores = self.pmus.iter().filter(|(_, name)| CoreType::is_usual_name(name));
+        let cores = cores.map(|(number, name)| CoreType::new(name, Some(*number), ""));
+        let cores: Vec<_> = cores.take(MOST_CORE_TYPES).collect();
+        if cores.len() > 1 && self.metadata.core_types.is_empty() {
+            self.metadata.core_types = cores;
+        }
+        Ok(())
+    }
+
+    fn hybrid_topology(&mut self, input: &mut Cursor) -> Result<()> {
+        let cores = (0..input.u32()?).take(MOST_CORE_TYPES).map(|_| {
+            let (name, cpus) = (string(input)?, string(input)?);
+            let pmu = self.pmus.iter().find(|pmu| pmu.1 == name).map(|pmu| pmu.0);
+            Ok(CoreType::new(&name, pmu, &cpus))
+        });
+        let cores: Vec<_> = cores.collect::<Result<_>>()?;
+        if cores.len() > 1 {
+            self.metadata.core_types = cores;
         }
         Ok(())
     }

@@ -82,7 +82,7 @@ impl Interpreter {
             kind::EVENT_UPDATE => description.update_event(body)?,
             kind::FEATURE => {
                 // simpleperf has no pipe mode.
-                if let number @ ..=feature::EVENT_DESC = body.u64()? as u32 {
+                if let number @ ..feature::SIMPLEPERF_FILES = body.u64()? as u32 {
                     description.add_feature(number, body.rest);
                 }
             }

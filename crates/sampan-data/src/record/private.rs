@@ -20,6 +20,8 @@ impl Marker {
     pub const ARCH: &str = "arch";
     /// The key for the recorder's command line, repeated for each argument.
     pub const ARGUMENT: &str = "argument";
+    /// The key for a core type of a hybrid CPU, repeated for each: its PMU's number, its CPUs and its name.
+    pub const CORE_TYPE: &str = "core-type";
     /// The key for the name of the machine.
     pub const HOSTNAME: &str = "hostname";
     /// The key for the kernel's release.

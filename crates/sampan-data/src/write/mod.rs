@@ -221,7 +221,11 @@ fn marker(metadata: &Metadata, unwound: bool) -> Marker {
     for (key, value) in own {
         value.into_iter().for_each(|value| marker.push(key, value));
     }
-    let is_own = |key: &str| key == Marker::ARGUMENT || own.iter().any(|entry| entry.0 == key);
+    metadata.core_types.iter().for_each(|it| marker.push(Marker::CORE_TYPE, it.to_property()));
+    let is_own = |key: &str| {
+        [Marker::ARGUMENT, Marker::CORE_TYPE].contains(&key)
+            || own.iter().any(|entry| entry.0 == key)
+    };
     marker.entries.extend(metadata.properties.iter().filter(|entry| !is_own(&entry.0)).cloned());
     metadata.command_line.iter().for_each(|argument| marker.push(Marker::ARGUMENT, argument));
     marker

@@ -51,7 +51,12 @@ fn same_event(sides: [&[Profile]; 2], side: usize) -> Result<Vec<Profile>, Error
     let wanted = sides[1].first().and_then(Profile::event).ok_or_else(|| empty(1))?;
     let select = |run: &Profile| {
         let own = run.event().ok_or_else(|| empty(side))?;
-        let found = run.filter(&Query::new().event(wanted.name())).map_err(|_| {
+        let found = run.filter(&Query::new().event(wanted.name())).ok();
+        // `cycles` also finds `cpu_core/cycles/`, which lacks what ran on the other cores.
+        let is_whole = |run: &Profile| {
+            wanted.parts.len() == 1 || run.event().is_some_and(|event| event.parts.len() != 1)
+        };
+        let found = found.filter(is_whole).ok_or_else(|| {
             let [own, wanted] = [own, wanted].map(|event| printable(event.name()));
             let why = format!("one is of \"{own}\" and one of \"{wanted}\"; record both alike");
             Error::CannotCompare { why }
@@ -210,7 +215,7 @@ impl Names {
             entry.context.event = 0;
             entry.context.stack = stacks[entry.context.stack as usize];
             entry.context.thread = threads[entry.context.thread as usize];
-            entry.cost.period = entry.cost.period.saturating_mul(scale);
+            entry.cost = entry.cost.times(scale);
             moved[stack.id()] = Some(entries.len() as u32);
             entries.push(entry);
         }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::ThreadState;
 
 use crate::model::catalog::FunctionRow;
-use crate::{Cost, Frame, Profile};
+use crate::{Cost, Frame, Profile, Unit};
 
 /// A run is cut into this many parts, to see whether a function ran throughout or in a phase.
 const PARTS: usize = 8;
@@ -53,7 +53,7 @@ impl Run {
     fn of(run: &Profile) -> Self {
         let (hidden, rhythms) = (hidden_period(run), rhythms(run));
         let period = sampling_period(run);
-        let measure = |cost, rhythm| measure(cost, hidden, period, rhythm);
+        let measure = |cost, rhythm| measure(cost, samples(run, cost, hidden), period, rhythm);
         let functions = run.functions().into_iter().map(|row| {
             let id = run.catalog.functions.find(row.function.row);
             let rhythm = id.and_then(|id| rhythms.get(id as usize));
@@ -148,14 +148,23 @@ fn mean(runs: impl Iterator<Item = (f64, Measure)>, count: f64) -> Measure {
     Measure { cost, samples: sum.samples, variance: seen.max(sum.variance / count) / count }
 }
 
-fn measure(cost: Cost, hidden_period: u64, period: f64, rhythm: Option<&Rhythm>) -> Measure {
+/// How many samples a cost is worth. Those of a counter differ in period, and the tiny ones tell next to nothing.
+fn samples(run: &Profile, cost: Cost, hidden_period: u64) -> f64 {
+    let is_counter = run.event().is_some_and(|it| it.unit == Unit::Count && it.decimals == 0);
+    match is_counter && hidden_period == 1 {
+        true => cost.effective_samples(),
+        false => (cost.samples / hidden_period) as f64,
+    }
+}
+
+fn measure(cost: Cost, samples: f64, period: f64, rhythm: Option<&Rhythm>) -> Measure {
     if cost.samples == 0 {
         // Time that no sample stands for was read from a clock. It is trusted as far as samples would be.
         let cost = cost.period as f64;
         let variance = period * cost + (PHASE_NOISE * UNKNOWN_UNEVENNESS * cost).powi(2);
         return Measure { cost, samples: 0.0, variance };
     }
-    let (cost, samples) = (cost.period as f64, (cost.samples / hidden_period) as f64);
+    let cost = cost.period as f64;
     // Samples come at even steps, so a long stretch in one function is measured to within a sample. Only where
     // functions take turns faster than the sampling is each sample a matter of chance.
     let chances = rhythm.map_or(samples, |rhythm| samples.min(2.0 * rhythm.stretches));
@@ -188,7 +197,7 @@ fn sampling_period(run: &Profile) -> f64 {
     let sampled = run.selected_entries().filter(|entry| entry.cost.samples > 0);
     let running = sampled.filter(|entry| entry.context.state == ThreadState::Running);
     let cost: Cost = running.map(|entry| entry.cost).sum();
-    cost.period as f64 / cost.samples.max(1) as f64
+    cost.period as f64 / samples(run, cost, 1).max(1.0)
 }
 
 /// When a function's own samples were taken.

@@ -12,6 +12,7 @@ const LARGEST_BLIND_SPOT: f64 = 0.1;
 const GROUPS: [&str; 2] = ["the small functions together", "the other functions together"];
 const MORE_RUNS: &str =
     "record more runs, five or more of each build in turns, and give a folder for each side";
+pub(crate) const SAME_CORES: &str = "record both on one core type, as with taskset";
 
 /// The answer of [`Comparison::gate`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +70,10 @@ impl Comparison {
         let named = |(function, change): (Function<'_>, Change)| {
             with_growth(&printable(function.name()), change.growth())
         };
-        let mut named: Vec<_> = self.regressions(growth).map(named).collect();
+        let is_own = |(function, change): &(Function<'_>, Change)| {
+            !self.placement.explains(Some(function.row), change, growth)
+        };
+        let mut named: Vec<_> = self.regressions(growth).filter(is_own).map(named).collect();
         if named.len() > MOST_NAMED {
             named[MOST_NAMED] = format!("and {} more", named.len() - MOST_NAMED);
             named.truncate(MOST_NAMED + 1);
@@ -77,7 +81,9 @@ impl Comparison {
         if !named.is_empty() {
             return Some(named.join(", "));
         }
-        let (name, sum) = self.sums().find(|(_, sum)| sum.proven > growth.max(0.0))?;
+        let (name, sum) = self.sums().find(|(_, sum)| {
+            sum.proven > growth.max(0.0) && !self.placement.explains(None, &sum.change, growth)
+        })?;
         let shown = if self.options.normalize { sum.proven } else { sum.change.growth() };
         Some(with_growth(name, shown))
     }
@@ -89,6 +95,10 @@ impl Comparison {
 
     /// Why the recordings are no ground to pass, and what to do about it.
     fn doubt(&self, growth: f64) -> Option<String> {
+        // Any regression that is left here could be the core types' doing. Faster cores could also hide one.
+        if self.placement.moved().is_some() || self.regressions(growth).next().is_some() {
+            return Some(format!("the work ran on other core types than before; {SAME_CORES}"));
+        }
         if self.options.normalize {
             return None;
         }

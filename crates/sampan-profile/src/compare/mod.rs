@@ -4,6 +4,7 @@ mod align;
 mod evidence;
 mod gate;
 mod judge;
+mod placement;
 mod statistics;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,9 +12,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::evidence::Side;
 use self::gate::Finding;
 pub use self::gate::Gate;
+pub(crate) use self::gate::SAME_CORES;
 use self::judge::Judge;
+use self::placement::Placement;
 use crate::model::catalog::FunctionRow;
-use crate::{Error, Event, Function, Profile};
+use crate::{Error, Event, Function, Profile, Unit};
 
 /// How a [`Comparison`] judges.
 #[derive(Clone, Debug, PartialEq)]
@@ -140,6 +143,7 @@ pub struct Comparison {
     /// The small functions together, and all those that did not change singly.
     groups: [Finding; 2],
     pub(crate) pace: f64,
+    pub(crate) placement: Placement,
 }
 
 impl Comparison {
@@ -182,7 +186,11 @@ impl Comparison {
             rows.iter().filter(|(_, change)| !is_noise(change)).map(|(row, _)| row).collect();
         let (total, groups) = (judge.total(), judge.groups(|row| changed.contains(row)));
         let (runs, options) = ([old.len(), new.len()], options.clone());
-        Ok(Self { profiles, runs, options, rows, total, groups, pace: judge.pace() })
+        // Page faults and instructions are the same on any core.
+        let event = &profiles[1].events[profiles[1].selected];
+        let is_time = event.unit == Unit::Nanoseconds || event.is_cycles();
+        let placement = if is_time { Placement::of(&profiles) } else { Placement::default() };
+        Ok(Self { profiles, runs, options, rows, total, groups, pace: judge.pace(), placement })
     }
 
     /// The event that was compared.

@@ -9,6 +9,7 @@ use super::escape::{write_json, write_json_array};
 use super::style::{BOLD, DIM, RED, YELLOW};
 use super::text::{UNFINISHED, losses, paint, room};
 use super::{Out, csv, svg, words};
+use crate::compare::SAME_CORES;
 use crate::{Change, Comparison, Error, Format, Profile, Unit, Verdict, WriteOptions, printable};
 
 const GREEN: &str = "32";
@@ -96,11 +97,16 @@ impl Comparison {
     }
 
     fn warnings(&self) -> impl Iterator<Item = String> {
-        self.profiles.iter().zip(["old", "new"]).flat_map(|(profile, side)| {
+        let moved = self.placement.moved().map(|share| {
+            let share = words::percent(share);
+            format!("{share} of the work moved to other core types, which changes its cost; {SAME_CORES}")
+        });
+        let own = self.profiles.iter().zip(["old", "new"]).flat_map(|(profile, side)| {
             let unfinished = (!profile.facts.finished).then_some(UNFINISHED);
             let all = unfinished.into_iter().chain(profile.facts.warnings.iter().map(|w| &**w));
             all.map(move |warning| format!("{side}: {warning}"))
-        })
+        });
+        moved.into_iter().chain(own)
     }
 
     fn write_summary(&self, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
@@ -112,6 +118,7 @@ impl Comparison {
             let total = profile.event().map(words::event_total).unwrap_or_default();
             let runs = if runs > 1 { format!(" in {runs} runs") } else { String::new() };
             line(label, &format!("{total}{runs}, {}", losses(profile)))?;
+            profile.describe_core_types().map_or(Ok(()), |shares| line("", &shares))?;
         }
         let total = self.total();
         let verdict = match total.verdict {

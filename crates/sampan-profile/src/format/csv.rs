@@ -11,7 +11,7 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
     writeln!(
         out,
         "{},self_percent,total_percent,self_samples,total_samples,self_period,total_period",
-        titles.join(",")
+        titles.join(",").replace('-', "_")
     )?;
     for row in options.rows(profile, by, usize::MAX).0 {
         let costs = [row.self_cost(), row.total_cost()];

@@ -41,7 +41,9 @@ impl Digest {
             self.functions.entry(key).and_modify(|known| known.add(&group)).or_insert(group);
         }
         self.drop_light_generated_functions();
-        let (mut catalog, mut aggregate) = (Catalog::default(), Aggregate::default());
+        let core_types = profile.catalog.core_types.clone();
+        let (mut catalog, mut aggregate) =
+            (Catalog { core_types, ..Catalog::default() }, Aggregate::default());
         let thread = catalog.threads.intern(Thread::new(Pid::NONE, Tid::NONE, b"", b""));
         for entry in profile.entries.iter() {
             aggregate

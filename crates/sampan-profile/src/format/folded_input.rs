@@ -146,7 +146,7 @@ impl Stacks {
         let event = builder.fractional_event("weight", Unit::Count, decimals);
         for &(fields, quality, weight) in &self.lines {
             let Some((thread, stack)) = stacks[fields as usize] else { continue };
-            let cost = Cost { samples: scale(weight, 0), period: scale(weight, decimals) };
+            let cost = Cost::new(scale(weight, 0), scale(weight, decimals));
             builder.add_sum(NewSample { quality, ..NewSample::new(event, thread, stack, 0) }, cost);
         }
         let mut profile = builder.finish();

@@ -28,8 +28,11 @@ pub(super) fn write(profile: &Profile, out: &mut Out) -> io::Result<()> {
         line("frequency", &format!("{} Hz", count(frequency)))?;
     }
     line("samples", &count(profile.events().iter().map(Event::total).sum::<Cost>().samples))?;
-    for event in profile.events() {
+    for event in &profile.recorded_events() {
         line("event", &words::event_total(event))?;
+    }
+    if let Some(shares) = profile.describe_core_types() {
+        line("cores", &shares)?;
     }
     line("losses", &losses(profile))?;
     let qualities = Qualities::of(profile.stacks_of_all_events());

@@ -18,8 +18,8 @@ pub(super) fn write_info(profile: &Profile, out: &mut Out) -> io::Result<()> {
             json!(events.iter().filter_map(|e| period(e.total, Some(e)).as_f64()).sum::<f64>())
         }
     };
-    let totals =
-        totals(profile, total.samples, period_sum, &Qualities::of(profile.stacks_of_all_events()));
+    let qualities = Qualities::of(profile.stacks_of_all_events());
+    let totals = totals(profile, &profile.recorded_events(), total.samples, period_sum, &qualities);
     serde_json::to_writer_pretty(SafeJson(&mut *out), &totals)?;
     writeln!(out)
 }
@@ -34,8 +34,13 @@ pub(super) fn write_report(
     write!(out, "{{\"event\":")?;
     write_json(out, &json!(event.map(Event::name)))?;
     write!(out, ",\"unit\":{}", json!(event.map(|event| words::unit(event.unit))))?;
-    let totals =
-        totals(profile, total.samples, period(total, event), &Qualities::of(profile.stacks()));
+    let totals = totals(
+        profile,
+        profile.events(),
+        total.samples,
+        period(total, event),
+        &Qualities::of(profile.stacks()),
+    );
     for (key, value) in totals.as_object().into_iter().flatten() {
         write!(out, ",\"{key}\":")?;
         write_json(out, value)?;
@@ -55,9 +60,18 @@ fn period(cost: Cost, event: Option<&Event>) -> Value {
     }
 }
 
-fn totals(profile: &Profile, samples: u64, period_sum: Value, qualities: &Qualities) -> Value {
+fn totals(
+    profile: &Profile,
+    events: &[Event],
+    samples: u64,
+    period_sum: Value,
+    qualities: &Qualities,
+) -> Value {
     let facts = profile.facts();
-    let events = profile.events().iter().map(|event| {
+    let core_types = profile.core_type_costs(profile.selected).into_iter().map(|(name, cost)| {
+        json!({"name": name, "samples": cost.samples, "period_sum": period(cost, profile.event())})
+    });
+    let events = events.iter().map(|event| {
         json!({
             "name": event.name(),
             "samples": event.total.samples,
@@ -78,6 +92,7 @@ fn totals(profile: &Profile, samples: u64, period_sum: Value, qualities: &Qualit
         "skipped": facts.skipped,
         "finished": facts.finished,
         "events": events.collect::<Vec<_>>(),
+        "core_types": core_types.collect::<Vec<_>>(),
         "stacks": {"complete": qualities.complete, "inferred": qualities.inferred, "truncated": qualities.truncated},
         "truncation_reasons": qualities.reasons.iter().map(|&(why, n)| (why.into(), json!(n))).collect::<Map<_, _>>(),
         "duration_seconds": facts.duration.map(|time| time.as_secs_f64()),
@@ -135,6 +150,7 @@ fn write_stacks(profile: &Profile, out: &mut Out) -> io::Result<()> {
             "stack": words::quality(stack.quality()),
             "state": words::state(stack.state()),
             "label": stack.label(),
+            "core_type": stack.core_type(),
             "samples": cost.samples,
             "period": period(cost, profile.event()),
             "frames": frames.collect::<Value>(),

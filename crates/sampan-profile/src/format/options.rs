@@ -252,7 +252,7 @@ impl WriteOptions {
             weighed.withhold();
             let profile = weighed.clone();
             let counted = |entry: &Entry| Entry {
-                cost: Cost { period: entry.cost.samples, ..entry.cost },
+                cost: Cost::new(entry.cost.samples, entry.cost.samples),
                 ..*entry
             };
             let row = |row: &Row| Row::new(row.time, 1, row.entry, row.cpu());
@@ -267,7 +267,7 @@ impl WriteOptions {
 
     /// The part of a cost that counts.
     pub(crate) fn measure(&self, cost: Cost) -> Cost {
-        if self.weight == Weight::Samples { Cost { period: cost.samples, ..cost } } else { cost }
+        if self.weight == Weight::Samples { Cost::new(cost.samples, cost.samples) } else { cost }
     }
 
     pub(crate) fn share(&self, cost: Cost, profile: &Profile) -> f64 {

@@ -53,6 +53,9 @@ pub(super) fn write_summary(
         samples += &format!(" in {}", words::duration(duration));
     }
     line("Samples:", &format!("{samples}, {}", losses(profile)))?;
+    if let Some(shares) = profile.describe_core_types() {
+        line("Cores:", &shares)?;
+    }
     let others = profile
         .events()
         .iter()
@@ -136,7 +139,7 @@ pub(super) fn write_table(
     if rows.is_empty() {
         return Ok(());
     }
-    let capital = |word: &str| word[..1].to_uppercase() + &word[1..];
+    let capital = |word: &str| word[..1].to_uppercase() + &word[1..].replace('-', " ");
     // The function comes last, since its name may be of any length.
     let (first_title, last_title) = match (by, by.detail_name()) {
         (GroupBy::Line, _) => ("Line".into(), "Function".into()),

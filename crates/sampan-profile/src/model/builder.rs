@@ -1,6 +1,7 @@
 //! Builds a [`Profile`] from a stream of samples whose names may come later.
 
 mod compact;
+mod twins;
 mod unsampled;
 
 use std::mem;
@@ -17,8 +18,9 @@ use super::cost::Cost;
 use super::facts::Facts;
 use super::homonyms::{self, Name};
 use super::profile::Profile;
-use super::samples::{Aggregate, Context, Row};
+use super::samples::{Aggregate, Row};
 use super::trie::{ROOT, Trie};
+use super::twins::Twins;
 
 /// Further warnings are left out.
 const MOST_WARNINGS: usize = 1000;
@@ -107,18 +109,6 @@ impl NewSample {
         let (quality, state) = (StackQuality::Unknown, ThreadState::Running);
         Self { time: 0, thread, cpu: None, event, period, stack, quality, label: None, state }
     }
-
-    fn context(&self) -> Context {
-        Context {
-            event: self.event.0,
-            thread: self.thread.0,
-            stack: self.stack.0,
-            label: self.label.map(|label| label.0),
-            quality: self.quality,
-            state: self.state,
-            unsampled: false,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +139,7 @@ struct Location {
 #[derive(Clone, Debug, Default)]
 pub struct ProfileBuilder {
     events: Vec<Event>,
+    twins: Twins,
     catalog: Catalog,
     locations: Vec<Location>,
     /// Locations that were merged into others, and whose ids are used again.
@@ -193,6 +184,7 @@ impl ProfileBuilder {
             decimals,
             total: Cost::default(),
             unsampled: 0,
+            parts: Vec::new(),
         });
         EventId(self.events.len() as u32 - 1)
     }
@@ -290,8 +282,7 @@ impl ProfileBuilder {
     #[inline]
     pub fn add(&mut self, sample: NewSample) {
         self.first_time.get_or_insert(sample.time);
-        let entry =
-            self.aggregate.add(sample.context(), Cost { samples: 1, period: sample.period });
+        let entry = self.aggregate.add(self.context(&sample), Cost::new(1, sample.period));
         if let Some(table) = &mut self.table {
             table.push(Row::new(sample.time, sample.period, entry, sample.cpu));
         }
@@ -299,7 +290,7 @@ impl ProfileBuilder {
 
     /// Adds many samples at once, to a builder with no sample table.
     pub(crate) fn add_sum(&mut self, sample: NewSample, cost: Cost) {
-        self.aggregate.add(sample.context(), cost);
+        self.aggregate.add(self.context(&sample), cost);
     }
 
     /// Tells the time of day at which the samples' clock showed zero, which gives [`Facts::started`].
@@ -377,6 +368,7 @@ impl ProfileBuilder {
     /// The finished profile.
     pub fn finish(mut self) -> Profile {
         self.facts.set_stacks_shortened(self.facts.stacks_shortened);
+        self.join_twins();
         homonyms::separate(&mut self.catalog, &mut self.names);
         // A profile's stacks are of frames, not locations, so that queries can treat inlined functions like any other.
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];

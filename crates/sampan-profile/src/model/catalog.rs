@@ -7,6 +7,7 @@ use std::sync::Arc;
 use sampan_data::{BuildId, Pid, Tid};
 
 use super::cost::Cost;
+use super::event_name::EventName;
 use super::interner::Interner;
 
 /// The name of the module of code that lies in no known mapping, and of the functions of folded stacks.
@@ -24,7 +25,7 @@ pub enum Unit {
     Bytes,
 }
 
-/// An event that was sampled, with its total.
+/// An event that was sampled, with its total. On a hybrid CPU it holds the samples of all core types.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub(crate) name: Arc<str>,
@@ -32,6 +33,16 @@ pub struct Event {
     pub(crate) decimals: u32,
     pub(crate) total: Cost,
     pub(crate) unsampled: u64,
+    /// Empty unless it was opened for each core type, or for only one.
+    pub(crate) parts: Vec<Part>,
+}
+
+/// An event as it was recorded on one core type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Part {
+    /// Such as `cpu_atom/cycles/`.
+    pub(crate) name: Arc<str>,
+    pub(crate) core_type: Arc<str>,
 }
 
 impl Event {
@@ -59,6 +70,11 @@ impl Event {
     /// How much of it is in `[unsampled]` stacks, which hold CPU time that no sample stands for.
     pub fn unsampled_period(&self) -> u64 {
         self.unsampled
+    }
+
+    /// Whether it counts the cycles of the cores, which stand for CPU time.
+    pub(crate) fn is_cycles(&self) -> bool {
+        self.unit == Unit::Count && EventName::parse(&self.name).counted() == "cycles"
     }
 }
 
@@ -202,6 +218,7 @@ pub(crate) struct Catalog {
     pub(crate) modules: Interner<Module>,
     pub(crate) threads: Interner<Thread>,
     pub(crate) labels: Interner<Arc<str>>,
+    pub(crate) core_types: Interner<Arc<str>>,
     pub(crate) files: Interner<Arc<str>>,
     pub(crate) functions: Interner<FunctionRow>,
     pub(crate) frames: Interner<FrameRow>,

@@ -3,6 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod catalog;
 pub(crate) mod cost;
+pub(crate) mod event_name;
 pub(crate) mod facts;
 pub(crate) mod homonyms;
 pub(crate) mod interner;
@@ -10,4 +11,5 @@ pub(crate) mod profile;
 pub(crate) mod samples;
 pub(crate) mod stack;
 pub(crate) mod trie;
+pub(crate) mod twins;
 mod unsampled;

@@ -93,7 +93,7 @@ impl Profile {
         match event.unit {
             Unit::Nanoseconds => Some(Duration::from_nanos(cost.period)),
             // Only an event that occurs whenever a thread runs says anything about time.
-            _ if event.name.contains("cycles") => {
+            _ if event.is_cycles() => {
                 let share = cost.period as f64 / self.facts.cycles? as f64;
                 Duration::try_from_secs_f64(self.facts.cpu_time?.as_secs_f64() * share).ok()
             }
@@ -126,7 +126,7 @@ impl Profile {
 
     /// The cost of all stacks. Its period includes what is [unsampled](Event::unsampled_period).
     pub fn total(&self) -> Cost {
-        let whole = |event: &Event| event.total + Cost { samples: 0, period: event.unsampled };
+        let whole = |event: &Event| event.total + Cost::new(0, event.unsampled);
         self.event().map_or_else(Cost::default, whole)
     }
 
@@ -145,7 +145,7 @@ impl Profile {
     }
 
     /// Each distinct stack with its cost. Stacks are distinct if they differ in an address, or in thread, quality,
-    /// label or state.
+    /// label, state or core type.
     pub fn stacks(&self) -> impl Iterator<Item = (Stack<'_>, Cost)> {
         self.stacks_of_all_events()
             .filter(|(stack, _)| stack.context().event as usize == self.selected)

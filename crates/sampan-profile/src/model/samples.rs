@@ -12,6 +12,8 @@ pub(crate) struct Context {
     pub(crate) thread: u32,
     pub(crate) stack: u32,
     pub(crate) label: Option<u32>,
+    /// On a hybrid CPU, the kind of core.
+    pub(crate) core_type: Option<u32>,
     pub(crate) quality: StackQuality,
     pub(crate) state: ThreadState,
     /// Whether it is CPU time that no sample stands for.

@@ -103,6 +103,11 @@ impl<'a> Stack<'a> {
     pub fn label(&self) -> Option<&'a str> {
         self.context().label.map(|label| &*self.profile.catalog.labels[label])
     }
+
+    /// On a hybrid CPU, the kind of core that the thread ran on, by the name of its PMU: `cpu_core`, `cpu_atom`.
+    pub fn core_type(&self) -> Option<&'a str> {
+        self.context().core_type.map(|id| &*self.profile.catalog.core_types[id])
+    }
 }
 
 impl fmt::Debug for Stack<'_> {

@@ -1,14 +1,18 @@
 //! Narrows a profile to some of its samples, and reshapes their stacks.
 
+mod selection;
+
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::{Cpu, EventDesc, Pid, Sample, SampleType, ThreadState, Tid};
+use sampan_data::{Cpu, Pid, ThreadState, Tid};
 
+pub use self::selection::Selection;
+use super::events::choose_core_types;
 use super::pattern::matches;
-use super::time::{Ranges, times_waits};
-use crate::model::samples::{Aggregate, Context, Row};
+use super::time::Ranges;
+use crate::model::samples::{Aggregate, Context, Entry, Row};
 use crate::model::trie::{ROOT, Trie};
 use crate::{Cost, Error, Module, ModuleKind, Profile, Thread};
 
@@ -27,6 +31,7 @@ pub struct Query {
     tids: Vec<Tid>,
     thread_names: Vec<String>,
     cpus: Vec<Cpu>,
+    core_types: Vec<String>,
     times: Vec<(Bound<Duration>, Bound<Duration>)>,
     modules: Vec<String>,
     states: Vec<ThreadState>,
@@ -44,6 +49,8 @@ impl Query {
     }
 
     /// Makes this the profile's [event](Profile::event). `cycles` also finds `cycles:u` and `cpu/cycles/`.
+    ///
+    /// On a hybrid CPU, `cycles` is of all core types, and `cpu_core/cycles/` keeps only the samples of that one.
     pub fn event(mut self, name: impl Into<String>) -> Self {
         self.event = Some(name.into());
         self
@@ -76,6 +83,13 @@ impl Query {
     /// Keeps what ran on this CPU. The profile must have [single samples](Profile::samples).
     pub fn cpu(mut self, cpu: impl Into<Cpu>) -> Self {
         self.cpus.push(cpu.into());
+        self
+    }
+
+    /// Keeps what ran on this [kind of core](crate::Stack::core_type) of a hybrid CPU. The end of a name will do:
+    /// `atom` finds `cpu_atom`, and `a55` finds `armv8_cortex_a55`.
+    pub fn core_type(mut self, name: impl Into<String>) -> Self {
+        self.core_types.push(name.into());
         self
     }
 
@@ -171,92 +185,6 @@ impl Query {
     }
 }
 
-fn find_event<'a>(
-    names: impl Iterator<Item = &'a str> + Clone,
-    name: &str,
-) -> Result<usize, Error> {
-    let names = || names.clone();
-    let without_modifiers =
-        |event: &str| event.rsplit_once(':').is_some_and(|(base, _)| base == name);
-    let without_pmu = |event: &str| event.split(['/', ',']).nth(1) == Some(name);
-    (names().position(|event| event == name))
-        .or_else(|| names().position(|event| without_modifiers(event) || without_pmu(event)))
-        .or_else(|| names().position(|event| matches(name, event)))
-        .ok_or_else(|| Error::NoSuchEvent {
-            name: name.into(),
-            recorded: names().map(String::from).collect(),
-        })
-}
-
-/// A [`Query`] that judges samples one by one, as they are read.
-#[derive(Debug)]
-pub struct Selection {
-    query: Query,
-    event: Option<usize>,
-    ranges: Ranges,
-    /// For each event, whether it times waits.
-    clocks: Vec<bool>,
-    /// When the first sample began.
-    start: Option<u64>,
-}
-
-impl Selection {
-    /// Applies `query` to a recording of these events.
-    ///
-    /// # Errors
-    ///
-    /// If the query needs whole stacks, or what was not recorded.
-    pub fn new(query: &Query, events: &[EventDesc]) -> Result<Self, Error> {
-        let lacks = |field| !events.iter().any(|event| event.attr.sample_type.contains(field));
-        let by_stack = [&query.focus, &query.exclude, &query.hide, &query.labels];
-        let (what, why) = if query.fold_recursion || by_stack.iter().any(|list| !list.is_empty()) {
-            ("function or region", "that needs a report on stacks, such as --format folded")
-        } else if !query.times.is_empty() && lacks(SampleType::TIME) {
-            ("time", NO_TIMES)
-        } else if !query.cpus.is_empty() && lacks(SampleType::CPU) {
-            ("CPU", NO_CPUS)
-        } else {
-            let names = events.iter().map(|event| event.name.as_str());
-            let event = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
-            let clocks =
-                events.iter().map(|it| times_waits(&it.name, it.attr.is_clock())).collect();
-            let ranges = Ranges::new(&query.times);
-            return Ok(Self { query: query.clone(), event, ranges, clocks, start: None });
-        };
-        Err(Error::CannotFilter { what, why })
-    }
-
-    /// Whether a sample passes. `names` are its thread's and its process's, and `module` is where it was taken.
-    ///
-    /// A wait is cut to its part within the query's span of time.
-    pub fn keeps(
-        &mut self,
-        sample: &mut Sample,
-        names: [&[u8]; 2],
-        module: (&[u8], ModuleKind),
-    ) -> bool {
-        let (query, time) = (&self.query, sample.time.unwrap_or(0));
-        let is_wait =
-            sample.state != ThreadState::Running && self.clocks.get(sample.event) == Some(&true);
-        let span = time.saturating_sub(if is_wait { sample.period } else { 0 })..time;
-        let parts = self.ranges.clip(span.clone(), *self.start.get_or_insert(span.start));
-        let parts = parts.map(|part| (part.end, part.end - part.start));
-        let Some((end, length)) = parts.reduce(|(_, sum), (end, length)| (end, sum + length))
-        else {
-            return false;
-        };
-        if !span.is_empty() {
-            (sample.time, sample.period) = (Some(end), length);
-        }
-        query.keeps_cpu(sample.cpu)
-            && self.event.is_none_or(|event| event == sample.event)
-            && query.keeps_thread(&Thread::new(sample.pid, sample.tid, names[0], names[1]))
-            && (query.states.is_empty() || query.states.contains(&sample.state))
-            && (query.modules.is_empty()
-                || query.names_module(&Module::new(module.0, None, module.1)))
-    }
-}
-
 const NO_TIMES: &str = "the samples were recorded without their times; record again with times";
 const NO_CPUS: &str =
     "the samples were recorded without their CPUs; with perf, record with --sample-cpu";
@@ -266,10 +194,12 @@ impl Profile {
     ///
     /// # Errors
     ///
-    /// If the query names an event, or focuses on a function, that the profile does not have; or if it filters by time
-    /// or CPU and the profile does not know them.
+    /// If the query names an event, or focuses on a function, that the profile does not have; or if it filters by time,
+    /// CPU or core type and the profile does not know them.
     pub fn filter(&self, query: &Query) -> Result<Profile, Error> {
-        if self.withheld.is_empty() || query.changes_no_stack() {
+        let part = query.event.as_ref().map(|name| self.find_event(name)).transpose()?;
+        let names_part = matches!(part, Some((_, Some(_))));
+        if self.withheld.is_empty() || query.changes_no_stack() && !names_part {
             return self.filter_whole(query);
         }
         let mut result = self.with_unsampled().filter_whole(query)?;
@@ -279,16 +209,34 @@ impl Profile {
 
     fn filter_whole(&self, query: &Query) -> Result<Profile, Error> {
         let mut result = self.clone();
+        let mut part = None;
         if let Some(name) = &query.event {
-            result.selected = find_event(self.events.iter().map(|event| &*event.name), name)?;
+            (result.selected, part) = self.find_event(name)?;
         }
-        if query.changes_no_stack() {
+        if query.changes_no_stack() && part.is_none() {
             return Ok(result);
         }
         self.check_rows_for(query)?;
         let unmeasured = result.check_states(&query.states)?;
         result.facts.warnings.extend(unmeasured);
         let mut contexts = self.kept_contexts(query)?;
+        let is_untyped = |entry: &Entry| entry.context.core_type.is_none();
+        if !query.core_types.is_empty()
+            && result.total().samples > 0
+            && result.selected_entries().all(is_untyped)
+        {
+            return Err(Error::CannotFilter { what: "core type", why: NO_CPUS });
+        }
+        if let Some(part) = part {
+            let core_type = self.catalog.core_types.find(&part.core_type);
+            for context in &mut contexts {
+                context.take_if(|it| {
+                    it.event as usize == result.selected && it.core_type != core_type
+                });
+            }
+            let event = &mut result.events[result.selected];
+            (event.name, event.parts) = (part.name.clone(), vec![part.clone()]);
+        }
         if query.fold_recursion || !query.hide.is_empty() {
             result.stacks = Arc::new(self.reshape(query, contexts.iter_mut().flatten()));
         }
@@ -306,7 +254,7 @@ impl Profile {
                     let entry = *moved[row.entry as usize]
                         .get_or_insert_with(|| aggregate.add(context, Cost::default()));
                     let samples = (!context.unsampled).into();
-                    aggregate.entries[entry as usize].cost += Cost { samples, period };
+                    aggregate.entries[entry as usize].cost += Cost::new(samples, period);
                     kept.push(Row::new(part.end, period, entry, row.cpu()));
                 }
             }
@@ -346,6 +294,7 @@ impl Profile {
             catalog.modules.items().iter().map(|module| query.names_module(module)).collect();
         let labels: Vec<_> =
             catalog.labels.items().iter().map(|label| query.names_label(label)).collect();
+        let core_types = choose_core_types(catalog.core_types.items(), &query.core_types)?;
         let focus = query
             .focus
             .iter()
@@ -361,6 +310,8 @@ impl Profile {
                 || self.stacks.walk(context.stack).next().map(|frame| catalog.frames[frame].module);
             threads[context.thread as usize]
                 && (query.states.is_empty() || query.states.contains(&context.state))
+                && (query.core_types.is_empty()
+                    || context.core_type.is_some_and(|id| core_types[id as usize]))
                 && (query.labels.is_empty()
                     || context.label.is_some_and(|label| labels[label as usize]))
                 && (query.modules.is_empty()

@@ -36,6 +36,7 @@ impl Profile {
         let catalog = Arc::make_mut(&mut self.catalog);
         let threads = adopt(&mut catalog.threads, &other.catalog.threads);
         let labels = adopt(&mut catalog.labels, &other.catalog.labels);
+        let core_types = adopt(&mut catalog.core_types, &other.catalog.core_types);
         let frames = adopt_frames(catalog, &other.catalog);
         let own_stacks = Arc::make_mut(&mut self.stacks);
         let stacks = other
@@ -44,7 +45,7 @@ impl Profile {
 
         let rescale = |cost: Cost, event: u32, decimals: u32| {
             let factor = 10_u64.saturating_pow(self.events[event as usize].decimals - decimals);
-            Cost { period: cost.period.saturating_mul(factor), ..cost }
+            cost.times(factor)
         };
         let mut aggregate = Aggregate::default();
         for entry in self.entries.iter() {
@@ -58,6 +59,7 @@ impl Profile {
                 thread: threads[old.thread as usize],
                 stack: stacks[old.stack as usize],
                 label: old.label.map(|label| labels[label as usize]),
+                core_type: old.core_type.map(|id| core_types[id as usize]),
                 ..old
             };
             aggregate.add(
@@ -100,7 +102,14 @@ impl Profile {
             });
             let index = same.map_or(self.events.len() as u32, |(_, index)| index);
             match self.events.get_mut(index as usize) {
-                Some(own) => own.decimals = own.decimals.max(event.decimals),
+                Some(own) => {
+                    own.decimals = own.decimals.max(event.decimals);
+                    for part in &event.parts {
+                        if own.parts.iter().all(|known| known.core_type != part.core_type) {
+                            own.parts.push(part.clone());
+                        }
+                    }
+                }
                 None => self.events.push(event.clone()),
             }
             indices.push(index);

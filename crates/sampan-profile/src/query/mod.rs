@@ -1,6 +1,7 @@
 //! The questions that a profile answers.
 
 pub(crate) mod calls;
+pub(crate) mod events;
 pub(crate) mod filter;
 pub(crate) mod merge;
 pub(crate) mod paths;

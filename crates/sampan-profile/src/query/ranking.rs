@@ -58,6 +58,8 @@ pub enum GroupBy {
     Label,
     /// Running, waiting for a CPU or sleeping.
     State,
+    /// The kind of core, on a hybrid CPU.
+    CoreType,
 }
 
 impl GroupBy {
@@ -71,6 +73,7 @@ impl GroupBy {
         Self::Process,
         Self::Label,
         Self::State,
+        Self::CoreType,
     ];
 
     /// Its name in lower case, which `parse` reads.
@@ -84,6 +87,7 @@ impl GroupBy {
             Self::Process => "process",
             Self::Label => "label",
             Self::State => "state",
+            Self::CoreType => "core-type",
         }
     }
 
@@ -94,7 +98,7 @@ impl GroupBy {
             Self::Line => Some("function"),
             Self::Thread => Some("tid"),
             Self::Process => Some("pid"),
-            Self::Module | Self::File | Self::Label | Self::State => None,
+            Self::Module | Self::File | Self::Label | Self::State | Self::CoreType => None,
         }
     }
 }
@@ -105,7 +109,7 @@ impl fmt::Display for GroupBy {
     }
 }
 
-/// Also reads perf's names: `symbol`, `dso`, `srcfile`, `srcline`, `tid`, `comm` and `pid`.
+/// Also reads perf's names: `symbol`, `dso`, `srcfile`, `srcline`, `tid`, `comm`, `pid` and `cputype`.
 impl FromStr for GroupBy {
     type Err = Error;
 
@@ -116,6 +120,7 @@ impl FromStr for GroupBy {
             "srcfile" => Ok(Self::File),
             "srcline" => Ok(Self::Line),
             "tid" | "comm" => Ok(Self::Thread),
+            "cputype" | "core_type" => Ok(Self::CoreType),
             "pid" => Ok(Self::Process),
             _ => Error::choose("sort key", name, Self::ALL, Self::name),
         }
@@ -239,6 +244,10 @@ impl Profile {
                 .group_stacks(|stack| stack.label().unwrap_or("[no label]"), |label| plain(label)),
             GroupBy::State => self.group_stacks(
                 |stack| crate::format::words::state(stack.state()),
+                |name| plain(name),
+            ),
+            GroupBy::CoreType => self.group_stacks(
+                |stack| stack.core_type().unwrap_or("[no core type]"),
                 |name| plain(name),
             ),
         };

@@ -87,7 +87,7 @@ impl Profile {
     pub(crate) fn untimed_costs(&self) -> impl Iterator<Item = (u32, Cost)> {
         let mut costs: Vec<_> = self.entries.iter().map(|entry| entry.cost).collect();
         for row in self.timed_rows() {
-            let Cost { samples, period } = &mut costs[row.entry as usize];
+            let Cost { samples, period, .. } = &mut costs[row.entry as usize];
             (*samples, *period) = (samples.saturating_sub(1), period.saturating_sub(row.period));
         }
         (0..).zip(costs).filter(|&(id, cost)| {

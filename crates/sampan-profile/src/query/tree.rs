@@ -96,7 +96,7 @@ impl CallTree {
 
     fn cost(&self, start: usize, end: usize) -> Cost {
         let (before, after) = (self.before[start].0, self.before[end].0);
-        Cost { samples: after.samples - before.samples, period: after.period - before.period }
+        Cost::new(after.samples - before.samples, after.period - before.period)
     }
 }
 

@@ -4,6 +4,7 @@ mod arguments;
 mod browser;
 mod builder;
 mod comparing;
+mod core_types;
 mod example;
 #[cfg(feature = "export")]
 mod exports;

@@ -21,10 +21,12 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{
-    Arch, BranchSampleType, BuildId, CpuMode, EventDesc, KERNEL_MAPPING, Metadata, Pid, Record,
-    Sample, SampleType, StackQuality, Tid, Unsampled,
+    Arch, BranchSampleType, BuildId, CoreType, CpuMode, EventDesc, KERNEL_MAPPING, Metadata, Pid,
+    Record, Sample, SampleType, StackQuality, Tid, Unsampled,
 };
-use sampan_profile::{EventId, LabelId, ModuleKind, NewSample, ProfileBuilder, UNKNOWN_MODULE};
+use sampan_profile::{
+    EventId, LabelId, ModuleKind, NewSample, ProfileBuilder, Twins, UNKNOWN_MODULE,
+};
 use sampan_stack::space::Region;
 
 pub(crate) use code_map::CodeMap;
@@ -48,6 +50,7 @@ pub(crate) fn kernel_names(addresses: Vec<sampan_data::NamedAddress>) -> sampan_
 pub(crate) struct Analysis {
     builder: ProfileBuilder,
     events: Vec<Event>,
+    core_types: Vec<CoreType>,
     labels: FxHashMap<u32, LabelId>,
     tasks: Tasks,
     kernel: Space,
@@ -99,6 +102,7 @@ impl Analysis {
         Self {
             builder,
             events: Vec::new(),
+            core_types: metadata.core_types.clone(),
             labels: FxHashMap::default(),
             tasks: Tasks::default(),
             kernel: Space::default(),
@@ -126,6 +130,7 @@ impl Analysis {
 
     /// Learns the events at the end of `events` that it does not know yet.
     pub(crate) fn know_events(&mut self, events: &[EventDesc]) {
+        self.builder.set_twins(Twins::new(events, &self.core_types));
         for EventDesc { name, attr, .. } in events.iter().skip(self.events.len()) {
             let id = self.builder.distinct_event(name, facts::unit(attr));
             self.events.push(Event {

@@ -97,12 +97,15 @@ impl BranchReport {
         let mut by_code = FxHashMap::<[(PathBuf, u64); 2], usize>::default();
         for mut records in recordings {
             records.batch.with_callers = false;
+            let chosen = records.chosen_event();
             let mut by_place = FxHashMap::default();
             while let Some(entry) = records.next_entry()? {
                 // The hardware leaves the unused entries zero.
                 let taken = entry.branches().filter(|(branch, ..)| branch.from | branch.to != 0);
                 let mut taken = taken.peekable();
-                if taken.peek().is_none() || !event.admits(entry.event()) {
+                if taken.peek().is_none()
+                    || !event.admits(chosen.as_deref().or(entry.joined_event()))
+                {
                     continue;
                 }
                 samples += 1;

@@ -7,6 +7,7 @@ use std::thread;
 use sampan_data::{
     ByteOrder, EventDesc, Metadata, Reader, Record, Skipped, Sorter, Warning, footprint,
 };
+use sampan_profile::Twins;
 
 use super::groups;
 use crate::analysis::parallel;
@@ -21,13 +22,15 @@ const BATCH_MEMORY: usize = 32 << 20;
 pub(super) struct Description {
     pub(super) events: Vec<EventDesc>,
     pub(super) metadata: Metadata,
+    pub(super) twins: Twins,
     pub(super) byte_order: ByteOrder,
 }
 
 impl Description {
     pub(super) fn of(reader: &Reader) -> Arc<Self> {
         let (events, metadata) = (reader.events().to_vec(), reader.metadata().clone());
-        Arc::new(Self { events, metadata, byte_order: reader.byte_order() })
+        let twins = Twins::new(&events, &metadata.core_types);
+        Arc::new(Self { events, metadata, twins, byte_order: reader.byte_order() })
     }
 }
 

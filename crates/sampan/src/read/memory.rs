@@ -78,11 +78,14 @@ impl MemoryReport {
         for mut records in recordings {
             (records.batch.with_callers, records.batch.with_branches) = (false, false);
             records.with_offsets = false;
+            let chosen = records.chosen_event();
             let mut by_place = FxHashMap::default();
             while let Some(entry) = records.next_entry()? {
                 let (Some(sample), [at, ..]) = (entry.sample(), entry.stack()) else { continue };
                 let (source, latency) = (entry.data_source(), sample.details().weight);
-                if source.is_none() && latency.is_none() || !event.admits(entry.event()) {
+                if source.is_none() && latency.is_none()
+                    || !event.admits(chosen.as_deref().or(entry.joined_event()))
+                {
                     continue;
                 }
                 let cost = by_place.entry((at.key(), source)).or_insert_with(|| MemoryCost {

@@ -91,7 +91,8 @@ impl RecordReader {
     /// If it names an event that was not recorded, or filters by function or region.
     pub fn filter(mut self, query: &Query) -> Result<Self> {
         if *query != Query::new() {
-            let selection = Selection::new(query, &self.replay.description.events)
+            let Description { events, twins, .. } = &*self.replay.description;
+            let selection = Selection::new(query, events, twins)
                 .map_err(|error| Error::new(ErrorKind::Unsupported, error.to_string()))?;
             self.batch.selections.push(selection);
         }
@@ -101,6 +102,11 @@ impl RecordReader {
     /// The names of the events. A [sample](crate::records::Sample::event) refers to its own by index.
     pub fn events(&self) -> impl ExactSizeIterator<Item = &str> {
         self.replay.description.events.iter().map(|event| event.name.as_str())
+    }
+
+    /// The name of the event that a filter chose.
+    pub(super) fn chosen_event(&self) -> Option<String> {
+        self.batch.selections.iter().rev().find_map(Selection::event).map(String::from)
     }
 
     /// The next record, or `None` at the end. A recording that is cut short gives what it holds, and a warning.
@@ -199,9 +205,19 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// The name of the sample's event.
+    /// The name of the sample's event, as it was recorded: on a hybrid CPU, `cpu_atom/cycles/`.
     pub fn event(&self) -> Option<&'a str> {
         Some(&self.description.events.get(self.sample()?.event)?.name)
+    }
+
+    /// The name that the sample's event has in a [`Profile`](crate::Profile), where it stands for all core types.
+    pub(super) fn joined_event(&self) -> Option<&'a str> {
+        self.description.twins.name(self.sample()?.event)
+    }
+
+    /// On a hybrid CPU, the kind of core that the sample was taken on, if the recording tells.
+    pub fn core_type(&self) -> Option<&'a str> {
+        self.description.twins.core_type(self.sample()?)
     }
 
     /// The name that the sample's thread had at the time.

@@ -158,6 +158,7 @@ impl Setup {
 
     pub(crate) fn metadata(&self, target: &TargetKind, options: &Options) -> Metadata {
         let mut metadata = this_machine();
+        metadata.core_types = cpus::core_types();
         metadata.cpus_online = Some(self.rings.len() as u32);
         metadata.cpus_available = self.rings.last().map(|rings| rings.cpu.get() + 1);
         let tracepoints =

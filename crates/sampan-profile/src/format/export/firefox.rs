@@ -29,13 +29,15 @@ pub(in crate::format) fn write(
     };
     let weigh = |period: u64| (period as f64 / step as f64).round() as i32;
 
+    let usual = profile.event().map_or(0.0, |event| event.total.usual_period());
     let mut exporter = Exporter::new(profile, options.title_for(profile), interval);
     let mut latest = FxHashMap::default();
     for row in profile.timed_rows() {
         let stack = Stack::new(profile, row.entry);
         let cpu_time = match stack.state() {
             ThreadState::Running if is_time => row.period,
-            ThreadState::Running => interval,
+            // A task's first samples in frequency mode come within microseconds.
+            ThreadState::Running => (interval as f64 * (row.period as f64 / usual).min(1.0)) as u64,
             _ => 0,
         };
         // The profiler draws a sample from its time on, so a wait goes where it began.

@@ -190,6 +190,7 @@ impl<'a> Encoder<'a> {
             ("pid", pid.as_deref()),
             ("tid", tid.as_deref()),
             ("region", stack.label()),
+            ("core_type", stack.core_type()),
             ("state", self.has_waits.then(|| words::state(stack.state()))),
             (
                 "stack",
@@ -303,7 +304,7 @@ impl<'a> Encoder<'a> {
                 periods.name
             },
             period_type: Some(periods),
-            period: signed(running.period / running.samples.max(1)),
+            period: signed(running.usual_period().round() as u64),
             time_nanos: signed(started.unwrap_or_default().as_nanos()),
             duration_nanos: signed(facts.duration.unwrap_or_default().as_nanos()),
             comment,

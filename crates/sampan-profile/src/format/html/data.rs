@@ -179,6 +179,7 @@ fn summary(profile: &Profile) -> Value {
     let others = (profile.events().iter().enumerate())
         .filter(|&(index, event)| index != profile.selected && event.total.samples > 0)
         .map(|(_, event)| format!("Not shown: {}", words::event_total(event)));
+    let cores = profile.describe_core_types().map(|shares| format!("Cores: {shares}"));
     let properties = (facts.properties.iter())
         .map(|(name, value)| format!("{}: {}", printable(name), printable(value)));
     let unfinished = (!facts.finished).then_some(UNFINISHED);
@@ -190,7 +191,7 @@ fn summary(profile: &Profile) -> Value {
         "stacks": qualities.describe(),
         "truncated": qualities.share(qualities.truncated),
         "coverage": profile.coverage().map(words::percent),
-        "notes": reasons.chain(others).chain(properties).collect::<Value>(),
+        "notes": cores.into_iter().chain(reasons).chain(others).chain(properties).collect::<Value>(),
         "warnings": warnings.map(printable).collect::<Value>(),
     })
 }
@@ -246,7 +247,7 @@ fn cells_and_spans(
     for (row, weight) in rows.iter().zip(weights) {
         let Some(path) = path_of[row.entry as usize] else { continue };
         let samples = (!profile.entries[row.entry as usize].context.unsampled).into();
-        let (span, cost) = (profile.span(row), Cost { samples, period: weight.period });
+        let (span, cost) = (profile.span(row), Cost::new(samples, weight.period));
         let [start, end] = [span.start, span.end].map(|it| it.saturating_sub(profile.start_time));
         if start < end && start / slot != (end - 1) / slot {
             spans.push(Span { path, time: start..end, cost });

@@ -32,9 +32,10 @@ impl ProfileBuilder {
             if period == 0 {
                 continue;
             }
-            let context = NewSample::new(event, thread, stack, period).context();
+            let sample = NewSample::new(event, thread, stack, period);
+            let context = self.context(&NewSample { cpu: unsampled.cpu, ..sample });
             let context = Context { unsampled: true, quality: StackQuality::Complete, ..context };
-            let entry = self.aggregate.add(context, Cost { samples: 0, period });
+            let entry = self.aggregate.add(context, Cost::new(0, period));
             if let Some(table) = &mut self.table {
                 let slices = slices(period, unsampled.between);
                 table.extend(slices.map(|(time, part)| Row::new(time, part, entry, unsampled.cpu)));

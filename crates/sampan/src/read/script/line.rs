@@ -63,6 +63,8 @@ struct Layout {
 pub(super) struct Printer<'a> {
     script: &'a Script,
     namer: &'a Namer,
+    /// The event that a filter chose. On a hybrid CPU its samples all get this name, since other tools take one event.
+    chosen: Option<String>,
     layouts: Vec<Layout>,
     /// For each set of fields, and each [`Location::key`], the address that it had last and its lines in a stack.
     frames: Vec<(Fields, Vec<(u64, String)>)>,
@@ -71,14 +73,25 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub(super) fn new(script: &'a Script, namer: &'a Namer, description: &Description) -> Self {
-        let mut printer =
-            Self { script, namer, layouts: Vec::new(), frames: Vec::new(), source_width: 0 };
+    pub(super) fn new(
+        script: &'a Script,
+        namer: &'a Namer,
+        description: &Description,
+        chosen: Option<String>,
+    ) -> Self {
+        let mut printer = Self {
+            script,
+            namer,
+            chosen,
+            layouts: Vec::new(),
+            frames: Vec::new(),
+            source_width: 0,
+        };
         printer.lay_out(description);
         printer
     }
 
-    fn lay_out(&mut self, Description { events, metadata, byte_order }: &Description) {
+    fn lay_out(&mut self, Description { events, metadata, byte_order, .. }: &Description) {
         let width = events.iter().map(|event| event.name.len()).max().unwrap_or(0).min(200);
         let sampled = |attr: &sampan_data::Attr| {
             attr.sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER)
@@ -90,7 +103,10 @@ impl<'a> Printer<'a> {
             Layout {
                 fields: fields::resolve(&self.script.choices, &event.attr, stacks),
                 stacks,
-                name: format!("{:>width$}: ", printable(&event.name)),
+                name: format!(
+                    "{:>width$}: ",
+                    printable(self.chosen.as_ref().unwrap_or(&event.name))
+                ),
                 template: metadata.tracepoint(&event.attr).and_then(|format| {
                     let parse = || Template::parse(format, *byte_order).map(Rc::new);
                     templates.entry(format.id).or_insert_with(parse).clone()

@@ -110,7 +110,7 @@ impl Script {
         let description = records.replay.description.clone();
         self.choices.iter().try_for_each(|choice| choice.check(&description.events))?;
         let namer = records.replay.namer.clone();
-        let mut printer = Printer::new(self, &namer, &description);
+        let mut printer = Printer::new(self, &namer, &description, records.chosen_event());
         let named_branches = [Field::BranchSymbols, Field::BranchOffsets, Field::Branches];
         records.batch.with_branches = printer.prints_any(&named_branches);
         records.batch.with_callers = self.call_graph && printer.prints_any(&[Field::Ip]);
