@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use sampan_testkit::{
-    Guest, Setting, User, kernel_version, program, require_root, run, sampan, sampan_path, succeed,
-    tests, tool,
+    Guest, Machine, Setting, User, is_root, kernel_version, machine, program, require_root, run,
+    sampan, sampan_path, succeed, tests, tool,
 };
 use serde_json::Value;
 
@@ -127,7 +127,47 @@ fn counts_the_counters_of_a_real_pmu() {
     );
 }
 
+fn counts_the_counters_of_each_core_type() {
+    let (verdict, words) = match machine() {
+        Machine::AlderLake => (
+            "limited",
+            "6 at once on the PMU cpu_atom (1 of 2 CPUs), 8 at once on the PMU cpu_core",
+        ),
+        Machine::SapphireRapids => {
+            ("limited", "8 at once on the PMU cpu; the NMI watchdog holds one more")
+        }
+        Machine::Zen4 => ("limited", "5 at once on the PMU cpu; the NMI watchdog holds one more"),
+        Machine::NeoverseV2 => ("ok", "7 at once on the PMU armv8_pmuv3_0"),
+        Machine::BigLittle => ("ok", "a55 (1 of 2 CPUs), 7 at once on the PMU armv8_cortex_a76"),
+        Machine::Kunpeng920 => ("ok", "13 at once on the PMU armv8_pmuv3_0"),
+        _ => ("ok", "9 at once on the PMU apple_firestorm_pmu"),
+    };
+    Report::of(&mut sampan()).assert("hardware-counters", verdict, words);
+}
+
+fn knows_which_cpus_sample_precisely_and_keep_branches() {
+    let report = Report::of(&mut sampan());
+    let (precise, branches) = match machine() {
+        Machine::AlderLake | Machine::SapphireRapids => {
+            (("ok", "cycles:ppp"), ("ok", "32 branches"))
+        }
+        Machine::Zen3 | Machine::Zen4 if !is_root() => {
+            (("missing", "Linux 6.14"), ("ok", "16 branches"))
+        }
+        Machine::Zen3 | Machine::Zen4 | Machine::Zen5 => (("ok", "IBS"), ("ok", "16 branches")),
+        _ => (("missing", "PEBS"), ("missing", "BRBE")),
+    };
+    report.assert("precise-samples", precise.0, precise.1);
+    report.assert("branch-stacks", branches.0, branches.1);
+}
+
 tests![
+    counts_the_counters_of_each_core_type.on_each(Machine::ALL).on(Machine::AppleM1).as_each_user(),
+    knows_which_cpus_sample_precisely_and_keep_branches
+        .on_each(Machine::ALL)
+        .on(Machine::Zen3)
+        .on(Machine::Zen5)
+        .as_each_user(),
     the_text_has_every_finding_and_cure.as_each_user(),
     root_lacks_no_permission,
     a_user_is_told_what_probes_need.as_ordinary_user(),

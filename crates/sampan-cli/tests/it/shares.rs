@@ -43,10 +43,21 @@ impl Recording {
         serde_json::from_str(&self.run(&["report", "--format=json"])).unwrap()
     }
 
-    /// Fails unless the stacks that match weigh `truth` nanoseconds, within three points of the whole profile.
+    /// The weight that gives `truth` nanoseconds their true share of the profile. Unsampled time has no rows until
+    /// it passes 5%, and a profile without them totals less than the CPU time.
+    fn true_weight(&self, truth: f64) -> f64 {
+        let report = self.json();
+        let figure = |name: &str| report[name].as_f64().unwrap();
+        match report["unsampled_period"].as_u64() {
+            Some(0) => truth * (figure("period_sum") / (figure("cpu_seconds") * 1e9)).max(0.95),
+            _ => truth,
+        }
+    }
+
+    /// Fails unless the stacks that match have the share of `truth` nanoseconds, within three points.
     #[track_caller]
     fn assert_weight(&self, pattern: &str, truth: f64) {
-        let stacks = self.stacks(&[]);
+        let (stacks, truth) = (self.stacks(&[]), self.true_weight(truth));
         let (weight, margin) = (stacks.weight(pattern) as f64, 0.03 * stacks.total() as f64);
         let is_true = (truth - margin..truth + margin + self.stolen).contains(&weight);
         assert!(is_true, "{pattern} has {weight}, not {truth}, in:\n{stacks}");
@@ -62,7 +73,7 @@ fn short_ones_and_their_parent_keep_their_shares(kind: &str, lives_us: &[&str]) 
         // A process also spends time on its exit, after its last look at its clock.
         if kind == "processes" {
             let stacks = recording.stacks(&[]);
-            let least = times[1] - 0.03 * stacks.total() as f64;
+            let least = recording.true_weight(times[1]) - 0.03 * stacks.total() as f64;
             assert!(stacks.weight("^short;") as f64 > least, "{stacks}");
         } else {
             recording.assert_weight("^short;", times[1]);

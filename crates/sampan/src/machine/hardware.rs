@@ -1,8 +1,11 @@
 //! Diagnoses the CPU's counters, and what else of the hardware samples need.
 
-use sampan_data::{Attr, AttrFlags, BranchSampleType, ReadFormat, SampleType};
+use std::thread;
+
+use rustix::thread::{CpuSet, sched_setaffinity};
+use sampan_data::{Attr, AttrFlags, BranchSampleType, Cpu, ReadFormat, SampleType};
 use sampan_event::names::{Catalog, vendor_pmus};
-use sampan_event::{Descriptor, describe, limits};
+use sampan_event::{Descriptor, Errno, cpus, describe, limits};
 
 use super::access::Access;
 use super::{Finding, trial};
@@ -10,27 +13,68 @@ use super::{Finding, trial};
 /// More than any CPU has of counters or of breakpoints.
 const MOST_SLOTS: usize = 64;
 
+/// The PMU of one type of core.
+struct CorePmu<'a> {
+    name: &'a str,
+    /// `cycles` on this PMU, asking as little as it can.
+    cycles: Attr,
+    cpus: Option<Vec<Cpu>>,
+}
+
+impl<'a> CorePmu<'a> {
+    fn all(catalog: &'a Catalog) -> Vec<Self> {
+        let pmu = |name| {
+            let event = catalog.parse(&format!("{name}/cycles/")).ok()?.pop()?.events.pop()?;
+            let cycles = trial::modest(event.attr.kind, event.attr.config);
+            Some(Self { name, cycles, cpus: event.cpus })
+        };
+        catalog.core_pmu_names().into_iter().filter_map(pmu).collect()
+    }
+
+    /// x86 calls its PMUs `cpu`, or `cpu_core` and the like.
+    fn is_x86(&self) -> bool {
+        self.name.starts_with("cpu")
+    }
+
+    /// The largest group of `cycles` that gets counters. `None` if this process may not run on these cores.
+    fn counters_at_once(&self) -> Option<usize> {
+        let count = || {
+            if let Some(cpus) = &self.cpus {
+                let mut set = CpuSet::new();
+                let numbers = cpus.iter().map(|cpu| cpu.get() as usize);
+                numbers.filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| set.set(cpu));
+                sched_setaffinity(None, &set).ok()?;
+            }
+            Some((1..=MOST_SLOTS).take_while(|&size| group_runs(&self.cycles, size)).count())
+        };
+        // On a thread of its own, so that the caller's affinity stays as it is.
+        thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, count).ok()?.join().ok()?
+        })
+    }
+}
+
 pub(super) fn findings(access: &Access, catalog: &Catalog) -> Vec<Finding> {
     const TOPIC: &str = "hardware-counters";
-    let pmus = catalog.core_pmu_names();
-    let cycles = trial::modest(Attr::TYPE_HARDWARE, 0);
-    let mut findings = match trial::open(&cycles).map(drop) {
-        Ok(()) => vec![
-            counters(access, &pmus, &cycles),
-            precise_samples(&cycles),
-            branch_stacks(catalog, &cycles),
-            user_reads(access, &pmus),
-            vendor_names(),
-        ],
-        Err(_) if pmus.is_empty() => vec![Finding::missing(
+    let pmus = CorePmu::all(catalog);
+    let refusal = pmus.iter().find_map(|pmu| Some((pmu.name, trial::open(&pmu.cycles).err()?)));
+    let mut findings = match refusal {
+        None if pmus.is_empty() => vec![Finding::missing(
             TOPIC,
             "none, as is usual in a virtual machine; profiles use cpu-clock instead",
             "use a physical machine, or turn on the virtual PMU (QEMU: -cpu host; clouds: a metal or PMU instance)",
         )],
-        Err(_) if !access.any_event() => vec![access.blocked(TOPIC)],
-        Err(errno) => vec![Finding::missing(
+        None => vec![
+            counters(access, &pmus),
+            precise_samples(access, catalog, &pmus),
+            branch_stacks(catalog, &pmus),
+            user_reads(access, &pmus),
+            vendor_names(),
+        ],
+        Some(_) if !access.any_event() => vec![access.blocked(TOPIC)],
+        Some((name, errno)) => vec![Finding::missing(
             TOPIC,
-            format!("{} does not count cycles: {}", pmus.join(" and "), describe(&errno.into())),
+            format!("{name} does not count cycles: {}", describe(&errno.into())),
             "stop any program that holds the counters exclusively, and look for the PMU driver's message in dmesg",
         )],
     };
@@ -38,21 +82,25 @@ pub(super) fn findings(access: &Access, catalog: &Catalog) -> Vec<Finding> {
     findings
 }
 
-fn counters(access: &Access, pmus: &[&str], cycles: &Attr) -> Finding {
+fn counters(access: &Access, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "hardware-counters";
-    let detail = match pmus {
-        // A group runs only while this thread is on the right core type, so the trial would mislead.
-        [_, _, ..] => format!("one PMU for each core type: {}", pmus.join(", ")),
-        _ => {
-            let at_once = (1..=MOST_SLOTS).take_while(|&size| group_runs(cycles, size)).count();
-            if at_once == 0 {
-                let cure = "stop the programs that have pinned them";
-                return Finding::limited(TOPIC, "cycles opens, but never gets a counter", cure);
+    let mut parts = Vec::new();
+    for pmu in pmus {
+        let mut part = match pmu.counters_at_once() {
+            Some(0) => {
+                let detail = format!("cycles opens on {}, but never gets a counter", pmu.name);
+                return Finding::limited(TOPIC, detail, "stop the programs that have pinned them");
             }
-            format!("{at_once} at once on the PMU {}", pmus.concat())
+            Some(at_once) => format!("{at_once} at once on the PMU {}", pmu.name),
+            None => format!("some on the PMU {}, where this process may not run", pmu.name),
+        };
+        if let Some(cpus) = pmu.cpus.as_ref().filter(|_| pmus.len() > 1) {
+            part += &format!(" ({} of {} CPUs)", cpus.len(), cpus::online().len());
         }
-    };
-    if cfg!(target_arch = "x86_64") && limits::kernel_setting("nmi_watchdog") == Some(1) {
+        parts.push(part);
+    }
+    let detail = parts.join(", ");
+    if pmus[0].is_x86() && limits::kernel_setting("nmi_watchdog") == Some(1) {
         return Finding::limited(
             TOPIC,
             detail + "; the NMI watchdog holds one more",
@@ -78,39 +126,66 @@ fn group_runs(event: &Attr, size: usize) -> bool {
     run().unwrap_or(false)
 }
 
+/// The period is a multiple of 16, as AMD's IBS requires.
 fn sampling(event: &Attr) -> Attr {
     Attr { sample_period: 1_000_000, sample_type: SampleType::IP, ..*event }
 }
 
-fn precise_samples(cycles: &Attr) -> Finding {
+fn precise_samples(access: &Access, catalog: &Catalog, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "precise-samples";
-    let opens = |&level: &u8| {
-        let mut attr = sampling(cycles);
+    const SKID: &str = "a sample may land a few instructions after its cause";
+    let opens = |pmu: &CorePmu, level| {
+        let mut attr = sampling(&pmu.cycles);
         attr.set_precise_ip(level);
-        trial::open(&attr).is_ok()
+        // Arm's driver accepts any level and ignores it.
+        pmu.is_x86() && trial::open(&attr).is_ok()
     };
-    // Arm's driver accepts any level and ignores it.
-    match (1..=3).rev().filter(|_| cfg!(target_arch = "x86_64")).find(opens) {
-        Some(level) => Finding::ok(TOPIC, format!("up to cycles:{}", "p".repeat(level.into()))),
-        None => Finding::missing(
+    let level = (1..=3).rev().find(|&level| pmus.iter().all(|pmu| opens(pmu, level)));
+    if let Some(level) = level {
+        return Finding::ok(TOPIC, format!("up to cycles:{}", "p".repeat(level.into())));
+    }
+    let Some(kind) = catalog.pmu_kind("ibs_op") else {
+        let cure = "use a physical machine with Intel's PEBS or AMD's IBS";
+        return Finding::missing(TOPIC, SKID, cure);
+    };
+    // IBS refuses every exclusion, unless bit 0 of config2 (`swfilt`) has the driver filter its samples.
+    let whole = sampling(&Attr { kind, flags: AttrFlags::DISABLED, ..Attr::default() });
+    let filtered = Attr { flags: whole.flags | trial::USER_ONLY, config2: 1, ..whole };
+    match trial::open(&filtered).or_else(|_| trial::open(&whole)) {
+        Ok(_) => Finding::ok(TOPIC, "up to cycles:pp, by IBS"),
+        Err(Errno::ACCESS | Errno::PERM) => Finding::missing(
             TOPIC,
-            "a sample may land a few instructions after its cause",
-            "use a physical machine with Intel's PEBS, or with AMD's IBS and -a",
+            format!("this kernel's IBS cannot leave out kernel code, so {SKID}"),
+            format!("use Linux 6.14 or later, or {}", access.lower_to(1)),
+        ),
+        Err(_) => Finding::limited(
+            TOPIC,
+            "this kernel's IBS samples only whole CPUs",
+            "use Linux 6.2 or later, or record with -a or -C",
         ),
     }
 }
 
-fn branch_stacks(catalog: &Catalog, cycles: &Attr) -> Finding {
+fn branch_stacks(catalog: &Catalog, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "branch-stacks";
-    let attr = Attr {
-        sample_type: SampleType::BRANCH_STACK,
-        branch_sample_type: BranchSampleType::USER | BranchSampleType::ANY,
-        ..sampling(cycles)
+    let opens = |event: &Attr| {
+        let attr = Attr {
+            sample_type: SampleType::BRANCH_STACK,
+            branch_sample_type: BranchSampleType::USER | BranchSampleType::ANY,
+            ..sampling(event)
+        };
+        trial::open(&attr).is_ok()
     };
-    match (trial::open(&attr), catalog.branch_stack_depth()) {
-        (Ok(_), Some(depth)) => Finding::ok(TOPIC, format!("{depth} branches in a sample")),
-        (Ok(_), None) => Finding::ok(TOPIC, "-b and -j work"),
-        (Err(_), _) => Finding::missing(
+    // Zen 3's BRS works with one event only.
+    let by_brs = || {
+        let event = catalog.parse("cpu/branch-brs/").ok()?.pop()?.events.pop()?;
+        Some(opens(&trial::modest(event.attr.kind, event.attr.config)))
+    };
+    let works = pmus.iter().all(|pmu| opens(&pmu.cycles)) || by_brs() == Some(true);
+    match (works, catalog.branch_stack_depth()) {
+        (true, Some(depth)) => Finding::ok(TOPIC, format!("{depth} branches in a sample")),
+        (true, None) => Finding::ok(TOPIC, "-b and -j work"),
+        (false, _) => Finding::missing(
             TOPIC,
             "-b, -j and --call-graph lbr do not work",
             "use a physical machine with Intel's or AMD's LBR, or Arm's BRBE",
@@ -118,11 +193,15 @@ fn branch_stacks(catalog: &Catalog, cycles: &Attr) -> Finding {
     }
 }
 
-fn user_reads(access: &Access, pmus: &[&str]) -> Finding {
+fn user_reads(access: &Access, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "user-space-reads";
     let allowed = || Finding::ok(TOPIC, "a thread reads its own counters without a system call");
     let denied = |cure| Finding::missing(TOPIC, "each read of a counter is a system call", cure);
-    if cfg!(target_arch = "aarch64") {
+    if !pmus[0].is_x86() {
+        if pmus.len() > 1 {
+            // Documentation/arch/arm64/perf.rst allows such reads only to threads that cannot change their core type.
+            return denied("use a machine with one type of core".to_owned());
+        }
         return match limits::kernel_setting::<u32>("perf_user_access") {
             Some(0) => denied(access.sysctl("perf_user_access=1")),
             Some(_) => allowed(),
@@ -130,7 +209,7 @@ fn user_reads(access: &Access, pmus: &[&str]) -> Finding {
         };
     }
     // Only root may read the switch, which is on unless someone has turned it off.
-    let file = format!("/sys/bus/event_source/devices/{}/rdpmc", pmus.first().unwrap_or(&"cpu"));
+    let file = format!("/sys/bus/event_source/devices/{}/rdpmc", pmus[0].name);
     match std::fs::read_to_string(&file) {
         Ok(value) if value.trim() == "0" => denied(format!("echo 1 | sudo tee {file}")),
         Ok(_) => allowed(),
