@@ -45,6 +45,14 @@ impl Descriptor {
             let attr = Attr { flags: attr.flags - AttrFlags::EXCLUDE_GUEST, ..*attr };
             return Self::open_as_given(&attr, scope, leader);
         }
+        // Apple's cores cannot count guests, and refuse an event that does not leave them out. See
+        // `m1_pmu_set_event_filter`.
+        if matches!(opened, Err(Errno::OPNOTSUPP))
+            && !attr.flags.intersects(AttrFlags::EXCLUDE_GUEST | AttrFlags::EXCLUDE_HOST)
+        {
+            let attr = Attr { flags: attr.flags | AttrFlags::EXCLUDE_GUEST, ..*attr };
+            return Self::open_as_given(&attr, scope, leader).or(opened);
+        }
         opened
     }
 

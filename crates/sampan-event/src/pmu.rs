@@ -69,8 +69,18 @@ impl Pmu {
 
     /// Whether it holds the counters of CPU cores.
     pub fn is_core(&self) -> bool {
-        let lists_cpus = || !self.name.starts_with("uncore_") && self.folder.join("cpus").exists();
-        *self.is_core.get_or_init(|| self.name == "cpu" || lists_cpus())
+        *self.is_core.get_or_init(|| {
+            let has = |file| self.folder.join(file).exists();
+            let is = |prefix| self.name.starts_with(prefix);
+            // A unit outside the cores may list the CPUs that it serves too, beside its `cpumask`.
+            let is_outside = || is("uncore_") || has("cpumask") && !is("cpu_") && !is("armv");
+            self.name == "cpu" || has("cpus") && !is_outside()
+        })
+    }
+
+    /// Whether it is a core type's, and none of those CPUs is online.
+    pub fn is_offline(&self) -> bool {
+        self.is_core() && self.core_cpus().is_some_and(|cpus| cpus.is_empty())
     }
 
     /// The CPUs of its core type.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use sampan_data::Cpu;
 use sampan_data::limits::{LONGEST_ARGUMENT, MOST_EVENTS};
 
 use super::{EventGroup, grouping, invalid, syntax};
@@ -74,6 +75,12 @@ impl Catalog {
     /// The names of the PMUs that hold the cores' counters: one, or one for each core type.
     pub fn core_pmu_names(&self) -> Vec<&str> {
         self.core_pmus().iter().map(|pmu| pmu.name.as_str()).collect()
+    }
+
+    /// On a hybrid CPU, the PMU of each core type, and its CPUs. Elsewhere there are none.
+    pub fn core_types(&self) -> Vec<(String, Vec<Cpu>)> {
+        let pmus = self.core_pmus().into_iter().filter(|_| self.is_hybrid());
+        pmus.map(|pmu| (pmu.name.clone(), pmu.core_cpus().unwrap_or_default())).collect()
     }
 
     /// The `type` of the PMU called `name`, if there is one.

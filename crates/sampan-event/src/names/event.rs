@@ -34,6 +34,17 @@ pub enum Source {
     Other,
 }
 
+/// An event's part in a group of Intel's top-down events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopDown {
+    /// `slots`, which must lead the group.
+    Slots,
+    /// The same, where nobody asked for it.
+    AddedSlots,
+    /// A fraction of `slots`, such as `topdown-retiring`.
+    Metric,
+}
+
 /// One attribute to open, and how to present its counts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -54,6 +65,18 @@ pub struct Event {
     pub scale: f64,
     /// The only CPUs to open it on: those of one core type, or one for each socket that has the unit.
     pub cpus: Option<Vec<Cpu>>,
+    /// On a hybrid CPU, the PMU of the core type that it counts on.
+    pub core_type: Option<String>,
+    /// If its name stood for every core type, the name of the event that it forms with its twins on the others:
+    /// `cycles:u` for `cpu_core/cycles/u`.
+    pub whole: Option<String>,
+    /// The `type` and `config` of the generic hardware or cache event that it counts, however it is encoded.
+    pub generic: Option<(u32, u64)>,
+    /// Its part in a top-down group.
+    pub top_down: Option<TopDown>,
+    /// How many of the events before it were written after it, as happens when a group is split or gets another
+    /// leader. Twins and parts count as one, and only the first of them has this.
+    pub overtaken_by: usize,
     /// The unit is outside the cores, so it cannot tell tasks apart: open it on `cpus` for the whole machine.
     pub machine_wide: bool,
     /// 0, unless the count is to be added to that of the latest event of the same name whose `part` is 0.
@@ -89,6 +112,11 @@ impl Event {
             unit: String::new(),
             scale: 1.0,
             cpus: None,
+            core_type: None,
+            whole: None,
+            generic: None,
+            top_down: None,
+            overtaken_by: 0,
             machine_wide: false,
             part: 0,
             filter: None,
@@ -123,9 +151,18 @@ impl Event {
     pub fn restrict_to_user(&mut self) {
         self.attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
         self.levels_chosen = true;
-        let after = |separator| self.name.rsplit_once(separator).map(|(_, letters)| letters);
-        let has_modifiers = after('/').or(after(':')).is_some_and(super::modifiers::are_modifiers);
-        self.name += if self.name.ends_with('/') || has_modifiers { "u" } else { ":u" };
+        for name in std::iter::once(&mut self.name).chain(&mut self.whole) {
+            let after = |separator| name.rsplit_once(separator).map(|(_, letters)| letters);
+            let has_modifiers =
+                after('/').or(after(':')).is_some_and(super::modifiers::are_modifiers);
+            *name += if name.ends_with('/') || has_modifiers { "u" } else { ":u" };
+        }
+    }
+
+    /// Names it as the twin, on its core type, of the event `whole`.
+    pub(super) fn into_twin(self, whole: &str) -> Self {
+        let name = format!("{}/{whole}/", self.core_type.as_deref().unwrap_or_default());
+        Self { name, whole: Some(whole.to_owned()), ..self }
     }
 
     pub(super) fn takes_filter(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The names that mean the same on every machine: hardware, software and cache events, and raw codes.
 
+use sampan_data::Attr;
+
 use super::syntax::{hexadecimal, strip_prefix};
 
 /// An event of one of the kernel's fixed types. Its position in its table is its `config`.
@@ -32,18 +34,35 @@ pub(super) const HARDWARE: [Generic; 10] = [
     generic(&["ref-cycles"], "Cycles at a constant reference frequency"),
 ];
 
-/// What Arm's architecture calls the first nine of [`HARDWARE`].
-pub(super) const ARM_HARDWARE: [&str; 9] = [
-    "cpu_cycles",
-    "inst_retired",
-    "l1d_cache",
-    "l1d_cache_refill",
-    "br_retired",
-    "br_mis_pred",
-    "bus_cycles",
-    "stall_frontend",
-    "stall_backend",
+/// The `type` and `config` of generic events, and what Arm's architecture calls them. Of two names, the driver takes
+/// the first that the core has. See `__armv8_pmuv3_map_event_id`.
+pub(super) const ARM_NAMES: [(u32, u64, &str); 22] = [
+    (Attr::TYPE_HW_CACHE, 0, "l1d_cache"),
+    (Attr::TYPE_HW_CACHE, MISS, "l1d_cache_refill"),
+    (Attr::TYPE_HARDWARE, 0, "cpu_cycles"),
+    (Attr::TYPE_HARDWARE, 1, "inst_retired"),
+    (Attr::TYPE_HARDWARE, 2, "l1d_cache"),
+    (Attr::TYPE_HARDWARE, 3, "l1d_cache_refill"),
+    (Attr::TYPE_HARDWARE, 4, "br_retired"),
+    (Attr::TYPE_HARDWARE, 4, "pc_write_retired"),
+    (Attr::TYPE_HARDWARE, 5, "br_mis_pred"),
+    (Attr::TYPE_HARDWARE, 6, "bus_cycles"),
+    (Attr::TYPE_HARDWARE, 7, "stall_frontend"),
+    (Attr::TYPE_HARDWARE, 8, "stall_backend"),
+    (Attr::TYPE_HW_CACHE, 1, "l1i_cache"),
+    (Attr::TYPE_HW_CACHE, 1 | MISS, "l1i_cache_refill"),
+    (Attr::TYPE_HW_CACHE, 2, "ll_cache_rd"),
+    (Attr::TYPE_HW_CACHE, 2 | MISS, "ll_cache_miss_rd"),
+    (Attr::TYPE_HW_CACHE, 3, "l1d_tlb"),
+    (Attr::TYPE_HW_CACHE, 3 | MISS, "l1d_tlb_refill"),
+    (Attr::TYPE_HW_CACHE, 4, "l1i_tlb"),
+    (Attr::TYPE_HW_CACHE, 4 | MISS, "l1i_tlb_refill"),
+    (Attr::TYPE_HW_CACHE, 5, "br_pred"),
+    (Attr::TYPE_HW_CACHE, 5 | MISS, "br_mis_pred"),
 ];
+
+/// The bit that turns a cache's accesses into its misses.
+const MISS: u64 = 1 << 16;
 
 pub(super) const SOFTWARE: [Generic; 12] = [
     generic(&["cpu-clock"], "Time by each CPU's high-resolution timer"),
@@ -170,8 +189,6 @@ pub(super) fn raw_code(name: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use sampan_data::Attr;
-
     use super::*;
 
     #[test]

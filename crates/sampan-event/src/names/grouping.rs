@@ -1,13 +1,18 @@
 //! Arranges the events that a name or a group stands for into groups that the kernel can schedule.
 
+use std::collections::HashSet;
+
 use sampan_data::AttrFlags;
 use sampan_data::limits::MOST_EVENTS;
 
 use super::modifiers::Modifiers;
 use super::resolve::resolve;
 use super::syntax::Item;
-use super::{Catalog, Event, EventGroup, Source, invalid};
+use super::{Catalog, Event, EventGroup, Source, TopDown, invalid, top_down};
 use crate::{Error, Result};
+
+/// An event, and the place between the braces of the name that stands for it.
+type Member = (usize, Event);
 
 /// `room` is how many more events the list may have.
 pub(super) fn groups(
@@ -15,8 +20,8 @@ pub(super) fn groups(
     item: &Item<'_>,
     room: &mut usize,
 ) -> Result<Vec<EventGroup>> {
-    let mut events = Vec::new();
-    for member in &item.members {
+    let mut members = Vec::new();
+    for (place, member) in item.members.iter().enumerate() {
         let resolved = || {
             let of_group = Modifiers::parse(item.group_modifiers.unwrap_or_default())?;
             let (mut events, own) = resolve(catalog, member)?;
@@ -30,31 +35,64 @@ pub(super) fn groups(
         *room = room.checked_sub(resolved.len()).ok_or_else(|| {
             invalid(format!("the list stands for more than {MOST_EVENTS} events; choose fewer"))
         })?;
-        events.extend(resolved);
+        members.extend(
+            resolved
+                .into_iter()
+                .map(|event| (place, Event { top_down: top_down::role(catalog, &event), ..event })),
+        );
     }
-    if item.group_modifiers.is_none() {
-        return Ok(events.into_iter().map(|event| EventGroup { events: vec![event] }).collect());
-    }
-    Ok(split_by_unit(events).into_iter().map(led_by_first).collect())
+    let mut groups = match item.group_modifiers {
+        None => members.into_iter().map(|member| vec![member]).collect(),
+        Some(_) => split_by_unit(members),
+    };
+    groups.iter_mut().for_each(put_slots_first);
+    note_written_order(&mut groups);
+    let group = |members: Vec<Member>| led_by_first(members.into_iter().map(|it| it.1).collect());
+    Ok(groups.into_iter().map(group).collect())
 }
 
 /// A group cannot span two core types or two uncore units, so each gets a group of its own.
 ///
 /// Members that belong to none of them then form another group. Within a core type's group, they would count only
-/// while the task runs on that type.
-fn split_by_unit(events: Vec<Event>) -> Vec<Vec<Event>> {
-    let first_unit = events.iter().find_map(unit);
-    if events.iter().filter_map(unit).all(|unit| Some(unit) == first_unit) {
-        return vec![events];
+/// while the task runs on that type, so they stay there only if the user named the type.
+fn split_by_unit(members: Vec<Member>) -> Vec<Vec<Member>> {
+    let bound = || members.iter().filter_map(|(_, event)| Some((event, unit(event)?)));
+    let first_unit = bound().next().map(|(_, unit)| unit);
+    if bound().all(|(it, unit)| Some(unit) == first_unit && it.whole.is_none() && !it.machine_wide)
+    {
+        return vec![members];
     }
-    let mut groups: Vec<Vec<Event>> = Vec::new();
-    for event in events {
-        match groups.iter_mut().find(|group| unit(&group[0]) == unit(&event)) {
-            Some(group) => group.push(event),
-            None => groups.push(vec![event]),
+    let mut groups: Vec<Vec<Member>> = Vec::new();
+    for member in members {
+        match groups.iter_mut().find(|group| unit(&group[0].1) == unit(&member.1)) {
+            Some(group) => group.push(member),
+            None => groups.push(vec![member]),
         }
     }
     groups
+}
+
+fn put_slots_first(group: &mut Vec<Member>) {
+    let find = |role| group.iter().position(|(_, event)| event.top_down == Some(role));
+    let Some(metric) = find(TopDown::Metric) else { return };
+    match find(TopDown::Slots) {
+        Some(slots) => group[..=slots].rotate_right(1),
+        None => group.insert(0, (group[metric].0, top_down::leader_for(&group[metric].1))),
+    }
+}
+
+/// Sets [`Event::overtaken_by`].
+fn note_written_order(groups: &mut [Vec<Member>]) {
+    let mut seen = HashSet::new();
+    let mut places: Vec<usize> = Vec::new();
+    for (place, event) in groups.iter_mut().flatten() {
+        let name = event.whole.as_ref().unwrap_or(&event.name);
+        if event.top_down != Some(TopDown::AddedSlots) && seen.insert((*place, name.clone())) {
+            let rank = places.partition_point(|earlier| earlier <= place);
+            event.overtaken_by = places.len() - rank;
+            places.insert(rank, *place);
+        }
+    }
 }
 
 /// The type of the PMU, if the event is bound to some of the CPUs.

@@ -20,11 +20,12 @@ mod suggest;
 mod syntax;
 mod sysfs;
 mod terms;
+mod top_down;
 mod tracepoint;
 mod vendor;
 
 pub use catalog::Catalog;
-pub use event::{Event, EventGroup, Source, Tracepoint, set_filter};
+pub use event::{Event, EventGroup, Source, TopDown, Tracepoint, set_filter};
 pub use listing::{Entry, Family};
 pub use vendor::vendor_pmus;
 
@@ -32,7 +33,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Parses a list such as `cycles:u,{instructions,branches},sched:*` against this machine.
 ///
-/// An event outside braces is a group of one. A name can stand for several events: a glob, a hardware event on a
+/// An event outside braces is a group of one, unless it needs [`TopDown::AddedSlots`]. A name can stand for several events: a glob, a hardware event on a
 /// hybrid CPU, a unit that exists many times.
 pub fn parse(text: &str) -> Result<Vec<EventGroup>> {
     Catalog::system().parse(text)

@@ -4,7 +4,7 @@ use sampan_data::Attr;
 
 use super::modifiers::{Modifiers, are_modifiers};
 use super::suggest::did_you_mean;
-use super::syntax::{Written, strip_prefix};
+use super::syntax::{Term, Written, strip_prefix};
 use super::{
     Catalog, Event, Source, binary, breakpoint, generic, hardware, invalid, probe, sysfs, terms,
     tracepoint, vendor,
@@ -38,17 +38,9 @@ pub(super) fn resolve(catalog: &Catalog, written: &Written<'_>) -> Result<Resolv
     };
     let modifiers = Modifiers::parse(&format!("{}{}", modifiers.letters(), written.modifiers))?;
     for event in &mut events {
-        // On a hybrid CPU, the name is `pmu/name/` already.
-        event.name = match (event.name.strip_suffix('/'), terms) {
-            (Some(_), None) => format!("{}{}", event.name, modifiers.letters()),
-            (Some(open), Some(terms)) => {
-                format!("{open},{}/{}", terms::spell(terms), modifiers.letters())
-            }
-            (None, Some(terms)) => {
-                format!("{}/{}/{}", event.name, terms::spell(terms), modifiers.letters())
-            }
-            (None, None) => format!("{}{}", event.name, modifiers.suffix()),
-        };
+        for name in std::iter::once(&mut event.name).chain(&mut event.whole) {
+            *name = spell(name, terms, &modifiers);
+        }
         for term in terms.unwrap_or_default() {
             let pmu = catalog.pmus().iter().find(|pmu| pmu.kind() == Some(event.attr.kind));
             terms::apply(event, pmu.filter(|_| !event.is_discrete()), *term)?;
@@ -56,6 +48,17 @@ pub(super) fn resolve(catalog: &Catalog, written: &Written<'_>) -> Result<Resolv
     }
     terms::number_parts(&mut events);
     Ok((events, modifiers))
+}
+
+/// On a hybrid CPU, `name` may be `pmu/name/` already.
+fn spell(name: &str, terms: Option<&[Term<'_>]>, modifiers: &Modifiers) -> String {
+    let letters = modifiers.letters();
+    match (name.strip_suffix('/'), terms) {
+        (Some(_), None) => format!("{name}{letters}"),
+        (Some(open), Some(terms)) => format!("{open},{}/{letters}", terms::spell(terms)),
+        (None, Some(terms)) => format!("{name}/{}/{letters}", terms::spell(terms)),
+        (None, None) => format!("{name}{}", modifiers.suffix()),
+    }
 }
 
 fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {

@@ -43,6 +43,7 @@ pub(super) fn blank_event(catalog: &Catalog, pmu: &Pmu) -> Result<Event> {
     } else {
         pmu.uncore_cpus()
     };
+    event.core_type = (source == Source::Core && catalog.is_hybrid()).then(|| pmu.name.clone());
     event.machine_wide = source == Source::Other && event.cpus.is_some();
     Ok(event)
 }
@@ -57,13 +58,8 @@ pub(super) fn from_terms(
 ) -> Result<Vec<Event>> {
     let (mut events, mut first_error) = (Vec::new(), None);
     for &pmu in pmus {
-        // Core types are shown apart; the instances of an uncore unit are added up.
-        let prefix = if pmus.len() == 1 || pmu.is_core() {
-            pmu.name.clone()
-        } else {
-            head.to_ascii_lowercase()
-        };
-        match on_pmu(catalog, pmu, &prefix, terms, modifiers) {
+        let family = (pmus.len() > 1).then(|| head.to_ascii_lowercase());
+        match on_pmu(catalog, pmu, family.as_deref(), terms, modifiers) {
             Ok(event) => events.push(event),
             Err(error) => _ = first_error.get_or_insert(error),
         }
@@ -72,10 +68,11 @@ pub(super) fn from_terms(
     first_error.filter(|_| events.is_empty()).map_or(Ok(events), Err)
 }
 
+/// `family` is the name by which `pmu` was chosen together with others.
 fn on_pmu(
     catalog: &Catalog,
     pmu: &Pmu,
-    prefix: &str,
+    family: Option<&str>,
     terms: &[Term<'_>],
     modifiers: &Modifiers,
 ) -> Result<Event> {
@@ -96,7 +93,10 @@ fn on_pmu(
         }
         spelt.push(name);
     }
-    event.name = format!("{prefix}/{}/{}", spelt.join(","), modifiers.letters());
+    let rest = format!("/{}/{}", spelt.join(","), modifiers.letters());
+    // Core types are shown apart; the instances of an uncore unit are added up.
+    event.name = family.filter(|_| !pmu.is_core()).unwrap_or(&pmu.name).to_owned() + &rest;
+    event.whole = family.filter(|_| event.core_type.is_some()).map(|it| it.to_owned() + &rest);
     // Wherever they stand, the user's terms replace those of a named event.
     settings.into_iter().try_for_each(|term| terms::apply(&mut event, Some(pmu), term))?;
     Ok(event)
@@ -131,11 +131,7 @@ fn select(
         hardware::bind(catalog, pmu, &generic.attr, event)?;
         return Ok(Some(generic.name));
     }
-    let encoded = vendor::encode(name).ok().flatten();
-    let encoded = encoded.filter(|attr| {
-        attr.kind == event.attr.kind || attr.kind == Attr::TYPE_RAW && !catalog.is_hybrid()
-    });
-    Ok(encoded.map(|attr| {
+    Ok(vendor::encode_for(catalog, pmu, name).map(|attr| {
         (event.attr.config, event.attr.config1) = (attr.config, attr.config1);
         name.to_owned()
     }))
@@ -158,6 +154,7 @@ pub(super) fn define(
             )));
         }
     }
+    event.generic = hardware::generic_meaning(pmu, named.name);
     event.scale = named.scale.unwrap_or(1.0);
     event.unit = named.unit.clone().unwrap_or_default();
     Ok(())
@@ -168,12 +165,14 @@ pub(super) fn from_name(catalog: &Catalog, name: &str) -> Result<Option<Vec<Even
     let found: Vec<_> =
         catalog.pmus().iter().filter_map(|pmu| Some((pmu, pmu.event(name)?))).collect();
     let mut events = Vec::new();
-    for (pmu, named) in &found {
+    for (pmu, named) in found.iter().filter(|(pmu, _)| !pmu.is_offline()) {
         let mut event = blank_event(catalog, pmu)?;
         define(&mut event, pmu, named, &[])?;
-        event.name = if pmu.is_core() && catalog.is_hybrid() {
-            format!("{}/{}/", pmu.name, named.name)
-        } else if found.iter().any(|(other, _)| other.family() != pmu.family()) {
+        if event.core_type.is_some() {
+            events.push(event.into_twin(named.name));
+            continue;
+        }
+        event.name = if found.iter().any(|(other, _)| other.family() != pmu.family()) {
             format!("{}/{}/", pmu.family(), named.name)
         } else {
             named.name.to_owned()

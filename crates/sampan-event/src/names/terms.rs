@@ -27,7 +27,10 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, term: Term<'_>) -> Res
         syntax::number(text).ok_or_else(|| invalid(message()))
     };
     match key.as_str() {
-        "name" => event.name = text()?.to_owned(),
+        "name" => {
+            event.name = text()?.to_owned();
+            event.whole.iter_mut().for_each(|whole| whole.clone_from(&event.name));
+        }
         "filter" if event.takes_filter() => event.add_filter(text()?)?,
         "period" | "freq" => {
             let rate = number(text()?)?;
@@ -47,6 +50,7 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, term: Term<'_>) -> Res
                     format.most()
                 )));
             }
+            event.generic = None;
             let attr = &mut event.attr;
             let words = [&mut attr.config, &mut attr.config1, &mut attr.config2, &mut attr.config3];
             *words[format.word] = format.insert(*words[format.word], value);
@@ -93,7 +97,7 @@ pub(super) fn spell(terms: &[Term<'_>]) -> String {
 /// Marks the events of one written name that are shown under the same name as parts of one count.
 pub(super) fn number_parts(events: &mut [Event]) {
     let mut seen = std::collections::HashMap::<String, usize>::new();
-    for event in events {
+    for event in events.iter_mut().filter(|event| event.core_type.is_none()) {
         event.part = *seen.entry(event.name.clone()).and_modify(|part| *part += 1).or_default();
     }
 }

@@ -8,8 +8,11 @@ use super::suggest::did_you_mean;
 use super::{Catalog, Event, Source, hardware, invalid, sysfs};
 use crate::Result;
 use crate::libpfm::Libpfm;
+use crate::pmu::Pmu;
 
 const LEVELS: AttrFlags = AttrFlags::EXCLUDE_USER.union(AttrFlags::EXCLUDE_KERNEL);
+/// The codes below this mean the same on every core of Arm's architecture.
+const ARM_COMMON_EVENTS: u64 = 0x40;
 
 /// The event, if libpfm is installed and knows its name.
 pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
@@ -29,6 +32,9 @@ pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
     };
 
     let pmu = catalog.pmus().iter().find(|pmu| pmu.kind() == Some(attr.kind));
+    if catalog.is_hybrid() && pmu.map_or(attr.kind == Attr::TYPE_RAW, Pmu::is_core) {
+        return Ok(Some((on_each_core_type(catalog, name)?, Modifiers::parse(letters)?)));
+    }
     let blank = match (pmu, attr.kind) {
         (Some(pmu), _) => sysfs::blank_event(catalog, pmu)?,
         (None, Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE | Attr::TYPE_RAW) => {
@@ -49,8 +55,61 @@ pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
     Ok(Some((events, Modifiers::parse(letters)?)))
 }
 
+/// The core types encode one name differently, and some may lack it.
+fn on_each_core_type(catalog: &Catalog, name: &str) -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for pmu in catalog.core_pmus().into_iter().filter(|pmu| !pmu.is_offline()) {
+        let Some(attr) = encode_for(catalog, pmu, name) else { continue };
+        let levels_chosen = attr.flags.intersects(LEVELS);
+        let twin = Event { attr, levels_chosen, ..sysfs::blank_event(catalog, pmu)? };
+        events.push(match name.contains("::") {
+            true => Event { name: name.to_owned(), ..twin },
+            false => twin.into_twin(name),
+        });
+    }
+    if events.is_empty() {
+        let types = catalog.core_pmu_names().join(" or ");
+        return Err(invalid(format!(
+            "libpfm does not say which core type has it; write its code as PMU/rNNN/, where PMU is {types}"
+        )));
+    }
+    Ok(events)
+}
+
+/// The attribute for `name` on the cores of `pmu`.
+pub(super) fn encode_for(catalog: &Catalog, pmu: &Pmu, name: &str) -> Option<Attr> {
+    let kind = pmu.kind()?;
+    if !catalog.is_hybrid() {
+        return encode(name).ok()?.filter(|attr| [kind, Attr::TYPE_RAW].contains(&attr.kind));
+    }
+    let (chosen, name) =
+        name.split_once("::").map_or((None, name), |(model, name)| (Some(model), name));
+    let mut models = vendor_pmus()?;
+    models.retain(|model| chosen.is_none_or(|chosen| chosen.eq_ignore_ascii_case(model)));
+    let encoded =
+        |model: &String| Some((model.clone(), encode(&format!("{model}::{name}")).ok()??));
+    let encodings: Vec<_> = models.iter().filter_map(encoded).collect();
+    let own = encodings.iter().find(|(model, attr)| is_model_of(model, attr, &pmu.name, kind));
+    // libpfm may know only one of Arm's core types, but the architecture's events are the same on all.
+    let common = || {
+        let applies = chosen.is_none() && pmu.name.starts_with("arm");
+        encodings.iter().find(|(model, attr)| {
+            applies && model.starts_with("arm") && attr.config < ARM_COMMON_EVENTS
+        })
+    };
+    own.or_else(common).map(|&(_, attr)| Attr { kind, ..attr })
+}
+
+/// Whether libpfm's `model`, which gave `attr`, is the PMU of this name and type. For Arm's cores libpfm may give
+/// no more than `PERF_TYPE_RAW`, but its `arm_ac57` is the kernel's `armv8_cortex_a57`.
+fn is_model_of(model: &str, attr: &Attr, pmu: &str, kind: u32) -> bool {
+    let core = |name: &str| name.rsplit('_').next().unwrap_or_default().replacen("ac", "a", 1);
+    attr.kind == kind
+        || attr.kind == Attr::TYPE_RAW && model.starts_with("arm") && core(model) == core(pmu)
+}
+
 /// The attribute for `name`, or libpfm's words for what is wrong with the part after the event's own name.
-pub(super) fn encode(name: &str) -> Result<Option<Attr>, String> {
+fn encode(name: &str) -> Result<Option<Attr>, String> {
     // libpfm would ignore everything from a comma on.
     let Some(library) = Libpfm::get().filter(|_| !name.contains(',')) else { return Ok(None) };
     Ok(library.encode(name)?.map(|mut attr| {

@@ -10,9 +10,10 @@ use sampan_event::{Scope, cpus, procfs};
 
 use super::follow::Follower;
 use super::hotplug::Hotplug;
+use super::layout::{Layout, Position};
 use super::plan::{self, CALLER, Plan, Purpose};
 use super::site::{Manner, Site, Start};
-use super::{Counters, Counts, Metric, Place};
+use super::{Counters, Metric, Place};
 use crate::attach::{self, Task};
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result, Target};
@@ -164,7 +165,9 @@ impl CountersBuilder {
             }
         };
         let allow_missing = self.allow_missing || self.events.is_empty();
-        let (mut plan, trials) = Plan::new(groups, Purpose { trial, inherit, allow_missing })?;
+        let own_thread = self.target.0 == TargetKind::CurrentThread && !inherit;
+        let purpose = Purpose { trial, inherit, allow_missing, is_read: true, own_thread };
+        let (mut plan, trials) = Plan::new(groups, purpose)?;
         notes.append(&mut plan.notes);
         let start = match (self.enabled, &self.target.0) {
             (Some(true) | None, TargetKind::Command(_)) => Start::AtExec,
@@ -174,12 +177,12 @@ impl CountersBuilder {
         let manner = Manner {
             start,
             flags: if inherit { AttrFlags::INHERIT } else { AttrFlags::empty() },
-            own_thread: self.target.0 == TargetKind::CurrentThread && !inherit,
+            own_thread,
         };
         let mut counters = Counters {
             places: Vec::new(),
             follower: None,
-            counts: Counts::closed(&plan.labels),
+            counts: plan.blank_counts(),
             plan: Arc::new(plan),
             metrics,
             notes,
@@ -363,28 +366,37 @@ fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
     Ok(present)
 }
 
-/// The places of the counts that `name` stands for in a metric. Missing events join `groups`.
-fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Result<Vec<usize>> {
-    let find = |groups: &[EventGroup], wanted: &dyn Fn(&Event) -> bool| {
-        let events = || groups.iter().flat_map(|group| &group.events);
-        events().zip(plan::slots(events())).find(|(event, _)| wanted(event)).map(|(_, slot)| slot)
+/// The counts whose sum `name` stands for in a metric. Missing events join `groups`.
+fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Result<Vec<Position>> {
+    fn events(groups: &[EventGroup]) -> impl Iterator<Item = &Event> {
+        groups.iter().flat_map(|group| &group.events)
+    }
+    let find = |groups: &[EventGroup], whole: bool, wanted: &dyn Fn(&Event) -> bool| {
+        let positions = events(groups).zip(Layout::of(events(groups)).positions);
+        let mut found = positions.filter(|(it, _)| wanted(it) && (!whole || it.whole.is_some()));
+        let position = found.find_map(|(_, position)| position)?;
+        Some(Position { twin: position.twin.filter(|_| !whole), ..position })
     };
-    if let Some(slot) = find(groups, &|event| event.name.eq_ignore_ascii_case(name)) {
-        return Ok(vec![slot]);
+    let is_called = |known: &String| known.eq_ignore_ascii_case(name);
+    let by_name = find(groups, true, &|event| event.whole.as_ref().is_some_and(is_called))
+        .or_else(|| find(groups, false, &|event| is_called(&event.name)));
+    if let Some(position) = by_name {
+        return Ok(vec![position]);
     }
-    let mut slots = Vec::new();
-    let mut added = false;
-    for event in catalog.parse(name)?.into_iter().flat_map(|group| group.events) {
-        let same = |known: &Event| known.attr == event.attr && known.filter == event.filter;
-        if event.part == 0 {
-            let known = find(groups, &same);
-            added = known.is_none();
-            let counts = groups.iter().flat_map(|group| &group.events).filter(|it| it.part == 0);
-            slots.push(known.unwrap_or(counts.count()));
-        }
-        if added {
-            groups.push(EventGroup { events: vec![event] });
-        }
+    let parsed = catalog.parse(name)?;
+    let (new, counts) = (events(&parsed).collect::<Vec<_>>(), Layout::of(events(&parsed)).counts);
+    let find_all = |groups: &[EventGroup]| {
+        let position = |twins: &Vec<usize>| {
+            let first = new[twins[0]];
+            let same = |known: &Event| known.attr == first.attr && known.filter == first.filter;
+            find(groups, first.whole.is_some(), &same)
+        };
+        counts.iter().map(position).collect::<Option<Vec<_>>>()
+    };
+    if let Some(positions) = find_all(groups) {
+        return Ok(positions);
     }
-    Ok(slots)
+    let known = Layout::of(events(groups)).counts.len();
+    groups.extend(parsed);
+    Ok((known..known + counts.len()).map(|count| Position { count, twin: None }).collect())
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use sampan_data::{Attr, Cpu, Pid, Tid};
 
+use super::core_types::{self, Shape};
+use super::layout::Position;
 use super::plan::Clue;
 use crate::ErrorKind;
 
@@ -26,6 +28,10 @@ impl Tally {
             enabled: self.enabled.saturating_sub(other.enabled),
             running: self.running.saturating_sub(other.running),
         }
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.running > 0 || self.raw > 0
     }
 
     /// Joins the counters that one thread has on different CPUs. Each was enabled all along, and
@@ -66,8 +72,16 @@ pub(crate) struct Label {
     pub attr: Attr,
     /// Whether it takes turns on the hardware, so that a gap in its running time calls for scaling.
     pub takes_turns: bool,
-    /// Whether it is one core type's. Its gaps are then the time spent on the other types.
-    pub on_some_cores: bool,
+    /// The `type` and `config` of the generic hardware or cache event that it counts.
+    pub generic: Option<(u32, u64)>,
+    pub machine_wide: bool,
+    pub core_type: Option<String>,
+    /// The place among the core types of the only one that it runs on: its own, or that of its group.
+    pub runs_on: Option<usize>,
+    /// The reason to give for [`Coverage::SomeCores`].
+    pub some_cores: String,
+    /// Whether the NMI watchdog holds one of the counters that it could use.
+    pub meets_watchdog: bool,
     pub clue: Option<Clue>,
     pub absence: Option<Absence>,
 }
@@ -100,6 +114,10 @@ pub(super) enum Coverage {
     Whole,
     /// Some events lie with the wrong thread, or with none.
     Approximate,
+    /// The target also ran on a core type that does not count the event.
+    SomeCores,
+    /// On one core type it never got a counter.
+    Starved,
     /// Nothing is known yet.
     Unknown,
     /// A pinned event lost its counter.
@@ -112,9 +130,15 @@ pub struct Count {
     pub(super) label: Arc<Label>,
     pub(super) tally: Tally,
     pub(super) coverage: Coverage,
+    /// What it is the sum of, on a hybrid CPU.
+    pub(super) twins: Vec<Count>,
 }
 
 impl Count {
+    pub(super) fn closed(label: Arc<Label>) -> Self {
+        Self { label, tally: Tally::default(), coverage: Coverage::Closed, twins: Vec::new() }
+    }
+
     #[inline]
     pub(super) fn add(&mut self, tally: Tally, coverage: Coverage) {
         self.tally += tally;
@@ -126,12 +150,33 @@ impl Count {
         &self.label.name
     }
 
+    /// On a hybrid CPU, the core type that it counts on, by the name of its PMU: `cpu_core`, say. A sum over the
+    /// core types has none.
+    pub fn core_type(&self) -> Option<&str> {
+        self.label.core_type.as_deref()
+    }
+
+    /// The counts that it is the sum of, one for each core type of a hybrid CPU. Other counts have none.
+    pub fn by_core_type(&self) -> &[Count] {
+        &self.twins
+    }
+
+    /// What it counted on the [core type](Self::core_type) of this name.
+    pub fn on(&self, core_type: &str) -> Option<&Count> {
+        let is_there =
+            |it: &&Count| it.core_type().is_some_and(|own| own.eq_ignore_ascii_case(core_type));
+        std::iter::once(self).chain(&self.twins).find(is_there)
+    }
+
     /// The number of events, scaled up if the event had a counter only part of the time.
     ///
     /// An event that was not counted gives `None`, never 0.
     pub fn value(&self) -> Option<u64> {
         let Tally { raw, enabled, running } = self.tally;
         (self.status() == CountStatus::Counted).then(|| {
+            if !self.twins.is_empty() {
+                return core_types::sum(&self.twins);
+            }
             if !self.is_scaled() {
                 return raw;
             }
@@ -156,7 +201,7 @@ impl Count {
         self.tally.raw
     }
 
-    /// How long the event was switched on while its target ran.
+    /// How long the event was switched on while its target ran. For one core type, that is the time on those cores.
     pub fn time_enabled(&self) -> Duration {
         let Tally { enabled, running, .. } = self.tally;
         Duration::from_nanos(if self.label.takes_turns { enabled.max(running) } else { running })
@@ -169,9 +214,7 @@ impl Count {
 
     /// Whether the value is an estimate, because the event shared its counter with others.
     pub fn is_scaled(&self) -> bool {
-        self.label.takes_turns
-            && !self.label.on_some_cores
-            && (1..self.tally.enabled).contains(&self.tally.running)
+        self.label.takes_turns && (1..self.tally.enabled).contains(&self.tally.running)
     }
 
     /// Whether the value is a thread's that is not settled yet.
@@ -197,14 +240,20 @@ impl Count {
         if let Some(Absence { reason, .. }) = &self.label.absence {
             return Some(reason);
         }
-        let Tally { raw, enabled, running } = self.tally;
+        let is_starved = self.coverage == Coverage::Starved
+            || self.label.takes_turns && !self.tally.has_run() && self.tally.enabled > 0;
         match self.coverage {
             Coverage::Unknown => {
                 Some("the thread had no counter of its own, and no exit has reported its count")
             }
             Coverage::Closed => Some("it has no counter for this CPU or thread"),
             Coverage::Evicted => Some("it is pinned, and no counter was free; pin fewer events"),
-            _ if self.label.takes_turns && raw == 0 && running == 0 && enabled > 0 => Some(
+            Coverage::SomeCores => Some(&self.label.some_cores),
+            _ if is_starved && self.label.meets_watchdog => Some(
+                "it never got a counter; count for longer, use fewer events or a smaller group, or \
+                 free the NMI watchdog's counter with `sudo sysctl kernel.nmi_watchdog=0`",
+            ),
+            _ if is_starved => Some(
                 "it never got a counter; count for longer, or use fewer events or a smaller group",
             ),
             _ => None,
@@ -225,41 +274,80 @@ impl fmt::Display for Count {
 }
 
 /// A [`Count`] for each event, in the order asked for. It derefs to a slice of them.
+///
+/// On a hybrid CPU too, `cycles` is one count: the sum [over the core types](Count::by_core_type).
 #[derive(Clone, Debug, Default)]
-pub struct Counts(pub(super) Vec<Count>);
+pub struct Counts {
+    /// What the counters add to. Call [`settle`](Self::settle) after changing them.
+    pub(super) slots: Vec<Count>,
+    /// The counts, unless they are the slots themselves.
+    shaped: Option<(Arc<Shape>, Vec<Count>)>,
+}
 
 impl Counts {
-    /// Counts to which no counter has added yet.
+    pub(super) fn of(slots: Vec<Count>) -> Self {
+        Self { slots, shaped: None }
+    }
+
+    /// Slots to which no counter has added yet.
     pub(crate) fn closed(labels: &[Arc<Label>]) -> Self {
-        let (tally, coverage) = (Tally::default(), Coverage::Closed);
-        Self(labels.iter().map(|label| Count { label: label.clone(), tally, coverage }).collect())
+        Self::of(labels.iter().cloned().map(Count::closed).collect())
+    }
+
+    /// The counts that these slots make up.
+    pub(super) fn shaped(mut self, shape: Option<&Arc<Shape>>) -> Self {
+        self.shaped = shape.map(|shape| (shape.clone(), shape.blank(&self.slots)));
+        self.settle();
+        self
+    }
+
+    /// Brings the counts up to date with the slots.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        if let Some((shape, counts)) = &mut self.shaped {
+            shape.fill(&self.slots, counts);
+        }
     }
 
     #[inline]
     pub(crate) fn close(&mut self) {
-        for count in &mut self.0 {
+        for count in &mut self.slots {
             (count.tally, count.coverage) = (Tally::default(), Coverage::Closed);
         }
+        self.settle();
     }
 
-    /// Adds what a counter says to the count at `slot`.
+    /// Adds what a counter says to a slot.
     #[inline]
     pub(crate) fn add(&mut self, slot: usize, tally: Tally) {
-        self.0[slot].add(tally, Coverage::Whole);
+        self.slots[slot].add(tally, Coverage::Whole);
+    }
+
+    pub(crate) fn at(&self, position: Position) -> Option<&Count> {
+        let count = self.get(position.count)?;
+        position.twin.map_or(Some(count), |twin| count.twins.get(twin))
+    }
+
+    /// Each count, and after it those of its core types.
+    pub(super) fn with_twins(&self) -> impl Iterator<Item = &Count> {
+        self.iter().flat_map(|count| std::iter::once(count).chain(&count.twins))
     }
 
     /// Takes the figures of `other`, a reading of the same events. Allocates nothing.
     #[inline]
     pub fn copy_from(&mut self, other: &Self) {
-        for (count, other) in self.0.iter_mut().zip(&other.0) {
+        for (count, other) in self.slots.iter_mut().zip(&other.slots) {
             (count.tally, count.coverage) = (other.tally, other.coverage);
         }
+        self.settle();
     }
 
     /// The count of the event with this name, as it was asked for or as it is shown.
+    ///
+    /// On a hybrid CPU, `cycles` finds the sum and `cpu_core/cycles/` one core type's part of it.
     pub fn find(&self, name: &str) -> Option<&Count> {
         let is = |known: &str| known.eq_ignore_ascii_case(name.trim());
-        self.0.iter().find(|count| is(&count.label.asked) || is(&count.label.name))
+        self.with_twins().find(|count| is(&count.label.asked) || is(&count.label.name))
     }
 
     /// The [`value`](Count::value) of the event with this name.
@@ -269,16 +357,18 @@ impl Counts {
 
     /// Makes these the counts since `earlier`, a reading of the same counters. Allocates nothing.
     pub fn subtract(&mut self, earlier: &Self) {
-        for (count, earlier) in self.0.iter_mut().zip(&earlier.0) {
+        for (count, earlier) in self.slots.iter_mut().zip(&earlier.slots) {
             count.tally = count.tally.minus(earlier.tally);
         }
+        self.settle();
     }
 
     /// Adds `other`, a reading of the same events. Allocates nothing.
     pub fn accumulate(&mut self, other: &Self) {
-        for (count, other) in self.0.iter_mut().zip(&other.0) {
+        for (count, other) in self.slots.iter_mut().zip(&other.slots) {
             count.add(other.tally, other.coverage);
         }
+        self.settle();
     }
 }
 
@@ -286,7 +376,7 @@ impl Deref for Counts {
     type Target = [Count];
 
     fn deref(&self) -> &[Count] {
-        &self.0
+        self.shaped.as_ref().map_or(&self.slots, |(_, counts)| counts)
     }
 }
 
@@ -295,7 +385,7 @@ impl<'a> IntoIterator for &'a Counts {
     type IntoIter = std::slice::Iter<'a, Count>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.iter()
+        self.iter()
     }
 }
 
@@ -368,7 +458,11 @@ mod tests {
 
     fn count(takes_turns: bool, raw: u64, enabled: u64, running: u64) -> Count {
         let label = Arc::new(Label { takes_turns, scale: 1.0, ..Label::default() });
-        Count { label, tally: Tally { raw, enabled, running }, coverage: Coverage::Whole }
+        Count {
+            tally: Tally { raw, enabled, running },
+            coverage: Coverage::Whole,
+            ..Count::closed(label)
+        }
     }
 
     #[test]
@@ -392,8 +486,8 @@ mod tests {
 
     #[test]
     fn an_interval_is_scaled_by_its_own_times() {
-        let mut later = Counts(vec![count(true, 150, 200, 150)]);
-        later.subtract(&Counts(vec![count(true, 100, 100, 100)]));
+        let mut later = Counts::of(vec![count(true, 150, 200, 150)]);
+        later.subtract(&Counts::of(vec![count(true, 100, 100, 100)]));
         assert_eq!(later[0].value(), Some(100));
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sampan_data::{Attr, AttrFlags};
 
+use super::counts::Label;
 use super::{Count, Counts};
 
 const CYCLES: u64 = 0;
@@ -16,8 +17,6 @@ const FRONTEND_STALLS: u64 = 7;
 const BACKEND_STALLS: u64 = 8;
 /// The bit that turns a cache event's accesses into its misses.
 const MISS: u64 = 1 << 16;
-/// On hybrid CPUs the upper half of a generic event's number names the core type.
-const CORE_TYPE: u64 = !0 << 32;
 
 /// By the number of the cache.
 const MISS_RATES: [&str; 7] = [
@@ -47,23 +46,40 @@ impl Counts {
     ///
     /// `elapsed` is the wall time that the counts cover.
     pub fn derived(&self, index: usize, elapsed: Duration) -> Option<Derived> {
-        let count = self.get(index)?;
-        let (attr, value) = (&count.label.attr, count.value()? as f64);
+        self.figure(self.get(index)?, elapsed)
+    }
+
+    /// The same for what that event counted [on one core type](Count::on).
+    pub fn derived_on(&self, index: usize, core_type: &str, elapsed: Duration) -> Option<Derived> {
+        self.figure(self.get(index)?.on(core_type)?, elapsed)
+    }
+
+    fn figure(&self, count: &Count, elapsed: Duration) -> Option<Derived> {
+        let value = count.value()? as f64;
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().ok();
         let over = |whole: Option<u64>| whole.filter(|&whole| whole > 0).map(|w| value / w as f64);
         let plain = |value, unit| Derived { value, unit, is_percentage: false };
         let share = |config, unit| {
-            let value = 100.0 * over(self.companion(attr, config))?;
+            let value = 100.0 * over(self.companion(count, config))?;
             Some(Derived { value, unit, is_percentage: true })
         };
         if count.label.attr.is_clock() {
-            return Some(plain(over(elapsed.as_nanos().try_into().ok())?, "CPUs utilized"));
+            return Some(plain(over(nanoseconds(elapsed))?, "CPUs utilized"));
         }
-        let per_nanosecond =
-            over(self.iter().filter(|count| count.label.attr.is_clock()).find_map(Count::value));
-        let special = match (attr.kind, attr.config & !CORE_TYPE) {
+        let per_nanosecond = over(match &*count.label {
+            Label { runs_on, .. } if runs_on.is_some() || !count.twins.is_empty() => {
+                nanoseconds(count.time_enabled())
+            }
+            Label { machine_wide: true, .. } => nanoseconds(elapsed),
+            _ => {
+                let is_clock = |it: &&Count| it.label.attr.is_clock() && it.label.runs_on.is_none();
+                self.iter().filter(is_clock).find_map(Count::value)
+            }
+        });
+        let special = count.label.generic.and_then(|generic| match generic {
             (Attr::TYPE_HARDWARE, CYCLES) => per_nanosecond.map(|rate| plain(rate, "GHz")),
             (Attr::TYPE_HARDWARE, INSTRUCTIONS) => {
-                over(self.companion(attr, CYCLES)).map(|rate| plain(rate, "insn per cycle"))
+                over(self.companion(count, CYCLES)).map(|rate| plain(rate, "insn per cycle"))
             }
             (Attr::TYPE_HARDWARE, CACHE_MISSES) => share(CACHE_REFERENCES, "of all cache refs"),
             (Attr::TYPE_HARDWARE, BRANCH_MISSES) => share(BRANCHES, "of all branches"),
@@ -73,7 +89,7 @@ impl Counts {
                 MISS_RATES.get(config as usize & 0xff).and_then(|unit| share(config & !MISS, unit))
             }
             _ => None,
-        };
+        });
         special.or_else(|| {
             let rate = per_nanosecond.filter(|_| count.unit().is_empty())? * 1e9;
             let units = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
@@ -83,31 +99,34 @@ impl Counts {
         })
     }
 
-    /// The value of event `config` on the core type, and at the privilege levels, of `like`.
-    fn companion(&self, like: &Attr, config: u64) -> Option<u64> {
+    /// The value of generic event `config` on the core type, and at the privilege levels, of `like`.
+    fn companion(&self, like: &Count, config: u64) -> Option<u64> {
         let levels = AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
-        let wanted = (like.kind, like.config & CORE_TYPE | config, like.flags & levels);
-        let fits = |attr: &Attr| (attr.kind, attr.config, attr.flags & levels) == wanted;
-        self.iter().filter(|count| fits(&count.label.attr)).find_map(Count::value)
+        let scope = |count: &Count| (count.label.runs_on, count.label.attr.flags & levels);
+        let generic = Some((like.label.generic?.0, config));
+        let fits = |count: &&Count| count.label.generic == generic && scope(count) == scope(like);
+        self.with_twins().filter(fits).find_map(Count::value)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::counts::{Coverage, Label, Tally};
+    use super::super::counts::{Coverage, Tally};
     use super::*;
 
     fn derived(events: &[(u32, u64, AttrFlags, u64)]) -> Vec<Option<(f64, &'static str)>> {
         let count = |&(kind, config, flags, raw): &(u32, u64, AttrFlags, u64)| Count {
             label: Label {
                 attr: Attr { kind, config, flags, ..Attr::default() },
+                generic: Some((kind, config)),
                 ..Label::default()
             }
             .into(),
             tally: Tally { raw, enabled: 1, running: 1 },
             coverage: Coverage::Whole,
+            twins: Vec::new(),
         };
-        let counts = Counts(events.iter().map(count).collect());
+        let counts = Counts::of(events.iter().map(count).collect());
         let figure = |index| counts.derived(index, Duration::from_secs(1));
         (0..counts.len()).map(|index| figure(index).map(|it| (it.value, it.unit))).collect()
     }

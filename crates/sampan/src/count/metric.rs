@@ -5,6 +5,7 @@ use std::time::Duration;
 use sampan_data::limits::LONGEST_ARGUMENT;
 
 use super::Counts;
+use super::layout::Position;
 use crate::{Error, ErrorKind, Result};
 
 /// Bounds the recursion of parsing and evaluating.
@@ -14,7 +15,7 @@ const MOST_NAME_PARTS: usize = 32;
 
 /// Gives the places of the events that a name stands for. If the flag is set the name is a guess,
 /// and nobody reads the error.
-type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<usize>>;
+type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<Position>>;
 
 /// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric).
 ///
@@ -34,8 +35,8 @@ pub struct Metric {
 #[derive(Clone, Debug)]
 enum Expression {
     Number(f64),
-    /// The sum of the events at these places: one name opens several on a hybrid CPU.
-    Events(Vec<usize>),
+    /// The sum of these counts: a glob stands for several.
+    Events(Vec<Position>),
     Elapsed,
     Binary(fn(f64, f64) -> f64, Box<[Expression; 2]>),
 }
@@ -83,7 +84,7 @@ impl Expression {
         let value = match self {
             Self::Number(number) => *number,
             Self::Events(places) => {
-                places.iter().map(|&place| counts.get(place)?.quantity()).sum::<Option<f64>>()?
+                places.iter().map(|&place| counts.at(place)?.quantity()).sum::<Option<f64>>()?
             }
             Self::Elapsed => elapsed.as_secs_f64(),
             Self::Binary(operation, operands) => {
@@ -229,14 +230,15 @@ impl Metric {
         let metric = Metric::parse(definition, &mut |name, _| {
             let place = EVENTS.iter().position(|event| event.0 == name);
             let unknown = || Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
-            place.map(|place| vec![place]).ok_or_else(unknown)
+            place.map(|count| vec![Position { count, twin: None }]).ok_or_else(unknown)
         })?;
         let count = |(_, raw)| Count {
             label: Label { scale: 1.0, ..Label::default() }.into(),
             tally: Tally { raw, enabled: 1, running: 1 },
             coverage: Coverage::Whole,
+            twins: Vec::new(),
         };
-        Ok(metric.evaluate(&Counts(EVENTS.map(count).into()), Duration::from_millis(500)))
+        Ok(metric.evaluate(&Counts::of(EVENTS.map(count).into()), Duration::from_millis(500)))
     }
 }
 

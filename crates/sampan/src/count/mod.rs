@@ -4,13 +4,17 @@
 //! `attach` for running processes. `follow` keeps the counts of later threads apart.
 
 mod builder;
+mod core_types;
 pub(crate) mod counts;
 mod derived;
 mod follow;
 mod hotplug;
+pub(crate) mod layout;
 mod metric;
 pub(crate) mod plan;
+mod shaping;
 mod site;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -109,13 +113,14 @@ impl Counters {
     #[inline(always)]
     pub fn read(&mut self) -> Result<&Counts> {
         self.counts.close();
-        let counts = &mut self.counts.0[..];
+        let counts = &mut self.counts.slots[..];
         for place in &mut self.places {
             place.site.add_to(counts)?;
         }
         if let Some(follower) = &self.follower {
             follower.add_totals_to(counts)?;
         }
+        self.counts.settle();
         Ok(&self.counts)
     }
 
@@ -149,7 +154,10 @@ impl Counters {
         }
         self.note_hotplug();
         if let Some(follower) = &self.follower {
-            return follower.with(|ledger| ledger.threads());
+            let threads = follower.with(|ledger| ledger.threads())?.into_iter();
+            let shaped =
+                |it: ThreadCounts| ThreadCounts { counts: self.plan.shaped(it.counts), ..it };
+            return Ok(threads.map(shaped).collect());
         }
         let mut threads = Vec::new();
         for Place { site, thread } in &mut self.places {
@@ -160,8 +168,8 @@ impl Counters {
                 stat.into_iter().for_each(|stat| thread.name = stat.name);
             }
             let mut counts = Counts::closed(&self.plan.labels);
-            site.add_to(&mut counts.0)?;
-            threads.push(ThreadCounts { counts, ..thread.clone() });
+            site.add_to(&mut counts.slots)?;
+            threads.push(ThreadCounts { counts: self.plan.shaped(counts), ..thread.clone() });
         }
         Ok(threads)
     }
@@ -176,10 +184,13 @@ impl Counters {
         for Place { site, .. } in &mut self.places {
             let cpu = site.cpu.unwrap_or_default();
             site.add_to(
-                &mut cpus.entry(cpu).or_insert_with(|| Counts::closed(&self.plan.labels)).0,
+                &mut cpus.entry(cpu).or_insert_with(|| Counts::closed(&self.plan.labels)).slots,
             )?;
         }
-        Ok(cpus.into_iter().map(|(cpu, counts)| CpuCounts { cpu, counts }).collect())
+        Ok(cpus
+            .into_iter()
+            .map(|(cpu, counts)| CpuCounts { cpu, counts: self.plan.shaped(counts) })
+            .collect())
     }
 
     /// Every start, exec, rename and exit in the target from now on, in order.

@@ -1,12 +1,15 @@
-//! Finds out, once, which of the events open here and in what form.
+//! The events to open, in the form and the groups that `trial` has found to open here.
 
 use std::sync::Arc;
 
 use sampan_data::{Attr, AttrFlags, Cpu, Tid};
-use sampan_event::names::{Event, EventGroup, Source};
-use sampan_event::{Descriptor, Errno, NamedProbe, Scope, cpus, describe, explain_refusal};
+use sampan_event::names::{Catalog, Event, EventGroup, Source};
+use sampan_event::{Descriptor, Errno, NamedProbe, Scope, describe, explain_refusal, limits};
 
-use super::counts::{Absence, CountStatus, Label};
+use super::core_types::Shape;
+use super::counts::{Absence, Counts, Label};
+use super::layout::Layout;
+use super::shaping::CoreType;
 use crate::{Error, ErrorKind, Result};
 
 /// Context switches, migrations and cgroup switches: software events that only the kernel causes.
@@ -30,6 +33,8 @@ pub(crate) struct Group {
     pub cpus: Option<Vec<Cpu>>,
     /// Whether its unit cannot tell tasks apart.
     pub machine_wide: bool,
+    /// Whether it is there to tell the time on its CPUs. See [`super::core_types`].
+    pub is_meter: bool,
 }
 
 impl Group {
@@ -50,51 +55,77 @@ pub(crate) struct Purpose<'a> {
     pub trial: Scope<'a>,
     pub inherit: bool,
     pub allow_missing: bool,
+    /// Whether the counts come from reading the counters, and not from samples.
+    pub is_read: bool,
+    /// Whether the target is the thread that reads, so that reading must be quick.
+    pub own_thread: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub events: Vec<Event>,
-    /// For each event, the place in `labels` of the count that it adds to.
-    pub slots: Vec<usize>,
+    pub layout: Layout,
+    /// For each slot.
     pub labels: Vec<Arc<Label>>,
+    /// `None` if each slot is a count.
+    pub(super) shape: Option<Arc<Shape>>,
     /// Only the events that open.
     pub groups: Vec<Group>,
     pub notes: Vec<String>,
     probes: Vec<NamedProbe>,
 }
 
-/// For each event, the place of its count: the parts of an event share one.
-pub(crate) fn slots<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<usize> {
-    let mut names: Vec<&str> = Vec::new();
-    let slot = |event: &'a Event| {
-        let whole = names.iter().rposition(|name| event.part > 0 && *name == event.name);
-        whole.unwrap_or_else(|| {
-            names.push(&event.name);
-            names.len() - 1
-        })
-    };
-    events.into_iter().map(slot).collect()
-}
-
 impl Plan {
     /// Also gives the trial's descriptors. Keep them until the real ones are open: the kernel
     /// patches its own code for the first event of a kind and after the last, which is slow.
     pub fn new(groups: Vec<EventGroup>, purpose: Purpose<'_>) -> Result<(Self, Vec<Descriptor>)> {
-        let mut plan = Self::default();
-        let mut kept = Vec::new();
-        plan.slots = slots(groups.iter().flat_map(|group| &group.events));
+        let events = || groups.iter().flat_map(|group| &group.events);
+        let mut plan = Self { layout: Layout::of(events()), ..Self::default() };
+        let wholes: Vec<_> = events().map(|event| event.whole.clone()).collect();
+        let core_types = match events().any(|event| event.core_type.is_some()) {
+            true => Catalog::system().core_types(),
+            false => Vec::new(),
+        };
+        let has_watchdog = events().any(|event| event.source == Source::Core)
+            && limits::kernel_setting("nmi_watchdog") == Some(1);
+        let mut members = Vec::new();
         for group in groups {
             let first = plan.events.len();
-            group.events.into_iter().try_for_each(|event| plan.add(event, purpose))?;
-            plan.try_group((first..plan.events.len()).collect(), purpose, &mut kept)?;
+            let label = label_of_group(&group, &core_types, has_watchdog);
+            group.events.into_iter().try_for_each(|event| plan.add(event, &label, purpose))?;
+            members.push((first..plan.events.len()).collect());
         }
-        for label in plan.labels.iter().filter(|_| !purpose.allow_missing) {
-            if let Some(Absence { kind, reason, .. }) = &label.absence {
-                return Err(Error::new(*kind, format!("cannot count {:?}: {reason}", label.asked)));
-            }
+        let kept = plan.try_groups(members, purpose)?;
+        plan.shape(&wholes, &core_types, purpose)?;
+        for events in plan.layout.counts.iter().filter(|_| !purpose.allow_missing) {
+            let labels = || events.iter().map(|&event| &plan.labels[plan.layout.slots[event]]);
+            let lacking = labels().find_map(|label| Some((label, label.absence.as_ref()?)));
+            let Some((label, Absence { kind, reason, .. })) = lacking else { continue };
+            let (name, cure) = match labels().find(|label| label.absence.is_none()) {
+                Some(open) => (&label.asked, format!("; {:?} counts one core type", open.asked)),
+                None => (wholes[events[0]].as_ref().unwrap_or(&label.asked), String::new()),
+            };
+            return Err(Error::new(*kind, format!("cannot count {name:?}: {reason}{cure}")));
         }
         Ok((plan, kept))
+    }
+
+    /// The counts that these slots make up.
+    pub fn shaped(&self, slots: Counts) -> Counts {
+        slots.shaped(self.shape.as_ref())
+    }
+
+    /// Counts to which no counter has added yet.
+    pub fn blank_counts(&self) -> Counts {
+        self.shaped(Counts::closed(&self.labels))
+    }
+
+    /// The label of each count, in the order asked for.
+    pub fn count_labels(&self) -> impl ExactSizeIterator<Item = &Label> {
+        self.layout.counts.iter().enumerate().map(|(count, events)| {
+            let whole = self.shape.as_ref().and_then(|shape| shape.counts[count].whole.as_ref());
+            &**whole.unwrap_or(&self.labels[self.layout.slots[events[0]]])
+        })
     }
 
     /// Opens event number `event` in the form `attr`.
@@ -126,7 +157,7 @@ impl Plan {
     }
 
     pub fn clue(&self, event: usize) -> Option<Clue> {
-        self.labels[self.slots[event]].clue
+        self.labels[self.layout.slots[event]].clue
     }
 
     /// The one event that reports switches for all.
@@ -135,7 +166,7 @@ impl Plan {
         open.find(|&event| self.clue(event).is_some())
     }
 
-    fn add(&mut self, mut event: Event, purpose: Purpose<'_>) -> Result<()> {
+    fn add(&mut self, mut event: Event, of_group: &Label, purpose: Purpose<'_>) -> Result<()> {
         // Counting takes no samples.
         event.attr.sample_period = 0;
         event.attr.flags.remove(AttrFlags::FREQ);
@@ -143,169 +174,44 @@ impl Plan {
             let probe = NamedProbe::define(&mut event);
             self.probes.push(probe.map_err(|error| denial(&event, purpose).unwrap_or(error))?);
         }
-        let on_some_cores = matches!(purpose.trial, Scope::Thread(..) | Scope::Cgroup(..))
-            && event.source == Source::Core
-            && event
-                .cpus
-                .as_ref()
-                .is_some_and(|own| cpus::online().iter().any(|cpu| !own.contains(cpu)));
-        if on_some_cores {
-            self.note("each core type counts what ran on it, and is not scaled to the whole time");
-        }
-        if self.slots[self.events.len()] == self.labels.len() {
+        if self.layout.slots[self.events.len()] == self.labels.len() {
+            // With `name=`, twins would be called as their sum is.
+            let name = match (&event.core_type, &event.whole) {
+                (Some(pmu), Some(whole)) if *whole == event.name => format!("{pmu}/{whole}/"),
+                _ => event.name.clone(),
+            };
             self.labels.push(Arc::new(Label {
-                name: event.name.clone(),
-                asked: event.name.clone(),
+                asked: name.clone(),
+                name,
                 unit: event.unit.clone(),
                 scale: event.scale,
                 attr: event.attr,
                 takes_turns: matches!(event.source, Source::Core | Source::Other),
-                on_some_cores,
+                generic: event.generic,
+                machine_wide: event.machine_wide,
+                core_type: event.core_type.clone(),
                 clue: clue_of(&event),
-                absence: None,
+                ..of_group.clone()
             }));
         }
         self.events.push(event);
         Ok(())
     }
 
-    fn try_group(
-        &mut self,
-        members: Vec<usize>,
-        purpose: Purpose<'_>,
-        kept: &mut Vec<Descriptor>,
-    ) -> Result<()> {
-        let all = || members.iter().map(|&event| &self.events[event]);
-        let mut group = Group {
-            events: Vec::new(),
-            cpus: all().find_map(|event| event.cpus.clone()),
-            machine_wide: all().any(|event| event.machine_wide),
-        };
-        let takes_turns = all().any(|event| matches!(event.source, Source::Core | Source::Other));
-        let own_cpu = group.cpus.iter().flatten().copied().find(|cpu| cpus::online().contains(cpu));
-        let scope = match (purpose.trial, own_cpu) {
-            (Scope::Cpu(_), Some(cpu)) => Scope::Cpu(cpu),
-            (_, Some(cpu)) if group.machine_wide => Scope::Cpu(cpu),
-            (Scope::Cgroup(folder, _), Some(cpu)) => Scope::Cgroup(folder, cpu),
-            (trial, _) => trial,
-        };
-        let mut opened: Vec<Descriptor> = Vec::new();
-        for &event in &members {
-            let Some(alone) = self.try_event(event, scope, purpose)? else { continue };
-            let descriptor = match opened.first() {
-                None => Ok(alone),
-                leader => {
-                    drop(alone);
-                    Descriptor::open(&self.events[event].attr, scope, leader)
-                }
-            };
-            let Ok(descriptor) = descriptor else {
-                let reason = "its group cannot be scheduled on this machine's counters all at once; \
-                              split the group";
-                for &event in &members {
-                    self.give_up(event, CountStatus::NotCounted, ErrorKind::Exhausted, reason);
-                }
-                return Ok(());
-            };
-            opened.push(descriptor);
-            group.events.push(event);
-        }
-        for (&event, descriptor) in group.events.iter().zip(opened) {
-            // A software event waits with its group, so it is scaled with it.
-            let label = self.label(event);
-            label.takes_turns |= takes_turns;
-            label.clue.take_if(|_| takes_turns);
-            // The target may be this very thread, which has only so many slots.
-            if self.events[event].source != Source::Breakpoint {
-                kept.push(descriptor);
-            }
-        }
-        if let Some(&leader) = group.events.first() {
-            if group.machine_wide && !matches!(purpose.trial, Scope::Cpu(_)) {
-                let name = &self.events[leader].name;
-                self.note(&format!(
-                    "{name} cannot tell tasks apart, so it counts the whole machine"
-                ));
-            }
-            self.groups.push(group);
-        }
-        Ok(())
-    }
-
-    /// Opens an event by itself, in user space only if that is all this user may count.
-    fn try_event(
-        &mut self,
-        index: usize,
-        scope: Scope<'_>,
-        purpose: Purpose<'_>,
-    ) -> Result<Option<Descriptor>> {
-        let attempt = |event: &Event| {
-            let attr = Attr { flags: event.attr.flags | AttrFlags::DISABLED, ..event.attr };
-            Descriptor::open(&attr, scope, None)
-        };
-        let asked = self.events[index].clone();
-        let errno = match attempt(&asked) {
-            Ok(_)
-                if is_kernel_only(&asked)
-                    && asked.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) =>
-            {
-                let reason = "it happens only in the kernel; leave out :u";
-                self.give_up(index, CountStatus::NotCounted, ErrorKind::InvalidInput, reason);
-                return Ok(None);
-            }
-            Ok(descriptor) => return Ok(Some(descriptor)),
-            Err(errno) => errno,
-        };
-        let mut refused = (asked.attr, errno);
-        let mut fatal = !asked.machine_wide || matches!(purpose.trial, Scope::Cpu(_));
-        if matches!(errno, Errno::ACCESS | Errno::PERM) && !asked.levels_chosen {
-            let mut modest = asked.clone();
-            modest.restrict_to_user();
-            match attempt(&modest) {
-                Ok(descriptor) if happens_in_user_space(&asked) => {
-                    let label = self.label(index);
-                    (label.name, label.attr) = (modest.name.clone(), modest.attr);
-                    self.events[index] = modest;
-                    return Ok(Some(descriptor));
-                }
-                // It would count a false 0.
-                Ok(_) => fatal = false,
-                // The unit cannot leave the kernel out.
-                Err(Errno::INVAL) if asked.source == Source::Other => fatal = false,
-                Err(errno) => refused = (modest.attr, errno),
-            }
-        }
-        let action = format!("count {:?}", asked.name);
-        let error = explain_refusal(&action, &refused.0, scope, refused.1);
-        let status = match error.kind() {
-            ErrorKind::Unsupported if refused.1 != Errno::NOSYS => CountStatus::NotSupported,
-            ErrorKind::PermissionDenied if !fatal => CountStatus::NotCounted,
-            _ => return Err(error.into()),
-        };
-        let message = error.to_string();
-        let reason = message.strip_prefix(&format!("cannot {action}: ")).unwrap_or(&message);
-        // That advice is for events that have something to count in user space.
-        let reason = reason.split(", or add :u").next().unwrap_or(reason);
-        self.give_up(index, status, error.kind(), reason);
-        Ok(None)
-    }
-
-    fn give_up(&mut self, event: usize, status: CountStatus, kind: ErrorKind, reason: &str) {
-        self.label(event).absence.get_or_insert_with(|| Absence {
-            status,
-            kind,
-            reason: reason.into(),
-        });
-    }
-
-    fn label(&mut self, event: usize) -> &mut Label {
-        Arc::make_mut(&mut self.labels[self.slots[event]])
-    }
-
-    fn note(&mut self, note: &str) {
+    pub(super) fn note(&mut self, note: &str) {
         if !self.notes.iter().any(|known| known == note) {
             self.notes.push(note.into());
         }
+    }
+}
+
+/// What the labels of a group's members have in common, since they run together.
+fn label_of_group(group: &EventGroup, core_types: &[CoreType], has_watchdog: bool) -> Label {
+    let core_type = group.events.iter().find_map(|event| event.core_type.as_ref());
+    Label {
+        runs_on: core_types.iter().position(|(name, _)| Some(name) == core_type),
+        meets_watchdog: has_watchdog && group.events.iter().any(|it| it.source == Source::Core),
+        ..Label::default()
     }
 }
 
@@ -332,7 +238,7 @@ fn clue_of(event: &Event) -> Option<Clue> {
     }
 }
 
-fn is_kernel_only(event: &Event) -> bool {
+pub(super) fn is_kernel_only(event: &Event) -> bool {
     event.source == Source::Software && IN_KERNEL_ONLY.contains(&event.attr.config)
 }
 

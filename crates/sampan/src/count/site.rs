@@ -69,7 +69,7 @@ impl Site {
         chosen: impl Fn(&Group) -> bool,
     ) -> Result<Self> {
         let groups = plan.groups.iter().filter(|group| chosen(group));
-        let groups = groups.map(|group| open_group(plan, group, scope, manner));
+        let groups = groups.flat_map(|group| open_copies(plan, group, scope, manner));
         Ok(Self::new(groups.collect::<Result<_>>()?, scope))
     }
 
@@ -81,7 +81,8 @@ impl Site {
         chosen: impl Fn(&Group) -> bool,
     ) -> Option<Self> {
         let groups = plan.groups.iter().filter(|group| group.belongs_at(scope) && chosen(group));
-        let groups = groups.map_while(|group| match open_group(plan, group, scope, manner) {
+        let groups = groups.flat_map(|group| open_copies(plan, group, scope, manner));
+        let groups = groups.map_while(|opened| match opened {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             opened => Some(opened.ok()),
         });
@@ -189,8 +190,28 @@ fn read_again(leader: &Descriptor, words: &mut [u64], mut error: io::Error) -> R
     Err(Error::io("read a counter", error))
 }
 
+/// Opens a group once or, if it is a meter and `scope` names no CPU, on each of its CPUs.
+fn open_copies(
+    plan: &Plan,
+    group: &Group,
+    scope: Scope<'_>,
+    manner: Manner,
+) -> impl Iterator<Item = Result<Vec<Member>>> {
+    let scopes = match (scope, &group.cpus) {
+        (Scope::Thread(tid, None), Some(cpus)) if group.is_meter => {
+            cpus.iter().map(|&cpu| Scope::Thread(tid, Some(cpu))).collect()
+        }
+        _ => vec![scope],
+    };
+    scopes.into_iter().map(move |scope| open_group(plan, group, scope, manner))
+}
+
 fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> Result<Vec<Member>> {
-    let direct = manner.own_thread && group.events.iter().all(|&event| plan.in_core(event));
+    // A thread can move to another core type between learning its counter's number and reading it. That core may
+    // have no such counter, or forbid the read, and the thread would die of SIGSEGV or SIGILL.
+    let is_readable =
+        |&event: &usize| plan.in_core(event) && plan.events[event].core_type.is_none();
+    let direct = manner.own_thread && group.events.iter().all(is_readable);
     let mut members: Vec<Member> = Vec::with_capacity(group.events.len());
     for &event in &group.events {
         let mut attr = plan.events[event].attr;
@@ -227,7 +248,7 @@ fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> R
         let page = direct.then(|| CounterPage::map(&descriptor)).flatten();
         members.push(Member {
             event,
-            slot: plan.slots[event],
+            slot: plan.layout.slots[event],
             descriptor,
             page,
             base: Tally::default(),

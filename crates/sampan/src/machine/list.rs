@@ -182,8 +182,8 @@ impl EventListBuilder {
 fn reach(catalog: &Catalog, name: &str) -> Result<Reach, String> {
     let groups = catalog.parse(name).map_err(|error| error.to_string())?;
     let mut refusal = String::new();
-    for event in groups.iter().flat_map(|group| &group.events) {
-        match trial::reach(event) {
+    for (event, leader) in groups.iter().filter_map(|group| group.events.split_last()) {
+        match trial::reach(leader.first(), event) {
             Ok(reach) => return Ok(reach),
             Err(error) => refusal = error.to_string(),
         }

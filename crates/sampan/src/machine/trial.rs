@@ -29,16 +29,23 @@ pub(super) fn open(attr: &Attr) -> Result<Descriptor, Errno> {
 }
 
 /// Tries `event` as counting would, with the same retreat to user space.
-pub(super) fn reach(event: &Event) -> Result<Reach> {
+///
+/// `leader` is for one that opens only in a group.
+pub(super) fn reach(leader: Option<&Event>, event: &Event) -> Result<Reach> {
     let cpu = event.cpus.iter().flatten().next().filter(|_| event.machine_wide);
     let scope = cpu.map_or(THIS_THREAD, |&cpu| Scope::Cpu(cpu));
     let whole = Attr { flags: event.attr.flags | AttrFlags::DISABLED, ..event.attr };
     let refusal = |attr, errno| explain_refusal("count it", attr, scope, errno);
-    match Descriptor::open(&whole, scope, None) {
+    let open = |attr: &Attr| {
+        let leader = leader.map(|leader| Attr { flags: attr.flags, ..leader.attr });
+        let leader = leader.map(|leader| Descriptor::open(&leader, scope, None)).transpose()?;
+        Descriptor::open(attr, scope, leader.as_ref()).map(drop)
+    };
+    match open(&whole) {
         Ok(_) => Ok(Reach::Everything),
         Err(denial @ (Errno::ACCESS | Errno::PERM)) => {
             let user = Attr { flags: whole.flags | USER_ONLY, ..whole };
-            match Descriptor::open(&user, scope, None) {
+            match open(&user) {
                 Ok(_) => Ok(Reach::UserSpace),
                 // The PMU cannot tell the levels apart, so only permission for all of them would help.
                 Err(Errno::INVAL) => Err(refusal(&whole, denial)),

@@ -128,8 +128,9 @@ impl Group {
     }
 
     /// Has a member begin its latest period. The group must be switched off.
-    pub fn take_period(&self, slot: usize) -> Result<()> {
-        let mut changed = self.members.iter().filter(|it| self.setup.plan.slots[it.event] == slot);
+    pub fn take_period(&self, member: usize) -> Result<()> {
+        let mut changed =
+            self.members.iter().filter(|it| self.setup.member(it.event) == Some(member));
         changed
             .try_for_each(|member| member.descriptor.set_period(self.setup.period(member.event)))
             .map_err(|error| Error::io("change a period", error))

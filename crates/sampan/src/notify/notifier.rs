@@ -186,7 +186,7 @@ impl Notifier {
 
     /// The names of the members, in order.
     pub fn events(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.setup.plan.labels.iter().map(|label| label.name.as_str())
+        self.setup.plan.count_labels().map(|label| label.name.as_str())
     }
 
     /// The number of the signal that calls the hook, if there is one.

@@ -37,7 +37,7 @@ impl Overflow {
             cpu: Cpu::NONE,
             time: 0,
             address: 0,
-            counts: Counts::closed(&setup.plan.labels),
+            counts: setup.plan.blank_counts(),
             stopped: None,
             #[cfg(feature = "stacks")]
             stack: None,
@@ -46,12 +46,14 @@ impl Overflow {
 
     /// Allocates and frees nothing, while the groups of earlier hits live.
     pub(super) fn fill(&mut self, hit: &Hit<'_>) {
-        let slots = &hit.group.setup.plan.slots;
-        self.member = slots[hit.group.members[hit.member].event];
+        let setup = &hit.group.setup;
+        let slots = &setup.plan.layout.slots;
+        self.member = setup.member(hit.group.members[hit.member].event).unwrap_or_default();
         (self.ip, self.in_kernel, self.address) = (hit.ip(), hit.in_kernel(), hit.address());
         (self.tid, self.cpu, self.time) = (hit.tid(), hit.cpu(), hit.time());
         self.counts.close();
         hit.counts().for_each(|(event, tally)| self.counts.add(slots[event], tally));
+        self.counts.settle();
         self.stopped = hit.is_last.then(|| (Arc::downgrade(hit.group), hit.member));
     }
 

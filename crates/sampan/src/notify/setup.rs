@@ -11,6 +11,7 @@ use super::builder::Options;
 use super::totals::Ledger;
 use super::{Arming, invalid};
 use crate::attach::notice;
+use crate::count::layout::Layout;
 use crate::count::plan::{self, CALLER, Plan, Purpose};
 use crate::target::TargetKind;
 use crate::{Pid, Result, Target};
@@ -67,7 +68,9 @@ impl Setup {
             groups.iter_mut().flat_map(|group| &mut group.events).for_each(keep_to_user_space);
         }
         let inherit = reach == Reach::Inherited;
-        let purpose = Purpose { trial: Scope::Thread(CALLER, None), inherit, allow_missing: false };
+        let trial = Scope::Thread(CALLER, None);
+        let purpose =
+            Purpose { trial, inherit, allow_missing: false, is_read: false, own_thread: false };
         let (mut plan, trials) = Plan::new(groups, purpose)?;
         plan.notes.append(&mut notes);
         for (event, asked) in plan.events.iter_mut().zip(&asked) {
@@ -111,7 +114,12 @@ impl Setup {
 
     /// The period of an event of the plan.
     pub fn period(&self, event: usize) -> u64 {
-        self.periods[self.plan.slots[event]].load(Ordering::Relaxed)
+        self.member(event).map_or(0, |member| self.periods[member].load(Ordering::Relaxed))
+    }
+
+    /// The member that an event of the plan is, or is one core type's part of.
+    pub fn member(&self, event: usize) -> Option<usize> {
+        Some(self.plan.layout.positions[event]?.count)
     }
 
     /// Sets the period for the groups that are opened or armed from now on, and gives the one before.
@@ -224,12 +232,10 @@ fn checked(period: u64) -> Result<u64> {
 }
 
 fn periods(events: &[Event], options: &Options, notes: &mut Vec<String>) -> Result<Vec<u64>> {
-    let mut members: Vec<&Event> = Vec::new();
-    for (event, slot) in events.iter().zip(plan::slots(events)) {
-        members.extend((slot == members.len()).then_some(event));
-    }
+    let members: Vec<&Event> = Layout::of(events).counts.iter().map(|it| &events[it[0]]).collect();
     if let Some(periods) = options.periods.as_ref().filter(|it| it.len() != members.len()) {
-        let names: Vec<_> = members.iter().map(|event| event.name.as_str()).collect();
+        let names: Vec<_> =
+            members.iter().map(|it| it.whole.as_deref().unwrap_or(&it.name)).collect();
         return Err(invalid(format!(
             "the number of periods is {}, but the members are {}; give one for each",
             periods.len(),

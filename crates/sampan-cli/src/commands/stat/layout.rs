@@ -137,6 +137,7 @@ impl Layout {
         } else {
             fields.push(("counter-value", value));
             fields.extend([("unit", json_text(&row.unit)), ("event", json_text(&row.name))]);
+            fields.extend(row.core_type.as_deref().map(|name| ("core-type", json_text(name))));
             fields.extend(self.cgroup.as_deref().map(|name| ("cgroup", json_text(name))));
             fields.extend(spread);
             fields.push(("event-runtime", row.running.as_nanos().to_string()));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use sampan::{CountStatus, Counters, Counts, Cpu, Derived, Metric};
+use sampan::{Count, CountStatus, Counters, Counts, Cpu, Derived, Metric};
 
 use super::Arguments;
 use crate::failure::Outcome;
@@ -22,6 +22,8 @@ pub(super) struct Row {
     pub owner: Owner,
     /// The place of its event or, after all events, of its metric.
     pub column: usize,
+    /// Set in the rows that the last row of their column is the sum of, and where the event names a core type.
+    pub core_type: Option<String>,
     pub name: String,
     pub unit: String,
     pub value: Value,
@@ -138,9 +140,13 @@ impl Reader {
 }
 
 fn rows_of(owner: &Owner, counts: &Counts, metrics: &[Metric], elapsed: Duration) -> Vec<Row> {
-    let events = counts.iter().enumerate().map(|(column, count)| Row {
+    let shown = counts.iter().enumerate();
+    let shown =
+        shown.flat_map(|(column, count)| shown_of(owner, count).map(move |it| (column, it)));
+    let events = shown.map(|(column, count)| Row {
         owner: owner.clone(),
         column,
+        core_type: count.core_type().map(String::from),
         name: count.name().into(),
         unit: count.unit().into(),
         value: match count.value().zip(count.quantity()) {
@@ -154,12 +160,16 @@ fn rows_of(owner: &Owner, counts: &Counts, metrics: &[Metric], elapsed: Duration
         provisional: count.is_provisional() && count.value().is_some(),
         enabled: count.time_enabled(),
         running: count.time_running(),
-        derived: counts.derived(column, elapsed),
+        derived: match count.core_type() {
+            Some(core_type) => counts.derived_on(column, core_type, elapsed),
+            None => counts.derived(column, elapsed),
+        },
         spread: None,
     });
     let metrics = metrics.iter().enumerate().map(|(place, metric)| Row {
         owner: owner.clone(),
         column: counts.len() + place,
+        core_type: None,
         name: metric.name().into(),
         unit: String::new(),
         value: metric.evaluate(counts, elapsed).map_or_else(
@@ -181,13 +191,24 @@ fn rows_of(owner: &Owner, counts: &Counts, metrics: &[Metric], elapsed: Duration
     events.chain(metrics).collect()
 }
 
+/// perf's row for each core type, and then their sum. A CPU is of one type only.
+fn shown_of<'a>(owner: &Owner, count: &'a Count) -> impl Iterator<Item = &'a Count> {
+    let twins = count.by_core_type();
+    let is_cpu = matches!(owner, Owner::Cpu(_)) && !count.time_enabled().is_zero();
+    let shown = twins.iter().filter(move |twin| !is_cpu || !twin.time_enabled().is_zero());
+    shown.chain((twins.len() != 1).then_some(count))
+}
+
 /// As perf does: by event, and the busiest thread first.
 fn sort(rows: &mut [Row]) {
     let rank = |row: &Row| match row.owner {
         Owner::Thread(..) => row.number().unwrap_or(f64::MIN),
         _ => 0.0,
     };
-    rows.sort_by(|a, b| a.column.cmp(&b.column).then(rank(b).total_cmp(&rank(a))));
+    fn place(row: &Row) -> (usize, bool, &Option<String>) {
+        (row.column, row.core_type.is_none(), &row.core_type)
+    }
+    rows.sort_by(|a, b| place(a).cmp(&place(b)).then(rank(b).total_cmp(&rank(a))));
 }
 
 /// A rate changes its unit with its size, so runs may differ in it.
@@ -239,7 +260,7 @@ impl Moments {
 #[derive(Default)]
 pub(super) struct Mean {
     runs: u32,
-    places: HashMap<(Owner, usize), usize>,
+    places: HashMap<(Owner, usize, Option<String>), usize>,
     /// A row with the sums of its times, the moments of its value, and those of its derived figure.
     sums: Vec<(Row, Moments, Moments)>,
 }
@@ -248,7 +269,8 @@ impl Mean {
     pub fn add(&mut self, rows: Vec<Row>) {
         self.runs = self.runs.saturating_add(1);
         for row in rows {
-            let place = *self.places.entry((row.owner.clone(), row.column)).or_insert_with(|| {
+            let key = (row.owner.clone(), row.column, row.core_type.clone());
+            let place = *self.places.entry(key).or_insert_with(|| {
                 let first = Row { enabled: Duration::ZERO, running: Duration::ZERO, ..row.clone() };
                 self.sums.push((first, Moments::default(), Moments::default()));
                 self.sums.len() - 1

@@ -46,7 +46,7 @@ fn a_shown_name_means_the_same_event() {
         &catalog,
         "cycles:k,LLC-loads/period=9/u,r1a8,slots,mem-loads:pp,cs,sched:*ing,mem:8/8:w:u",
     ) {
-        assert_eq!(one(&catalog, &event.name), event);
+        assert_eq!(one(&catalog, &event.name), Event { whole: None, ..event });
     }
 }
 

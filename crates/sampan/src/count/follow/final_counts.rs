@@ -18,7 +18,7 @@ const PRETEND: &str = "SAMPAN_TEST_NO_FINAL_COUNTS";
 
 /// What the user should know if there are no final counts.
 pub(super) fn note(plan: &Plan) -> Option<String> {
-    let untraced = plan.labels.iter().filter(|it| it.absence.is_none() && it.clue.is_none());
+    let untraced = plan.count_labels().filter(|it| it.absence.is_none() && it.clue.is_none());
     let names: Vec<_> = untraced.map(|label| &*label.name).collect();
     (!names.is_empty()).then(|| {
         format!(

@@ -156,7 +156,7 @@ impl Ledger {
 
     pub fn reset(&mut self) -> Result<()> {
         for family in &mut self.families {
-            family.sum.0.iter_mut().for_each(|count| count.tally = Tally::default());
+            family.sum.slots.iter_mut().for_each(|count| count.tally = Tally::default());
             family.root.iter_mut().flat_map(|root| &mut root.sites).try_for_each(Site::reset)?;
         }
         // A thread that started just now has a part of its count before the reset too.
@@ -219,7 +219,7 @@ impl Ledger {
         let figure = |thread: &Thread| {
             let family = &self.families[thread.family];
             let mut counts = family.sum.clone();
-            for (slot, count) in counts.0.iter_mut().enumerate() {
+            for (slot, count) in counts.slots.iter_mut().enumerate() {
                 let (rest, certain) = rests[thread.family][slot];
                 if count.coverage != Coverage::Whole {
                     continue;
@@ -478,7 +478,7 @@ impl Family {
         self.sum.close();
         root.sites.iter_mut().try_for_each(|site| {
             site.read(|slot, tally, coverage| {
-                let count = &mut self.sum.0[slot];
+                let count = &mut self.sum.slots[slot];
                 let joined = count.tally.beside(tally);
                 count.add(tally, coverage);
                 count.tally = joined;

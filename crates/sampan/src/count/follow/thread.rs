@@ -48,7 +48,7 @@ impl Thread {
     pub fn look(&mut self) -> Result<()> {
         let Some(site) = &mut self.alone else { return Ok(()) };
         self.seen.close();
-        site.add_to(&mut self.seen.0)
+        site.add_to(&mut self.seen.slots)
     }
 
     pub fn end(&mut self, time: u64) {

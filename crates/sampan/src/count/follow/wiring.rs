@@ -125,7 +125,8 @@ impl Wiring {
         let quarter = limits::ring_allowance(cpus.len()).unwrap_or(wanted).min(wanted) as usize / 4;
         let size = |rings: usize| 1 << (quarter / rings.max(1)).clamp(1, LARGEST_RING).ilog2();
         let events = plan.groups.iter().map(|group| group.events.len()).sum::<usize>().max(1);
-        let anywhere = !tracing && allows_ring_for_all_cpus(watcher);
+        let has_meters = plan.groups.iter().any(|group| group.is_meter);
+        let anywhere = !tracing && !has_meters && allows_ring_for_all_cpus(watcher);
         let counters = if anywhere { events } else { events * cpus.len() };
         let own_size = size(counters * threads).max(OWN_RING).min(size(counters.div_ceil(2)));
         let open = |&cpu| CpuInbox::open(watcher, cpu, size(cpus.len()));
@@ -313,7 +314,10 @@ impl Wiring {
         for CpuInbox { cpu, owner, .. } in &self.traces {
             let site = self.open_site(Scope::Thread(root.task.1, Some(*cpu)))?;
             for (event, descriptor) in site.descriptors() {
-                root.ids.push((notice::connect(descriptor, owner)?, Some(self.plan.slots[event])));
+                root.ids.push((
+                    notice::connect(descriptor, owner)?,
+                    Some(self.plan.layout.slots[event]),
+                ));
             }
             root.sites.push(site);
         }
@@ -329,7 +333,8 @@ impl Wiring {
             let group = self.plan.groups.iter().find(|group| group.events.contains(&event));
             let owner = notice::open(&self.idle_peer(group), scope)?;
             root.inboxes.push((Inbox::map(&owner, self.own_size)?, leads_group(&self.plan, event)));
-            root.ids.push((notice::connect(descriptor, &owner)?, Some(self.plan.slots[event])));
+            root.ids
+                .push((notice::connect(descriptor, &owner)?, Some(self.plan.layout.slots[event])));
         }
         root.sites.push(site);
         Ok(())
@@ -353,7 +358,7 @@ impl Wiring {
                     root.inboxes.push((inbox, leads_group(&self.plan, event)));
                     descriptor.id().map_err(|error| Error::io("identify an event", error))?
                 };
-                root.ids.push((id, Some(self.plan.slots[event])));
+                root.ids.push((id, Some(self.plan.layout.slots[event])));
             }
             root.sites.push(site);
         }

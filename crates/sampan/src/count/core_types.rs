@@ -1,0 +1,244 @@
+//! Makes one count of an event's twins on the core types of a hybrid CPU.
+//!
+//! A task's event is enabled wherever the task runs, but runs only on its own core type. A gap between
+//! `time_enabled` and `time_running` is thus either time on other cores, which must not be scaled up, or time
+//! without a counter, which must. If the twins' running times add up to the whole, there was none of the latter.
+//! If not, *meters* tell how long the task ran on each type: software events, one on each CPU.
+
+use std::sync::Arc;
+
+use super::Count;
+use super::counts::{Coverage, Label, Tally};
+
+/// Twins are switched and read one after another, so their times agree only to one part in this many.
+const SKEW: u64 = 200;
+/// A gap of fewer nanoseconds is such a disagreement too: the kernel rotates counters every millisecond at most.
+const SHORTEST_TURN: u64 = 50_000;
+/// The other core types stand in for one that never got a counter, if it had at most one part in this many of the time.
+const STARVED: u64 = 10;
+
+/// How the counts follow from the [slots](super::layout).
+#[derive(Debug, Default)]
+pub(crate) struct Shape {
+    pub counts: Vec<Source>,
+    /// The slot of each core type's meter, if there are meters.
+    pub meters: Vec<usize>,
+    /// Whether the counters follow tasks. One on a CPU or a cgroup is enabled only on its own core type.
+    pub follows_tasks: bool,
+}
+
+/// What one count is made of.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub slots: Vec<usize>,
+    /// The label of their sum, if they are twins.
+    pub whole: Option<Arc<Label>>,
+    /// The core types on which nothing counts it.
+    pub lacking: Vec<usize>,
+}
+
+impl Shape {
+    /// Room for the counts.
+    pub fn blank(&self, slots: &[Count]) -> Vec<Count> {
+        let count = |source: &Source| match &source.whole {
+            Some(label) => Count {
+                twins: source.slots.iter().map(|&slot| slots[slot].clone()).collect(),
+                ..Count::closed(label.clone())
+            },
+            None => slots[source.slots[0]].clone(),
+        };
+        self.counts.iter().map(count).collect()
+    }
+
+    /// Brings `counts` up to date with `slots`. Allocates nothing.
+    pub fn fill(&self, slots: &[Count], counts: &mut [Count]) {
+        for (source, count) in self.counts.iter().zip(counts) {
+            let is_sum = source.whole.is_some();
+            let twins = if is_sum { &mut count.twins[..] } else { std::slice::from_mut(count) };
+            for (twin, &slot) in twins.iter_mut().zip(&source.slots) {
+                (twin.tally, twin.coverage) = (slots[slot].tally, slots[slot].coverage);
+            }
+            let metered = |core_type: usize| slots[self.meters[core_type]].tally.running;
+            let elsewhere = match twins[0].label.runs_on {
+                None => 0,
+                Some(_) if self.follows_tasks => self.apportion(twins, &source.lacking, metered),
+                Some(_) if self.meters.is_empty() => 0,
+                Some(_) => source.lacking.iter().copied().map(metered).sum(),
+            };
+            if is_sum {
+                add_up(count, elsewhere);
+            }
+        }
+    }
+
+    /// Makes each twin's `enabled` the time that the task spent on its core type. Gives the time on `lacking` types.
+    fn apportion(
+        &self,
+        twins: &mut [Count],
+        lacking: &[usize],
+        metered: impl Fn(usize) -> u64,
+    ) -> u64 {
+        let tallies = || twins.iter().map(|twin| twin.tally);
+        let running: u64 = tallies().map(|it| it.running).sum();
+        let of_those_that_ran = tallies().filter(Tally::has_run).map(|it| it.enabled).min();
+        let whole = of_those_that_ran.or(tallies().map(|it| it.enabled).max()).unwrap_or(0);
+        let is_multiplexed = running + whole / SKEW < whole;
+        let time_on = |twin: &Count| twin.label.runs_on.map_or(0, &metered);
+        // A thread's meters may have missed its start, or a CPU that came online.
+        let agrees = |time: u64, metered: u64| time <= metered + metered / STARVED + SHORTEST_TURN;
+        let has_meters = is_multiplexed
+            && !self.meters.is_empty()
+            && agrees(whole, (0..self.meters.len()).map(&metered).sum())
+            && twins.iter().all(|twin| agrees(twin.tally.running, time_on(twin)));
+        for twin in twins.iter_mut().filter(|twin| twin.coverage != Coverage::Closed) {
+            let own = twin.tally.running;
+            twin.tally.enabled = if has_meters {
+                let time = time_on(twin);
+                if time > own + (time / SKEW).max(SHORTEST_TURN.min(whole / STARVED)) {
+                    time
+                } else {
+                    own
+                }
+            } else if !is_multiplexed || !lacking.is_empty() {
+                own
+            } else {
+                // All that is known is the share of the time that the twins had counters together.
+                let time = (u128::from(own) * u128::from(whole)).checked_div(running.into());
+                time.map_or(whole, |time| time as u64)
+            };
+        }
+        match has_meters {
+            true => lacking.iter().copied().map(&metered).sum(),
+            false if is_multiplexed && !lacking.is_empty() => whole - running,
+            false => 0,
+        }
+    }
+}
+
+/// `elsewhere` is the time on core types that do not count the event.
+fn add_up(whole: &mut Count, elsewhere: u64) {
+    (whole.tally, whole.coverage) = (Tally::default(), Coverage::Closed);
+    for twin in &whole.twins {
+        whole.tally += twin.tally;
+        whole.coverage = whole.coverage.max(twin.coverage);
+    }
+    let time = whole.tally.enabled + elsewhere;
+    let starved = whole.twins.iter().map(|twin| twin.tally).filter(|it| !it.has_run());
+    if elsewhere > time / SKEW && whole.coverage <= Coverage::Approximate {
+        whole.coverage = Coverage::SomeCores;
+    } else if starved.map(|it| it.enabled).sum::<u64>() > time / STARVED {
+        whole.coverage = whole.coverage.max(Coverage::Starved);
+    }
+    // A core type that the target has no CPU of has counted nothing.
+    for twin in whole.twins.iter_mut().filter(|_| whole.coverage != Coverage::Closed) {
+        twin.coverage = twin.coverage.max(Coverage::Whole);
+    }
+}
+
+/// The sum of the twins' values, each scaled by its own times.
+pub(super) fn sum(twins: &[Count]) -> u64 {
+    let (mut sum, mut counted, mut time) = (0, 0, 0);
+    for twin in twins {
+        let (value, enabled) = (twin.value(), u128::from(twin.tally.enabled));
+        sum += u128::from(value.unwrap_or(0));
+        counted += value.map_or(0, |_| enabled);
+        time += enabled;
+    }
+    sum.saturating_mul(time).checked_div(counted).unwrap_or(sum).try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::CountStatus;
+
+    const MS: u64 = 1_000_000;
+
+    /// `twins` are each core type's count, and milliseconds enabled and running; `meters` are milliseconds too.
+    fn joined(follows_tasks: bool, twins: &[Option<[u64; 3]>], meters: &[u64]) -> Count {
+        let slot = |runs_on, [raw, enabled, running]: [u64; 3]| Count {
+            tally: Tally { raw, enabled: enabled * MS, running: running * MS },
+            coverage: Coverage::Whole,
+            ..Count::closed(Label { takes_turns: true, runs_on, ..Label::default() }.into())
+        };
+        let present = twins.iter().enumerate();
+        let mut slots: Vec<_> =
+            present.filter_map(|(core_type, it)| Some(slot(Some(core_type), (*it)?))).collect();
+        let source = Source {
+            slots: (0..slots.len()).collect(),
+            whole: Some(Label { takes_turns: true, ..Label::default() }.into()),
+            lacking: (0..twins.len()).filter(|&it| twins[it].is_none()).collect(),
+        };
+        let first_meter = slots.len();
+        slots.extend(meters.iter().map(|&time| slot(None, [0, time, time])));
+        let meters = (first_meter..slots.len()).collect();
+        let shape = Shape { counts: vec![source], meters, follows_tasks };
+        let mut counts = shape.blank(&slots);
+        shape.fill(&slots, &mut counts);
+        counts.remove(0)
+    }
+
+    fn values(count: &Count) -> Vec<Option<u64>> {
+        count.twins.iter().chain([count]).map(Count::value).collect()
+    }
+
+    #[test]
+    fn time_on_other_core_types_is_not_scaled_up() {
+        let count =
+            joined(true, &[Some([30, 100, 30]), Some([140, 100, 70]), Some([0, 100, 0])], &[]);
+        assert_eq!(values(&count), [30, 140, 0, 170].map(Some));
+        assert!(!count.is_scaled() && !count.twins.iter().any(Count::is_scaled));
+        assert_eq!(count.time_enabled().as_millis(), 100);
+    }
+
+    #[test]
+    fn twins_that_were_read_a_moment_apart_are_not_scaled() {
+        let count = joined(true, &[Some([399, 1001, 399]), Some([1200, 1000, 600])], &[]);
+        assert_eq!((count.value(), count.is_scaled()), (Some(1599), false));
+        assert_eq!(joined(true, &[Some([0, 2, 0]), Some([7, 1, 1])], &[]).value(), Some(7));
+    }
+
+    #[test]
+    fn each_core_type_is_scaled_by_its_own_share_of_the_counters() {
+        let count = joined(true, &[Some([10, 100, 10]), Some([90, 100, 30])], &[40, 60]);
+        assert_eq!(values(&count), [40, 180, 220].map(Some));
+        assert!(count.is_scaled());
+    }
+
+    #[test]
+    fn without_meters_that_agree_the_twins_are_scaled_together() {
+        for meters in [&[][..], &[0, 0], &[100, 0]] {
+            let count = joined(true, &[Some([0, 100, 0]), Some([50, 100, 25])], meters);
+            assert_eq!(values(&count), [0, 200, 200].map(Some), "{meters:?}");
+        }
+    }
+
+    #[test]
+    fn a_core_type_that_never_got_a_counter_voids_the_sum_unless_it_hardly_ran() {
+        let twins = [Some([0, 100, 0]), Some([50, 100, 25])];
+        assert_eq!(values(&joined(true, &twins, &[50, 50])), [None, Some(100), None]);
+        assert_eq!(values(&joined(true, &twins, &[5, 95])), [None, Some(190), Some(200)]);
+        let never = joined(true, &[Some([0, 100, 0]); 2], &[]);
+        assert!(never.reason().unwrap().contains("never got a counter"));
+    }
+
+    #[test]
+    fn one_core_type_is_the_whole_only_if_the_task_stayed_there() {
+        for meters in [&[][..], &[40, 60]] {
+            let count = joined(true, &[None, Some([120, 100, 60])], meters);
+            assert_eq!(values(&count), [Some(120), None]);
+            assert_eq!(count.status(), CountStatus::NotCounted);
+        }
+        assert_eq!(joined(true, &[None, Some([200, 100, 100])], &[]).value(), Some(200));
+        assert_eq!(joined(true, &[None, Some([100, 100, 50])], &[0, 100]).value(), Some(200));
+    }
+
+    #[test]
+    fn counters_on_cpus_are_scaled_by_their_own_times() {
+        let count = joined(false, &[Some([10, 400, 100]), Some([90, 800, 400])], &[]);
+        assert_eq!(values(&count), [40, 180, 220].map(Some));
+        let twins = [None, Some([90, 800, 800])];
+        assert_eq!(joined(false, &twins, &[400, 800]).value(), None);
+        assert_eq!(joined(false, &twins, &[0, 800]).value(), Some(90));
+    }
+}
