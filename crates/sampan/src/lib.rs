@@ -213,9 +213,9 @@ pub mod records {
     pub use crate::read::{DataSource, Entry, Location};
     pub use sampan_data::{
         Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
-        FieldValue, FileIdentity, Ksymbol, Label, Lost, Mmap, NamedFrame, ReadRecord, ReadValues,
-        Record, Registers, Sample, SampleDetails, StackQuality, Stamp, Summary, Switch, Task,
-        ThreadState, Throttle, Truncation, Unsampled, context,
+        EventTime, FieldValue, FileIdentity, Ksymbol, Label, Lost, Mmap, NamedFrame, ReadRecord,
+        ReadValues, Record, Registers, Sample, SampleDetails, StackQuality, Stamp, Summary, Switch,
+        Task, ThreadState, Throttle, Truncation, Unsampled, context,
     };
 
     #[cfg(feature = "stacks")]

@@ -167,11 +167,13 @@ fn advise(arguments: &Arguments, digest: &Digest, profile: &Profile) {
     let is_long = profile.facts().cpu_time.is_some_and(|time| time > Duration::from_millis(50));
     if !is_long
         || digest.coverage().is_none_or(|coverage| coverage >= LOW_COVERAGE)
+        // Multiplexing, or an event of only one core type, lowers the coverage and leaves nothing unsampled.
+        || digest.unsampled_share() < (1.0 - LOW_COVERAGE) / 2.0
         || profile.facts().lost > 0
     {
         return;
     }
-    if profile.event().is_some_and(|event| event.name().ends_with(":u")) {
+    if profile.facts().user_only {
         say(
             "coverage is low: time in the kernel is not sampled; `sampan doctor` says how to include it",
         );

@@ -25,6 +25,9 @@ const COMMAND_LINE: u8 = 5;
 const SUMMARY: u8 = 6;
 const UNSAMPLED: u8 = 7;
 
+/// So many fit into a summary beside its texts.
+const MOST_EVENT_TIMES: usize = 256;
+
 /// The values of a note's fields, each at the index that is its code.
 const QUALITIES: [StackQuality; 11] = [
     StackQuality::Unknown,
@@ -112,6 +115,8 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
             warnings: list(input, |input| input.counted_text())?,
             // A record from before this field may end here, with no padding.
             cycles: input.varint().unwrap_or(0).checked_sub(1),
+            event_times: list(input, |input| Ok(EventTime::new(input.varint()?, input.varint()?)))
+                .unwrap_or_default(),
         }),
         UNSAMPLED => {
             let (pid, tid) = (Pid::new(input.varint()? as u32), Tid::new(input.varint()? as u32));
@@ -196,6 +201,12 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
         out.varint(summary.duration_ns);
         texts(summary.warnings.iter().map(String::as_bytes), out);
         out.varint(summary.cycles.map_or(0, |cycles| cycles.saturating_add(1)));
+        let times = &summary.event_times[..summary.event_times.len().min(MOST_EVENT_TIMES)];
+        out.varint(times.len() as u64);
+        for time in times {
+            out.varint(time.enabled_ns);
+            out.varint(time.running_ns);
+        }
     })
 }
 

@@ -9,7 +9,8 @@ mod task;
 
 pub use mapping::{BuildIdRecord, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
 pub use private::{
-    CommandLine, Definition, Label, Marker, NamedAddress, NamedFrame, Names, Summary, Unsampled,
+    CommandLine, Definition, EventTime, Label, Marker, NamedAddress, NamedFrame, Names, Summary,
+    Unsampled,
 };
 pub use sample::{
     Branch, CounterValue, CpuMode, ReadValues, Registers, Sample, SampleDetails, StackQuality,

@@ -198,6 +198,25 @@ pub struct Summary {
     pub duration_ns: u64,
     /// What a reader of the profile should know.
     pub warnings: Vec<String>,
-    /// The cycles that the kernel counted in the target, sampled or not, if cycles were sampled, also in the kernel.
+    /// The cycles that the target used, sampled or not, if cycles were sampled, also in the kernel.
     pub cycles: Option<u64>,
+    /// How long each event had a counter, by its index. Empty if none needed one.
+    pub event_times: Vec<EventTime>,
+}
+
+/// How long an event wanted a counter, and how long it had one. The two differ if it was multiplexed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventTime {
+    /// The nanoseconds for which the target ran on the event's CPUs.
+    pub enabled_ns: u64,
+    /// The part of them in which the event was counting.
+    pub running_ns: u64,
+}
+
+impl EventTime {
+    /// The two times of an event.
+    pub fn new(enabled_ns: u64, running_ns: u64) -> Self {
+        Self { enabled_ns, running_ns }
+    }
 }

@@ -72,6 +72,13 @@ impl Digest {
         self.outline.coverage()
     }
 
+    /// The share of the event that is in `[unsampled]` stacks.
+    #[doc(hidden)]
+    pub fn unsampled_share(&self) -> f64 {
+        let unsampled = self.outline.event().map_or(0, |event| event.unsampled);
+        unsampled as f64 / self.outline.total().period.max(1) as f64
+    }
+
     /// Writes what [`Format::Text`](crate::Format::Text) would for all the profiles together.
     pub fn write(&self, options: &WriteOptions, mut out: impl Write) -> Result<(), Error> {
         let mut out = BufWriter::new(&mut out as &mut dyn Write);

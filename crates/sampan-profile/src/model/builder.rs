@@ -185,6 +185,7 @@ impl ProfileBuilder {
             total: Cost::default(),
             unsampled: 0,
             parts: Vec::new(),
+            time: Default::default(),
         });
         EventId(self.events.len() as u32 - 1)
     }
@@ -308,6 +309,15 @@ impl ProfileBuilder {
         &mut self.facts
     }
 
+    /// Says how long the events have had a counter. The times that are given for one event add up.
+    pub fn set_event_times(
+        &mut self,
+        times: impl IntoIterator<Item = (EventId, sampan_data::EventTime)>,
+    ) {
+        self.events.iter_mut().for_each(|event| event.time = Default::default());
+        times.into_iter().for_each(|(event, time)| self.events[event.0 as usize].add_time(time));
+    }
+
     /// Adds a warning, unless the same one is there already.
     pub fn warn(&mut self, warning: impl Into<String>) {
         let warning = match self.facts.warnings.len() {
@@ -328,7 +338,8 @@ impl ProfileBuilder {
         self.aggregate = Aggregate::default();
         self.table = self.table.take().map(|_| Vec::new());
         self.first_time = None;
-        let shared_title = self.facts.shared_title.take();
+        self.set_event_times([]);
+        let (shared_title, user_only) = (self.facts.shared_title.take(), self.facts.user_only);
         let Facts { frequency, whole_machine, command, properties, warnings, author, .. } =
             mem::take(&mut self.facts);
         self.facts = Facts {
@@ -336,6 +347,7 @@ impl ProfileBuilder {
             whole_machine,
             command,
             shared_title,
+            user_only,
             properties,
             warnings,
             author,

@@ -33,6 +33,7 @@ pub struct Event {
     pub(crate) decimals: u32,
     pub(crate) total: Cost,
     pub(crate) unsampled: u64,
+    pub(crate) time: sampan_data::EventTime,
     /// Empty unless it was opened for each core type, or for only one.
     pub(crate) parts: Vec<Part>,
 }

@@ -37,6 +37,9 @@ pub struct Facts {
     pub finished: bool,
     /// Whether all processes were recorded.
     pub whole_machine: bool,
+    /// Whether the first event leaves out the kernel.
+    #[doc(hidden)]
+    pub user_only: bool,
     /// The command that was recorded.
     pub command: Option<String>,
     /// `command` without arguments, if the recorder could tell them apart. A title of the user's own is here whole.
@@ -87,6 +90,7 @@ impl Default for Facts {
             frequency: None,
             finished: true,
             whole_machine: false,
+            user_only: false,
             command: None,
             shared_title: None,
             properties: Vec::new(),

@@ -56,6 +56,7 @@ impl Profile {
         profile.selected =
             profile.events.iter().position(|event| event.total.samples > 0).unwrap_or(0);
         profile.withhold_if_minor();
+        profile.warn_of_multiplexing(&[]);
         profile.sampled_time = profile.measure_sampled_time();
         profile
     }

@@ -31,6 +31,7 @@ impl Profile {
             .iter()
             .all(|profile| profile.table.is_some() || profile.entries.is_empty());
         let old_decimals: Vec<_> = self.events.iter().map(|event| event.decimals).collect();
+        let outdated = [self.multiplexing_warnings(), other.multiplexing_warnings()].concat();
         let events = self.adopt_events(other);
         let rebuilt = rebuilt_module(&self.catalog, &other.catalog);
         let catalog = Arc::make_mut(&mut self.catalog);
@@ -88,6 +89,7 @@ impl Profile {
         self.sampled_time =
             self.sampled_time.zip(other.sampled_time).map(|(own, more)| own.saturating_add(more));
         self.facts.merge(&other.facts);
+        self.warn_of_multiplexing(&outdated);
         if let Some(warning) = rebuilt.filter(|warning| !self.facts.warnings.contains(warning)) {
             self.facts.warnings.push(warning);
         }
@@ -109,6 +111,7 @@ impl Profile {
                             own.parts.push(part.clone());
                         }
                     }
+                    own.add_time(event.time);
                 }
                 None => self.events.push(event.clone()),
             }

@@ -34,6 +34,8 @@ pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metad
     facts.shared_title = metadata.property(key::SHARED_TITLE).map(str::to_owned);
     let by_frequency = events.first().filter(|event| event.attr.flags.contains(AttrFlags::FREQ));
     facts.frequency = by_frequency.map(|event| event.attr.sample_period);
+    facts.user_only =
+        events.first().is_some_and(|event| event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
     facts.whole_machine = metadata.property(key::WHOLE_MACHINE).is_some();
     let recorder = (!metadata.command_line.is_empty()).then(|| metadata.command_line.join(" "));
     facts.command = metadata.property(key::TITLE).map(str::to_owned).or(recorder);

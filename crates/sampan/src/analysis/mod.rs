@@ -193,7 +193,11 @@ impl Analysis {
             }
             Record::Names(names) => self.modules.apply(names, &mut self.builder),
             Record::Unsampled(unsampled) => self.add_unsampled(unsampled),
-            Record::Summary(summary) => facts::summarise(&mut self.builder, summary),
+            Record::Summary(summary) => {
+                let events = self.events.iter().map(|event| event.id);
+                self.builder.set_event_times(events.zip(summary.event_times.iter().copied()));
+                facts::summarise(&mut self.builder, summary)
+            }
             _ => {}
         }
     }

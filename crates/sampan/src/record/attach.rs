@@ -45,8 +45,9 @@ pub(crate) fn attach(
         plan.make_probes_inheritable();
     }
     if affords_switch_events(target, rings.len()) {
-        plan.time_threads()?;
+        plan.time_threads();
     }
+    plan.time_cpus();
     let mut sideband = sideband_event();
     sideband.flags.set(AttrFlags::MMAP_DATA, plan.maps_data);
     let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband };
@@ -168,26 +169,31 @@ impl Attacher<'_> {
         flags: AttrFlags,
         only: Option<&[Cpu]>,
     ) -> Result<()> {
-        for rings in
+        let groups = self.plan.groups();
+        'cpus: for rings in
             self.rings.iter().filter(|rings| only.is_none_or(|cpus| cpus.contains(&rings.cpu)))
         {
-            let mut leader = None;
-            for index in 0..self.plan.events.len() {
-                let sampled = &self.plan.events[index];
-                if sampled.leads {
-                    leader = None;
+            for group in &groups {
+                let mut leader = None;
+                for &index in group {
+                    let cpus = self.plan.events[index].event.cpus.as_ref();
+                    if cpus.is_some_and(|cpus| !cpus.contains(&rings.cpu)) {
+                        continue;
+                    }
+                    // A member follows its leader. Disabled, it would be left out when `validate_group` checks
+                    // that the group fits the counters.
+                    let flags = match leader {
+                        None => flags | AttrFlags::DISABLED,
+                        Some(_) => flags & AttrFlags::INHERIT,
+                    };
+                    let group = leader.map(|leader: usize| &self.events[leader].descriptor);
+                    let Some(descriptor) = self.plan.open(index, flags, scope(rings.cpu), group)?
+                    else {
+                        continue 'cpus;
+                    };
+                    self.keep(descriptor, Some(index), leader.is_none(), rings)?;
+                    leader.get_or_insert(self.events.len() - 1);
                 }
-                if sampled.event.cpus.as_ref().is_some_and(|cpus| !cpus.contains(&rings.cpu)) {
-                    continue;
-                }
-                let group = leader.map(|leader: usize| &self.events[leader].descriptor);
-                let Some(descriptor) =
-                    self.plan.open(index, flags | AttrFlags::DISABLED, scope(rings.cpu), group)?
-                else {
-                    break;
-                };
-                leader.get_or_insert(self.events.len());
-                self.keep(descriptor, Some(index), rings)?;
             }
         }
         Ok(())
@@ -200,7 +206,7 @@ impl Attacher<'_> {
                 let sideband = &mut self.sideband;
                 let attr = Attr { flags: sideband.flags | flags, ..*sideband };
                 match Descriptor::open(&attr, scope, None) {
-                    Ok(descriptor) => self.keep(descriptor, None, rings)?,
+                    Ok(descriptor) => self.keep(descriptor, None, true, rings)?,
                     Err(errno) if has_gone(scope, errno) => {}
                     // New in Linux 5.12. Without it, mappings carry their inode.
                     Err(Errno::INVAL) if attr.flags.contains(AttrFlags::BUILD_ID) => {
@@ -227,12 +233,13 @@ impl Attacher<'_> {
         &mut self,
         descriptor: Descriptor,
         event: Option<usize>,
+        leads: bool,
         rings: &CpuRings,
     ) -> Result<()> {
         let ring = if event.is_some() { &rings.samples } else { &rings.sideband };
         let id = descriptor.redirect_to(&ring.owner).and_then(|()| descriptor.id());
         match id {
-            Ok(id) => self.events.push(OpenEvent { descriptor, id, cpu: rings.cpu, event }),
+            Ok(id) => self.events.push(OpenEvent { descriptor, id, cpu: rings.cpu, event, leads }),
             Err(error) => return Err(Error::io("connect an event to its ring", error)),
         }
         Ok(())

@@ -1,8 +1,10 @@
 //! What a sample holds only with help from the CPU: branch stacks, data addresses and weights.
 
-use sampan_data::{Attr, BranchSampleType as Branches, SampleType};
+use sampan_data::{Attr, AttrFlags, BranchSampleType as Branches, SampleType};
+use sampan_event::names::{Catalog, Event, Source};
 
-use super::options::{CallGraph, Options};
+use super::options::{CallGraph, Options, Rate};
+use super::plan::single_event;
 use crate::{Error, ErrorKind, Result};
 
 /// The filters that choose branches, under perf's names.
@@ -31,6 +33,12 @@ const QUALIFIERS: [(&str, Branches); 8] = [
     ("priv", Branches::PRIV_SAVE),
 ];
 const CALL_STACK: &str = "stack,u,no_flags,no_cycles,hw_index";
+
+/// The only event with branch stacks on Zen 3, whose kernel lists it for its branch sampling (BRS).
+const BRS_EVENT: &str = "branch-brs";
+/// What ordinary code on such a core comes to, and a period that is well above the 16 branches of a stack.
+const TAKEN_BRANCHES_A_SECOND: u64 = 500_000_000;
+const LEAST_BRS_PERIOD: u64 = 1000;
 
 pub(crate) const DATA: SampleType = SampleType::ADDR.union(SampleType::DATA_SRC);
 
@@ -70,13 +78,78 @@ pub(crate) fn set_fields(attr: &mut Attr, options: &Options) -> Result<()> {
 /// The events to try, best first, if none was named and cpu-clock cannot stand in.
 pub(crate) fn default_events(options: &Options) -> Option<&'static [&'static str]> {
     if options.data || options.weights {
-        // Some of Intel's cores sample loads only behind a helper event. On AMD, precise cycles are
-        // IBS, which describes loads and stores. Arm's counters take any precision and describe nothing.
-        let on_x86 = &["mem-loads:P", "{mem-loads-aux,mem-loads:P}", "cycles:pp"];
-        Some(if cfg!(target_arch = "x86_64") { on_x86 } else { &[] })
+        // On AMD, precise cycles are IBS, which describes loads and stores. Elsewhere they describe nothing.
+        let has_ibs = Catalog::system().pmu_kind("ibs_op").is_some();
+        Some(if has_ibs { &["cycles:pp"] } else { &["mem-loads:P"] })
     } else {
-        (options.branches.is_some() || options.call_graph == CallGraph::Lbr).then_some(&["cycles"])
+        let wants_branches = options.branches.is_some() || options.call_graph == CallGraph::Lbr;
+        wants_branches.then_some(&["cycles", BRS_EVENT])
     }
+}
+
+/// Whether `event` counts the cycles of a core, under any of their names.
+pub(super) fn counts_cycles(catalog: &Catalog, event: &Event) -> bool {
+    match event.attr.kind {
+        _ if event.source != Source::Core => false,
+        // `PERF_COUNT_HW_CPU_CYCLES`. The upper half of `config` names the PMU of one core type.
+        Attr::TYPE_HARDWARE => event.attr.config as u32 == 0,
+        _ => ["cpu-cycles", "cpu_cycles"].iter().any(|name| {
+            let mut known = on_each_pmu(catalog, name);
+            known.any(|(_, it)| (it.kind, it.config) == (event.attr.kind, event.attr.config))
+        }),
+    }
+}
+
+/// The cores' PMUs that have an event of this name, with its encoding there.
+fn on_each_pmu<'a>(catalog: &'a Catalog, name: &'a str) -> impl Iterator<Item = (&'a str, Attr)> {
+    let encode = move |pmu| Some((pmu, single_event(catalog, &format!("{pmu}/{name}/"))?.attr));
+    catalog.core_pmu_names().into_iter().filter_map(encode)
+}
+
+/// The PMU on which `event` has the event code and unit mask of `name`.
+fn pmu_of<'a>(catalog: &'a Catalog, name: &'a str, event: &Event) -> Option<&'a str> {
+    let code = |attr: &Attr| (attr.kind, attr.config as u16);
+    let same = on_each_pmu(catalog, name).find(|(_, attr)| code(attr) == code(&event.attr));
+    Some(same?.0)
+}
+
+/// The event that must lead `group`, if that samples the sources of loads on a core that needs one.
+///
+/// From Sapphire Rapids and Alder Lake's big cores on, `intel_pmu_hw_config` answers ENODATA without it.
+pub(super) fn leader_for_loads(catalog: &Catalog, group: &[&Event]) -> Option<Event> {
+    let wants_source = |it: &&&Event| {
+        it.source == Source::Core && it.attr.sample_type.contains(SampleType::DATA_SRC)
+    };
+    let mut loads = group.iter().filter(wants_source);
+    let pmu = loads.find_map(|event| pmu_of(catalog, "mem-loads", event))?;
+    let has_it = group.iter().any(|event| pmu_of(catalog, "mem-loads-aux", event).is_some());
+    single_event(catalog, &format!("{pmu}/mem-loads-aux/")).filter(|_| !has_it)
+}
+
+/// Gives Zen 3's event for branch stacks a period, since `amd_brs_hw_config` refuses a frequency. Warns if one was
+/// asked for.
+pub(super) fn fix_period_for_brs(
+    catalog: &Catalog,
+    event: &mut Event,
+    options: &Options,
+) -> Option<String> {
+    let may_be_brs = options.branches.is_some() && event.source == Source::Core;
+    if !may_be_brs || pmu_of(catalog, BRS_EVENT, event).is_none() {
+        return None;
+    }
+    let asked = match (event.attr.sample_period, options.rate) {
+        (0, None) => None,
+        (0, Some(Rate::Frequency(hertz))) => Some(hertz),
+        (hertz, _) if event.attr.flags.contains(AttrFlags::FREQ) => Some(hertz),
+        _ => return None,
+    };
+    let hertz = asked.unwrap_or(options.default_frequency());
+    // An odd period is less likely to keep in step with a loop.
+    let period = TAKEN_BRANCHES_A_SECOND.checked_div(hertz)?.max(LEAST_BRS_PERIOD) | 1;
+    (event.attr.sample_period, event.attr.flags) = (period, event.attr.flags - AttrFlags::FREQ);
+    asked.map(|hertz| {
+        format!("Sampled every {period} taken branches, not at {hertz} Hz: AMD's BRS needs a fixed period.")
+    })
 }
 
 pub(crate) fn no_memory_sampling() -> Error {

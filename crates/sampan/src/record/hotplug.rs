@@ -78,6 +78,7 @@ impl Hotplug {
                 (Scope::Cpu(rings.cpu), only.as_ref().is_none_or(|only| only.contains(&rings.cpu)))
             }
         };
+        self.plan.adopt_cpu(rings.cpu);
         attach_cpu(&mut self.plan, rings, self.sideband, scope, is_sampled)
     }
 }

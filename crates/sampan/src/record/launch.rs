@@ -26,6 +26,7 @@ use super::sieve::{Events, Sieve};
 use super::stage::Stage;
 use super::storage::{self, Template};
 use super::switchboard::Switchboard;
+use super::timing::Subject;
 use super::worker::{Pipeline, Worker};
 use crate::analysis::{Analysis, facts, parallel};
 use crate::binaries::Kernel;
@@ -97,7 +98,7 @@ pub(super) fn assemble(
     let own: Vec<_> = [drain].into_iter().chain(service::own_threads()).collect();
     let setup = Setup::new(target, options, &own)?;
     let mut pipeline = pipeline(&setup, target, options, Namer::start(namer_thread), callbacks)?;
-    let Setup { mut plan, rings, attached, demand } = setup;
+    let Setup { mut plan, rings, attached, demand, .. } = setup;
 
     let mut intake = Intake::default();
     intake.maps_data = plan.maps_data;
@@ -109,9 +110,12 @@ pub(super) fn assemble(
     }
     attached.existing.iter().for_each(|&pid| intake.describe(pid, 0));
     let events = Events::new(&plan, &attached.sideband, &attached.events);
-    // An event on a whole CPU runs while that idles too, so its time is not the target's.
-    let timed = (!matches!(attached.coverage, Coverage::Cpus(_))).then(|| plan.covering_events());
-    let switchboard = Switchboard::new(attached.events, timed, std::mem::take(&mut plan.probes));
+    let timing = plan.timing(match attached.coverage {
+        Coverage::Threads => Subject::Threads,
+        Coverage::Cgroup(_) => Subject::Cgroup,
+        Coverage::Cpus(_) => Subject::Cpus,
+    });
+    let switchboard = Switchboard::new(attached.events, timing, std::mem::take(&mut plan.probes));
     let shared = Arc::new(Shared::new(backlog, switchboard));
     let coverage = CoverageWatch::new(&plan, target, &attached.existing, &own);
     let sieve = Sieve::new(
@@ -169,6 +173,7 @@ fn pipeline(
         stage,
         most_frames: limits::kernel_setting("perf_event_max_stack")
             .filter(|_| options.call_graph == CallGraph::FramePointers),
+        small_copies: setup.small_copies.clone(),
         samples_are_late: options.watching && cfg!(target_arch = "x86_64"),
         threads: parallel::spare_cores().min(MOST_UNWINDERS),
         analysis,

@@ -40,6 +40,7 @@ mod sizing;
 pub(crate) mod stage;
 mod storage;
 mod switchboard;
+mod timing;
 mod worker;
 
 pub use batch::{Batch, Batches};

@@ -1,16 +1,22 @@
-//! The attributes that a recording opens, and what each gives up when the kernel refuses it.
+//! The attributes that a recording opens.
+
+mod ibs;
+mod opening;
 
 use std::collections::BTreeSet;
 
-use sampan_data::{Arch, Attr, AttrFlags, EventDesc, ReadFormat, SampleType};
-use sampan_event::names::{self, Event, Source};
-use sampan_event::{Descriptor, Errno, NamedProbe, Scope, explain_refusal, limits};
+use sampan_data::{Arch, Attr, AttrFlags, Cpu, EventDesc, ReadFormat, SampleType};
+use sampan_event::names::{self, Catalog, Event, Source};
+use sampan_event::{NamedProbe, limits};
 
+use self::ibs::Ibs;
+pub(crate) use self::opening::has_gone;
 use super::cpu_time::{Pace, Switches, TimeEvent};
 use super::hardware;
 use super::off_cpu;
 use super::options::{CallGraph, Options, Purpose, Rate};
 use super::period;
+use super::timing::{Subject, Timing};
 use crate::{Error, ErrorKind, Result};
 
 /// What to expect of an event whose rate we cannot know.
@@ -23,7 +29,7 @@ pub(crate) fn dummy_event() -> Attr {
         config: Attr::SOFTWARE_DUMMY,
         sample_period: 1,
         sample_type: SampleType::IDENTIFIER | SampleType::TID | SampleType::TIME | SampleType::CPU,
-        read_format: ReadFormat::TOTAL_TIME_RUNNING,
+        read_format: ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING,
         flags: AttrFlags::SAMPLE_ID_ALL
             | AttrFlags::USE_CLOCKID
             | AttrFlags::EXCLUDE_KERNEL
@@ -44,8 +50,9 @@ pub(crate) fn sideband_event() -> Attr {
 /// An event to sample. Its attribute is whole, but for the flags that depend on the target.
 pub(crate) struct Sampled {
     pub(crate) event: Event,
-    /// Whether it starts a group, or belongs to that of the event before.
-    pub(crate) leads: bool,
+    /// The index of its group's leader, unless it leads.
+    leader: Option<usize>,
+    counts_cycles: bool,
     /// Once one copy is open, the others must be the same.
     settled: bool,
     /// For a clock with a frequency, the period that is opened in its place.
@@ -55,11 +62,11 @@ pub(crate) struct Sampled {
 }
 
 impl Sampled {
-    fn new(event: Event, leads: bool) -> Self {
+    fn new(event: Event, leader: Option<usize>) -> Self {
         let by_frequency = event.attr.is_clock() && event.attr.flags.contains(AttrFlags::FREQ);
         let most = || limits::max_sample_rate().unwrap_or(u64::MAX);
         let detuned = by_frequency.then(|| period::detuned(event.attr.sample_period, most()));
-        Self { event, leads, settled: false, detuned, tracepoint: None }
+        Self { event, leader, counts_cycles: false, settled: false, detuned, tracepoint: None }
     }
 
     /// The attribute that the kernel is given.
@@ -76,17 +83,25 @@ impl Sampled {
 
     /// What makes it overflow, if its samples stand for CPU time.
     fn pace(&self) -> Option<Pace> {
-        let Attr { kind, config, flags, sample_period: period, .. } = self.opened();
+        let Attr { flags, sample_period: period, .. } = self.opened();
         let excludes_kernel = flags.contains(AttrFlags::EXCLUDE_KERNEL);
-        // The upper half of `config` names the PMU of one core type.
-        match (kind, config as u32) {
-            _ if flags.contains(AttrFlags::EXCLUDE_USER) => None,
-            _ if self.event.attr.is_clock() => Some(Pace::Timer { period, excludes_kernel }),
-            // `PERF_COUNT_HW_CPU_CYCLES`.
-            (Attr::TYPE_HARDWARE, 0) => Some(Pace::Cycles { excludes_kernel }),
-            _ => None,
+        if flags.contains(AttrFlags::EXCLUDE_USER) {
+            None
+        } else if self.event.attr.is_clock() {
+            Some(Pace::Timer { period, excludes_kernel })
+        } else {
+            self.counts_cycles.then_some(Pace::Cycles { excludes_kernel })
         }
     }
+
+    fn needs_counter(&self) -> bool {
+        matches!(self.event.source, Source::Core | Source::Other)
+    }
+}
+
+/// The event that `name` stands for, if this machine has it.
+pub(super) fn single_event(catalog: &Catalog, name: &str) -> Option<Event> {
+    catalog.parse(name).ok()?.pop()?.events.pop()
 }
 
 pub(crate) struct Plan {
@@ -101,6 +116,9 @@ pub(crate) struct Plan {
     counts_time: bool,
     /// The definitions of the probes that are opened as tracepoints. They must outlive the open events.
     pub(crate) probes: Vec<NamedProbe>,
+    /// See [`Timing::stopwatch`].
+    stopwatch: Option<usize>,
+    ibs: Option<Ibs>,
 }
 
 impl Plan {
@@ -117,7 +135,10 @@ impl Plan {
             switches: Switches::Nowhere,
             counts_time: !options.for_optimisers && !matches!(options.purpose, Purpose::Tracing(_)),
             probes: Vec::new(),
+            stopwatch: None,
+            ibs: None,
         };
+        let catalog = Catalog::system().without_advice();
         for (index, mut event) in
             groups.into_iter().flat_map(|group| group.events.into_iter().enumerate())
         {
@@ -127,6 +148,7 @@ impl Plan {
             {
                 event.restrict_to_user();
             }
+            plan.warnings.extend(hardware::fix_period_for_brs(&catalog, &mut event, options));
             plan.set_rate(&mut event, options)?;
             set_fields(&mut event, options.call_graph);
             hardware::set_fields(&mut event.attr, options)?;
@@ -136,7 +158,12 @@ impl Plan {
                     event.name
                 ));
             }
-            plan.events.push(Sampled::new(event, index == 0));
+            let leader = (index > 0).then(|| plan.events.len() - index);
+            let counts_cycles = hardware::counts_cycles(&catalog, &event);
+            plan.events.push(Sampled { counts_cycles, ..Sampled::new(event, leader) });
+        }
+        if plan.events.iter().any(Sampled::needs_counter) {
+            plan.ibs = Ibs::find(&catalog);
         }
         match &options.purpose {
             Purpose::OnCpu => {}
@@ -147,7 +174,52 @@ impl Plan {
                 }
             }
         }
+        plan.lead_loads(&catalog);
         Ok(plan)
+    }
+
+    /// Puts each group that needs it behind the auxiliary event for loads, which takes no samples.
+    fn lead_loads(&mut self, catalog: &Catalog) {
+        for group in self.groups() {
+            let members: Vec<_> = group.iter().map(|&index| &self.events[index].event).collect();
+            let Some(mut event) = hardware::leader_for_loads(catalog, &members) else { continue };
+            let (own, shared) = (members[0].attr.flags & AttrFlags::OF_LEADER, dummy_event());
+            event.attr.flags |= own | AttrFlags::SAMPLE_ID_ALL | AttrFlags::USE_CLOCKID;
+            let Attr { sample_type, read_format, clockid, .. } = shared;
+            event.attr = Attr { sample_type, read_format, clockid, ..event.attr };
+            let leader = self.push_helper(event);
+            for index in group {
+                self.events[index].leader = Some(leader);
+                self.events[index].event.attr.flags -= AttrFlags::OF_LEADER;
+            }
+        }
+    }
+
+    /// The indexes of each group's events, the leader's first.
+    pub(crate) fn groups(&self) -> Vec<Vec<usize>> {
+        let mut groups: Vec<_> = (0..self.events.len()).map(|index| vec![index]).collect();
+        for (index, sampled) in self.events.iter().enumerate() {
+            if let Some(leader) = sampled.leader {
+                groups[index].clear();
+                groups[leader].push(index);
+            }
+        }
+        groups.retain(|group| !group.is_empty());
+        groups
+    }
+
+    fn push_helper(&mut self, event: Event) -> usize {
+        self.events.push(Sampled::new(event, None));
+        self.helpers += 1;
+        self.events.len() - 1
+    }
+
+    fn push_dummy(&mut self, flags: AttrFlags) -> Option<usize> {
+        let mut event = single_event(&Catalog::system(), "dummy:u")?;
+        event.attr = dummy_event();
+        event.attr.flags |= flags;
+        event.attr.read_format |= ReadFormat::LOST;
+        Some(self.push_helper(event))
     }
 
     fn follow_switches(&mut self, in_kernel: bool, options: &Options) -> Result<()> {
@@ -173,8 +245,7 @@ impl Plan {
                 event.attr.sample_type |= SampleType::REGS_USER;
                 event.attr.sample_regs_user = 1;
             }
-            self.events.push(Sampled::new(event, true));
-            self.helpers += 1;
+            self.push_helper(event);
         }
         Ok(())
     }
@@ -191,26 +262,60 @@ impl Plan {
     /// The first of them as it is opened, if it is a clock in no group whose period is ours to choose.
     pub(crate) fn variable_clock(&self) -> Option<(usize, Attr)> {
         let index = self.time_events().first()?.index;
-        let is_alone = self.events[index..].iter().take(2).all(|sampled| sampled.leads);
+        let is_alone = self.groups().contains(&vec![index]);
         let sampled = &self.events[index];
         let has_room = |period: u64| period > 2 * Attr::SHORTEST_CLOCK_PERIOD;
         (is_alone && sampled.detuned.is_some_and(has_room)).then(|| (index, sampled.opened()))
     }
 
     /// Adds an event that reports each switch, if there is CPU time to share out among threads.
-    pub(crate) fn time_threads(&mut self) -> Result<()> {
-        if self.switches != Switches::Nowhere || self.time_events().is_empty() {
-            return Ok(());
+    pub(crate) fn time_threads(&mut self) {
+        if self.switches == Switches::Nowhere && !self.time_events().is_empty() {
+            let event = self.push_dummy(AttrFlags::CONTEXT_SWITCH);
+            self.switches = event.map_or(Switches::Nowhere, Switches::OwnEvent);
         }
-        for mut event in names::parse("dummy:u")?.into_iter().flat_map(|group| group.events) {
-            event.attr = dummy_event();
-            event.attr.flags |= AttrFlags::CONTEXT_SWITCH;
-            event.attr.read_format |= ReadFormat::LOST;
-            self.switches = Switches::OwnEvent(self.events.len());
-            self.events.push(Sampled::new(event, true));
-            self.helpers += 1;
+    }
+
+    /// Adds a stopwatch if some event is on only some CPUs, or is pinned and so has no times once it lacks a counter.
+    ///
+    /// It must come last, to be turned on after the events that it is compared with.
+    pub(crate) fn time_cpus(&mut self) {
+        let is_pinned = |it: &Sampled| it.event.attr.flags.contains(AttrFlags::PINNED);
+        if self
+            .events
+            .iter()
+            .any(|it| it.event.cpus.is_some() || it.needs_counter() && is_pinned(it))
+        {
+            self.stopwatch = self.push_dummy(AttrFlags::empty());
         }
-        Ok(())
+    }
+
+    pub(crate) fn timing(&self, subject: Subject) -> Timing {
+        // A group runs as a whole, so its software events wait for the counters too.
+        let mut needs_counter = vec![false; self.events.len()];
+        for group in self.groups() {
+            let any = group.iter().any(|&index| self.events[index].needs_counter());
+            group.into_iter().for_each(|index| needs_counter[index] = any);
+        }
+        needs_counter.truncate(self.shown().len());
+        Timing { subject, needs_counter, stopwatch: self.stopwatch }
+    }
+
+    /// Gives a CPU that has come online to the events of its core type. A PMU lists only those that are online.
+    pub(crate) fn adopt_cpu(&mut self, cpu: Cpu) {
+        let catalog = Catalog::system().without_advice();
+        let pmus = catalog.core_pmu_names();
+        let own = pmus.iter().filter_map(|pmu| single_event(&catalog, &format!("{pmu}/config=0/")));
+        let Some(siblings) = own.filter_map(|event| event.cpus).find(|cpus| cpus.contains(&cpu))
+        else {
+            return;
+        };
+        let of_cores = self.events.iter_mut().filter(|it| it.event.source == Source::Core);
+        for cpus in of_cores.filter_map(|sampled| sampled.event.cpus.as_mut()) {
+            if !cpus.contains(&cpu) && cpus.iter().any(|known| siblings.contains(known)) {
+                cpus.push(cpu);
+            }
+        }
     }
 
     /// Defines each probe in tracefs, since only as a tracepoint can it follow new threads.
@@ -274,6 +379,7 @@ impl Plan {
     pub(crate) fn expected_rate(&self) -> usize {
         let rate = |attr: &Attr| match attr.sample_period {
             _ if (attr.kind, attr.config) == (Attr::TYPE_SOFTWARE, Attr::SOFTWARE_DUMMY) => 0,
+            0 => 0,
             hertz if attr.flags.contains(AttrFlags::FREQ) => hertz as usize,
             period if attr.is_clock() => (1_000_000_000 / period) as usize,
             _ => ASSUMED_RATE,
@@ -287,23 +393,6 @@ impl Plan {
 
     pub(crate) fn attrs(&self) -> impl Iterator<Item = &Attr> {
         self.events.iter().map(|sampled| &sampled.event.attr)
-    }
-
-    /// Events that between them run once on each CPU: the first, and on a hybrid CPU its twins on other cores.
-    pub(crate) fn covering_events(&self) -> Vec<usize> {
-        let mut covered = BTreeSet::new();
-        let mut events = Vec::new();
-        for (index, Sampled { event, .. }) in self.events.iter().enumerate() {
-            match &event.cpus {
-                None => return vec![index],
-                Some(cpus) if cpus.iter().all(|cpu| !covered.contains(cpu)) => {
-                    covered.extend(cpus.iter().copied());
-                    events.push(index);
-                }
-                Some(_) => {}
-            }
-        }
-        events
     }
 
     /// The events as they are once their stacks have been unwound.
@@ -325,45 +414,6 @@ impl Plan {
         };
         self.shown().iter().map(describe).collect()
     }
-
-    /// Opens one copy of an event, with `flags` added. `None` means that the thread or the CPU has gone.
-    pub(crate) fn open(
-        &mut self,
-        index: usize,
-        mut flags: AttrFlags,
-        scope: Scope<'_>,
-        leader: Option<&Descriptor>,
-    ) -> Result<Option<Descriptor>> {
-        let sampled = &mut self.events[index];
-        let Sampled { event, tracepoint, .. } = &sampled;
-        let action = format!("sample {:?}", event.name);
-        if flags.contains(AttrFlags::INHERIT) && !event.inheritable() && tracepoint.is_none() {
-            flags -= AttrFlags::INHERIT;
-            self.warnings.insert(format!(
-                "{} leaves out threads and processes that started later, since tracefs cannot be written; \
-                 record as root, or record a cgroup.",
-                event.name
-            ));
-        }
-        let descriptor = loop {
-            let mut attr = sampled.opened();
-            attr.flags |= flags;
-            match Descriptor::open(&attr, scope, leader) {
-                Ok(descriptor) => break descriptor,
-                Err(errno) if has_gone(scope, errno) => return Ok(None),
-                Err(errno) if !sampled.settled && ask_for_less(&mut sampled.event, errno) => {}
-                Err(errno) => return Err(explain_refusal(&action, &attr, scope, errno).into()),
-            }
-        };
-        sampled.settled = true;
-        if let Some(filter) = &sampled.event.filter {
-            descriptor.set_filter(filter).map_err(|_| {
-                let message = format!("cannot {action}: the kernel refuses the filter {filter:?}; write one like 'fd == 1'");
-                Error::new(ErrorKind::InvalidInput, message)
-            })?;
-        }
-        Ok(Some(descriptor))
-    }
 }
 
 fn not_a_clock() -> Error {
@@ -371,20 +421,6 @@ fn not_a_clock() -> Error {
         ErrorKind::InvalidInput,
         "waits are time, so they can only join a profile of cpu-clock; name no other event",
     )
-}
-
-/// Whether the thread has exited, or the CPU gone offline, since it was listed.
-pub(crate) fn has_gone(scope: Scope<'_>, errno: Errno) -> bool {
-    match scope {
-        // An exiting thread has no memory any more, and then only root may look at it.
-        Scope::Thread(tid, _) => {
-            errno == Errno::SRCH
-                || (errno == Errno::ACCESS && sampan_event::procfs::is_exiting(tid))
-        }
-        Scope::Cpu(cpu) | Scope::Cgroup(_, cpu) => {
-            errno == Errno::NODEV && !sampan_event::cpus::online().contains(&cpu)
-        }
-    }
 }
 
 fn set_fields(event: &mut Event, call_graph: CallGraph) {
@@ -407,47 +443,4 @@ fn set_fields(event: &mut Event, call_graph: CallGraph) {
     if event.most_precise {
         attr.set_precise_ip(3);
     }
-}
-
-/// Gives up the next thing that may have caused `errno`, and says whether there was one.
-fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
-    let attr = &mut event.attr;
-    match errno {
-        // Without the kernel, its own tracepoints and probes would open and never fire.
-        Errno::ACCESS | Errno::PERM
-            if !event.levels_chosen
-                && !matches!(event.source, Source::Tracepoint | Source::Kprobe) =>
-        {
-            attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
-            event.restrict_to_user();
-        }
-        // New in Linux 6.0.
-        Errno::INVAL if attr.read_format.contains(ReadFormat::LOST) && !can_count_losses() => {
-            attr.read_format -= ReadFormat::LOST
-        }
-        // New in Linux 5.12.
-        Errno::INVAL
-            if attr.sample_type.contains(SampleType::WEIGHT_STRUCT) && !can_split_weights() =>
-        {
-            attr.sample_type ^= SampleType::WEIGHT_STRUCT | SampleType::WEIGHT
-        }
-        Errno::INVAL | Errno::OPNOTSUPP if event.most_precise && attr.precise_ip() > 0 => {
-            attr.set_precise_ip(attr.precise_ip() - 1)
-        }
-        Errno::INVAL | Errno::OPNOTSUPP if attr.flags.contains(AttrFlags::EXCLUDE_GUEST) => {
-            attr.flags -= AttrFlags::EXCLUDE_GUEST
-        }
-        _ => return false,
-    }
-    true
-}
-
-fn can_split_weights() -> bool {
-    let attr = Attr { sample_type: SampleType::WEIGHT_STRUCT, ..dummy_event() };
-    Descriptor::open(&attr, Scope::Thread(0.into(), None), None).is_ok()
-}
-
-fn can_count_losses() -> bool {
-    let attr = Attr { read_format: ReadFormat::LOST, ..dummy_event() };
-    Descriptor::open(&attr, Scope::Thread(0.into(), None), None).is_ok()
 }

@@ -33,6 +33,8 @@ pub(crate) struct Setup {
     pub(crate) plan: Plan,
     pub(crate) rings: Vec<CpuRings>,
     pub(crate) demand: Demand,
+    /// What to say if stacks turn out deeper than copies that had to be smaller than usual.
+    pub(crate) small_copies: Option<String>,
 }
 
 impl Setup {
@@ -95,14 +97,15 @@ impl Setup {
         options: &Options,
         own: &[Tid],
     ) -> Result<Self> {
-        let for_memory = options.data || options.weights;
+        let mut refusal = None;
         for events in candidates.iter().filter(|events| names::parse(events).is_ok()) {
             match Self::with_events(events, target, options, own) {
-                Err(error) if for_memory && error.kind() == ErrorKind::Unsupported => {}
+                Err(error) if error.kind() == ErrorKind::Unsupported => refusal = Some(error),
                 result => return result,
             }
         }
-        Err(hardware::no_memory_sampling())
+        let for_memory = options.data || options.weights;
+        Err(refusal.filter(|_| !for_memory).unwrap_or_else(hardware::no_memory_sampling))
     }
 
     fn with_events(
@@ -132,6 +135,7 @@ impl Setup {
                 sizes.samples / 1024
             ));
         }
+        let mut small_copies = None;
         if demand.copies_stacks && options.watching && options.stack_copy.is_none() {
             plan.set_stack_copy(stack_copy_for_bursts(sizes.samples));
         } else if demand.copies_stacks {
@@ -139,7 +143,7 @@ impl Setup {
             plan.set_stack_copy(bytes);
             if bytes < Attr::MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none()
             {
-                plan.warnings.insert(format!(
+                small_copies = Some(format!(
                     "Only {} KiB of each stack were copied: {}.",
                     bytes / 1024,
                     if demand.allowance.is_some() {
@@ -153,7 +157,7 @@ impl Setup {
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
         // What was reported while some threads had no events yet has gaps. `/proc`, read next, has the outcome.
         rings::discard_sideband(&mut rings);
-        Ok(Self { plan, rings, attached, demand })
+        Ok(Self { plan, rings, attached, demand, small_copies })
     }
 
     pub(crate) fn metadata(&self, target: &TargetKind, options: &Options) -> Metadata {

@@ -27,7 +27,7 @@ pub(crate) enum Message {
     Batch {
         arrivals: Vec<Arrival>,
         settled: u64,
-        troubles: Summary,
+        troubles: Box<Summary>,
         drained_at: u64,
     },
     Request(Request),

@@ -178,7 +178,7 @@ impl Sieve {
     }
 
     pub(crate) fn batch(&mut self, settled: u64) -> Message {
-        let mut troubles = self.troubles.clone();
+        let mut troubles = Box::new(self.troubles.clone());
         self.coverage.summarise(&mut troubles);
         if self.lost_sideband {
             let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names and callers.";

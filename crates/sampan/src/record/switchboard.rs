@@ -4,10 +4,11 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use sampan_data::Cpu;
+use sampan_data::{Cpu, EventTime};
 use sampan_event::{Descriptor, NamedProbe};
 
 use super::cpu_time::Reading;
+use super::timing::{CopyReading, Timing};
 use crate::clock::now;
 use crate::lock::lock;
 
@@ -18,24 +19,24 @@ pub(crate) struct OpenEvent {
     pub(crate) cpu: Cpu,
     /// The index in the plan, or `None` for the sideband event.
     pub(crate) event: Option<usize>,
+    /// Only leaders are turned on and off. Their members are always enabled, and follow them.
+    pub(crate) leads: bool,
 }
 
 /// What the kernel has counted for events and the copies inherited from them.
-#[derive(Clone, Copy, Default)]
 pub(crate) struct Totals {
     /// Nanoseconds for which the target ran while it was sampled.
     pub(crate) cpu_time: Option<u64>,
     /// 0 before Linux 6.0.
     pub(crate) lost: u64,
+    pub(crate) event_times: Vec<EventTime>,
 }
 
 #[derive(Default)]
 struct State {
     events: Vec<OpenEvent>,
-    /// The totals of events that have been closed.
-    retired: Totals,
-    /// What closed events had counted, by their index.
-    retired_readings: Vec<(usize, Reading)>,
+    /// The last readings of events that have been closed.
+    retired: Vec<CopyReading>,
     /// The index of an event that stays off while the others are on.
     muted: Option<usize>,
     /// Events of others that are on and off with these, and are in no totals.
@@ -50,19 +51,14 @@ struct State {
 
 pub(crate) struct Switchboard {
     state: Mutex<State>,
-    /// Events that between them run once on each CPU, if they run only while the target does.
-    timed: Option<Vec<usize>>,
+    timing: Timing,
     /// The kernel removes a probe's definition only after its events, so this comes last.
     _probes: Vec<NamedProbe>,
 }
 
 impl Switchboard {
-    pub(crate) fn new(
-        events: Vec<OpenEvent>,
-        timed: Option<Vec<usize>>,
-        probes: Vec<NamedProbe>,
-    ) -> Self {
-        Self { state: Mutex::new(State { events, ..State::default() }), timed, _probes: probes }
+    pub(crate) fn new(events: Vec<OpenEvent>, timing: Timing, probes: Vec<NamedProbe>) -> Self {
+        Self { state: Mutex::new(State { events, ..State::default() }), timing, _probes: probes }
     }
 
     pub(crate) fn turn(&self, on: bool) -> io::Result<()> {
@@ -105,17 +101,18 @@ impl Switchboard {
         self.state().on_since
     }
 
-    /// The totals of one event, over all its copies.
-    pub(crate) fn read(&self, event: usize) -> Reading {
-        let state = self.state();
-        let retired = state.retired_readings.iter().copied();
-        let mut total = Reading::default();
-        let open = state.events.iter().filter(|open| open.event == Some(event)).filter_map(reading);
-        for (_, part) in retired.filter(|retired| retired.0 == event).chain(open) {
-            total.count += part.count;
-            total.running_ns += part.running_ns;
-        }
-        Reading { time: now(), ..total }
+    /// The totals of each of `events` over all its copies, and the target's CPU time.
+    pub(crate) fn read(&self, events: &[usize]) -> (Vec<Reading>, Option<u64>) {
+        let copies =
+            self.readings(|event| events.contains(&event) || Some(event) == self.timing.stopwatch);
+        let time = now();
+        let total = |&event: &usize| {
+            let EventTime { enabled_ns, running_ns, .. } = self.timing.of(event, &copies);
+            let count = copies.iter().filter(|it| it.event == event).map(|it| it.count).sum();
+            Reading { time, ran_ns: enabled_ns, counted_ns: running_ns, count }
+        };
+        let cpu_time = events.first().and_then(|&event| self.timing.cpu_time(event, &copies));
+        (events.iter().map(total).collect(), cpu_time)
     }
 
     /// Notes that a command's exec is about to turn sampling on.
@@ -137,8 +134,7 @@ impl Switchboard {
     pub(crate) fn replace(&self, cpu: Cpu, events: Vec<OpenEvent>) -> io::Result<()> {
         let mut state = self.state();
         let old: Vec<_> = state.events.extract_if(.., |open| open.cpu == cpu).collect();
-        state.retired = self.add_up(state.retired, &old);
-        state.retired_readings.extend(old.iter().filter_map(reading));
+        state.retired.extend(old.iter().filter_map(reading));
         let sampling = events.iter().filter(|open| open.event.is_some());
         let turned = turn(sampling, state.on_since.is_some());
         state.events.extend(events);
@@ -146,24 +142,20 @@ impl Switchboard {
     }
 
     pub(crate) fn totals(&self) -> Totals {
-        let state = self.state();
-        self.add_up(state.retired, &state.events)
+        let copies = self.readings(|_| true);
+        Totals {
+            cpu_time: self.timing.cpu_time(0, &copies),
+            lost: copies.iter().map(|copy| copy.lost).sum(),
+            event_times: self.timing.of_all(&copies),
+        }
     }
 
-    fn add_up(&self, mut totals: Totals, events: &[OpenEvent]) -> Totals {
-        for (event, descriptor) in
-            events.iter().filter_map(|open| Some((open.event?, &open.descriptor)))
-        {
-            let mut words = [0; 3];
-            // A pinned event that lost its counter has nothing to read.
-            let _ = descriptor.read(&mut words);
-            let [_count, time_running, lost] = words;
-            totals.lost += lost;
-            if self.timed.as_ref().is_some_and(|timed| timed.contains(&event)) {
-                *totals.cpu_time.get_or_insert(0) += time_running;
-            }
-        }
-        totals
+    /// Reads in the order in which events are turned off, so that their spans nest.
+    fn readings(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<CopyReading> {
+        let state = self.state();
+        let open = state.events.iter().rev().filter(|open| open.event.is_some_and(&is_wanted));
+        let retired = state.retired.iter().copied().filter(|copy| is_wanted(copy.event));
+        open.filter_map(reading).chain(retired).collect()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -171,14 +163,23 @@ impl Switchboard {
     }
 }
 
-fn reading(open: &OpenEvent) -> Option<(usize, Reading)> {
-    let (event, mut words) = (open.event?, [0; 3]);
-    open.descriptor.read(&mut words).ok()?;
-    Some((event, Reading { time: 0, count: words[0], running_ns: words[1] }))
+fn reading(open: &OpenEvent) -> Option<CopyReading> {
+    let (event, mut words) = (open.event?, [0; 4]);
+    // A pinned event that lost its counter has nothing to read.
+    let _ = open.descriptor.read(&mut words);
+    let [count, enabled_ns, running_ns, lost] = words;
+    Some(CopyReading { event, cpu: open.cpu, count, enabled_ns, running_ns, lost })
 }
 
-fn turn<'a>(events: impl Iterator<Item = &'a OpenEvent> + Clone, on: bool) -> io::Result<()> {
+/// The last to be turned on is the first to be turned off, so it sees no time that another has missed.
+fn turn<'a>(
+    events: impl DoubleEndedIterator<Item = &'a OpenEvent> + Clone,
+    on: bool,
+) -> io::Result<()> {
     // A thread that is born during the first pass may copy the old state and yet be missed by it.
-    let mut twice = events.clone().chain(events).map(|open| &open.descriptor);
-    twice.try_for_each(|event| if on { event.enable() } else { event.disable() })
+    let mut twice = events.clone().chain(events).filter(|open| open.leads);
+    match on {
+        true => twice.try_for_each(|open| open.descriptor.enable()),
+        false => twice.rev().try_for_each(|open| open.descriptor.disable()),
+    }
 }

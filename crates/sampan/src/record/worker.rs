@@ -29,6 +29,9 @@ const NAMING_RETRY: Duration = Duration::from_secs(2);
 /// How many records are taken from the queue at once. Their stack copies no longer count in the backlog.
 const STRIDE: usize = 256;
 
+/// Small stack copies are worth a warning once they have cut more than one stack in this many.
+const NOTABLE_CUTS: u64 = 100;
+
 /// What records pass through, and where they go.
 pub(crate) struct Pipeline {
     /// `None` if idle time is wanted.
@@ -37,6 +40,8 @@ pub(crate) struct Pipeline {
     pub(crate) stage: Option<Box<dyn Stage>>,
     /// The kernel cuts a chain of frame pointers after this many frames, if it makes them.
     pub(crate) most_frames: Option<usize>,
+    /// The warning for stack copies that are smaller than usual, if they are.
+    pub(crate) small_copies: Option<String>,
     /// Whether samples tell the instruction after their cause, as those of an x86 watchpoint do.
     pub(crate) samples_are_late: bool,
     /// How many threads may unwind at once.
@@ -62,6 +67,9 @@ pub(crate) struct Worker {
     lost_mappings: LostMappings,
     batch: Vec<Record>,
     progress: Progress,
+    /// All stacks since the start, and those that were deeper than their copy.
+    stacks: u64,
+    cut_stacks: u64,
     troubles: Summary,
     /// The totals when the profile was last emptied, and when the storage's part began.
     profile_base: Summary,
@@ -82,6 +90,8 @@ impl Worker {
             lost_mappings: LostMappings::default(),
             batch: Vec::new(),
             progress: Progress::default(),
+            stacks: 0,
+            cut_stacks: 0,
             troubles: Summary::default(),
             profile_base: Summary::default(),
             part_base: Summary::default(),
@@ -97,7 +107,7 @@ impl Worker {
                 Message::Batch { arrivals, settled, troubles, drained_at } => {
                     self.drained_at = drained_at;
                     self.progress.lost += troubles.samples_shed - self.troubles.samples_shed;
-                    self.troubles = troubles;
+                    self.troubles = *troubles;
                     self.order(arrivals, settled);
                     self.name(Duration::ZERO, false);
                     self.deliver();
@@ -218,6 +228,10 @@ impl Worker {
         match &record {
             Record::Sample(sample) => {
                 self.progress.samples += 1;
+                self.stacks += 1;
+                self.cut_stacks += u64::from(
+                    sample.quality == StackQuality::Truncated(Truncation::StackCopyEnded),
+                );
                 self.progress.truncated +=
                     u64::from(matches!(sample.quality, StackQuality::Truncated(_)));
             }
@@ -255,8 +269,12 @@ impl Worker {
         under_way.into_iter().for_each(|record| self.take_in(record, None));
         let mut whole = self.troubles.clone();
         whole.duration_ns = self.shared.switchboard.elapsed().as_nanos() as u64;
-        let counted = self.shared.switchboard.totals().cpu_time;
-        whole.cpu_time_ns = counted.map(|time| time + whole.cpu_time_ns.unwrap_or(0));
+        let totals = self.shared.switchboard.totals();
+        whole.cpu_time_ns = totals.cpu_time.map(|time| time + whole.cpu_time_ns.unwrap_or(0));
+        whole.event_times = totals.event_times;
+        if self.cut_stacks * NOTABLE_CUTS > self.stacks {
+            whole.warnings.extend(self.pipeline.small_copies.clone());
+        }
         self.name(patience, end);
         self.deliver();
         whole.warnings.extend(self.pipeline.namer.warnings());
@@ -371,5 +389,9 @@ fn since(whole: &Summary, base: &Summary) -> Summary {
     recent.cpu_time_ns =
         whole.cpu_time_ns.map(|time| time.saturating_sub(base.cpu_time_ns.unwrap_or(0)));
     recent.cycles = whole.cycles.map(|cycles| cycles.saturating_sub(base.cycles.unwrap_or(0)));
+    for (time, base) in recent.event_times.iter_mut().zip(&base.event_times) {
+        time.enabled_ns = time.enabled_ns.saturating_sub(base.enabled_ns);
+        time.running_ns = time.running_ns.saturating_sub(base.running_ns);
+    }
     recent
 }

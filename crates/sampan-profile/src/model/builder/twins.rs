@@ -40,6 +40,8 @@ impl ProfileBuilder {
                     Some(it) => Event { name: it.name.clone(), parts: it.parts.clone(), ..event },
                     None => event,
                 });
+            } else {
+                joined[place].add_time(event.time);
             }
             place as u32
         });

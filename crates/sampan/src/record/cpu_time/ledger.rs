@@ -13,7 +13,7 @@ const LONGEST_SWITCH_NS: u64 = 20_000;
 const DYING_NS: u64 = 1_000_000_000;
 
 /// What makes an event overflow.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pace {
     /// A timer of this many nanoseconds, for each thread and CPU. If it expires in code that the event excludes, the
     /// kernel writes no sample.
@@ -27,7 +27,10 @@ pub(crate) enum Pace {
 pub(crate) struct Reading {
     /// The time up to which they count.
     pub(crate) time: u64,
-    pub(crate) running_ns: u64,
+    /// How long the threads ran on the event's CPUs.
+    pub(crate) ran_ns: u64,
+    /// For how much of that it had a counter.
+    pub(crate) counted_ns: u64,
     pub(crate) count: u64,
 }
 
@@ -240,7 +243,7 @@ impl Ledger {
         is_last: bool,
     ) -> Vec<Unsampled> {
         self.book_turns(reading.time);
-        self.book_span(reading.running_ns);
+        self.book_span(reading.ran_ns);
         let is_over = |it: &Account| is_last || it.exited_at.is_some_and(|time| time <= settled);
         let mut found = match self.pace {
             Pace::Timer { period, excludes_kernel } => {
@@ -267,7 +270,7 @@ impl Ledger {
         found.retain(|it| it.period > 0);
         self.explained += found.iter().map(|it| it.period).sum::<u64>();
         let total =
-            if let Pace::Cycles { .. } = self.pace { reading.count } else { reading.running_ns };
+            if let Pace::Cycles { .. } = self.pace { reading.count } else { reading.ran_ns };
         if is_last && total > self.explained {
             let mut rest = Unsampled::new(Pid::NONE, Tid::NONE, total - self.explained);
             rest.between = span;
@@ -278,8 +281,8 @@ impl Ledger {
     }
 
     /// Makes the threads' times of this span add up to the kernel's total, and adds them to their balances.
-    fn book_span(&mut self, running_ns: u64) {
-        let span = running_ns.saturating_sub(self.booked_ns);
+    fn book_span(&mut self, ran_ns: u64) {
+        let span = ran_ns.saturating_sub(self.booked_ns);
         let known: u64 = self.accounts.values().map(|account| sum(&account.ran)).sum();
         let doubt = self.accounts.values().map(|it| it.doubt).fold(0, u64::saturating_add);
         let suspected = self.accounts.values().map(|it| it.suspected).sum();
@@ -345,7 +348,7 @@ impl Ledger {
         reading: Reading,
         is_over: impl Fn(&Account) -> bool,
     ) -> Vec<Unsampled> {
-        let cycles = |it: &Account| ratio(sum(&it.phases), reading.count, reading.running_ns);
+        let cycles = |it: &Account| ratio(sum(&it.phases), reading.count, reading.counted_ns);
         let claimed = self.accounts.values().map(cycles).sum();
         let missing = reading.count.saturating_sub(self.explained);
         // Far more than periods under way can hold means overflows that were lost or throttled, in whichever thread ran.

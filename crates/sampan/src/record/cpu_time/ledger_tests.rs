@@ -54,8 +54,12 @@ impl Kernel {
     }
 
     fn settle(&mut self, is_last: bool) {
-        let reading =
-            Reading { time: self.now, running_ns: self.running_ns, count: self.running_ns };
+        let reading = Reading {
+            time: self.now,
+            ran_ns: self.running_ns,
+            counted_ns: self.running_ns,
+            count: self.running_ns,
+        };
         for it in self.ledger.settle(reading, self.now, is_last) {
             let sums = self.found.entry(it.tid.get()).or_default();
             *sums = (sums.0 + it.period, sums.1 + it.in_kernel);

@@ -80,6 +80,8 @@ pub(crate) struct CpuTime {
     exited: u64,
     /// When sampling had been turned on, at the start of this span.
     on_since: Option<u64>,
+    /// The target's time on all CPUs, at the start of this span.
+    ran_ns: u64,
     /// The CPU time that the scheduler has counted beyond the events', which stop for a part of each switch.
     switching_ns: u64,
     /// By how much the scheduler's totals have fallen behind since that last grew.
@@ -117,6 +119,7 @@ impl CpuTime {
             turns: 0,
             exited: 0,
             on_since: None,
+            ran_ns: 0,
             switching_ns: 0,
             lag_ns: 0,
             due: time + SPAN_NS,
@@ -191,12 +194,13 @@ impl CpuTime {
         }
         self.is_on_trial = false;
         let spent = own_thread_ns();
-        let readings: Vec<_> =
-            self.tracked.iter().map(|it| switchboard.read(it.event.index)).collect();
+        let events: Vec<_> = self.tracked.iter().map(|it| it.event.index).collect();
+        let (readings, cpu_time) = switchboard.read(&events);
         let spans = self.tracked.iter().zip(&readings);
         let spans: Vec<_> =
-            spans.map(|(it, new)| new.running_ns.saturating_sub(it.reading.running_ns)).collect();
-        let ran = spans.iter().copied().max().unwrap_or(0);
+            spans.map(|(it, new)| new.ran_ns.saturating_sub(it.reading.ran_ns)).collect();
+        let before = std::mem::replace(&mut self.ran_ns, cpu_time.unwrap_or(0));
+        let ran = self.ran_ns.saturating_sub(before);
         let credits = match &mut self.scheduler {
             Some(scheduler) if !self.has_switches && ran > 0 => scheduler.read(now(), true),
             _ => Vec::new(),
@@ -204,7 +208,7 @@ impl CpuTime {
         let on_since = switchboard.on_since();
         let was_paused =
             std::mem::replace(&mut self.on_since, on_since) != on_since || on_since.is_none();
-        if !was_paused && self.tracked.iter().all(|it| it.event.cpus.is_none()) {
+        if !was_paused {
             self.note_switching(credits.iter().map(|(_, ran)| ran).sum(), ran);
         }
         let mut found = Vec::new();
@@ -217,9 +221,12 @@ impl CpuTime {
                 ledger.end_turns(reading.time);
             }
             let is_timer = matches!(event.pace, Pace::Timer { .. });
-            let running_ns = reading.running_ns + if is_timer { self.switching_ns } else { 0 };
+            if reading.counted_ns.saturating_sub(tracked.reading.counted_ns) < span {
+                ledger.note_loss();
+            }
+            let ran_ns = reading.ran_ns + if is_timer { self.switching_ns } else { 0 };
             found.extend(ledger.settle(
-                Reading { running_ns, ..reading },
+                Reading { ran_ns, ..reading },
                 settled,
                 settled == u64::MAX,
             ));
@@ -244,20 +251,35 @@ impl CpuTime {
         self.switching_ns
     }
 
-    /// Nanoseconds that no event has counted, as a part of each event that is on all CPUs.
+    /// The events that are one to the user: each by itself, or the twins that count one thing on each core type.
+    fn twins(&self) -> Vec<Vec<&Tracked>> {
+        let mut sets: Vec<Vec<&Tracked>> = Vec::new();
+        for tracked in &self.tracked {
+            match sets.iter_mut().find(|set| set.iter().all(|it| it.is_twin_of(tracked))) {
+                Some(set) => set.push(tracked),
+                None => sets.push(vec![tracked]),
+            }
+        }
+        sets
+    }
+
+    /// Nanoseconds that no event has counted, as a part of each event.
     pub(crate) fn in_each_event(&self, time: Unsampled) -> impl Iterator<Item = Unsampled> {
-        self.tracked.iter().filter(|it| it.event.cpus.is_none()).map(move |tracked| {
+        self.twins().into_iter().map(move |twins| {
             let mut part = time;
-            (part.event, part.period) = (tracked.event.index, tracked.period_of(time.period));
+            (part.event, part.period) = (twins[0].event.index, period_of(&twins, time.period));
             part
         })
     }
 
     /// The target's cycles with those of `uncounted_ns`, if the first event is cycles and stands for all CPU time.
+    ///
+    /// The time in which that had no counter, or was on no CPU of the target's, is taken at the average speed.
     pub(crate) fn cycles(&self, uncounted_ns: u64) -> Option<u64> {
-        let first = self.tracked.first().filter(|it| it.event.cpus.is_none())?;
-        matches!(first.event.pace, Pace::Cycles { excludes_kernel: false })
-            .then(|| first.reading.count + first.period_of(uncounted_ns))
+        let twins = self.twins().into_iter().next()?;
+        let counted = twins.iter().map(|it| it.reading.counted_ns).sum();
+        (twins[0].event.pace == Pace::Cycles { excludes_kernel: false })
+            .then(|| period_of(&twins, self.ran_ns.max(counted) + uncounted_ns))
     }
 
     fn book_exits(&mut self, settled: u64) {
@@ -292,11 +314,18 @@ impl CpuTime {
 }
 
 impl Tracked {
-    /// The period that stands for `time` nanoseconds.
-    fn period_of(&self, time: u64) -> u64 {
-        match self.event.pace {
-            Pace::Timer { .. } => time,
-            Pace::Cycles { .. } => ledger::ratio(time, self.reading.count, self.reading.running_ns),
-        }
+    fn is_twin_of(&self, other: &Self) -> bool {
+        let cpus = self.event.cpus.as_ref().zip(other.event.cpus.as_ref());
+        self.event.pace == other.event.pace
+            && cpus.is_some_and(|(own, others)| own.iter().all(|cpu| !others.contains(cpu)))
+    }
+}
+
+/// The period of `twins` that stands for `time` nanoseconds.
+fn period_of(twins: &[&Tracked], time: u64) -> u64 {
+    let sum = |part: fn(&Reading) -> u64| twins.iter().map(|it| part(&it.reading)).sum();
+    match twins[0].event.pace {
+        Pace::Timer { .. } => time,
+        Pace::Cycles { .. } => ledger::ratio(time, sum(|it| it.count), sum(|it| it.counted_ns)),
     }
 }

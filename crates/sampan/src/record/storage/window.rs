@@ -97,6 +97,11 @@ impl Window {
             whole.cpu_time_ns =
                 part.summary.cpu_time_ns.map(|time| share(time) + whole.cpu_time_ns.unwrap_or(0));
             whole.cycles = part.summary.cycles.map(|it| share(it) + whole.cycles.unwrap_or(0));
+            whole.event_times.resize(part.summary.event_times.len(), Default::default());
+            for (sum, time) in whole.event_times.iter_mut().zip(&part.summary.event_times) {
+                sum.enabled_ns += share(time.enabled_ns);
+                sum.running_ns += share(time.running_ns);
+            }
             whole.warnings.clone_from(&part.summary.warnings);
         }
         if self.squeezed_until > start {
