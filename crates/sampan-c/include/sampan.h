@@ -238,6 +238,22 @@ typedef struct sampan_task_event {
     int32_t parent_tid;
 } sampan_task_event;
 
+// What one function, thread, core type or the like cost.
+typedef struct sampan_group {
+    size_t size;
+    const char *name;
+    // What tells it from others of that name, such as a function's module. It may be empty.
+    const char *detail;
+    uint64_t self_samples;
+    uint64_t self_period;
+    uint64_t total_samples;
+    uint64_t total_period;
+    // The metric for its own code, or NaN where the samples are too few.
+    double self_metric;
+    // The same for it together with all that it called.
+    double total_metric;
+} sampan_group;
+
 // Receives an overflow, which lives until it returns. It must return: no exception, no `longjmp`.
 typedef void (*sampan_overflow_callback)(const struct sampan_overflow *overflow, void *context);
 
@@ -502,6 +518,8 @@ typedef struct sampan_stack {
     int32_t tid;
     sampan_quality quality;
     sampan_state state;
+    // The kind of core of a hybrid CPU, such as "cpu_atom". Otherwise it is empty.
+    const char *core_type;
 } sampan_stack;
 
 // One sample of a profile.
@@ -519,6 +537,8 @@ typedef struct sampan_sample {
     // It is -1 if it was not recorded.
     int32_t cpu;
     sampan_state state;
+    // As in `sampan_stack`.
+    const char *core_type;
 } sampan_sample;
 
 // Which samples to keep, and how to reshape their stacks. In names, `*` stands for any text.
@@ -548,6 +568,8 @@ typedef struct sampan_query {
     sampan_bool fold_recursion;
     // Must be 0.
     uint32_t reserved;
+    // Keeps what ran on this kind of core of a hybrid CPU, such as "cpu_core" or "atom".
+    const char *core_type;
 } sampan_query;
 
 // How to write a profile. A format ignores what does not concern it.
@@ -556,7 +578,8 @@ typedef struct sampan_report_options {
     // "text" (the default), "tree", "callers", "folded", "svg", "html", "json", "csv", "pprof",
     // "firefox", "speedscope", "info" or "info-json".
     const char *format;
-    // The rows: "function" (the default), "module", "file", "line", "thread", "process", "label" or "state".
+    // The rows: "function" (the default), "module", "file", "line", "thread", "process", "label", "state"
+    // or "core-type".
     const char *group_by;
     const char *title;
     // The function that "callers" shows, in place of the top ones.
@@ -584,6 +607,9 @@ typedef struct sampan_report_options {
     sampan_bool arguments;
     // Must be 0.
     uint32_t reserved;
+    // Further columns of a profile's "text", "csv" and "json", such as "ipc=instructions/cycles".
+    const char *const *metrics;
+    size_t metric_count;
 } sampan_report_options;
 
 // The runs of two builds, and how to judge them.
@@ -1189,6 +1215,14 @@ sampan_status sampan_breakdown_free(struct sampan_breakdown *breakdown);
 sampan_status sampan_counters_next_task_event(struct sampan_counters *counters,
                                               int32_t timeout_ms,
                                               struct sampan_task_event *event);
+
+// A row of the table that `group_by` names, as in `sampan_report_options`, highest self cost first.
+// `metric` is like "ipc=instructions/cycles", or "" for none.
+sampan_status sampan_profile_get_group(const struct sampan_profile *profile,
+                                       const char *group_by,
+                                       const char *metric,
+                                       size_t index,
+                                       struct sampan_group *group);
 
 // Starts to notify as the options say.
 sampan_status sampan_notifier_start_with(const struct sampan_notifier_options *options,

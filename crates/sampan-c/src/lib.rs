@@ -27,6 +27,7 @@ mod counts;
 mod following;
 
 mod frames;
+mod groups;
 mod notifier;
 mod overflow;
 

@@ -8,6 +8,7 @@ use sampan::profile::{Cost, Event, Unit};
 
 use crate::boundary::{Failure, Strings};
 use crate::frames::*;
+use crate::groups::LastGroups;
 use crate::status::*;
 use crate::target::signed;
 
@@ -105,6 +106,8 @@ pub struct sampan_stack {
     pub tid: i32,
     pub quality: sampan_quality,
     pub state: sampan_state,
+    /// The kind of core of a hybrid CPU, such as "cpu_atom". Otherwise it is empty.
+    pub core_type: *const c_char,
 }
 
 /// One sample of a profile.
@@ -124,6 +127,8 @@ pub struct sampan_sample {
     /// It is -1 if it was not recorded.
     pub cpu: i32,
     pub state: sampan_state,
+    /// As in `sampan_stack`.
+    pub core_type: *const c_char,
 }
 
 tagged!(sampan_profile_info, sampan_sampled_event, sampan_function, sampan_stack, sampan_sample);
@@ -139,13 +144,14 @@ pub struct sampan_profile {
     functions: OnceLock<Vec<sampan_function>>,
     stacks: OnceLock<Vec<(usize, Cost)>>,
     last_stack: LastStack,
-    strings: Strings,
+    pub(crate) last_groups: LastGroups,
+    pub(crate) strings: Strings,
 }
 
 impl From<Profile> for sampan_profile {
     fn from(profile: Profile) -> Self {
-        let (functions, stacks, last_stack, strings) = Default::default();
-        Self { profile, functions, stacks, last_stack, strings }
+        let (functions, stacks, last_stack, last_groups, strings) = Default::default();
+        Self { profile, functions, stacks, last_stack, last_groups, strings }
     }
 }
 
@@ -259,6 +265,7 @@ pub unsafe extern "C" fn sampan_profile_get_stack(
             tid: signed(found.thread().tid()),
             quality: quality(found.quality()),
             state: state(found.state()),
+            core_type: profile.strings.of(found.core_type().unwrap_or_default()),
         }))
     })
 }
@@ -286,6 +293,7 @@ pub unsafe extern "C" fn sampan_profile_get_sample(
             tid: signed(thread.tid()),
             cpu: found.cpu().map_or(-1, signed),
             state: state(stack.state()),
+            core_type: profile.strings.of(stack.core_type().unwrap_or_default()),
         }))
     })
 }

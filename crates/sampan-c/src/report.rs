@@ -2,15 +2,16 @@
 
 use std::ffi::c_char;
 use std::fs::{self, File};
+use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::ops::Bound;
 use std::os::fd::FromRawFd;
 use std::time::Duration;
 
 use sampan::profile::Weight;
-use sampan::{Format, Query, WriteOptions};
+use sampan::{Format, MetricReport, Query, WriteOptions};
 
-use crate::boundary::{Failure, Outcome, optional_text};
+use crate::boundary::{Failure, Outcome, optional_text, texts};
 use crate::profile::sampan_profile;
 use crate::status::*;
 use crate::target::id;
@@ -44,6 +45,8 @@ pub struct sampan_query {
     pub fold_recursion: sampan_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// Keeps what ran on this kind of core of a hybrid CPU, such as "cpu_core" or "atom".
+    pub core_type: *const c_char,
 }
 
 /// How to write a profile. A format ignores what does not concern it.
@@ -54,7 +57,8 @@ pub struct sampan_report_options {
     /// "text" (the default), "tree", "callers", "folded", "svg", "html", "json", "csv", "pprof",
     /// "firefox", "speedscope", "info" or "info-json".
     pub format: *const c_char,
-    /// The rows: "function" (the default), "module", "file", "line", "thread", "process", "label" or "state".
+    /// The rows: "function" (the default), "module", "file", "line", "thread", "process", "label", "state"
+    /// or "core-type".
     pub group_by: *const c_char,
     pub title: *const c_char,
     /// The function that "callers" shows, in place of the top ones.
@@ -82,6 +86,9 @@ pub struct sampan_report_options {
     pub arguments: sampan_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// Further columns of a profile's "text", "csv" and "json", such as "ipc=instructions/cycles".
+    pub metrics: *const *const c_char,
+    pub metric_count: usize,
 }
 
 tagged!(sampan_query, sampan_report_options);
@@ -98,6 +105,7 @@ unsafe fn read_query(query: &sampan_query) -> Outcome<Query> {
             .maybe(optional_text(query.process_name, "process_name")?, Query::process_named)
             .maybe(optional_text(query.thread_name, "thread_name")?, Query::thread_named)
             .maybe(optional_text(query.module_name, "module_name")?, Query::module)
+            .maybe(optional_text(query.core_type, "core_type")?, Query::core_type)
             .maybe(optional_text(query.label, "label")?, Query::label)
             .maybe(optional_text(query.focus, "focus")?, Query::focus)
             .maybe(optional_text(query.exclude, "exclude")?, Query::exclude)
@@ -152,6 +160,21 @@ pub(crate) unsafe fn read_options(
         .brief(options.brief != 0)
         .color(options.color != 0);
     Ok((format.map(str::parse).transpose()?.unwrap_or_default(), all))
+}
+
+/// # Safety
+///
+/// The pointers in `options` are null or valid.
+unsafe fn write(
+    profile: &sampan_profile,
+    options: &sampan_report_options,
+    out: impl Write,
+) -> Outcome {
+    // SAFETY: as the caller promises.
+    let (metrics, (format, options)) = unsafe {
+        (texts(options.metrics, options.metric_count, "metrics")?, read_options(options)?)
+    };
+    Ok(MetricReport::new(&profile.profile, metrics)?.write(format, &options, out)?)
 }
 
 /// The part of a profile that the query asks for.
@@ -210,9 +233,7 @@ pub unsafe extern "C" fn sampan_profile_write(
             return Err(Failure::invalid(format!("{fd} is not a descriptor")));
         }
         // SAFETY: the caller promises valid pointers and a descriptor of its own, which is not closed.
-        let ((format, options), file) =
-            unsafe { (read_options(&options)?, ManuallyDrop::new(File::from_raw_fd(fd))) };
-        Ok(profile.profile.write(format, &options, &*file)?)
+        unsafe { write(profile, &options, &*ManuallyDrop::new(File::from_raw_fd(fd))) }
     })
 }
 
@@ -226,10 +247,9 @@ pub unsafe extern "C" fn sampan_profile_render(
     length: *mut usize,
 ) -> sampan_status {
     call!(handle(profile), options(options), new(report), place(length) => {
-        // SAFETY: the caller promises that its pointers are null or valid.
-        let (format, options) = unsafe { read_options(&options) }?;
         let mut bytes = Vec::new();
-        profile.profile.write(format, &options, &mut bytes)?;
+        // SAFETY: the caller promises that its pointers are null or valid.
+        unsafe { write(profile, &options, &mut bytes) }?;
         bytes.push(0);
         // SAFETY: `malloc` has no conditions.
         let copy = unsafe { libc::malloc(bytes.len()) }.cast::<u8>();

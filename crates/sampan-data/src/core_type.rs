@@ -36,6 +36,11 @@ impl CoreType {
         self.cpus.iter().any(|range| range.contains(&cpu.get()))
     }
 
+    /// Whether any of its CPUs are known.
+    pub fn has_cpus(&self) -> bool {
+        !self.cpus.is_empty()
+    }
+
     /// Whether a PMU's name is one that the drivers of hybrid CPUs give to a core type.
     ///
     /// It serves for recordings that do not list their core types.

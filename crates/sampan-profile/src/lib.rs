@@ -29,5 +29,6 @@ pub use model::stack::{Frame, Function, Sample, Stack};
 pub use model::twins::Twins;
 pub use query::calls::Calls;
 pub use query::filter::{Query, Selection};
+pub use query::metrics::{Formula, MetricTable, Operand};
 pub use query::ranking::{FunctionCost, Group, GroupBy};
 pub use query::tree::{CallTree, Node, NodeId, NodeKind};

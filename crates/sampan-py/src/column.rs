@@ -103,6 +103,7 @@ pub fn of_samples(profile: &sampan::Profile) -> Outcome<Value> {
         quality: by_stack(samples, |stack| Some(quality_name(stack.quality()).into())),
         state: by_stack(samples, |stack| Some(state_name(stack.state()).into())),
         label: by_stack(samples, |stack| stack.label().map(String::from)),
+        core_type: by_stack(samples, |stack| stack.core_type().map(String::from)),
     })
 }
 

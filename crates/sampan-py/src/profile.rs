@@ -5,9 +5,9 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use sampan::Query;
 use sampan::annotate::{Annotation, Annotator};
 use sampan::profile::{Cost, Event, Frame, FunctionCost, GroupBy, ModuleKind, NodeKind, Unit};
+use sampan::{MetricReport, Query};
 
 use crate::failure::{Failure, Outcome};
 use crate::job::patiently;
@@ -94,11 +94,23 @@ impl Profile {
         })
     }
 
-    fn groups(&self, py: Python<'_>, by: &str) -> PyResult<Value> {
-        let by: GroupBy = by.parse().map_err(Failure::from)?;
+    fn groups(&self, py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
+        let by: GroupBy = options.required::<String>("by")?.parse().map_err(Failure::from)?;
+        let metrics = options.each::<String>("metrics")?;
         self.ask(py, move |profile| {
-            Ok(list(profile.groups(by).iter().map(|group| {
-                let names = row! { name: group.name(), detail: group.detail() };
+            let report = MetricReport::new(profile, metrics)?;
+            let named = |values: &[Option<f64>]| {
+                let pairs = report.names().zip(values);
+                list(pairs.map(|(name, &value)| list([Value::from(name), value.into()])))
+            };
+            Ok(list(report.rows(by).iter().map(|row| {
+                let group = row.group();
+                let names = row! {
+                    name: group.name(),
+                    detail: group.detail(),
+                    self_metrics: named(row.self_values()),
+                    total_metrics: named(row.total_values()),
+                };
                 with_costs(names, group.self_cost(), group.total_cost(), profile)
             })))
         })
@@ -124,6 +136,7 @@ impl Profile {
                     quality: stack.quality(),
                     state: stack.state(),
                     label: stack.label(),
+                    core_type: stack.core_type(),
                     samples: cost.samples(),
                     period: cost.period(),
                 });
@@ -201,8 +214,10 @@ impl Profile {
 
     fn report(&self, py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
         let (format, settings) = report::settings(&options)?;
+        let metrics = options.each::<String>("metrics")?;
         self.ask(py, move |profile| {
-            report::render(format, |out| profile.write(format, &settings, out))
+            let with_metrics = MetricReport::new(profile, metrics)?;
+            report::render(format, |out| with_metrics.write(format, &settings, out))
         })
     }
 }
@@ -216,10 +231,11 @@ pub fn query(options: &Options<'_>) -> PyResult<Query> {
     type Add<T> = fn(Query, T) -> Query;
     let mut query = Query::new();
     apply!(query, options, event: String, fold_recursion: bool);
-    let by_name: [(_, Add<String>); 7] = [
+    let by_name: [(_, Add<String>); 8] = [
         ("process", Query::process_named),
         ("thread", Query::thread_named),
         ("module", Query::module),
+        ("core_type", Query::core_type),
         ("label", Query::label),
         ("focus", Query::focus),
         ("exclude", Query::exclude),

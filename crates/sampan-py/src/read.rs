@@ -137,6 +137,7 @@ fn describe_entry(sample: &Sample, entry: Entry<'_>) -> Value {
     });
     describe_sample(sample, entry.event()).with(row! {
         thread: entry.thread_name().as_deref(),
+        core_type: entry.core_type(),
         stack: list(entry.stack().iter().map(describe_location)),
         branches: list(branches),
         fields: list(fields),

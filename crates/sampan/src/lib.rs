@@ -46,6 +46,7 @@
 //! | See what this machine and user can do | [`EventList`], [`Diagnosis`] | |
 //! | Sample stacks | [`Recorder`] | `stacks` |
 //! | Query, compare and draw the result | [`Profile`], [`Comparison`], [`mod@profile`], [`annotate`] | `stacks` |
+//! | Get a ratio of events for each function | [`MetricReport`] | `stacks` |
 //! | See every thread's stack now | [`Snapshot`] | `stacks` |
 //! | Watch a variable | [`Variable`], [`Trigger`] | `stacks` |
 //! | Time system calls | [`Tracer`] | `stacks` |
@@ -123,8 +124,8 @@ pub use notify::{OverflowFrame, OverflowStack};
 pub use own_cgroup::OwnCgroup;
 #[cfg(feature = "stacks")]
 pub use read::{
-    BranchCount, BranchReport, Conversion, Converter, MemoryCost, MemoryReport, ProfileReader,
-    RecordReader, Script, open,
+    BranchCount, BranchReport, Conversion, Converter, MemoryCost, MemoryReport, MetricReport,
+    ProfileReader, RecordReader, Script, open,
 };
 #[cfg(feature = "stacks")]
 pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder};
@@ -185,6 +186,7 @@ pub use write::{Writer, WriterBuilder};
 /// ```
 #[cfg(feature = "stacks")]
 pub mod profile {
+    pub use crate::read::MetricRow;
     #[doc(hidden)]
     pub use sampan_profile::program_of_command;
     pub use sampan_profile::{

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 use std::fs;
 
-use sampan_testkit::{Test, made_once, repository, run, scratch, skip, succeed};
+use sampan_testkit::{Machine, Test, made_once, repository, run, scratch, skip, succeed};
 
 use crate::kit::{compile, functions, sanitized, source};
 
-const TOPICS: [&str; 6] = ["boundary", "counting", "notifying", "recording", "files", "comparing"];
+const TOPICS: [&str; 7] =
+    ["boundary", "counting", "notifying", "recording", "files", "comparing", "groups"];
 
 fn build(files: &[&str], flags: &[&str], program: &std::path::Path) {
     let files: Vec<_> = files.iter().map(|name| source(&format!("tests/c/{name}.c"))).collect();
@@ -18,7 +19,9 @@ fn build(files: &[&str], flags: &[&str], program: &std::path::Path) {
 fn run_case(name: &str) {
     let files = [&TOPICS[..], &["main"]].concat();
     let folder = made_once("c-cases", |folder| build(&files, &[], &folder.join("cases")));
-    let output = run(sanitized(&folder.join("cases")).env("CASE", name));
+    let mut case = sanitized(&folder.join("cases"));
+    // A simulated machine preloads its library ahead of the sanitizer's.
+    let output = run(case.env("CASE", name).env("ASAN_OPTIONS", "verify_asan_link_order=0"));
     if output.status.code() == Some(77) {
         skip(output.stdout.trim());
     }
@@ -31,7 +34,9 @@ fn cases() -> Vec<Test> {
         let text = fs::read_to_string(source(&format!("tests/c/{topic}.c"))).unwrap();
         for name in text.lines().filter_map(|it| it.strip_prefix("TEST(")?.strip_suffix(") {")) {
             let name = name.to_owned();
-            tests.push(Test::new(format!("{topic}::{name}"), move || run_case(&name)));
+            let machine = name.starts_with("on_a_hybrid").then_some(Machine::AlderLake);
+            let test = Test::new(format!("{topic}::{name}"), move || run_case(&name));
+            tests.push(test.on_each(machine));
         }
     }
     tests

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sampan::profile::{GroupBy, Weight};
-use sampan::{BranchReport, Format, MemoryReport, Profile, Query, WriteOptions};
+use sampan::{BranchReport, Format, MemoryReport, MetricReport, Profile, Query, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};
@@ -18,7 +18,8 @@ use crate::terminal::{self, say};
   sampan report -o flame.svg           a flame graph
   sampan report -o profile.html        a page to explore and to share
   sampan report --callers malloc       who calls malloc, and whom it calls
-  sampan report a.data b.data -s line  the hottest source lines of two recordings")]
+  sampan report a.data b.data -s line  the hottest source lines of two recordings
+  sampan report --metric ipc=instructions/cycles   after record -e '{cycles,instructions}'")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     input: InputArguments,
@@ -50,6 +51,10 @@ pub(crate) struct Arguments {
     /// Show this function's callers and callees; implies --format callers
     #[arg(long, value_name = "FUNCTION")]
     callers: Vec<String>,
+
+    /// Add a column such as ipc=instructions/cycles, from the recorded events; blank where samples are too few
+    #[arg(long, value_name = "NAME=EXPRESSION", conflicts_with_all = ["callers", "branches", "memory"])]
+    metric: Vec<String>,
 
     /// Show the hottest branches of branch stacks, and their mispredictions
     #[arg(short, long, alias = "branch-stack", conflicts_with_all = ON_STACKS)]
@@ -130,6 +135,11 @@ impl Arguments {
                 "--branches and --memory write text, csv or json, not {format}"
             )));
         }
+        if !self.metric.is_empty() && !is_table {
+            return Err(Failure::wrong_call(format_args!(
+                "--metric writes text, csv or json, not {format}"
+            )));
+        }
         if self.source && format != Format::Html {
             return Err(Failure::wrong_call("--source is for the page; add -o FILE.html"));
         }
@@ -190,6 +200,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     for name in &arguments.callers {
         profile.find_functions(name).map_err(Failure::new)?;
     }
+    let report = MetricReport::new(&profile, &arguments.metric)?;
     if profile.stacks().next().is_none() && whole.total().samples() > 0 {
         say("no sample passes the filters");
     }
@@ -198,7 +209,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     if !matches!(format, Format::Text | Format::Tree | Format::Callers) {
         warn(&profile);
     }
-    output.report(&profile, format, &arguments.options())?;
+    output.write(|out| Ok(report.write(format, &arguments.options(), out)?))?;
     Ok(0)
 }
 

@@ -1,10 +1,12 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
 mod annotate;
+mod core_types;
 mod corpus;
 mod diff;
 mod doctor;
 mod faults;
+mod function_metrics;
 mod inference;
 mod list;
 mod long_runs;

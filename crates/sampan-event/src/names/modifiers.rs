@@ -25,7 +25,8 @@ impl Modifiers {
         let levels_of_precision = text.matches(['p', 'P']).count();
         let letters = text.chars().filter(|&letter| letter != ':' && letter != ' ').map(|letter| match letter {
             'P' if levels_of_precision > 1 => Ok('p'),
-            'h' | 'H' | 'p' | 'P' => Ok(letter),
+            // `S` has perf read a group at its leader's samples. Here each member samples, to the same end.
+            'h' | 'H' | 'p' | 'P' | 'S' => Ok(letter),
             'u' | 'U' | 'k' | 'K' | 'e' | 'E' => Ok(letter.to_ascii_lowercase()),
             'd' | 'D' | 'g' | 'G' | 'i' | 'I' => Ok(letter.to_ascii_uppercase()),
             _ => Err(invalid(format!(

@@ -29,8 +29,12 @@ pub(super) fn align(sides: [&[Profile]; 2]) -> Result<[Vec<Profile>; 2], Error> 
     let [old, new] = [same_event(sides, 0)?, same_event(sides, 1)?];
     let names = Names::new([&old, &new]);
     let decimals = old.iter().chain(&new).map(|run| run.events[run.selected].decimals).max();
-    let event =
-        crate::Event { decimals: decimals.unwrap_or(0), ..new[0].events[new[0].selected].clone() };
+    let event = crate::Event {
+        decimals: decimals.unwrap_or(0),
+        // Each run's costs are scaled up for its own multiplexing.
+        time: Default::default(),
+        ..new[0].events[new[0].selected].clone()
+    };
     // A run leaves out unsampled time that is small. If another run shows it, that would pass for a change.
     let shows_unsampled = old.iter().chain(&new).any(|run| run.events[run.selected].unsampled > 0);
     let apply = |run: &Profile| match shows_unsampled {
@@ -216,6 +220,11 @@ impl Names {
             entry.context.stack = stacks[entry.context.stack as usize];
             entry.context.thread = threads[entry.context.thread as usize];
             entry.cost = entry.cost.times(scale);
+            let core_type = entry.context.core_type.map(|id| &old.core_types[id]);
+            let for_multiplexing = run.events[run.selected].scale_on(core_type);
+            if for_multiplexing > 1.0 && for_multiplexing.is_finite() {
+                entry.cost = entry.cost.scaled(for_multiplexing);
+            }
             moved[stack.id()] = Some(entries.len() as u32);
             entries.push(entry);
         }

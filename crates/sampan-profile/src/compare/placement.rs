@@ -3,10 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::Change;
-use crate::Profile;
 use crate::model::catalog::FunctionRow;
+use crate::{Cost, Profile};
 
-/// A smaller move is ignored: chance gives it to a function of few samples.
+/// Functions with fewer samples are taken together, since each would seem to move by chance.
+const ENOUGH_SAMPLES: f64 = 50.0;
+/// A smaller move is ignored.
 const LEAST_MOVE: f64 = 0.25;
 /// The growth that is put down to a move of all the work to another core type.
 const GROWTH_BY_MOVING: f64 = 1.0;
@@ -19,23 +21,38 @@ pub(crate) struct Placement {
     whole: f64,
 }
 
-type Costs<'a> = FxHashMap<&'a str, f64>;
+/// By core type.
+type Costs<'a> = FxHashMap<&'a str, Cost>;
 
 impl Placement {
     pub(super) fn of(profiles: &[Profile; 2]) -> Self {
-        let [old, new] = profiles.each_ref().map(costs);
-        let (mut functions, mut moved, mut all) = (FxHashMap::default(), 0.0, 0.0);
-        for (&function, new) in &new {
-            let Some(old) = old.get(function) else { continue };
-            let [old_sum, new_sum] = [old, new].map(|costs| costs.values().sum::<f64>());
-            let stayed = new.iter().map(|(core_type, cost)| {
-                (cost / new_sum).min(old.get(core_type).map_or(0.0, |cost| cost / old_sum))
-            });
-            let share = 1.0 - stayed.sum::<f64>();
-            functions.insert(function.clone(), share);
-            (moved, all) = (moved + share * new_sum, all + new_sum);
+        let mut pairs = FxHashMap::<&FunctionRow, [Costs<'_>; 2]>::default();
+        for (side, profile) in profiles.iter().enumerate() {
+            for (stack, cost) in profile.stacks().filter(|(_, cost)| cost.samples > 0) {
+                if let Some((core_type, frame)) = stack.core_type().zip(stack.frames().next()) {
+                    let pair = pairs.entry(frame.function().row).or_default();
+                    *pair[side].entry(core_type).or_default() += cost;
+                }
+            }
         }
-        Self { functions, whole: if all > 0.0 { moved / all } else { 0.0 } }
+        let (mut functions, mut small) = (FxHashMap::default(), <[Costs<'_>; 2]>::default());
+        let mut moves = Vec::new();
+        for (function, pair) in pairs {
+            if let Some(share) = moved_share(&pair) {
+                functions.insert(function.clone(), share);
+                moves.push((share, sum(&pair[1]).period as f64));
+            } else if pair.iter().all(|costs| !costs.is_empty()) {
+                for (small, costs) in small.iter_mut().zip(pair) {
+                    costs
+                        .into_iter()
+                        .for_each(|(name, cost)| *small.entry(name).or_default() += cost);
+                }
+            }
+        }
+        moves.extend(moved_share(&small).map(|share| (share, sum(&small[1]).period as f64)));
+        let all: f64 = moves.iter().map(|(_, cost)| cost).sum();
+        let whole = moves.iter().map(|(share, cost)| share * cost / all.max(1.0)).sum();
+        Self { functions, whole }
     }
 
     /// The share of the program that moved, if that is enough to matter.
@@ -56,14 +73,16 @@ impl Placement {
     }
 }
 
-/// Each function's self cost on each core type.
-fn costs(profile: &Profile) -> FxHashMap<&FunctionRow, Costs<'_>> {
-    let mut costs = FxHashMap::<_, Costs<'_>>::default();
-    for (stack, cost) in profile.stacks().filter(|(_, cost)| cost.samples > 0 && cost.period > 0) {
-        if let Some((core_type, frame)) = stack.core_type().zip(stack.frames().next()) {
-            let of_function = costs.entry(frame.function().row).or_default();
-            *of_function.entry(core_type).or_default() += cost.period as f64;
-        }
-    }
-    costs
+fn sum(costs: &Costs<'_>) -> Cost {
+    costs.values().copied().sum()
+}
+
+/// `None` if either side has too few samples to tell.
+fn moved_share([old, new]: &[Costs<'_>; 2]) -> Option<f64> {
+    let [old_sum, new_sum] = [old, new].map(sum);
+    let stayed = new.iter().map(|(core_type, cost)| {
+        cost.share_of(new_sum).min(old.get(core_type).map_or(0.0, |cost| cost.share_of(old_sum)))
+    });
+    (old_sum.effective_samples().min(new_sum.effective_samples()) >= ENOUGH_SAMPLES)
+        .then(|| 1.0 - stayed.sum::<f64>())
 }

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::Out;
 use super::escape::{SafeJson, write_json, write_json_array};
 use super::words::{self, Qualities};
+use super::{Out, metrics};
 use crate::{Cost, Event, Frame, GroupBy, ModuleKind, Profile, WriteOptions};
 
 pub(super) fn write_info(profile: &Profile, out: &mut Out) -> io::Result<()> {
@@ -44,6 +44,10 @@ pub(super) fn write_report(
     for (key, value) in totals.as_object().into_iter().flatten() {
         write!(out, ",\"{key}\":")?;
         write_json(out, value)?;
+    }
+    if let Some(table) = options.metric_table(GroupBy::Function) {
+        write!(out, ",\"metrics\":")?;
+        write_json(out, &metrics::object(options, &table.whole))?;
     }
     write_rows(profile, options, GroupBy::Function, "functions", out)?;
     if options.group_by != GroupBy::Function {
@@ -124,6 +128,9 @@ fn write_rows(
         for (key, cost) in [("self", row.self_cost()), ("total", row.total_cost())] {
             let (period, share) = (period(cost, profile.event()), options.share(cost, profile));
             object[key] = json!({"samples": cost.samples, "period": period, "share": share});
+        }
+        if options.metric_table(by).is_some() {
+            object["metrics"] = metrics::object(options, &options.metric_values(by, &row));
         }
         write_json(out, &object)
     })

@@ -14,6 +14,7 @@ mod folded_input;
 mod html;
 mod info;
 mod json;
+mod metrics;
 pub(crate) mod options;
 pub mod style;
 mod svg;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::model::samples::{Entry, Row};
-use crate::{Cost, Error, Group, GroupBy, Profile, Unit};
+use crate::{Cost, Error, Group, GroupBy, MetricTable, Profile, Unit};
 
 /// A format that [`Profile::write`] writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -151,6 +151,8 @@ pub struct WriteOptions {
     pub(crate) brief: bool,
     pub(crate) color: bool,
     pub(crate) width: Option<usize>,
+    /// The further columns of each table that is written.
+    pub(crate) metrics: Vec<(GroupBy, MetricTable)>,
 }
 
 impl WriteOptions {

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use sampan_data::ThreadState;
 
-use super::Out;
 use super::style::{self, BOLD, DIM, YELLOW, styled};
 use super::words::{self, Qualities, counted, fit, percent};
+use super::{Out, metrics};
 use crate::{Cost, Group, GroupBy, Profile, WriteOptions, printable};
 
 pub(super) const UNFINISHED: &str =
@@ -82,6 +82,9 @@ pub(super) fn write_summary(
             "Coverage:",
             &format!("{} of {} of CPU time", percent(coverage), words::duration(cpu_time)),
         )?;
+    }
+    if let Some(values) = metrics::summary(options) {
+        line("Metrics:", &values)?;
     }
     let unfinished = (!facts.finished).then_some(UNFINISHED);
     for warning in unfinished.into_iter().chain(facts.warnings.iter().map(String::as_str)) {
@@ -159,24 +162,28 @@ pub(super) fn write_table(
     let first = first.filter(|&width| width > 0).map_or(0, |width| width + 2);
     let counts: Vec<_> = rows.iter().map(|row| words::count(row.self_cost().samples)).collect();
     let digits = counts.iter().map(String::len).fold(7, usize::max);
+    let metrics = metrics::text_lines(options, &rows);
 
     let header = format!(
-        "   Self    Total  {:>digits$}  {}{last_title}",
+        "   Self    Total  {:>digits$}  {}{}{last_title}",
         "Samples",
+        metrics[0],
         pad(&first_title, first)
     );
     writeln!(out, "\n{}", paint(options, BOLD, header))?;
-    for ((row, (detail, name)), samples) in rows.iter().zip(&cells).zip(&counts) {
+    for (((row, (detail, name)), samples), values) in
+        rows.iter().zip(&cells).zip(&counts).zip(&metrics[1..])
+    {
         let [own, total] =
             [row.self_cost(), row.total_cost()].map(|cost| share_cell(options, profile, cost));
         let detail = paint(options, DIM, pad(detail, first));
-        let room = room(options, 20 + digits + first);
+        let room = room(options, 20 + digits + values.len() + first);
         let name = if by == GroupBy::File {
             keep_end(&printable(name), room).into()
         } else {
             fit(name, room)
         };
-        writeln!(out, "{own}  {total}  {samples:>digits$}  {detail}{name}")?;
+        writeln!(out, "{own}  {total}  {samples:>digits$}  {values}{detail}{name}")?;
     }
     if more > 0 && !options.brief {
         writeln!(

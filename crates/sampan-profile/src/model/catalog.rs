@@ -44,6 +44,7 @@ pub(crate) struct Part {
     /// Such as `cpu_atom/cycles/`.
     pub(crate) name: Arc<str>,
     pub(crate) core_type: Arc<str>,
+    pub(crate) time: sampan_data::EventTime,
 }
 
 impl Event {

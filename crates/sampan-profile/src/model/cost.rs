@@ -34,6 +34,12 @@ impl Cost {
         Self { period: self.period.saturating_mul(factor), squares, ..self }
     }
 
+    /// The same for a factor that is no whole number.
+    pub(crate) fn scaled(self, factor: f64) -> Self {
+        let period = (self.period as f64 * factor).round() as u64;
+        Self { period, squares: self.squares * factor * factor, ..self }
+    }
+
     /// How many samples of one period would measure the cost as exactly as these do: Kish's effective sample size.
     ///
     /// In frequency mode the kernel starts each event at a period of 1 (`perf_event_alloc`) and raises it step by

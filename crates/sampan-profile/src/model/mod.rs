@@ -7,7 +7,7 @@ pub(crate) mod event_name;
 pub(crate) mod facts;
 pub(crate) mod homonyms;
 pub(crate) mod interner;
-mod multiplexing;
+pub(crate) mod multiplexing;
 pub(crate) mod profile;
 pub(crate) mod samples;
 pub(crate) mod stack;

@@ -1,5 +1,7 @@
 //! Events that had a counter for only a part of the time.
 
+use std::sync::Arc;
+
 use sampan_data::EventTime;
 
 use super::catalog::Event;
@@ -8,6 +10,19 @@ use super::profile::Profile;
 /// Events are turned on one after the other, so their times may differ by this share, or by this many nanoseconds.
 const WHOLE: f64 = 0.98;
 const LEAST_MISSED_NS: u64 = 1_000_000;
+
+pub(crate) fn sum_of_times(a: EventTime, b: EventTime) -> EventTime {
+    EventTime::new(
+        a.enabled_ns.saturating_add(b.enabled_ns),
+        a.running_ns.saturating_add(b.running_ns),
+    )
+}
+
+/// The share of the time in which an event had a counter, if it was multiplexed.
+fn multiplexed_share(EventTime { enabled_ns, running_ns, .. }: EventTime) -> Option<f64> {
+    let share = running_ns as f64 / enabled_ns as f64;
+    (share < WHOLE && enabled_ns.saturating_sub(running_ns) >= LEAST_MISSED_NS).then_some(share)
+}
 
 impl Event {
     /// The share of the time in which it had a counter: less than 1 if it was multiplexed. Its periods, divided by
@@ -20,14 +35,18 @@ impl Event {
     }
 
     pub(crate) fn add_time(&mut self, more: EventTime) {
-        self.time.enabled_ns = self.time.enabled_ns.saturating_add(more.enabled_ns);
-        self.time.running_ns = self.time.running_ns.saturating_add(more.running_ns);
+        self.time = sum_of_times(self.time, more);
+    }
+
+    /// The factor that makes up for multiplexing, on a core type if its samples have one: the types differ in their
+    /// counters. It is infinite if the event never ran there.
+    pub(crate) fn scale_on(&self, core_type: Option<&Arc<str>>) -> f64 {
+        let part = self.parts.iter().find(|part| Some(&part.core_type) == core_type);
+        1.0 / multiplexed_share(part.map_or(self.time, |part| part.time)).unwrap_or(1.0)
     }
 
     fn multiplexing_warning(&self) -> Option<String> {
-        let missed = self.time.enabled_ns.saturating_sub(self.time.running_ns);
-        let share =
-            self.running_share().filter(|&share| share < WHOLE && missed >= LEAST_MISSED_NS)?;
+        let share = multiplexed_share(self.time)?;
         let name = &self.name;
         Some(match self.time.running_ns {
             0 => format!(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Attr, AttrFlags, CoreType, Cpu, EventDesc, ThreadState};
+use sampan_data::{Attr, AttrFlags, CoreType, Cpu, EventDesc, SampleType, ThreadState};
 
 use super::catalog::Part;
 use super::event_name::EventName;
@@ -67,7 +67,11 @@ impl Twins {
                 twins.joined.push(alone);
                 continue;
             };
-            let part = Part { name: alone.name.clone(), core_type: core_type.into() };
+            let part = Part {
+                name: alone.name.clone(),
+                core_type: core_type.into(),
+                time: Default::default(),
+            };
             let alike = candidates.entry(identity(&event.attr, name)).or_default();
             let open = alike[alike.len().saturating_sub(MOST_CANDIDATES)..].iter().filter(|&&at| {
                 let Joined { parts, first, .. } = &twins.joined[at];
@@ -107,6 +111,13 @@ impl Twins {
     /// The core type that a sample was taken on, if the machine has several and the recording tells.
     pub fn core_type(&self, sample: &sampan_data::Sample) -> Option<&str> {
         Some(&self.core_types[self.core_type_id(sample.event, sample.cpu, sample.state)?])
+    }
+
+    /// Whether the samples of any of `events` can have a core type.
+    pub(crate) fn tells_core_types(&self, events: &[EventDesc]) -> bool {
+        let has_cpus = events.iter().any(|event| event.attr.sample_type.contains(SampleType::CPU));
+        self.recorded.iter().any(|(_, core_type)| core_type.is_some())
+            || has_cpus && self.topology.iter().any(|(core_type, _)| core_type.has_cpus())
     }
 
     /// The place of a recorded event among the joined ones.

@@ -186,6 +186,9 @@ impl Query {
 }
 
 const NO_TIMES: &str = "the samples were recorded without their times; record again with times";
+/// perf leaves `HEADER_HYBRID_TOPOLOGY` out of a pipe.
+const NO_CORE_TYPES: &str =
+    "the samples do not tell theirs; with perf, record with --sample-cpu, and into a file";
 const NO_CPUS: &str =
     "the samples were recorded without their CPUs; with perf, record with --sample-cpu";
 
@@ -225,7 +228,7 @@ impl Profile {
             && result.total().samples > 0
             && result.selected_entries().all(is_untyped)
         {
-            return Err(Error::CannotFilter { what: "core type", why: NO_CPUS });
+            return Err(Error::CannotFilter { what: "core type", why: NO_CORE_TYPES });
         }
         if let Some(part) = part {
             let core_type = self.catalog.core_types.find(&part.core_type);
@@ -235,7 +238,8 @@ impl Profile {
                 });
             }
             let event = &mut result.events[result.selected];
-            (event.name, event.parts) = (part.name.clone(), vec![part.clone()]);
+            (event.name, event.time, event.parts) =
+                (part.name.clone(), part.time, vec![part.clone()]);
         }
         if query.fold_recursion || !query.hide.is_empty() {
             result.stacks = Arc::new(self.reshape(query, contexts.iter_mut().flatten()));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::model::catalog::{Catalog, FrameRow};
 use crate::model::interner::Interner;
+use crate::model::multiplexing::sum_of_times;
 use crate::model::samples::{Aggregate, Context};
 use crate::model::trie::ROOT;
 use crate::{Cost, Facts, Profile};
@@ -107,8 +108,9 @@ impl Profile {
                 Some(own) => {
                     own.decimals = own.decimals.max(event.decimals);
                     for part in &event.parts {
-                        if own.parts.iter().all(|known| known.core_type != part.core_type) {
-                            own.parts.push(part.clone());
+                        match own.parts.iter_mut().find(|it| it.core_type == part.core_type) {
+                            Some(known) => known.time = sum_of_times(known.time, part.time),
+                            None => own.parts.push(part.clone()),
                         }
                     }
                     own.add_time(event.time);

@@ -218,6 +218,16 @@ fn work_that_moved_to_other_cores_fails_only_if_it_grew_by_more_than_that_explai
     assert_eq!(gate(&on(1, 2000), &on(0, 2000)), Gate::Undecided);
 }
 
+fn small_functions_do_not_seem_to_move_by_chance() {
+    let names: Vec<_> = (0..2000).map(|number| format!("f{number}")).collect();
+    let run = |first: usize| {
+        let events = [event("cpu_core/cycles/", 0, BIG), event("cpu_atom/cycles/", 0, SMALL)];
+        let costs = (first..).zip(&names).map(|(at, name)| (at % 2, None, &**name, &[10_u64][..]));
+        profile(&events, &[], &costs.collect::<Vec<_>>())
+    };
+    assert_eq!(gate(&run(0), &run(1)), Gate::Pass);
+}
+
 /// In frequency mode, each of a hundred short processes starts with samples of period 1.
 fn tiny_samples_are_no_evidence_of_a_change() {
     let run = |whole_samples, tiny_samples| {
@@ -243,5 +253,6 @@ sampan_testkit::tests![
     a_regression_on_any_core_type_fails_also_against_a_plain_machine,
     one_core_type_is_not_compared_with_all,
     work_that_moved_to_other_cores_fails_only_if_it_grew_by_more_than_that_explains,
+    small_functions_do_not_seem_to_move_by_chance,
     tiny_samples_are_no_evidence_of_a_change,
 ];

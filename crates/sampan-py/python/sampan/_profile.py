@@ -73,9 +73,14 @@ class Profile(Reportable):
         """The function's direct callees, each with its cost when called from the function."""
         return [FunctionCost(**row) for row in self._native.calls(function)["callees"]]
 
-    def groups(self, by: str) -> list[Group]:
-        """Costs by function, module, file, line, thread, process, label or state."""
-        return [Group(**row) for row in self._native.groups(by)]
+    def groups(self, by: str, *, metrics: Names | None = None) -> list[Group]:
+        """Costs by function, module, file, line, thread, process, label, state or core-type.
+
+        `metrics` are formulas over the profile's events, such as `ipc=instructions/cycles`.
+        """
+        rows = self._native.groups(options(locals()))
+        values = ("self_metrics", "total_metrics")
+        return [Group(**row | {key: dict(row[key]) for key in values}) for row in rows]
 
     def stacks(self) -> list[Stack]:
         """Each distinct stack with its cost."""
@@ -98,7 +103,8 @@ class Profile(Reportable):
 
         The columns are `time` (nanoseconds), `event`, `period`, `pid`, `tid`, `thread` and `cpu`;
         the innermost frame's `function`, `module`, `file` and `line`; the whole `stack`, as
-        `outer;inner`; and its `quality`, `state` and `label`. Later releases may add more.
+        `outer;inner`; and its `quality`, `state`, `label` and `core_type`. Later releases may add
+        more.
         """
         return {name: Column(column) for name, column in self._native.samples().items()}
 
@@ -109,6 +115,7 @@ class Profile(Reportable):
         pid: Ids | None = None,
         tid: Ids | None = None,
         cpu: Ids | None = None,
+        core_type: Names | None = None,
         process: Names | None = None,
         thread: Names | None = None,
         module: Names | None = None,
@@ -125,6 +132,7 @@ class Profile(Reportable):
 
         Args:
             event: The event that the result speaks of.
+            core_type: A kind of core of a hybrid CPU, such as `cpu_core` or `atom`.
             process, thread, module: Names. The module `kernel` stands for all kernel code.
             state: `running`, `waiting` for a CPU, or `sleeping`.
             label: A `region`, with those within it.

@@ -22,6 +22,7 @@ TALLEST_FRAME = 800
 class ReportOptions(TypedDict, total=False):
     weight: Literal["period", "samples"]
     group_by: str
+    metrics: Names
     by_total: bool
     limit: int
     min_share: float
@@ -54,6 +55,7 @@ class Reportable(abc.ABC):
         Args:
             weight: What a sample weighs: its `period`, or one with `samples`.
             group_by: What the rows are, as for `Profile.groups`.
+            metrics: Further columns of `text`, `csv` and `json`, as for `Profile.groups`.
             by_total: Orders rows by total cost, and not by self cost.
             limit: The most rows.
             min_share: Leaves out what is below this share, from 0 to 1.

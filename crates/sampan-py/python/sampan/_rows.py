@@ -1,6 +1,6 @@
 """What a profile's queries give. A list of any of these makes a data frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ._arguments import Row
 
@@ -85,6 +85,8 @@ class Stack:
     state: str
     """`running`, `waiting` for a CPU, or `sleeping`."""
     label: str | None
+    core_type: str | None = None
+    """The kind of core of a hybrid CPU, such as `cpu_atom`."""
     samples: int
     period: int
 
@@ -121,6 +123,9 @@ class Group(_Costs, _Name):
 
     detail: str
     """What tells it from others of that name, such as a thread's id."""
+    self_metrics: dict[str, float | None] = field(default_factory=dict, hash=False)
+    """The metrics that were asked for, by name. `None` where the samples are too few."""
+    total_metrics: dict[str, float | None] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)

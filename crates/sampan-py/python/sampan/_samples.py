@@ -46,6 +46,8 @@ class Sample:
     tid: int
     thread: str | None
     cpu: int | None
+    core_type: str | None = None
+    """In a file from a hybrid CPU, the kind of core, such as `cpu_atom`."""
     period: int
     ip: int
     stack: tuple[Location, ...]
@@ -108,6 +110,7 @@ def read_samples(
     pid: Ids | None = None,
     tid: Ids | None = None,
     cpu: Ids | None = None,
+    core_type: Names | None = None,
     start: Duration | None = None,
     end: Duration | None = None,
     symfs: Path | None = None,

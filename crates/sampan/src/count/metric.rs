@@ -71,7 +71,25 @@ impl Metric {
     ///
     /// There is none if an event in it was not counted, or if it divides by zero.
     pub fn evaluate(&self, counts: &Counts, elapsed: Duration) -> Option<f64> {
-        self.expression.evaluate(counts, elapsed)
+        self.expression.evaluate(&|place| counts.at(place)?.quantity(), Some(elapsed))
+    }
+}
+
+/// A profile has values of its own in place of [`Counts`].
+#[cfg(feature = "stacks")]
+impl Metric {
+    /// `resolve` gives an event's index among the values.
+    pub(crate) fn over_values(
+        definition: &str,
+        resolve: &mut dyn FnMut(&str) -> Result<usize>,
+    ) -> Result<Self> {
+        Self::parse(definition, &mut |name, _| {
+            Ok(vec![Position { count: resolve(name)?, twin: None }])
+        })
+    }
+
+    pub(crate) fn evaluate_values(&self, values: &[f64], elapsed: Option<Duration>) -> Option<f64> {
+        self.expression.evaluate(&|place| values.get(place.count).copied(), elapsed)
     }
 }
 
@@ -80,13 +98,17 @@ impl Expression {
         Self::Binary(operation, Box::new([left, right]))
     }
 
-    fn evaluate(&self, counts: &Counts, elapsed: Duration) -> Option<f64> {
+    fn evaluate(
+        &self,
+        counts: &dyn Fn(Position) -> Option<f64>,
+        elapsed: Option<Duration>,
+    ) -> Option<f64> {
         let value = match self {
             Self::Number(number) => *number,
             Self::Events(places) => {
-                places.iter().map(|&place| counts.at(place)?.quantity()).sum::<Option<f64>>()?
+                places.iter().map(|&place| counts(place)).sum::<Option<f64>>()?
             }
-            Self::Elapsed => elapsed.as_secs_f64(),
+            Self::Elapsed => elapsed?.as_secs_f64(),
             Self::Binary(operation, operands) => {
                 let [left, right] = &**operands;
                 operation(left.evaluate(counts, elapsed)?, right.evaluate(counts, elapsed)?)

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use sampan_data::ThreadState;
+
 use super::{NewSample, ProfileBuilder};
 use crate::model::catalog::Event;
 use crate::model::samples::Context;
@@ -35,13 +37,20 @@ impl ProfileBuilder {
         let mut joined: Vec<Event> = Vec::new();
         let places = mem::take(&mut self.events).into_iter().enumerate().map(|(index, event)| {
             let place = self.twins.place(index).unwrap_or(joined.len());
+            let time = event.time;
             if place == joined.len() {
                 joined.push(match self.twins.joined.get(place) {
                     Some(it) => Event { name: it.name.clone(), parts: it.parts.clone(), ..event },
                     None => event,
                 });
             } else {
-                joined[place].add_time(event.time);
+                joined[place].add_time(time);
+            }
+            let core_type = self.twins.core_type_id(index, None, ThreadState::Running);
+            let core_type = core_type.map(|id| &self.twins.core_types[id]);
+            let mut parts = joined[place].parts.iter_mut();
+            if let Some(part) = parts.find(|part| Some(&part.core_type) == core_type) {
+                part.time = time;
             }
             place as u32
         });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sampan_data::{EventDesc, Sample, SampleType, ThreadState};
 
-use super::{NO_CPUS, NO_TIMES, Query};
+use super::{NO_CORE_TYPES, NO_CPUS, NO_TIMES, Query};
 use crate::query::events::{choose_core_types, find_event};
 use crate::query::time::{Ranges, times_waits};
 use crate::{Error, Module, ModuleKind, Thread, Twins};
@@ -34,7 +34,6 @@ impl Selection {
     /// If the query needs whole stacks, or what was not recorded.
     pub fn new(query: &Query, events: &[EventDesc], twins: &Twins) -> Result<Self, Error> {
         let core_types = choose_core_types(twins.core_types.items(), &query.core_types)?;
-        let is_bound = twins.joined.iter().any(|event| !event.parts.is_empty());
         let lacks = |field| !events.iter().any(|event| event.attr.sample_type.contains(field));
         let by_stack = [&query.focus, &query.exclude, &query.hide, &query.labels];
         let (what, why) = if query.fold_recursion || by_stack.iter().any(|list| !list.is_empty()) {
@@ -43,8 +42,8 @@ impl Selection {
             ("time", NO_TIMES)
         } else if !query.cpus.is_empty() && lacks(SampleType::CPU) {
             ("CPU", NO_CPUS)
-        } else if !query.core_types.is_empty() && !is_bound && lacks(SampleType::CPU) {
-            ("core type", NO_CPUS)
+        } else if !query.core_types.is_empty() && !twins.tells_core_types(events) {
+            ("core type", NO_CORE_TYPES)
         } else {
             let names = twins.joined.iter().map(|event| (&*event.name, &event.parts[..]));
             let found = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;

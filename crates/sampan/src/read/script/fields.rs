@@ -106,6 +106,11 @@ impl Choice {
         })
     }
 
+    /// Whether it asks for this field by name.
+    pub(super) fn names(&self, field: Field) -> bool {
+        self.added.has(field)
+    }
+
     /// Refuses a field that was asked for by name and that no event has.
     pub(super) fn check(&self, events: &[EventDesc]) -> Result<()> {
         let lacking = FIELDS.iter().find(|(field, _, needs)| {

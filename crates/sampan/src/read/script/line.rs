@@ -63,7 +63,7 @@ struct Layout {
 pub(super) struct Printer<'a> {
     script: &'a Script,
     namer: &'a Namer,
-    /// The event that a filter chose. On a hybrid CPU its samples all get this name, since other tools take one event.
+    /// The event that a filter chose.
     chosen: Option<String>,
     layouts: Vec<Layout>,
     /// For each set of fields, and each [`Location::key`], the address that it had last and its lines in a stack.
@@ -91,22 +91,26 @@ impl<'a> Printer<'a> {
         printer
     }
 
-    fn lay_out(&mut self, Description { events, metadata, byte_order, .. }: &Description) {
-        let width = events.iter().map(|event| event.name.len()).max().unwrap_or(0).min(200);
+    fn lay_out(&mut self, Description { events, metadata, byte_order, twins }: &Description) {
+        // Collapse scripts keep only the first event, which on a hybrid CPU would be one core type.
+        let as_recorded = self.script.choices.iter().any(|choice| choice.names(Field::Event));
+        let name = |index: usize| {
+            let joined = twins.name(index).filter(|_| !as_recorded);
+            let has_twins = twins.name(index) != Some(&events[index].name);
+            self.chosen.as_deref().filter(|_| has_twins).or(joined).unwrap_or(&events[index].name)
+        };
+        let width = (0..events.len()).map(|index| name(index).len()).max().unwrap_or(0).min(200);
         let sampled = |attr: &sampan_data::Attr| {
             attr.sample_type.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER)
                 || attr.branch_sample_type.contains(BranchSampleType::CALL_STACK)
         };
         let mut templates = FxHashMap::default();
-        let layouts = events.iter().map(|event| {
+        let layouts = events.iter().enumerate().map(|(index, event)| {
             let stacks = self.script.call_graph && sampled(&event.attr);
             Layout {
                 fields: fields::resolve(&self.script.choices, &event.attr, stacks),
                 stacks,
-                name: format!(
-                    "{:>width$}: ",
-                    printable(self.chosen.as_ref().unwrap_or(&event.name))
-                ),
+                name: format!("{:>width$}: ", printable(name(index))),
                 template: metadata.tracepoint(&event.attr).and_then(|format| {
                     let parse = || Template::parse(format, *byte_order).map(Rc::new);
                     templates.entry(format.id).or_insert_with(parse).clone()
