@@ -202,6 +202,10 @@ typedef struct sampan_count {
     sampan_bool scaled;
     // The value is that of a thread that still runs, and lacks its first moments.
     sampan_bool provisional;
+    // On a hybrid CPU, the core type that it counts on, such as "cpu_core". It is empty for a sum.
+    const char *core_type;
+    // How many core types it is the sum of. See `sampan_counts_get_core_type`.
+    size_t core_type_count;
 } sampan_count;
 
 // The counts of one thread, without those of the threads that it started, or of one CPU.
@@ -1183,7 +1187,14 @@ sampan_status sampan_counts_get(const struct sampan_counts *counts,
                                 size_t index,
                                 struct sampan_count *count);
 
-// The count of an event, by its name as it was asked for or as it is shown.
+// On a hybrid CPU, one core type's part of the count at `index`.
+sampan_status sampan_counts_get_core_type(const struct sampan_counts *counts,
+                                          size_t index,
+                                          size_t core_type,
+                                          struct sampan_count *count);
+
+// The count of an event, by its name as it was asked for or as it is shown. On a hybrid CPU,
+// "cycles" finds the sum and "cpu_core/cycles/" one core type's part.
 sampan_status sampan_counts_find(const struct sampan_counts *counts,
                                  const char *event,
                                  struct sampan_count *count);

@@ -35,6 +35,10 @@ pub struct sampan_count {
     pub scaled: sampan_bool,
     /// The value is that of a thread that still runs, and lacks its first moments.
     pub provisional: sampan_bool,
+    /// On a hybrid CPU, the core type that it counts on, such as "cpu_core". It is empty for a sum.
+    pub core_type: *const c_char,
+    /// How many core types it is the sum of. See `sampan_counts_get_core_type`.
+    pub core_type_count: usize,
 }
 
 tagged!(sampan_count);
@@ -65,6 +69,8 @@ fn describe(count: &Count, strings: &Strings) -> sampan_count {
         supported: (count.status() != CountStatus::NotSupported).into(),
         scaled: count.is_scaled().into(),
         provisional: count.is_provisional().into(),
+        core_type: strings.of(count.core_type().unwrap_or_default()),
+        core_type_count: count.by_core_type().len(),
     })
 }
 
@@ -87,7 +93,22 @@ pub unsafe extern "C" fn sampan_counts_get(
     })
 }
 
-/// The count of an event, by its name as it was asked for or as it is shown.
+/// On a hybrid CPU, one core type's part of the count at `index`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sampan_counts_get_core_type(
+    counts: *const sampan_counts,
+    index: usize,
+    core_type: usize,
+    count: *mut sampan_count,
+) -> sampan_status {
+    call!(handle(counts), result(count) => {
+        let part = counts.counts.get(index).and_then(|it| it.by_core_type().get(core_type));
+        count.fill(describe(part.ok_or(Failure::END)?, &counts.strings))
+    })
+}
+
+/// The count of an event, by its name as it was asked for or as it is shown. On a hybrid CPU,
+/// "cycles" finds the sum and "cpu_core/cycles/" one core type's part.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sampan_counts_find(
     counts: *const sampan_counts,

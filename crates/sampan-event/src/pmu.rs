@@ -15,6 +15,7 @@ const EVENT_PROPERTIES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"]
 #[derive(Debug)]
 pub(crate) struct Pmu {
     pub name: String,
+    family: String,
     folder: PathBuf,
     kind: OnceLock<Option<u32>>,
     is_core: OnceLock<bool>,
@@ -44,11 +45,12 @@ impl Pmu {
     pub fn all(sysfs: &Path) -> Vec<Self> {
         let devices = sysfs.join("bus/event_source/devices");
         let mut names = file_names(&devices);
-        names.sort_by(|a, b| (family(a), a.len(), a).cmp(&(family(b), b.len(), b)));
+        names.sort_by_cached_key(|name| (family(name), name.len()));
         names
             .into_iter()
             .map(|name| Self {
                 folder: devices.join(&name),
+                family: family(&name),
                 name,
                 kind: OnceLock::new(),
                 is_core: OnceLock::new(),
@@ -59,7 +61,7 @@ impl Pmu {
 
     /// The name without the number of the instance: `uncore_imc` for `uncore_imc_3`.
     pub fn family(&self) -> &str {
-        family(&self.name)
+        &self.family
     }
 
     /// The `type` of its events.
@@ -171,7 +173,13 @@ impl Format {
     }
 }
 
-fn family(name: &str) -> &str {
+fn family(name: &str) -> String {
+    // HiSilicon numbers the die and the unit, as in `hisi_sccl1_l3c8`.
+    if name.starts_with("hisi_") {
+        let words =
+            name.split('_').map(|word| word.trim_end_matches(|it: char| it.is_ascii_digit()));
+        return words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+    }
     match name.rsplit_once('_') {
         // Arm's system PMUs are numbered by their hexadecimal address.
         Some((family, number))
@@ -180,9 +188,9 @@ fn family(name: &str) -> &str {
                     || number.len() > 4
                         && number.bytes().all(|digit| digit.is_ascii_hexdigit())) =>
         {
-            family
+            family.to_owned()
         }
-        _ => name,
+        _ => name.to_owned(),
     }
 }
 
@@ -226,6 +234,10 @@ mod tests {
         assert_eq!(
             names.map(family),
             ["uncore_imc", "smmuv3_pmcg", "amd_df", "armv8_cortex_a53", "cpu"]
+        );
+        assert_eq!(
+            ["hisi_sccl1_l3c8", "hisi_sccl3_ddrc0_1"].map(family),
+            ["hisi_sccl_l3c", "hisi_sccl_ddrc"]
         );
     }
 }

@@ -52,6 +52,8 @@ fn describe(count: &Count) -> Value {
         provisional: count.is_provisional(),
         supported: count.status() != CountStatus::NotSupported,
         reason: count.reason(),
+        core_type: count.core_type(),
+        by_core_type: list(count.by_core_type().iter().map(describe)),
     }
 }
 

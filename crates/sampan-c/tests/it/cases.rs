@@ -7,8 +7,8 @@ use sampan_testkit::{Machine, Test, made_once, repository, run, scratch, skip, s
 
 use crate::kit::{compile, functions, sanitized, source};
 
-const TOPICS: [&str; 7] =
-    ["boundary", "counting", "notifying", "recording", "files", "comparing", "groups"];
+const TOPICS: [&str; 8] =
+    ["boundary", "counting", "notifying", "recording", "files", "comparing", "groups", "hybrid"];
 
 fn build(files: &[&str], flags: &[&str], program: &std::path::Path) {
     let files: Vec<_> = files.iter().map(|name| source(&format!("tests/c/{name}.c"))).collect();

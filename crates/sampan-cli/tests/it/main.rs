@@ -9,6 +9,7 @@ mod faults;
 mod function_metrics;
 mod inference;
 mod list;
+mod list_machines;
 mod long_runs;
 mod made_up_files;
 mod manuals;

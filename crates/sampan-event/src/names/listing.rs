@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::{Catalog, generic};
 use crate::libpfm::Libpfm;
+use crate::pmu::Pmu;
 
 /// Where a name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,9 +67,10 @@ impl Catalog {
         families.into_iter().filter(|&family| wanted(family)).flat_map(entries).collect()
     }
 
-    /// The numbered instances of a unit are listed once, under the name that stands for them all.
+    /// The numbered instances of a unit are listed once, under the name that stands for them all. So is an event
+    /// that all core types have in common.
     fn pmu_entries(&self) -> Vec<Entry> {
-        let mut seen = HashSet::new();
+        let (cores, mut seen) = (self.core_pmus(), HashSet::new());
         let mut entries = Vec::new();
         for pmu in self.pmus() {
             let instances =
@@ -78,13 +80,24 @@ impl Catalog {
             for name in pmu.event_names().iter().filter(|&name| seen.insert((prefix, name))) {
                 let Some(event) = pmu.event(name) else { continue };
                 let unit = event.unit.map(|unit| format!(", in {unit}")).unwrap_or_default();
-                let entry =
-                    Entry::new(Family::Pmu, format!("{prefix}/{name}/"), event.definition + &unit);
                 let is_generic = super::hardware::generic_event(name).is_some();
-                entries.push(Entry {
-                    aliases: (!is_generic).then(|| name.clone()).into_iter().collect(),
-                    ..entry
-                });
+                let mut names = vec![format!("{prefix}/{name}/")];
+                names.extend((!is_generic).then(|| name.clone()));
+                if pmu.is_core() && cores.len() > 1 {
+                    let is_same = |it: &&Pmu| {
+                        it.event(name).is_some_and(|it| it.definition == event.definition)
+                    };
+                    let is_common = cores.iter().all(is_same);
+                    if is_generic || is_common && pmu.name != cores[0].name {
+                        continue;
+                    }
+                    if is_common {
+                        let twins = cores.iter().map(|pmu| format!("{}/{name}/", pmu.name));
+                        names = std::iter::once(name.clone()).chain(twins).collect();
+                    }
+                }
+                let entry = Entry::new(Family::Pmu, names.remove(0), event.definition + &unit);
+                entries.push(Entry { aliases: names, ..entry });
             }
         }
         entries

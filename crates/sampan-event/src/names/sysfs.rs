@@ -57,7 +57,7 @@ pub(super) fn from_terms(
     modifiers: &Modifiers,
 ) -> Result<Vec<Event>> {
     let (mut events, mut first_error) = (Vec::new(), None);
-    for &pmu in pmus {
+    for &pmu in pmus.iter().filter(|pmu| pmus.len() == 1 || !pmu.is_offline()) {
         let family = (pmus.len() > 1).then(|| head.to_ascii_lowercase());
         match on_pmu(catalog, pmu, family.as_deref(), terms, modifiers) {
             Ok(event) => events.push(event),
@@ -65,7 +65,8 @@ pub(super) fn from_terms(
         }
     }
     terms::number_parts(&mut events);
-    first_error.filter(|_| events.is_empty()).map_or(Ok(events), Err)
+    let offline = || invalid("none of its CPUs is online");
+    if events.is_empty() { Err(first_error.unwrap_or_else(offline)) } else { Ok(events) }
 }
 
 /// `family` is the name by which `pmu` was chosen together with others.

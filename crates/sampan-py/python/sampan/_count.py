@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import _sampan
@@ -33,6 +33,15 @@ class Count:
     supported: bool
     reason: str | None
     """Why there is no value, and what would give one."""
+    core_type: str | None = None
+    """On a hybrid CPU, the core type that it counts on, such as `cpu_core`. A sum has none."""
+    by_core_type: Mapping[str, "Count"] = field(default_factory=dict, hash=False)
+    """The counts that it is the sum of, on a hybrid CPU."""
+
+
+def _count(row: Row) -> Count:
+    parts = {part["core_type"]: _count(part) for part in row["by_core_type"]}
+    return Count(**row | {"by_core_type": parts})
 
 
 class Counts(Mapping[str, int | None]):
@@ -43,7 +52,7 @@ class Counts(Mapping[str, int | None]):
 
     def details(self, event: str) -> Count:
         """All that is known of one event's count."""
-        return Count(**self._find(event))
+        return _count(self._find(event))
 
     def _find(self, event: object) -> Row:
         found = self._native.find(event) if isinstance(event, str) else None

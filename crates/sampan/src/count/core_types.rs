@@ -11,7 +11,7 @@ use super::Count;
 use super::counts::{Coverage, Label, Tally};
 
 /// Twins are switched and read one after another, so their times agree only to one part in this many.
-const SKEW: u64 = 200;
+pub(crate) const SKEW: u64 = 200;
 /// A gap of fewer nanoseconds is such a disagreement too: the kernel rotates counters every millisecond at most.
 const SHORTEST_TURN: u64 = 50_000;
 /// The other core types stand in for one that never got a counter, if it had at most one part in this many of the time.
@@ -82,7 +82,8 @@ impl Shape {
         let running: u64 = tallies().map(|it| it.running).sum();
         let of_those_that_ran = tallies().filter(Tally::has_run).map(|it| it.enabled).min();
         let whole = of_those_that_ran.or(tallies().map(|it| it.enabled).max()).unwrap_or(0);
-        let is_multiplexed = running + whole / SKEW < whole;
+        let skew = if twins.len() > 1 { SHORTEST_TURN.min(running / 2) } else { 0 };
+        let is_multiplexed = running + skew.max(whole / SKEW) < whole;
         let time_on = |twin: &Count| twin.label.runs_on.map_or(0, &metered);
         // A thread's meters may have missed its start, or a CPU that came online.
         let agrees = |time: u64, metered: u64| time <= metered + metered / STARVED + SHORTEST_TURN;

@@ -1,12 +1,11 @@
 //! What a reading gives: a figure for each event, with what is known of its quality.
 
-use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::ops::{Add, AddAssign, Deref};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::{Attr, Cpu, Pid, Tid};
+use sampan_data::Attr;
 
 use super::core_types::{self, Shape};
 use super::layout::Position;
@@ -323,6 +322,13 @@ impl Counts {
         self.slots[slot].add(tally, Coverage::Whole);
     }
 
+    /// The same for a reading that has failed, or is of a later moment.
+    pub(crate) fn add_estimate(&mut self, slot: usize, tally: Option<Tally>, is_exact: bool) {
+        let coverage = if is_exact { Coverage::Whole } else { Coverage::Approximate };
+        self.slots[slot]
+            .add(tally.unwrap_or_default(), tally.map_or(Coverage::Unknown, |_| coverage));
+    }
+
     pub(crate) fn at(&self, position: Position) -> Option<&Count> {
         let count = self.get(position.count)?;
         position.twin.map_or(Some(count), |twin| count.twins.get(twin))
@@ -393,62 +399,6 @@ impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separators = std::iter::once("").chain(std::iter::repeat(", "));
         separators.zip(self).try_for_each(|(separator, count)| write!(f, "{separator}{count}"))
-    }
-}
-
-/// The counts of one thread, without those of the threads that it started.
-#[derive(Clone, Debug)]
-pub struct ThreadCounts {
-    pub(super) pid: Pid,
-    pub(super) tid: Tid,
-    pub(super) name: OsString,
-    pub(super) exited: bool,
-    pub(super) counts: Counts,
-}
-
-impl ThreadCounts {
-    /// Its process.
-    pub fn pid(&self) -> Pid {
-        self.pid
-    }
-
-    /// Its id. In a long run the kernel may give one id to several threads in turn.
-    pub fn tid(&self) -> Tid {
-        self.tid
-    }
-
-    /// Its latest name.
-    pub fn name(&self) -> &OsStr {
-        &self.name
-    }
-
-    /// Whether it has exited.
-    pub fn has_exited(&self) -> bool {
-        self.exited
-    }
-
-    /// Its counts.
-    pub fn counts(&self) -> &Counts {
-        &self.counts
-    }
-}
-
-/// The counts on one CPU.
-#[derive(Clone, Debug)]
-pub struct CpuCounts {
-    pub(super) cpu: Cpu,
-    pub(super) counts: Counts,
-}
-
-impl CpuCounts {
-    /// The CPU.
-    pub fn cpu(&self) -> Cpu {
-        self.cpu
-    }
-
-    /// Its counts.
-    pub fn counts(&self) -> &Counts {
-        &self.counts
     }
 }
 

@@ -3,8 +3,9 @@
 //! `builder` resolves the events into a `plan` and opens a `site` at each thread or CPU, through
 //! `attach` for running processes. `follow` keeps the counts of later threads apart.
 
+mod breakdown;
 mod builder;
-mod core_types;
+pub(crate) mod core_types;
 pub(crate) mod counts;
 mod derived;
 mod follow;
@@ -23,8 +24,9 @@ use std::sync::mpsc::Receiver;
 
 use sampan_event::procfs;
 
+pub use breakdown::{CpuCounts, ThreadCounts};
 pub use builder::CountersBuilder;
-pub use counts::{Count, CountStatus, Counts, CpuCounts, ThreadCounts};
+pub use counts::{Count, CountStatus, Counts};
 pub use derived::Derived;
 pub use follow::{TaskChange, TaskEvent};
 pub use metric::Metric;

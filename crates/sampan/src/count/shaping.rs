@@ -39,6 +39,15 @@ impl Plan {
             meters: Vec::new(),
             follows_tasks: matches!(purpose.trial, Scope::Thread(..)),
         };
+        for source in shape.counts.iter().filter(|it| !purpose.is_read && !it.lacking.is_empty()) {
+            let Some(whole) = &source.whole else { continue };
+            let lacking: Vec<_> = source.lacking.iter().map(|&it| &*core_types[it].0).collect();
+            self.note(&format!(
+                "{} does not count on {}, which lacks it",
+                whole.name,
+                lacking.join(" or ")
+            ));
+        }
         if self.needs_meters(&shape, core_types, purpose) {
             for (_, cpus) in core_types {
                 shape.meters.push(self.add_meter(cpus)?);

@@ -80,8 +80,9 @@ impl Plan {
         };
         let mut opened: Vec<Descriptor> = Vec::new();
         for &event in &members {
-            let slots = self.events[members[0]].attr;
-            let attempt = |event: &Event| attempt(event, scope, opened.first(), &slots);
+            let first = self.events[members[0]].attr;
+            let attempt =
+                |event: &Event| attempt(event, scope, opened.first(), &first, members.len());
             let Some(outcome) = self.try_event(event, scope, purpose, attempt)? else { continue };
             let Opened::InGroup(descriptor) = outcome else {
                 let reason = "its group cannot be scheduled on this machine's counters all at once; \
@@ -188,16 +189,18 @@ impl Plan {
 }
 
 /// Opens `event` in the group of `leader`. If that fails, a try by itself tells whether the group is to blame.
-/// A top-down event is never by itself: it gets a leader like `slots`.
+/// A top-down event is never by itself: it gets a leader like `first`, of its group of `size`.
 fn attempt(
     event: &Event,
     scope: Scope<'_>,
     leader: Option<&Descriptor>,
-    slots: &Attr,
+    first: &Attr,
+    size: usize,
 ) -> Result<Opened, Errno> {
     let lead = |attr: Attr| {
         // Arm's `validate_event` counts a disabled leader against the group only if it waits for an exec.
-        let flags = attr.flags | AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
+        let mut flags = attr.flags | AttrFlags::DISABLED;
+        flags.set(AttrFlags::ENABLE_ON_EXEC, size > 1);
         Descriptor::open(&Attr { flags, ..attr }, scope, None)
     };
     if let Some(Ok(member)) =
@@ -206,7 +209,7 @@ fn attempt(
         return Ok(Opened::InGroup(member));
     }
     if event.top_down == Some(TopDown::Metric) {
-        let slots = lead(Attr { flags: event.attr.flags, ..*slots })?;
+        let slots = lead(Attr { flags: event.attr.flags, ..*first })?;
         return Descriptor::open(&event.attr, scope, Some(&slots)).map(|_| Opened::OnlyAlone);
     }
     let alone = lead(event.attr)?;

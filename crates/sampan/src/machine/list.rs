@@ -137,9 +137,9 @@ impl EventListBuilder {
         for mut entry in catalog.entries(wanted).into_iter().filter(|entry| self.matches(entry)) {
             let reach = if entry.family == Family::Tracepoint {
                 entry.description = describe_tracepoint(&catalog, &entry.name);
-                of_tracepoints.get_or_insert_with(|| reach(&catalog, &entry.name)).clone()
+                of_tracepoints.get_or_insert_with(|| reach(&catalog, &mut entry)).clone()
             } else {
-                reach(&catalog, &entry.name)
+                reach(&catalog, &mut entry)
             };
             events.push(ListedEvent { entry, reach });
         }
@@ -178,17 +178,25 @@ impl EventListBuilder {
     }
 }
 
-/// A name that stands for several events is of use if any of them opens.
-fn reach(catalog: &Catalog, name: &str) -> Result<Reach, String> {
-    let groups = catalog.parse(name).map_err(|error| error.to_string())?;
-    let mut refusal = String::new();
+/// A name that stands for several events is of use if any of them opens. Its description then says on which core types.
+fn reach(catalog: &Catalog, entry: &mut Entry) -> Result<Reach, String> {
+    let groups = catalog.parse(&entry.name).map_err(|error| error.to_string())?;
+    let (mut outcome, mut core_types) = (Err(String::new()), Vec::new());
     for (event, leader) in groups.iter().filter_map(|group| group.events.split_last()) {
-        match trial::reach(leader.first(), event) {
-            Ok(reach) => return Ok(reach),
-            Err(error) => refusal = error.to_string(),
+        let reach = trial::reach(leader.first(), event).map_err(|error| error.to_string());
+        match &event.core_type {
+            Some(core_type) if reach.is_ok() && event.whole.is_some() => {
+                core_types.push(&**core_type)
+            }
+            _ if reach.is_ok() => return reach,
+            _ => {}
         }
+        outcome = outcome.or(reach);
     }
-    Err(refusal)
+    if (1..catalog.core_pmu_names().len()).contains(&core_types.len()) {
+        entry.description += &format!("; only on {}", core_types.join(" and "));
+    }
+    outcome
 }
 
 fn describe_tracepoint(catalog: &Catalog, name: &str) -> String {

@@ -1,4 +1,4 @@
-//! A ring of overflows, read without allocating so that a signal handler can do it.
+//! Rings of overflows, read without allocating so that a signal handler can do it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -111,7 +111,7 @@ impl Hit<'_> {
 }
 
 pub(super) struct Feed {
-    ring: Ring,
+    rings: Vec<Ring>,
     /// The group and the place in it of each event that writes here, by id.
     sources: FxHashMap<u64, (Arc<Group>, usize)>,
     setup: Arc<Setup>,
@@ -119,16 +119,24 @@ pub(super) struct Feed {
 
 impl Feed {
     pub fn map(owner: &Descriptor, setup: &Arc<Setup>) -> Result<Self> {
-        let mut ring = map_ring(owner, setup.ring_size, 2 * setup.sample_size)?;
-        ring.expect_records_of(setup.sample_size);
-        Ok(Self { ring, sources: FxHashMap::default(), setup: setup.clone() })
+        let mut feed =
+            Self { rings: Vec::new(), sources: FxHashMap::default(), setup: setup.clone() };
+        feed.add_ring(owner).map(|()| feed)
     }
 
+    pub fn add_ring(&mut self, owner: &Descriptor) -> Result<()> {
+        let mut ring = map_ring(owner, self.setup.ring_size, 2 * self.setup.sample_size)?;
+        ring.expect_records_of(self.setup.sample_size);
+        self.rings.push(ring);
+        Ok(())
+    }
+
+    /// That of the smallest ring.
     pub fn capacity(&self) -> usize {
-        self.ring.capacity()
+        self.rings.iter().map(Ring::capacity).min().unwrap_or(0)
     }
 
-    /// Has `group` write here. The ring is mapped on `owner`, which may be one of the group's own events.
+    /// Has `group` write here. One of the rings is mapped on `owner`, which may be one of the group's own events.
     pub fn connect(&mut self, group: &Arc<Group>, owner: &Descriptor) -> Result<()> {
         for (place, member) in group.members.iter().enumerate() {
             let id = if std::ptr::eq(&member.descriptor, owner) {
@@ -147,8 +155,8 @@ impl Feed {
 
     /// Gives `visit` each overflow of this process that its member was armed for.
     pub fn drain(&mut self, mut visit: impl FnMut(&Hit<'_>)) {
-        let Self { ring, sources, setup } = self;
-        ring.drain(|bytes| {
+        let Self { rings, sources, setup } = self;
+        let mut take = |bytes: &[u8]| {
             let record = Words(bytes);
             match record.halves(0)[0] {
                 LOST => _ = setup.ledger.reported_lost.fetch_add(record.word(word::LOST), Relaxed),
@@ -163,7 +171,8 @@ impl Feed {
                 }
                 _ => {}
             }
-        });
+        };
+        rings.iter_mut().for_each(|ring| ring.drain(&mut take));
     }
 }
 

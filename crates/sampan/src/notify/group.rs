@@ -3,20 +3,25 @@
 //! The kernel's own limit on overflows stops the whole group if the leader has it, and stops a breakpoint or a
 //! tracepoint for good. So an armed group has an idle leader, and we count each member's overflows ourselves. The
 //! kernel's limit is set too where it works, to stop the member at once. Any overflow beyond ours is ignored.
+//!
+//! On a hybrid CPU a thread has a group for each core type, and one for the other members. These are *peers*, and
+//! the twins of a member share its arming.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use sampan_data::{Attr, AttrFlags, ReadFormat};
 use sampan_event::{Descriptor, Scope, explain_refusal};
 
 use super::setup::Setup;
-use crate::count::plan;
+use crate::count::counts::Tally;
 use crate::{Error, Result, clock};
 
 /// In place of the overflows that are left, while someone arms the member.
 const BEING_ARMED: i64 = -1;
+/// Room on the stack for the reading of a group of 60 members.
+const MOST_WORDS: usize = 128;
 
 pub(super) struct Member {
     /// Its place in the plan.
@@ -24,6 +29,11 @@ pub(super) struct Member {
     pub descriptor: Descriptor,
     /// The kernel's limit, or 0 for none.
     limit: u32,
+    budget: Arc<Budget>,
+}
+
+/// The overflows that a member is still armed for.
+struct Budget {
     left: AtomicI64,
     armed_at: AtomicU64,
 }
@@ -39,6 +49,7 @@ struct Frame {
 pub(super) struct Group {
     pub members: Vec<Member>,
     frame: Option<Frame>,
+    peers: OnceLock<Vec<Weak<Group>>>,
     /// After the descriptors, since the plan must outlive them.
     pub setup: Arc<Setup>,
 }
@@ -48,17 +59,50 @@ impl Group {
     /// bytes, or with 0 when it is half full.
     pub fn open_all(setup: &Arc<Setup>, scope: Scope<'_>, wakeup: u32) -> Result<Vec<Self>> {
         let groups = setup.plan.groups.iter().filter(|group| group.belongs_at(scope));
-        groups.map(|group| Self::open(setup, group, scope, wakeup)).collect()
+        let mut groups: Vec<Vec<usize>> = groups.map(|group| group.events.clone()).collect();
+        // One CPU has one core type, so what was split off its group can return.
+        let has_core_type = |events: &Vec<usize>| setup.plan.events[events[0]].core_type.is_some();
+        if let Scope::Thread(_, Some(_)) = scope
+            && groups.iter().any(has_core_type)
+        {
+            let in_software =
+                |events: &mut Vec<usize>| !events.iter().any(|&it| setup.plan.in_core(it));
+            let others: Vec<_> = groups.extract_if(.., in_software).flatten().collect();
+            groups[0].extend(others);
+        }
+        let mut budgets = vec![None; setup.plan.layout.counts.len()];
+        groups.iter().map(|events| Self::open(setup, events, scope, wakeup, &mut budgets)).collect()
     }
 
+    /// Makes peers of the groups of one thread, if a hybrid CPU has split them.
+    pub fn introduce(groups: &[Arc<Self>]) {
+        for group in groups {
+            let others = groups.iter().filter(|other| !Arc::ptr_eq(other, group));
+            if group.setup.plan.events.iter().any(|event| event.core_type.is_some()) {
+                group.peers.get_or_init(|| others.map(Arc::downgrade).collect());
+            }
+        }
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = Arc<Self>> {
+        self.peers.get().into_iter().flatten().filter_map(Weak::upgrade)
+    }
+
+    /// Whether it runs only on one core type.
+    pub fn has_core_type(&self) -> bool {
+        self.members.iter().any(|it| self.setup.plan.events[it.event].core_type.is_some())
+    }
+
+    /// `budgets` has those of the members whose first twin is open.
     fn open(
         setup: &Arc<Setup>,
-        planned: &plan::Group,
+        events: &[usize],
         scope: Scope<'_>,
         wakeup: u32,
+        budgets: &mut [Option<Arc<Budget>>],
     ) -> Result<Self> {
         let leading = |attr: Attr| {
-            let flags = setup.plan.events[planned.events[0]].attr.flags & AttrFlags::OF_LEADER;
+            let flags = setup.plan.events[events[0]].attr.flags & AttrFlags::OF_LEADER;
             Attr {
                 flags: attr.flags | flags | AttrFlags::DISABLED | AttrFlags::WATERMARK,
                 wakeup,
@@ -72,25 +116,34 @@ impl Group {
         let overflows = setup.arming.overflows();
         let idle_leader = overflows.map(|_| open_idle(leading(setup.dummy()), None)).transpose()?;
         let mut members: Vec<Member> = Vec::new();
-        for &event in &planned.events {
+        for &event in events {
             let leader = idle_leader.as_ref().or(members.first().map(|first| &first.descriptor));
             let attr = setup.attr(event);
             let attr = match leader {
                 Some(_) => Attr { flags: attr.flags - AttrFlags::OF_LEADER, ..attr },
                 None => leading(attr),
             };
+            let left = AtomicI64::new(overflows.unwrap_or(1).into());
+            let mut budget = Arc::new(Budget { left, armed_at: AtomicU64::new(0) });
+            if let Some(member) = setup.member(event).filter(|_| setup.is_twin(event)) {
+                budget = budgets[member].get_or_insert(budget).clone();
+            }
             members.push(Member {
                 event,
                 descriptor: setup.plan.open(event, &attr, scope, leader)?,
                 limit: 0,
-                left: AtomicI64::new(overflows.unwrap_or(1).into()),
-                armed_at: AtomicU64::new(0),
+                budget,
             });
         }
         let frame = idle_leader.map(|leader| {
             open_idle(setup.dummy(), Some(&leader)).map(|starter| Frame { leader, starter })
         });
-        Ok(Self { members, frame: frame.transpose()?, setup: setup.clone() })
+        Ok(Self {
+            members,
+            frame: frame.transpose()?,
+            peers: OnceLock::new(),
+            setup: setup.clone(),
+        })
     }
 
     /// Has the kernel stop each member itself, if the ring holds all their overflows. It counts a lost one, and we
@@ -102,7 +155,9 @@ impl Group {
             return Ok(());
         };
         for member in &mut self.members {
-            if self.setup.period(member.event) != 0 && !plan.events[member.event].is_discrete() {
+            let has_own_limit =
+                !plan.events[member.event].is_discrete() && !self.setup.is_twin(member.event);
+            if self.setup.period(member.event) != 0 && has_own_limit {
                 member.limit = limit;
                 member
                     .descriptor
@@ -143,13 +198,14 @@ impl Group {
         if self.frame.is_none() {
             return Some(false);
         }
-        let Member { descriptor, limit, left, armed_at, .. } = &self.members[member];
+        let Member { limit, budget, .. } = &self.members[member];
+        let Budget { left, armed_at } = &**budget;
         let before = left.load(Ordering::Acquire);
         if before <= 0 || time < armed_at.load(Ordering::Relaxed) {
             return None;
         }
         if before == 1 && *limit == 0 {
-            let _ = descriptor.disable();
+            let _ = self.for_twins(budget, |_, twin| twin.descriptor.disable());
         }
         left.store(before - 1, Ordering::Release);
         Some(before == 1)
@@ -157,22 +213,52 @@ impl Group {
 
     /// Arms a member anew if it has stopped. It is async-signal-safe.
     pub fn rearm(&self, member: usize) -> io::Result<()> {
-        let Member { event, descriptor, limit, left, armed_at } = &self.members[member];
-        let (Some(frame), Some(overflows)) = (&self.frame, self.setup.arming.overflows()) else {
-            return Ok(());
-        };
+        let budget = &self.members[member].budget;
+        let Budget { left, armed_at } = &**budget;
+        let Some(overflows) = self.setup.arming.overflows() else { return Ok(()) };
         if left.compare_exchange(0, BEING_ARMED, Ordering::Acquire, Ordering::Relaxed).is_err() {
             return Ok(());
         }
         // The kernel disables a member a moment after its last overflow, which could be after we have enabled it.
         // And unless its period begins anew, a clock that was stopped at an overflow fires again at once.
-        let stopped =
-            descriptor.disable().and_then(|()| descriptor.set_period(self.setup.period(*event)));
+        let stopped = self.for_twins(budget, |_, Member { event, descriptor, .. }| {
+            descriptor.disable().and_then(|()| descriptor.set_period(self.setup.period(*event)))
+        });
         armed_at.store(clock::now(), Ordering::Relaxed);
         left.store(overflows.into(), Ordering::Release);
-        descriptor.refresh(*limit)?;
-        frame.starter.disable()?;
-        frame.starter.enable().and(stopped)
+        let started = self.for_twins(budget, |frame, twin| {
+            twin.descriptor.refresh(twin.limit)?;
+            frame.starter.disable()?;
+            frame.starter.enable()
+        });
+        started.and(stopped)
+    }
+
+    /// Calls `act` for each member of an armed group or its peers that has this budget.
+    fn for_twins(
+        &self,
+        budget: &Arc<Budget>,
+        act: impl Fn(&Frame, &Member) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let in_group = |group: &Self| {
+            let twin = group.members.iter().find(|it| Arc::ptr_eq(&it.budget, budget));
+            group.frame.as_ref().zip(twin).map_or(Ok(()), |(frame, twin)| act(frame, twin))
+        };
+        self.peers().map(|peer| in_group(&peer)).fold(in_group(self), io::Result::and)
+    }
+
+    /// Gives `visit` each member's place in the plan, and what it has counted by now. It is async-signal-safe.
+    pub fn read(&self, mut visit: impl FnMut(usize, Option<Tally>)) {
+        let mut words = [0; MOST_WORDS];
+        let filled = self.leader().read(&mut words).unwrap_or(0);
+        let step = 1 + usize::from(self.setup.common.read_format.contains(ReadFormat::LOST));
+        for (member, place) in self.members.iter().zip(self.first_count()..) {
+            let raw = words[..filled].get(3 + place * step);
+            visit(
+                member.event,
+                raw.map(|&raw| Tally { raw, enabled: words[1], running: words[2] }),
+            );
+        }
     }
 
     /// The overflows that found their ring full. It is 0 before Linux 6.0.

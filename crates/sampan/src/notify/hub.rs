@@ -131,7 +131,8 @@ impl Hub {
         self.retire_if_exited(thread);
         if !self.stations.contains_key(&thread) {
             let station = Station::open(&self.setup, thread, self.hook.as_ref())?;
-            self.poller.add(station.doorbell(), thread.get().into()).map_err(cannot_wait)?;
+            let add = |doorbell| self.poller.add(doorbell, thread.get().into());
+            station.doorbells().try_for_each(add).map_err(cannot_wait)?;
             let switched = station.groups.iter().try_for_each(|group| group.switch(self.running));
             self.stations.insert(thread, station);
             switched.inspect_err(|_| self.retire(thread))?;
@@ -217,7 +218,7 @@ impl Hub {
 
     fn retire_if_exited(&mut self, thread: Tid) {
         let Some(station) = self.stations.get(&thread) else { return };
-        if has_hung_up(station.doorbell().as_fd()) {
+        if station.doorbells().all(|doorbell| has_hung_up(doorbell.as_fd())) {
             self.retire(thread);
         }
         // Asking a ring anything takes away its readiness.
@@ -226,7 +227,7 @@ impl Hub {
 
     fn retire(&mut self, thread: Tid) {
         let Some(mut station) = self.stations.remove(&thread) else { return };
-        let _ = self.poller.remove(station.doorbell());
+        station.doorbells().for_each(|doorbell| _ = self.poller.remove(doorbell));
         station.groups.iter().for_each(|group| group.end());
         if let Some(feed) = &mut station.feed {
             collect(feed, &self.setup, &mut self.sorter);

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::feed::Hit;
 use super::group::Group;
-use super::setup::Setup;
+use super::setup::{Reach, Setup};
+use crate::count::core_types::SKEW;
+use crate::count::counts::Tally;
 use crate::{Counts, Cpu, Tid};
 
 /// An event has counted another period: which one, where, and what its group has counted.
@@ -52,7 +54,25 @@ impl Overflow {
         (self.ip, self.in_kernel, self.address) = (hit.ip(), hit.in_kernel(), hit.address());
         (self.tid, self.cpu, self.time) = (hit.tid(), hit.cpu(), hit.time());
         self.counts.close();
-        hit.counts().for_each(|(event, tally)| self.counts.add(slots[event], tally));
+        let mut times = Tally::default();
+        for (event, mut tally) in hit.counts() {
+            if setup.reach == Reach::Inherited {
+                // It was enabled on the other CPUs too.
+                tally.enabled = tally.running;
+            }
+            self.counts.add(slots[event], tally);
+            times = tally;
+        }
+        for peer in hit.group.peers() {
+            let takes_over = peer.has_core_type() && hit.group.has_core_type();
+            peer.read(|event, now| match now {
+                Some(now) if takes_over => {
+                    let (then, is_exact) = at_overflow(now, times);
+                    self.counts.add_estimate(slots[event], Some(then), is_exact);
+                }
+                _ => self.counts.add_estimate(slots[event], now, false),
+            });
+        }
         self.counts.settle();
         self.stopped = hit.is_last.then(|| (Arc::downgrade(hit.group), hit.member));
     }
@@ -100,7 +120,8 @@ impl Overflow {
     /// What each member had counted on this thread at that moment.
     ///
     /// With [inherited](super::NotifierBuilder::inherit) events it is what the thread had counted on this CPU, and
-    /// before Linux 6.12 those have no values.
+    /// before Linux 6.12 those have no values. On a hybrid CPU, what the kernel does not report with the overflow is
+    /// read on its arrival, and is [provisional](crate::Count::is_provisional) if it may have grown since.
     pub fn counts(&self) -> &Counts {
         &self.counts
     }
@@ -132,6 +153,16 @@ impl Overflow {
             self.rearm();
         }
     }
+}
+
+/// What another core type had counted when a group with these `times` overflowed, and whether that is certain. It
+/// counts only while that group does not run, so it is still the same unless the thread has gone back.
+fn at_overflow(now: Tally, times: Tally) -> (Tally, bool) {
+    let elsewhere = times.enabled.saturating_sub(times.running);
+    let is_exact = now.running <= elsewhere + times.enabled / SKEW;
+    let running = if is_exact { now.running } else { elsewhere };
+    let raw = (u128::from(now.raw) * u128::from(running)).checked_div(now.running.into());
+    (Tally { raw: raw.unwrap_or(0) as u64, enabled: times.enabled, running }, is_exact)
 }
 
 impl fmt::Debug for Overflow {

@@ -81,7 +81,7 @@ impl Setup {
         let mut common = common_attr(inherit, &mut plan.notes);
         // Besides its members, a group may have two events of ours. Each has a count and a number of losses.
         let mut sample_size = 8 * (10 + 2 * (plan.events.len() + 2));
-        let ring_size = ring_size(options, &reach, hooked, sample_size);
+        let ring_size = ring_size(options, &reach, hooked, sample_size, plan.groups.len());
         if options.stack && hooked {
             common.sample_type |= SampleType::CALLCHAIN;
             common.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
@@ -120,6 +120,11 @@ impl Setup {
     /// The member that an event of the plan is, or is one core type's part of.
     pub fn member(&self, event: usize) -> Option<usize> {
         Some(self.plan.layout.positions[event]?.count)
+    }
+
+    /// Whether an event of the plan is one core type's part of a member.
+    pub fn is_twin(&self, event: usize) -> bool {
+        self.plan.events[event].whole.is_some()
     }
 
     /// Sets the period for the groups that are opened or armed from now on, and gives the one before.
@@ -310,7 +315,13 @@ fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
     attr
 }
 
-fn ring_size(options: &Options, reach: &Reach, hooked: bool, plain_sample: usize) -> usize {
+fn ring_size(
+    options: &Options,
+    reach: &Reach,
+    hooked: bool,
+    plain_sample: usize,
+    groups: usize,
+) -> usize {
     let page_size = rustix::param::page_size();
     if let Some(bytes) = options.ring_size {
         return bytes.clamp(page_size, 1 << 30).next_power_of_two();
@@ -327,8 +338,8 @@ fn ring_size(options: &Options, reach: &Reach, hooked: bool, plain_sample: usize
         wanted = wanted.min(sample.saturating_mul(4 * members).saturating_mul(overflows as usize));
     }
     let rings = match reach {
-        Reach::Threads(tids) => tids.len().max(1),
-        Reach::Seen => 64,
+        Reach::Threads(tids) => tids.len().max(1) * groups,
+        Reach::Seen => 64 * groups,
         Reach::Inherited => cpus,
     };
     // Half is left for other notifiers and recorders.

@@ -16,7 +16,7 @@ use crate::{Error, Result, service};
 /// A hook, and the signal that calls it.
 pub(super) type Signalled = (Hook, i32);
 
-/// The events of one thread, with their ring.
+/// The events of one thread, with a ring for each group.
 pub(super) struct Station {
     pub groups: Vec<Arc<Group>>,
     /// `None` if the signal handler has it.
@@ -32,9 +32,12 @@ impl Station {
         let wakeup = hook.is_none().into();
         let mut groups = Group::open_all(setup, Scope::Thread(thread, None), wakeup)?;
         let mut feed = Feed::map(groups[0].leader(), setup)?;
+        // Before Linux 5.19, a thread's software and hardware events cannot share a ring.
+        groups[1..].iter().try_for_each(|group| feed.add_ring(group.leader()))?;
         groups.iter_mut().try_for_each(|group| group.set_limits(feed.capacity()))?;
         let groups: Vec<_> = groups.into_iter().map(Arc::new).collect();
-        groups.iter().try_for_each(|group| feed.connect(group, groups[0].leader()))?;
+        Group::introduce(&groups);
+        groups.iter().try_for_each(|group| feed.connect(group, group.leader()))?;
         let Some((hook, signal)) = hook else {
             return Ok(Self { groups, feed: Some(feed), _subscription: None, holds: 0 });
         };
@@ -46,9 +49,9 @@ impl Station {
         Ok(Self { groups, feed: None, _subscription, holds: 0 })
     }
 
-    /// It is readable when the ring has something, and hangs up when the thread has exited.
-    pub fn doorbell(&self) -> &Descriptor {
-        self.groups[0].leader()
+    /// Each is readable when its ring has something, and hangs up when the thread has exited.
+    pub fn doorbells(&self) -> impl Iterator<Item = &Descriptor> {
+        self.groups.iter().map(|group| group.leader())
     }
 }
 

@@ -1,6 +1,6 @@
 //! From readings to the rows of the output: intervals, threads and CPUs, and means over runs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use sampan::{Count, CountStatus, Counters, Counts, Cpu, Derived, Metric};
@@ -73,8 +73,18 @@ impl Row {
 /// One sentence for each reason why events have no value.
 pub(super) fn reasons<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<String> {
     let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
-    for row in rows {
-        let Value::Missing(_, Some(reason)) = &row.value else { continue };
+    let missing = rows.filter_map(|row| match &row.value {
+        Value::Missing(_, Some(reason)) => Some((row, reason)),
+        _ => None,
+    });
+    let missing: Vec<_> = missing.collect();
+    let sums = missing.iter().filter(|(row, _)| row.core_type.is_none());
+    let sums: HashSet<_> = sums.map(|&(row, reason)| (row.column, reason)).collect();
+    for (row, reason) in missing {
+        // The sum speaks for its core types.
+        if row.core_type.is_some() && sums.contains(&(row.column, reason)) {
+            continue;
+        }
         match reasons.iter_mut().find(|(known, _)| known == reason) {
             Some((_, names)) if names.contains(&&*row.name) => {}
             Some((_, names)) => names.push(&row.name),
@@ -261,8 +271,9 @@ impl Moments {
 pub(super) struct Mean {
     runs: u32,
     places: HashMap<(Owner, usize, Option<String>), usize>,
-    /// A row with the sums of its times, the moments of its value, and those of its derived figure.
-    sums: Vec<(Row, Moments, Moments)>,
+    /// A row with the sums of its times, the moments of its value, and the weighted sum and the weight of its
+    /// derived figure.
+    sums: Vec<(Row, Moments, [f64; 2])>,
 }
 
 impl Mean {
@@ -272,16 +283,21 @@ impl Mean {
             let key = (row.owner.clone(), row.column, row.core_type.clone());
             let place = *self.places.entry(key).or_insert_with(|| {
                 let first = Row { enabled: Duration::ZERO, running: Duration::ZERO, ..row.clone() };
-                self.sums.push((first, Moments::default(), Moments::default()));
+                self.sums.push((first, Moments::default(), [0.0; 2]));
                 self.sums.len() - 1
             });
             let (sum, values, derived) = &mut self.sums[place];
             if sum.number().is_none() {
-                (sum.value, sum.derived) = (row.value.clone(), row.derived);
+                sum.value = row.value.clone();
             }
+            sum.derived = sum.derived.or(row.derived);
             row.number().into_iter().for_each(|number| values.add(number));
             if let Some((figure, first)) = row.derived.zip(sum.derived) {
-                derived.add(figure.value * multiple(figure.unit) / multiple(first.unit));
+                // A run may have spent only a moment on a core type.
+                let weight =
+                    row.core_type.as_ref().map_or(1.0, |_| row.enabled.as_nanos().max(1) as f64);
+                derived[0] += weight * figure.value * multiple(figure.unit) / multiple(first.unit);
+                derived[1] += weight;
             }
             (sum.enabled, sum.running) = (sum.enabled + row.enabled, sum.running + row.running);
             sum.provisional |= row.provisional;
@@ -289,13 +305,13 @@ impl Mean {
     }
 
     pub fn rows(self) -> Vec<Row> {
-        let mean = |(mut row, values, derived): (Row, Moments, Moments)| {
+        let mean = |(mut row, values, derived): (Row, Moments, [f64; 2])| {
             if values.samples() > 1 {
                 row.value = match row.value {
                     Value::Whole(_) => Value::Whole(values.mean().round() as u64),
                     _ => Value::Real(values.mean()),
                 };
-                row.derived.iter_mut().for_each(|figure| figure.value = derived.mean());
+                row.derived.iter_mut().for_each(|figure| figure.value = derived[0] / derived[1]);
                 let runs = values.samples().try_into().unwrap_or(u32::MAX);
                 (row.enabled, row.running) = (row.enabled / runs, row.running / runs);
             }

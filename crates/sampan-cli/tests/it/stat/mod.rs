@@ -1,6 +1,7 @@
 //! The tests of `sampan stat`, and what they share.
 
 mod layouts;
+mod machines;
 mod targets;
 mod threads;
 

@@ -4,7 +4,7 @@ use sampan_data::{Attr, AttrFlags, Cpu};
 use sampan_event::names::{Catalog, Event, Family, set_filter};
 use sampan_testkit::{Guest, tests};
 
-use super::trees::{big_little, catalog, hybrid, server};
+use super::trees::{big_little, catalog, hybrid, server, three_core_types};
 use super::{assert_refused, count, events, one};
 
 fn names(catalog: &Catalog, text: &str) -> Vec<Vec<String>> {
@@ -73,6 +73,48 @@ fn big_and_little_cores_use_their_own_names() {
     assert_eq!(
         names(&catalog, "cycles"),
         [["armv8_cortex_a53/cycles/"], ["armv8_cortex_a72/cycles/"]]
+    );
+}
+
+fn each_of_three_core_types_gets_the_event_that_it_has() {
+    let catalog = catalog(&three_core_types());
+    for text in ["cycles", "cpu_cycles", "armv8_pmuv3/cpu_cycles/", "armv8*/event=0x11/"] {
+        assert_eq!(codes(&catalog, text), [(8, 0x11), (9, 0x11), (10, 0x11)], "{text}");
+        assert!(events(&catalog, text).iter().all(|it| it.whole.as_deref() == Some(text)));
+    }
+    assert_eq!(codes(&catalog, "branches"), [(8, 0xc), (9, 0x21), (10, 0x21)]);
+    assert_eq!(codes(&catalog, "L1-dcache-load-misses"), [(8, 3), (9, 3), (10, 3)]);
+    let outside = one(&catalog, "l3d_cache");
+    assert!(outside.machine_wide && outside.core_type.is_none() && cpus(&outside) == [0]);
+}
+
+fn twins_know_the_name_of_their_whole() {
+    let catalog = catalog(&hybrid());
+    for (text, whole) in [
+        ("CYCLES:u", Some("cycles:u")),
+        ("LLC-loads/period=9/k", Some("LLC-loads/period=9/k")),
+        ("mem-loads:pp", Some("mem-loads:pp")),
+        ("cycles/name=work/", Some("work")),
+        ("cpu_core/cycles/", None),
+    ] {
+        for event in events(&catalog, text) {
+            assert_eq!((event.whole.as_deref(), event.part), (whole, 0));
+        }
+    }
+}
+
+fn slots_leads_the_top_down_events_of_the_big_cores() {
+    let catalog = catalog(&hybrid());
+    let (slots, retiring) = ("cpu_core/slots/", "cpu_core/topdown-retiring/");
+    assert_eq!(
+        names(&catalog, "topdown-retiring"),
+        [vec!["cpu_atom/topdown-retiring/"], vec![slots, retiring]]
+    );
+    assert_eq!(names(&catalog, &format!("{{{retiring},cs,{slots}}}")), [[slots, retiring, "cs"]]);
+    let [leader, metric] = &events(&catalog, "cpu_core/r8000/uD")[..] else { panic!() };
+    assert_eq!(
+        (leader.attr.config, leader.attr.flags),
+        (0x400, metric.attr.flags | AttrFlags::PINNED)
     );
 }
 
@@ -206,6 +248,9 @@ tests![
     a_shown_name_means_the_same_event,
     a_hybrid_group_becomes_a_group_for_each_core_type,
     big_and_little_cores_use_their_own_names,
+    each_of_three_core_types_gets_the_event_that_it_has,
+    twins_know_the_name_of_their_whole,
+    slots_leads_the_top_down_events_of_the_big_cores,
     the_instances_of_an_uncore_unit_are_parts_of_one_count,
     units_of_different_kinds_are_not_added_up,
     an_uncore_group_becomes_a_group_for_each_instance,

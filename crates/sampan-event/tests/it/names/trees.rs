@@ -76,8 +76,13 @@ pub fn server() -> PathBuf {
 /// Intel's performance and efficiency cores.
 pub fn hybrid() -> PathBuf {
     sysfs(&[
-        ("cpu_core", format!("type 4\ncpus 0-3\nevents/slots event=0x00,umask=0x4{INTEL_CORE}")),
-        ("cpu_atom", format!("type 10\ncpus 4-5{INTEL_CORE}")),
+        (
+            "cpu_core",
+            format!(
+                "type 4\ncpus 0-3\nevents/slots event=0x00,umask=0x4\nevents/topdown-retiring event=0,umask=0x80{INTEL_CORE}"
+            ),
+        ),
+        ("cpu_atom", format!("type 10\ncpus 4-5\nevents/topdown-retiring event=0xc2{INTEL_CORE}")),
     ])
 }
 
@@ -88,6 +93,21 @@ pub fn big_little() -> PathBuf {
         ("armv8_cortex_a53", format!("type 8\ncpus 0-3\n{events}")),
         ("armv8_cortex_a72", format!("type 9\ncpus 4-5\n{events}")),
     ])
+}
+
+/// Three core types as ACPI names them, one that is offline, and a unit that lists its CPUs in both ways.
+pub fn three_core_types() -> PathBuf {
+    let events =
+        "format/event config:0-15\nevents/cpu_cycles event=0x11\nevents/l1d_cache_refill event=3";
+    let root = sysfs(&[
+        ("armv8_pmuv3_0", format!("type 8\ncpus 0-3\n{events}\nevents/pc_write_retired event=0xc")),
+        ("armv8_pmuv3_1", format!("type 9\ncpus 4-6\n{events}\nevents/br_retired event=0x21")),
+        ("armv8_pmuv3_2", format!("type 10\ncpus 7\n{events}\nevents/br_retired event=0x21")),
+        ("armv8_pmuv3_3", format!("type 11\ncpus 8\n{events}")),
+        ("arm_dsu_0", "type 12\ncpus 0-7\ncpumask 0\nevents/l3d_cache config=0x2b".into()),
+    ]);
+    fs::write(root.join("bus/event_source/devices/armv8_pmuv3_3/cpus"), "\n").unwrap();
+    root
 }
 
 /// A catalog of the PMUs under `sysfs`, and of five tracepoints.

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "hooks are unsafe to set, and the tests play the host's part")]
 
 mod arming;
+mod core_types;
 mod delivery;
 mod examples;
 mod host;
