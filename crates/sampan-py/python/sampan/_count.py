@@ -41,7 +41,8 @@ class Count:
 
 def _count(row: Row) -> Count:
     parts = {part["core_type"]: _count(part) for part in row["by_core_type"]}
-    return Count(**row | {"by_core_type": parts})
+    fields: Row = {**row, "by_core_type": parts}
+    return Count(**fields)
 
 
 class Counts(Mapping[str, int | None]):
