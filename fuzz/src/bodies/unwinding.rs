@@ -8,8 +8,8 @@ use sampan_stack::disassembly::disassemble;
 use sampan_stack::elf::{Elf, Svma};
 use sampan_stack::symbols::{DebugFiles, Symbols, Wanted};
 use sampan_stack::unwind::{
-    Bridger, Code, Joiner, MAX_FRAMES, Place, Registers, StackCopy, UnwindTables, Unwinder,
-    Unwound, sample_mask,
+    Bridger, Code, Joiner, MAX_FRAMES, Place, PreciseEvent, Registers, StackCopy, UnwindTables,
+    Unwinder, Unwound, sample_mask,
 };
 
 use super::sections::{self, TEXT};
@@ -95,6 +95,21 @@ fn walk(process: &mut Process, choice: u8, words: &[u64]) {
         walked
     });
     assert_eq!(chains[0], chains[2], "what the cache holds must change nothing");
+
+    let (ip, mut out) = (registers.ip().unwrap_or(0), Unwound::default());
+    for interrupted_at in [None, Some(ip.wrapping_add(5)), chains[0].last().copied()] {
+        let event = PreciseEvent { ip, has_run: true, interrupted_at };
+        unwinder.unwind_precise(event, &registers, &whole, process, &mut out);
+        out.allow_for_skid(false);
+        assert_eq!(
+            out.chain.first(),
+            Some(&ip),
+            "the event's instruction stays the innermost frame"
+        );
+        out.clear();
+        out.chain.extend(interrupted_at.iter().chain(&chains[0]));
+        unwinder.tie_chain(event, process, &mut out);
+    }
 }
 
 fn name(process: &Process, addresses: &[u64], thoroughly: bool) {

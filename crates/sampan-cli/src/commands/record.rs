@@ -165,15 +165,13 @@ fn watch(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<(
 /// Says what would have caught the CPU time that has no samples.
 fn advise(arguments: &Arguments, digest: &Digest, profile: &Profile) {
     let is_long = profile.facts().cpu_time.is_some_and(|time| time > Duration::from_millis(50));
-    if !is_long
-        || digest.coverage().is_none_or(|coverage| coverage >= LOW_COVERAGE)
-        // Multiplexing, or an event of only one core type, lowers the coverage and leaves nothing unsampled.
-        || digest.unsampled_share() < (1.0 - LOW_COVERAGE) / 2.0
-        || profile.facts().lost > 0
-    {
+    // Multiplexing, or an event of only one core type, lowers the coverage and leaves nothing unsampled.
+    let (sampled, coverage) = (1.0 - digest.unsampled_share(), digest.coverage());
+    let is_low = coverage.unwrap_or(sampled) < LOW_COVERAGE && sampled < LOW_COVERAGE.midpoint(1.0);
+    if !is_long || !is_low || profile.facts().lost > 0 {
         return;
     }
-    if profile.facts().user_only {
+    if profile.facts().user_only && coverage.is_some() {
         say(
             "coverage is low: time in the kernel is not sampled; `sampan doctor` says how to include it",
         );

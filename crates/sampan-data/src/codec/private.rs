@@ -29,7 +29,7 @@ const UNSAMPLED: u8 = 7;
 const MOST_EVENT_TIMES: usize = 256;
 
 /// The values of a note's fields, each at the index that is its code.
-const QUALITIES: [StackQuality; 11] = [
+const QUALITIES: [StackQuality; 12] = [
     StackQuality::Unknown,
     StackQuality::Complete,
     StackQuality::Inferred,
@@ -41,6 +41,7 @@ const QUALITIES: [StackQuality; 11] = [
     StackQuality::Truncated(Truncation::NoRegisters),
     StackQuality::Truncated(Truncation::Shed),
     StackQuality::Truncated(Truncation::StackSwitched),
+    StackQuality::Truncated(Truncation::Skid),
 ];
 const STATES: [ThreadState; 3] =
     [ThreadState::Running, ThreadState::Waiting, ThreadState::Sleeping];

@@ -98,6 +98,8 @@ pub enum Truncation {
     Unspecified,
     /// The callers are on another stack, as under a signal handler on an alternate stack.
     StackSwitched,
+    /// The stack was taken some instructions after a precise event, and could not be tied to that.
+    Skid,
 }
 
 /// What a thread was doing during the time that a sample stands for.

@@ -81,6 +81,7 @@ fn totals(
             "samples": event.total.samples,
             "period_sum": period(event.total, Some(event)),
             "unit": words::unit(event.unit),
+            "running_share": event.running_share(),
         })
     });
     json!({

@@ -82,6 +82,13 @@ pub(super) fn write_summary(
             "Coverage:",
             &format!("{} of {} of CPU time", percent(coverage), words::duration(cpu_time)),
         )?;
+    } else if let (Some(event), Some(cpu_time)) = (profile.event(), facts.cpu_time)
+        && facts.user_only
+        && profile.selected == 0
+        && event.running_share().is_some()
+    {
+        let (time, name) = (words::duration(cpu_time), printable(&event.name));
+        line("CPU time:", &format!("{time}, of which {name} leaves out the kernel's part"))?;
     }
     if let Some(values) = metrics::summary(options) {
         line("Metrics:", &values)?;

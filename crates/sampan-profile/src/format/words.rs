@@ -123,6 +123,7 @@ pub fn truncation(reason: Truncation) -> &'static str {
         Truncation::NoRegisters => "no user registers",
         Truncation::Shed => "shortened to keep up",
         Truncation::StackSwitched => "the callers are on another stack",
+        Truncation::Skid => "the thread had run on from a precise event",
         _ => "reason not recorded",
     }
 }

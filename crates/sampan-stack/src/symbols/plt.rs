@@ -47,6 +47,11 @@ impl Plt {
             elf::EM_AARCH64 => aarch64_slot(elf, section, address.0),
             _ => None,
         }?;
+        self.callee_in_slot(elf, slot)
+    }
+
+    /// What the loader puts into the slot at this address, if it has to look that up.
+    pub fn callee_in_slot(&self, elf: &Elf, slot: u64) -> Option<Callee> {
         match *self.slots.get_or_init(|| slots(elf)).get(&slot)? {
             Target::Resolver(address) => Some(Callee::ChosenBy(Svma(address))),
             Target::Symbol(index) => {
@@ -57,30 +62,30 @@ impl Plt {
     }
 }
 
+/// Shows `visit` each relocation that the loader applies.
+pub(super) fn visit_relocations(elf: &Elf, mut visit: impl FnMut(&elf::Rela64<Le>)) {
+    let loaded = |section: &&Section| section.kind == elf::SHT_RELA && section.address.0 != 0;
+    let tables = elf.sections().iter().filter(loaded).take(MOST_TABLES);
+    for bytes in tables.filter_map(|section| elf.section_data(section)) {
+        pod::slice_from_all_bytes(&bytes).unwrap_or_default().iter().for_each(&mut visit);
+    }
+}
+
 fn slots(elf: &Elf) -> FxHashMap<u64, Target> {
     let mut slots = FxHashMap::default();
-    let loaded = |section: &&Section| section.kind == elf::SHT_RELA && section.address.0 != 0;
-    for bytes in elf
-        .sections()
-        .iter()
-        .filter(loaded)
-        .take(MOST_TABLES)
-        .filter_map(|section| elf.section_data(section))
-    {
-        for entry in pod::slice_from_all_bytes::<elf::Rela64<Le>>(&bytes).unwrap_or_default() {
-            let target = match entry.r_type(Le, false) {
-                elf::R_X86_64_JUMP_SLOT
-                | elf::R_X86_64_GLOB_DAT
-                | elf::R_AARCH64_JUMP_SLOT
-                | elf::R_AARCH64_GLOB_DAT => Target::Symbol(entry.r_sym(Le, false)),
-                elf::R_X86_64_IRELATIVE | elf::R_AARCH64_IRELATIVE => {
-                    Target::Resolver(entry.r_addend.get(Le) as u64)
-                }
-                _ => continue,
-            };
-            slots.insert(entry.r_offset.get(Le), target);
-        }
-    }
+    visit_relocations(elf, |entry| {
+        let target = match entry.r_type(Le, false) {
+            elf::R_X86_64_JUMP_SLOT
+            | elf::R_X86_64_GLOB_DAT
+            | elf::R_AARCH64_JUMP_SLOT
+            | elf::R_AARCH64_GLOB_DAT => Target::Symbol(entry.r_sym(Le, false)),
+            elf::R_X86_64_IRELATIVE | elf::R_AARCH64_IRELATIVE => {
+                Target::Resolver(entry.r_addend.get(Le) as u64)
+            }
+            _ => return,
+        };
+        slots.insert(entry.r_offset.get(Le), target);
+    });
     slots
 }
 

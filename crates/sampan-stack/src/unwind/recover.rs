@@ -13,8 +13,9 @@ use sampan_data::{Arch, Truncation};
 
 use super::architecture::Architecture;
 use super::bridge::function_at;
-use super::cache::{CALL_REACH, Callee, Rule, STUB_LEN};
+use super::cache::{Callee, Rule};
 use super::gap::binary_at;
+use super::reach::{Reach, Verdict};
 use super::rule::{End, Frame, Saved};
 use super::walk::{UNKNOWN_CALLER, unsigned};
 use super::{Code, Memory, Place, Unwinder, Unwound};
@@ -24,11 +25,7 @@ use crate::elf::Svma;
 const MAX_FUNCTION: u64 = 64 << 10;
 /// The most candidates that are followed to their end.
 const MAX_TRIALS: usize = 256;
-/// How many tail calls in a row are followed, and through how many functions in all.
-const MAX_TAIL_CALLS: usize = 16;
 const MAX_OUTLINES: usize = 4096;
-/// The most targets of calls and jumps that one search follows.
-const MAX_TARGETS: usize = 100_000;
 
 /// Whether `address`, as it is looked up, stands for some call in its function and not for one.
 ///
@@ -47,6 +44,10 @@ pub(super) struct Outline {
     pub is_fixed: bool,
     /// Each direct call's return address and target. All addresses count from the function's start.
     pub calls: Vec<(u64, i64)>,
+    /// The return address of each call through a pointer. Only x86-64 lists them.
+    pub indirect_calls: Vec<u64>,
+    /// The targets of the jumps that stay within it.
+    pub landings: Vec<u64>,
     /// The targets of the jumps that leave it.
     pub exits: Vec<i64>,
     /// Whether it jumps to a computed address.
@@ -56,14 +57,6 @@ pub(super) struct Outline {
 /// The outlines made so far, by binary and address in it.
 #[derive(Default)]
 pub(super) struct Outlines(FxHashMap<(u64, u64), Arc<Outline>>);
-
-/// Whether a call can have led to a function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
-    Confirmed,
-    Possible,
-    Contradicted,
-}
 
 impl Unwinder {
     /// Goes on from `frame`, the last in `out`, at which a walk ended for want of a register.
@@ -103,7 +96,7 @@ impl Unwinder {
             function,
             inner: out,
             in_doubt: false,
-            targets: 0,
+            reach: Reach::default(),
         };
         let (mut trials, mut best) = (0, None::<Candidate>);
         for record in (first..=u64::MAX - 16).step_by(8) {
@@ -170,7 +163,7 @@ impl Unwinder {
             function,
             inner,
             in_doubt: false,
-            targets: 0,
+            reach: Reach::default(),
         };
         search.judge::<A>(ip, function) != Verdict::Contradicted
     }
@@ -196,7 +189,7 @@ struct Search<'a, M, C> {
     /// A candidate that may have been the true one was turned down. Each of its callers would pass
     /// for the frame's own if it made its call through a pointer.
     in_doubt: bool,
-    targets: usize,
+    reach: Reach,
 }
 
 impl<M: Memory, C: Code> Search<'_, M, C> {
@@ -252,11 +245,14 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         may_be_unknown: bool,
     ) -> Option<Candidate> {
         let depth = self.inner.chain.len();
-        let (callers, may_be_other) = self.reached_by::<A>(returns_to);
+        let (callers, may_be_other) =
+            self.reach.by::<A>(returns_to, &mut self.unwinder.outlines, self.code);
         let mut calls = Vec::new();
         for (caller, outline) in callers {
             for &(site, target) in &outline.calls {
-                let (reached, _) = self.reached_from::<A>(caller.wrapping_add_signed(target));
+                let target = caller.wrapping_add_signed(target);
+                let (reached, _) =
+                    self.reach.from::<A>(target, &mut self.unwinder.outlines, self.code);
                 if reached.iter().any(|(start, _)| Some(*start) == self.function) {
                     calls.push((caller, site));
                 }
@@ -311,63 +307,8 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         })
     }
 
-    /// Whether the call before `returns_to` leads to `function`.
     fn judge<A: Architecture>(&mut self, returns_to: u64, function: Option<u64>) -> Verdict {
-        let (reached, may_be_other) = self.reached_by::<A>(returns_to);
-        if reached.iter().any(|(start, _)| Some(*start) == function) {
-            Verdict::Confirmed
-        } else if may_be_other {
-            Verdict::Possible
-        } else {
-            Verdict::Contradicted
-        }
-    }
-
-    /// The functions that may return to `ip`, and whether there may be others.
-    fn reached_by<A: Architecture>(&mut self, ip: u64) -> (Vec<(u64, Arc<Outline>)>, bool) {
-        let distance = match self.code.find(ip.wrapping_sub(1)) {
-            Place::Binary(tables, address) => tables
-                .text(Svma(address.0.wrapping_add(1)), CALL_REACH)
-                .and_then(|text| A::direct_call(&text)),
-            _ => None,
-        };
-        distance.map_or((Vec::new(), true), |by| self.reached_from::<A>(ip.wrapping_add_signed(by)))
-    }
-
-    /// The function at `target` and those that it jumps on to, and whether there may be others.
-    fn reached_from<A: Architecture>(&mut self, target: u64) -> (Vec<(u64, Arc<Outline>)>, bool) {
-        let (mut reached, mut may_be_other) = (Vec::new(), false);
-        let mut targets = vec![target];
-        while let Some(target) = targets.pop() {
-            self.targets += 1;
-            if self.targets > MAX_TARGETS {
-                return (Vec::new(), false);
-            }
-            let start = past_stub::<A>(target, self.code).and_then(|at| function_at(at, self.code));
-            if reached.iter().any(|(known, _)| Some(*known) == start) {
-                continue;
-            }
-            let outline = start
-                .filter(|_| reached.len() < MAX_TAIL_CALLS)
-                .and_then(|start| self.unwinder.outlines.get::<A>(start, self.code));
-            let Some((start, outline)) = start.zip(outline) else {
-                may_be_other = true;
-                continue;
-            };
-            may_be_other |= outline.jumps_anywhere;
-            targets.extend(outline.exits.iter().map(|&exit| start.wrapping_add_signed(exit)));
-            reached.push((start, outline));
-        }
-        (reached, may_be_other)
-    }
-}
-
-/// Where a call of `target` arrives. For a linker's stub only the live process knows.
-fn past_stub<A: Architecture>(target: u64, code: &mut impl Code) -> Option<u64> {
-    let Place::Binary(tables, address) = code.find(target) else { return None };
-    match A::stub_slot(tables.text(address, STUB_LEN)?.at(0), target) {
-        Some(slot) => Some(u64::from_le_bytes(*code.read_generated(slot, 8)?.first_chunk()?)),
-        None => Some(target),
+        self.reach.judge::<A>(returns_to, function, &mut self.unwinder.outlines, self.code)
     }
 }
 
@@ -393,7 +334,8 @@ impl Outlines {
             }
         }
         let mut outline = A::outline(&tables.elf().bytes_at(address, beyond)?);
-        outline.exits.retain(|&target| !(0..beyond as i64).contains(&target));
+        let within = outline.exits.extract_if(.., |target| (0..beyond as i64).contains(target));
+        outline.landings = within.map(i64::cast_unsigned).collect();
         if beyond == MAX_FUNCTION {
             (outline.is_fixed, outline.jumps_anywhere) = (false, true);
         }

@@ -67,6 +67,13 @@ impl Registers {
         }
     }
 
+    /// The same, but for the instruction and stack pointers.
+    pub(super) fn moved(&self, ip: u64, sp: u64) -> Self {
+        let mut moved = Self { ip: Some(ip), ..self.clone() };
+        stack_pointer(self.arch).into_iter().for_each(|register| moved.general.set(register, sp));
+        moved
+    }
+
     pub(super) fn has_frame_pointer(&self) -> bool {
         let register = if self.arch == Arch::X86_64 { X86_64::FP } else { Aarch64::FP };
         self.general.get(register).is_some()

@@ -231,6 +231,11 @@ impl CompactRule {
         self.saved().contains(&(A::FP, -1))
     }
 
+    /// Whether the CFA is measured from the frame pointer.
+    pub fn uses_frame_pointer<A: Architecture>(&self) -> bool {
+        self.cfa_register == A::FP
+    }
+
     /// Why the frame from `sp` to `cfa` cannot be left.
     #[cold]
     fn failure<A: Architecture>(&self, cfa: u64, sp: u64) -> Truncation {

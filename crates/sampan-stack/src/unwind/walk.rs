@@ -5,6 +5,7 @@ use sampan_data::{Arch, StackQuality, Truncation};
 use super::aarch64::Aarch64;
 use super::architecture::Architecture;
 use super::cache::{Cache, Rule};
+use super::precise::{Links, Tie};
 use super::prefetch::Prefetcher;
 use super::recover::Outlines;
 use super::rule::{End, Frame};
@@ -33,6 +34,8 @@ pub struct Unwound {
     pub quality: StackQuality,
     /// How many addresses at the outer end of the chain are guesses, if any were inferred.
     pub guessed: Option<usize>,
+    /// For a precise event, how firmly the chain is tied to its instruction.
+    pub tie: Option<Tie>,
     /// One for each address that was unwound here, not joined on.
     pub(super) marks: Vec<Mark>,
     /// The frame whose return address lay beyond the copy.
@@ -50,10 +53,12 @@ pub(super) struct Mark {
 }
 
 impl Unwound {
-    pub(super) fn clear(&mut self) {
+    /// Forgets the frames, and all that was known of them.
+    pub fn clear(&mut self) {
         self.chain.clear();
         self.marks.clear();
         self.guessed = None;
+        self.tie = None;
         self.cut = None;
     }
 
@@ -80,6 +85,7 @@ impl Unwound {
 pub struct Unwinder {
     pub(super) cache: Cache,
     pub(super) outlines: Outlines,
+    pub(super) links: Links,
     prefetcher: Prefetcher,
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sampan_data::CpuMode;
+use sampan_stack::unwind::UNKNOWN_CALLER;
 
 use super::tasks::Space;
 use super::{Module, Site};
@@ -25,6 +26,7 @@ impl<'a> CodeMap<'a> {
     pub(crate) fn find(&self, (mode, address): Site) -> (&'a Arc<Module>, u64) {
         let [kernel, guest, unknown] = self.fallbacks;
         let (region, fallback) = match mode {
+            CpuMode::Kernel if address == UNKNOWN_CALLER - 1 => (None, unknown),
             CpuMode::Kernel => (self.kernel.find(address), kernel),
             CpuMode::GuestKernel => (None, guest),
             CpuMode::User => (self.process.find(address), unknown),

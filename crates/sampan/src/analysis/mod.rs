@@ -8,6 +8,7 @@ mod module;
 mod modules;
 pub(crate) mod parallel;
 mod prelude;
+mod skid;
 mod stacks;
 mod tasks;
 mod unwinding;
@@ -79,8 +80,9 @@ struct Event {
 }
 
 impl Event {
-    fn needs_unwinding(&self, sample: &Sample) -> bool {
-        self.copies_stacks && (!sample.user_stack.is_empty() || !has_user_frames(sample))
+    fn needs_unwinding(&self, sample: &Sample, unwinding: &Unwinding) -> bool {
+        let has_no_chain = || !has_user_frames(sample) || unwinding.has_chain_as_hint(sample);
+        self.copies_stacks && (!sample.user_stack.is_empty() || has_no_chain())
     }
 }
 
@@ -128,11 +130,20 @@ impl Analysis {
         self.unwinding.infer_stacks(infer);
     }
 
+    /// Learns where the kernel's functions start, which ties its frames to a precise event.
+    pub(crate) fn know_kernel(
+        &mut self,
+        start: impl Fn(u64) -> Option<u64> + Send + Sync + 'static,
+    ) {
+        self.unwinding.know_kernel(Arc::new(start));
+    }
+
     /// Learns the events at the end of `events` that it does not know yet.
     pub(crate) fn know_events(&mut self, events: &[EventDesc]) {
         self.builder.set_twins(Twins::new(events, &self.core_types));
         for EventDesc { name, attr, .. } in events.iter().skip(self.events.len()) {
             let id = self.builder.distinct_event(name, facts::unit(attr));
+            self.unwinding.add_event(attr.precise_ip() > 0);
             self.events.push(Event {
                 id,
                 tracks_calls: attr.branch_sample_type.contains(BranchSampleType::CALL_STACK),
@@ -210,6 +221,7 @@ impl Analysis {
         threads: usize,
     ) {
         let (mut dumps, mut changed) = (Vec::new(), FxHashSet::default());
+        let unknown = Space::default();
         for record in records {
             let sample = match record {
                 Record::Sample(sample) => sample,
@@ -222,15 +234,17 @@ impl Analysis {
                 continue;
             }
             match self.events.get(sample.event) {
-                Some(event) if event.needs_unwinding(sample) => dumps.push(sample),
+                Some(event) if event.needs_unwinding(sample, &self.unwinding) => dumps.push(sample),
                 Some(event) if event.tracks_calls && !event.copies_stacks => {
                     stacks::chain_from_branches(sample)
                 }
+                Some(_) if self.unwinding.is_precise(sample) => self
+                    .unwinding
+                    .tie_chain(sample, self.tasks.space(sample.pid).unwrap_or(&unknown)),
                 _ => {}
             }
         }
         if !dumps.is_empty() {
-            let unknown = Space::default();
             let space_of = |pid| self.tasks.space(pid).unwrap_or(&unknown);
             self.unwinding.unwind_all(&mut dumps, threads, space_of);
         }
@@ -324,11 +338,14 @@ impl Analysis {
     /// Gives a sample its call chain, unless it has that.
     pub(crate) fn complete_chain(&mut self, sample: &mut Sample) {
         match self.events.get(sample.event) {
-            Some(event) if event.needs_unwinding(sample) => {
+            Some(event) if event.needs_unwinding(sample, &self.unwinding) => {
                 self.unwinding.unwind(sample, &self.tasks.process(sample.pid).space);
             }
             Some(event) if event.tracks_calls && !event.copies_stacks => {
                 stacks::chain_from_branches(sample)
+            }
+            Some(_) if self.unwinding.is_precise(sample) => {
+                self.unwinding.tie_chain(sample, &self.tasks.process(sample.pid).space)
             }
             _ => {}
         }

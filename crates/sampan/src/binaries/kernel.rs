@@ -123,6 +123,11 @@ impl Kernel {
         (is_loaded && function.module.as_deref() == Some(module)).then_some(function)
     }
 
+    /// Where the function at `address` starts in the running kernel, or in one of its modules.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        Some(self.name_now(address, 0)?.start)
+    }
+
     /// The function at `address`.
     pub fn name(&self, address: u64) -> Option<KernelFunction> {
         if lock(&self.generated).find(address).is_some() {

@@ -167,8 +167,9 @@ impl Plan {
     }
 
     fn add(&mut self, mut event: Event, of_group: &Label, purpose: Purpose<'_>) -> Result<()> {
-        // Counting takes no samples.
+        // Counting takes no samples, and `x86_pmu_hw_config` refuses precision without them.
         event.attr.sample_period = 0;
+        event.attr.set_precise_ip(0);
         event.attr.flags.remove(AttrFlags::FREQ);
         if purpose.inherit && !event.inheritable() {
             let probe = NamedProbe::define(&mut event);

@@ -111,7 +111,8 @@ impl Notifier {
                 sink,
                 abandoned: notifier.abandoned.clone(),
                 #[cfg(feature = "stacks")]
-                stacks: unwinds.then(|| super::stack::Stacks::new(notifier.setup.pid)),
+                stacks: unwinds
+                    .then(|| super::stack::Stacks::new(notifier.setup.pid, &notifier.setup.common)),
             };
             notifier.threads.push(thread.run(move || courier.run(&parcels)));
         }

@@ -76,6 +76,7 @@ impl Setup {
         for (event, asked) in plan.events.iter_mut().zip(&asked) {
             let by_frequency = asked.attr.flags.contains(AttrFlags::FREQ);
             event.attr.flags.set(AttrFlags::FREQ, by_frequency && options.periods.is_none());
+            event.attr.set_precise_ip(asked.attr.precise_ip());
         }
 
         let mut common = common_attr(inherit, &mut plan.notes);
@@ -96,6 +97,12 @@ impl Setup {
                 sampan_stack::unwind::sample_mask(sampan_data::Arch::HOST).unwrap_or(0);
             common.sample_stack_user = (ring_size / 4).min(Attr::MAX_STACK_COPY as usize) as u32;
             sample_size += 8 * (3 + 64) + common.sample_stack_user as usize;
+            // The first entry of the kernel's chain tells where the interrupt of a precise event arrived.
+            if plan.events.iter().any(|event| event.most_precise || event.attr.precise_ip() > 0) {
+                common.sample_type |= SampleType::CALLCHAIN;
+                common.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+                common.sample_max_stack = 1;
+            }
         }
         let setup = Self {
             plan,
@@ -156,7 +163,9 @@ impl Setup {
             sample_period: self.period(event),
             ..self.common
         };
-        if *most_precise {
+        if attr.sample_period == 0 {
+            attr.set_precise_ip(0);
+        } else if *most_precise {
             let opens = |level| {
                 attr.set_precise_ip(level);
                 level == 0 || opens(&attr)

@@ -1,7 +1,9 @@
 //! The stack of an overflow, unwound and named as the recorder does it.
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Decoder, Metadata, NamedFrame, Pid, Record, Sample, StackQuality};
+use sampan_data::{
+    Attr, Decoder, EventDesc, Metadata, NamedFrame, Pid, Record, Sample, SampleType, StackQuality,
+};
 
 use super::feed::Hit;
 use crate::analysis::{Analysis, Origin};
@@ -89,9 +91,13 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    /// The process's new mappings must be watched already.
-    pub fn new(pid: Pid) -> Self {
-        let analysis = Analysis::new(&Metadata::default(), None, false);
+    /// The process's new mappings must be watched already. Only for precise events does `common` ask for a call chain.
+    pub fn new(pid: Pid, common: &Attr) -> Self {
+        let is_precise = common.sample_type.contains(SampleType::CALLCHAIN);
+        let mut analysis = Analysis::new(&Metadata::default(), None, false);
+        let mut attr = Attr::default();
+        attr.set_precise_ip(is_precise.into());
+        analysis.know_events(&[EventDesc::new("", attr, [])]);
         let mut stacks =
             Self { pid, intake: Intake::default(), analysis, names: FxHashMap::default() };
         stacks.intake.describe(pid, 0);

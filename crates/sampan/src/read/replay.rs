@@ -42,9 +42,14 @@ impl Replay {
             Analysis::new(&description.metadata, Some(finder.clone()), options.keep_samples);
         analysis.infer_stacks(options.infer_stacks);
         analysis.know_events(&description.events);
+        let namer = Arc::new(Namer::new(description.clone(), options.symfs.clone()));
+        let kernel = namer.clone();
+        analysis.know_kernel(move |address| {
+            address.checked_sub(kernel.in_kernel(&[address]).pop()?.1?)
+        });
         Ok(Self {
             name,
-            namer: Arc::new(Namer::new(description.clone(), options.symfs.clone())),
+            namer,
             description,
             analysis,
             groups: (!options.keep_groups).then(Groups::default),

@@ -1,7 +1,7 @@
 //! What a sample holds only with help from the CPU: branch stacks, data addresses and weights.
 
 use sampan_data::{Attr, AttrFlags, BranchSampleType as Branches, SampleType};
-use sampan_event::names::{Catalog, Event, Source};
+use sampan_event::names::{Catalog, Event, EventGroup, Source, TopDown};
 
 use super::options::{CallGraph, Options, Rate};
 use super::plan::single_event;
@@ -87,16 +87,33 @@ pub(crate) fn default_events(options: &Options) -> Option<&'static [&'static str
     }
 }
 
+/// `intel_pmu_hw_config` takes a top-down event only behind `slots`, and only if neither samples.
+pub(super) fn refuse_top_down(groups: &[EventGroup]) -> Result<()> {
+    let mut events = groups.iter().flat_map(|group| &group.events);
+    let Some(event) = events.find(|event| event.top_down == Some(TopDown::Metric)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "cannot sample {:?}: the CPU can only count top-down events; run `sampan stat --topdown`, which names \
+         an event to record",
+        event.name
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
 /// Whether `event` counts the cycles of a core, under any of their names.
 pub(super) fn counts_cycles(catalog: &Catalog, event: &Event) -> bool {
-    match event.attr.kind {
-        _ if event.source != Source::Core => false,
-        // `PERF_COUNT_HW_CPU_CYCLES`. The upper half of `config` names the PMU of one core type.
-        Attr::TYPE_HARDWARE => event.attr.config as u32 == 0,
-        _ => ["cpu-cycles", "cpu_cycles"].iter().any(|name| {
-            let mut known = on_each_pmu(catalog, name);
-            known.any(|(_, it)| (it.kind, it.config) == (event.attr.kind, event.attr.config))
-        }),
+    let is_encoded_as = |name| {
+        let mut known = on_each_pmu(catalog, name);
+        known.any(|(_, it)| (it.kind, it.config) == (event.attr.kind, event.attr.config))
+    };
+    match event.generic {
+        // `PERF_COUNT_HW_CPU_CYCLES`.
+        Some(generic) => generic == (Attr::TYPE_HARDWARE, 0),
+        None => {
+            event.source == Source::Core
+                && ["cpu-cycles", "cpu_cycles"].into_iter().any(is_encoded_as)
+        }
     }
 }
 

@@ -148,6 +148,8 @@ fn pipeline(
     let mut analysis = Analysis::new(&writing.metadata, None, options.keep_samples);
     analysis.infer_stacks(options.infer_stacks);
     analysis.know_events(&events);
+    let kernel = namer.kernel.clone();
+    analysis.know_kernel(move |address| kernel.function_start(address));
     facts::describe(analysis.builder(), &events, &writing.metadata);
     let stage: Option<Box<dyn Stage>> = match &options.purpose {
         Purpose::OnCpu => None,

@@ -127,6 +127,7 @@ impl Plan {
         if let Some(filter) = &options.filter {
             names::set_filter(&mut groups, filter)?;
         }
+        hardware::refuse_top_down(&groups)?;
         let mut plan = Self {
             events: Vec::new(),
             helpers: 0,
@@ -303,18 +304,11 @@ impl Plan {
 
     /// Gives a CPU that has come online to the events of its core type. A PMU lists only those that are online.
     pub(crate) fn adopt_cpu(&mut self, cpu: Cpu) {
-        let catalog = Catalog::system().without_advice();
-        let pmus = catalog.core_pmu_names();
-        let own = pmus.iter().filter_map(|pmu| single_event(&catalog, &format!("{pmu}/config=0/")));
-        let Some(siblings) = own.filter_map(|event| event.cpus).find(|cpus| cpus.contains(&cpu))
-        else {
-            return;
-        };
-        let of_cores = self.events.iter_mut().filter(|it| it.event.source == Source::Core);
-        for cpus in of_cores.filter_map(|sampled| sampled.event.cpus.as_mut()) {
-            if !cpus.contains(&cpu) && cpus.iter().any(|known| siblings.contains(known)) {
-                cpus.push(cpu);
-            }
+        let types = Catalog::system().core_types();
+        let Some((own, _)) = types.iter().find(|(_, cpus)| cpus.contains(&cpu)) else { return };
+        let events = self.events.iter_mut().filter(|it| it.event.core_type.as_ref() == Some(own));
+        for cpus in events.filter_map(|sampled| sampled.event.cpus.as_mut()) {
+            cpus.extend(Some(cpu).filter(|cpu| !cpus.contains(cpu)));
         }
     }
 
@@ -435,7 +429,10 @@ fn set_fields(event: &mut Event, call_graph: CallGraph) {
     if call_graph.unwinds() {
         attr.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
         attr.sample_regs_user = sampan_stack::unwind::sample_mask(Arch::HOST).unwrap_or(0);
-        attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+        // The kernel's chain tells where the interrupt arrived, which a precise sample's registers do not.
+        let is_precise =
+            event.most_precise || attr.precise_ip() > 0 || event.source == Source::Other;
+        attr.flags.set(AttrFlags::EXCLUDE_CALLCHAIN_USER, !is_precise);
     }
     if attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
         attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;

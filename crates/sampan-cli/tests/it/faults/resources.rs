@@ -35,9 +35,12 @@ fn without_locked_memory_of_its_own_it_copies_less_and_then_says_what_to_raise()
         command
     };
     let output = complete(without().args(["record", "--"]).arg(program("phases")).arg("first"));
-    assert!(output.status.success() && output.stderr.contains("KiB of each stack"), "{output}");
+    assert!(output.status.success() && !output.stderr.contains("KiB of each stack"), "{output}");
     let report = succeed(sampan().current_dir(&folder).args(["report", "--format=folded"]));
     Folded::parse(&report.stdout).assert_share("^phases;_start;.*;first ", 0.5);
+    let output =
+        complete(without().args(["record", "--"]).arg(program("deep_recursion")).arg("varied"));
+    assert!(output.status.success() && output.stderr.contains("KiB of each stack"), "{output}");
 
     let mut hoarder = Command::new(program("hoards_rings"));
     let _hoarder = Target::from(hoarder.uid(user).gid(user));

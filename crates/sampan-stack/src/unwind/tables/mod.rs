@@ -15,7 +15,9 @@ use super::architecture::Architecture;
 use super::code::Text;
 use super::rule::{FullRule, Saved};
 use super::untabled::Shape;
+use super::x86_64::flow::CallIndex;
 use crate::elf::{Elf, Svma};
+use crate::symbols::Linkage;
 
 /// How far around an address a function with no tables is read.
 const REACH: u64 = 4096;
@@ -41,6 +43,9 @@ pub struct UnwindTables {
     eh_frames: OnceLock<Option<EhFrames>>,
     go: OnceLock<Option<GoTable>>,
     debug_frames: OnceLock<Option<DebugFrames>>,
+    /// Only precise events need these two.
+    calls: OnceLock<CallIndex>,
+    linkage: Arc<Linkage>,
 }
 
 impl UnwindTables {
@@ -54,6 +59,8 @@ impl UnwindTables {
             eh_frames: OnceLock::new(),
             go: OnceLock::new(),
             debug_frames: OnceLock::new(),
+            calls: OnceLock::new(),
+            linkage: Arc::default(),
         }
     }
 
@@ -85,6 +92,14 @@ impl UnwindTables {
     /// Tells these tables from all others that this process has made.
     pub(super) fn id(&self) -> u64 {
         self.id
+    }
+
+    pub(super) fn calls(&self) -> &CallIndex {
+        self.calls.get_or_init(|| CallIndex::read(&self.elf))
+    }
+
+    pub(super) fn linkage(&self) -> &Arc<Linkage> {
+        &self.linkage
     }
 
     /// Describes the frame of a thread that stands at `ip` or, unless `exact`, will return there.

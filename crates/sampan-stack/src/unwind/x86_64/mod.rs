@@ -1,5 +1,6 @@
 //! x86-64: its registers, and the well-known code that has no usable tables.
 
+pub(super) mod flow;
 mod outline;
 mod scan;
 

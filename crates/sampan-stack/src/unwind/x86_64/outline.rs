@@ -25,6 +25,7 @@ pub(super) fn outline(code: &[u8]) -> Outline {
         let growth = match (opcode, immediate(&second)) {
             (Opcode::CALL, _) => {
                 outline.calls.extend(target.map(|target| (end, target)));
+                outline.indirect_calls.extend(target.is_none().then_some(end));
                 in_prologue &= outline.depths.is_empty();
                 continue;
             }

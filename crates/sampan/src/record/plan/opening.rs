@@ -66,16 +66,8 @@ impl Plan {
             return error;
         }
         let Some(leader) = *leader else { return plain() };
-        let open = |attr: Attr, leader: Option<&Descriptor>| {
-            let flags = (attr.flags | AttrFlags::DISABLED) - AttrFlags::ENABLE_ON_EXEC;
-            Descriptor::open(&Attr { flags, ..attr }, scope, leader).ok()
-        };
-        let counting = |attr: Attr| Attr {
-            sample_period: 0,
-            flags: attr.flags - AttrFlags::FREQ - AttrFlags::INHERIT,
-            ..attr
-        };
-        if open(attr, None).is_some() {
+        let flags = (attr.flags | AttrFlags::DISABLED) - AttrFlags::ENABLE_ON_EXEC;
+        if Descriptor::open(&Attr { flags, ..attr }, scope, None).is_ok() {
             let before = self.events[..index].iter().filter(|it| it.leader == Some(leader)).count();
             let message = format!(
                 "cannot {action} in its group: a group's events must all have a counter at once, and this CPU \
@@ -84,15 +76,6 @@ impl Plan {
                 before + 1
             );
             return Error::new(ErrorKind::Exhausted, message);
-        }
-        // `intel_pmu_hw_config` takes a top-down event only behind `slots`, and only if neither samples.
-        let counter = open(counting(self.events[leader].opened()), None);
-        if counter.is_some_and(|counter| open(counting(attr), Some(&counter)).is_some()) {
-            let message = format!(
-                "cannot {action}: this CPU can count it, but not sample it; count it with `sampan stat`, and \
-                 sample \"cycles\""
-            );
-            return Error::new(ErrorKind::Unsupported, message);
         }
         plain()
     }

@@ -118,6 +118,17 @@ fn an_overflow_has_its_whole_named_stack() {
     }
 }
 
+fn a_precise_overflow_has_its_whole_stack() {
+    sampan_testkit::set_counts(&format!("instructions = writes {:p}", &WATCHED));
+    let builder = Notifier::builder().event("cpu/instructions/upp").period(1).stack(true);
+    let overflows = collect(builder, outer_writer);
+    assert_eq!(overflows.len(), 3);
+    for stack in overflows.iter().map(|overflow| overflow.stack().unwrap()) {
+        assert!(stack.frames().iter().any(|frame| frame.function().ends_with("::outer_writer")));
+        assert_eq!(stack.quality(), StackQuality::Complete);
+    }
+}
+
 fn a_hook_runs_on_its_thread_with_the_context_and_the_chain() {
     let check = |overflow: &Overflow, context: &sampan::SignalContext<'_>| {
         assert_eq!(overflow.tid(), sampan_event::thread::current());
@@ -265,6 +276,7 @@ sampan_testkit::tests![
 sampan_testkit::tests![
     an_overflow_says_what_where_and_when.as_each_user(),
     an_overflow_has_its_whole_named_stack.as_each_user(),
+    a_precise_overflow_has_its_whole_stack.on(sampan_testkit::Machine::SapphireRapids),
     a_hook_runs_on_its_thread_with_the_context_and_the_chain.as_each_user(),
     the_whole_process_is_covered_from_each_thread_s_first_instruction.as_each_user(),
     a_new_period_reaches_threads_that_have_inherited_the_old,

@@ -1,0 +1,108 @@
+//! The functions that a call can lead to, through tail calls and linkers' stubs.
+
+use std::sync::Arc;
+
+use super::architecture::Architecture;
+use super::bridge::function_at;
+use super::cache::{CALL_REACH, STUB_LEN};
+use super::recover::{Outline, Outlines};
+use super::{Code, Place};
+use crate::elf::Svma;
+
+/// How many tail calls in a row are followed, and through how many functions in all.
+const MAX_TAIL_CALLS: usize = 16;
+/// The most targets of calls and jumps that one search follows.
+const MAX_TARGETS: usize = 100_000;
+
+/// Whether a call can have led to a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Confirmed,
+    Possible,
+    Contradicted,
+}
+
+/// One search, whose work is bounded.
+#[derive(Default)]
+pub(super) struct Reach {
+    targets: usize,
+}
+
+impl Reach {
+    /// Whether the call before `returns_to` leads to `function`.
+    pub fn judge<A: Architecture>(
+        &mut self,
+        returns_to: u64,
+        function: Option<u64>,
+        outlines: &mut Outlines,
+        code: &mut impl Code,
+    ) -> Verdict {
+        let (reached, may_be_other) = self.by::<A>(returns_to, outlines, code);
+        if reached.iter().any(|(start, _)| Some(*start) == function) {
+            Verdict::Confirmed
+        } else if may_be_other {
+            Verdict::Possible
+        } else {
+            Verdict::Contradicted
+        }
+    }
+
+    /// The functions that may return to `ip`, and whether there may be others.
+    pub fn by<A: Architecture>(
+        &mut self,
+        ip: u64,
+        outlines: &mut Outlines,
+        code: &mut impl Code,
+    ) -> (Vec<(u64, Arc<Outline>)>, bool) {
+        let distance = match code.find(ip.wrapping_sub(1)) {
+            Place::Binary(tables, address) => tables
+                .text(Svma(address.0.wrapping_add(1)), CALL_REACH)
+                .and_then(|text| A::direct_call(&text)),
+            _ => None,
+        };
+        distance.map_or((Vec::new(), true), |by| {
+            self.from::<A>(ip.wrapping_add_signed(by), outlines, code)
+        })
+    }
+
+    /// The function at `target` and those that it jumps on to, and whether there may be others.
+    pub fn from<A: Architecture>(
+        &mut self,
+        target: u64,
+        outlines: &mut Outlines,
+        code: &mut impl Code,
+    ) -> (Vec<(u64, Arc<Outline>)>, bool) {
+        let (mut reached, mut may_be_other) = (Vec::new(), false);
+        let mut targets = vec![target];
+        while let Some(target) = targets.pop() {
+            self.targets += 1;
+            if self.targets > MAX_TARGETS {
+                return (Vec::new(), false);
+            }
+            let start = past_stub::<A>(target, code).and_then(|at| function_at(at, code));
+            if reached.iter().any(|(known, _)| Some(*known) == start) {
+                continue;
+            }
+            let outline = start
+                .filter(|_| reached.len() < MAX_TAIL_CALLS)
+                .and_then(|start| outlines.get::<A>(start, code));
+            let Some((start, outline)) = start.zip(outline) else {
+                may_be_other = true;
+                continue;
+            };
+            may_be_other |= outline.jumps_anywhere;
+            targets.extend(outline.exits.iter().map(|&exit| start.wrapping_add_signed(exit)));
+            reached.push((start, outline));
+        }
+        (reached, may_be_other)
+    }
+}
+
+/// Where a call of `target` arrives. For a linker's stub only the live process knows.
+pub(super) fn past_stub<A: Architecture>(target: u64, code: &mut impl Code) -> Option<u64> {
+    let Place::Binary(tables, address) = code.find(target) else { return None };
+    match A::stub_slot(tables.text(address, STUB_LEN)?.at(0), target) {
+        Some(slot) => Some(u64::from_le_bytes(*code.read_generated(slot, 8)?.first_chunk()?)),
+        None => Some(target),
+    }
+}
