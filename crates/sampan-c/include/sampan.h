@@ -54,6 +54,9 @@ typedef struct sampan_counts sampan_counts;
 // The events that a search found.
 typedef struct sampan_event_list sampan_event_list;
 
+// The metrics that a search found.
+typedef struct sampan_metric_list sampan_metric_list;
+
 // Tells a program each time that its own events have counted another period.
 typedef struct sampan_notifier sampan_notifier;
 
@@ -157,6 +160,12 @@ typedef struct sampan_counters_options {
     sampan_choice live_threads;
     // Queues what happens to threads for `sampan_counters_next_task_event`. It implies `per_thread`.
     sampan_bool task_events;
+    // Named metrics or groups of them, such as "topdown,cache". The events that they need are added.
+    const char *metric_groups;
+    // Reads more named metrics from what `perf list --json` printed. Without `metric_groups`, all are counted.
+    const char *metrics_file;
+    // Adds the events of perf's `-d`, given this many times.
+    size_t detail;
 } sampan_counters_options;
 
 // What is known of open counters.
@@ -174,6 +183,18 @@ typedef struct sampan_metric {
     const char *name;
     // NaN if an event in it was not counted, or if it divides by zero.
     double value;
+    // A core type such as "cpu_core", a socket such as "S0", or a device. It is empty for all of them.
+    const char *scope;
+    const char *unit;
+    const char *description;
+    // Why there is no value, and what would give one.
+    const char *reason;
+    // The least share of the time, from 0 to 1, for which one of its events had a counter.
+    double coverage;
+    // It comes from units outside the cores, which count the whole machine.
+    sampan_bool machine_wide;
+    // The counts are of its part of the machine. They are not if the target never ran on its core type.
+    sampan_bool applies;
 } sampan_metric;
 
 // One event's figure.
@@ -241,6 +262,63 @@ typedef struct sampan_task_event {
     // For a start, the thread that started it, and otherwise -1.
     int32_t parent_tid;
 } sampan_task_event;
+
+// What became of one core type's issue slots. Its texts are empty where a share is unknown.
+typedef struct sampan_top_down {
+    size_t size;
+    // Such as "cpu_core". It is empty unless the CPU is a hybrid.
+    const char *core_type;
+    // The name of the node that matters most.
+    const char *bottleneck;
+    // A sentence on what that means for the program.
+    const char *meaning;
+    // The event to sample in order to find the code behind it.
+    const char *event_to_record;
+    size_t node_count;
+} sampan_top_down;
+
+// One share of a top-down tree. Each node of the first level is followed by its children.
+typedef struct sampan_top_down_node {
+    size_t size;
+    const char *name;
+    // Its share of all slots, or NaN.
+    double percent;
+    // 1 or 2.
+    uint32_t level;
+    sampan_bool bottleneck;
+} sampan_top_down_node;
+
+// Which metrics to list.
+typedef struct sampan_metric_list_options {
+    size_t size;
+    // A group, a glob for whole names, or a word of a name or a description.
+    const char *pattern;
+    // Adds the metrics of a file in perf's JSON form.
+    const char *metrics_file;
+    // Also lists the metrics whose events this machine lacks.
+    sampan_bool include_unavailable;
+    // Lists only the metrics of units outside the cores, or only the others. The default is both.
+    sampan_choice machine_wide;
+} sampan_metric_list_options;
+
+// One metric of a list. On a hybrid CPU there is one for each core type that has it.
+typedef struct sampan_listed_metric {
+    size_t size;
+    // The name to give in `metric_groups`.
+    const char *name;
+    // The groups that it is in, with commas between them.
+    const char *groups;
+    const char *description;
+    const char *unit;
+    const char *formula;
+    // It is empty unless the CPU is a hybrid.
+    const char *core_type;
+    // Why this user cannot count it, and the cure.
+    const char *why_unavailable;
+    sampan_bool available;
+    // It comes from units outside the cores, which count the whole machine and need privilege.
+    sampan_bool machine_wide;
+} sampan_listed_metric;
 
 // What one function, thread, core type or the like cost.
 typedef struct sampan_group {
@@ -1226,6 +1304,39 @@ sampan_status sampan_breakdown_free(struct sampan_breakdown *breakdown);
 sampan_status sampan_counters_next_task_event(struct sampan_counters *counters,
                                               int32_t timeout_ms,
                                               struct sampan_task_event *event);
+
+// The top-down tree of a core type that ran, for `counts` of counters with the metric group "topdown".
+sampan_status sampan_counters_get_top_down(const struct sampan_counters *counters,
+                                           const struct sampan_counts *counts,
+                                           size_t index,
+                                           struct sampan_top_down *tree);
+
+// A node of the tree at `tree_index`.
+sampan_status sampan_counters_get_top_down_node(const struct sampan_counters *counters,
+                                                const struct sampan_counts *counts,
+                                                size_t tree_index,
+                                                size_t index,
+                                                struct sampan_top_down_node *node);
+
+// Lists the metrics that this machine has.
+sampan_status sampan_metric_list_new(struct sampan_metric_list **list);
+
+// Lists the metrics that the options choose.
+sampan_status sampan_metric_list_new_with(const struct sampan_metric_list_options *options,
+                                          struct sampan_metric_list **list);
+
+// A metric of the list.
+sampan_status sampan_metric_list_get(const struct sampan_metric_list *list,
+                                     size_t index,
+                                     struct sampan_listed_metric *metric);
+
+// A sentence on why the list is shorter than on other machines.
+sampan_status sampan_metric_list_get_warning(const struct sampan_metric_list *list,
+                                             size_t index,
+                                             const char **warning);
+
+// Frees the list.
+sampan_status sampan_metric_list_free(struct sampan_metric_list *list);
 
 // A row of the table that `group_by` names, as in `sampan_report_options`, highest self cost first.
 // `metric` is like "ipc=instructions/cycles", or "" for none.

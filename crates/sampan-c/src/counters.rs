@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sampan::{Counters, CountersBuilder, TaskEvent};
 
-use crate::boundary::{Failure, Outcome, Strings, lock, optional_text, texts};
+use crate::boundary::{Failure, Outcome, Strings, lock, optional_path, optional_text, texts};
 use crate::counts::{find, sampan_counts};
 use crate::status::*;
 use crate::target::{read_target, sampan_target};
@@ -39,6 +39,12 @@ pub struct sampan_counters_options {
     pub live_threads: sampan_choice,
     /// Queues what happens to threads for `sampan_counters_next_task_event`. It implies `per_thread`.
     pub task_events: sampan_bool,
+    /// Named metrics or groups of them, such as "topdown,cache". The events that they need are added.
+    pub metric_groups: *const c_char,
+    /// Reads more named metrics from what `perf list --json` printed. Without `metric_groups`, all are counted.
+    pub metrics_file: *const c_char,
+    /// Adds the events of perf's `-d`, given this many times.
+    pub detail: usize,
 }
 
 /// What is known of open counters.
@@ -60,6 +66,18 @@ pub struct sampan_metric {
     pub name: *const c_char,
     /// NaN if an event in it was not counted, or if it divides by zero.
     pub value: f64,
+    /// A core type such as "cpu_core", a socket such as "S0", or a device. It is empty for all of them.
+    pub scope: *const c_char,
+    pub unit: *const c_char,
+    pub description: *const c_char,
+    /// Why there is no value, and what would give one.
+    pub reason: *const c_char,
+    /// The least share of the time, from 0 to 1, for which one of its events had a counter.
+    pub coverage: f64,
+    /// It comes from units outside the cores, which count the whole machine.
+    pub machine_wide: sampan_bool,
+    /// The counts are of its part of the machine. They are not if the target never ran on its core type.
+    pub applies: sampan_bool,
 }
 
 tagged!(sampan_counters_options, sampan_counters_info, sampan_metric);
@@ -100,15 +118,20 @@ pub unsafe extern "C" fn sampan_counters_start_with(
 ) -> sampan_status {
     call!(options(options), new(counters) => {
         // SAFETY: the caller promises that each is null or valid.
-        let (events, filter, target, metrics) = unsafe {(
+        let (events, filter, target, metrics, metric_groups, metrics_file) = unsafe {(
             optional_text(options.events, "events")?,
             optional_text(options.filter, "filter")?,
             read_target(options.target)?,
             texts(options.metrics, options.metric_count, "metrics")?,
+            optional_text(options.metric_groups, "metric_groups")?,
+            optional_path(options.metrics_file),
         )};
         let builder = Counters::builder()
             .maybe(events, CountersBuilder::events)
             .maybe(filter, CountersBuilder::filter)
+            .maybe(metric_groups, CountersBuilder::metric_groups)
+            .maybe(metrics_file, CountersBuilder::metrics_file)
+            .detail(options.detail.try_into().unwrap_or(u32::MAX))
             .maybe(target, CountersBuilder::target)
             .maybe(choice(options.inherit, "inherit")?, CountersBuilder::inherit)
             .maybe(choice(options.live_threads, "live_threads")?, CountersBuilder::live_threads)
@@ -215,9 +238,19 @@ pub unsafe extern "C" fn sampan_counters_get_metric(
     call!(handle(counters), handle(counts), result(metric) => {
         let open = lock(&counters.counters)?;
         let found = open.metrics().get(index).ok_or(Failure::END)?;
-        let value = found.evaluate(&counts.counts, Duration::from_nanos(elapsed_ns));
-        let name = counters.strings.of(found.name());
-        metric.fill(result!(sampan_metric { name, value: value.unwrap_or(f64::NAN) }))
+        let (counts, strings) = (&counts.counts, &counters.strings);
+        let elapsed = Duration::from_nanos(elapsed_ns);
+        metric.fill(result!(sampan_metric {
+            name: strings.of(found.name()),
+            value: found.evaluate(counts, elapsed).unwrap_or(f64::NAN),
+            scope: strings.of(found.scope().unwrap_or_default()),
+            unit: strings.of(found.unit()),
+            description: strings.of(found.description()),
+            reason: strings.of(found.reason(counts, elapsed).unwrap_or_default()),
+            coverage: found.coverage(counts),
+            machine_wide: found.is_machine_wide().into(),
+            applies: found.applies_to(counts).into(),
+        }))
     })
 }
 

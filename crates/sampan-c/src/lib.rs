@@ -25,6 +25,7 @@ mod events;
 mod counters;
 mod counts;
 mod following;
+mod metrics;
 
 mod frames;
 mod groups;

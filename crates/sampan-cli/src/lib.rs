@@ -42,6 +42,7 @@ pub fn definition() -> clap::Command {
 /// Runs the command line `arguments`, the program's name first, and gives its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     sampan_event::NamedProbe::survive_kills();
+    let arguments = commands::spell_out_detail(arguments.into_iter().collect(), definition);
     match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command.run().unwrap_or_else(failure::Failure::report),
         Err(error) => {

@@ -20,6 +20,37 @@ pub fn process_ns(pid: Pid) -> Option<u64> {
     is_read.then(|| nanoseconds(time.tv_sec, time.tv_nsec))
 }
 
+/// The ticks of x86's time-stamp counter in a second. The kernel does not publish it, and a guest's CPUID seldom has it,
+/// so it is measured, once, for a few milliseconds.
+pub fn tsc_frequency() -> Option<f64> {
+    static FREQUENCY: std::sync::OnceLock<Option<f64>> = std::sync::OnceLock::new();
+    // Of several readings, the one that was interrupted least.
+    let moment = || {
+        let reading = |_| {
+            let (before, time, after) = (tsc()?, clock_gettime(ClockId::MonotonicRaw), tsc()?);
+            Some((after.checked_sub(before)?, before, nanoseconds(time.tv_sec, time.tv_nsec)))
+        };
+        (0..8).filter_map(reading).min()
+    };
+    *FREQUENCY.get_or_init(|| {
+        let (_, first_tick, start) = moment()?;
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        let (_, last_tick, end) = moment()?;
+        Some(last_tick.checked_sub(first_tick)? as f64 * 1e9 / (end - start) as f64)
+    })
+}
+
+#[cfg(target_arch = "x86_64")]
+fn tsc() -> Option<u64> {
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    Some(unsafe { std::arch::x86_64::_rdtsc() })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn tsc() -> Option<u64> {
+    None
+}
+
 fn nanoseconds(seconds: i64, nanoseconds: i64) -> u64 {
     seconds.cast_unsigned() * 1_000_000_000 + nanoseconds.cast_unsigned()
 }

@@ -133,7 +133,7 @@ impl Pmu {
         )
     }
 
-    fn read(&self, file: &str) -> Option<String> {
+    pub fn read(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
     }
 }

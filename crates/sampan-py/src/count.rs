@@ -1,10 +1,11 @@
 //! Counters and their counts.
 
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use sampan::{Count, CountStatus, Metric, Target};
+use sampan::{Count, CountStatus, Metric, Target, TopDown};
 
 use crate::failure::{Failure, Outcome};
 use crate::handle::Handle;
@@ -78,7 +79,13 @@ impl Counters {
         builder =
             options.each::<String>("metrics")?.into_iter().fold(builder, |b, it| b.metric(it));
         apply!(builder, options, filter: String, inherit: bool, per_thread: bool);
-        apply!(builder, options, allow_missing: bool);
+        for names in options.each::<String>("metric_groups")? {
+            builder = builder.metric_groups(names);
+        }
+        for path in options.each::<PathBuf>("metrics_file")? {
+            builder = builder.metrics_file(path);
+        }
+        apply!(builder, options, allow_missing: bool, detail: u32);
         if options.flag("paused")? {
             builder = builder.enabled(false);
         }
@@ -122,9 +129,38 @@ impl Counters {
         self.handle.if_open(py, parts)
     }
 
-    fn metrics(&self, counts: &Counts, elapsed: f64) -> Vec<(&str, Option<f64>)> {
-        let elapsed = Duration::try_from_secs_f64(elapsed).unwrap_or_default();
-        self.metrics.iter().map(|it| (it.name(), it.evaluate(&counts.0, elapsed))).collect()
+    fn metrics(&self, counts: &Counts, elapsed: f64) -> Value {
+        let (counts, elapsed) =
+            (&counts.0, Duration::try_from_secs_f64(elapsed).unwrap_or_default());
+        list(self.metrics.iter().map(|metric| {
+            row! {
+                full_name: metric.full_name(),
+                name: metric.name(),
+                scope: metric.scope(),
+                value: metric.evaluate(counts, elapsed),
+                unit: metric.unit(),
+                description: metric.description(),
+                coverage: metric.coverage(counts),
+                machine_wide: metric.is_machine_wide(),
+                reason: metric.reason(counts, elapsed),
+            }
+        }))
+    }
+
+    /// The counters may be closed by now, so the trees come from their metrics.
+    fn top_down(&self, counts: &Counts) -> Value {
+        list(TopDown::of(&self.metrics, &counts.0).iter().map(|tree| {
+            let nodes = tree.nodes().iter().map(|node| {
+                row! { name: node.metric().name(), level: node.level(), percent: node.percent() }
+            });
+            row! {
+                core_type: tree.core_type(),
+                nodes: list(nodes),
+                bottleneck: tree.bottleneck().map(|node| node.metric().name()),
+                meaning: tree.meaning(),
+                event_to_record: tree.event_to_record(),
+            }
+        }))
     }
 
     fn stop(&self, py: Python<'_>) -> PyResult<Value> {

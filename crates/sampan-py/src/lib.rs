@@ -37,7 +37,7 @@ mod _sampan {
         column::Column,
         command::{Command, await_exit},
         count::{Counters, Counts},
-        machine::{diagnose, list_events},
+        machine::{diagnose, list_events, list_metrics},
         notify::{Notifier, Rearm},
         options::seconds,
         profile::Profile,

@@ -1,7 +1,9 @@
 //! The events of this machine, and what this user may do on it.
 
+use std::path::PathBuf;
+
 use pyo3::prelude::*;
-use sampan::{Diagnosis, EventFamily, EventList};
+use sampan::{Diagnosis, EventFamily, EventList, MetricList};
 
 use crate::job::patiently;
 use crate::options::{Options, apply, choose};
@@ -36,6 +38,33 @@ pub fn list_events(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
                 available: event.is_available(),
                 user_space_only: event.is_user_space_only(),
                 reason: event.why_unavailable(),
+            }
+        })))
+    })
+}
+
+#[pyfunction]
+pub fn list_metrics(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
+    let mut builder = MetricList::builder();
+    for pattern in options.each::<String>("pattern")? {
+        builder = builder.matching(pattern);
+    }
+    for path in options.each::<PathBuf>("metrics_file")? {
+        builder = builder.metrics_file(path);
+    }
+    apply!(builder, options, include_unavailable: bool);
+    patiently(py, move || {
+        Ok(list(builder.list()?.metrics().iter().map(|metric| {
+            row! {
+                name: metric.name(),
+                groups: list(metric.groups()),
+                description: metric.description(),
+                unit: metric.unit(),
+                formula: metric.formula(),
+                core_type: metric.core_type(),
+                machine_wide: metric.is_machine_wide(),
+                available: metric.is_available(),
+                reason: metric.why_unavailable(),
             }
         })))
     })

@@ -75,8 +75,8 @@ pub use inventory;
 pub use isolate::{lack, rerun, skip, stress_time};
 pub use machine::{Machine, OpenedEvent, machine, opened_events, set_counts};
 pub use places::{
-    browser, corpus, corpus_manifest, made_once, perf_6_1, perf_6_12, repository, sampan,
-    sampan_path, scratch, tool,
+    browser, corpus, corpus_manifest, made_once, perf_6_1, perf_6_12, perf_tables, repository,
+    sampan, sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
 pub use steal::stolen_ns;

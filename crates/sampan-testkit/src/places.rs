@@ -104,6 +104,11 @@ pub fn perf_6_12() -> PathBuf {
     tool("perf-6.12")
 }
 
+/// The `pmu-events/arch` folder of perf 6.12's source, from the tools cache.
+pub fn perf_tables() -> PathBuf {
+    tool(&cache().join("pmu-events-6.12").to_string_lossy())
+}
+
 /// A new, empty folder that every user can write. It is removed when the test ends.
 pub fn scratch() -> PathBuf {
     open_folder(&test_folder(), "").keep()

@@ -40,6 +40,7 @@
 //! | To | Use | Feature |
 //! |---|---|---|
 //! | Count events, in all or by thread or CPU | [`Counters`] | |
+//! | See why code is slow: top-down, caches, memory bandwidth | [`CountersBuilder::metric_groups`], [`TopDown`], [`MetricList`] | |
 //! | Total them for named parts of the code | [`Regions`], [`region()`] | |
 //! | Be told each time that N events have happened | [`Notifier`] | |
 //! | Choose what is measured | [`Target`], [`PausedCommand`], [`OwnCgroup`] | |
@@ -89,6 +90,7 @@ mod count;
 mod error;
 mod lock;
 mod machine;
+mod metrics;
 mod notify;
 mod own_cgroup;
 #[cfg(feature = "stacks")]
@@ -115,6 +117,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
 };
+pub use metrics::{ListedMetric, MetricList, MetricListBuilder, TopDown, TopDownNode};
 pub use notify::{
     Arming, Notifier, NotifierBuilder, NotifierTotals, Overflow, Overflows, Registration,
     SignalContext,

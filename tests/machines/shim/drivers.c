@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static uint64_t general(const struct event *event) { return (1ULL << event->pmu->counters) - 1; }
 static bool has_branch_stack(const struct event *event) { return event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK; }
@@ -77,6 +78,9 @@ static int intel(struct event *event) {
     if (has_branch_stack(event) && !has_feature(event->pmu, "lbr")) return EOPNOTSUPP;
     event->constraint = intel_constraint(event);
     if (is_generic(attr->type)) return 0;
+
+    // intel/core.c, intel_pmu_hw_config: counting both threads of a core needs perf_allow_cpu.
+    if (attr->config & 1 << 21 && geteuid() && kernel_setting("perf_event_paranoid") > 0) return EACCES;
 
     unsigned metric = (event->code >> 8 & 0xff) - 0x80;
     bool is_metric = (event->code & 0xff) == 0 && metric < 8;

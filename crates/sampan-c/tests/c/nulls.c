@@ -13,6 +13,7 @@ int main(void) {
     const char *argv[] = {"true", NULL}, *text = "unused.txt";
     sampan_command *command;
     sampan_event_list *event_list;
+    sampan_metric_list *metric_list;
     sampan_counters *counters;
     sampan_counts *counts;
     sampan_breakdown *breakdown;
@@ -30,6 +31,7 @@ int main(void) {
     OK(sampan_command_new(argv, &command));
     OK(sampan_event_list_new_with(
         OPTIONS(sampan_event_list_options, .family = SAMPAN_FAMILY_SOFTWARE), &event_list));
+    OK(sampan_metric_list_new(&metric_list));
     OK(sampan_counters_start_with(
         OPTIONS(sampan_counters_options, .events = "task-clock", .per_thread = 1), &counters));
     OK(sampan_counters_read(counters, &counts));

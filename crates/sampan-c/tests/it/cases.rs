@@ -7,8 +7,17 @@ use sampan_testkit::{Machine, Test, made_once, repository, run, scratch, skip, s
 
 use crate::kit::{compile, functions, sanitized, source};
 
-const TOPICS: [&str; 8] =
-    ["boundary", "counting", "notifying", "recording", "files", "comparing", "groups", "hybrid"];
+const TOPICS: [&str; 9] = [
+    "boundary",
+    "counting",
+    "notifying",
+    "recording",
+    "files",
+    "comparing",
+    "groups",
+    "hybrid",
+    "metrics",
+];
 
 fn build(files: &[&str], flags: &[&str], program: &std::path::Path) {
     let files: Vec<_> = files.iter().map(|name| source(&format!("tests/c/{name}.c"))).collect();

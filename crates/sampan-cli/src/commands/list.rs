@@ -1,11 +1,13 @@
 //! `sampan list`: the events of this machine.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use sampan::{EventFamily, EventList, ListedEvent};
 use sampan_profile::printable;
 use serde_json::json;
 
+use super::list_metrics;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::terminal::say;
@@ -19,30 +21,40 @@ Events that no list can hold:
   PMU/TERM=VALUE,.../        any event of a PMU in /sys/bus/event_source/devices
   mem:ADDRESS[/LENGTH][:rwx] accesses to an address
   PATH:FUNCTION[%return]     calls of a function in a program or library
-  kprobe:FUNCTION[%return]   calls of a function in the kernel";
+  kprobe:FUNCTION[%return]   calls of a function in the kernel
+
+`sampan list metrics` shows the metrics for `stat -M`.";
 
 #[derive(clap::Args)]
 #[command(after_help = OTHER_FORMS)]
 pub(crate) struct Arguments {
     /// Words to find in names and descriptions, a glob such as 'sched:*', or a family: hardware, cache, software,
-    /// pmu, vendor, tracepoint
+    /// pmu, vendor, tracepoint. With the word 'metrics', the metrics for `stat -M` are listed
     #[arg(value_name = "PATTERN")]
-    patterns: Vec<String>,
+    pub(super) patterns: Vec<String>,
 
     /// Also list the events that do not open here
     #[arg(short, long)]
-    all: bool,
+    pub(super) all: bool,
 
     /// Print a JSON array
     #[arg(short, long)]
-    json: bool,
+    pub(super) json: bool,
 
     /// Print only the names, one on each line
     #[arg(long, alias = "raw-dump", conflicts_with = "json")]
-    names: bool,
+    pub(super) names: bool,
+
+    /// List metrics, with those of this file in perf's JSON form
+    #[arg(long, value_name = "FILE")]
+    pub(super) metrics_file: Vec<PathBuf>,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Outcome {
+    let names_metrics = arguments.patterns.iter().any(|word| list_metrics::is_called_for(word));
+    if names_metrics || !arguments.metrics_file.is_empty() {
+        return list_metrics::run(&arguments);
+    }
     let mut search = EventList::builder().include_unavailable(arguments.all);
     for pattern in &arguments.patterns {
         search = match family_called(pattern) {

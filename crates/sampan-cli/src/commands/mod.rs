@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 mod info;
 mod list;
+mod list_metrics;
 mod man;
 mod next_steps;
 mod record;
@@ -18,6 +19,8 @@ mod top;
 mod trace;
 mod view;
 mod watch;
+
+pub(crate) use stat::spell_out_detail;
 
 use crate::failure::Outcome;
 
@@ -43,7 +46,7 @@ pub(crate) enum Command {
     Convert(convert::Arguments),
     /// Count and time system calls, and show where the slow ones were made
     Trace(trace::Arguments),
-    /// List the events of this machine
+    /// List the events or the metrics of this machine
     List(list::Arguments),
     /// Say what this machine and user may do, and how to get the rest
     Doctor(doctor::Arguments),

@@ -72,11 +72,16 @@ fn llvm_tool(name: &str) -> String {
 /// A path as one word for the shell, which no tool takes for an option.
 fn quote(path: &OsStr) -> String {
     let prefix = if path.as_bytes().starts_with(b"-") { "./" } else { "" };
+    shell_word(OsStr::from_bytes(&[prefix.as_bytes(), path.as_bytes()].concat()))
+}
+
+/// Any text as one word for the shell.
+pub(super) fn shell_word(word: &OsStr) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._+-".contains(c);
-    match path.to_str().filter(|text| !text.contains(char::is_control)) {
-        Some(text) if text.chars().all(is_plain) => format!("{prefix}{text}"),
-        Some(text) => format!("'{prefix}{}'", text.replace('\'', r"'\''")),
-        None => format!("$'{prefix}{}'", path.as_bytes().escape_ascii()),
+    match word.to_str().filter(|text| !text.contains(char::is_control)) {
+        Some(text) if !text.is_empty() && text.chars().all(is_plain) => text.into(),
+        Some(text) => format!("'{}'", text.replace('\'', r"'\''")),
+        None => format!("$'{}'", word.as_bytes().escape_ascii()),
     }
 }
 

@@ -13,6 +13,7 @@ mod list_machines;
 mod long_runs;
 mod made_up_files;
 mod manuals;
+mod metrics;
 mod names;
 mod off_cpu;
 mod optimisers;

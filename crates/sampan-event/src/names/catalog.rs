@@ -88,6 +88,16 @@ impl Catalog {
         self.pmu(name)?.kind()
     }
 
+    /// The name of the PMU of this `type`.
+    pub fn pmu_name(&self, kind: u32) -> Option<&str> {
+        self.pmus().iter().find(|pmu| pmu.kind() == Some(kind)).map(|pmu| &*pmu.name)
+    }
+
+    /// A file in the folder of the PMU called `name`, such as `caps/slots`.
+    pub fn pmu_file(&self, name: &str, file: &str) -> Option<String> {
+        self.pmu(name)?.read(file)
+    }
+
     /// How many branches the cores remember for a sample, where the kernel says so.
     pub fn branch_stack_depth(&self) -> Option<u32> {
         self.core_pmus().iter().find_map(|pmu| pmu.capability("branches")?.parse().ok())

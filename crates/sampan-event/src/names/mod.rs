@@ -27,6 +27,7 @@ mod vendor;
 pub use catalog::Catalog;
 pub use event::{Event, EventGroup, Source, TopDown, Tracepoint, set_filter};
 pub use listing::{Entry, Family};
+pub use suggest::did_you_mean;
 pub use vendor::vendor_pmus;
 
 use crate::{Error, ErrorKind, Result};

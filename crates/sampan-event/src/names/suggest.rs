@@ -3,7 +3,7 @@
 const MOST_SUGGESTIONS: usize = 3;
 
 /// `did you mean "a" or "b"?`, if any of `known` is near `wrong`.
-pub(crate) fn did_you_mean<S: AsRef<str>>(
+pub fn did_you_mean<S: AsRef<str>>(
     wrong: &str,
     known: impl IntoIterator<Item = S>,
 ) -> Option<String> {

@@ -31,6 +31,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._machine import Finding, ListedEvent, doctor, list_events
+from ._metrics import ListedMetric, Metric, TopDown, TopDownNode, list_metrics
 from ._notify import Notifier, NotifierTotals, Overflow, notify
 from ._profile import Profile, open
 from ._record import Batch, Progress, Recording, record, watch
@@ -94,8 +95,10 @@ __all__ = [
     "InvalidDataError",
     "InvalidInputError",
     "ListedEvent",
+    "ListedMetric",
     "Location",
     "MemoryCost",
+    "Metric",
     "Node",
     "NotFoundError",
     "Notifier",
@@ -115,6 +118,8 @@ __all__ = [
     "SystemCall",
     "ThreadCounts",
     "ThreadSnapshot",
+    "TopDown",
+    "TopDownNode",
     "Trace",
     "Tracer",
     "UnsupportedError",
@@ -126,6 +131,7 @@ __all__ = [
     "count_regions",
     "doctor",
     "list_events",
+    "list_metrics",
     "notify",
     "open",
     "read_branches",

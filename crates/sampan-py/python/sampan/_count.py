@@ -9,6 +9,7 @@ from . import _sampan
 from ._arguments import Ids, Names, Path, Row
 from ._command import CommandLike
 from ._measurement import Measurement
+from ._metrics import Metric, TopDown, TopDownNode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +130,24 @@ class Counters(Measurement[_sampan.Counters, Counts], Mapping[str, int | None]):
         return {row["cpu"]: Counts(row["counts"]) for row in self._part("cpus")}
 
     def metrics(self) -> dict[str, float | None]:
-        """The value of each metric, unless it lacks a count or divides by zero."""
-        return dict(self._native.metrics(self.read()._native, self.elapsed))
+        """The value of each metric, unless it lacks a count or divides by zero.
+
+        That of one core type, socket or device has a key such as `ipc [cpu_core]`.
+        """
+        return {name: metric.value for name, metric in self.metric_details().items()}
+
+    def metric_details(self, counts: Counts | None = None) -> dict[str, Metric]:
+        """All that is known of each metric, for the whole target or for a thread's `counts`."""
+        native = (self.read() if counts is None else counts)._native
+        rows = self._native.metrics(native, self.elapsed)
+        return {row.pop("full_name"): Metric(**row) for row in rows}
+
+    def top_down(self, counts: Counts | None = None) -> list[TopDown]:
+        """The top-down tree of each core type that ran. Needs `metric_groups="topdown"`."""
+        rows = self._native.top_down((self.read() if counts is None else counts)._native)
+        for row in rows:
+            row["nodes"] = [TopDownNode(**node) for node in row["nodes"]]
+        return [TopDown(**row) for row in rows]
 
     @property
     def elapsed(self) -> float:
@@ -205,6 +222,9 @@ def count(
     per_thread: bool = False,
     inherit: bool | None = None,
     metrics: Names | None = None,
+    metric_groups: Names | None = None,
+    metrics_file: Path | list[Path] | None = None,
+    detail: int = 0,
     filter: str | None = None,
     allow_missing: bool = False,
     paused: bool = False,
@@ -218,6 +238,9 @@ def count(
         per_thread: Keeps each thread's counts apart, for `Counters.threads`.
         inherit: Whether threads and children that start later count. They do, but not with `tid`.
         metrics: Definitions such as `ipc=instructions/cycles`, for `Counters.metrics`.
+        metric_groups: Named metrics or groups, such as `topdown` and `cache`; see `list_metrics`.
+        metrics_file: Reads more named metrics from what `perf list --json` printed.
+        detail: Adds the events of perf's `-d`, given this many times.
         filter: Counts tracepoints only where this holds, such as `fd == 1`.
         allow_missing: Gives `None` for an event that cannot be counted, and no error.
         paused: Counts nothing until `Counters.resume`.

@@ -1,25 +1,32 @@
 //! Says what to count and where, and opens it.
 
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use sampan_data::{AttrFlags, Cpu, Pid};
 use sampan_event::cgroup::Cgroup;
-use sampan_event::names::{self, Catalog, Event, EventGroup};
+use sampan_event::names::{self, EventGroup};
 use sampan_event::{Scope, cpus, procfs};
 
 use super::follow::Follower;
 use super::hotplug::Hotplug;
-use super::layout::{Layout, Position};
 use super::plan::{self, CALLER, Plan, Purpose};
 use super::site::{Manner, Site, Start};
 use super::{Counters, Metric, Place};
 use crate::attach::{self, Task};
 use crate::target::TargetKind;
-use crate::{Error, ErrorKind, Result, Target};
+use crate::{Error, ErrorKind, Result, Target, metrics};
 
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
                               cycles,instructions,branches,branch-misses";
+
+/// What each of perf's `-d` adds.
+const DETAILED_EVENTS: [&str; 3] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+];
 
 /// The choices for [`Counters`]. Mistakes in them are reported by [`open`](Self::open).
 #[derive(Clone, Debug)]
@@ -27,6 +34,8 @@ const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-fa
 pub struct CountersBuilder {
     events: Vec<EventText>,
     metrics: Vec<String>,
+    named: metrics::Request,
+    detail: u32,
     target: Target,
     inherit: Option<bool>,
     per_thread: bool,
@@ -60,6 +69,8 @@ impl Default for CountersBuilder {
         Self {
             events: Vec::new(),
             metrics: Vec::new(),
+            named: metrics::Request::default(),
+            detail: 0,
             target: Target::current_thread(),
             inherit: None,
             per_thread: false,
@@ -91,6 +102,32 @@ impl CountersBuilder {
     /// elapsed seconds. An event stands for its [`quantity`](super::Count::quantity).
     pub fn metric(mut self, definition: impl Into<String>) -> Self {
         self.metrics.push(definition.into());
+        self
+    }
+
+    /// Adds named metrics and their events: groups such as `topdown`, `cache` and `memory`, or single metrics, with
+    /// commas between them. [`MetricList`](crate::MetricList) has those of this machine.
+    ///
+    /// The events of each formula are grouped, so that multiplexing does not distort it. A group that this CPU has
+    /// no formulas for adds a [note](Counters::notes). The default events are counted only if nothing else is.
+    pub fn metric_groups(mut self, names: impl Into<String>) -> Self {
+        self.named.names.push(names.into());
+        self
+    }
+
+    /// Reads more named metrics from a file that `perf list --json` printed, or from a folder of perf's `pmu-events`.
+    ///
+    /// They replace the built-in ones of the same names. Without [`metric_groups`](Self::metric_groups), all of them
+    /// are counted.
+    pub fn metrics_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.named.files.push(path.into());
+        self
+    }
+
+    /// Adds the events of perf's `-d`, given `level` times: those of the data caches, then of the instruction cache
+    /// and the TLBs, then of prefetches.
+    pub fn detail(mut self, level: u32) -> Self {
+        self.detail = level;
         self
     }
 
@@ -146,15 +183,9 @@ impl CountersBuilder {
     }
 
     fn open_all(self) -> Result<Counters> {
-        let mut groups = self.parse_events()?;
-        let catalogs = [Catalog::system(), Catalog::system().without_advice()];
-        let mut places = |name: &str, is_guess: bool| {
-            resolve(name, &catalogs[usize::from(is_guess)], &mut groups)
-        };
-        let parse = |text: &String| Metric::parse(text, &mut places);
-        let metrics = self.metrics.iter().map(parse).collect::<Result<_>>()?;
         let mut notes = Vec::new();
         let reach = self.reach(&mut notes)?;
+        let (groups, metrics) = self.events_and_metrics(&reach, &mut notes)?;
         let alone = matches!(self.target.0, TargetKind::CurrentThread | TargetKind::Threads(_));
         let inherit = matches!(reach, Reach::Tasks(_)) && self.inherit.unwrap_or(!alone);
         let trial = match &reach {
@@ -194,7 +225,12 @@ impl CountersBuilder {
         let opened = self.open_places(&mut counters, reach, manner);
         // The plan's probes cannot be removed while these are open.
         drop(trials);
-        opened?;
+        // What cannot tell tasks apart has no exec to wait for. It starts last, since its counts are set against the
+        // time from now.
+        for site in opened? {
+            site.begin(if start == Start::Later { Start::Later } else { Start::Now })?;
+            counters.places.push(Place::anonymous(site));
+        }
         if start == Start::Now {
             // So that all counts cover the same time, however long attaching took.
             counters.reset()?;
@@ -202,10 +238,36 @@ impl CountersBuilder {
         Ok(counters)
     }
 
-    fn parse_events(&self) -> Result<Vec<EventGroup>> {
-        if self.events.is_empty() {
-            return Ok(names::parse(DEFAULT_EVENTS)?);
+    fn events_and_metrics(
+        &self,
+        reach: &Reach,
+        notes: &mut Vec<String>,
+    ) -> Result<(Vec<EventGroup>, Vec<Metric>)> {
+        let watched = if let Reach::Cpus(cpus) = reach { Some(&cpus[..]) } else { None };
+        // Also tells whether the named metrics have any events.
+        let mut complete = |mut groups: Vec<EventGroup>| {
+            for events in DETAILED_EVENTS.iter().take(self.detail as usize) {
+                groups.extend(names::parse(events)?);
+            }
+            let mut all = metrics::add_inline(&self.metrics, &mut groups)?;
+            let before = groups.len();
+            all.extend(self.named.add_to(&mut groups, watched, self.allow_missing, notes)?);
+            Result::<_>::Ok((groups.len() > before, (groups, all)))
+        };
+        if !self.events.is_empty() {
+            return Ok(complete(self.parse_events()?)?.1);
         }
+        let mut defaults = names::parse(DEFAULT_EVENTS)?;
+        if !self.named.is_empty() {
+            if let (true, found) = complete(Vec::new())? {
+                return Ok(found);
+            }
+            defaults.extend(metrics::generic_stalls());
+        }
+        Ok(complete(defaults)?.1)
+    }
+
+    fn parse_events(&self) -> Result<Vec<EventGroup>> {
         let (mut groups, mut latest) = (Vec::new(), 0);
         for text in &self.events {
             match text {
@@ -261,14 +323,20 @@ impl CountersBuilder {
         })
     }
 
-    fn open_places(&self, counters: &mut Counters, reach: Reach, manner: Manner) -> Result<()> {
+    /// Gives the sites of the units outside the cores, unless the target's CPUs have those. They have not begun.
+    fn open_places(
+        &self,
+        counters: &mut Counters,
+        reach: Reach,
+        manner: Manner,
+    ) -> Result<Vec<Site>> {
         let plan = counters.plan.clone();
         let on_cpu = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
         match reach {
             Reach::Cpus(cpus) => {
                 counters.places =
                     cpus.into_iter().map(Scope::Cpu).map(on_cpu).collect::<Result<_>>()?;
-                return Ok(());
+                return Ok(Vec::new());
             }
             Reach::Cgroup(cgroup) => {
                 let scopes =
@@ -289,21 +357,21 @@ impl CountersBuilder {
                 counters.places = tasks.open(manner, None, &mut counters.notes, open)?;
             }
         }
-        // What cannot tell tasks apart has no exec to wait for.
-        let start = if manner.start == Start::Later { Start::Later } else { Start::Now };
-        let manner = Manner { start, flags: AttrFlags::empty(), own_thread: false };
+        let manner = Manner { start: Start::Later, flags: AttrFlags::empty(), own_thread: false };
         let machine_wide = plan.groups.iter().filter(|group| group.machine_wide);
         let mut cpus: Vec<Cpu> =
             machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
         cpus.sort();
         cpus.dedup();
-        for scope in cpus.into_iter().filter(|cpu| cpus::online().contains(cpu)).map(Scope::Cpu) {
+        let open = |scope| {
             let chosen = |group: &plan::Group| group.machine_wide && group.belongs_at(scope);
-            let site = Site::open_groups(&plan, scope, manner, chosen)?;
-            site.begin(start)?;
-            counters.places.push(Place::anonymous(site));
-        }
-        Ok(())
+            Site::open_groups(&plan, scope, manner, chosen)
+        };
+        cpus.into_iter()
+            .filter(|cpu| cpus::online().contains(cpu))
+            .map(Scope::Cpu)
+            .map(open)
+            .collect()
     }
 }
 
@@ -364,39 +432,4 @@ fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
             .push(format!("{} CPUs, from {cpu} on, are not online, and are skipped", absent.len())),
     }
     Ok(present)
-}
-
-/// The counts whose sum `name` stands for in a metric. Missing events join `groups`.
-fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Result<Vec<Position>> {
-    fn events(groups: &[EventGroup]) -> impl Iterator<Item = &Event> {
-        groups.iter().flat_map(|group| &group.events)
-    }
-    let find = |groups: &[EventGroup], whole: bool, wanted: &dyn Fn(&Event) -> bool| {
-        let positions = events(groups).zip(Layout::of(events(groups)).positions);
-        let mut found = positions.filter(|(it, _)| wanted(it) && (!whole || it.whole.is_some()));
-        let position = found.find_map(|(_, position)| position)?;
-        Some(Position { twin: position.twin.filter(|_| !whole), ..position })
-    };
-    let is_called = |known: &String| known.eq_ignore_ascii_case(name);
-    let by_name = find(groups, true, &|event| event.whole.as_ref().is_some_and(is_called))
-        .or_else(|| find(groups, false, &|event| is_called(&event.name)));
-    if let Some(position) = by_name {
-        return Ok(vec![position]);
-    }
-    let parsed = catalog.parse(name)?;
-    let (new, counts) = (events(&parsed).collect::<Vec<_>>(), Layout::of(events(&parsed)).counts);
-    let find_all = |groups: &[EventGroup]| {
-        let position = |twins: &Vec<usize>| {
-            let first = new[twins[0]];
-            let same = |known: &Event| known.attr == first.attr && known.filter == first.filter;
-            find(groups, first.whole.is_some(), &same)
-        };
-        counts.iter().map(position).collect::<Option<Vec<_>>>()
-    };
-    if let Some(positions) = find_all(groups) {
-        return Ok(positions);
-    }
-    let known = Layout::of(events(groups)).counts.len();
-    groups.extend(parsed);
-    Ok((known..known + counts.len()).map(|count| Position { count, twin: None }).collect())
 }

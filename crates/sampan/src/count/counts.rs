@@ -195,6 +195,11 @@ impl Count {
         &self.label.unit
     }
 
+    /// Whether it comes from a unit outside the cores, which counts the whole machine whatever the target.
+    pub fn is_machine_wide(&self) -> bool {
+        self.label.machine_wide
+    }
+
     /// The number that the kernel counted, before any scaling.
     pub fn raw(&self) -> u64 {
         self.tally.raw

@@ -1,23 +1,16 @@
-//! Metrics: arithmetic on counts, written as `name=EXPRESSION`.
+//! Metrics: arithmetic on counts. [`metrics`](crate::metrics) makes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::limits::LONGEST_ARGUMENT;
-
-use super::Counts;
+use super::counts::Coverage;
 use super::layout::Position;
-use crate::{Error, ErrorKind, Result};
+use super::{Count, CountStatus, Counts};
+use crate::ErrorKind;
+use crate::metrics::{Category, Expression, Lack};
 
-/// Bounds the recursion of parsing and evaluating.
-const MOST_TERMS: usize = 256;
-/// How many of `-+/,` a name without quotes may hold. What precedes each of them is tried as a name.
-const MOST_NAME_PARTS: usize = 32;
-
-/// Gives the places of the events that a name stands for. If the flag is set the name is a guess,
-/// and nobody reads the error.
-type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<Position>>;
-
-/// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric).
+/// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric) and
+/// [`metric_groups`](super::CountersBuilder::metric_groups).
 ///
 /// ```
 /// let mut counters = sampan::Counters::builder().metric("per ms=page-faults/task-clock").open()?;
@@ -27,51 +20,179 @@ type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<Position>>;
 /// # Ok::<(), sampan::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Metric {
-    name: String,
-    expression: Expression,
+pub struct Metric(Arc<(About, Expression<Input>)>);
+
+/// All of a metric but its formula.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct About {
+    pub name: String,
+    pub unit: String,
+    pub description: String,
+    pub scope: Option<String>,
+    pub is_named: bool,
+    pub machine_wide: bool,
+    pub node: Option<Node>,
+    /// Why its events are not open.
+    pub lack: Option<Lack>,
 }
 
+/// A metric's place in the top-down tree.
 #[derive(Clone, Debug)]
-enum Expression {
-    Number(f64),
-    /// The sum of these counts: a glob stands for several.
-    Events(Vec<Position>),
+pub(crate) struct Node {
+    pub category: Category,
+    /// The event whose samples find its code.
+    pub event: String,
+}
+
+/// A leaf of a formula. Each list is added up.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Input {
+    Value(Vec<Position>),
+    Quantity(Vec<Position>),
+    /// The seconds that the values stand for.
+    CountedTime(Vec<Position>),
     Elapsed,
-    Binary(fn(f64, f64) -> f64, Box<[Expression; 2]>),
+}
+
+impl Input {
+    pub fn positions(&self) -> &[Position] {
+        match self {
+            Self::Value(all) | Self::Quantity(all) | Self::CountedTime(all) => all,
+            Self::Elapsed => &[],
+        }
+    }
+
+    /// With the counts of `other` too, each once.
+    pub fn joined(mut self, other: &Self) -> Self {
+        if let Self::Value(all) | Self::Quantity(all) | Self::CountedTime(all) = &mut self {
+            let new: Vec<_> = other.positions().iter().filter(|it| !all.contains(it)).collect();
+            all.extend(new);
+        }
+        self
+    }
 }
 
 impl Metric {
-    pub(super) fn parse(definition: &str, resolve: Resolve) -> Result<Self> {
-        if definition.len() > LONGEST_ARGUMENT {
-            let message = format!("a metric has more than {LONGEST_ARGUMENT} bytes; split it up");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
-        }
-        let invalid = |reason: String| {
-            Error::new(ErrorKind::InvalidInput, format!("in the metric {definition:?}: {reason}"))
-        };
-        let (name, rest) =
-            definition.split_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or_else(
-                || invalid("write a name first, as in ipc=instructions/cycles".into()),
-            )?;
-        let mut parser = Parser { rest, resolve, terms: 0 };
-        let expression = parser.sum().map_err(invalid)?;
-        if !parser.rest.trim().is_empty() {
-            return Err(invalid(parser.expected("+, -, * or /")));
-        }
-        Ok(Self { name: name.trim().to_owned(), expression })
+    pub(crate) fn new(about: About, expression: Expression<Input>) -> Self {
+        Self(Arc::new((about, expression)))
     }
 
-    /// Its name.
+    /// Its name. Several metrics have the same if their [scopes](Self::scope) differ.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.about().name
+    }
+
+    /// The part of the machine that it is about, unless that is all of it: a core type such as `cpu_core`, a
+    /// socket such as `S0`, or a device such as `S0 uncore_iio_1`.
+    pub fn scope(&self) -> Option<&str> {
+        self.about().scope.as_deref()
+    }
+
+    /// Its name, and its scope in brackets if it has one.
+    pub fn full_name(&self) -> String {
+        let name = self.name();
+        self.scope().map_or_else(|| name.into(), |scope| format!("{name} [{scope}]"))
+    }
+
+    /// The unit of its value, such as `%` or `MB/s`. It may be empty.
+    pub fn unit(&self) -> &str {
+        &self.about().unit
+    }
+
+    /// What it measures. It may be empty.
+    pub fn description(&self) -> &str {
+        &self.about().description
+    }
+
+    /// Whether it was asked for by its name or group, and not with a formula.
+    pub fn is_named(&self) -> bool {
+        self.about().is_named
+    }
+
+    /// Whether it is a named metric of units outside the cores, which count the whole machine whatever the target.
+    pub fn is_machine_wide(&self) -> bool {
+        self.about().machine_wide
     }
 
     /// Its value for counts that cover `elapsed` of wall time.
     ///
     /// There is none if an event in it was not counted, or if it divides by zero.
     pub fn evaluate(&self, counts: &Counts, elapsed: Duration) -> Option<f64> {
-        self.expression.evaluate(&|place| counts.at(place)?.quantity(), Some(elapsed))
+        let sum = |all: &[Position], of: fn(&Count) -> Option<f64>| {
+            let counts = all.iter().map(|&position| counts.at(position));
+            let is_part =
+                |count: &Option<&Count>| all.len() == 1 || !count.is_some_and(is_elsewhere);
+            counts.filter(is_part).map(|count| of(count?)).sum::<Option<f64>>()
+        };
+        self.applies_to(counts).then_some(())?;
+        self.0.1.evaluate(&|input| match input {
+            Input::Value(all) => sum(all, |count| Some(count.value()? as f64)),
+            Input::Quantity(all) => sum(all, Count::quantity),
+            Input::CountedTime(all) => sum(all, |count| Some(count.time_enabled().as_secs_f64())),
+            Input::Elapsed => Some(elapsed.as_secs_f64()),
+        })
+    }
+
+    /// Whether `counts` are of the part of the machine that it is about. They are not if the target never ran on its
+    /// core type, or if they are a thread's or a CPU's and its units are counted elsewhere.
+    pub fn applies_to(&self, counts: &Counts) -> bool {
+        let mut inputs =
+            self.inputs(counts).filter(|count| count.label.absence.is_none()).peekable();
+        match self.about() {
+            _ if inputs.peek().is_none() => true,
+            About { machine_wide: true, .. } => inputs.all(|it| it.coverage != Coverage::Closed),
+            About { scope: Some(_), .. } => inputs.any(|count| {
+                count.core_type().is_some()
+                    && (!count.time_enabled().is_zero() || count.coverage > Coverage::Approximate)
+            }),
+            _ => true,
+        }
+    }
+
+    /// Whether it has a value.
+    pub fn status(&self, counts: &Counts, elapsed: Duration) -> CountStatus {
+        let lacks_event =
+            self.about().lack.as_ref().is_some_and(|it| it.kind == ErrorKind::Unsupported);
+        match self.evaluate(counts, elapsed) {
+            Some(_) => CountStatus::Counted,
+            None if lacks_event => CountStatus::NotSupported,
+            None => CountStatus::NotCounted,
+        }
+    }
+
+    /// Why it has no value, and what would give one.
+    pub fn reason<'a>(&'a self, counts: &'a Counts, elapsed: Duration) -> Option<&'a str> {
+        let of_input =
+            || self.inputs(counts).filter(|it| !is_elsewhere(it)).find_map(Count::reason);
+        Some(match &self.about().lack {
+            _ if self.evaluate(counts, elapsed).is_some() => return None,
+            Some(lack) => &lack.reason,
+            None if self.applies_to(counts) => of_input().unwrap_or("it divides by 0"),
+            None if self.is_machine_wide() => {
+                "its units are read through other CPUs; count them all"
+            }
+            None => "the target did not run on this core type",
+        })
+    }
+
+    /// The counts that it is computed from, with repeats.
+    pub fn inputs<'a>(&self, counts: &'a Counts) -> impl Iterator<Item = &'a Count> {
+        self.0.1.leaves().flat_map(Input::positions).filter_map(|&position| counts.at(position))
+    }
+
+    /// The least share of the time, from 0 to 1, for which one of its events had a counter. Below 1 the value is an
+    /// estimate.
+    pub fn coverage(&self, counts: &Counts) -> f64 {
+        let enabled = self.inputs(counts).filter(|count| !count.time_enabled().is_zero());
+        enabled.map(|it| it.time_running().div_duration_f64(it.time_enabled())).fold(1.0, f64::min)
+    }
+
+    pub(crate) fn node(&self) -> Option<&Node> {
+        self.about().node.as_ref()
+    }
+
+    fn about(&self) -> &About {
+        &self.0.0
     }
 }
 
@@ -81,165 +202,33 @@ impl Metric {
     /// `resolve` gives an event's index among the values.
     pub(crate) fn over_values(
         definition: &str,
-        resolve: &mut dyn FnMut(&str) -> Result<usize>,
-    ) -> Result<Self> {
-        Self::parse(definition, &mut |name, _| {
+        resolve: &mut dyn FnMut(&str) -> crate::Result<usize>,
+    ) -> crate::Result<Self> {
+        crate::metrics::parse_inline(definition, &mut |name, _| {
             Ok(vec![Position { count: resolve(name)?, twin: None }])
         })
     }
 
     pub(crate) fn evaluate_values(&self, values: &[f64], elapsed: Option<Duration>) -> Option<f64> {
-        self.expression.evaluate(&|place| values.get(place.count).copied(), elapsed)
+        self.0.1.evaluate(&|input| match input {
+            Input::Elapsed => Some(elapsed?.as_secs_f64()),
+            _ => input.positions().iter().map(|place| values.get(place.count)).sum(),
+        })
     }
 }
 
-impl Expression {
-    fn binary(operation: fn(f64, f64) -> f64, left: Self, right: Self) -> Self {
-        Self::Binary(operation, Box::new([left, right]))
-    }
-
-    fn evaluate(
-        &self,
-        counts: &dyn Fn(Position) -> Option<f64>,
-        elapsed: Option<Duration>,
-    ) -> Option<f64> {
-        let value = match self {
-            Self::Number(number) => *number,
-            Self::Events(places) => {
-                places.iter().map(|&place| counts(place)).sum::<Option<f64>>()?
-            }
-            Self::Elapsed => elapsed?.as_secs_f64(),
-            Self::Binary(operation, operands) => {
-                let [left, right] = &**operands;
-                operation(left.evaluate(counts, elapsed)?, right.evaluate(counts, elapsed)?)
-            }
-        };
-        value.is_finite().then_some(value)
-    }
-}
-
-type Parsed = Result<Expression, String>;
-type Operator = (char, fn(f64, f64) -> f64);
-
-struct Parser<'a> {
-    rest: &'a str,
-    resolve: Resolve<'a>,
-    terms: usize,
-}
-
-impl Parser<'_> {
-    fn sum(&mut self) -> Parsed {
-        self.chain([('+', |a, b| a + b), ('-', |a, b| a - b)], Self::product)
-    }
-
-    fn product(&mut self) -> Parsed {
-        self.chain([('*', |a, b| a * b), ('/', |a, b| a / b)], Self::term)
-    }
-
-    fn chain(&mut self, operators: [Operator; 2], operand: fn(&mut Self) -> Parsed) -> Parsed {
-        let mut left = operand(self)?;
-        while let Some((_, operation)) = operators.into_iter().find(|&(sign, _)| self.eat(sign)) {
-            left = Expression::binary(operation, left, operand(self)?);
-        }
-        Ok(left)
-    }
-
-    fn term(&mut self) -> Parsed {
-        self.terms += 1;
-        if self.terms > MOST_TERMS {
-            return Err(format!("it has more than {MOST_TERMS} terms; split it up"));
-        }
-        if self.eat('-') {
-            return Ok(Expression::binary(|a, b| a - b, Expression::Number(0.0), self.term()?));
-        }
-        if self.eat('(') {
-            let inner = self.sum()?;
-            return self.require(')').map(|()| inner);
-        }
-        for quote in ['"', '\''] {
-            if self.eat(quote) {
-                let (name, rest) = self.rest.split_once(quote).ok_or("a quote is not closed")?;
-                self.rest = rest;
-                return self.event(name, false);
-            }
-        }
-        for (name, pick) in [("min", f64::min as fn(f64, f64) -> f64), ("max", f64::max)] {
-            if let Some(rest) = self.rest.strip_prefix(name)
-                && let Some(rest) = rest.trim_start().strip_prefix('(')
-            {
-                self.rest = rest;
-                let left = self.sum()?;
-                self.require(',')?;
-                let right = self.sum()?;
-                return self.require(')').map(|()| Expression::binary(pick, left, right));
-            }
-        }
-        self.word()
-    }
-
-    /// Names hold `-` and `/`, as in `page-faults/msr/tsc/`, so the longest that means anything wins.
-    fn word(&mut self) -> Parsed {
-        let text = self.rest;
-        let stop = text.find(|c: char| c.is_whitespace() || "()*".contains(c));
-        let text = &text[..stop.unwrap_or(text.len())];
-        let inner_ends = text.match_indices(['-', '+', '/', ',']).map(|(end, _)| end);
-        let mut ends: Vec<_> = inner_ends.chain([text.len()]).filter(|&end| end > 0).collect();
-        ends.truncate(MOST_NAME_PARTS);
-        for &end in ends.iter().rev() {
-            if let Ok(expression) = self.meaning(&text[..end]) {
-                self.rest = &self.rest[end..];
-                return Ok(expression);
-            }
-        }
-        match text.split(['+', '/', ',']).next().filter(|word| !word.is_empty()) {
-            Some(word) => self.event(word, false),
-            None => Err(self.expected("an event or a number")),
-        }
-    }
-
-    fn meaning(&mut self, word: &str) -> Parsed {
-        if word.starts_with(|c: char| c.is_ascii_digit() || c == '.')
-            && let Ok(number) = word.parse()
-        {
-            return Ok(Expression::Number(number));
-        }
-        if word.eq_ignore_ascii_case("duration_time") {
-            return Ok(Expression::Elapsed);
-        }
-        // Outside a PMU's slashes, a comma parts a function's arguments.
-        if word.split('/').step_by(2).any(|outside| outside.contains(',')) {
-            return Err(self.expected("one event"));
-        }
-        self.event(&word.replace('\\', ""), true)
-    }
-
-    fn event(&mut self, name: &str, is_guess: bool) -> Parsed {
-        (self.resolve)(name, is_guess).map(Expression::Events).map_err(|error| error.to_string())
-    }
-
-    fn eat(&mut self, sign: char) -> bool {
-        self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(sign).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn require(&mut self, sign: char) -> Result<(), String> {
-        if self.eat(sign) { Ok(()) } else { Err(self.expected(&format!("\"{sign}\""))) }
-    }
-
-    fn expected(&self, what: &str) -> String {
-        match self.rest.trim() {
-            "" => format!("{what} is missing at its end"),
-            rest => format!("{what} is missing before {rest:?}"),
-        }
-    }
+/// Whether it is the count of another core type than that of the CPUs that were read.
+fn is_elsewhere(count: &Count) -> bool {
+    count.coverage == Coverage::Closed
+        && count.core_type().is_some()
+        && count.label.absence.is_none()
 }
 
 #[cfg(any(test, fuzzing))]
 impl Metric {
     /// Parses and evaluates a metric without the kernel, for the tests and the fuzzer.
-    pub fn of_made_up_counts(definition: &str) -> Result<Option<f64>> {
-        use super::Count;
-        use super::counts::{Coverage, Label, Tally};
+    pub fn of_made_up_counts(definition: &str) -> crate::Result<Option<f64>> {
+        use super::counts::{Label, Tally};
 
         const EVENTS: [(&str, u64); 5] = [
             ("cycles", 8),
@@ -249,9 +238,10 @@ impl Metric {
             ("mem:0x10:w", 0),
         ];
 
-        let metric = Metric::parse(definition, &mut |name, _| {
+        let metric = crate::metrics::parse_inline(definition, &mut |name, _| {
             let place = EVENTS.iter().position(|event| event.0 == name);
-            let unknown = || Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
+            let unknown =
+                || crate::Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
             place.map(|count| vec![Position { count, twin: None }]).ok_or_else(unknown)
         })?;
         let count = |(_, raw)| Count {
@@ -261,51 +251,5 @@ impl Metric {
             twins: Vec::new(),
         };
         Ok(metric.evaluate(&Counts::of(EVENTS.map(count).into()), Duration::from_millis(500)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Metric;
-
-    #[test]
-    fn names_and_operators_need_no_spaces_between_them() {
-        for (definition, expected) in [
-            ("x=cycles-page-faults", 2.0),
-            ("x = cycles - page-faults / 2", 5.0),
-            ("x=page-faults/msr/tsc/", 2.0),
-            ("x=msr/tsc//cpu/a=1,b=2/", 1.5),
-            ("x=cycles-1-2*-(1+1)", 11.0),
-            ("x=1e3*cycles/2.5e-1/4", 8000.0),
-            ("x=max(cycles,page-faults)+min (1, 'msr/tsc/')", 9.0),
-            (r"x=page\-faults/duration_time", 12.0),
-        ] {
-            assert_eq!(
-                Metric::of_made_up_counts(definition).unwrap(),
-                Some(expected),
-                "{definition}"
-            );
-        }
-    }
-
-    #[test]
-    fn dividing_by_zero_gives_no_value() {
-        assert_eq!(Metric::of_made_up_counts("x=min(1,cycles/mem:0x10:w)").unwrap(), None);
-    }
-
-    #[test]
-    fn a_mistake_is_pointed_out() {
-        for (definition, complaint) in [
-            ("cycles", "write a name first"),
-            ("x=", "an event or a number is missing at its end"),
-            ("x=(cycles", "\")\" is missing"),
-            ("x=cycles 2", "is missing before \"2\""),
-            ("x=page-fults/2", "no event \"page-fults\""),
-            ("x='cycles", "not closed"),
-            (&format!("x={}1", "(".repeat(100_000)), "more than 256 terms"),
-        ] {
-            let error = Metric::of_made_up_counts(definition).unwrap_err().to_string();
-            assert!(error.contains(complaint), "{error}");
-        }
     }
 }

@@ -11,7 +11,7 @@ mod derived;
 mod follow;
 mod hotplug;
 pub(crate) mod layout;
-mod metric;
+pub(crate) mod metric;
 pub(crate) mod plan;
 mod shaping;
 mod site;
@@ -35,7 +35,7 @@ use self::follow::Follower;
 use self::hotplug::Hotplug;
 use self::plan::Plan;
 use self::site::Site;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, TopDown};
 
 /// Open counters for a set of events. Dropping them closes them.
 ///
@@ -213,9 +213,15 @@ impl Counters {
         self.follower.as_ref().map_or(0, Follower::lost_records)
     }
 
-    /// The metrics that were asked for.
+    /// The metrics that were asked for: those with formulas of their own, and then the named ones.
     pub fn metrics(&self) -> &[Metric] {
         &self.metrics
+    }
+
+    /// The top-down tree of each core type that ran, if the [metric group](CountersBuilder::metric_groups) `topdown`
+    /// was asked for and the CPU has one.
+    pub fn top_down(&self, counts: &Counts) -> Vec<TopDown> {
+        TopDown::of(&self.metrics, counts)
     }
 
     /// Where the counters do less than was asked, and why: sentences for the user.

@@ -26,7 +26,23 @@ impl Plan {
         self.gather_top_down(&mut groups);
         let mut kept = Vec::new();
         groups.into_iter().try_for_each(|members| self.try_group(members, purpose, &mut kept))?;
+        if !matches!(purpose.trial, Scope::Cpu(_)) {
+            self.note_machine_wide();
+        }
         Ok(kept)
+    }
+
+    fn note_machine_wide(&mut self) {
+        let events = self.groups.iter().filter(|it| it.machine_wide).flat_map(|it| &it.events);
+        let mut names: Vec<_> = events.map(|&event| &*self.events[event].name).collect();
+        names.dedup();
+        let note = match names[..] {
+            [] => return,
+            [name] => format!("{name} cannot tell tasks apart, so it counts the whole machine"),
+            _ => "units outside the cores cannot tell tasks apart, so they count the whole machine"
+                .into(),
+        };
+        self.note(&note);
     }
 
     /// A core has one counter for `slots`, so groups that each had their own would take turns.
@@ -105,13 +121,7 @@ impl Plan {
                 kept.push(descriptor);
             }
         }
-        if let Some(&leader) = group.events.first() {
-            if group.machine_wide && !matches!(purpose.trial, Scope::Cpu(_)) {
-                let name = &self.events[leader].name;
-                self.note(&format!(
-                    "{name} cannot tell tasks apart, so it counts the whole machine"
-                ));
-            }
+        if !group.events.is_empty() {
             self.groups.push(group);
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches};
 use sampan::{Counters, CountersBuilder};
 
+use crate::commands::next_steps::shell_word;
 use crate::duration;
 use crate::target::{TargetArguments, all_ids};
 
@@ -17,6 +18,28 @@ pub(crate) struct Arguments {
     /// A figure of your own, such as 'ipc=instructions/cycles'; its events are counted too
     #[arg(long, value_name = "NAME=EXPRESSION")]
     metric: Vec<String>,
+
+    /// Metrics or groups of them, such as cache, tlb, branch, frequency, power, memory, llc and pcie; `sampan list
+    /// metrics` has the names
+    #[arg(short = 'M', long, value_name = "NAME,...")]
+    metrics: Vec<String>,
+
+    /// Read more metrics from this file, as `perf list --json` prints them; without -M, count them all
+    #[arg(long, value_name = "FILE")]
+    metrics_file: Vec<PathBuf>,
+
+    /// Show what the CPU's time went to as a tree, and name the bottleneck
+    #[arg(long)]
+    topdown: bool,
+
+    /// The levels of the top-down tree to count; the first needs fewer counters
+    #[arg(long, value_name = "N", requires = "topdown", value_parser = clap::value_parser!(u8).range(0..=2))]
+    td_level: Option<u8>,
+
+    /// Add the events of caches; twice, of TLBs too; three times, of prefetches. -d, -dd and -ddd do the same unless
+    /// a length of time follows
+    #[arg(long, action = ArgAction::Count)]
+    detailed: u8,
 
     /// Leave out the threads and children that start later
     #[arg(short = 'i', long)]
@@ -64,7 +87,12 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(super) fn counters(&self) -> CountersBuilder {
-        let builder = self.metric.iter().fold(self.events.0.clone(), CountersBuilder::metric);
+        let builder = self.metric.iter().fold(self.events.builder.clone(), CountersBuilder::metric);
+        let tree = if self.td_level == Some(1) { "TopdownL1" } else { "topdown" };
+        let groups = self.metrics.iter().map(String::as_str).chain(self.topdown.then_some(tree));
+        let builder = groups.fold(builder, CountersBuilder::metric_groups);
+        let builder = self.metrics_file.iter().fold(builder, CountersBuilder::metrics_file);
+        let builder = builder.detail(self.detailed.into());
         let TargetArguments { duration, delay, .. } = self.target;
         // A command that is read only at its end has no live threads to pay for.
         let read_at_end = self.counts_command() && self.interval.or(duration).or(delay).is_none();
@@ -76,6 +104,29 @@ impl Arguments {
     /// Whether the command itself is the target.
     pub(super) fn counts_command(&self) -> bool {
         matches!(self.target.named_target(), Ok(None))
+    }
+
+    /// Whether nothing but the top-down tree was asked for, so that its events would only be in the way.
+    pub(super) fn wants_only_tree(&self) -> bool {
+        let others = self.metric.len() + self.metrics.len() + usize::from(self.detailed);
+        self.topdown && others == 0 && !self.events.are_given
+    }
+
+    /// The target as `sampan record` takes it, for a shell.
+    pub(super) fn target_flags(&self) -> String {
+        let TargetArguments { pid, tid, cgroup, cpu, command, all_cpus, duration, .. } =
+            &self.target;
+        let list = |ids| all_ids(ids).map(|id| id.to_string()).collect::<Vec<_>>().join(",");
+        let mut words = Vec::new();
+        words.extend((!pid.is_empty()).then(|| format!("-p {}", list(pid))));
+        words.extend((!tid.is_empty()).then(|| format!("-t {}", list(tid))));
+        words.extend(cgroup.iter().map(|name| format!("-G {}", shell_word(name.as_os_str()))));
+        words.extend(cpu.iter().map(|list| format!("-C {}", shell_word(list.as_ref()))));
+        words.extend(all_cpus.then(|| "-a".into()));
+        words.extend(duration.map(|time| format!("-d {}s", time.as_secs_f64())));
+        words.extend((!command.is_empty()).then(|| "--".into()));
+        words.extend(command.iter().map(|word| shell_word(word)));
+        words.join(" ")
     }
 
     /// The target, in perf's words.
@@ -109,7 +160,10 @@ fn parse_separator(text: &str) -> Result<String, String> {
 
 /// `-e` and `--filter`, whose order matters.
 #[derive(Debug)]
-struct Events(CountersBuilder);
+struct Events {
+    builder: CountersBuilder,
+    are_given: bool,
+}
 
 impl clap::Args for Events {
     fn augment_args(command: clap::Command) -> clap::Command {
@@ -140,9 +194,11 @@ impl clap::FromArgMatches for Events {
         };
         let mut all: Vec<_> = given("event").chain(given("filter")).collect();
         all.sort();
-        Ok(Self(all.into_iter().fold(Counters::builder(), |builder, (_, name, text)| {
+        let are_given = !all.is_empty();
+        let builder = all.into_iter().fold(Counters::builder(), |builder, (_, name, text)| {
             if name == "event" { builder.events(text) } else { builder.filter(text) }
-        })))
+        });
+        Ok(Self { builder, are_given })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

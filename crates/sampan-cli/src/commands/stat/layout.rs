@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use sampan::CountStatus;
+use sampan::{CountStatus, Metric};
 use sampan_profile::{printable, write_json};
 use serde_json::json;
 
 use super::Arguments;
 use super::rows::{Moments, Owner, Row, Value};
+use super::tree::{self, Tree};
 
 /// The figures below the table.
 #[derive(Default)]
@@ -26,7 +27,9 @@ enum Style {
 pub(super) struct Layout {
     style: Style,
     target: String,
+    target_flags: String,
     cgroup: Option<String>,
+    only_tree: bool,
 }
 
 impl Layout {
@@ -37,7 +40,13 @@ impl Layout {
             None => Style::Table { group_digits: !in_plain_locale() },
         };
         let cgroup = arguments.target.cgroup.as_ref().map(|name| name.display().to_string());
-        Self { style, target: printable(&arguments.describe_target()).into(), cgroup }
+        Self {
+            style,
+            target: printable(&arguments.describe_target()).into(),
+            target_flags: arguments.target_flags(),
+            cgroup,
+            only_tree: arguments.wants_only_tree(),
+        }
     }
 
     pub fn is_for_people(&self) -> bool {
@@ -47,7 +56,8 @@ impl Layout {
     pub fn interval(&self, rows: &[Row], time: Duration, is_first: bool) -> String {
         let time = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
         let mut text = String::new();
-        if is_first && self.is_for_people() {
+        let is_tree = || self.only_tree && !tree::find(rows).is_empty();
+        if is_first && self.is_for_people() && !is_tree() {
             let owner = match rows.first().map(|row| &row.owner) {
                 Some(Owner::Thread(..)) => format!("{:>24} ", "thread"),
                 Some(Owner::Cpu(_)) => format!("{:<7} ", "CPU"),
@@ -59,10 +69,11 @@ impl Layout {
     }
 
     pub fn summary(&self, rows: &[Row], totals: &Totals) -> String {
-        let lines = self.lines(rows, None);
+        let mut lines = self.lines(rows, None);
         if !self.is_for_people() {
             return lines;
         }
+        lines.extend(self.advice(rows).iter().map(|advice| tree::paragraph(advice)));
         let (elapsed, runs) = (&totals.elapsed, totals.elapsed.samples());
         let (mut heading, mut times) = (self.target.clone(), format!("{:18.9}", elapsed.mean()));
         if runs > 1 {
@@ -79,15 +90,47 @@ impl Layout {
         format!("\n Performance counter stats for {heading}:\n\n{lines}\n{times}\n")
     }
 
+    /// What the bottlenecks in `rows` mean, and how to find them.
+    pub fn advice(&self, rows: &[Row]) -> Vec<String> {
+        let mut all = Vec::new();
+        for advice in tree::find(rows).iter().filter_map(|tree| tree.advice(&self.target_flags)) {
+            if !all.contains(&advice) {
+                all.push(advice);
+            }
+        }
+        all
+    }
+
     fn lines(&self, rows: &[Row], time: Option<&str>) -> String {
-        let names = rows.iter().map(|row| row.name.chars().count());
-        let width = names.max().unwrap_or(0).max(32);
-        let line = |row| match &self.style {
-            Style::Table { group_digits } => table_line(row, time, width, *group_digits),
-            Style::Columns(separator) => self.columns_line(row, time, separator),
-            Style::Json => self.json_line(row, time),
+        let mut trees = tree::find(rows);
+        let tree_of = |row| trees.iter().find(|tree| tree.has(row));
+        let group_digits = match &self.style {
+            Style::Table { group_digits } => *group_digits,
+            Style::Columns(separator) => {
+                return rows
+                    .iter()
+                    .map(|row| self.columns_line(row, time, separator) + "\n")
+                    .collect();
+            }
+            Style::Json => {
+                return rows
+                    .iter()
+                    .map(|row| self.json_line(row, time, tree_of(row)) + "\n")
+                    .collect();
+            }
         };
-        rows.iter().map(|row| line(row) + "\n").collect()
+        let is_hidden = |row| tree_of(row).is_some() || self.only_tree && !trees.is_empty();
+        let rows: Vec<_> = rows.iter().filter(|row| !is_hidden(row)).collect();
+        let widest = |of: fn(&Row) -> &str| rows.iter().map(|row| of(row).chars().count()).max();
+        let widths = (
+            widest(|row| if row.metric.is_some() { &row.unit } else { "" }).unwrap_or(0).max(4),
+            widest(|row| &row.name).unwrap_or(0).max(32),
+        );
+        let mut text: String =
+            rows.iter().map(|row| table_line(row, time, widths, group_digits) + "\n").collect();
+        trees.retain(|tree| !tree.is_idle());
+        text.extend(trees.iter().map(|tree| tree.draw(&trees, time)));
+        if rows.is_empty() && time.is_none() { text.trim_start_matches('\n').into() } else { text }
     }
 
     fn columns_line(&self, row: &Row, time: Option<&str>, separator: &str) -> String {
@@ -99,10 +142,11 @@ impl Layout {
         fields.extend(row.spread.map(|spread| format!("{spread:.2}%")));
         fields
             .extend([row.running.as_nanos().to_string(), format!("{:.2}", row.percent_running())]);
-        if row.is_metric {
-            // perf prints a further metric with all the event's fields empty.
-            fields[first..].fill(String::new());
-            fields.extend([value(row), row.name.clone()]);
+        if row.metric.is_some() {
+            // perf prints a further metric with all the event's fields empty. Only multiplexing shows.
+            let end = fields.len() - usize::from(row.running < row.enabled);
+            fields[first..end].fill(String::new());
+            fields.extend([value(row), unit_and_name(row)]);
         } else {
             let derived = row.derived.map(|it| [format!("{:.3}", it.value), it.unit.into()]);
             fields.extend(derived.unwrap_or_default());
@@ -115,7 +159,7 @@ impl Layout {
         fields.iter().map(quoted).collect::<Vec<_>>().join(separator)
     }
 
-    fn json_line(&self, row: &Row, time: Option<&str>) -> String {
+    fn json_line(&self, row: &Row, time: Option<&str>, tree: Option<&Tree<'_>>) -> String {
         let mut fields: Vec<(&str, String)> = Vec::new();
         fields.extend(time.map(|time| ("interval", time.into())));
         match &row.owner {
@@ -126,14 +170,28 @@ impl Layout {
         // Scripts look for `<not counted>` as perf writes it, so its brackets are not escaped.
         let value = json!(match row.value {
             Value::Whole(number) => format!("{number}.000000"),
-            Value::Real(number) if !row.is_metric => format!("{number:.6}"),
+            Value::Real(number) if row.metric.is_none() => format!("{number:.6}"),
             _ => value(row),
         })
         .to_string();
         let spread = row.spread.map(|spread| ("variance", format!("{spread:.2}")));
-        if row.is_metric {
+        if let Some(metric) = &row.metric {
             fields.extend(spread);
-            fields.extend([("metric-value", value), ("metric-unit", json_text(&row.name))]);
+            fields
+                .extend([("metric-value", value), ("metric-unit", json_text(&unit_and_name(row)))]);
+            fields.extend(metric.is_named().then(|| ("metric-name", json_text(metric.name()))));
+            fields.extend(metric.scope().map(|scope| ("scope", json_text(scope))));
+            if metric.is_named() || row.running < row.enabled {
+                fields.push(("pcnt-running", format!("{:.2}", row.percent_running())));
+            }
+            let event = tree.and_then(|tree| tree.event_to_record(row));
+            fields.extend(event.map(|event| ("event-to-record", json_text(event))));
+            if let Some(tree) = tree.filter(|tree| tree.is_bottleneck(row)) {
+                fields.push(("bottleneck", "true".into()));
+                fields.extend(tree.meaning().map(|it| ("meaning", json_text(it))));
+                fields
+                    .extend(tree.command(&self.target_flags).map(|it| ("command", json_text(&it))));
+            }
         } else {
             fields.push(("counter-value", value));
             fields.extend([("unit", json_text(&row.unit)), ("event", json_text(&row.name))]);
@@ -153,33 +211,53 @@ impl Layout {
     }
 }
 
-fn table_line(row: &Row, time: Option<&str>, width: usize, group_digits: bool) -> String {
+fn table_line(row: &Row, time: Option<&str>, widths: (usize, usize), group_digits: bool) -> String {
     let mut line = time.map(|time| format!("{time:>16} ")).unwrap_or_default();
     match (&row.owner, owner(row)) {
         (Owner::Thread(..), Some(name)) => line += &format!("{:>24} ", printable(&name)),
         (_, Some(cpu)) => line += &format!("{cpu:<7} "),
         _ => {}
     }
-    let mut value = if group_digits { grouped(&value(row)) } else { value(row) };
+    let value = match (&row.value, &row.metric) {
+        (Value::Real(number), Some(metric)) if metric.is_named() => decimals(*number, 2),
+        _ => value(row),
+    };
+    let mut value = if group_digits { grouped(&value) } else { value };
     if row.provisional {
         value.insert(0, '~');
     }
-    line += &format!("{value:>18} {:<4} {:<width$}", printable(&row.unit), printable(&row.name));
+    let ((unit_width, width), unit, name) = (widths, printable(&row.unit), printable(&row.name));
+    line += &format!("{value:>18} {unit:<unit_width$} {name:<width$}");
     let derived = row.derived.map(|it| match it.is_percentage {
         true => format!("# {:7.2}% {}", it.value, it.unit),
         false => format!("# {:8.3} {}", it.value, it.unit),
     });
-    line += &format!(" {:<36}", derived.unwrap_or_default());
+    // The parts of a socket or a device follow their sum, which says what they are.
+    let is_part = |it: &&Metric| it.is_machine_wide() && it.scope().is_some();
+    let about = row.metric.as_ref().filter(|it| !is_part(it)).map_or("", Metric::description);
+    let about = (!about.is_empty()).then(|| format!("# {}", printable(about)));
+    line += &format!(" {:<36}{}", derived.or(about).unwrap_or_default(), quality(row));
+    line.trim_end().into()
+}
+
+/// Its spread over the runs, and the share of the time for which it had counters.
+pub(super) fn quality(row: &Row) -> String {
+    let mut line = String::new();
     if let Some(spread) = row.spread.filter(|_| row.number().is_some()) {
         line += &format!(" ( +- {spread:5.2}% )");
     }
     if row.running < row.enabled {
         line += &format!(" ({:.2}%)", row.percent_running());
     }
-    line.trim_end().into()
+    line
 }
 
-fn owner(row: &Row) -> Option<String> {
+/// perf gives a metric's unit and its name in one field.
+fn unit_and_name(row: &Row) -> String {
+    if row.unit.is_empty() { row.name.clone() } else { format!("{}  {}", row.unit, row.name) }
+}
+
+pub(super) fn owner(row: &Row) -> Option<String> {
     match &row.owner {
         Owner::Everyone => None,
         Owner::Thread(name, _) => Some(name.clone()),
@@ -187,18 +265,20 @@ fn owner(row: &Row) -> Option<String> {
     }
 }
 
-fn value(row: &Row) -> String {
+pub(super) fn value(row: &Row) -> String {
     match row.value {
         Value::Whole(number) => number.to_string(),
-        Value::Real(number) if row.is_metric => {
-            // Six decimals, or as many as four significant digits take.
-            let zeros = if number == 0.0 { 0.0 } else { -number.abs().log10().floor() };
-            format!("{number:.*}", (zeros + 3.0).clamp(6.0, 20.0) as usize)
-        }
+        Value::Real(number) if row.metric.is_some() => decimals(number, 6),
         Value::Real(number) => format!("{number:.2}"),
         Value::Missing(CountStatus::NotSupported, _) => "<not supported>".into(),
         Value::Missing(..) => "<not counted>".into(),
     }
+}
+
+/// With `least` decimals, or as many as four significant digits take.
+fn decimals(number: f64, least: u8) -> String {
+    let zeros = if number == 0.0 { 0.0 } else { -number.abs().log10().floor() };
+    format!("{number:.*}", (zeros + 3.0).clamp(least.into(), 20.0) as usize)
 }
 
 /// A JSON string that cannot steer a terminal.

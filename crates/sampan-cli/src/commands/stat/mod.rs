@@ -1,9 +1,11 @@
 //! `sampan stat`: counts events.
 
 mod arguments;
+mod detail;
 mod layout;
 mod rows;
 mod sink;
+mod tree;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +13,7 @@ use sampan::{CountStatus, Counters};
 use sampan_event::children_cpu_time;
 
 pub(crate) use arguments::Arguments;
+pub(crate) use detail::spell_out as spell_out_detail;
 
 use self::layout::{Layout, Totals};
 use self::rows::{Mean, Reader, Row, Value};
@@ -38,7 +41,11 @@ fn count(arguments: &Arguments) -> Outcome {
     let failed = |failure: Failure| failure.after(&Ok(status));
     if arguments.interval.is_none() {
         totals.cpu_time = arguments.counts_command().then(children_cpu_time);
-        stat.sink.write(&stat.layout.summary(&runs.rows(), &totals)).map_err(failed)?;
+        let rows = runs.rows();
+        stat.sink.write(&stat.layout.summary(&rows, &totals)).map_err(failed)?;
+        if !stat.layout.is_for_people() && !arguments.json {
+            stat.notes.extend(stat.layout.advice(&rows));
+        }
     }
     stat.sink.notes(&stat.notes).map_err(failed)?;
     Ok(status)
@@ -122,6 +129,9 @@ impl Stat<'_> {
                 "the counts {which} are provisional: they may lack the first moments of a thread \
                  that started while we watched"
             ));
+        }
+        if self.arguments.interval.is_some() && !self.arguments.json {
+            notes.extend(self.layout.advice(rows));
         }
         let lost = if is_last { counters.lost_records() } else { 0 };
         if lost > 0 {

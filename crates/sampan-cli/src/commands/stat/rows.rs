@@ -27,7 +27,8 @@ pub(super) struct Row {
     pub name: String,
     pub unit: String,
     pub value: Value,
-    pub is_metric: bool,
+    pub metric: Option<Metric>,
+    pub machine_wide: bool,
     pub provisional: bool,
     pub enabled: Duration,
     pub running: Duration,
@@ -115,6 +116,8 @@ impl Reader {
     pub fn next(&mut self, counters: &mut Counters, elapsed: Duration) -> Outcome<Vec<Row>> {
         let mut readings = Vec::new();
         if self.per_thread {
+            // For the units outside the cores, which know no threads.
+            readings.push((Owner::Everyone, counters.read()?.clone(), false));
             for (place, thread) in counters.threads()?.iter().enumerate() {
                 let owner =
                     Owner::Thread(format!("{}-{}", thread.name().display(), thread.tid()), place);
@@ -142,7 +145,16 @@ impl Reader {
                 }
                 None => self.given.push((counts.clone(), has_exited)),
             }
-            rows.extend(rows_of(&owner, &counts, counters.metrics(), elapsed));
+            let belongs = |row: &Row| match owner {
+                Owner::Everyone => row.machine_wide || !self.per_thread,
+                Owner::Thread(..) => !row.machine_wide,
+                Owner::Cpu(_) => {
+                    !row.machine_wide || row.metric.is_some() || !row.enabled.is_zero()
+                }
+            };
+            rows.extend(
+                rows_of(&owner, &counts, counters.metrics(), elapsed).into_iter().filter(belongs),
+            );
         }
         sort(&mut rows);
         Ok(rows)
@@ -166,7 +178,8 @@ fn rows_of(owner: &Owner, counts: &Counts, metrics: &[Metric], elapsed: Duration
             Some((_, quantity)) => Value::Real(quantity),
             None => Value::Missing(count.status(), count.reason().map(String::from)),
         },
-        is_metric: false,
+        metric: None,
+        machine_wide: count.is_machine_wide(),
         provisional: count.is_provisional() && count.value().is_some(),
         enabled: count.time_enabled(),
         running: count.time_running(),
@@ -176,27 +189,32 @@ fn rows_of(owner: &Owner, counts: &Counts, metrics: &[Metric], elapsed: Duration
         },
         spread: None,
     });
-    let metrics = metrics.iter().enumerate().map(|(place, metric)| Row {
-        owner: owner.clone(),
-        column: counts.len() + place,
-        core_type: None,
-        name: metric.name().into(),
-        unit: String::new(),
-        value: metric.evaluate(counts, elapsed).map_or_else(
-            || {
-                Value::Missing(
-                    CountStatus::NotCounted,
-                    Some("it divides by 0, or lacks a count".into()),
-                )
-            },
-            Value::Real,
-        ),
-        is_metric: true,
-        provisional: counts.iter().any(|count| count.is_provisional()),
-        enabled: Duration::ZERO,
-        running: Duration::ZERO,
-        derived: None,
-        spread: None,
+    // The whole machine has a row for every metric that it might have had, with the reason.
+    let is_shown = |metric: &Metric| {
+        metric.applies_to(counts) || *owner == Owner::Everyone && metric.is_machine_wide()
+    };
+    let metrics = metrics.iter().enumerate().filter(|(_, metric)| is_shown(metric));
+    let metrics = metrics.map(|(place, metric)| {
+        let enabled = metric.inputs(counts).map(Count::time_enabled).max().unwrap_or_default();
+        let missing = || {
+            let reason = metric.reason(counts, elapsed).map(String::from);
+            Value::Missing(metric.status(counts, elapsed), reason)
+        };
+        Row {
+            owner: owner.clone(),
+            column: counts.len() + place,
+            core_type: None,
+            name: metric.full_name(),
+            unit: metric.unit().into(),
+            value: metric.evaluate(counts, elapsed).map_or_else(missing, Value::Real),
+            metric: Some(metric.clone()),
+            machine_wide: metric.is_machine_wide(),
+            provisional: metric.inputs(counts).any(Count::is_provisional),
+            enabled,
+            running: enabled.mul_f64(metric.coverage(counts)),
+            derived: None,
+            spread: None,
+        }
     });
     events.chain(metrics).collect()
 }

@@ -3,6 +3,7 @@
 mod core_types;
 mod following;
 mod hardware;
+mod metrics;
 mod own_process;
 
 pub(crate) use core_types::{HYBRIDS, move_to};

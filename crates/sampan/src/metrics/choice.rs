@@ -1,0 +1,198 @@
+//! From the names that the user gave to the metrics that they stand for on this machine.
+
+use sampan_event::names::did_you_mean;
+
+use super::category::Category;
+use super::definition::Definition;
+use super::resolve::{Offer, Resolver};
+use super::table;
+use super::trial::Lack;
+use crate::{Error, ErrorKind, Result};
+
+const OWN_FILE: &str = "--metrics-file reads more from what `perf list --json` prints";
+
+pub(super) struct Choice<'a, 'r> {
+    pub resolver: &'r mut Resolver<'a>,
+    pub notes: &'r mut Vec<String>,
+    pub allow_missing: bool,
+    /// Whether the target is the whole machine.
+    pub is_everything: bool,
+    pub chosen: Vec<Offer<'a>>,
+}
+
+impl<'a> Choice<'a, '_> {
+    /// Adds a group or a metric. A file's names go before ours, and groups before metrics.
+    pub fn add(&mut self, name: &str) -> Result<()> {
+        let (host, file) = (self.resolver.host, self.resolver.file);
+        let built_in = || host.cores.iter().flat_map(|core| core.table.offered());
+        let is_called = |it: &&Definition| it.name.eq_ignore_ascii_case(name);
+        // `perf list` puts a metric that has no group in one of its own name.
+        let of_file: Vec<_> = file.offered().filter(|it| it.is_in(name) || is_called(it)).collect();
+        if !of_file.is_empty() {
+            return match of_file.iter().all(is_called) {
+                true => self.add_metric(name),
+                false => self.add_group(name, of_file),
+            };
+        }
+        if let Some((group, subject)) = table::group(name) {
+            let mut members: Vec<_> = built_in().filter(|it| it.is_in(group)).collect();
+            members.sort_by_key(|it| it.category);
+            if members.is_empty() {
+                self.lacks(&format!("formulas for {subject}"));
+                return Ok(());
+            }
+            let before = self.chosen.len();
+            self.add_group(name, members)?;
+            self.note_limits(before);
+            return Ok(());
+        }
+        // perf's groups for Arm that cut across ours.
+        let across = [("MPKI", "mpki"), ("Miss_Ratio", "_ratio")];
+        if let Some((group, word)) = across.into_iter().find(|it| it.0.eq_ignore_ascii_case(name)) {
+            return self.add_group(group, built_in().filter(|it| it.name.contains(word)).collect());
+        }
+        // The vendors have different names for the same top-down category.
+        let category = Category::of_metric(name);
+        let same_category =
+            || built_in().find(|it| it.category.is_some() && it.category == category);
+        if let Some(found) = built_in().find(is_called).or_else(same_category) {
+            return self.add_metric(&found.name);
+        }
+        if table::knows(name) && (host.not_in_table().is_some() || !host.has_counters) {
+            self.lacks(&format!("formulas for {name}"));
+            return Ok(());
+        }
+        let known =
+            built_in().chain(file.offered()).flat_map(|it| it.groups.iter().chain([&it.name]));
+        let advice = did_you_mean(name, known)
+            .unwrap_or_else(|| format!("`sampan list metrics` shows them, and {OWN_FILE}"));
+        let message = format!("this machine has no metric or group {name:?}; {advice}");
+        Err(Error::new(ErrorKind::InvalidInput, message))
+    }
+
+    fn add_metric(&mut self, name: &str) -> Result<()> {
+        let offers = self.offers(name);
+        if offers.is_empty() {
+            let message = format!("cannot count {name}: it is for a core type that this CPU lacks");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        for offer in offers {
+            if let Some(lack) = &offer.lack
+                && (!self.allow_missing || lack.kind == ErrorKind::InvalidInput)
+            {
+                return Err(failure(name, lack));
+            }
+            self.choose(offer);
+        }
+        Ok(())
+    }
+
+    /// Members that the machine lacks are left out. Those that this user may not count stay, and say so.
+    pub fn add_group(&mut self, group: &str, members: Vec<&Definition>) -> Result<()> {
+        let mut names: Vec<&str> = Vec::new();
+        for member in members {
+            if !names.contains(&&*member.name) {
+                names.push(&member.name);
+            }
+        }
+        let offers: Vec<_> = names.into_iter().flat_map(|name| self.offers(name)).collect();
+        let is_denied = |lack: &Lack| lack.kind == ErrorKind::PermissionDenied;
+        let is_mistake = |lack: &Lack| lack.kind == ErrorKind::InvalidInput;
+        let (kept, left_out): (Vec<_>, Vec<_>) =
+            offers.into_iter().partition(|it| it.lack.as_ref().is_none_or(is_denied));
+        if let Some(Some(denial)) = kept.first().map(|it| &it.lack)
+            && kept.iter().all(|it| it.lack.is_some())
+            && !self.allow_missing
+        {
+            return Err(failure(group, denial));
+        }
+        let mut left_out =
+            left_out.iter().filter_map(|it| Some((it.definition, it.lack.as_ref()?)));
+        if kept.is_empty() {
+            match left_out.next() {
+                Some((_, lack)) if is_mistake(lack) => return Err(failure(group, lack)),
+                Some((_, lack)) => self.note(format!("cannot count {group}: {}", lack.reason)),
+                None => self.note(format!("cannot count {group}: this CPU lacks that core type")),
+            }
+            return Ok(());
+        }
+        // A built-in group lists what any machine of the model may have, so its gaps are no news.
+        for (definition, lack) in left_out {
+            if is_mistake(lack) || self.resolver.file.called(&definition.name).next().is_some() {
+                self.note(format!("{} is left out: {}", definition.name, lack.reason));
+            }
+        }
+        kept.into_iter().for_each(|offer| self.choose(offer));
+        Ok(())
+    }
+
+    fn offers(&mut self, name: &str) -> Vec<Offer<'a>> {
+        let mut offers = self.resolver.offers(name);
+        let has_counters = self.resolver.host.has_counters;
+        for offer in &mut offers {
+            let events = || offer.formula.iter().flat_map(|it| self.resolver.needs(it));
+            let [outside, inside] =
+                [true, false].map(|wide| events().any(|it| it.first().machine_wide == wide));
+            if outside && inside && !self.is_everything {
+                let reason = "it sets counts of the whole machine against the target's own; \
+                              count the whole machine, with -a";
+                offer.lack = Some(Lack { kind: ErrorKind::InvalidInput, reason: reason.into() });
+            }
+            if let Some(Lack { kind: ErrorKind::Unsupported, reason }) = &mut offer.lack
+                && !has_counters
+            {
+                *reason = super::NO_COUNTERS.into();
+            }
+        }
+        offers
+    }
+
+    fn choose(&mut self, offer: Offer<'a>) {
+        let is_same = |known: &Offer<'_>| {
+            known.definition.name == offer.definition.name && known.core.pmu == offer.core.pmu
+        };
+        if !self.chosen.iter().any(is_same) {
+            self.chosen.push(offer);
+        }
+    }
+
+    /// Says where the built-in metrics from `start` on are fewer than users expect.
+    fn note_limits(&mut self, start: usize) {
+        let added = &self.chosen[start..];
+        let uses_cores = added
+            .iter()
+            .flat_map(|it| &it.formula)
+            .any(|formula| self.resolver.needs(formula).any(|event| !event.first().machine_wide));
+        let of_cycles = added.iter().find(|it| {
+            it.definition.category.is_some() && Category::is_of_cycles(&it.definition.name)
+        });
+        if let Some(offer) = of_cycles {
+            self.note(format!(
+                "{} has no events for issue slots, so its tree has only the cycles that stalled",
+                offer.core.name()
+            ));
+        }
+        if let Some(sentence) = self.resolver.host.not_in_table().filter(|_| uses_cores) {
+            self.note(format!("{sentence}; {OWN_FILE}"));
+        }
+    }
+
+    fn lacks(&mut self, what: &str) {
+        let host = self.resolver.host;
+        self.note(match host.not_in_table() {
+            _ if !host.has_counters => format!("there are no {what}: {}", super::NO_COUNTERS),
+            Some(sentence) => format!("{sentence}, and no {what}; {OWN_FILE}"),
+            None => format!("sampan has no {what} on {}; {OWN_FILE}", host.cores[0].name()),
+        });
+    }
+
+    fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+}
+
+fn failure(name: &str, lack: &Lack) -> Error {
+    Error::new(lack.kind, format!("cannot count {name}: {}", lack.reason))
+}

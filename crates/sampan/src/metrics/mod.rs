@@ -1,0 +1,103 @@
+//! Named metrics: top-down, caches, memory bandwidth and the like.
+//!
+//! A `definition` comes from our `table` or the user's `file`. `choice` picks those that were asked for, `resolve`
+//! finds their `events` on this `host`, `grouping` arranges these for the counters, and `binding` makes the
+//! [`Metric`]s. `inline` reads the user's own `NAME=EXPRESSION`.
+
+mod binding;
+mod category;
+mod choice;
+mod definition;
+mod events;
+mod expression;
+mod file;
+mod grouping;
+mod host;
+mod inline;
+mod inline_syntax;
+mod list;
+mod resolve;
+mod syntax;
+mod table;
+mod top_down;
+mod trial;
+
+use std::path::PathBuf;
+
+use sampan_data::Cpu;
+use sampan_event::cpus;
+use sampan_event::names::{self, EventGroup};
+
+pub(crate) use category::Category;
+pub(crate) use expression::Expression;
+pub(crate) use inline::add as add_inline;
+#[cfg(any(test, fuzzing, feature = "stacks"))]
+pub(crate) use inline_syntax::parse as parse_inline;
+pub use list::{ListedMetric, MetricList, MetricListBuilder};
+pub use top_down::{TopDown, TopDownNode};
+pub(crate) use trial::Lack;
+
+use self::choice::Choice;
+use self::host::Host;
+use self::resolve::Resolver;
+use crate::{Error, ErrorKind, Metric, Result};
+
+const NO_COUNTERS: &str =
+    "this machine exposes no hardware counters, as is usual in a virtual machine";
+
+/// The named metrics that the user asks for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    /// Lists of groups and metrics.
+    pub names: Vec<String>,
+    pub files: Vec<PathBuf>,
+}
+
+/// The generic events for stalled cycles, as far as this machine has them. They are what there is of a top-down tree
+/// on a CPU that is not in the table.
+pub(crate) fn generic_stalls() -> Vec<EventGroup> {
+    let parsed = ["stalled-cycles-frontend", "stalled-cycles-backend"].map(names::parse);
+    let opens = |group: &EventGroup| trial::open(&[&group.events[0]]).is_ok();
+    parsed.into_iter().flatten().filter(|twins| twins.iter().all(opens)).flatten().collect()
+}
+
+impl Request {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.files.is_empty()
+    }
+
+    /// Gives the metrics, and appends their events to `groups`. `watched` are the CPUs, if whole CPUs are counted.
+    pub fn add_to(
+        &self,
+        groups: &mut Vec<EventGroup>,
+        watched: Option<&[Cpu]>,
+        allow_missing: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Metric>> {
+        if self.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (host, file) = (Host::new(), file::read(&self.files)?);
+        let lists = self.names.iter().flat_map(|list| list.split(',')).map(str::trim);
+        let names: Vec<_> = lists.filter(|name| !name.is_empty()).collect();
+        if names.is_empty() && !self.names.is_empty() {
+            let message = "name a metric or a group; `sampan list metrics` shows them";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        let mut resolver = Resolver::new(&host, &file, watched);
+        let is_everything = watched == Some(&cpus::online());
+        let mut choice = Choice {
+            resolver: &mut resolver,
+            notes,
+            allow_missing,
+            is_everything,
+            chosen: Vec::new(),
+        };
+        names.into_iter().try_for_each(|name| choice.add(name))?;
+        if self.names.is_empty() {
+            choice.add_group("the file's metrics", file.offered().collect())?;
+        }
+        let chosen = choice.chosen;
+        Ok(binding::bind(&resolver, &chosen, groups))
+    }
+}

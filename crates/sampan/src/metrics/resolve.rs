@@ -1,0 +1,295 @@
+//! Turns a metric's definition into a formula over this machine's events.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use sampan_data::Cpu;
+use sampan_event::names::Source;
+
+use super::definition::{Definition, Definitions};
+use super::events::{Context, EventId, Events, Needed};
+use super::expression::{Expression, Operator};
+use super::host::{Core, Host};
+use super::syntax::{self, Symbol};
+use super::trial::Lack;
+use crate::ErrorKind;
+
+/// Bound a formula with all that it refers to put in. perf's largest has a tenth of these.
+const MOST_TERMS: usize = 100_000;
+const DEEPEST: usize = 600;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Term {
+    Event(EventId),
+    /// The seconds for which an event counted.
+    CountedTime(EventId),
+    Elapsed,
+    /// Another metric that is a ratio of counts, so that its events may run at other times than the rest.
+    Ratio(Box<Expression<Term>>),
+}
+
+pub(super) type Formula = Expression<Term>;
+
+/// A metric on one core type, or on the whole machine.
+pub(super) struct Offer<'a> {
+    pub definition: &'a Definition,
+    pub core: &'a Core,
+    /// Whether it is one core type's, on a hybrid CPU.
+    pub is_of_core_type: bool,
+    /// `None` if it could not be resolved.
+    pub formula: Option<Formula>,
+    /// Whether it uses a fact such as `#num_packages`, so that it is wrong for a part of the machine.
+    pub needs_whole_machine: bool,
+    pub lack: Option<Lack>,
+}
+
+pub(super) struct Resolver<'a> {
+    pub host: &'a Host,
+    pub file: &'a Definitions,
+    /// The CPUs, if whole CPUs are counted.
+    watched: Option<&'a [Cpu]>,
+    pub events: Events,
+    parsed: HashMap<&'a str, Rc<Expression<Symbol>>>,
+    literals: HashMap<(&'a str, String), f64>,
+    walk: Walk<'a>,
+}
+
+/// How far the resolving of one metric has come.
+#[derive(Default)]
+struct Walk<'a> {
+    within: Vec<&'a str>,
+    depth: usize,
+    terms: usize,
+    needs_whole_machine: bool,
+}
+
+/// The events of a formula, each once.
+pub(super) fn events_of(formula: &Formula) -> Vec<EventId> {
+    let mut all = Vec::new();
+    for term in formula.leaves() {
+        let own = match term {
+            Term::Event(id) | Term::CountedTime(id) => vec![*id],
+            Term::Ratio(inner) => events_of(inner),
+            Term::Elapsed => continue,
+        };
+        for id in own {
+            if !all.contains(&id) {
+                all.push(id);
+            }
+        }
+    }
+    all
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(host: &'a Host, file: &'a Definitions, watched: Option<&'a [Cpu]>) -> Self {
+        let (events, parsed, literals, walk) = Default::default();
+        Self { host, file, watched, events, parsed, literals, walk }
+    }
+
+    /// The metric `name` on each core type that defines it. A file's replaces a built-in one.
+    pub fn offers(&mut self, name: &str) -> Vec<Offer<'a>> {
+        let file = Some(self.file).filter(|file| file.called(name).next().is_some());
+        let mut offers: Vec<Offer<'a>> = Vec::new();
+        for core in &self.host.cores {
+            offers.extend(self.offer(Context { core, all_types: false, file }, name));
+        }
+        if file.is_some() && self.host.is_hybrid() && offers.iter().all(|it| it.formula.is_none()) {
+            // It may name the events of several core types.
+            let context = Context { core: &self.host.cores[0], all_types: true, file };
+            offers.extend(self.offer(context, name).filter(|it| it.formula.is_some()));
+        }
+        // What does not depend on the core type is the same for all of them.
+        if let Some(common) =
+            offers.iter().position(|it| it.formula.is_some() && !it.is_of_core_type)
+            && offers.iter().all(|it| !it.is_of_core_type)
+        {
+            return vec![offers.swap_remove(common)];
+        }
+        if offers.iter().any(|it| it.formula.is_some()) {
+            offers.retain(|it| it.formula.is_some());
+        } else {
+            offers.truncate(1);
+        }
+        offers
+    }
+
+    /// The events of a formula.
+    pub fn needs(&self, formula: &Formula) -> impl Iterator<Item = &Needed> + use<'_, 'a> {
+        events_of(formula).into_iter().map(|id| &self.events.all[id])
+    }
+
+    fn offer(&mut self, context: Context<'a>, name: &str) -> Option<Offer<'a>> {
+        self.walk = Walk::default();
+        let (definition, resolved) = self.best(context, name)?;
+        let (formula, lack) = match resolved {
+            Ok(formula) => {
+                let lack = self.needs(&formula).find_map(|event| event.lack.clone());
+                (Some(formula.times(definition.scale)), lack)
+            }
+            Err(reason) if context.file.is_some() => {
+                (None, Some(Lack { kind: ErrorKind::InvalidInput, reason }))
+            }
+            Err(reason) => (None, Some(Lack { kind: ErrorKind::Unsupported, reason })),
+        };
+        let is_bound = |formula| self.needs(formula).any(|it| it.first().core_type.is_some());
+        (!definition.is_part).then(|| Offer {
+            definition,
+            core: context.core,
+            is_of_core_type: !context.all_types && formula.as_ref().is_some_and(is_bound),
+            formula: formula.clone(),
+            needs_whole_machine: self.walk.needs_whole_machine,
+            lack,
+        })
+    }
+
+    /// Of the definitions of `name`, the first that can be counted, or else the one that comes nearest.
+    fn best(
+        &mut self,
+        context: Context<'a>,
+        name: &str,
+    ) -> Option<(&'a Definition, Result<Formula, String>)> {
+        let pmu = &context.core.pmu;
+        let holds = |it: &&Definition| it.core_type.as_ref().is_none_or(|own| own == pmu);
+        let source = context.file.unwrap_or(&context.core.table);
+        let mut candidates: Vec<_> = source.called(name).filter(holds).collect();
+        // `perf list` does not say which core type a metric is for, except through its events.
+        candidates.sort_by_key(|it| !it.formula.contains(&format!("{pmu}@")));
+        let mut nearest: Option<(_, Result<Formula, String>)> = None;
+        for definition in candidates {
+            let resolved = self.expand(context, definition);
+            if resolved.as_ref().is_ok_and(|it| self.needs(it).all(|event| event.lack.is_none())) {
+                return Some((definition, resolved));
+            }
+            if nearest.as_ref().is_none_or(|(_, known)| known.is_err() && resolved.is_ok()) {
+                nearest = Some((definition, resolved));
+            }
+        }
+        nearest
+    }
+
+    fn expand(
+        &mut self,
+        context: Context<'a>,
+        definition: &'a Definition,
+    ) -> Result<Formula, String> {
+        let Definition { name, formula, .. } = definition;
+        if self.walk.within.contains(&&**name) {
+            return Err(format!("{name} refers to itself"));
+        }
+        let parsed = match self.parsed.get(&**formula) {
+            Some(parsed) => parsed.clone(),
+            None => {
+                let explain = |why| format!("in the formula of {name}, {why}");
+                let parsed = Rc::new(syntax::parse(formula).map_err(explain)?);
+                self.parsed.insert(formula, parsed.clone());
+                parsed
+            }
+        };
+        // Following a reference takes about as much of the stack as ten operators.
+        let depth = parsed.depth() + 10;
+        self.walk.terms += parsed.nodes().count();
+        if self.walk.terms > MOST_TERMS || self.walk.depth + depth > DEEPEST {
+            return Err("it is too large, with the metrics that it refers to".into());
+        }
+        self.walk.within.push(name);
+        self.walk.depth += depth;
+        let resolved = parsed.try_map(&mut |symbol| self.symbol(context, symbol));
+        self.walk.depth -= depth;
+        self.walk.within.pop();
+        resolved
+    }
+
+    fn symbol(&mut self, context: Context<'a>, symbol: &Symbol) -> Result<Formula, String> {
+        Ok(match symbol {
+            Symbol::Name(name) => self.name(context, name)?,
+            Symbol::Literal(name) => Expression::Number(self.literal(context.core, name)?),
+            Symbol::IsCpu(id) => Expression::Number(context.core.is(id).into()),
+            Symbol::HasEvent(name) => Expression::Number(self.find(context, name).is_ok().into()),
+            Symbol::SourceCount(name) => {
+                let found = self.find(context, name)?;
+                let units = found.iter().map(|&id| self.events.all[id].parts.len());
+                Expression::Number(units.sum::<usize>() as f64)
+            }
+            Symbol::CountedTime(name) => {
+                let events = events_of(&self.name(context, name)?);
+                Expression::sum(
+                    events.into_iter().map(|id| Expression::Leaf(Term::CountedTime(id))),
+                )
+            }
+        })
+    }
+
+    fn name(&mut self, context: Context<'a>, name: &str) -> Result<Formula, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "duration_time" => return Ok(Expression::Leaf(Term::Elapsed)),
+            "user_time" | "system_time" => {
+                return Err(format!("{name} is not known to counters; use task\\-clock"));
+            }
+            _ => {}
+        }
+        // perf's tables give some metrics the name of the event that they scale.
+        let is_own_name = self.walk.within.last().is_some_and(|own| own.eq_ignore_ascii_case(name));
+        let mut other = if is_own_name { None } else { self.best(context, name) };
+        let is_built_in = context.core.table.called(name).any(|it| !it.is_part);
+        if other.is_none() && context.file.is_some() && !is_own_name && is_built_in {
+            other = self.best(Context { file: None, ..context }, name);
+        }
+        if let Some((_, formula)) = other {
+            let formula = formula?;
+            return Ok(match divides_by_event(&formula) {
+                true => Expression::Leaf(Term::Ratio(Box::new(formula))),
+                false => formula,
+            });
+        }
+        let found = self.find(context, name)?;
+        // In perf's formulas an event is a plain count, whatever its scale in sysfs.
+        let scale = |event: &Needed| if context.file.is_some() { 1.0 } else { event.first().scale };
+        let term = |id| Expression::Leaf(Term::Event(id)).times(scale(&self.events.all[id]));
+        Ok(Expression::sum(found.into_iter().map(term)))
+    }
+
+    fn find(&mut self, context: Context<'a>, name: &str) -> Result<Vec<EventId>, String> {
+        let found = self.events.find(self.host, context, name).map_err(|why| match context.file {
+            _ if !self.host.has_counters && !name.contains('/') => format!(
+                "there is no event {name}, and this machine exposes no hardware counters, as is \
+                 usual in a virtual machine"
+            ),
+            Some(_) if name.ends_with(":R") || name.ends_with("/R") => {
+                format!("{name} is a latency from samples, which counting does not give")
+            }
+            Some(_) => format!(
+                "{why}; give this machine's whole `perf list --json`, which has the events too"
+            ),
+            None => format!("this machine or its kernel lacks {name}"),
+        })?;
+        let is_probe = |&id: &EventId| {
+            matches!(self.events.all[id].first().source, Source::Uprobe | Source::Kprobe)
+        };
+        match found.iter().any(is_probe) {
+            true => Err(format!("{name} is a probe; count those with --metric")),
+            false => Ok(found),
+        }
+    }
+
+    fn literal(&mut self, core: &'a Core, name: &str) -> Result<f64, String> {
+        self.walk.needs_whole_machine |= name.starts_with("num_");
+        let key = (&*core.pmu, name.to_owned());
+        if let Some(&value) = self.literals.get(&key) {
+            return Ok(value);
+        }
+        let value = self.host.literal(name, core, self.watched)?;
+        self.literals.insert(key, value);
+        Ok(value)
+    }
+}
+
+/// Whether its own events, those outside other ratios, are set against each other.
+fn divides_by_event(formula: &Formula) -> bool {
+    formula.nodes().any(|node| match node {
+        Expression::Binary(Operator::Divide | Operator::Ratio, operands) => {
+            operands[1].leaves().any(|term| *term != Term::Elapsed)
+        }
+        _ => false,
+    })
+}

@@ -1,0 +1,63 @@
+//! Asks the kernel whether events open, alone or together. Nothing is counted.
+
+use sampan_data::{Attr, AttrFlags};
+use sampan_event::names::{Event, Source};
+use sampan_event::{Descriptor, Errno, Scope, cpus, explain_refusal};
+
+use crate::ErrorKind;
+use crate::count::plan::CALLER;
+
+/// Why a metric cannot be had, and the cure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Lack {
+    pub kind: ErrorKind,
+    pub reason: String,
+}
+
+/// Tries `group`, its leader first, and blames its last event for a failure.
+pub(super) fn lack(group: &[&Event]) -> Option<Lack> {
+    let (event, errno) = (group.last()?, open(group).err()?);
+    let error = explain_refusal("count it", &modest(event), scope(event), errno);
+    let message = error.to_string();
+    let reason = message.strip_prefix("cannot count it: ").unwrap_or(&message);
+    // Units outside the cores cannot leave the kernel out.
+    let reason = reason.split(", or add :u").next().unwrap_or(reason);
+    let reason = match error.kind() {
+        ErrorKind::PermissionDenied if event.machine_wide => {
+            format!("units outside the cores count the whole machine, and {reason}")
+        }
+        _ => reason.into(),
+    };
+    Some(Lack { kind: error.kind(), reason })
+}
+
+/// The drivers refuse a group that their counters cannot hold.
+pub(super) fn open(group: &[&Event]) -> Result<(), Errno> {
+    let mut opened: Vec<Descriptor> = Vec::new();
+    for event in group {
+        let mut attr = modest(event);
+        // x86's `collect_events` skips disabled members, and Arm's `validate_event` a disabled
+        // leader unless it waits for an exec.
+        attr.flags.set(AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC, opened.is_empty());
+        opened.push(Descriptor::open(&attr, scope(group[0]), opened.first())?);
+    }
+    Ok(())
+}
+
+pub(super) fn can_sample(event: &Event) -> bool {
+    open(&[&Event { attr: Attr { sample_period: 1 << 20, ..event.attr }, ..event.clone() }]).is_ok()
+}
+
+/// Counting retreats to user space where it must, so that is all that has to open.
+fn modest(event: &Event) -> Attr {
+    let mut attr = event.attr;
+    if event.source != Source::Other && !event.levels_chosen {
+        attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+    }
+    attr
+}
+
+fn scope(event: &Event) -> Scope<'static> {
+    let mut own = event.cpus.iter().flatten().copied().filter(|_| event.machine_wide);
+    own.find(|cpu| cpus::online().contains(cpu)).map_or(Scope::Thread(CALLER, None), Scope::Cpu)
+}
