@@ -29,6 +29,8 @@ fn count(arguments: &Arguments) -> Outcome {
     let layout = Layout::new(arguments);
     let mut stat = Stat { arguments, sink: Sink::open(arguments)?, layout, notes: Vec::new() };
     let (mut runs, mut totals, mut status) = (Mean::default(), Totals::default(), 0);
+    // RUSAGE_CHILDREN survives `exec`, so it may hold the children of a shell that became sampan.
+    let earlier = children_cpu_time();
     loop {
         let finished = stat.run_once()?;
         runs.add(finished.rows);
@@ -40,7 +42,9 @@ fn count(arguments: &Arguments) -> Outcome {
     }
     let failed = |failure: Failure| failure.after(&Ok(status));
     if arguments.interval.is_none() {
-        totals.cpu_time = arguments.counts_command().then(children_cpu_time);
+        let (user, system) = children_cpu_time();
+        let own = (user.saturating_sub(earlier.0), system.saturating_sub(earlier.1));
+        totals.cpu_time = arguments.counts_command().then_some(own);
         let rows = runs.rows();
         stat.sink.write(&stat.layout.summary(&rows, &totals)).map_err(failed)?;
         if !stat.layout.is_for_people() && !arguments.json {

@@ -3,7 +3,8 @@
 use std::process::{Command, Stdio};
 
 use sampan_testkit::{
-    Cgroup, Child, Guest, Setting, User, program, require_root, run, sampan, succeed, wait_until,
+    Cgroup, Child, Guest, Setting, User, program, require_root, run, sampan, sampan_path, succeed,
+    wait_until,
 };
 
 use super::{Writers, objects, value};
@@ -134,7 +135,19 @@ fn the_whole_machine_is_counted_on_each_cpu_that_is_online() {
     assert!(denied.status.code() == Some(125) && denied.stderr.contains("paranoid=0"), "{denied}");
 }
 
+fn a_commands_times_leave_out_the_children_of_the_shell_that_became_sampan() {
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", r#""$0" 500 && exec "$1" stat true"#])
+        .arg(program("spin"))
+        .arg(sampan_path());
+    let text = succeed(&mut shell).stderr;
+    let user = text.lines().find_map(|line| line.strip_suffix(" seconds user")).expect(&text);
+    assert!(user.trim().parse::<f64>().unwrap() < 0.25, "{text}");
+}
+
 sampan_testkit::tests![
+    a_commands_times_leave_out_the_children_of_the_shell_that_became_sampan,
     a_command_is_counted_with_its_threads_and_children_unless_told_not_to.as_each_user(),
     a_process_is_counted_until_it_exits_or_we_are_interrupted,
     a_thread_is_counted_alone,
