@@ -137,7 +137,10 @@ def locate(name: str, core: str) -> tuple[list[Path], tuple[int, int]]:
     """The PMUs of an event as perf's formulas name it, and its encoding."""
     if "@" in name:
         unit, terms, _ = name.split("@")
-        pmus = pmus_called(core if unit == "cpu" else unit)
+        if named("EventName", unit, core):
+            pmus, terms = locate(unit, core)[0], f"{unit},{terms}"
+        else:
+            pmus = pmus_called(core if unit == "cpu" else unit)
     elif row := named("EventName", terms := name.split(":")[0], core):
         unit = row.get("Unit", core).lower()
         pmus = pmus_called(UNITS.get(unit, unit.replace(",", "*") + "*" * ("," in unit)))

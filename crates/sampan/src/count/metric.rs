@@ -167,7 +167,14 @@ impl Metric {
         Some(match &self.about().lack {
             _ if self.evaluate(counts, elapsed).is_some() => return None,
             Some(lack) => &lack.reason,
-            None if self.applies_to(counts) => of_input().unwrap_or("it divides by 0"),
+            None if self.applies_to(counts) => of_input().unwrap_or_else(|| {
+                let longest = self.inputs(counts).map(Count::time_enabled).max();
+                if longest == Some(Duration::ZERO) {
+                    "the target did not run"
+                } else {
+                    "it divides by 0"
+                }
+            }),
             None if self.is_machine_wide() => {
                 "its units are read through other CPUs; count them all"
             }

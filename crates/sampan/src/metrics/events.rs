@@ -162,6 +162,14 @@ fn spellings(host: &Host, context: Context<'_>, name: &str) -> Vec<String> {
         all.filter(|it| !it.pmu.as_deref().is_some_and(is_other_type)).collect::<Vec<&Encoding>>()
     };
     if let [pmu, terms, modifiers] = name.splitn(3, '/').collect::<Vec<_>>()[..] {
+        // perf also takes an event in place of the PMU, and adds the terms to its own.
+        if let known @ [_, ..] = &encodings(pmu)[..] {
+            let spell = |known: &&Encoding| {
+                let pmu = known.pmu.as_deref().unwrap_or(own);
+                format!("{pmu}/{},{terms}/{modifiers}", known.terms)
+            };
+            return known.iter().map(spell).collect();
+        }
         let pmu = if pmu == "cpu" { own } else { pmu };
         let expand = |term| encodings(term).first().map_or(term, |known| &*known.terms).to_owned();
         let terms: Vec<_> = terms.split(',').map(expand).collect();

@@ -258,8 +258,9 @@ impl<'a> Resolver<'a> {
             Some(_) if name.ends_with(":R") || name.ends_with("/R") => {
                 format!("{name} is a latency from samples, which counting does not give")
             }
+            Some(_) if name.contains('/') => why,
             Some(_) => format!(
-                "{why}; give this machine's whole `perf list --json`, which has the events too"
+                "{why}; if this machine has it, give its whole `perf list --json`, which has the events too"
             ),
             None => format!("this machine or its kernel lacks {name}"),
         })?;

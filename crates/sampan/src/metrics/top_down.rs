@@ -83,7 +83,7 @@ impl TopDown {
     }
 
     /// The larger part of the largest loss. If no loss stands out it is useful work, and there is none if a
-    /// share is unknown or most slots are not accounted for.
+    /// share is unknown or the shares make no sense.
     pub fn bottleneck(&self) -> Option<&TopDownNode> {
         self.nodes.get(self.bottleneck?)
     }
@@ -131,11 +131,11 @@ fn bottleneck(shares: &[(Category, Option<f64>)]) -> Option<usize> {
     let percent = |place: usize| shares[place].1.unwrap_or(f64::MIN);
     let by_share = |a: &usize, b: &usize| percent(*a).total_cmp(&percent(*b));
     let is_known = |place: usize| shares[place].1.is_some();
-    // Events that a hypervisor filters out count 0, and then most slots are not accounted for.
+    // Events that a hypervisor filters out count 0. The shares are then far from a whole, or far outside one.
     let useful = shares.iter().position(|share| share.0 == Category::Retiring);
-    if !under(None).all(is_known)
-        || useful.is_some() && under(None).map(percent).sum::<f64>() < 50.0
-    {
+    let is_possible = |place: usize| (-50.0..150.0).contains(&percent(place));
+    let is_whole = useful.is_none() || under(None).map(percent).sum::<f64>() >= 50.0;
+    if !under(None).all(is_possible) || !is_whole {
         return None;
     }
     let stands_out =
@@ -191,6 +191,7 @@ mod tests {
     #[test]
     fn shares_that_explain_little_are_no_ground_for_a_verdict() {
         assert_eq!(found(&[(Retiring, 3.0), (FrontendBound, 0.0), (BackendBound, 0.0)]), None);
+        assert_eq!(found(&[(Retiring, 3.0), (BackendBound, 400.0)]), None);
         let tree = [(FrontendBound, 60.0), (FetchLatency, 1.0), (FetchBandwidth, 2.0)];
         assert_eq!(found(&tree), Some(FrontendBound));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sampan::{CountStatus, Metric};
+use sampan::{CountStatus, Metric, TopDown};
 use sampan_profile::{printable, write_json};
 use serde_json::json;
 
@@ -29,7 +29,8 @@ pub(super) struct Layout {
     target: String,
     target_flags: String,
     cgroup: Option<String>,
-    only_tree: bool,
+    wants_only_tree: bool,
+    has_tree: bool,
 }
 
 impl Layout {
@@ -45,8 +46,18 @@ impl Layout {
             target: printable(&arguments.describe_target()).into(),
             target_flags: arguments.target_flags(),
             cgroup,
-            only_tree: arguments.wants_only_tree(),
+            wants_only_tree: arguments.wants_only_tree(),
+            has_tree: false,
         }
+    }
+
+    /// Takes note of what is counted.
+    pub fn expect(&mut self, metrics: &[Metric]) {
+        self.has_tree = !TopDown::from_values(metrics.iter().map(|it| (it, None))).is_empty();
+    }
+
+    fn is_only_tree(&self) -> bool {
+        self.wants_only_tree && self.has_tree
     }
 
     pub fn is_for_people(&self) -> bool {
@@ -56,8 +67,7 @@ impl Layout {
     pub fn interval(&self, rows: &[Row], time: Duration, is_first: bool) -> String {
         let time = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
         let mut text = String::new();
-        let is_tree = || self.only_tree && !tree::find(rows).is_empty();
-        if is_first && self.is_for_people() && !is_tree() {
+        if is_first && self.is_for_people() && !self.is_only_tree() {
             let owner = match rows.first().map(|row| &row.owner) {
                 Some(Owner::Thread(..)) => format!("{:>24} ", "thread"),
                 Some(Owner::Cpu(_)) => format!("{:<7} ", "CPU"),
@@ -119,7 +129,7 @@ impl Layout {
                     .collect();
             }
         };
-        let is_hidden = |row| tree_of(row).is_some() || self.only_tree && !trees.is_empty();
+        let is_hidden = |row| tree_of(row).is_some() || self.is_only_tree();
         let rows: Vec<_> = rows.iter().filter(|row| !is_hidden(row)).collect();
         let widest = |of: fn(&Row) -> &str| rows.iter().map(|row| of(row).chars().count()).max();
         let widths = (
@@ -130,6 +140,10 @@ impl Layout {
             rows.iter().map(|row| table_line(row, time, widths, group_digits) + "\n").collect();
         trees.retain(|tree| !tree.is_idle());
         text.extend(trees.iter().map(|tree| tree.draw(&trees, time)));
+        if self.has_tree && trees.is_empty() {
+            let at = time.map(|time| format!(" at {time}")).unwrap_or_default();
+            text += &format!("\n Top-down{at}: nothing was counted on a CPU\n");
+        }
         if rows.is_empty() && time.is_none() { text.trim_start_matches('\n').into() } else { text }
     }
 

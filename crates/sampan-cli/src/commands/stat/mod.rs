@@ -76,6 +76,7 @@ impl Stat<'_> {
         let mut run = Run::prepare(&self.arguments.target)?;
         let builder = self.arguments.counters().target(run.target());
         let mut counters = builder.enabled(!run.is_delayed()).open()?;
+        self.layout.expect(counters.metrics());
         let mut reader = Reader::new(self.arguments, &mut counters)?;
         let mut began = (!run.is_delayed()).then(Instant::now);
         run.start()?;

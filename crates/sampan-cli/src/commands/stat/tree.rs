@@ -65,7 +65,7 @@ impl Tree<'_> {
 
     /// Whether its owner was never on a CPU.
     pub fn is_idle(&self) -> bool {
-        self.rows[0].owner != Owner::Everyone && self.time().is_zero()
+        self.time().is_zero()
     }
 
     pub fn meaning(&self) -> Option<&'static str> {
@@ -84,7 +84,7 @@ impl Tree<'_> {
         let subject = match self.top_down.bottleneck() {
             None if is_counted && self.meaning().is_none() => {
                 return Some(format!(
-                    "Most slots{on} are not accounted for, so no bottleneck is named."
+                    "The shares{on} do not make up a whole, so no bottleneck is named."
                 ));
             }
             Some(node) => format!("The bottleneck{on} is {}", node.metric().name()),

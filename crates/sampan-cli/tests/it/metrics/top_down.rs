@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use sampan_testkit::{
-    Machine, machine, opened_events, program, run, sampan, sampan_path, scratch, set_counts,
-    succeed,
+    Child, Machine, machine, opened_events, program, run, sampan, sampan_path, scratch, set_counts,
+    succeed, wait_until,
 };
 
 use super::{Metrics, objects, pretend_to_be, pretend_to_be_skylake, stat, stat_on};
@@ -145,13 +145,14 @@ fn every_layout_has_the_tree() {
     for (flags, words) in [
         ("-r 3", "<== bottleneck ( +-  0.00% )"),
         ("-I 1h", "Top-down at 0."),
-        ("--per-thread", "Top-down of sh-"),
         ("-e page-faults", " page-faults"),
     ] {
         let output = stat(&format!("--topdown {flags}"));
         assert!(output.stdout.contains(words), "{flags}: {output}");
         assert_eq!(output.to_string().matches("To find the code").count().min(1), 1, "{output}");
     }
+    // The simulator cannot choose the counts that pass through a ring, as a thread's do.
+    assert!(stat("--topdown --per-thread").stdout.contains("Top-down of sh-"));
     let first_level = stat("--topdown --td-level 1");
     assert_eq!(nodes(&first_level.stdout)[3], "40.00 % tma_backend_bound <== bottleneck");
     // A part of the tree is no ground for a verdict.
@@ -160,6 +161,18 @@ fn every_layout_has_the_tree() {
         part.stdout.contains("tma_frontend_bound") && !part.stdout.contains("bottleneck"),
         "{part}"
     );
+}
+
+fn a_target_that_sleeps_has_no_tree() {
+    let mut cat = Child::piped(&mut Command::new("cat"));
+    cat.send_line("ready");
+    cat.read_line();
+    let is_asleep =
+        || fs::read_to_string(format!("/proc/{}/stat", cat.id())).unwrap().contains(") S ");
+    wait_until("cat waits for input", is_asleep);
+    let output = stat(&format!("--topdown -p {}", cat.id()));
+    assert!(output.stdout.contains("Top-down: nothing was counted on a CPU"), "{output}");
+    assert!(!output.stdout.contains("bottleneck") && !output.stdout.contains("slots"), "{output}");
 }
 
 fn each_cpu_has_the_tree_of_its_own_type() {
@@ -300,6 +313,7 @@ sampan_testkit::tests![
     each_bottleneck_has_its_own_meaning_and_event.on(Machine::SapphireRapids),
     each_core_type_that_ran_has_a_tree.on(Machine::AlderLake).as_each_user(),
     every_layout_has_the_tree.on(Machine::SapphireRapids),
+    a_target_that_sleeps_has_no_tree.on(Machine::SapphireRapids).on(Machine::AlderLake),
     each_cpu_has_the_tree_of_its_own_type.on(Machine::AlderLake),
     the_events_of_a_formula_share_a_group_that_fits.on(Machine::Zen4),
     a_formula_that_is_too_large_is_split_and_says_so.on(Machine::Unknown),
