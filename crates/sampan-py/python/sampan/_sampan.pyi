@@ -30,6 +30,7 @@ __all__ = [
     "format_for",
     "leave_region",
     "list_events",
+    "list_metrics",
     "open",
     "read_branches",
     "read_memory",
