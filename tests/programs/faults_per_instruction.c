@@ -21,8 +21,8 @@
         }                                                 \
     }
 
-JOB(dense, 125000)
-JOB(sparse, 500000)
+JOB(dense, 500000)
+JOB(sparse, 1500000)
 
 int main(void) {
     long page = sysconf(_SC_PAGESIZE), size = 2 * PAGES * page;

@@ -1,8 +1,13 @@
 //! `report --metric`: a ratio of events for each function.
 
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use sampan_data::{
+    Attr, AttrFlags, CpuMode, EventDesc, Mmap, Pid, Sample, SampleType, Writer, WriterOptions,
+    context,
+};
 use sampan_testkit::{
     Guest, Machine, machine, perf_6_12, program, run, sampan, scratch, set_counts, succeed,
 };
@@ -137,14 +142,39 @@ fn short_processes_weigh_their_faults_and_not_their_samples() {
 fn two_functions_get_their_known_page_faults_per_instruction() {
     let file = scratch().join("perf.data");
     let mut record = sampan();
-    record.args(["record", "-e", "{instructions/period=200003/u,page-faults/period=1/u}", "-o"]);
+    // QEMU notices an overflow of instructions only at the next exception: a fault, or at worst the tick. So the
+    // period must be longer than a tick, and the event must leave out the kernel, where the sample is then taken.
+    record.args(["record", "-e", "{instructions/period=5000003/u,page-faults/period=1/u}", "-o"]);
     succeed(record.arg(&file).arg("--").arg(program("faults_per_instruction")));
     let report = json(&file, "report --format json --metric rate=page-faults/instructions");
-    assert_near(metric(&report["functions"], "dense"), 1.0 / 250_000.0, 0.05);
-    assert_near(metric(&report["functions"], "sparse"), 1.0 / 1_000_000.0, 0.05);
+    assert_near(metric(&report["functions"], "dense"), 1.0 / 1_000_000.0, 0.05);
+    assert_near(metric(&report["functions"], "sparse"), 1.0 / 3_000_000.0, 0.05);
+}
+
+fn a_sample_of_user_space_that_skids_into_the_kernel_stays_with_its_function() {
+    let folded = |flags: AttrFlags| {
+        let (folder, kernel) = (scratch(), 0xffff_ffff_8100_0000);
+        fs::create_dir(folder.join("tmp")).unwrap();
+        fs::write(folder.join("tmp/perf-100.map"), "1000 100 main\n1100 100 inner\n").unwrap();
+        let sample_type = SampleType::IP | SampleType::TID | SampleType::CALLCHAIN;
+        let attr = Attr { sample_period: 1, sample_type, flags, ..Attr::default() };
+        let (file, pid) = (folder.join("perf.data"), Pid::new(100));
+        let (events, options) = ([EventDesc::new("cycles", attr, [1])], WriterOptions::default());
+        let mut writer = Writer::new(File::create(&file).unwrap(), &events, &options).unwrap();
+        writer.write(&Mmap::new(pid, 0x1000, 0x1000, 0, "//anon").into()).unwrap();
+        let mut sample = Sample::new(pid, pid.main_thread(), 1, kernel);
+        sample.mode = CpuMode::Kernel;
+        sample.callchain = vec![context::KERNEL, kernel, context::USER, 0x1110, 0x1010];
+        writer.write(&sample.into()).unwrap();
+        writer.finish().unwrap();
+        print(&file, &format!("report --format folded --symfs {}", folder.display()))
+    };
+    assert!(folded(AttrFlags::EXCLUDE_KERNEL).ends_with(";main;inner 1\n"));
+    assert!(folded(AttrFlags::empty()).ends_with(";main;inner;[kernel.kallsyms]_[k] 1\n"));
 }
 
 sampan_testkit::tests![
+    a_sample_of_user_space_that_skids_into_the_kernel_stays_with_its_function,
     two_functions_get_their_chosen_instructions_per_cycle.on_each(Machine::ALL),
     so_they_do_in_perfs_files.on(Machine::AlderLake).on(Machine::Zen4),
     each_format_key_and_core_type_has_the_ratio.on(Machine::AlderLake).on(Machine::BigLittle),

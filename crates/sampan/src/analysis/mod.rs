@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{
-    Arch, BranchSampleType, BuildId, CoreType, CpuMode, EventDesc, KERNEL_MAPPING, Metadata, Pid,
-    Record, Sample, SampleType, StackQuality, Tid, Unsampled,
+    Arch, Attr, AttrFlags, BranchSampleType, BuildId, CoreType, CpuMode, EventDesc, KERNEL_MAPPING,
+    Metadata, Pid, Record, Sample, SampleType, StackQuality, Tid, Unsampled,
 };
 use sampan_profile::{
     EventId, LabelId, ModuleKind, NewSample, ProfileBuilder, Twins, UNKNOWN_MODULE,
@@ -77,6 +77,8 @@ struct Event {
     copies_stacks: bool,
     /// Whether its branch stacks hold the calls that have not returned.
     tracks_calls: bool,
+    /// Whether it is a hardware counter with `exclude_kernel`.
+    counts_user_only: bool,
 }
 
 impl Event {
@@ -147,6 +149,11 @@ impl Analysis {
             self.events.push(Event {
                 id,
                 tracks_calls: attr.branch_sample_type.contains(BranchSampleType::CALL_STACK),
+                counts_user_only: attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
+                    && !matches!(
+                        attr.kind,
+                        Attr::TYPE_SOFTWARE | Attr::TYPE_TRACEPOINT | Attr::TYPE_BREAKPOINT
+                    ),
                 copies_stacks: attr
                     .sample_type
                     .contains(SampleType::REGS_USER | SampleType::STACK_USER),
@@ -365,11 +372,15 @@ impl Analysis {
             let (module, place) = code.find(site);
             modules.locate(module, place, builder)
         };
-        let stack =
-            thread.recent.intern((sample, &self.sites), code.generations(), builder, &mut locate);
-        // A recording carries the names of its branches too.
+        // The interrupt may come after the thread has entered the kernel, where the event does not count.
+        let user = || self.sites.iter().position(|site| site.0 == CpuMode::User);
+        let skid = event.counts_user_only.then(user).flatten().unwrap_or(0);
+        let (skid, sites) = self.sites.split_at(skid);
+        let stack = thread.recent.intern((sample, sites), code.generations(), builder, &mut locate);
+        // A recording carries the names of those frames, and of its branches, too.
         if self.finder.is_none() {
-            stacks::branch_sites(sample).for_each(|site| _ = locate(site, builder));
+            let others = skid.iter().copied().chain(stacks::branch_sites(sample));
+            others.for_each(|site| _ = locate(site, builder));
         }
         let thread = thread.id(sample.tid, process, builder);
         builder.facts_mut().branch_entries += sample.branches().len() as u64;
