@@ -65,6 +65,7 @@
 //! | `export` | The formats of pprof, the Firefox Profiler and speedscope |
 //! | `debuginfod` | Debug data from the servers in `DEBUGINFOD_URLS`. It needs a C compiler |
 //! | `libpfm` | Vendors' event names, from the system's `libpfm.so.4` if there is one |
+//! | `metrics-file` | Metrics from a file in perf's JSON form |
 //!
 //! # What to expect
 //!

@@ -118,7 +118,7 @@ impl CountersBuilder {
     /// Reads more named metrics from a file that `perf list --json` printed, or from a folder of perf's `pmu-events`.
     ///
     /// They replace the built-in ones of the same names. Without [`metric_groups`](Self::metric_groups), all of them
-    /// are counted.
+    /// are counted. This needs the feature `metrics-file`.
     pub fn metrics_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.named.files.push(path.into());
         self

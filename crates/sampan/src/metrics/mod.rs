@@ -10,6 +10,7 @@ mod choice;
 mod definition;
 mod events;
 mod expression;
+#[cfg(feature = "metrics-file")]
 mod file;
 mod grouping;
 mod host;
@@ -41,6 +42,16 @@ use self::choice::Choice;
 use self::host::Host;
 use self::resolve::Resolver;
 use crate::{Error, ErrorKind, Metric, Result};
+
+#[cfg(not(feature = "metrics-file"))]
+mod file {
+    use crate::{Error, ErrorKind, Result};
+
+    pub fn read(paths: &[std::path::PathBuf]) -> Result<super::definition::Definitions> {
+        let message = "cannot read metrics from a file: build sampan with the feature metrics-file";
+        paths.is_empty().then(Default::default).ok_or(Error::new(ErrorKind::Unsupported, message))
+    }
+}
 
 const NO_COUNTERS: &str =
     "this machine exposes no hardware counters, as is usual in a virtual machine";
