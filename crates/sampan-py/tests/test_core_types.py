@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
 
 import sampan
+from conftest import ROOT
 
 
 @pytest.fixture
