@@ -126,12 +126,8 @@ impl Unwinder {
             Some((Flow::Return, _)) if event.interrupted_at.is_some() => Verdict::Contradicted,
             Some((Flow::Return, _)) => self.after_return(instruction, registers, memory, code, out),
             Some((Flow::Call(_), next)) if memory.word(sp) == Some(next) => {
-                // The return address on the stack shows that the function has not returned.
                 let before = registers.moved(event.ip, sp.wrapping_add(8));
-                match self.try_from(instruction, &before, memory, code, out) {
-                    Verdict::Contradicted => Verdict::Contradicted,
-                    _ => Verdict::Confirmed,
-                }
+                self.try_from(instruction, &before, memory, code, out)
             }
             Some((Flow::Call(_), _)) => Verdict::Contradicted,
             Some((Flow::Next, next)) => {
