@@ -274,7 +274,7 @@ sampan_testkit::tests![
         .on(Machine::AlderLake)
         .on(Machine::Zen4)
         .as_each_user(),
-    a_group_larger_than_the_counters_is_refused.on_each(Machine::ALL),
+    a_group_larger_than_the_counters_is_refused.on_each(Machine::ALL).on(Machine::AppleM1),
     a_group_that_needs_the_watchdogs_counter_is_reported.on(Machine::Zen4),
     top_down_events_are_refused_with_the_command_that_counts_them
         .on(Machine::AlderLake)

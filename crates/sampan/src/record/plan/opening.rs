@@ -27,6 +27,7 @@ impl Plan {
                 event.name
             ));
         }
+        let mut without_guests = None;
         let descriptor = loop {
             let mut attr = sampled.opened();
             attr.flags |= flags;
@@ -34,8 +35,16 @@ impl Plan {
             match Descriptor::open(&attr, scope, leader) {
                 Ok(descriptor) => break descriptor,
                 Err(errno) if has_gone(scope, errno) => return Ok(None),
-                Err(errno) if !sampled.settled && ask_for_less(&mut sampled.event, errno) => {}
-                Err(errno) => return Err(self.explain(index, &action, attr, scope, errno)),
+                Err(errno) if !sampled.settled && ask_for_less(&mut sampled.event, errno) => {
+                    without_guests =
+                        attr.flags.contains(AttrFlags::EXCLUDE_GUEST).then_some((attr, errno));
+                }
+                Err(errno) => {
+                    // Apple's driver insists on `exclude_guest`, so the refusal before that was given up has the cause.
+                    let earlier = without_guests.filter(|_| errno == Errno::OPNOTSUPP);
+                    let (attr, errno) = earlier.unwrap_or((attr, errno));
+                    return Err(self.explain(index, &action, attr, scope, errno));
+                }
             }
         };
         sampled.settled = true;
