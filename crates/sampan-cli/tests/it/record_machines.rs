@@ -178,7 +178,7 @@ fn a_multiplexed_recording_states_its_coverage() {
 }
 
 fn a_group_larger_than_the_counters_is_refused() {
-    let group = format!("{{{}}}", many("branches", TOO_MANY));
+    let group = format!("{{{}}}", many("cycles", TOO_MANY));
     Recording::of(&["-e", &group], &spin(10)).assert_refused(&["in its group", "split the group"]);
 }
 
