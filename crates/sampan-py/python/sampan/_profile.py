@@ -79,8 +79,10 @@ class Profile(Reportable):
         `metrics` are formulas over the profile's events, such as `ipc=instructions/cycles`.
         """
         rows = self._native.groups(options(locals()))
-        values = ("self_metrics", "total_metrics")
-        return [Group(**row | {key: dict(row[key]) for key in values}) for row in rows]
+        for row in rows:
+            row["self_metrics"] = dict(row["self_metrics"])
+            row["total_metrics"] = dict(row["total_metrics"])
+        return [Group(**row) for row in rows]
 
     def stacks(self) -> list[Stack]:
         """Each distinct stack with its cost."""
