@@ -67,6 +67,28 @@ fn the_hot_function_leads_by_default_and_a_threefold_regression_fails() {
     assert_eq!(gate.status.code(), Some(0), "{gate}");
 }
 
+/// The status and the message of the gate, for recordings of these events while the big core's work triples.
+fn gate(events: [&str; 2]) -> (Option<i32>, String) {
+    let files = [(events[0], "100"), (events[1], "300")].map(|(events, milliseconds)| {
+        let (file, mut record) = (scratch().join("perf.data"), sampan());
+        record.args(["record", "-e", events, "-o"]).arg(&file).arg(program("small_then_big"));
+        succeed(record.arg(milliseconds));
+        file
+    });
+    let gate = run(sampan().arg("diff").args(files).args(["--fail-above", "10%"]));
+    (gate.status.code(), gate.stdout + &gate.stderr)
+}
+
+fn the_gate_does_not_pass_growth_on_a_core_type_that_was_not_sampled() {
+    let (status, text) = gate(["cpu_atom/cycles/"; 2]);
+    // Time that the host steals from the small core's work can also fail the gate.
+    assert!(status == Some(1) || status == Some(3) && text.contains("took no samples"), "{text}");
+    for events in [["cycles", "cpu_atom/cycles/"], ["cpu_atom/cycles/", "cycles"]] {
+        let (status, text) = gate(events);
+        assert!(status != Some(0) && text.contains("record both alike"), "{text}");
+    }
+}
+
 fn every_export_holds_both_core_types() {
     let file = record(&[], 200);
     assert_has_both_core_types(&file);
@@ -209,6 +231,7 @@ fn top_and_the_viewer_show_both_core_types() {
 }
 
 sampan_testkit::tests![
+    the_gate_does_not_pass_growth_on_a_core_type_that_was_not_sampled.on(Machine::AlderLake),
     branches_and_memory_accesses_of_both_core_types_are_reported,
     top_and_the_viewer_show_both_core_types.on(Machine::AlderLake),
     the_hot_function_leads_by_default_and_a_threefold_regression_fails

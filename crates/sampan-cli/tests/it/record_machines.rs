@@ -131,6 +131,37 @@ fn one_core_types_event_covers_only_the_time_on_that_type() {
     assert!(!recording.output.stderr.contains("--own-cgroup"));
 }
 
+fn one_core_types_event_says_what_it_leaves_out() {
+    let recording = Recording::of(&["-e", "cpu_atom/cycles/"], &Command::new(moves()));
+    assert!(recording.report(&[]).contains("of the CPU time was on other core types"));
+    let whole = Recording::of(&[], &Command::new(moves()));
+    assert!(!whole.report(&[]).contains("other core types"));
+}
+
+fn a_core_type_on_which_a_group_never_runs_is_named_and_the_gate_does_not_pass() {
+    // With the NMI watchdog, the small core lacks one counter for this group.
+    let group = format!("{{cycles,{}}}", many("branches", 6));
+    let on_small = |milliseconds: u32| {
+        let script = format!(r#"taskset -c 0 "$0" 100 && taskset -c 1 "$0" {milliseconds}"#);
+        Recording::of(
+            &["-e", &group],
+            Command::new("sh").args(["-c", &script]).arg(program("spin")),
+        )
+    };
+    let (old, new) = (on_small(50), on_small(400));
+    assert!(new.output.stderr.contains("never got a counter on cpu_atom"));
+    let gate = run(sampan().arg("diff").args([old.file, new.file]).args(["--fail-above", "100%"]));
+    assert!(gate.status.code() == Some(3) && gate.stderr.contains("took no samples"), "{gate}");
+}
+
+fn an_event_of_one_core_type_is_refused_with_its_name_there() {
+    let recording = Recording::of(&["-e", "L1-dcache-load-misses"], &spin(1));
+    recording.assert_refused(&["cpu_atom has no", "-e cpu_core/L1-dcache-load-misses/"]);
+    assert!(
+        Recording::of(&["-e", "cpu_core/L1-dcache-load-misses/"], &spin(1)).output.status.success()
+    );
+}
+
 fn threads_too_short_for_a_sample_are_unsampled_on_either_core_type() {
     let mut shell = Command::new("sh");
     shell
@@ -259,6 +290,10 @@ fn zen_3_samples_branches_by_taken_branches_at_a_fixed_period() {
 }
 
 sampan_testkit::tests![
+    one_core_types_event_says_what_it_leaves_out.on(Machine::AlderLake).as_each_user(),
+    a_core_type_on_which_a_group_never_runs_is_named_and_the_gate_does_not_pass
+        .on(Machine::AlderLake),
+    an_event_of_one_core_type_is_refused_with_its_name_there.on(Machine::AlderLake).as_each_user(),
     the_default_event_covers_a_thread_that_moves_between_cpus.on_each(Machine::ALL).as_each_user(),
     a_core_type_that_is_never_used_is_no_shortage_of_counters.on_each(HYBRIDS).as_each_user(),
     the_default_event_covers_a_process_that_was_running

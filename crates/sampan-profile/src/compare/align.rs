@@ -24,9 +24,13 @@ const SUFFIXES: [&str; 9] = [
     ".__uniq.",
 ];
 
-/// The old and the new runs, each with only the event that is compared.
-pub(super) fn align(sides: [&[Profile]; 2]) -> Result<[Vec<Profile>; 2], Error> {
-    let [old, new] = [same_event(sides, 0)?, same_event(sides, 1)?];
+/// The old and the new runs, with the event that is compared selected.
+pub(super) fn select_event(sides: [&[Profile]; 2]) -> Result<[Vec<Profile>; 2], Error> {
+    Ok([same_event(sides, 0)?, same_event(sides, 1)?])
+}
+
+/// Those runs under shared names, each with only that event.
+pub(super) fn align([old, new]: [Vec<Profile>; 2]) -> [Vec<Profile>; 2] {
     let names = Names::new([&old, &new]);
     let decimals = old.iter().chain(&new).map(|run| run.events[run.selected].decimals).max();
     let event = crate::Event {
@@ -41,7 +45,7 @@ pub(super) fn align(sides: [&[Profile]; 2]) -> Result<[Vec<Profile>; 2], Error> 
         true => names.apply(&run.with_unsampled(), &event).with_unsampled(),
         false => names.apply(run, &event),
     };
-    Ok([old, new].map(|runs| runs.iter().map(apply).collect()))
+    [old, new].map(|runs| runs.iter().map(apply).collect())
 }
 
 /// One side's runs, with the event of the first new run selected.
@@ -56,15 +60,17 @@ fn same_event(sides: [&[Profile]; 2], side: usize) -> Result<Vec<Profile>, Error
     let select = |run: &Profile| {
         let own = run.event().ok_or_else(|| empty(side))?;
         let found = run.filter(&Query::new().event(wanted.name())).ok();
-        // `cycles` also finds `cpu_core/cycles/`, which lacks what ran on the other cores.
-        let is_whole = |run: &Profile| {
-            wanted.parts.len() == 1 || run.event().is_some_and(|event| event.parts.len() != 1)
+        // `cycles` and `cpu_core/cycles/` find each other, but the second lacks what ran on the other cores.
+        let is_alike = |found: &Profile| {
+            let is_partial = |event: &crate::Event| event.parts.len() == 1;
+            is_partial(&run.events[found.selected]) == is_partial(wanted)
         };
-        let found = found.filter(is_whole).ok_or_else(|| {
-            let [own, wanted] = [own, wanted].map(|event| printable(event.name()));
-            let why = format!("one is of \"{own}\" and one of \"{wanted}\"; record both alike");
-            Error::CannotCompare { why }
-        })?;
+        let found =
+            found.filter(|found| found.event().is_some() && is_alike(found)).ok_or_else(|| {
+                let [own, wanted] = [own, wanted].map(|event| printable(event.name()));
+                let why = format!("one is of \"{own}\" and one of \"{wanted}\"; record both alike");
+                Error::CannotCompare { why }
+            })?;
         if found.total() == crate::Cost::default() { Err(empty(side)) } else { Ok(found) }
     };
     if sides[side].is_empty() { Err(empty(side)) } else { sides[side].iter().map(select).collect() }

@@ -99,6 +99,14 @@ impl Comparison {
         if self.placement.moved().is_some() || self.regressions(growth).next().is_some() {
             return Some(format!("the work ran on other core types than before; {SAME_CORES}"));
         }
+        if self.unseen_growth > growth.max(self.options.min_share) {
+            return Some(format!(
+                "the time on core types where {} took no samples rose by {:.0}% of the old CPU time; \
+                 record and compare an event that runs on all of them, such as cycles alone",
+                printable(self.event().name()),
+                self.unseen_growth * 100.0
+            ));
+        }
         if self.options.normalize {
             return None;
         }

@@ -144,6 +144,8 @@ pub struct Comparison {
     groups: [Finding; 2],
     pub(crate) pace: f64,
     pub(crate) placement: Placement,
+    /// See [`placement::unseen_growth`].
+    unseen_growth: f64,
 }
 
 impl Comparison {
@@ -166,7 +168,9 @@ impl Comparison {
         new: &[Profile],
         options: &CompareOptions,
     ) -> Result<Self, Error> {
-        let runs = align::align([old, new])?;
+        let runs = align::select_event([old, new])?;
+        let unseen_growth = placement::unseen_growth(&runs);
+        let runs = align::align(runs);
         let sides = runs.each_ref().map(|runs| Side::of(runs));
         let judge = Judge::new(&sides, options);
         let mut rows = judge.functions();
@@ -190,7 +194,17 @@ impl Comparison {
         let event = &profiles[1].events[profiles[1].selected];
         let is_time = event.unit == Unit::Nanoseconds || event.is_cycles();
         let placement = if is_time { Placement::of(&profiles) } else { Placement::default() };
-        Ok(Self { profiles, runs, options, rows, total, groups, pace: judge.pace(), placement })
+        Ok(Self {
+            profiles,
+            runs,
+            options,
+            rows,
+            total,
+            groups,
+            pace: judge.pace(),
+            placement,
+            unseen_growth,
+        })
     }
 
     /// The event that was compared.

@@ -73,6 +73,16 @@ impl Placement {
     }
 }
 
+/// How much the time on core types that the event did not sample rose, as a share of the old runs' CPU time.
+pub(super) fn unseen_growth([old, new]: &[Vec<Profile>; 2]) -> f64 {
+    let mean = |runs: &[Profile], time: fn(&Profile) -> u64| {
+        runs.iter().map(|run| time(run) as f64).sum::<f64>() / runs.len() as f64
+    };
+    let all = mean(old, |run| run.facts.cpu_time.map_or(0, |time| time.as_nanos() as u64));
+    let [old, new] = [old, new].map(|runs| mean(runs, Profile::time_on_unseen_core_types));
+    if all > 0.0 { (new - old) / all } else { 0.0 }
+}
+
 fn sum(costs: &Costs<'_>) -> Cost {
     costs.values().copied().sum()
 }

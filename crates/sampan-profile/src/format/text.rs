@@ -53,8 +53,10 @@ pub(super) fn write_summary(
         samples += &format!(" in {}", words::duration(duration));
     }
     line("Samples:", &format!("{samples}, {}", losses(profile)))?;
-    if let Some(shares) = profile.describe_core_types() {
-        line("Cores:", &shares)?;
+    let cores: Vec<_> =
+        profile.describe_core_types().into_iter().chain(elsewhere(profile)).collect();
+    if !cores.is_empty() {
+        line("Cores:", &cores.join("; "))?;
     }
     let others = profile
         .events()
@@ -98,6 +100,14 @@ pub(super) fn write_summary(
         line("Warning:", &printable(warning))?;
     }
     Ok(())
+}
+
+/// Says how much ran on core types that the event leaves out.
+fn elsewhere(profile: &Profile) -> Option<String> {
+    let time = Some(profile.time_on_other_core_types()).filter(|&time| time > 0)?;
+    let share = percent(time as f64 / profile.facts().cpu_time?.as_nanos() as f64);
+    let name = printable(profile.event()?.name());
+    Some(format!("{share} of the CPU time was on other core types, which {name} leaves out"))
 }
 
 pub(super) fn losses(profile: &Profile) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sampan_data::EventTime;
 
-use super::catalog::Event;
+use super::catalog::{Event, Part};
 use super::profile::Profile;
 
 /// Events are turned on one after the other, so their times may differ by this share, or by this many nanoseconds.
@@ -45,9 +45,22 @@ impl Event {
         1.0 / multiplexed_share(part.map_or(self.time, |part| part.time)).unwrap_or(1.0)
     }
 
+    /// The core types on which the target ran, and the event never got a counter.
+    fn starved_parts(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| multiplexed_share(part.time) == Some(0.0))
+    }
+
     fn multiplexing_warning(&self) -> Option<String> {
-        let share = multiplexed_share(self.time)?;
         let name = &self.name;
+        if let Some(part) = self.starved_parts().next().filter(|_| self.time.running_ns > 0) {
+            return Some(format!(
+                "{name} never got a counter on {}, so the {:.1}% of the time that was spent there is missing: its \
+                 group needs more than were free. Split the group.",
+                part.core_type,
+                100.0 * part.time.enabled_ns as f64 / self.time.enabled_ns as f64
+            ));
+        }
+        let share = multiplexed_share(self.time)?;
         Some(match self.time.running_ns {
             0 => format!(
                 "{name} never got a counter, so it has no samples: its group needs more than were free. Split the \
@@ -64,6 +77,24 @@ impl Event {
 }
 
 impl Profile {
+    /// The CPU time, in nanoseconds, on the core types of a hybrid CPU for which the shown event was not opened.
+    pub(crate) fn time_on_other_core_types(&self) -> u64 {
+        let Some((event, cpu_time)) = self.event().zip(self.facts.cpu_time) else { return 0 };
+        let (all, own) = (cpu_time.as_nanos() as u64, event.time.enabled_ns);
+        // Earlier recordings have no times, and neither has an event on whose one core type nothing ran.
+        let is_timed = own > 0 || event.parts.len() == 1 && event.total.samples == 0;
+        let falls_short = multiplexed_share(EventTime::new(all, own)).is_some();
+        if falls_short && !event.parts.is_empty() && is_timed { all - own } else { 0 }
+    }
+
+    /// The CPU time, in nanoseconds, on core types where the shown event could take no sample.
+    pub(crate) fn time_on_unseen_core_types(&self) -> u64 {
+        let starved = self.event().into_iter().flat_map(Event::starved_parts);
+        starved.fold(self.time_on_other_core_types(), |sum, part| {
+            sum.saturating_add(part.time.enabled_ns)
+        })
+    }
+
     /// The warnings that follow from the events' times. They are made anew whenever those change.
     pub(crate) fn multiplexing_warnings(&self) -> Vec<String> {
         self.events.iter().filter_map(Event::multiplexing_warning).collect()

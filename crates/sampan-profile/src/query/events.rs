@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use sampan_data::ThreadState;
+
 use super::pattern::matches;
 use crate::model::catalog::Part;
 use crate::model::event_name::EventName;
+use crate::model::samples::Context;
 use crate::{Cost, Error, Profile};
 
 /// The place of an event, and its part if the name is that of one core type's twin.
@@ -96,8 +99,18 @@ impl Profile {
     #[doc(hidden)]
     pub fn describe_core_types(&self) -> Option<String> {
         let costs = self.core_type_costs(self.selected);
-        let all: Cost = costs.iter().map(|&(_, cost)| cost).sum();
-        let shares = costs.iter().map(|(name, cost)| {
+        // A merged profile may also hold samples of a machine with one core type.
+        let is_untyped = |context: &Context| {
+            context.core_type.is_none()
+                && !context.unsampled
+                && context.state == ThreadState::Running
+        };
+        let untyped =
+            self.selected_entries().filter(|it| is_untyped(&it.context)).map(|it| it.cost);
+        let untyped =
+            Some(("of no known type", untyped.sum::<Cost>())).filter(|it| it.1.samples > 0);
+        let all: Cost = costs.iter().chain(&untyped).map(|&(_, cost)| cost).sum();
+        let shares = costs.iter().chain(&untyped).map(|(name, cost)| {
             format!("{} {}", crate::percent(cost.share_of(all)), crate::printable(name))
         });
         (!costs.is_empty()).then(|| shares.collect::<Vec<_>>().join(", "))

@@ -68,6 +68,9 @@ impl Plan {
     ) -> Error {
         let Sampled { event, leader, .. } = &self.events[index];
         let plain = || explain_refusal(action, &attr, scope, errno).into();
+        if let Some(error) = self.explain_missing_twin(index, action) {
+            return error;
+        }
         if errno != Errno::INVAL || !matches!(event.source, Source::Core | Source::Other) {
             return plain();
         }
@@ -87,6 +90,31 @@ impl Plan {
             return Error::new(ErrorKind::Exhausted, message);
         }
         plain()
+    }
+
+    /// If only some core types of a hybrid CPU have the event, names it on those. Sampling it there under its
+    /// plain name would pass a part of the program for the whole.
+    fn explain_missing_twin(&self, index: usize, action: &str) -> Option<Error> {
+        let event = &self.events[index].event;
+        let (whole, core_type) = event.whole.as_ref().zip(event.core_type.as_ref())?;
+        let exists = |event: &Event| {
+            let Attr { kind, config, config1, .. } = event.attr;
+            let flags = AttrFlags::DISABLED
+                | AttrFlags::EXCLUDE_KERNEL
+                | AttrFlags::EXCLUDE_HV
+                | AttrFlags::EXCLUDE_GUEST;
+            let bare = Attr { kind, config, config1, flags, ..Attr::default() };
+            Descriptor::open(&bare, Scope::Thread(0.into(), None), None).is_ok()
+        };
+        let twins = self.events.iter().map(|it| &it.event).filter(|it| it.whole == event.whole);
+        let others: Vec<_> = twins.filter(|it| exists(it)).map(|it| it.name.as_str()).collect();
+        (!others.is_empty() && !exists(event)).then(|| {
+            let message = format!(
+                "cannot {action}: {core_type} has no {whole:?}; to sample only what runs on the other cores, use -e {}",
+                others.join(",")
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })
     }
 }
 
