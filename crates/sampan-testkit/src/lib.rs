@@ -47,6 +47,7 @@
 //! | run under a tool, or with other variables | [`rerun`] |
 //! | run in QEMU | [`Test::only_in`], [`Test::also_in`], [`guest()`], [`Setting`] |
 //! | run on a simulated machine | [`Test::on`], [`Test::on_each`], [`machine()`], [`set_counts`], [`opened_events`] |
+//! | keep the host's stolen time out of a result | [`undisturbed`], [`stolen_ns`] |
 //! | type at a terminal | [`Terminal`] |
 //! | check stacks | [`Folded`] |
 
@@ -79,6 +80,6 @@ pub use places::{
     sampan, sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
-pub use steal::stolen_ns;
+pub use steal::{stolen_ns, undisturbed};
 pub use terminal::Terminal;
 pub use user::{User, is_root, require_root};

@@ -7,6 +7,7 @@ use std::process::Command;
 use sampan_data::{Attr, Branch, EventDesc, Pid, Sample, SampleType, Tid, Writer, WriterOptions};
 use sampan_testkit::{
     Machine, Terminal, machine, perf_6_1, perf_6_12, program, run, sampan, scratch, succeed,
+    undisturbed,
 };
 use serde_json::Value;
 
@@ -19,7 +20,8 @@ fn record(flags: &[&str], milliseconds: u32) -> PathBuf {
     let file = scratch().join("perf.data");
     let mut record = sampan();
     record.arg("record").args(flags).arg("-o").arg(&file).arg("--").arg(program("small_then_big"));
-    let summary = succeed(record.arg(milliseconds.to_string()));
+    record.arg(milliseconds.to_string());
+    let summary = undisturbed(|| succeed(&mut record));
     let summary = summary.stdout + &summary.stderr;
     assert!(summary.contains("real_work") && summary.contains("startup"), "{summary}");
     assert!(!summary.contains("not shown"), "{summary}");
@@ -72,7 +74,8 @@ fn gate(events: [&str; 2]) -> (Option<i32>, String) {
     let files = [(events[0], "100"), (events[1], "300")].map(|(events, milliseconds)| {
         let (file, mut record) = (scratch().join("perf.data"), sampan());
         record.args(["record", "-e", events, "-o"]).arg(&file).arg(program("small_then_big"));
-        succeed(record.arg(milliseconds));
+        record.arg(milliseconds);
+        undisturbed(|| succeed(&mut record));
         file
     });
     let gate = run(sampan().arg("diff").args(files).args(["--fail-above", "10%"]));
@@ -81,8 +84,7 @@ fn gate(events: [&str; 2]) -> (Option<i32>, String) {
 
 fn the_gate_does_not_pass_growth_on_a_core_type_that_was_not_sampled() {
     let (status, text) = gate(["cpu_atom/cycles/"; 2]);
-    // Time that the host steals from the small core's work can also fail the gate.
-    assert!(status == Some(1) || status == Some(3) && text.contains("took no samples"), "{text}");
+    assert!(status == Some(3) && text.contains("took no samples"), "{text}");
     for events in [["cycles", "cpu_atom/cycles/"], ["cpu_atom/cycles/", "cycles"]] {
         let (status, text) = gate(events);
         assert!(status != Some(0) && text.contains("record both alike"), "{text}");

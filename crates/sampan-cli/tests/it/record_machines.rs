@@ -6,7 +6,7 @@ use std::process::Command;
 use sampan::Profile;
 use sampan_testkit::{
     Child, Folded, Machine, OpenedEvent, Output, is_root, machine, opened_events, program, run,
-    sampan, scratch, succeed,
+    sampan, scratch, succeed, undisturbed,
 };
 
 /// More events than any of the machines has counters. They are alike, so that each gets the same share.
@@ -20,6 +20,10 @@ struct Recording {
 
 impl Recording {
     fn of(flags: &[&str], command: &Command) -> Self {
+        undisturbed(|| Self::once(flags, command))
+    }
+
+    fn once(flags: &[&str], command: &Command) -> Self {
         let (file, mut record) = (scratch().join("perf.data"), sampan());
         record.arg("record").arg("-o").arg(&file).args(flags);
         let output = run(record.arg("--").arg(command.get_program()).args(command.get_args()));
@@ -111,15 +115,19 @@ fn a_core_type_that_is_never_used_is_no_shortage_of_counters() {
 }
 
 fn the_default_event_covers_a_process_that_was_running() {
-    let mut target = Child::piped(Command::new(moves()).arg("waits"));
-    let file = scratch().join("perf.data");
-    let recorder =
-        sampan::Recorder::builder().target(sampan::Target::process(target.id())).output(&file);
-    let recorder = recorder.start().unwrap();
-    target.send_line("");
-    let output = target.finish();
-    recorder.stop().unwrap();
-    Recording { file, output }.assert_whole(400.0);
+    let program = moves();
+    let recording = undisturbed(|| {
+        let mut target = Child::piped(Command::new(&program).arg("waits"));
+        let file = scratch().join("perf.data");
+        let recorder =
+            sampan::Recorder::builder().target(sampan::Target::process(target.id())).output(&file);
+        let recorder = recorder.start().unwrap();
+        target.send_line("");
+        let output = target.finish();
+        recorder.stop().unwrap();
+        Recording { file, output }
+    });
+    recording.assert_whole(400.0);
 }
 
 fn one_core_types_event_covers_only_the_time_on_that_type() {
@@ -150,7 +158,12 @@ fn a_core_type_on_which_a_group_never_runs_is_named_and_the_gate_does_not_pass()
     };
     let (old, new) = (on_small(50), on_small(400));
     assert!(new.output.stderr.contains("never got a counter on cpu_atom"));
-    let gate = run(sampan().arg("diff").args([old.file, new.file]).args(["--fail-above", "100%"]));
+    let gate = run(sampan().arg("diff").args([old.file, new.file]).args([
+        "--fail-above",
+        "100%",
+        "--exclude",
+        "[unsampled]",
+    ]));
     assert!(gate.status.code() == Some(3) && gate.stderr.contains("took no samples"), "{gate}");
 }
 

@@ -50,11 +50,11 @@ impl Event {
         self.parts.iter().filter(|part| multiplexed_share(part.time) == Some(0.0))
     }
 
-    fn multiplexing_warning(&self) -> Option<String> {
-        let name = &self.name;
+    /// What a warning says after the event's name.
+    fn shortage(&self) -> Option<String> {
         if let Some(part) = self.starved_parts().next().filter(|_| self.time.running_ns > 0) {
             return Some(format!(
-                "{name} never got a counter on {}, so the {:.1}% of the time that was spent there is missing: its \
+                "never got a counter on {}, so the {:.0}% of the time that was spent there is missing: the \
                  group needs more than were free. Split the group.",
                 part.core_type,
                 100.0 * part.time.enabled_ns as f64 / self.time.enabled_ns as f64
@@ -62,13 +62,13 @@ impl Event {
         }
         let share = multiplexed_share(self.time)?;
         Some(match self.time.running_ns {
-            0 => format!(
-                "{name} never got a counter, so it has no samples: its group needs more than were free. Split the \
+            0 => String::from(
+                "never got a counter, so there are no samples: the group needs more than were free. Split the \
                  group, stop other profilers, or free the NMI watchdog's counter with \
-                 `sudo sysctl kernel.nmi_watchdog=0`."
+                 `sudo sysctl kernel.nmi_watchdog=0`.",
             ),
             _ => format!(
-                "{name} was multiplexed: its samples cover {:.1}% of the time, since more events were in use than \
+                "was multiplexed: its samples cover {:.1}% of the time, since more events were in use than \
                  the CPU has counters. Record fewer events at once.",
                 100.0 * share
             ),
@@ -97,7 +97,24 @@ impl Profile {
 
     /// The warnings that follow from the events' times. They are made anew whenever those change.
     pub(crate) fn multiplexing_warnings(&self) -> Vec<String> {
-        self.events.iter().filter_map(Event::multiplexing_warning).collect()
+        // The members of a group share their fate, and one warning.
+        let mut warnings: Vec<(Vec<&str>, String)> = Vec::new();
+        for event in &self.events {
+            let Some(shortage) = event.shortage() else { continue };
+            match warnings.last_mut().filter(|(_, last)| *last == shortage) {
+                Some((names, _)) if names.contains(&event.name()) => {}
+                Some((names, _))
+                    if event.time.running_ns == 0 || event.starved_parts().next().is_some() =>
+                {
+                    names.push(event.name())
+                }
+                _ => warnings.push((vec![event.name()], shortage)),
+            }
+        }
+        warnings
+            .iter()
+            .map(|(names, shortage)| format!("{} {shortage}", names.join(", ")))
+            .collect()
     }
 
     pub(crate) fn warn_of_multiplexing(&mut self, outdated: &[String]) {
