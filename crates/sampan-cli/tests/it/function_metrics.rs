@@ -151,6 +151,24 @@ fn two_functions_get_their_known_page_faults_per_instruction() {
     assert_near(metric(&report["functions"], "sparse"), 1.0 / 3_000_000.0, 0.05);
 }
 
+fn overflows_that_qemu_misses_give_no_wrong_ratio() {
+    for events in
+        ["{instructions,page-faults}", "{instructions,page-faults}:u", "{cycles,page-faults}:u"]
+    {
+        let (file, mut record) = (scratch().join("perf.data"), sampan());
+        record.args(["record", "-e", events, "-o"]).arg(&file);
+        succeed(record.arg(program("faults_per_instruction")));
+        let event = if events.contains("cycles") { "cycles" } else { "instructions" };
+        let report =
+            json(&file, &format!("report --format json --metric rate=page-faults/{event}"));
+        for (name, truth) in [("dense", 1e-6), ("sparse", 1e-6 / 3.0)] {
+            let rate = metric(&report["functions"], name);
+            println!("{events}: {name} has {rate:?} for {truth:e}");
+            assert!(rate.is_none_or(|rate| (0.8..1.25).contains(&(rate / truth))), "{rate:?}");
+        }
+    }
+}
+
 fn a_sample_of_user_space_that_skids_into_the_kernel_stays_with_its_function() {
     let folded = |flags: AttrFlags| {
         let (folder, kernel) = (scratch(), 0xffff_ffff_8100_0000);
@@ -179,6 +197,7 @@ sampan_testkit::tests![
     so_they_do_in_perfs_files.on(Machine::AlderLake).on(Machine::Zen4),
     each_format_key_and_core_type_has_the_ratio.on(Machine::AlderLake).on(Machine::BigLittle),
     mistakes_are_explained,
+    overflows_that_qemu_misses_give_no_wrong_ratio.only_in(Guest::OneCpu),
     short_processes_weigh_their_faults_and_not_their_samples,
     two_functions_get_their_known_page_faults_per_instruction.only_in(Guest::OneCpu),
 ];

@@ -26,7 +26,7 @@ const SUMMARY: u8 = 6;
 const UNSAMPLED: u8 = 7;
 
 /// So many fit into a summary beside its texts.
-const MOST_EVENT_TIMES: usize = 256;
+const MOST_EVENT_TIMES: usize = 160;
 
 /// The values of a note's fields, each at the index that is its code.
 const QUALITIES: [StackQuality; 12] = [
@@ -116,8 +116,10 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
             warnings: list(input, |input| input.counted_text())?,
             // A record from before this field may end here, with no padding.
             cycles: input.varint().unwrap_or(0).checked_sub(1),
-            event_times: list(input, |input| Ok(EventTime::new(input.varint()?, input.varint()?)))
-                .unwrap_or_default(),
+            event_times: list(input, |input| {
+                Ok(EventTime::new(input.varint()?, input.varint()?).with_count(input.varint()?))
+            })
+            .unwrap_or_default(),
         }),
         UNSAMPLED => {
             let (pid, tid) = (Pid::new(input.varint()? as u32), Tid::new(input.varint()? as u32));
@@ -207,6 +209,7 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
         for time in times {
             out.varint(time.enabled_ns);
             out.varint(time.running_ns);
+            out.varint(time.count);
         }
     })
 }

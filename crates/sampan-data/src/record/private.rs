@@ -212,11 +212,18 @@ pub struct EventTime {
     pub enabled_ns: u64,
     /// The part of them in which the event was counting.
     pub running_ns: u64,
+    /// What it counted meanwhile, sampled or not.
+    pub count: u64,
 }
 
 impl EventTime {
     /// The two times of an event.
     pub fn new(enabled_ns: u64, running_ns: u64) -> Self {
-        Self { enabled_ns, running_ns }
+        Self { enabled_ns, running_ns, count: 0 }
+    }
+
+    /// The same with its count.
+    pub fn with_count(self, count: u64) -> Self {
+        Self { count, ..self }
     }
 }

@@ -106,7 +106,7 @@ fn metadata_and_the_summary_survive() {
     let mut summary = Summary::default();
     (summary.cpu_time_ns, summary.samples_shed, summary.duration_ns) = (Some(0), 2, 3);
     summary.warnings = vec!["careful".into()];
-    summary.event_times = vec![sampan_data::EventTime::new(1 << 40, 7)];
+    summary.event_times = vec![sampan_data::EventTime::new(1 << 40, 7).with_count(9)];
     let mut reader = open(&write(&[clock()], &options, &[summary.clone().into()])).unwrap();
     let mut metadata = reader.metadata().clone();
     metadata.properties.retain(|entry| entry.0 == Marker::CALL_GRAPH);

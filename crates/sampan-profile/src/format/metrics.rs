@@ -75,7 +75,11 @@ pub(super) fn summary(options: &WriteOptions) -> Option<String> {
         format!("{} {}", printable(name), value.map_or("unknown".into(), text))
     });
     let values = values.collect::<Vec<_>>().join(", ");
-    Some(format!("{values} in all; blank where the samples are too few"))
+    let why = table.imbalances.iter().flatten().next();
+    Some(format!(
+        "{values} in all; {}",
+        why.map_or("blank where the samples are too few", |why| why)
+    ))
 }
 
 /// The columns of a text table: their titles, and then a line for each row. Each cell ends in two spaces.

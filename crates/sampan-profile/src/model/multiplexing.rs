@@ -16,6 +16,7 @@ pub(crate) fn sum_of_times(a: EventTime, b: EventTime) -> EventTime {
         a.enabled_ns.saturating_add(b.enabled_ns),
         a.running_ns.saturating_add(b.running_ns),
     )
+    .with_count(a.count.saturating_add(b.count))
 }
 
 /// The share of the time in which an event had a counter, if it was multiplexed.

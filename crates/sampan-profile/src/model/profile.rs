@@ -55,6 +55,9 @@ impl Profile {
         profile.start_time = rows.map(|row| profile.span(row).start).min().unwrap_or(0);
         profile.selected =
             profile.events.iter().position(|event| event.total.samples > 0).unwrap_or(0);
+        for event in profile.events.iter_mut().filter(|event| event.time.count > 0) {
+            event.sampled_of_counted = [event.total.period, event.time.count];
+        }
         profile.withhold_if_minor();
         profile.warn_of_multiplexing(&[]);
         profile.sampled_time = profile.measure_sampled_time();

@@ -114,6 +114,11 @@ impl Profile {
                         }
                     }
                     own.add_time(event.time);
+                    for (sum, more) in
+                        own.sampled_of_counted.iter_mut().zip(event.sampled_of_counted)
+                    {
+                        *sum = sum.saturating_add(more);
+                    }
                 }
                 None => self.events.push(event.clone()),
             }

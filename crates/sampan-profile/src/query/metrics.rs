@@ -15,6 +15,9 @@ const NEGLIGIBLE_ERROR: f64 = 0.02;
 /// Either way, one of the events must have this many samples. One count is then within [`LARGEST_ERROR`].
 const FEWEST_SAMPLES: f64 = 25.0;
 
+/// A formula is unknown if the samples of one event stand for less than this part of what another's do.
+const LEAST_BALANCE: f64 = 0.8;
+
 /// An event in a formula.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Operand {
@@ -40,6 +43,8 @@ pub struct Formula {
 pub struct MetricTable {
     pub(crate) names: Vec<String>,
     pub(crate) whole: Vec<Option<f64>>,
+    /// Why each formula is unknown throughout, if one of its events missed many overflows.
+    pub(crate) imbalances: Vec<Option<String>>,
     /// By a group's name and detail: each formula's value for the self cost and for the total cost.
     rows: FxHashMap<Key, Vec<[Option<f64>; 2]>>,
 }
@@ -142,10 +147,12 @@ impl MetricTable {
     pub fn new(profile: &Profile, formulas: &[Formula], by: GroupBy) -> Self {
         let names = formulas.iter().map(|formula| formula.name.clone()).collect();
         let rows = profile.groups(by).iter().map(|group| (key(group), Vec::new())).collect();
-        let mut table = Self { names, whole: Vec::new(), rows };
+        let mut table = Self { names, whole: Vec::new(), imbalances: Vec::new(), rows };
         for formula in formulas {
             let columns = formula.operands.iter().map(|operand| profile.column(operand, by));
-            let columns: Option<Vec<_>> = columns.collect();
+            let imbalance = profile.imbalance(&formula.operands);
+            let columns = columns.collect::<Option<Vec<_>>>().filter(|_| imbalance.is_none());
+            table.imbalances.push(imbalance);
             let whole = columns.as_ref().and_then(|all| formula.value(all, |it| it.whole, None));
             table.whole.push(whole);
             for (key, values) in &mut table.rows {
@@ -194,6 +201,28 @@ impl Operand {
 }
 
 impl Profile {
+    /// Says which event's samples stand for much less of its count than the others' do. Overflows that were
+    /// throttled, lost, noticed late or cut off by an exit fall unevenly on the functions, so no factor makes up for them.
+    fn imbalance(&self, operands: &[Operand]) -> Option<String> {
+        let shares = operands.iter().filter_map(|operand| {
+            let event = &self.events[operand.event];
+            let [sampled, counted] = event.sampled_of_counted;
+            // A clock counts on in a kernel that it may not sample.
+            let is_known = counted > 0 && event.unit != Unit::Nanoseconds;
+            is_known.then(|| (sampled as f64 / counted as f64, event))
+        });
+        let most = shares.clone().map(|(share, _)| share).reduce(f64::max)?.min(1.0);
+        let (least, event) = shares.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        (least < LEAST_BALANCE * most).then(|| {
+            format!(
+                "the samples of {} stand for only {} of its count; record it with a longer period if overflows \
+                 were missed, or a shorter one if the threads are brief",
+                crate::printable(&event.name),
+                crate::percent(least)
+            )
+        })
+    }
+
     /// `None` if nothing is known of the event: it has no samples, or never got a counter on some core type.
     fn column(&self, operand: &Operand, by: GroupBy) -> Option<Column> {
         let event = &self.events[operand.event];

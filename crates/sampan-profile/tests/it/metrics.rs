@@ -100,6 +100,27 @@ fn multiplexing_does_not_distort_a_ratio_on_either_core_type() {
     assert_eq!(ratios(&multiplexed([100, 100, 100, 0])), known(None));
 }
 
+fn a_ratio_is_unknown_if_one_event_missed_many_overflows() {
+    let ratio = |counts: [u64; 2]| {
+        let mut builder = ProfileBuilder::new();
+        let thread = builder.thread(Pid::new(7), Tid::new(7), "app", "app");
+        let module = builder.module("/bin/app", None, ModuleKind::User);
+        let (location, _) = builder.location(module, 0);
+        builder.name_location(location, None, [FrameName::new("f")]);
+        let stack = builder.push(StackId::EMPTY, location);
+        let events = ["cycles", "instructions"].map(|name| builder.event(name, Unit::Count));
+        for event in events {
+            (0..100).for_each(|_| builder.add(NewSample::new(event, thread, stack, 10)));
+        }
+        let times = counts.map(|count| EventTime::new(5, 5).with_count(count));
+        builder.set_event_times(events.into_iter().zip(times));
+        ratios(&builder.finish())[0].1
+    };
+    assert_eq!(ratio([1000, 1100]), Some(1.0));
+    assert_eq!(ratio([2000, 2000]), Some(1.0));
+    assert_eq!(ratio([1000, 2300]), None);
+}
+
 fn multiplexing_does_not_distort_a_comparison() {
     let (whole, halved) = (multiplexed([100; 4]), multiplexed([50, 25, 100, 100]));
     let comparison = Comparison::new(&halved, &whole, &CompareOptions::new()).unwrap();
@@ -107,6 +128,7 @@ fn multiplexing_does_not_distort_a_comparison() {
 }
 
 sampan_testkit::tests![
+    a_ratio_is_unknown_if_one_event_missed_many_overflows,
     a_ratio_needs_about_fifty_samples_of_each_event,
     a_ratio_is_zero_only_where_many_samples_show_that,
     the_first_samples_of_frequency_mode_do_not_make_up_the_number,

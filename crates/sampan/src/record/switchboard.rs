@@ -107,8 +107,7 @@ impl Switchboard {
             self.readings(|event| events.contains(&event) || Some(event) == self.timing.stopwatch);
         let time = now();
         let total = |&event: &usize| {
-            let EventTime { enabled_ns, running_ns, .. } = self.timing.of(event, &copies);
-            let count = copies.iter().filter(|it| it.event == event).map(|it| it.count).sum();
+            let EventTime { enabled_ns, running_ns, count, .. } = self.timing.of(event, &copies);
             Reading { time, ran_ns: enabled_ns, counted_ns: running_ns, count }
         };
         let cpu_time = events.first().and_then(|&event| self.timing.cpu_time(event, &copies));

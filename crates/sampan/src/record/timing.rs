@@ -39,10 +39,11 @@ pub(crate) struct Timing {
 impl Timing {
     /// How long the target ran on the CPUs of `event`, and how long that was counting.
     pub(crate) fn of(&self, event: usize, copies: &[CopyReading]) -> EventTime {
-        let (mut enabled, mut running) = (FxHashMap::<Cpu, u64>::default(), 0);
+        let (mut enabled, mut running, mut count) = (FxHashMap::<Cpu, u64>::default(), 0, 0_u64);
         for copy in copies.iter().filter(|copy| copy.event == event) {
             *enabled.entry(copy.cpu).or_default() += copy.enabled_ns;
             running += copy.running_ns;
+            count = count.saturating_add(copy.count);
         }
         let wanted = match (self.stopwatch, self.subject) {
             _ if self.needs_counter.get(event) != Some(&true) => running,
@@ -51,7 +52,7 @@ impl Timing {
             (None, Subject::Threads) => enabled.into_values().min().unwrap_or(0),
             (None, _) => enabled.into_values().sum(),
         };
-        EventTime::new(wanted.max(running), running)
+        EventTime::new(wanted.max(running), running).with_count(count)
     }
 
     /// The same for each event of the profile, or nothing if none needs a counter.

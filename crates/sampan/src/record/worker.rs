@@ -392,6 +392,7 @@ fn since(whole: &Summary, base: &Summary) -> Summary {
     for (time, base) in recent.event_times.iter_mut().zip(&base.event_times) {
         time.enabled_ns = time.enabled_ns.saturating_sub(base.enabled_ns);
         time.running_ns = time.running_ns.saturating_sub(base.running_ns);
+        time.count = time.count.saturating_sub(base.count);
     }
     recent
 }

@@ -101,6 +101,7 @@ impl Window {
             for (sum, time) in whole.event_times.iter_mut().zip(&part.summary.event_times) {
                 sum.enabled_ns += share(time.enabled_ns);
                 sum.running_ns += share(time.running_ns);
+                sum.count += share(time.count);
             }
             whole.warnings.clone_from(&part.summary.warnings);
         }
