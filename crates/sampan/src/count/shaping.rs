@@ -76,10 +76,10 @@ impl Plan {
         let whole = self.events[shown].whole.clone().zip(asked[shown].clone()).map(|(name, asked)| {
             let lacking: Vec<_> = lacking.iter().map(|&it| &*core_types[it].0).collect();
             let some_cores = format!(
-                "the target also ran on {}, where it is not counted; use {}, or keep the target on one \
-                 core type with taskset",
+                "the target also ran on {}, where it is not counted; use {}/EVENT/, or keep the \
+                 target on one core type with taskset",
                 lacking.join(" or "),
-                label(shown).name
+                label(shown).core_type.as_deref().unwrap_or("PMU")
             );
             let twin = Label::clone(label(shown));
             Arc::new(Label { name, asked, core_type: None, runs_on: None, some_cores, ..twin })

@@ -7,7 +7,8 @@ use sampan_event::names::EventGroup;
 use super::expression::{Expression, Operator};
 use super::grouping::{Grouping, Location, Member, Placed, Share};
 use super::resolve::{Offer, Resolver, events_of};
-use super::trial;
+use super::trial::{self, Lack};
+use crate::ErrorKind;
 use crate::count::layout::{Layout, Position};
 use crate::count::metric::{About, Input, Metric, Node};
 
@@ -34,7 +35,12 @@ pub(super) fn bind(
     let all: Vec<_> = offers.iter().zip(placed).collect();
     let mut metrics = Vec::new();
     for same in all.chunk_by(|a, b| a.0.definition.name == b.0.definition.name) {
-        metrics.extend(binder.over_core_types(same));
+        let sum = binder.over_core_types(same);
+        if same.iter().any(|it| it.0.is_only_for_sum) {
+            metrics.push(sum.unwrap_or_else(|| binder.without_sum(same[0].0)));
+            continue;
+        }
+        metrics.extend(sum);
         for (offer, placed) in same {
             metrics.extend(binder.instances(offer, placed.as_ref()));
         }
@@ -103,6 +109,17 @@ impl Binder<'_> {
             Expression::Leaf(twins.fold(leaf.clone(), Input::joined))
         });
         Some(Metric::new(About { scope: None, ..self.about(first) }, sum))
+    }
+
+    /// Stands in for a metric that is true only of all core types together, and that some of them lack.
+    fn without_sum(&self, offer: &Offer<'_>) -> Metric {
+        let reason = format!(
+            "it sets the counts of {0} against a count of all core types; to mean that, write \
+             its events as {0}@EVENT@",
+            offer.core.pmu
+        );
+        let lack = offer.lack.clone().or(Some(Lack { kind: ErrorKind::InvalidInput, reason }));
+        Metric::new(About { lack, ..self.about(offer) }, Expression::Number(f64::NAN))
     }
 
     fn inputs(

@@ -4,9 +4,10 @@ use sampan_event::names::did_you_mean;
 
 use super::category::Category;
 use super::definition::Definition;
+use super::host::Core;
 use super::resolve::{Offer, Resolver};
-use super::table;
 use super::trial::Lack;
+use super::{table, top_down};
 use crate::{Error, ErrorKind, Result};
 
 const OWN_FILE: &str = "--metrics-file reads more from what `perf list --json` prints";
@@ -21,14 +22,17 @@ pub(super) struct Choice<'a, 'r> {
 }
 
 impl<'a> Choice<'a, '_> {
-    /// Adds a group or a metric. A file's names go before ours, and groups before metrics.
+    /// Adds a group or a metric. A file's names go before ours, except for the tree, and groups before metrics.
     pub fn add(&mut self, name: &str) -> Result<()> {
         let (host, file) = (self.resolver.host, self.resolver.file);
         let built_in = || host.cores.iter().flat_map(|core| core.table.offered());
         let is_called = |it: &&Definition| it.name.eq_ignore_ascii_case(name);
         // `perf list` puts a metric that has no group in one of its own name.
         let of_file: Vec<_> = file.offered().filter(|it| it.is_in(name) || is_called(it)).collect();
-        if !of_file.is_empty() {
+        // Files have trees with gaps, such as `perf list`'s with one formula for two core types.
+        let has_own_tree = table::GROUPS[..3].iter().any(|it| it.0.eq_ignore_ascii_case(name))
+            && built_in().any(|it| it.category == Some(Category::Retiring));
+        if !of_file.is_empty() && !has_own_tree {
             return match of_file.iter().all(is_called) {
                 true => self.add_metric(name),
                 false => self.add_group(name, of_file),
@@ -42,7 +46,7 @@ impl<'a> Choice<'a, '_> {
                 return Ok(());
             }
             let before = self.chosen.len();
-            self.add_group(name, members)?;
+            self.add_members(name, members, has_own_tree)?;
             self.note_limits(before);
             return Ok(());
         }
@@ -71,7 +75,7 @@ impl<'a> Choice<'a, '_> {
     }
 
     fn add_metric(&mut self, name: &str) -> Result<()> {
-        let offers = self.offers(name);
+        let offers = self.offers(name, false);
         if offers.is_empty() {
             let message = format!("cannot count {name}: it is for a core type that this CPU lacks");
             return Err(Error::new(ErrorKind::InvalidInput, message));
@@ -89,13 +93,23 @@ impl<'a> Choice<'a, '_> {
 
     /// Members that the machine lacks are left out. Those that this user may not count stay, and say so.
     pub fn add_group(&mut self, group: &str, members: Vec<&Definition>) -> Result<()> {
+        self.add_members(group, members, false)
+    }
+
+    fn add_members(
+        &mut self,
+        group: &str,
+        members: Vec<&Definition>,
+        only_built_in: bool,
+    ) -> Result<()> {
         let mut names: Vec<&str> = Vec::new();
         for member in members {
             if !names.contains(&&*member.name) {
                 names.push(&member.name);
             }
         }
-        let offers: Vec<_> = names.into_iter().flat_map(|name| self.offers(name)).collect();
+        let offers: Vec<_> =
+            names.into_iter().flat_map(|name| self.offers(name, only_built_in)).collect();
         let is_denied = |lack: &Lack| lack.kind == ErrorKind::PermissionDenied;
         let is_mistake = |lack: &Lack| lack.kind == ErrorKind::InvalidInput;
         let (kept, left_out): (Vec<_>, Vec<_>) =
@@ -118,7 +132,8 @@ impl<'a> Choice<'a, '_> {
         }
         // A built-in group lists what any machine of the model may have, so its gaps are no news.
         for (definition, lack) in left_out {
-            if is_mistake(lack) || self.resolver.file.called(&definition.name).next().is_some() {
+            let is_of_file = self.resolver.file.called(&definition.name).next().is_some();
+            if is_mistake(lack) || is_of_file && !only_built_in {
                 self.note(format!("{} is left out: {}", definition.name, lack.reason));
             }
         }
@@ -126,8 +141,31 @@ impl<'a> Choice<'a, '_> {
         Ok(())
     }
 
-    fn offers(&mut self, name: &str) -> Vec<Offer<'a>> {
-        let mut offers = self.resolver.offers(name);
+    /// Says which core types have no top-down tree, if others have one. Gives whether there are any.
+    pub fn note_missing_trees(&mut self) -> bool {
+        let has_tree = |core: &&Core| {
+            let own = self.chosen.iter().filter(|it| it.core.pmu == core.pmu);
+            let nodes = own.filter_map(|it| Some((it.definition.category?, &*it.definition.name)));
+            top_down::is_whole(&nodes.collect::<Vec<_>>())
+        };
+        let (with, without): (Vec<_>, Vec<_>) = self.resolver.host.cores.iter().partition(has_tree);
+        if with.is_empty() {
+            return false;
+        }
+        for &core in &without {
+            let mut nodes = core.table.offered().filter(|it| it.is_in("TopdownL1"));
+            let lack = nodes.find_map(|node| self.resolver.lack_on(core, &node.name));
+            let why = lack.map_or("there are no formulas for it".into(), |lack| lack.reason);
+            self.note(format!("there is no top-down tree for the time on {}: {why}", core.pmu));
+        }
+        !without.is_empty()
+    }
+
+    fn offers(&mut self, name: &str, only_built_in: bool) -> Vec<Offer<'a>> {
+        let mut offers = match only_built_in {
+            true => self.resolver.built_in_offers(name),
+            false => self.resolver.offers(name),
+        };
         let has_counters = self.resolver.host.has_counters;
         for offer in &mut offers {
             let events = || offer.formula.iter().flat_map(|it| self.resolver.needs(it));

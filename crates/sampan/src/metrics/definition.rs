@@ -44,6 +44,10 @@ impl Definition {
         Self { category: Some(category), ..self }
     }
 
+    pub fn holds_for(&self, pmu: &str) -> bool {
+        self.core_type.as_ref().is_none_or(|own| own == pmu)
+    }
+
     pub fn is_in(&self, group: &str) -> bool {
         self.groups.iter().any(|own| own.eq_ignore_ascii_case(group))
     }
@@ -110,8 +114,17 @@ impl Definitions {
 
     /// The definitions of a name, in the order in which to try them.
     pub fn called(&self, name: &str) -> impl Iterator<Item = &Definition> + use<'_> {
-        let places = self.by_name.get(&name.to_ascii_lowercase());
-        places.into_iter().flatten().map(|&place| &self.all[place])
+        self.places(name).iter().map(|&place| &self.all[place])
+    }
+
+    /// Where those are in `all`.
+    pub fn places<'a>(&'a self, name: &str) -> &'a [usize] {
+        self.by_name.get(&name.to_ascii_lowercase()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each encoding, with its event's name in lower case.
+    pub fn events(&self) -> impl Iterator<Item = (&str, &Encoding)> {
+        self.events.iter().flat_map(|(name, all)| all.iter().map(move |it| (&**name, it)))
     }
 
     /// An event's encoding on each PMU that has it.

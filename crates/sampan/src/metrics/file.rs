@@ -106,6 +106,14 @@ fn add(entry: &Value, all: &mut Definitions) -> Result<(), String> {
         core_type: field("Unit").filter(|unit| unit.starts_with("cpu_")),
         ..Definition::new(&name, &formula).scaled(&field("ScaleUnit").unwrap_or_default())
     };
+    // Arm's tables leave a node's unit to `sbsa.json`, which has percentages. HiSilicon's have fractions.
+    let definition = match Category::of_metric(&name).filter(|_| field("ScaleUnit").is_none()) {
+        Some(_) if field("ArchStdEvent").is_some() => definition.scaled("1%"),
+        Some(_) if definition.is_in("TopdownL1") || definition.is_in("TopdownL2") => {
+            definition.scaled("100%")
+        }
+        _ => definition,
+    };
     let is_percentage = ["%", "percent"].iter().any(|unit| definition.unit.starts_with(unit));
     let is_of_slots = is_percentage && !Category::is_of_cycles(&name);
     all.add(match Category::of_metric(&name).filter(|_| is_of_slots) {

@@ -179,7 +179,7 @@ fn read(file: &str) -> Option<String> {
     Some(std::fs::read_to_string(Path::new(CPUS).join(file)).ok()?.trim().to_owned())
 }
 
-fn number(text: &str) -> Option<u64> {
+pub(super) fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => text.parse().ok(),

@@ -7,7 +7,7 @@ use sampan_event::names::glob;
 use super::definition::Definition;
 use super::host::Host;
 use super::resolve::{Offer, Resolver};
-use super::{file, table};
+use super::{origin, syntax, table};
 use crate::{ErrorKind, Result};
 
 /// The metrics that a search found.
@@ -81,9 +81,10 @@ impl MetricListBuilder {
         self
     }
 
-    /// Searches. It fails only if a file cannot be read.
+    /// Searches. It fails only if a file cannot be read, or is for another CPU.
     pub fn list(&self) -> Result<MetricList> {
-        let (host, file) = (Host::new(), file::read(&self.files)?);
+        let host = Host::new();
+        let file = origin::read_for(&host, &self.files)?;
         let mut resolver = Resolver::new(&host, &file, None);
         let mut found: Vec<_> = host.cores.iter().flat_map(|core| core.table.offered()).collect();
         found.sort_by_key(|definition| {
@@ -133,11 +134,24 @@ impl MetricListBuilder {
     }
 }
 
+/// The formula without the table's private names.
+fn spelled_out(offer: &Offer<'_>, definition: &Definition) -> String {
+    let Some(chosen) = &offer.parts else { return definition.formula.clone() };
+    syntax::substitute(&definition.formula, &|name| {
+        let mut parts = chosen.iter().copied().chain(offer.core.table.called(name));
+        let part = parts.find(|it| it.is_part && it.name == name && name != definition.name)?;
+        Some(spelled_out(offer, part))
+    })
+}
+
 impl ListedMetric {
     fn of(offer: &Offer<'_>, resolver: &Resolver<'_>) -> Self {
         let events = || offer.formula.iter().flat_map(|formula| resolver.needs(formula));
         Self {
-            definition: offer.definition.clone(),
+            definition: Definition {
+                formula: spelled_out(offer, offer.definition),
+                ..offer.definition.clone()
+            },
             core_type: offer.is_of_core_type.then(|| offer.core.pmu.clone()),
             events: events().map(|event| (event.name.clone(), event.text.clone())).collect(),
             machine_wide: events().any(|event| event.first().machine_wide),
@@ -165,7 +179,7 @@ impl ListedMetric {
         &self.definition.unit
     }
 
-    /// Its formula as it is defined, before it is scaled to the unit.
+    /// Its formula over events and other metrics, before it is scaled to the unit.
     pub fn formula(&self) -> &str {
         &self.definition.formula
     }

@@ -1,8 +1,8 @@
 //! Named metrics: top-down, caches, memory bandwidth and the like.
 //!
-//! A `definition` comes from our `table` or the user's `file`. `choice` picks those that were asked for, `resolve`
-//! finds their `events` on this `host`, `grouping` arranges these for the counters, and `binding` makes the
-//! [`Metric`]s. `inline` reads the user's own `NAME=EXPRESSION`.
+//! A `definition` comes from our `table` or the user's `file`, whose `origin` is checked. `choice` picks those that
+//! were asked for, `resolve` finds their `events` on this `host`, `grouping` arranges these for the counters, and
+//! `binding` makes the [`Metric`]s. `inline` reads the user's own `NAME=EXPRESSION`.
 
 mod binding;
 mod category;
@@ -17,6 +17,7 @@ mod host;
 mod inline;
 mod inline_syntax;
 mod list;
+mod origin;
 mod resolve;
 mod syntax;
 mod table;
@@ -88,7 +89,8 @@ impl Request {
         if self.is_empty() {
             return Ok(Vec::new());
         }
-        let (host, file) = (Host::new(), file::read(&self.files)?);
+        let host = Host::new();
+        let file = origin::read_for(&host, &self.files)?;
         let lists = self.names.iter().flat_map(|list| list.split(',')).map(str::trim);
         let names: Vec<_> = lists.filter(|name| !name.is_empty()).collect();
         if names.is_empty() && !self.names.is_empty() {
@@ -108,7 +110,12 @@ impl Request {
         if self.names.is_empty() {
             choice.add_group("the file's metrics", file.offered().collect())?;
         }
+        let lacks_a_tree = choice.note_missing_trees();
         let chosen = choice.chosen;
+        if lacks_a_tree {
+            // The trees' own times then do not add up to the run's.
+            groups.extend(names::parse("task-clock")?);
+        }
         Ok(binding::bind(&resolver, &chosen, groups))
     }
 }

@@ -40,6 +40,10 @@ pub(super) struct Offer<'a> {
     pub formula: Option<Formula>,
     /// Whether it uses a fact such as `#num_packages`, so that it is wrong for a part of the machine.
     pub needs_whole_machine: bool,
+    /// Whether it sets one core type's counts against a count of all types, without naming the type's PMU.
+    pub is_only_for_sum: bool,
+    /// If it is built in, the table's parts that were chosen for it.
+    pub parts: Option<Vec<&'a Definition>>,
     pub lack: Option<Lack>,
 }
 
@@ -60,6 +64,8 @@ struct Walk<'a> {
     within: Vec<&'a str>,
     depth: usize,
     terms: usize,
+    names_core_type: bool,
+    parts: Vec<&'a Definition>,
     needs_whole_machine: bool,
 }
 
@@ -89,9 +95,26 @@ impl<'a> Resolver<'a> {
 
     /// The metric `name` on each core type that defines it. A file's replaces a built-in one.
     pub fn offers(&mut self, name: &str) -> Vec<Offer<'a>> {
-        let file = Some(self.file).filter(|file| file.called(name).next().is_some());
+        self.offers_from(Some(self.file).filter(|file| file.called(name).next().is_some()), name)
+    }
+
+    /// The same, whatever the file has.
+    pub fn built_in_offers(&mut self, name: &str) -> Vec<Offer<'a>> {
+        self.offers_from(None, name)
+    }
+
+    /// Why the built-in `name` cannot be counted on `core`.
+    pub fn lack_on(&mut self, core: &'a Core, name: &str) -> Option<Lack> {
+        self.offer(Context { core, all_types: false, file: None }, name)?.lack
+    }
+
+    fn offers_from(&mut self, file: Option<&'a Definitions>, name: &str) -> Vec<Offer<'a>> {
         let mut offers: Vec<Offer<'a>> = Vec::new();
         for core in &self.host.cores {
+            // `perf list` has only one core type's formula for a node that both have.
+            let is_node = core.table.called(name).any(|it| it.category.is_some());
+            let file =
+                file.filter(|file| !is_node || file.called(name).any(|it| it.holds_for(&core.pmu)));
             offers.extend(self.offer(Context { core, all_types: false, file }, name));
         }
         if file.is_some() && self.host.is_hybrid() && offers.iter().all(|it| it.formula.is_none()) {
@@ -133,10 +156,16 @@ impl<'a> Resolver<'a> {
             Err(reason) => (None, Some(Lack { kind: ErrorKind::Unsupported, reason })),
         };
         let is_bound = |formula| self.needs(formula).any(|it| it.first().core_type.is_some());
+        let is_of_core_type = !context.all_types && formula.as_ref().is_some_and(is_bound);
+        let has_shared = |formula| self.needs(formula).any(|it| it.first().core_type.is_none());
         (!definition.is_part).then(|| Offer {
             definition,
             core: context.core,
-            is_of_core_type: !context.all_types && formula.as_ref().is_some_and(is_bound),
+            is_of_core_type,
+            is_only_for_sum: is_of_core_type
+                && !self.walk.names_core_type
+                && formula.as_ref().is_some_and(has_shared),
+            parts: context.file.is_none().then(|| self.walk.parts.clone()),
             formula: formula.clone(),
             needs_whole_machine: self.walk.needs_whole_machine,
             lack,
@@ -150,13 +179,19 @@ impl<'a> Resolver<'a> {
         name: &str,
     ) -> Option<(&'a Definition, Result<Formula, String>)> {
         let pmu = &context.core.pmu;
-        let holds = |it: &&Definition| it.core_type.as_ref().is_none_or(|own| own == pmu);
+        let holds = |it: &&Definition| context.all_types || it.holds_for(pmu);
         let source = context.file.unwrap_or(&context.core.table);
         let mut candidates: Vec<_> = source.called(name).filter(holds).collect();
-        // `perf list` does not say which core type a metric is for, except through its events.
-        candidates.sort_by_key(|it| !it.formula.contains(&format!("{pmu}@")));
+        candidates.sort_by_key(|it| it.core_type.is_none());
         let mut nearest: Option<(_, Result<Formula, String>)> = None;
         for definition in candidates {
+            let context = match &definition.core_type {
+                Some(own) => match self.host.cores.iter().find(|core| core.pmu == *own) {
+                    Some(core) => Context { core, all_types: false, ..context },
+                    None => continue,
+                },
+                None => context,
+            };
             let resolved = self.expand(context, definition);
             if resolved.as_ref().is_ok_and(|it| self.needs(it).all(|event| event.lack.is_none())) {
                 return Some((definition, resolved));
@@ -235,13 +270,20 @@ impl<'a> Resolver<'a> {
         if other.is_none() && context.file.is_some() && !is_own_name && is_built_in {
             other = self.best(Context { file: None, ..context }, name);
         }
-        if let Some((_, formula)) = other {
+        if let Some((definition, formula)) = other {
+            self.walk.parts.extend(definition.is_part.then_some(definition));
             let formula = formula?;
             return Ok(match divides_by_event(&formula) {
                 true => Expression::Leaf(Term::Ratio(Box::new(formula))),
                 false => formula,
             });
         }
+        let elsewhere = context.file.and_then(|file| file.called(name).next()?.core_type.as_ref());
+        if let Some(other_type) = elsewhere.filter(|_| !is_own_name) {
+            return Err(format!("the file has {name} only for {other_type}"));
+        }
+        self.walk.names_core_type |=
+            name.split_once('/').is_some_and(|(pmu, _)| pmu == context.core.pmu);
         let found = self.find(context, name)?;
         // In perf's formulas an event is a plain count, whatever its scale in sysfs.
         let scale = |event: &Needed| if context.file.is_some() { 1.0 } else { event.first().scale };

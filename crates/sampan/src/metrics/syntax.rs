@@ -51,6 +51,23 @@ pub(super) fn leading_number(text: &str) -> Option<(f64, &str)> {
     Some((text[..end].parse().ok()?, &text[end..]))
 }
 
+/// `text`, with each name replaced for which `replacement` gives a formula.
+pub(super) fn substitute(text: &str, replacement: &dyn Fn(&str) -> Option<String>) -> String {
+    let (mut parser, mut result) = (Parser { rest: text, terms: 0, nested: 0 }, String::new());
+    while let Some(start) = parser.rest.find(is_in_name) {
+        let (before, from_name) = parser.rest.split_at(start);
+        parser.rest = from_name;
+        let formula = parser.name().ok().and_then(|name| replacement(&name));
+        result += before;
+        match formula {
+            Some(formula) if formula.contains(' ') => result += &format!("({formula})"),
+            Some(formula) => result += &formula,
+            None => result += &from_name[..from_name.len() - parser.rest.len()],
+        }
+    }
+    result + parser.rest
+}
+
 struct Parser<'a> {
     rest: &'a str,
     terms: usize,

@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use super::category::Category;
-use crate::{Counts, Metric};
+use crate::{Count, Counts, Metric};
+
+/// With less of the run's time than this, a core type has seen little but a start or a migration.
+const LEAST_TIME_SHARE: f64 = 0.01;
+/// Counts that are taken in turns put a share a little outside a whole. Further out, some count is wrong.
+const POSSIBLE_PERCENT: std::ops::Range<f64> = -5.0..150.0;
 
 /// The first two levels of the top-down method, for one core type.
 ///
@@ -22,6 +27,8 @@ use crate::{Counts, Metric};
 pub struct TopDown {
     nodes: Vec<TopDownNode>,
     bottleneck: Option<usize>,
+    time_share: Option<f64>,
+    doubt: Option<&'static str>,
 }
 
 /// One share of a [`TopDown`] tree.
@@ -33,11 +40,39 @@ pub struct TopDownNode {
 }
 
 impl TopDown {
-    /// The tree of each core type that ran, for [the metrics](crate::Counters::metrics) of some counters.
+    /// The tree of each core type that ran, for [the metrics](crate::Counters::metrics) of some counters. The type
+    /// with the most time is first.
     pub fn of(metrics: &[Metric], counts: &Counts) -> Vec<Self> {
         let nodes = metrics.iter().filter(|it| it.node().is_some() && it.applies_to(counts));
         // Shares of slots do not depend on the time.
-        Self::from_values(nodes.map(|it| (it, it.evaluate(counts, Duration::ZERO))))
+        let trees = Self::from_values(nodes.map(|it| (it, it.evaluate(counts, Duration::ZERO))));
+        let whole = counts.iter().filter(|it| !it.is_machine_wide()).map(Count::time_enabled).max();
+        Self::by_time(trees, whole.unwrap_or_default(), |metric| {
+            metric.inputs(counts).map(Count::time_enabled).max().unwrap_or_default()
+        })
+    }
+
+    /// Gives the trees of [`from_values`](Self::from_values) their [shares of the time](Self::time_share), and puts the
+    /// largest first. `time_of` is how long a metric's events were enabled, and `whole` the longest that any event of
+    /// the target was.
+    pub fn by_time(
+        mut trees: Vec<Self>,
+        whole: Duration,
+        time_of: impl Fn(&Metric) -> Duration,
+    ) -> Vec<Self> {
+        let time =
+            |tree: &Self| tree.nodes.iter().map(|it| time_of(&it.metric)).max().unwrap_or_default();
+        let whole = whole.max(trees.iter().map(time).sum());
+        trees.sort_by_key(|tree| std::cmp::Reverse(time(tree)));
+        for tree in trees.iter_mut().filter(|it| it.core_type().is_some() && !whole.is_zero()) {
+            let share = time(tree).div_duration_f64(whole);
+            tree.time_share = Some(share);
+            if share < LEAST_TIME_SHARE {
+                tree.bottleneck = None;
+                tree.doubt = Some("the target spent less than 1% of its time there");
+            }
+        }
+        trees
     }
 
     /// The trees that these metrics and their values make up, such as their means over several runs.
@@ -60,21 +95,31 @@ impl TopDown {
     }
 
     fn of_nodes(mut nodes: Vec<TopDownNode>) -> Option<Self> {
-        use Category::{BackendBound, BadSpeculation, FrontendBound, Retiring};
-
-        let has = |category| nodes.iter().any(|node| node.category == category);
-        let is_whole = has(FrontendBound)
-            && has(BackendBound)
-            && (has(Retiring) && has(BadSpeculation)
-                || nodes.iter().all(|node| Category::is_of_cycles(node.metric.name())));
+        let names: Vec<_> = nodes.iter().map(|node| (node.category, node.metric.name())).collect();
+        let is_whole = is_whole(&names);
         nodes.sort_by_key(|node| node.category);
         let shares: Vec<_> = nodes.iter().map(|node| (node.category, node.percent)).collect();
-        is_whole.then(|| Self { bottleneck: bottleneck(&shares), nodes })
+        is_whole.then(|| Self {
+            bottleneck: bottleneck(&shares),
+            time_share: None,
+            doubt: doubt(&shares),
+            nodes,
+        })
     }
 
     /// On a hybrid CPU, the [core type](crate::Count::core_type) that it is about.
     pub fn core_type(&self) -> Option<&str> {
         self.nodes[0].metric.scope()
+    }
+
+    /// On a hybrid CPU, the share of the target's time that it spent on this core type, from 0 to 1.
+    pub fn time_share(&self) -> Option<f64> {
+        self.time_share
+    }
+
+    /// Why no bottleneck is named, where the shares are no ground for one.
+    pub fn why_no_bottleneck(&self) -> Option<&'static str> {
+        self.doubt
     }
 
     /// Each node of the first level, followed by its children.
@@ -83,7 +128,7 @@ impl TopDown {
     }
 
     /// The larger part of the largest loss. If no loss stands out it is useful work, and there is none if a
-    /// share is unknown or the shares make no sense.
+    /// share is unknown or [no ground for one](Self::why_no_bottleneck).
     pub fn bottleneck(&self) -> Option<&TopDownNode> {
         self.nodes.get(self.bottleneck?)
     }
@@ -94,7 +139,9 @@ impl TopDown {
         let is_known =
             self.nodes.iter().all(|it| it.percent.is_some() && it.category != Category::Retiring);
         let category = self.bottleneck().map(|node| node.category);
-        category.or(is_known.then_some(Category::Retiring)).map(Category::meaning)
+        category
+            .or((is_known && self.doubt.is_none()).then_some(Category::Retiring))
+            .map(Category::meaning)
     }
 
     /// The event to sample in order to find the code behind the bottleneck. This machine can sample it.
@@ -126,16 +173,43 @@ impl TopDownNode {
     }
 }
 
+/// Whether metrics of these categories and names make up a first level.
+pub(super) fn is_whole(nodes: &[(Category, &str)]) -> bool {
+    use Category::{BackendBound, BadSpeculation, FrontendBound, Retiring};
+
+    let has = |category| nodes.iter().any(|node| node.0 == category);
+    has(FrontendBound)
+        && has(BackendBound)
+        && (has(Retiring) && has(BadSpeculation)
+            || nodes.iter().all(|node| Category::is_of_cycles(node.1)))
+}
+
+/// Why a first level cannot be true. Events that a hypervisor filters out count 0, and a share that is the remainder
+/// of the others then takes all that they miss.
+fn doubt(shares: &[(Category, Option<f64>)]) -> Option<&'static str> {
+    let first = shares.iter().filter(|share| share.0.parent().is_none());
+    let first: Vec<f64> = first.map(|share| share.1).collect::<Option<_>>()?;
+    let useful = shares.iter().find(|share| share.0 == Category::Retiring).and_then(|it| it.1);
+    if useful.is_some_and(|percent| percent <= 0.0) {
+        Some(
+            "no slot retired anything, so some events do not count here, as when a hypervisor filters them",
+        )
+    } else if !first.iter().all(|percent| POSSIBLE_PERCENT.contains(percent)) {
+        Some("a share is well below 0% or above 100%, so the counts contradict each other")
+    } else if useful.is_some() && first.iter().sum::<f64>() < 50.0 {
+        Some("the shares do not make up a whole")
+    } else {
+        None
+    }
+}
+
 fn bottleneck(shares: &[(Category, Option<f64>)]) -> Option<usize> {
     let under = |parent| (0..shares.len()).filter(move |&it| shares[it].0.parent() == parent);
     let percent = |place: usize| shares[place].1.unwrap_or(f64::MIN);
     let by_share = |a: &usize, b: &usize| percent(*a).total_cmp(&percent(*b));
     let is_known = |place: usize| shares[place].1.is_some();
-    // Events that a hypervisor filters out count 0. The shares are then far from a whole, or far outside one.
     let useful = shares.iter().position(|share| share.0 == Category::Retiring);
-    let is_possible = |place: usize| (-50.0..150.0).contains(&percent(place));
-    let is_whole = useful.is_none() || under(None).map(percent).sum::<f64>() >= 50.0;
-    if !under(None).all(is_possible) || !is_whole {
+    if !under(None).all(is_known) || doubt(shares).is_some() {
         return None;
     }
     let stands_out =

@@ -139,7 +139,7 @@ impl Layout {
         let mut text: String =
             rows.iter().map(|row| table_line(row, time, widths, group_digits) + "\n").collect();
         trees.retain(|tree| !tree.is_idle());
-        text.extend(trees.iter().map(|tree| tree.draw(&trees, time)));
+        text.extend(trees.iter().map(|tree| tree.draw(time)));
         if self.has_tree && trees.is_empty() {
             let at = time.map(|time| format!(" at {time}")).unwrap_or_default();
             text += &format!("\n Top-down{at}: nothing was counted on a CPU\n");

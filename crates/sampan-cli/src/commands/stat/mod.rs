@@ -16,7 +16,7 @@ pub(crate) use arguments::Arguments;
 pub(crate) use detail::spell_out as spell_out_detail;
 
 use self::layout::{Layout, Totals};
-use self::rows::{Mean, Reader, Row, Value};
+use self::rows::{Mean, Reader, Reasons, Row, Value};
 use self::sink::Sink;
 use crate::failure::{Failure, Outcome};
 use crate::run::{Run, Wake};
@@ -27,7 +27,8 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
 
 fn count(arguments: &Arguments) -> Outcome {
     let layout = Layout::new(arguments);
-    let mut stat = Stat { arguments, sink: Sink::open(arguments)?, layout, notes: Vec::new() };
+    let (sink, reasons) = (Sink::open(arguments)?, Reasons::default());
+    let mut stat = Stat { arguments, sink, layout, notes: Vec::new(), reasons };
     let (mut runs, mut totals, mut status) = (Mean::default(), Totals::default(), 0);
     // RUSAGE_CHILDREN survives `exec`, so it may hold the children of a shell that became sampan.
     let earlier = children_cpu_time();
@@ -40,6 +41,7 @@ fn count(arguments: &Arguments) -> Outcome {
             break;
         }
     }
+    stat.notes.extend(stat.reasons.notes());
     let failed = |failure: Failure| failure.after(&Ok(status));
     if arguments.interval.is_none() {
         let (user, system) = children_cpu_time();
@@ -61,6 +63,7 @@ struct Stat<'a> {
     layout: Layout,
     /// What to tell the user below the figures.
     notes: Vec<String>,
+    reasons: Reasons,
 }
 
 struct Finished {
@@ -127,7 +130,7 @@ impl Stat<'_> {
         let is_terse = !self.layout.is_for_people() && self.sink.is_standard_error();
         let is_plain =
             |row: &Row| matches!(row.value, Value::Missing(CountStatus::NotSupported, _));
-        notes.extend(rows::reasons(rows.iter().filter(|row| !(is_terse && is_plain(row)))));
+        self.reasons.add(rows.iter().filter(|row| !(is_terse && is_plain(row))));
         if rows.iter().any(|row| row.provisional) && !self.arguments.json {
             let which = if self.layout.is_for_people() { "marked ~" } else { "of some threads" };
             notes.push(format!(

@@ -71,28 +71,36 @@ impl Row {
     }
 }
 
-/// One sentence for each reason why events have no value.
-pub(super) fn reasons<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<String> {
-    let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
-    let missing = rows.filter_map(|row| match &row.value {
-        Value::Missing(_, Some(reason)) => Some((row, reason)),
-        _ => None,
-    });
-    let missing: Vec<_> = missing.collect();
-    let sums = missing.iter().filter(|(row, _)| row.core_type.is_none());
-    let sums: HashSet<_> = sums.map(|&(row, reason)| (row.column, reason)).collect();
-    for (row, reason) in missing {
-        // The sum speaks for its core types.
-        if row.core_type.is_some() && sums.contains(&(row.column, reason)) {
-            continue;
-        }
-        match reasons.iter_mut().find(|(known, _)| known == reason) {
-            Some((_, names)) if names.contains(&&*row.name) => {}
-            Some((_, names)) => names.push(&row.name),
-            None => reasons.push((reason, vec![&row.name])),
+/// Each reason why events have had no value, with their names, over all intervals and runs.
+#[derive(Default)]
+pub(super) struct Reasons(Vec<(String, Vec<String>)>);
+
+impl Reasons {
+    pub fn add<'a>(&mut self, rows: impl Iterator<Item = &'a Row>) {
+        let missing = rows.filter_map(|row| match &row.value {
+            Value::Missing(_, Some(reason)) => Some((row, reason)),
+            _ => None,
+        });
+        let missing: Vec<_> = missing.collect();
+        let sums = missing.iter().filter(|(row, _)| row.core_type.is_none());
+        let sums: HashSet<_> = sums.map(|&(row, reason)| (row.column, reason)).collect();
+        for (row, reason) in missing {
+            // The sum speaks for its core types.
+            if row.core_type.is_some() && sums.contains(&(row.column, reason)) {
+                continue;
+            }
+            match self.0.iter_mut().find(|(known, _)| known == reason) {
+                Some((_, names)) if names.contains(&row.name) => {}
+                Some((_, names)) => names.push(row.name.clone()),
+                None => self.0.push((reason.clone(), vec![row.name.clone()])),
+            }
         }
     }
-    reasons.into_iter().map(|(reason, names)| format!("{}: {reason}", names.join(", "))).collect()
+
+    /// One sentence for each.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|(reason, names)| format!("{}: {reason}", names.join(", ")))
+    }
 }
 
 /// Gives the rows for what has been counted since it last did.

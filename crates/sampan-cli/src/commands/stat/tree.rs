@@ -1,9 +1,10 @@
 //! Prints top-down trees, and what to do about their bottlenecks.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use sampan::TopDown;
+use sampan::{Metric, TopDown};
 use sampan_profile::printable;
 
 use super::rows::{Owner, Row};
@@ -30,10 +31,20 @@ pub(super) fn find(rows: &[Row]) -> Vec<Tree<'_>> {
     if by_owner.iter().any(|own| matches!(own[0].owner, Owner::Thread(..))) {
         by_owner.sort_by_key(|own| std::cmp::Reverse(own.iter().map(|row| row.enabled).max()));
     }
+    let mut longest: HashMap<&Owner, Duration> = HashMap::new();
+    for row in rows.iter().filter(|row| !row.machine_wide) {
+        let known = longest.entry(&row.owner).or_default();
+        *known = row.enabled.max(*known);
+    }
     let mut trees = Vec::new();
     for own in by_owner {
         let values = own.iter().filter_map(|row| Some((row.metric.as_ref()?, row.number())));
-        for top_down in TopDown::from_values(values) {
+        let time_of = |metric: &Metric| {
+            let name = metric.full_name();
+            own.iter().find(|row| row.name == name).map_or(Duration::ZERO, |row| row.enabled)
+        };
+        let whole = longest.get(&own[0].owner).copied().unwrap_or_default();
+        for top_down in TopDown::by_time(TopDown::from_values(values), whole, time_of) {
             let names = top_down.nodes().iter().map(|node| node.metric().full_name());
             let rows = names.filter_map(|name| own.iter().copied().find(|row| row.name == name));
             trees.push(Tree { rows: rows.collect(), top_down });
@@ -80,22 +91,19 @@ impl Tree<'_> {
     /// What the bottleneck means, and how to find it.
     pub fn advice(&self, target: &str) -> Option<String> {
         let on = self.top_down.core_type().map(|name| format!(" on {name}")).unwrap_or_default();
-        let is_counted = self.rows.iter().all(|row| row.number().is_some());
+        if let Some(why) = self.top_down.why_no_bottleneck().filter(|_| !self.is_idle()) {
+            return Some(format!("No bottleneck is named{on}: {why}."));
+        }
         let subject = match self.top_down.bottleneck() {
-            None if is_counted && self.meaning().is_none() => {
-                return Some(format!(
-                    "The shares{on} do not make up a whole, so no bottleneck is named."
-                ));
-            }
             Some(node) => format!("The bottleneck{on} is {}", node.metric().name()),
             None => format!("There is no bottleneck{on}"),
         };
         Some(format!("{subject}. {}{COMMAND}{}", self.meaning()?, self.command(target)?))
     }
 
-    /// `all` are the trees of the same reading, and `time` that of an interval.
-    pub fn draw(&self, all: &[Self], time: Option<&str>) -> String {
-        let mut text = format!("\n {}:\n\n", printable(&self.heading(all, time)));
+    /// `time` is that of an interval.
+    pub fn draw(&self, time: Option<&str>) -> String {
+        let mut text = format!("\n {}:\n\n", printable(&self.heading(time)));
         let nodes = self.top_down.nodes();
         let width = nodes.iter().map(|node| node.metric().name().len() + 3).max().unwrap_or(0);
         for (place, (node, row)) in nodes.iter().zip(&self.rows).enumerate() {
@@ -117,17 +125,14 @@ impl Tree<'_> {
         text
     }
 
-    fn heading(&self, all: &[Self], time: Option<&str>) -> String {
-        let owner = &self.rows[0].owner;
+    fn heading(&self, time: Option<&str>) -> String {
         let mut heading = String::from("Top-down");
         heading.extend(time.map(|time| format!(" at {time}")));
         heading.extend(super::layout::owner(self.rows[0]).map(|name| format!(" of {name}")));
         if let Some(core_type) = self.top_down.core_type() {
-            let others = all.iter().filter(|other| other.rows[0].owner == *owner);
-            let share = self.time().div_duration_f64(others.map(Self::time).sum());
             let _ = write!(heading, " on {core_type}");
-            heading
-                .extend(share.is_finite().then(|| format!(" ({:.1}% of the time)", 100.0 * share)));
+            let share = self.top_down.time_share();
+            heading.extend(share.map(|share| format!(" ({:.1}% of the time)", 100.0 * share)));
         }
         heading
     }

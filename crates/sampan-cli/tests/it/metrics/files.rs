@@ -130,6 +130,103 @@ fn a_unit_keeps_a_metric_to_its_core_type() {
     metrics.assert("both", 6000.0);
 }
 
+/// The flag for what perf lists on this machine for a CPU.
+fn perfs_list(cpuid: &str) -> String {
+    if !cfg!(target_arch = "x86_64") {
+        sampan_testkit::skip("this perf has no tables of x86");
+    }
+    let mut perf = std::process::Command::new(sampan_testkit::perf_6_12());
+    flag(succeed(perf.args(["list", "--json"]).env("PERF_CPUID", cpuid)).stdout)
+}
+
+fn perfs_list_gives_each_core_type_only_its_own_formulas() {
+    let file = perfs_list("GenuineIntel-6-97-2");
+    let built_in = Metrics::of(&stat("-j --topdown"));
+    let with_file = Metrics::of(&stat(&format!("-j --topdown {file}")));
+    assert_eq!(with_file.names(), built_in.names());
+    with_file.assert("tma_frontend_bound [cpu_atom]", 60.0);
+
+    set_counts("cpu_atom/0x174 = 0.25");
+    let names = "tma_resource_bound,tma_allocation_restriction,tma_light_operations";
+    let metrics = Metrics::of(&stat(&format!("-j -M {names} {file}")));
+    assert_eq!(metrics.names().len(), 3, "{:?}", metrics.names());
+    metrics.assert("tma_resource_bound [cpu_atom]", 15.0);
+    metrics.assert("tma_allocation_restriction [cpu_atom]", 5.0);
+    metrics.assert("tma_light_operations [cpu_core]", 25.0);
+}
+
+fn a_count_of_all_core_types_is_set_only_against_their_sum() {
+    let file = json!([
+        metric("each", r"page\-faults / instructions"),
+        metric("rate", "instructions / duration_time"),
+        { "MetricName": "small", "MetricExpr": r"page\-faults / cycles", "Unit": "cpu_atom" },
+    ]);
+    set_counts("instructions = total 1000");
+    let output = stat(&format!("-j {}", flag(file.to_string())));
+    let (metrics, rows) = (Metrics::of(&output), objects(&output));
+    let names = ["each", "rate", "rate [cpu_core]", "rate [cpu_atom]", "small [cpu_atom]"];
+    assert_eq!(metrics.names(), names);
+    let faults = rows.iter().find(|row| row["event"] == "page-faults").unwrap();
+    let faults: f64 = faults["counter-value"].as_str().unwrap().parse().unwrap();
+    metrics.assert("each", faults / 2000.0);
+    assert_eq!(metrics.row("small [cpu_atom]")["metric-value"], "<not counted>");
+    assert!(output.stderr.contains("against a count of all core types"), "{output}");
+}
+
+fn another_cpus_file_is_refused() {
+    let folder = |name| {
+        format!("--metrics-file={}", sampan_testkit::perf_tables().join("x86").join(name).display())
+    };
+    let refuses = |file: &str, why: &str| {
+        let output = run(sampan().args(["stat", file, "-M", "ipc", "--", "echo", "ran"]));
+        let says = |words| output.stderr.contains(words);
+        assert!(says("for another CPU") && says(why) && says("perf list --json"), "{output}");
+        assert!(!output.status.success() && output.stdout.is_empty(), "{output}");
+    };
+    let own = if sampan_testkit::machine() == Machine::Zen4 {
+        refuses(&folder("sapphirerapids"), "their events are Intel's");
+        refuses(&perfs_list("AuthenticAMD-25-1-1"), "they lack its events");
+        "amdzen4"
+    } else {
+        refuses(&folder("amdzen4"), "their events are AMD's");
+        refuses(&folder("icelakex"), "have other codes here");
+        "sapphirerapids"
+    };
+    Metrics::of(&stat(&format!("-j -M ipc {}", folder(own)))).assert("ipc", 1.5);
+    let event = json!({ "EventName": "inst_retired.any", "Encoding": "cpu/event=0xc0/" });
+    let small = flag(json!([event, metric("x", "inst_retired.any / cycles")]).to_string());
+    Metrics::of(&stat(&format!("-j {small}"))).assert("x", 1.5);
+}
+
+fn arms_folders_give_a_tree_also_where_the_table_has_none() {
+    let (folder, unknown, percent) = match sampan_testkit::machine() {
+        Machine::Kunpeng920 => ("hisilicon/hip08", "0x481fd030", 42.5),
+        _ => ("arm/neoverse-n2-v2", "0x410fd840", 40.0),
+    };
+    let folder = sampan_testkit::perf_tables().join("arm64").join(folder);
+    set_counts("0x10 = 0");
+    for is_known in [true, false] {
+        if !is_known {
+            super::pretend_to_be(unknown);
+        }
+        let output = stat(&format!("--topdown --metrics-file={}", folder.display()));
+        let node = format!("{percent:.2} %  backend_bound");
+        assert!(output.stdout.contains("Top-down:") && output.stdout.contains(&node), "{output}");
+    }
+}
+
+fn a_listed_formula_has_only_events_and_listed_metrics() {
+    let listed = succeed(sampan().args(["list", "--json", "metrics"])).stdout;
+    let listed: Vec<Value> = serde_json::from_str(&listed).unwrap();
+    let formula = |name| &listed.iter().find(|it| it["name"] == name).unwrap()["formula"];
+    assert_eq!(
+        formula("tma_retiring"),
+        r"topdown\-retiring / (topdown\-retiring + topdown\-bad\-spec + topdown\-fe\-bound + topdown\-be\-bound)"
+    );
+    assert_eq!(formula("memory_bandwidth_read"), "(64 * unc_m_cas_count.rd) / 1e6 / duration_time");
+    assert_eq!(formula("tma_info_thread_ipc"), "ipc");
+}
+
 fn the_machines_counts_are_not_set_against_one_commands() {
     let file = flag(metric("x", "uncore_imc@cas_count_read@ / instructions").to_string());
     let output = run(sampan().args(["stat", &file, "-M", "x", "true"]));
@@ -156,6 +253,13 @@ sampan_testkit::tests![
     a_files_text_cannot_steer_a_terminal,
     a_file_gives_an_unknown_cpu_its_tree.on(Machine::Unknown).as_each_user(),
     a_unit_keeps_a_metric_to_its_core_type.on(Machine::AlderLake),
+    perfs_list_gives_each_core_type_only_its_own_formulas.on(Machine::AlderLake),
+    a_count_of_all_core_types_is_set_only_against_their_sum.on(Machine::AlderLake),
+    another_cpus_file_is_refused.on(Machine::Zen4).on(Machine::SapphireRapids),
+    arms_folders_give_a_tree_also_where_the_table_has_none
+        .on(Machine::NeoverseV2)
+        .on(Machine::Kunpeng920),
+    a_listed_formula_has_only_events_and_listed_metrics.on(Machine::SapphireRapids),
     the_machines_counts_are_not_set_against_one_commands.on(Machine::SapphireRapids),
     the_tsc_frequency_is_the_one_that_the_kernel_counts,
 ];

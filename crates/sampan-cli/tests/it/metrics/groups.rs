@@ -97,7 +97,7 @@ fn memory_bandwidth_is_by_socket_beside_a_command() {
     let (rules, name, bytes) = match machine() {
         Machine::Zen4 => (
             "amd_umc_[01]/0x10a = 1; amd_umc_[23]/0x10a = 3",
-            "umc_mem_read_bandwidth",
+            "memory_bandwidth_read",
             [128e3, 384e3],
         ),
         Machine::Kunpeng920 => (

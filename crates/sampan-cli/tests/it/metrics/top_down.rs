@@ -27,9 +27,11 @@ fn be_memory_bound() -> (&'static str, f64) {
             45.0,
         ),
         Machine::NeoverseV2 => ("0x10 = 0; 0x24 = 1; 0x4005 = 0.75", "memory_bound", 30.0),
-        Machine::Kunpeng920 => {
-            ("0x1b = 3.2; 0x7001 = 1.2; 0x7004 = 0.8; 0x7005 = 0.1", "memory_bound", 45.0)
-        }
+        Machine::Kunpeng920 => (
+            "0x1b = 3.2; 0x2014 = 0.01; 0x7001 = 1.2; 0x7004 = 0.8; 0x7005 = 0.1",
+            "memory_bound",
+            45.0,
+        ),
         _ => ("0x10ad = 0", "tma_memory_bound", 30.0),
     };
     set_counts(rules);
@@ -132,6 +134,56 @@ fn each_core_type_that_ran_has_a_tree() {
         let one = stat_on(cpu, "--topdown");
         let heading = format!("Top-down on {ran} (100.0% of the time)");
         assert!(one.stdout.contains(&heading) && !one.to_string().contains(idle), "{one}");
+    }
+}
+
+/// The table and the notes for a shell that starts on the big core, and loops on the small one.
+fn mostly_on_the_small_core(turns: u32) -> sampan_testkit::Output {
+    let script = format!("i=0; while [ $i -lt {turns} ]; do i=$((i + 1)); done");
+    let mut stat = Command::new("taskset");
+    stat.args(["-c", "0"]).arg(sampan_path()).args(["stat", "--topdown", "-o", "-", "--"]);
+    succeed(stat.args(["taskset", "-c", "1", "sh", "-c", &script]))
+}
+
+fn percent_of_time(table: &str, core_type: &str) -> f64 {
+    let (_, rest) = table.split_once(&format!("Top-down on {core_type} (")).expect(table);
+    rest.split('%').next().unwrap().parse().unwrap()
+}
+
+fn the_busiest_core_type_is_first_and_a_brief_visit_has_no_verdict() {
+    let mut tables = [300_000, 3_000_000].into_iter().map(|it| mostly_on_the_small_core(it).stdout);
+    let table = tables.find(|table| percent_of_time(table, "cpu_core") < 0.9).unwrap();
+    assert!(table.find("on cpu_atom") < table.find("on cpu_core"), "{table}");
+    assert!(table.contains("No bottleneck is named on cpu_core: the target spent less"), "{table}");
+    assert_eq!(table.matches("<== bottleneck").count(), 1, "{table}");
+}
+
+fn a_missing_tree_is_noted_and_keeps_its_share_of_the_time() {
+    fs::remove_file("/sys/bus/event_source/devices/cpu_core/events/topdown-retiring").unwrap();
+    let output = mostly_on_the_small_core(0);
+    assert!(percent_of_time(&output.stdout, "cpu_atom") < 99.9, "{output}");
+    let note = "no top-down tree for the time on cpu_core: this machine or its kernel lacks";
+    assert!(output.stderr.contains(note), "{output}");
+}
+
+fn impossible_counts_name_no_bottleneck() {
+    let (rules, why) = match machine() {
+        Machine::AlderLake => ("0xc2 = 0; 0x71 = 0; 0x74 = 0", "no slot retired anything"),
+        _ => ("0x1b = 2", "the counts contradict each other"),
+    };
+    set_counts(rules);
+    let output = stat_on("1", "--topdown");
+    assert!(output.stdout.contains(why) && !output.stdout.contains("<=="), "{output}");
+}
+
+fn a_reason_is_given_once_for_all_events_and_intervals() {
+    // The small cores lack the first, and have too few counters for the group.
+    let events = "-e L1-dcache-load-misses,{r1a1,r2a1,r3a1,r4a1,r5a1,r6a1,r7a1,r8a1}";
+    for flags in ["-r 2", "-I 1"] {
+        let output = stat(&format!("{events} {flags}"));
+        let notes: Vec<_> = output.stderr.lines().filter(|it| it.contains("also ran on")).collect();
+        let names_all = |note: &str| note.contains("load-misses") && note.contains("r8a1");
+        assert!(notes.len() == 1 && names_all(notes[0]), "{output}");
     }
 }
 
@@ -312,6 +364,10 @@ sampan_testkit::tests![
     the_command_that_it_gives_finds_the_code.on_each(WITH_TREES).as_each_user(),
     each_bottleneck_has_its_own_meaning_and_event.on(Machine::SapphireRapids),
     each_core_type_that_ran_has_a_tree.on(Machine::AlderLake).as_each_user(),
+    the_busiest_core_type_is_first_and_a_brief_visit_has_no_verdict.on(Machine::AlderLake),
+    a_missing_tree_is_noted_and_keeps_its_share_of_the_time.on(Machine::AlderLake),
+    impossible_counts_name_no_bottleneck.on(Machine::AlderLake).on(Machine::Kunpeng920),
+    a_reason_is_given_once_for_all_events_and_intervals.on(Machine::AlderLake),
     every_layout_has_the_tree.on(Machine::SapphireRapids),
     a_target_that_sleeps_has_no_tree.on(Machine::SapphireRapids).on(Machine::AlderLake),
     each_cpu_has_the_tree_of_its_own_type.on(Machine::AlderLake),

@@ -15,6 +15,9 @@ const TEXTS: [&str; 4] = [
     include_str!("common.txt"),
 ];
 
+/// Whose events the first of [`TEXTS`] have.
+pub(super) const VENDORS: [&str; 3] = ["Intel", "AMD", "Arm"];
+
 /// Each group, what it is about, and its other names, most of which are perf's.
 pub(super) const GROUPS: [(&str, &str, &str); 12] = [
     ("topdown", "the top-down tree", "tma"),
@@ -57,6 +60,24 @@ pub(super) fn of(model: Option<Model>) -> Definitions {
 /// Whether any model has a metric of this name.
 pub(super) fn knows(name: &str) -> bool {
     sections(|_| true).called(name).any(|definition| !definition.is_part)
+}
+
+/// Which of [`VENDORS`] names this CPU's events.
+pub(super) fn vendor_of(id: &CpuId) -> Option<&'static str> {
+    match id {
+        CpuId::X86 { vendor, .. } if vendor == "GenuineIntel" => Some("Intel"),
+        CpuId::X86 { vendor, .. } if vendor == "AuthenticAMD" => Some("AMD"),
+        CpuId::X86 { .. } => None,
+        CpuId::Arm(_) => Some("Arm"),
+    }
+}
+
+/// The names of a vendor's events, of any model.
+pub(super) fn events_of(vendor: &str) -> impl Iterator<Item = &'static str> + use<> {
+    let texts = VENDORS.into_iter().zip(TEXTS).filter(|it| it.0 == vendor);
+    let lines = texts.flat_map(|it| it.1.lines());
+    let names = lines.filter_map(|line| line.strip_prefix("event ")?.split(' ').next());
+    names.collect::<std::collections::BTreeSet<_>>().into_iter()
 }
 
 fn sections(holds: impl Fn(&str) -> bool) -> Definitions {
