@@ -139,34 +139,32 @@ fn short_processes_weigh_their_faults_and_not_their_samples() {
     assert_eq!(info["period_sum"], weights.filter_map(Value::as_u64).sum::<u64>());
 }
 
-fn two_functions_get_their_known_page_faults_per_instruction() {
-    let file = scratch().join("perf.data");
-    let mut record = sampan();
-    // QEMU notices an overflow of instructions only at the next exception: a fault, or at worst the tick. So the
-    // period must be longer than a tick, and the event must leave out the kernel, where the sample is then taken.
-    record.args(["record", "-e", "{instructions/period=5000003/u,page-faults/period=1/u}", "-o"]);
-    succeed(record.arg(&file).arg("--").arg(program("faults_per_instruction")));
-    let report = json(&file, "report --format json --metric rate=page-faults/instructions");
-    assert_near(metric(&report["functions"], "dense"), 1.0 / 1_000_000.0, 0.05);
-    assert_near(metric(&report["functions"], "sparse"), 1.0 / 3_000_000.0, 0.05);
+/// A recording of `faults_per_instruction`. QEMU notices an overflow of instructions only at the next exception: a
+/// fault, or at worst the tick. So the events leave out the kernel, where the sample is then taken.
+fn faults_per_instruction(period: u64, faults: u64, steps: u64) -> PathBuf {
+    let (file, mut record) = (scratch().join("perf.data"), sampan());
+    let events =
+        format!("{{instructions/period={period}/,page-faults/period={}/}}:u", faults / 400);
+    record.args(["record", "-e", &events, "-o"]).arg(&file).arg(program("faults_per_instruction"));
+    succeed(record.args([faults, steps].map(|number| number.to_string())));
+    file
 }
 
-fn overflows_that_qemu_misses_give_no_wrong_ratio() {
-    for events in
-        ["{instructions,page-faults}", "{instructions,page-faults}:u", "{cycles,page-faults}:u"]
-    {
-        let (file, mut record) = (scratch().join("perf.data"), sampan());
-        record.args(["record", "-e", events, "-o"]).arg(&file);
-        succeed(record.arg(program("faults_per_instruction")));
-        let event = if events.contains("cycles") { "cycles" } else { "instructions" };
-        let report =
-            json(&file, &format!("report --format json --metric rate=page-faults/{event}"));
-        for (name, truth) in [("dense", 1e-6), ("sparse", 1e-6 / 3.0)] {
-            let rate = metric(&report["functions"], name);
-            println!("{events}: {name} has {rate:?} for {truth:e}");
-            assert!(rate.is_none_or(|rate| (0.8..1.25).contains(&(rate / truth))), "{rate:?}");
-        }
+fn two_functions_get_their_known_page_faults_per_instruction() {
+    for (period, faults, steps) in [(5_000_003, 400, 500_000), (200_003, 4000, 5000)] {
+        let file = faults_per_instruction(period, faults, steps);
+        let report = json(&file, "report --format json --metric rate=page-faults/instructions");
+        assert_near(metric(&report["functions"], "dense"), 1.0 / (2 * steps) as f64, 0.05);
+        assert_near(metric(&report["functions"], "sparse"), 1.0 / (6 * steps) as f64, 0.05);
     }
+}
+
+fn overflows_that_were_missed_give_no_ratio() {
+    let file = faults_per_instruction(100_003, 400, 500_000);
+    let report = json(&file, "report --format json --metric rate=page-faults/instructions");
+    assert_eq!(["dense", "sparse"].map(|name| metric(&report["functions"], name)), [None; 2]);
+    let text = print(&file, "report --metric rate=page-faults/instructions");
+    assert!(text.contains("of its count; record it with a longer period"), "{text}");
 }
 
 fn a_sample_of_user_space_that_skids_into_the_kernel_stays_with_its_function() {
@@ -197,7 +195,7 @@ sampan_testkit::tests![
     so_they_do_in_perfs_files.on(Machine::AlderLake).on(Machine::Zen4),
     each_format_key_and_core_type_has_the_ratio.on(Machine::AlderLake).on(Machine::BigLittle),
     mistakes_are_explained,
-    overflows_that_qemu_misses_give_no_wrong_ratio.only_in(Guest::OneCpu),
+    overflows_that_were_missed_give_no_ratio.only_in(Guest::OneCpu),
     short_processes_weigh_their_faults_and_not_their_samples,
     two_functions_get_their_known_page_faults_per_instruction.only_in(Guest::OneCpu),
 ];
