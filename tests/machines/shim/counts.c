@@ -84,7 +84,7 @@ void rewrite_counts(struct event *event, uint64_t *words, size_t length) {
         uint64_t clock[2];
         if (real_syscall(SYS_read, leader->clock, (long)clock, sizeof clock, 0, 0) > 0) *enabled = clock[1];
     }
-    if (running) *running = time * share;
+    if (running) *running = time * share + 0.5;
     if (!(format & PERF_FORMAT_GROUP)) {
         *value = chosen_count(event, *value, time, share);
         return;

@@ -198,8 +198,9 @@ fn waits_are_recorded_beside_a_clock() {
 
 fn a_multiplexed_recording_states_its_coverage() {
     let events = format!("cycles,{}", many("branches", TOO_MANY));
-    let recording =
-        Recording::of(&["-e", &events, "-F", "500", "--call-graph", "none"], &spin(600));
+    let mut pinned = Command::new("taskset");
+    pinned.args(["-c", "1"]).arg(program("spin")).arg("600");
+    let recording = Recording::of(&["-e", &events, "-F", "500", "--call-graph", "none"], &pinned);
     let profile = recording.profile();
     let cpu_time = profile.facts().cpu_time.unwrap().as_secs_f64();
     assert!((0.58..0.9).contains(&cpu_time), "{cpu_time}");

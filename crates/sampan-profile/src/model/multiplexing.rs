@@ -51,9 +51,16 @@ impl Event {
         self.parts.iter().filter(|part| multiplexed_share(part.time) == Some(0.0))
     }
 
+    /// The one of those that explains most of the time without a counter. A brief visit to a core type may also
+    /// end before the event's turn.
+    fn worst_starved_part(&self) -> Option<&Part> {
+        let missed = self.time.enabled_ns.saturating_sub(self.time.running_ns);
+        self.starved_parts().find(|part| part.time.enabled_ns > missed / 3)
+    }
+
     /// What a warning says after the event's name.
     fn shortage(&self) -> Option<String> {
-        if let Some(part) = self.starved_parts().next().filter(|_| self.time.running_ns > 0) {
+        if let Some(part) = self.worst_starved_part().filter(|_| self.time.running_ns > 0) {
             return Some(format!(
                 "never got a counter on {}, so the {:.0}% of the time that was spent there is missing: the \
                  group needs more than were free. Split the group.",
@@ -105,7 +112,7 @@ impl Profile {
             match warnings.last_mut().filter(|(_, last)| *last == shortage) {
                 Some((names, _)) if names.contains(&event.name()) => {}
                 Some((names, _))
-                    if event.time.running_ns == 0 || event.starved_parts().next().is_some() =>
+                    if event.time.running_ns == 0 || event.worst_starved_part().is_some() =>
                 {
                     names.push(event.name())
                 }
