@@ -275,6 +275,10 @@ typedef struct sampan_top_down {
     // The event to sample in order to find the code behind it.
     const char *event_to_record;
     size_t node_count;
+    // On a hybrid CPU, the share of the target's time on this core type, from 0 to 1. Otherwise NaN.
+    double time_share;
+    // Why no bottleneck is named, where the shares are no ground for one.
+    const char *why_no_bottleneck;
 } sampan_top_down;
 
 // One share of a top-down tree. Each node of the first level is followed by its children.
@@ -562,6 +566,8 @@ typedef struct sampan_sampled_event {
     sampan_unit unit;
     // With 2, a period of 150 stands for 1.5. It is 0, except for folded stacks with fractions.
     uint32_t decimals;
+    // The share of the time in which it had a counter: under 1 if it was multiplexed, and NaN if unknown.
+    double running_share;
 } sampan_sampled_event;
 
 // What a function cost.

@@ -23,6 +23,10 @@ pub struct sampan_top_down {
     /// The event to sample in order to find the code behind it.
     pub event_to_record: *const c_char,
     pub node_count: usize,
+    /// On a hybrid CPU, the share of the target's time on this core type, from 0 to 1. Otherwise NaN.
+    pub time_share: f64,
+    /// Why no bottleneck is named, where the shares are no ground for one.
+    pub why_no_bottleneck: *const c_char,
 }
 
 /// One share of a top-down tree. Each node of the first level is followed by its children.
@@ -113,6 +117,8 @@ pub unsafe extern "C" fn sampan_counters_get_top_down(
             meaning: text(found.meaning()),
             event_to_record: text(found.event_to_record()),
             node_count: found.nodes().len(),
+            time_share: found.time_share().unwrap_or(f64::NAN),
+            why_no_bottleneck: text(found.why_no_bottleneck()),
         }))
     })
 }

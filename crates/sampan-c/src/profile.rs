@@ -67,6 +67,8 @@ pub struct sampan_sampled_event {
     pub unit: sampan_unit,
     /// With 2, a period of 150 stands for 1.5. It is 0, except for folded stacks with fractions.
     pub decimals: u32,
+    /// The share of the time in which it had a counter: under 1 if it was multiplexed, and NaN if unknown.
+    pub running_share: f64,
 }
 
 /// What a function cost.
@@ -228,6 +230,7 @@ pub unsafe extern "C" fn sampan_profile_get_event(
                 _ => SAMPAN_UNIT_COUNT,
             },
             decimals: found.decimals(),
+            running_share: found.running_share().unwrap_or(f64::NAN),
         }))
     })
 }

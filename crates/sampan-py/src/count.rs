@@ -159,6 +159,8 @@ impl Counters {
                 bottleneck: tree.bottleneck().map(|node| node.metric().name()),
                 meaning: tree.meaning(),
                 event_to_record: tree.event_to_record(),
+                time_share: tree.time_share(),
+                why_no_bottleneck: tree.why_no_bottleneck(),
             }
         }))
     }

@@ -269,6 +269,7 @@ pub fn describe_event(event: &Event) -> Value {
         name: event.name(),
         unit: unit,
         decimals: event.decimals(),
+        running_share: event.running_share(),
         samples: event.total().samples(),
         period: event.total().period(),
     }

@@ -59,6 +59,7 @@ TEST(on_a_hybrid_the_core_type_that_ran_has_a_tree) {
     SAME(tree.bottleneck, "tma_memory_bound");
     CHECK(tree.node_count == 12 && strstr(tree.meaning, "waits for data"));
     CHECK(strstr(tree.event_to_record, "memory_bound_slots"));
+    CHECK(tree.time_share > 0.5 && tree.time_share <= 1 && !*tree.why_no_bottleneck);
     NEW(sampan_top_down_node, node);
     OK(sampan_counters_get_top_down_node(counters, counts, 0, 10, &node));
     CHECK(node.bottleneck && node.level == 2 && fabs(node.percent - 30) < 0.03);

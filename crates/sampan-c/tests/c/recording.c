@@ -18,6 +18,7 @@ TEST(a_profile_has_each_sample_with_its_named_stack) {
     SAME(info.title, "some writes");
     OK(sampan_profile_get_event(profile, 0, &event));
     CHECK(event.name == info.event && event.samples == 25 && event.unit == SAMPAN_UNIT_COUNT);
+    CHECK(isnan(event.running_share));
     OK(sampan_profile_get_function(profile, 0, &function));
     SAME(function.name, "write_watched");
     CHECK(function.self_samples == 25 && function.total_samples == 25 && function.code == SAMPAN_CODE_USER);

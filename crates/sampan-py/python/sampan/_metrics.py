@@ -46,6 +46,10 @@ class TopDown:
     """A sentence on what that means for the program."""
     event_to_record: str | None
     """The event to give to `record` in order to find the code behind it."""
+    time_share: float | None
+    """On a hybrid CPU, the share of the target's time on this core type, from 0 to 1."""
+    why_no_bottleneck: str | None
+    """Why no bottleneck is named, where the shares are no ground for one."""
 
 
 @dataclass(frozen=True, kw_only=True)

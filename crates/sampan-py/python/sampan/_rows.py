@@ -24,6 +24,8 @@ class Event:
     """The decimal places in periods, which only folded stacks can have."""
     samples: int
     period: int
+    running_share: float | None
+    """The share of the time in which it had a counter: under 1 if it was multiplexed."""
 
 
 @dataclass(frozen=True, kw_only=True)
