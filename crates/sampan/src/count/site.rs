@@ -206,12 +206,15 @@ fn open_copies(
     scopes.into_iter().map(move |scope| open_group(plan, group, scope, manner))
 }
 
+/// A thread can move to another core type between learning its counter's number and reading it. That core may
+/// have no such counter, or forbid the read, and the thread would die of SIGSEGV or SIGILL.
+fn is_readable_in_user_space(plan: &Plan, event: usize) -> bool {
+    plan.in_core(event) && plan.events[event].core_type.is_none()
+}
+
 fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> Result<Vec<Member>> {
-    // A thread can move to another core type between learning its counter's number and reading it. That core may
-    // have no such counter, or forbid the read, and the thread would die of SIGSEGV or SIGILL.
-    let is_readable =
-        |&event: &usize| plan.in_core(event) && plan.events[event].core_type.is_none();
-    let direct = manner.own_thread && group.events.iter().all(is_readable);
+    let direct =
+        manner.own_thread && group.events.iter().all(|&it| is_readable_in_user_space(plan, it));
     let mut members: Vec<Member> = Vec::with_capacity(group.events.len());
     for &event in &group.events {
         let mut attr = plan.events[event].attr;
@@ -255,4 +258,19 @@ fn open_group(plan: &Plan, group: &Group, scope: Scope<'_>, manner: Manner) -> R
         });
     }
     Ok(members)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_of_one_core_type_is_read_only_by_the_kernel() {
+        let mut plan = Plan::default();
+        plan.events.push(sampan_event::names::parse("cycles").unwrap().remove(0).events.remove(0));
+        for (core_type, is_readable) in [(None, true), (Some("armv8_cortex_a55"), false)] {
+            plan.events[0].core_type = core_type.map(String::from);
+            assert_eq!(is_readable_in_user_space(&plan, 0), is_readable);
+        }
+    }
 }

@@ -35,6 +35,7 @@ impl Model {
                 Some(Self { name, tags, slots: None })
             }
             CpuId::X86 { vendor, family, model, .. } if vendor == "AuthenticAMD" => {
+                // The models on which the kernel's `bsp_init_amd` and perf's `mapfile.csv` agree.
                 let (name, tags, slots) = match (family, model) {
                     (0x19, 0x10..=0x1f | 0xa0..=0xaf) => ("Zen 4", "zen4 genoa", 6),
                     (0x19, 0x60..=0x9f) => ("Zen 4", "zen4", 6),
