@@ -1,6 +1,6 @@
 // Uses CPU time where samples may not reach it.
 //
-// Usage: out_of_sight kernel      a thread "reader" spends 400 ms in the kernel, and "adder" as much outside it
+// Usage: out_of_sight kernel      a thread "reader" spends 1600 ms in the kernel, and "adder" as much outside it
 //        out_of_sight switching   the same, while two more threads hand a byte back and forth
 //        out_of_sight exec PATH   works for 300 ms, then runs `PATH child`, which works for 500 ms
 //        out_of_sight daemon      leaves a child that runs until its input ends, and prints that child's id
@@ -8,17 +8,21 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 static int pipes[2][2];
+// One CPU. A wake-up from another would preempt "reader" or "adder" at each turn, and their clocks leave out part of
+// the time that they then spend in the scheduler.
+static cpu_set_t players_cpu;
 
 FN static void *read_zeros(void *unused) {
     static char zeros[1 << 20];
     int file = open("/dev/zero", O_RDONLY);
     prctl(PR_SET_NAME, "reader");
-    while (cpu_us() < 400000) {
+    while (cpu_us() < 1600000) {
         MUST(read(file, zeros, sizeof zeros) > 0);
     }
     return unused;
@@ -26,13 +30,14 @@ FN static void *read_zeros(void *unused) {
 
 FN static void *add(void *unused) {
     prctl(PR_SET_NAME, "adder");
-    BURN(400);
+    BURN(1600);
     return unused;
 }
 
 FN static void *play(void *side) {
     char byte;
     prctl(PR_SET_NAME, "player");
+    MUST(!sched_setaffinity(0, sizeof players_cpu, &players_cpu));
     for (;;) {
         MUST(read(pipes[side != NULL][0], &byte, 1) == 1);
         MUST(write(pipes[side == NULL][1], &byte, 1) == 1);
@@ -51,6 +56,7 @@ int main(int count, char **words) {
     MUST(count > 1);
     pthread_t first, second;
     if (!strcmp(words[1], "switching")) {
+        CPU_SET(sched_getcpu(), &players_cpu);
         MUST(!pipe(pipes[0]) && !pipe(pipes[1]) && write(pipes[0][1], "", 1) == 1);
         MUST(!pthread_create(&first, NULL, play, NULL) && !pthread_create(&first, NULL, play, pipes));
     }

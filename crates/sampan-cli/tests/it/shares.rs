@@ -151,12 +151,12 @@ fn time_in_the_kernel_is_sampled_or_named_under_its_own_thread() {
     for mode in ["kernel", "switching"] {
         let recording = Recording::of(&[], "out_of_sight", &[mode]);
         let stacks = recording.stacks(&[]);
-        recording.assert_weight("^reader;", 400.0 * MS);
-        recording.assert_weight("^adder;", 400.0 * MS);
+        recording.assert_weight("^reader;", 1600.0 * MS);
+        recording.assert_weight("^adder;", 1600.0 * MS);
         let added = stacks.weight("^adder;.*;add[; ]");
         assert!(added > 5 * stacks.weight(r"^adder;\[unsampled\]"), "{stacks}");
         if recording.json()["event"] == "cpu-clock:u" {
-            recording.assert_weight(r"^reader;\[unsampled\];\[kernel, not sampled\]", 400.0 * MS);
+            recording.assert_weight(r"^reader;\[unsampled\];\[kernel, not sampled\]", 1600.0 * MS);
         } else {
             stacks.assert_absent("not sampled");
         }
