@@ -21,7 +21,7 @@ function report(...options) {
 
 /**
  * @param {string[]} options
- * @returns {{samples: number, functions: Row[], groups: Row[]}}
+ * @returns {{samples: number, period_sum: number, unsampled_period: number, functions: Row[], groups: Row[]}}
  */
 function json(...options) {
   return JSON.parse(report("--format", "json", ...options));
@@ -97,12 +97,14 @@ async function zoom(page) {
 
 /** @param {Page} page */
 async function search(page) {
+  const whole = json();
   for (const [query, ...names] of [["parse", "parse"], ["^(lex|print)$", "lex", "print"]]) {
     const pattern = names.length > 1 ? names : [`*${query}*`];
-    const { samples } = json(...pattern.flatMap((name) => ["--focus", name]));
+    const { samples, period_sum: period } = json(...pattern.flatMap((name) => ["--focus", name]));
+    const share = period / (whole.period_sum + whole.unsampled_period);
     await page.keyboard.press("/");
     await page.keyboard.type(query);
-    await assertStarts(page, "matched", `Matched ${percent({ samples, share: samples / json().samples })} (${count(samples)} samples`);
+    await assertStarts(page, "matched", `Matched ${percent({ samples, share })} (${count(samples)} samples`);
     await page.keyboard.press("Escape");
   }
 }
