@@ -223,6 +223,7 @@ impl EventTime {
     }
 
     /// The same with its count.
+    #[doc(hidden)]
     pub fn with_count(self, count: u64) -> Self {
         Self { count, ..self }
     }
