@@ -75,11 +75,8 @@ pub(super) fn summary(options: &WriteOptions) -> Option<String> {
         format!("{} {}", printable(name), value.map_or("unknown".into(), text))
     });
     let values = values.collect::<Vec<_>>().join(", ");
-    let why = table.imbalances.iter().flatten().next();
-    Some(format!(
-        "{values} in all; {}",
-        why.map_or("blank where the samples are too few", |why| why)
-    ))
+    let why = table.imbalance.as_deref().unwrap_or("blank where the samples are too few");
+    Some(format!("{values} in all; {why}"))
 }
 
 /// The columns of a text table: their titles, and then a line for each row. Each cell ends in two spaces.

@@ -186,7 +186,7 @@ impl ProfileBuilder {
             unsampled: 0,
             parts: Vec::new(),
             time: Default::default(),
-            sampled_of_counted: [0; 2],
+            sampled_count: 0,
         });
         EventId(self.events.len() as u32 - 1)
     }

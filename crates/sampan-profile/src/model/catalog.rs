@@ -34,8 +34,8 @@ pub struct Event {
     pub(crate) total: Cost,
     pub(crate) unsampled: u64,
     pub(crate) time: sampan_data::EventTime,
-    /// The sum of its periods before any filter, and what the kernel counted. Zeros if that is unknown.
-    pub(crate) sampled_of_counted: [u64; 2],
+    /// The sum of its periods before any filter, in the recordings that add to `time.count`.
+    pub(crate) sampled_count: u64,
     /// Empty unless it was opened for each core type, or for only one.
     pub(crate) parts: Vec<Part>,
 }

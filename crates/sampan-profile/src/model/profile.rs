@@ -56,7 +56,7 @@ impl Profile {
         profile.selected =
             profile.events.iter().position(|event| event.total.samples > 0).unwrap_or(0);
         for event in profile.events.iter_mut().filter(|event| event.time.count > 0) {
-            event.sampled_of_counted = [event.total.period, event.time.count];
+            event.sampled_count = event.total.period;
         }
         profile.withhold_if_minor();
         profile.warn_of_multiplexing(&[]);

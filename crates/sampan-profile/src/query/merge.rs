@@ -114,11 +114,7 @@ impl Profile {
                         }
                     }
                     own.add_time(event.time);
-                    for (sum, more) in
-                        own.sampled_of_counted.iter_mut().zip(event.sampled_of_counted)
-                    {
-                        *sum = sum.saturating_add(more);
-                    }
+                    own.sampled_count = own.sampled_count.saturating_add(event.sampled_count);
                 }
                 None => self.events.push(event.clone()),
             }

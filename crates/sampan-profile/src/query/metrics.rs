@@ -43,8 +43,8 @@ pub struct Formula {
 pub struct MetricTable {
     pub(crate) names: Vec<String>,
     pub(crate) whole: Vec<Option<f64>>,
-    /// Why each formula is unknown throughout, if one of its events missed many overflows.
-    pub(crate) imbalances: Vec<Option<String>>,
+    /// The reason, for the first formula that is unknown throughout because an event missed many overflows.
+    pub(crate) imbalance: Option<String>,
     /// By a group's name and detail: each formula's value for the self cost and for the total cost.
     rows: FxHashMap<Key, Vec<[Option<f64>; 2]>>,
 }
@@ -147,12 +147,12 @@ impl MetricTable {
     pub fn new(profile: &Profile, formulas: &[Formula], by: GroupBy) -> Self {
         let names = formulas.iter().map(|formula| formula.name.clone()).collect();
         let rows = profile.groups(by).iter().map(|group| (key(group), Vec::new())).collect();
-        let mut table = Self { names, whole: Vec::new(), imbalances: Vec::new(), rows };
+        let mut table = Self { names, whole: Vec::new(), imbalance: None, rows };
         for formula in formulas {
             let columns = formula.operands.iter().map(|operand| profile.column(operand, by));
             let imbalance = profile.imbalance(&formula.operands);
             let columns = columns.collect::<Option<Vec<_>>>().filter(|_| imbalance.is_none());
-            table.imbalances.push(imbalance);
+            table.imbalance = table.imbalance.or(imbalance);
             let whole = columns.as_ref().and_then(|all| formula.value(all, |it| it.whole, None));
             table.whole.push(whole);
             for (key, values) in &mut table.rows {
@@ -206,7 +206,7 @@ impl Profile {
     fn imbalance(&self, operands: &[Operand]) -> Option<String> {
         let shares = operands.iter().filter_map(|operand| {
             let event = &self.events[operand.event];
-            let [sampled, counted] = event.sampled_of_counted;
+            let (sampled, counted) = (event.sampled_count, event.time.count);
             // A clock counts on in a kernel that it may not sample.
             let is_known = counted > 0 && event.unit != Unit::Nanoseconds;
             is_known.then(|| (sampled as f64 / counted as f64, event))

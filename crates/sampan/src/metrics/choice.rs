@@ -30,7 +30,7 @@ impl<'a> Choice<'a, '_> {
         // `perf list` puts a metric that has no group in one of its own name.
         let of_file: Vec<_> = file.offered().filter(|it| it.is_in(name) || is_called(it)).collect();
         // Files have trees with gaps, such as `perf list`'s with one formula for two core types.
-        let has_own_tree = table::GROUPS[..3].iter().any(|it| it.0.eq_ignore_ascii_case(name))
+        let has_own_tree = table::TREE_GROUPS.iter().any(|it| it.eq_ignore_ascii_case(name))
             && built_in().any(|it| it.category == Some(Category::Retiring));
         if !of_file.is_empty() && !has_own_tree {
             return match of_file.iter().all(is_called) {

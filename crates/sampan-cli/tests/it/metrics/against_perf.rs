@@ -100,19 +100,22 @@ fn kunpeng_920_has_perfs_values() {
     compare_models(&[("0x00000000481fd010", 10)]);
 }
 
+/// What perf lists on this machine for a CPU.
+pub(super) fn perfs_list(cpuid: &str) -> String {
+    if !cfg!(target_arch = "x86_64") {
+        sampan_testkit::skip("this perf has no tables of x86");
+    }
+    succeed(Command::new(perf_6_12()).args(["list", "--json"]).env("PERF_CPUID", cpuid)).stdout
+}
+
 fn all_that_perf_lists_has_perfs_values_when_read_from_the_file() {
     let (cpuid, least) = match sampan_testkit::machine() {
         Machine::SapphireRapids => ("GenuineIntel-6-8F-8", 200),
         Machine::AlderLake => ("GenuineIntel-6-97-2", 200),
         _ => ("AuthenticAMD-25-11-1", 60),
     };
-    if !cfg!(target_arch = "x86_64") {
-        sampan_testkit::skip("this perf has no tables of x86");
-    }
-    let listed =
-        succeed(Command::new(perf_6_12()).args(["list", "--json"]).env("PERF_CPUID", cpuid));
     let file = scratch().join("list.json");
-    fs::write(&file, listed.stdout).unwrap();
+    fs::write(&file, perfs_list(cpuid)).unwrap();
     compare(cpuid, Some(file), least);
 }
 

@@ -5,6 +5,7 @@ use std::fs;
 use sampan_testkit::{Machine, require_root, run, sampan, scratch, set_counts, succeed};
 use serde_json::{Value, json};
 
+use super::against_perf::perfs_list;
 use super::{Metrics, objects, stat};
 
 /// The flag that names a file with this text.
@@ -130,17 +131,8 @@ fn a_unit_keeps_a_metric_to_its_core_type() {
     metrics.assert("both", 6000.0);
 }
 
-/// The flag for what perf lists on this machine for a CPU.
-fn perfs_list(cpuid: &str) -> String {
-    if !cfg!(target_arch = "x86_64") {
-        sampan_testkit::skip("this perf has no tables of x86");
-    }
-    let mut perf = std::process::Command::new(sampan_testkit::perf_6_12());
-    flag(succeed(perf.args(["list", "--json"]).env("PERF_CPUID", cpuid)).stdout)
-}
-
 fn perfs_list_gives_each_core_type_only_its_own_formulas() {
-    let file = perfs_list("GenuineIntel-6-97-2");
+    let file = flag(perfs_list("GenuineIntel-6-97-2"));
     let built_in = Metrics::of(&stat("-j --topdown"));
     let with_file = Metrics::of(&stat(&format!("-j --topdown {file}")));
     assert_eq!(with_file.names(), built_in.names());
@@ -185,7 +177,7 @@ fn another_cpus_file_is_refused() {
     };
     let own = if sampan_testkit::machine() == Machine::Zen4 {
         refuses(&folder("sapphirerapids"), "their events are Intel's");
-        refuses(&perfs_list("AuthenticAMD-25-1-1"), "they lack its events");
+        refuses(&flag(perfs_list("AuthenticAMD-25-1-1")), "they lack its events");
         "amdzen4"
     } else {
         refuses(&folder("amdzen4"), "their events are AMD's");

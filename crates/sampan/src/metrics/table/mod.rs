@@ -43,6 +43,9 @@ pub(super) const GROUPS: [(&str, &str, &str); 12] = [
     ("pcie", "PCIe traffic", "io IoBW"),
 ];
 
+/// Those of [`GROUPS`] that make up the top-down tree.
+pub(super) const TREE_GROUPS: [&str; 3] = ["topdown", "TopdownL1", "TopdownL2"];
+
 /// The row of [`GROUPS`] that has this name, in any letter case.
 pub(super) fn group(name: &str) -> Option<(&'static str, &'static str)> {
     let found = GROUPS.iter().find(|(group, _, others)| {
