@@ -255,7 +255,7 @@ def perf_map() -> Iterator[bytes]:
 
 
 def cpp_names() -> Iterator[bytes]:
-    tests = CHECKOUT / "crates/sampan-data/src/cpp/tests.rs"
+    tests = CHECKOUT / "crates/sampan-demangle/src/cpp/tests.rs"
     yield from re.findall(rb'"(_Z\w+)"', tests.read_bytes())
 
 
@@ -270,7 +270,7 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
 
 # The parsers whose string literals make a target's dictionary.
 PARSERS = {
-    "cpp_names": "sampan-data/src/cpp/**/*.rs",
+    "cpp_names": "sampan-demangle/src/cpp/**/*.rs",
     "event_names": "sampan-event/src/names/*.rs",
     "folded": "sampan-profile/src/[fq]*/[fp][oa][lt]*.rs",
     "metrics": "sampan/src/count/metric.rs",

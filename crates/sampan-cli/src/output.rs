@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sampan::{Format, Profile, WriteOptions};
-use sampan_event::paths::{Destination, read_start};
+use sampan_files::{Destination, read_start};
 
 use crate::failure::{Failure, Outcome};
 

@@ -92,7 +92,8 @@ impl TargetArguments {
 
     /// The same without command-line arguments.
     pub(crate) fn shared_title(&self) -> String {
-        self.title_with(sampan_profile::program_of_process, sampan_profile::program_of_command)
+        let program = |pid| sampan_profile::program_of_process(pid, &procfs::command_line(pid));
+        self.title_with(program, sampan_profile::program_of_command)
     }
 
     fn title_with(

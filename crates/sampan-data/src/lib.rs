@@ -7,11 +7,8 @@ mod attr;
 mod bytes;
 mod codec;
 mod core_type;
-#[cfg(feature = "demangle")]
-pub mod cpp;
 mod error;
 mod format;
-pub mod function_names;
 mod ids;
 pub mod limits;
 mod metadata;

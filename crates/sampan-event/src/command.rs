@@ -11,9 +11,8 @@ use std::time::Duration;
 use rustix::process::{PidfdFlags, Resource};
 use sampan_data::Pid;
 
-use crate::error::describe;
 use crate::ptrace::entry::Starting;
-use crate::{Error, ErrorKind, Result, interrupt, limits};
+use crate::{Error, ErrorKind, Result, describe, interrupt};
 
 /// A forked child that waits before its `exec`. Dropping it ends the child without running the command.
 #[derive(Debug)]
@@ -34,7 +33,7 @@ impl PausedCommand {
         let failed = |error| Error::io(format_args!("start {program:?}"), error);
         let (mut gate, child_end) = UnixStream::pair().map_err(failed)?;
         let our_end = gate.as_raw_fd();
-        let descriptor_limit = limits::original_descriptor_limit();
+        let descriptor_limit = sampan_files::original_descriptor_limit();
         let wait_at_gate = move || {
             // SAFETY: this is the child's own copy. While it is open, the child cannot notice that we died.
             unsafe { libc::close(our_end) };
@@ -144,7 +143,9 @@ pub fn open_pidfd(pid: Pid) -> io::Result<OwnedFd> {
         .ok()
         .and_then(rustix::process::Pid::from_raw)
         .ok_or(rustix::io::Errno::SRCH)?;
-    Ok(limits::with_room_for_descriptors(|| rustix::process::pidfd_open(pid, PidfdFlags::empty()))?)
+    Ok(sampan_files::with_room_for_descriptors(|| {
+        rustix::process::pidfd_open(pid, PidfdFlags::empty())
+    })?)
 }
 
 /// The CPU time, in user space and in the kernel, of the children that have been waited for.

@@ -8,8 +8,6 @@ use perf_event_open_sys::{bindings, ioctls};
 use rustix::io::Errno;
 use sampan_data::{Attr, AttrFlags, Cpu, Tid};
 
-use crate::limits;
-
 /// From `<asm-generic/fcntl.h>`.
 const F_SETSIG: libc::c_int = 10;
 const F_SETOWN_EX: libc::c_int = 15;
@@ -72,7 +70,7 @@ impl Descriptor {
         };
         let cpu = cpu.map_or(Ok(-1), |cpu| i32::try_from(cpu.get())).map_err(|_| Errno::INVAL)?;
         let leader = leader.map_or(-1, Self::raw);
-        limits::with_room_for_descriptors(|| {
+        sampan_files::with_room_for_descriptors(|| {
             let mut bytes = attr.to_bytes(Attr::SIZE);
             // SAFETY: `bytes` is as long as the size it states. The kernel reads it, and on E2BIG writes its size field.
             let fd = unsafe {

@@ -1,6 +1,8 @@
 //! The error of every call into the kernel: a kind to match on, and a message that gives cause and cure.
 
 use std::io;
+
+use sampan_files::describe;
 use std::path::Path;
 
 /// The result of a call into the kernel.
@@ -105,16 +107,4 @@ fn cure_for(cause: &io::Error) -> &'static str {
         Some(libc::EFBIG) => "; raise the limit on file size (ulimit -f)",
         _ => "",
     }
-}
-
-/// The system's words for `error`, as the middle of a sentence and without the number.
-pub fn describe(error: &io::Error) -> String {
-    let text = error.to_string();
-    let mut text = text.split(" (os error").next().unwrap_or_default().to_owned();
-    if error.raw_os_error().is_some()
-        && let Some(first) = text.get_mut(..1)
-    {
-        first.make_ascii_lowercase();
-    }
-    text
 }

@@ -1,19 +1,10 @@
-//! What the kernel allows this process: privilege, locked memory, descriptors, sample rate.
+//! What the kernel allows this process: privilege, locked memory, sample rate.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::str::FromStr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
-
-/// The limit on descriptors before we raised it, which the commands that we start get back.
-static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
-
-/// How often descriptors have run out at the hard limit.
-static SHORTAGES: AtomicU64 = AtomicU64::new(0);
+use sampan_files::in_user_namespace;
 
 /// The value of `/proc/sys/kernel/NAME`.
 pub fn kernel_setting<T: FromStr>(name: &str) -> Option<T> {
@@ -28,12 +19,6 @@ pub fn paranoid_level() -> Option<i32> {
 /// The highest sampling frequency that the kernel takes now. It lowers this by itself when sampling is slow.
 pub fn max_sample_rate() -> Option<u64> {
     kernel_setting("perf_event_max_sample_rate")
-}
-
-/// Whether this process is in a user namespace, where its capabilities do not count for performance events.
-pub fn in_user_namespace() -> bool {
-    std::fs::read_to_string("/proc/self/uid_map")
-        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
 }
 
 fn capable(wanted: CapabilitySet) -> bool {
@@ -59,66 +44,4 @@ pub fn ring_allowance(online_cpus: usize) -> Option<u64> {
             .current?
             .saturating_add(per_cpu.saturating_mul(online_cpus as u64)),
     )
-}
-
-/// Raises the soft limit on descriptors to the hard one.
-fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| limit);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
-/// Whether three quarters of the soft limit are in use. The kernel gives out the lowest number that is free.
-fn leaves_little_room(newest: BorrowedFd<'_>) -> bool {
-    let (used, limit) = (newest.as_raw_fd() as u64, getrlimit(Resource::Nofile));
-    limit.current != limit.maximum && limit.current.is_some_and(|soft| used >= soft / 4 * 3)
-}
-
-/// Calls `open`, and once more with the limit raised if descriptors have run out.
-///
-/// The limit is the host's, and one that uses `select` relies on it. So it is raised only when the host's own calls
-/// would soon fail on account of our descriptors.
-pub(crate) fn with_room_for_descriptors<T: AsFd>(
-    mut open: impl FnMut() -> Result<T, Errno>,
-) -> Result<T, Errno> {
-    match open() {
-        Err(Errno::MFILE) => {
-            raise_descriptor_limit();
-            let result = open();
-            SHORTAGES.fetch_add(matches!(result, Err(Errno::MFILE)).into(), Ordering::Relaxed);
-            result
-        }
-        Ok(opened) if leaves_little_room(opened.as_fd()) => {
-            raise_descriptor_limit();
-            Ok(opened)
-        }
-        result => result,
-    }
-}
-
-/// Notices that descriptors ran out. To most code, a file that did not open for that reason looks like a
-/// process that has exited or a binary that is missing.
-#[derive(Clone, Copy, Debug)]
-pub struct DescriptorWatch(u64);
-
-impl DescriptorWatch {
-    /// Watches from now on.
-    pub fn start() -> Self {
-        Self(SHORTAGES.load(Ordering::Relaxed))
-    }
-
-    /// Whether there has been a shortage since the start.
-    pub fn ran_out(self) -> bool {
-        SHORTAGES.load(Ordering::Relaxed) != self.0
-    }
-
-    /// What the reader of a profile should then know.
-    pub fn warning(self) -> Option<String> {
-        let text = "Descriptors ran out, so some threads, stacks or names may be missing; raise the hard limit (ulimit -Hn).";
-        self.ran_out().then(|| text.into())
-    }
-}
-
-pub(crate) fn original_descriptor_limit() -> Option<Rlimit> {
-    ORIGINAL_DESCRIPTOR_LIMIT.get().copied()
 }

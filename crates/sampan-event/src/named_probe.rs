@@ -14,9 +14,9 @@ use rustix::io::Errno;
 use sampan_data::Attr;
 
 use crate::names::{Event, Source};
-use crate::paths::path_of;
 use crate::signal::with_signals_blocked;
 use crate::{Error, Result, tracefs};
+use sampan_files::path_of;
 
 /// Followed by the id of the process that made the definition.
 const GROUP_PREFIX: &str = "sampan_";

@@ -8,7 +8,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd};
 use rustix::io::Errno;
 
-use crate::limits::with_room_for_descriptors;
+use sampan_files::with_room_for_descriptors;
 
 /// A set of descriptors to sleep on.
 pub struct Poller {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use sampan_data::{Pid, Tid};
 
-use crate::{Error, ErrorKind, Result, limits};
+use crate::{Error, ErrorKind, Result};
 
 /// One line of `/proc/PID/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub fn read(path: &str) -> io::Result<Vec<u8>> {
 }
 
 pub(crate) fn open(path: &str) -> io::Result<std::os::fd::OwnedFd> {
-    Ok(limits::with_room_for_descriptors(|| {
+    Ok(sampan_files::with_room_for_descriptors(|| {
         rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     })?)
 }
@@ -106,7 +106,7 @@ pub fn state_and_switches(status: &str) -> Option<(char, u64)> {
 
 /// The process that a thread belongs to.
 pub fn process_of(tid: Tid) -> Result<Pid> {
-    let descriptors = limits::DescriptorWatch::start();
+    let descriptors = sampan_files::DescriptorWatch::start();
     status_field(tid, "Tgid").and_then(|text| text.parse().ok()).map(Pid::new).ok_or_else(|| {
         if descriptors.ran_out() {
             return Error::io(format_args!("look into process {tid}"), rustix::io::Errno::MFILE);

@@ -104,7 +104,7 @@ fn why_unsupported(attr: &Attr, errno: Errno) -> (ErrorKind, String) {
         "this event can be counted but not sampled; use `sampan stat`, or sample \"cpu-clock\""
             .into()
     } else {
-        let said = crate::error::describe(&errno.into());
+        let said = crate::describe(&errno.into());
         format!(
             "this machine does not offer it in this form ({said}); `sampan list` shows what it has"
         )

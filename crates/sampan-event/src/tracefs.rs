@@ -11,8 +11,8 @@ use rustix::fs::{CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
-use crate::limits::with_room_for_descriptors;
 use crate::{Error, ErrorKind, procfs};
+use sampan_files::with_room_for_descriptors;
 
 const USUAL_MOUNT: &str = "/sys/kernel/tracing";
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);

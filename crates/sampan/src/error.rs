@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use sampan_event::Errno;
 pub use sampan_event::ErrorKind;
-use sampan_event::limits::DescriptorWatch;
+use sampan_files::DescriptorWatch;
 
 /// The result of most calls in this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

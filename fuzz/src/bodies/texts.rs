@@ -10,7 +10,7 @@ use sampan_stack::symbols::{Kallsyms, Module, PerfMap, PerfMapParser, demangle};
 pub fn cpp_names(input: &[u8]) {
     let mangled = String::from_utf8_lossy(input);
     for with_parameters in [false, true] {
-        let name = sampan_data::cpp::demangle(&mangled, with_parameters);
+        let name = sampan_demangle::cpp::demangle(&mangled, with_parameters);
         assert!(name.is_none_or(|name| name.len() <= LONGEST_NAME));
     }
 }

@@ -2,7 +2,6 @@
 
 mod corpus;
 mod damage;
-mod demangle;
 mod dialects;
 mod fixtures;
 mod generate;

@@ -1,14 +1,14 @@
 //! Matches a mangled symbol against the name that its source code gives it.
 
-use sampan_data::function_names::without_clone_suffixes;
+use sampan_demangle::function_names::without_clone_suffixes;
 
 /// Whether `symbol` is the Rust or C++ function `wanted`, which may leave out parameters and generic arguments.
 #[cfg(feature = "demangle")]
 pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
     use std::fmt::Write;
 
-    use sampan_data::function_names::bare_name;
     use sampan_data::limits::BoundedName;
+    use sampan_demangle::function_names::bare_name;
 
     let plain = bare_name(wanted);
     // Demangling is slow, and a mangled name spells out the last part of the path, unless that is an operator.
@@ -32,7 +32,7 @@ pub(super) fn is_called(symbol: &str, wanted: &str) -> bool {
     let is_part = has_suffix || plain.contains('~') && symbol.ends_with("D0Ev");
     !is_part
         && [true, false].into_iter().any(|with_parameters| {
-            let name = sampan_data::cpp::demangle(symbol, with_parameters);
+            let name = sampan_demangle::cpp::demangle(symbol, with_parameters);
             name.is_some_and(|name| same(without_tags(&name)))
         })
 }

@@ -13,7 +13,7 @@ pub const PAGE: &str = "docs/embedding.md";
 /// All that a program that only counts is built from, macros aside. `object` reads the symbol
 /// tables that name a uprobe.
 const FOR_COUNTING: &str = "bitflags cfg-if fastrand getrandom libc linux-raw-sys memchr object once_cell \
-    perf-event-open-sys rustc-hash rustix sampan sampan-data sampan-event tempfile thiserror counts";
+    perf-event-open-sys rustc-hash rustix sampan sampan-data sampan-event sampan-files tempfile thiserror counts";
 
 fn cargo(words: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use sampan_data::function_names::bare_name;
 use sampan_data::{StackQuality, ThreadState, Truncation};
+use sampan_demangle::function_names::bare_name;
 
 use crate::{Event, Stack, Unit, printable};
 
@@ -139,7 +139,7 @@ pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
         return squeeze(&name[..=at], &name[at + 1..], columns).into();
     }
     // The end of `f or g` would pass for the name of one function.
-    if name.contains(sampan_data::function_names::ALTERNATIVE) {
+    if name.contains(sampan_demangle::function_names::ALTERNATIVE) {
         return squeeze(&name, "", columns).into();
     }
     let bare = bare_name(&name);

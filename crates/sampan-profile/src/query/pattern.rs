@@ -1,6 +1,6 @@
 //! Matches the names that people type against those in a profile.
 
-use sampan_data::function_names::{ALTERNATIVE, bare_name};
+use sampan_demangle::function_names::{ALTERNATIVE, bare_name};
 
 use crate::model::catalog::FunctionRow;
 use crate::{Error, Profile, printable};

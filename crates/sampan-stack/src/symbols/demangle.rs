@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use sampan_data::function_names::without_clone_suffixes;
 use sampan_data::limits::{BoundedName, LONGEST_NAME};
+use sampan_demangle::function_names::without_clone_suffixes;
 
 /// The readable form of a symbol: Rust without hashes, C++ without parameters, and no symbol
 /// version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
@@ -13,7 +13,7 @@ pub fn demangle(symbol: &[u8]) -> String {
     // glibc's debug data knows its functions by these internal aliases.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
     rust(name)
-        .or_else(|| sampan_data::cpp::demangle(name, false))
+        .or_else(|| sampan_demangle::cpp::demangle(name, false))
         .unwrap_or_else(|| name.to_owned())
 }
 

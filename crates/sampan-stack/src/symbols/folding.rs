@@ -5,7 +5,7 @@
 //! for its code, but only one of the folded functions was called.
 
 use object::elf;
-use sampan_data::function_names::{ALTERNATIVE, without_clone_suffixes};
+use sampan_demangle::function_names::{ALTERNATIVE, without_clone_suffixes};
 
 use super::alias::{Alias, Aliases};
 use super::demangle::{demangle, readable};
@@ -90,7 +90,7 @@ impl<'a> Candidate<'a> {
         let is_allocator = ["_Zn", "_Zdl", "_Zda"].iter().any(|start| bare.starts_with(start));
         let is_mangled = (bare.starts_with("_Z") || bare.starts_with("_R")) && shown != bare;
         let signature = (is_mangled && !super::demangle::is_rust(bare))
-            .then(|| sampan_data::cpp::demangle(bare, true))
+            .then(|| sampan_demangle::cpp::demangle(bare, true))
             .flatten();
         let signature = signature.unwrap_or_else(|| shown.clone());
         (version.starts_with('@') && !is_allocator).then_some(Self {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, Mmap, NamedAddress, Names};
-use sampan_event::paths::joint_author;
+use sampan_files::joint_author;
 use sampan_profile::{FrameName, LocationId, ModuleId, ModuleKind, ProfileBuilder};
 
 use super::module::{MappedFile, Module, Origin};

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use sampan_event::paths::{is_foreign, read_start};
+use sampan_files::{is_foreign, read_start};
 
 use super::tally::{Tallies, Tally};
 use super::{Annotator, Code};

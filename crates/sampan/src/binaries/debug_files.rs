@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use sampan_event::paths::{Root, User, View, joint_author, open_regular};
+use sampan_files::{Root, User, View, joint_author, open_regular};
 use sampan_stack::elf::{Elf, Source};
 use sampan_stack::symbols::{DebugFiles, Wanted};
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use rustix::fs::{SeekFrom, seek};
-use sampan_event::paths::author_of;
+use sampan_files::author_of;
 use sampan_stack::elf::{Elf, Source};
 
 use super::mapped;

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::time::ClockId;
 use sampan_data::Pid;
-use sampan_event::paths::{User, View};
+use sampan_files::{User, View};
 use sampan_stack::symbols::PerfMapParser;
 
 use super::jit_names::{JitNames, Retraction, Written};

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
-use sampan_event::paths::open_regular;
 use sampan_event::procfs;
+use sampan_files::open_regular;
 use sampan_stack::space::{AddressSpace, Region};
 use sampan_stack::symbols::{Kallsyms, KernelFunction, Module};
 

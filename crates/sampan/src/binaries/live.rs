@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::ClockId;
 use sampan_data::{BuildId, FileIdentity, Mmap};
-use sampan_event::paths::{User, View, author_of, is_foreign, open_mapped, open_regular};
+use sampan_files::{User, View, author_of, is_foreign, open_mapped, open_regular};
 use sampan_stack::elf::{Elf, Source};
 
 use super::binary::Binary;

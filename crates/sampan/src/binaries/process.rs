@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 use sampan_data::Pid;
-use sampan_event::paths::{Root, User, View};
 use sampan_event::procfs;
+use sampan_files::{Root, User, View};
 
 /// The roots in use, by mount namespace and by the device and inode of their top folder, so that
 /// all the processes of a container share two descriptors.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, FileIdentity, Mmap};
-use sampan_event::paths::{User, View, open_regular};
+use sampan_files::{User, View, open_regular};
 use sampan_stack::elf::Elf;
 
 use super::binary::Binary;

@@ -34,7 +34,7 @@ impl Access {
             paranoid: limits::paranoid_level().unwrap_or(2),
             privileged: limits::may_monitor_everything(),
             seccomp: procfs::under_seccomp(),
-            user_namespace: limits::in_user_namespace(),
+            user_namespace: sampan_files::in_user_namespace(),
             container: container(),
             yama: limits::kernel_setting("yama/ptrace_scope"),
             may_trace_all: capabilities.is_ok_and(|set| set.contains(CapabilitySet::SYS_PTRACE)),

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{CpuMode, NamedAddress, NamedFrame, Names};
-use sampan_event::paths::joint_author;
+use sampan_files::joint_author;
 use sampan_profile::ModuleKind;
 
 use super::naming::{Answer, Namer};

@@ -19,7 +19,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use sampan_data::Record;
-use sampan_event::paths::joint_author;
+use sampan_files::joint_author;
 
 pub use self::branches::{BranchCount, BranchReport};
 pub use self::convert::{Conversion, Converter};

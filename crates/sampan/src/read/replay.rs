@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sampan_data::{Metadata, Reader, Record, SampleType, Warning};
-use sampan_event::limits::DescriptorWatch;
+use sampan_files::DescriptorWatch;
 
 use super::ProfileReader;
 use super::feed::{Description, End, Feed, Message};

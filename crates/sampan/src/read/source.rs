@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use sampan_data::{Marker, Metadata, Names, Reader, Record};
-use sampan_event::paths::{author_of, open_input};
+use sampan_files::{author_of, open_input};
 use tempfile::SpooledTempFile;
 
 use crate::lock::lock;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use sampan_event::paths::{self, Destination};
+use sampan_files::{Destination, Draft as NewFile};
 
 use crate::{Error, Result};
 
@@ -17,7 +17,7 @@ pub(super) const PRIVATE: u32 = 0o600;
 pub(crate) struct Draft {
     path: PathBuf,
     /// `None` for what is written where it is.
-    new: Option<paths::Draft>,
+    new: Option<NewFile>,
 }
 
 impl Draft {
@@ -44,24 +44,24 @@ impl Draft {
 
     /// Gives the recording its name. A file that had the name becomes `NAME.old`.
     pub(crate) fn commit(&mut self) -> Result<()> {
-        let named = self.new.as_mut().map_or(Ok(()), paths::Draft::succeed);
+        let named = self.new.as_mut().map_or(Ok(()), NewFile::succeed);
         named.map_err(|error| refused(&self.path, error))
     }
 
     /// Gives the recording its name, in place of any file that had it.
     pub(crate) fn replace(&mut self) -> Result<()> {
-        let named = self.new.as_mut().map_or(Ok(()), paths::Draft::replace);
+        let named = self.new.as_mut().map_or(Ok(()), NewFile::replace);
         named.map_err(|error| refused(&self.path, error))
     }
 
     /// Puts the finished recording on the disk, if it takes the place of another.
     pub(crate) fn settle(&self) -> Result<()> {
-        let synced = self.new.as_ref().map_or(Ok(()), paths::Draft::settle);
+        let synced = self.new.as_ref().map_or(Ok(()), NewFile::settle);
         synced.map_err(|error| Error::writing(&self.path, error.into()))
     }
 
     pub(crate) fn is_committed(&self) -> bool {
-        self.new.as_ref().is_none_or(paths::Draft::has_its_name)
+        self.new.as_ref().is_none_or(NewFile::has_its_name)
     }
 
     pub(crate) fn path(&self) -> &Path {

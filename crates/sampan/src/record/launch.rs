@@ -184,7 +184,7 @@ fn pipeline(
         forgets: options.keeping.last.is_some(),
         callbacks,
         header,
-        descriptors: limits::DescriptorWatch::start(),
+        descriptors: sampan_files::DescriptorWatch::start(),
     })
 }
 

@@ -53,7 +53,7 @@ pub(crate) struct Pipeline {
     pub(crate) forgets: bool,
     pub(crate) callbacks: Callbacks,
     pub(crate) header: Arc<Header>,
-    pub(crate) descriptors: sampan_event::limits::DescriptorWatch,
+    pub(crate) descriptors: sampan_files::DescriptorWatch,
 }
 
 pub(crate) struct Worker {

@@ -7,7 +7,7 @@ use sampan_data::{
     Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
     WriterOptions, context,
 };
-use sampan_event::limits::DescriptorWatch;
+use sampan_files::DescriptorWatch;
 
 use super::capture::{Catcher, Caught};
 use super::one_shot;

@@ -212,8 +212,7 @@ fn cut_warnings<'a>(
 }
 
 /// The program and an interpreter's script, of a process that is running, as far as `/proc` vouches for them.
-pub fn program_of_process(pid: Pid) -> String {
-    let words = sampan_event::procfs::command_line(pid);
+pub fn program_of_process(pid: Pid, words: &[std::ffi::OsString]) -> String {
     let line: String = words.iter().map(|word| word.to_string_lossy() + "\0").collect();
     let path = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sampan_data::function_names::bare_name;
 use sampan_data::{StackQuality, ThreadState, Tid};
+use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
 use super::source;

@@ -1,6 +1,6 @@
 //! Reads the source text that a page embeds on request.
 
-use sampan_event::paths::read_start;
+use sampan_files::read_start;
 use serde_json::{Map, Value};
 
 use crate::model::catalog::text;

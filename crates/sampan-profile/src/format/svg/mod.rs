@@ -11,7 +11,7 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use sampan_data::function_names::bare_name;
+use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
 use self::palette::Palette;

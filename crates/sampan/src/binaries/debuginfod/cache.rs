@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use sampan_event::paths::{is_foreign, open_regular};
+use sampan_files::{is_foreign, open_regular};
 
 /// A file's name, and the seconds that hold if it has none.
 type Setting = (&'static str, u64);

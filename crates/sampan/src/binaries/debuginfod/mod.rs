@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
-use sampan_event::paths::open_regular;
+use sampan_files::open_regular;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use self::cache::Cache;

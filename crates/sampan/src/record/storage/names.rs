@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use sampan_event::paths::{Destination, path_of};
+use sampan_files::{Destination, path_of};
 
 use crate::record::file::PRIVATE;
 

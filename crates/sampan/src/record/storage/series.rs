@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use sampan_data::{Record, Summary};
-use sampan_event::paths::sync;
+use sampan_files::sync;
 
 use super::names::{DatedNames, copy, names_file};
 use super::{Keeping, Storage, Template};

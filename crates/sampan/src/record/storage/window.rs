@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sampan_data::{Record, Summary, ThreadState, footprint};
-use sampan_event::paths::path_of;
+use sampan_files::path_of;
 
 use super::names::{DatedNames, copy, names_file};
 use super::{Storage, Template};

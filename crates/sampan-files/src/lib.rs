@@ -3,13 +3,19 @@
 //! We may be root while the target chooses a path, or owns a link or a folder on it. So a path is
 //! walked one step at a time. Whoever chose it, and the owner of each link on the way, must be
 //! allowed each step from there on; and nothing is opened until it is known what kind of file it is.
+//!
+//! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
+mod describe;
+mod descriptors;
 mod read;
 mod rights;
 mod walk;
 mod write;
 
+pub use describe::describe;
+pub use descriptors::{DescriptorWatch, original_descriptor_limit, with_room_for_descriptors};
 pub use read::{Root, View, open_input, open_mapped, open_regular, read_start};
-pub use rights::{User, author_of, is_foreign, joint_author};
+pub use rights::{User, author_of, in_user_namespace, is_foreign, joint_author};
 pub use walk::path_of;
 pub use write::{Destination, Draft, sync};

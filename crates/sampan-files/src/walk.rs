@@ -54,7 +54,7 @@ pub(super) fn open_at(
 ) -> io::Result<File> {
     let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
     let open = || rustix::fs::openat(&folder, path.as_ref(), flags, mode);
-    Ok(crate::limits::with_room_for_descriptors(open)?.into())
+    Ok(crate::with_room_for_descriptors(open)?.into())
 }
 
 /// A user who has had a say in where a path leads.

@@ -4,7 +4,6 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
 use super::walk::Handle;
-use crate::limits;
 
 pub(super) const READ: u32 = 0o4;
 pub(super) const WRITE: u32 = 0o2;
@@ -105,9 +104,7 @@ fn access_list(file: &Handle) -> Option<Vec<Entry>> {
 
 /// Whether we are root and `uid` is a user who is not.
 pub fn is_foreign(uid: u32) -> bool {
-    rustix::process::geteuid().is_root()
-        && uid != 0
-        && !(uid == UNMAPPED && limits::in_user_namespace())
+    rustix::process::geteuid().is_root() && uid != 0 && !(uid == UNMAPPED && in_user_namespace())
 }
 
 /// If we are root, the other user who could have written this file, or the names in this folder.
@@ -132,4 +129,10 @@ pub(super) fn planter_of(file: &Metadata, folder: &Metadata) -> Option<User> {
     let is_public = folder.mode() & (STICKY | WRITE) == STICKY | WRITE;
     let is_stranger = is_public && !owner.has_our_rights() && owner.uid != folder.uid();
     (is_foreign(owner.uid) || is_stranger).then_some(owner)
+}
+
+/// Whether this process is in a user namespace, where its capabilities do not count for performance events.
+pub fn in_user_namespace() -> bool {
+    std::fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
 }

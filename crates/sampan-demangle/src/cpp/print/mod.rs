@@ -10,7 +10,7 @@ use std::fmt::Write;
 use self::templates::{Context, Scope};
 use super::CPP_DEPTH;
 use super::tree::{Id, List, Node, Qualifiers, Tree};
-use crate::limits::{BoundedName, LONGEST_NAME};
+use sampan_data::limits::{BoundedName, LONGEST_NAME};
 
 /// The most visits to nodes, which is a few for each byte of the longest text.
 const MOST_STEPS: usize = 4 * LONGEST_NAME;

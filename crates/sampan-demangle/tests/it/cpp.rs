@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use sampan_data::cpp::demangle;
+use sampan_demangle::cpp::demangle;
 use sampan_testkit::{repository, scratch, succeed, tests, tool};
 
 /// Whether `theirs` is `ours` but for a return type.

@@ -1,0 +1,5 @@
+//! The integration tests of `sampan-demangle`.
+
+mod cpp;
+
+sampan_testkit::main!();
