@@ -84,11 +84,11 @@ mod analysis;
 #[cfg(feature = "stacks")]
 pub mod annotate;
 mod attach;
-#[cfg(feature = "stacks")]
-mod binaries;
 mod clock;
 mod count;
 mod error;
+#[doc(hidden)]
+pub mod internal;
 mod lock;
 mod machine;
 mod metrics;
@@ -102,6 +102,8 @@ mod region;
 mod service;
 #[cfg(feature = "stacks")]
 mod snapshot;
+#[cfg(feature = "stacks")]
+mod symbolize;
 mod target;
 #[cfg(feature = "stacks")]
 mod trace;

@@ -10,7 +10,7 @@ use sampan_stack::space::Region;
 use super::module::{file_key, generated_key, ksymbol_key, named_key};
 use super::modules::Label;
 use super::{Analysis, MappedFile, Module, OnlyName, Origin, is_generated, stacks};
-use crate::binaries::{Binary, kernel_module_name, undeleted};
+use crate::symbolize::{Binary, kernel_module_name, undeleted};
 
 const SMALLEST_PAGE: u64 = 4096;
 

@@ -7,8 +7,8 @@ use sampan_data::{BuildId, FileIdentity, Mmap, NamedAddress, NamedFrame, Names, 
 use sampan_profile::ModuleKind;
 use sampan_stack::elf::FileOffset;
 
-use crate::binaries::{Binary, Kernel, RecordedBinaries, names_a_file};
 use crate::lock::lock;
+use crate::symbolize::{Binary, Kernel, RecordedBinaries, names_a_file};
 
 /// Where the binaries of a recording that is read from a file come from.
 pub(crate) type Finder = Arc<Mutex<RecordedBinaries>>;

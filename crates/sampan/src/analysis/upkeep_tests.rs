@@ -8,8 +8,8 @@ use sampan_data::{
 use sampan_profile::Profile;
 
 use super::{Analysis, Mapped};
-use crate::binaries::Kernel;
 use crate::record::generated::GeneratedCode;
+use crate::symbolize::Kernel;
 
 /// No real process has an id from here on.
 const PID: Pid = Pid::new(1 << 23);

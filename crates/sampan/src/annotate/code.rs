@@ -14,8 +14,8 @@ use sampan_stack::elf::Svma;
 use sampan_stack::symbols::Frame;
 
 use super::tally::{Tallies, Tally};
-use crate::binaries::{Binary, RecordedBinaries};
 use crate::profile::{Cost, Function, Module, ModuleKind};
+use crate::symbolize::{Binary, RecordedBinaries};
 
 /// A small function may have been inlined into thousands of others.
 const MOST_PARTS: usize = 32;

@@ -28,8 +28,8 @@ use std::path::PathBuf;
 pub use code::{Code, Instruction};
 pub use source::{SourceFile, SourceLine};
 
-use crate::binaries::RecordedBinaries;
 use crate::profile::{Cost, Function};
+use crate::symbolize::RecordedBinaries;
 use crate::{Error, ErrorKind, Profile, Result};
 use tally::{Tallies, Tally};
 

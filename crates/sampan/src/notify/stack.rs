@@ -7,8 +7,8 @@ use sampan_data::{
 
 use super::feed::Hit;
 use crate::analysis::{Analysis, Origin};
-use crate::binaries::Kernel;
 use crate::record::intake::{Arrival, Intake};
+use crate::symbolize::Kernel;
 
 /// The frames of a thread at an overflow.
 #[derive(Clone, Debug)]

@@ -16,8 +16,8 @@ use super::feed::Description;
 use crate::analysis::{
     Analysis, MappedFile, Module, Origin, is_hidden_module, parallel, plain_name,
 };
-use crate::binaries::{JitMap, JitNames, Kernel};
 use crate::lock::lock;
+use crate::symbolize::{JitMap, JitNames, Kernel};
 
 /// How many places of a module a thread takes at once.
 const SHARE: usize = 512;

@@ -12,8 +12,8 @@ use super::groups::Groups;
 use super::naming::Namer;
 use super::source::unreadable;
 use crate::analysis::{Analysis, Finder, parallel};
-use crate::binaries::RecordedBinaries;
 use crate::lock::lock;
+use crate::symbolize::RecordedBinaries;
 use crate::{Error, Result};
 
 /// The most threads, or processes, that may be alive at once.

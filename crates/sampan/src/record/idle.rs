@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use sampan_data::{CpuMode, Sample, context};
 
-use crate::binaries::Kernel;
+use crate::symbolize::Kernel;
 
 /// Parts of the names of the functions that run handlers. The code that only wakes the CPU has none of them.
 const HANDLERS: [&str; 6] = [

@@ -9,8 +9,8 @@ use sampan_data::{Lost, Pid, Record, Stamp};
 use super::existing;
 use super::lost_mappings::Reread;
 use crate::analysis::{LINGER_NS, is_generated};
-use crate::binaries::{Binaries, Binary};
 use crate::clock::now;
+use crate::symbolize::{Binaries, Binary};
 
 /// A mapping record holds a path of up to `PATH_MAX` bytes, so a ring with less room than this may have refused one.
 const LARGEST_SIDEBAND_RECORD: usize = 4096 + 256;

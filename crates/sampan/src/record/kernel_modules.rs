@@ -11,8 +11,8 @@ use sampan_data::{Mmap, Pid, Stamp};
 use sampan_stack::symbols::Module;
 
 use crate::analysis::void;
-use crate::binaries::{Kernel, kernel_module_mapping, kernel_modules};
 use crate::clock::now;
+use crate::symbolize::{Kernel, kernel_module_mapping, kernel_modules};
 
 /// A module sends its uevent only after its init function, so the list is also read this often.
 const INTERVAL_NS: u64 = 50_000_000;

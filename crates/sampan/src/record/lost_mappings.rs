@@ -11,7 +11,7 @@ use sampan_data::{Mmap, Pid};
 use sampan_stack::space::{AddressSpace, Region};
 
 use crate::analysis::{Analysis, Module, Origin, is_generated, void};
-use crate::binaries::Binary;
+use crate::symbolize::Binary;
 
 #[derive(Clone)]
 enum Code {

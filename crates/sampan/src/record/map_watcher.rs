@@ -7,9 +7,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use crate::binaries::MapFile;
 use crate::lock::lock;
 use crate::service::Service;
+use crate::symbolize::MapFile;
 
 /// The wait between two looks is this part of the time since the last sign of reuse, within these bounds. After the
 /// longest, the recorder's own looks are as good.

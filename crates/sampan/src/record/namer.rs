@@ -12,8 +12,8 @@ use sampan_data::{Names, Record};
 use super::generated::GeneratedCode;
 use super::kernel_modules::ModuleWatch;
 use crate::analysis::{Analysis, Module, Origin};
-use crate::binaries::Kernel;
 use crate::service::Service;
+use crate::symbolize::Kernel;
 
 pub(crate) struct Namer {
     pub(crate) kernel: Arc<Kernel>,

@@ -16,8 +16,8 @@ use super::shared::{Message, Request, Shared};
 use super::stage::Stage;
 use super::storage::{self, Storage};
 use crate::analysis::{Analysis, Mapped};
-use crate::binaries::Binary;
 use crate::clock::now;
+use crate::symbolize::Binary;
 use crate::write::Header;
 use crate::{Profile, Progress, Result};
 

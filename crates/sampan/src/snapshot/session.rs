@@ -16,10 +16,10 @@ use super::sleeping::KernelFunctions;
 use super::subjects::{Selection, Subjects};
 use crate::Result;
 use crate::analysis::{Analysis, Mapped, Origin, facts, is_generated};
-use crate::binaries::{Binaries, Kernel, undeleted};
 use crate::clock::now;
 use crate::record::generated::GeneratedCode;
 use crate::record::kernel_modules::ModuleWatch;
+use crate::symbolize::{Binaries, Kernel, undeleted};
 
 /// How often threads are caught anew because the program was replaced, or a library unloaded, meanwhile.
 const RETAKES: usize = 2;

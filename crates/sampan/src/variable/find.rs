@@ -9,8 +9,8 @@ use sampan_stack::elf::FileOffset;
 use sampan_stack::symbols::{Symbol, SymbolKind};
 
 use crate::analysis::is_generated;
-use crate::binaries::{Binaries, Binary, undeleted};
 use crate::record::existing;
+use crate::symbolize::{Binaries, Binary, undeleted};
 use crate::{Error, ErrorKind, Result};
 
 /// A place in the memory of a running process.

@@ -8,7 +8,7 @@ use sampan_event::{procfs, sleeper};
 use super::Variable;
 use super::condition::{Condition, Value};
 use super::find::Found;
-use crate::binaries::Binaries;
+use crate::symbolize::Binaries;
 use crate::{Error, ErrorKind, Result};
 
 const TYPES: &str = "i8, u8, i16, u16, i32, u32, i64, u64, f32 or f64";

@@ -13,9 +13,9 @@ pub(crate) use builder::Header;
 pub use builder::WriterBuilder;
 pub use event::EventDescription;
 
-use crate::binaries::{Binaries, Kernel};
 use crate::record::file::Draft;
 use crate::record::{existing, output};
+use crate::symbolize::{Binaries, Kernel};
 use crate::{Batch, Error, ErrorKind, Result};
 
 /// Writes a perf.data that perf, sampan and, on request, the optimisers open.

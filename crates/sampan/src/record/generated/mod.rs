@@ -16,8 +16,8 @@ use sampan_stack::elf::FileOffset;
 use self::process::Followed;
 use super::map_watcher::MapWatcher;
 use crate::analysis::{Analysis, OnlyName, Origin, Site, branch_sites, is_generated, sites};
-use crate::binaries::{JitMap, LOOKAHEAD_NS};
 use crate::clock;
+use crate::symbolize::{JitMap, LOOKAHEAD_NS};
 
 /// A process may be sampled for a moment after its leader's exit, and for much longer if other threads live on.
 const LINGER_NS: u64 = 2_000_000_000;

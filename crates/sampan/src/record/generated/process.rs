@@ -8,9 +8,9 @@ use sampan_data::{Mmap, NamedAddress, Names, Pid, Record, Stamp};
 
 use super::fingerprint::{CodeReader, Fingerprint};
 use crate::analysis::{Analysis, Module, Origin, plain_name};
-use crate::binaries::{JitMap, JitNames, Retraction};
 use crate::clock;
 use crate::record::map_watcher::MapWatcher;
+use crate::symbolize::{JitMap, JitNames, Retraction};
 
 /// How long after its mapping has gone a name can be taken back.
 const RETRACTABLE_NS: u64 = 5_000_000_000;

@@ -1,0 +1,1 @@
+//! What only the `sampan` command and the bindings need of the library. Any release may change it.
