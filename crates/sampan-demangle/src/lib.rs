@@ -4,3 +4,8 @@
 
 pub mod cpp;
 pub mod function_names;
+mod pattern;
+mod symbol;
+
+pub use pattern::{NameMatch, NamePattern, is_specialized_copy, matches_wildcards};
+pub use symbol::{demangle, demangle_with_parameters, may_be_file_local, readable};

@@ -104,6 +104,15 @@ mod service;
 mod snapshot;
 #[cfg(feature = "stacks")]
 mod symbolize;
+/// The part of `symbolize` that uprobes need.
+#[cfg(not(feature = "stacks"))]
+#[allow(dead_code)]
+mod symbolize {
+    mod debug_files;
+    mod file;
+    mod mapped;
+    pub mod probe;
+}
 mod target;
 #[cfg(feature = "stacks")]
 mod trace;
@@ -143,6 +152,8 @@ pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, Wri
 pub use snapshot::{
     Activity, Snapshot, SnapshotBuilder, Snapshotter, ThreadSnapshot, WallClockRecorder,
 };
+#[doc(hidden)]
+pub use symbolize::probe::event_catalog;
 pub use target::{PausedCommand, Target};
 #[cfg(feature = "stacks")]
 pub use trace::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};

@@ -1,4 +1,4 @@
-//! Where names are looked up. Nothing is read before a name needs it.
+//! The catalog in which event names are looked up. It reads sysfs and tracefs only when a name needs them.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use sampan_data::Cpu;
 use sampan_data::limits::{LONGEST_ARGUMENT, MOST_EVENTS};
 
-use super::{EventGroup, grouping, invalid, syntax};
+use super::{EventGroup, UprobeResolver, grouping, invalid, syntax};
 use crate::Result;
 use crate::pmu::Pmu;
 use crate::tracefs::{Lack, Tracefs};
@@ -19,6 +19,7 @@ pub struct Catalog {
     pmus: OnceLock<Vec<Pmu>>,
     tracefs: OnceLock<Result<Tracefs, Lack>>,
     pub(super) advises: bool,
+    pub(super) uprobe_resolver: Option<UprobeResolver>,
 }
 
 impl Catalog {
@@ -30,7 +31,13 @@ impl Catalog {
             pmus: OnceLock::new(),
             tracefs: OnceLock::new(),
             advises: true,
+            uprobe_resolver: None,
         }
+    }
+
+    /// Accepts uprobes. This crate reads no ELF files, so `resolver` finds their offsets.
+    pub fn with_uprobe_resolver(self, resolver: UprobeResolver) -> Self {
+        Self { uprobe_resolver: Some(resolver), ..self }
     }
 
     /// Reads PMUs from a tree laid out like `/sys`.
@@ -43,12 +50,15 @@ impl Catalog {
         Self { tracefs_mount: Some(root.into()), tracefs: OnceLock::new(), ..self }
     }
 
-    /// Does not look for the names that an unknown one may mean, which takes a list of them all.
+    /// Suggests no similar names for an unknown one, since that means listing every event.
     pub fn without_advice(self) -> Self {
         Self { advises: false, ..self }
     }
 
-    /// Parses a list of events. See [`super::parse`].
+    /// Parses a list such as `cycles:u,{instructions,branches},sched:*`.
+    ///
+    /// An event outside braces is a group of one, unless it needs [`super::TopDown::AddedSlots`]. A name can stand
+    /// for several events: a glob, a hardware event on a hybrid CPU, a PMU that exists many times.
     pub fn parse(&self, text: &str) -> Result<Vec<EventGroup>> {
         if text.len() > LONGEST_ARGUMENT {
             return Err(invalid(format!(

@@ -3,10 +3,9 @@
 //! `syntax` cuts the text up, `resolve` gives each piece to the module for its kind of event, and `grouping`
 //! arranges the result as the kernel can schedule it.
 
-mod binary;
+mod binary_path;
 mod breakpoint;
 mod catalog;
-mod demangle;
 mod event;
 mod generic;
 pub mod glob;
@@ -27,15 +26,13 @@ mod vendor;
 pub use catalog::Catalog;
 pub use event::{Event, EventGroup, Source, TopDown, Tracepoint, set_filter};
 pub use listing::{Entry, Family};
+pub use probe::{UprobeResolver, UprobeTarget};
 pub use suggest::did_you_mean;
 pub use vendor::vendor_pmus;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Parses a list such as `cycles:u,{instructions,branches},sched:*` against this machine.
-///
-/// An event outside braces is a group of one, unless it needs [`TopDown::AddedSlots`]. A name can stand for several events: a glob, a hardware event on a
-/// hybrid CPU, a unit that exists many times.
+/// Parses names that are fixed in the source, with [`Catalog::system`]. That refuses uprobes.
 pub fn parse(text: &str) -> Result<Vec<EventGroup>> {
     Catalog::system().parse(text)
 }

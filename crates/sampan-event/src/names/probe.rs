@@ -1,10 +1,11 @@
-//! Probes in programs and in the kernel, made by their PMUs so that nothing is left behind in tracefs.
+//! Uprobes and kprobes. They are opened through the `uprobe` and `kprobe` PMUs, which leaves nothing behind in tracefs.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::sync::Arc;
 
-use super::binary::{self, Binary};
+use super::binary_path;
 use super::modifiers::Modifiers;
 use super::resolve::Resolved;
 use super::suggest::did_you_mean;
@@ -14,8 +15,25 @@ use crate::{Error, ErrorKind, Result};
 
 const RETURN_SUFFIX: &str = "%return";
 
+/// Gives the file offsets at which to put a uprobe in the binary at a path. There is at least one.
+pub type UprobeResolver = fn(&Path, UprobeTarget) -> Result<Vec<u64>>;
+
+/// Where in its binary a uprobe goes.
+#[derive(Clone, Copy, Debug)]
+pub enum UprobeTarget<'a> {
+    /// In every function that has this name.
+    Function {
+        /// The name as it was typed.
+        name: &'a str,
+        /// How many bytes into the function.
+        offset: u64,
+    },
+    /// At this offset in the file.
+    FileOffset(u64),
+}
+
 /// `FUNCTION[+OFFSET][%return][:MODIFIERS]`, where a number can stand for the function.
-struct Place<'a> {
+struct ProbePoint<'a> {
     /// As written, without the modifiers.
     text: &'a str,
     function: &'a str,
@@ -24,7 +42,7 @@ struct Place<'a> {
     modifiers: Modifiers,
 }
 
-impl<'a> Place<'a> {
+impl<'a> ProbePoint<'a> {
     fn parse(text: &'a str, on_return: bool) -> Result<Self> {
         // A doubled colon belongs to the function's name.
         let single = |&at: &usize| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
@@ -62,59 +80,55 @@ pub(super) fn with_prefix(catalog: &Catalog, head: &str) -> Result<Option<Resolv
     Ok(None)
 }
 
-/// `PATH:PLACE`. A number is an offset in the file.
+/// `PATH:FUNCTION`. A number is an offset in the file.
 pub(super) fn in_program(catalog: &Catalog, text: &str, on_return: bool) -> Result<Resolved> {
     // A path can hold colons too.
     let mut splits = text.match_indices(':').map(|(at, _)| (text[..at].trim(), &text[at + 1..]));
-    let split = splits
-        .clone()
-        .find(|(file, _)| std::path::Path::new(file).is_file())
-        .or_else(|| splits.next());
-    let (file, place) = split.ok_or_else(|| invalid("write a uprobe as PATH:FUNCTION"))?;
-    let place = Place::parse(place, on_return)?;
-    let path = binary::locate(file).ok_or_else(|| {
+    let split =
+        splits.clone().find(|(file, _)| Path::new(file).is_file()).or_else(|| splits.next());
+    let (file, point) = split.ok_or_else(|| invalid("write a uprobe as PATH:FUNCTION"))?;
+    let point = ProbePoint::parse(point, on_return)?;
+    let path = binary_path::locate(file).ok_or_else(|| {
         invalid(format!("no program or library is called {file:?}; give its path"))
     })?;
 
-    let binary = Binary::open(&path)?;
-    let offsets = match number(place.function) {
-        Some(start) => {
-            let offset = start.saturating_add(place.offset);
-            binary.check_offset(offset)?;
-            vec![offset]
-        }
-        None => binary.offsets_of(place.function, place.offset)?,
+    let target = match number(point.function) {
+        Some(start) => UprobeTarget::FileOffset(start.saturating_add(point.offset)),
+        None => UprobeTarget::Function { name: point.function, offset: point.offset },
     };
+    let resolver =
+        catalog.uprobe_resolver.ok_or_else(|| invalid("a uprobe cannot be used here"))?;
+    let offsets = resolver(&path, target)?;
 
     // The event may be opened after a change of the working folder.
     let path = std::path::absolute(&path).unwrap_or(path);
     let mut event =
-        blank_probe(catalog, Source::Uprobe, format!("{file}:{}", place.text), place.on_return)?;
-    aim(&mut event, path.into_os_string().into_vec())?;
+        blank_probe(catalog, Source::Uprobe, format!("{file}:{}", point.text), point.on_return)?;
+    set_target(&mut event, path.into_os_string().into_vec())?;
     let at = |offset| {
         let mut event = event.clone();
         event.attr.config2 = offset;
         event
     };
-    Ok((offsets.into_iter().map(at).collect(), place.modifiers))
+    Ok((offsets.into_iter().map(at).collect(), point.modifiers))
 }
 
-/// `PLACE` in the kernel. A number is an address.
+/// `FUNCTION` in the kernel. A number is an address.
 fn in_kernel(catalog: &Catalog, text: &str, on_return: bool) -> Result<Resolved> {
-    let place = Place::parse(text, on_return)?;
-    let mut event = blank_probe(catalog, Source::Kprobe, place.text.to_owned(), place.on_return)?;
-    match number(place.function) {
-        Some(address) => event.attr.config2 = address.saturating_add(place.offset),
+    let point = ProbePoint::parse(text, on_return)?;
+    let mut event = blank_probe(catalog, Source::Kprobe, point.text.to_owned(), point.on_return)?;
+    match number(point.function) {
+        Some(address) => event.attr.config2 = address.saturating_add(point.offset),
         None => {
-            check_kernel_function(place.function)?;
-            aim(&mut event, place.function.into())?;
-            event.attr.config2 = place.offset;
+            check_kernel_function(point.function)?;
+            set_target(&mut event, point.function.into())?;
+            event.attr.config2 = point.offset;
         }
     }
-    Ok((vec![event], place.modifiers))
+    Ok((vec![event], point.modifiers))
 }
 
-/// Every user may read the names in kallsyms, if not the addresses. Without them, the kernel has the last word.
+/// Every user may read the names in kallsyms, if not the addresses. If it is unreadable, perf_event_open() decides.
 fn check_kernel_function(function: &str) -> Result<()> {
     let symbols = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
     let mut names = symbols.lines().filter_map(|line| {
@@ -146,7 +160,8 @@ fn blank_probe(catalog: &Catalog, source: Source, name: String, on_return: bool)
     Ok(event)
 }
 
-fn aim(event: &mut Event, target: Vec<u8>) -> Result<()> {
+/// Points `attr.config1` (`uprobe_path` or `kprobe_func`) at `target`, which the event keeps alive.
+fn set_target(event: &mut Event, target: Vec<u8>) -> Result<()> {
     let target =
         Arc::new(CString::new(target).map_err(|_| invalid("a name cannot hold a zero byte"))?);
     event.attr.config1 = target.as_ptr().expose_provenance() as u64;

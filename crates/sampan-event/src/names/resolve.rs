@@ -6,8 +6,8 @@ use super::modifiers::{Modifiers, are_modifiers};
 use super::suggest::did_you_mean;
 use super::syntax::{Term, Written, strip_prefix};
 use super::{
-    Catalog, Event, Source, binary, breakpoint, generic, hardware, invalid, probe, sysfs, terms,
-    tracepoint, vendor,
+    Catalog, Event, Source, binary_path, breakpoint, generic, hardware, invalid, probe, sysfs,
+    terms, tracepoint, vendor,
 };
 use crate::{Error, Result};
 
@@ -90,8 +90,9 @@ fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {
         return of_vendor;
     }
     // `node:uv_run` is a probe, though `node` is a cache event too.
-    let in_program =
-        rest.and_then(|_| binary::locate(first)).map(|_| probe::in_program(catalog, head, false));
+    let in_program = rest
+        .and_then(|_| binary_path::locate(first))
+        .map(|_| probe::in_program(catalog, head, false));
     if let Some(Ok(resolved)) = in_program {
         return Ok(Some(resolved));
     }

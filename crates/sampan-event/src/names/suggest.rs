@@ -7,19 +7,18 @@ pub fn did_you_mean<S: AsRef<str>>(
     wrong: &str,
     known: impl IntoIterator<Item = S>,
 ) -> Option<String> {
-    let wrong = folded(wrong);
+    let wrong = normalized(wrong);
     let allowed = (wrong.len() / 4).clamp(1, 4);
     let mut near: Vec<(usize, String)> = Vec::new();
     for name in known {
         let name = name.as_ref();
-        let candidate = folded(name);
+        let candidate = normalized(name);
         let extra = candidate.len().abs_diff(wrong.len());
         let edits = (extra <= allowed)
-            .then(|| distance(&wrong, &candidate))
+            .then(|| strsim::osa_distance(&wrong, &candidate))
             .filter(|&edits| edits <= allowed);
-        // A name that merely contains the text ranks behind every likely slip of the fingers.
-        let contains =
-            || wrong.len() >= 4 && candidate.windows(wrong.len()).any(|part| part == wrong);
+        // A name that merely contains the text ranks behind every likely typo.
+        let contains = || wrong.len() >= 4 && candidate.contains(&wrong);
         if let Some(rank) = edits.or_else(|| contains().then_some(allowed + 1 + extra)) {
             near.push((rank, name.to_owned()));
         }
@@ -33,26 +32,8 @@ pub fn did_you_mean<S: AsRef<str>>(
     Some(format!("did you mean {}?", names.join(" or ")))
 }
 
-fn folded(name: &str) -> Vec<u8> {
-    name.bytes().map(|byte| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() }).collect()
-}
-
-/// The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
-fn distance(a: &[u8], b: &[u8]) -> usize {
-    let mut before_last = vec![0; b.len() + 1];
-    let mut last: Vec<usize> = (0..=b.len()).collect();
-    let mut row = vec![0; b.len() + 1];
-    for i in 0..a.len() {
-        row[0] = i + 1;
-        for j in 0..b.len() {
-            row[j + 1] = (last[j] + usize::from(a[i] != b[j])).min(last[j + 1] + 1).min(row[j] + 1);
-            if i > 0 && j > 0 && a[i] == b[j - 1] && a[i - 1] == b[j] {
-                row[j + 1] = row[j + 1].min(before_last[j - 1] + 1);
-            }
-        }
-        (before_last, last, row) = (last, row, before_last);
-    }
-    last[b.len()]
+fn normalized(name: &str) -> String {
+    name.to_ascii_lowercase().replace('_', "-")
 }
 
 #[cfg(test)]
@@ -61,8 +42,8 @@ mod tests {
 
     #[test]
     fn swapped_neighbours_are_one_edit() {
-        assert_eq!(distance(b"cylces", b"cycles"), 1);
-        assert_eq!(distance(b"kitten", b"sitting"), 3);
+        assert!(did_you_mean("cylces", ["cycles"]).is_some());
+        assert!(did_you_mean("cylcse", ["cycles"]).is_none());
     }
 
     #[test]

@@ -10,10 +10,21 @@ use crate::pages;
 /// The page that has a new crate's dependency, and then its code.
 pub const PAGE: &str = "docs/embedding.md";
 
-/// All that a program that only counts is built from, macros aside. `object` reads the symbol
-/// tables that name a uprobe.
-const FOR_COUNTING: &str = "bitflags cfg-if fastrand getrandom libc linux-raw-sys memchr object once_cell \
-    perf-event-open-sys rustc-hash rustix sampan sampan-data sampan-event sampan-files tempfile thiserror counts";
+/// All that a program that only counts is built from, macros aside. `sampan-stack` without its
+/// features, `object` and the demanglers find the function that a uprobe names.
+const FOR_COUNTING: &str = "bitflags bytes cfg-if fastrand getrandom libc linux-raw-sys memchr object once_cell \
+    perf-event-open-sys rustc-demangle rustc-hash rustix sampan sampan-data sampan-demangle sampan-event \
+    sampan-files sampan-stack strsim syscalls tempfile thiserror counts";
+
+/// Counts the calls of a function by its symbol, which takes root.
+const PROBE: &str = r#"
+    let probe = format!("{}:probed", std::env::current_exe().unwrap().display());
+    match sampan::Counters::builder().events(&probe).open() {
+        Ok(mut calls) => assert_eq!(calls.measure(|| [probed(), probed()])?.1.value(&probe), Some(2)),
+        Err(error) => assert_eq!(error.kind(), sampan::ErrorKind::PermissionDenied, "{error}"),
+    }
+"#;
+const PROBED: &str = "#[unsafe(no_mangle)] #[inline(never)] fn probed() {}\n";
 
 fn cargo(words: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
@@ -39,7 +50,7 @@ fn a_new_crate_counts_without_dwarf_terminal_or_compression_code() {
     fs::write(folder.join("Cargo.toml"), format!("{package}{dependency}{profiles}")).unwrap();
     fs::copy(repository("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
     fs::create_dir(folder.join("src")).unwrap();
-    let main = format!("fn main() -> sampan::Result<()> {{\n{code}Ok(())\n}}\n");
+    let main = format!("fn main() -> sampan::Result<()> {{\n{code}{PROBE}Ok(())\n}}\n{PROBED}");
     fs::write(folder.join("src/main.rs"), main).unwrap();
 
     let tree = "tree --edges normal,build,no-proc-macro --prefix none";

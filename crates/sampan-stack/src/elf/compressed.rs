@@ -1,26 +1,36 @@
-//! Compressed sections: `SHF_COMPRESSED` with zlib or zstd, and the older `.zdebug` form.
+//! Compressed sections: `SHF_COMPRESSED` with zlib or zstd, the older `.zdebug` form, and MiniDebugInfo.
+//!
+//! The CRC-32 of a debug link is here too, since it comes from zlib.
 
 use std::io::Read;
 
 use bytes::Bytes;
 
-use super::LARGEST_SECTION;
+use super::{Elf, FileOffset, LARGEST_SECTION, Section};
 
 /// A section may unpack to this many bytes, and to so many more for each that is stored. Debug data
 /// shrinks some five times.
 const UNPACKED_ALLOWANCE: u64 = 16 << 20;
 const UNPACKED_RATIO: u64 = 256;
+/// The most that MiniDebugInfo may expand to.
+const LARGEST_EMBEDDED: u32 = 256 << 20;
+/// A larger file is not read through to compare its checksum.
+const LARGEST_CHECKSUMMED: u64 = 4 << 30;
 
 const ZLIB: u32 = 1;
 const ZSTD: u32 = 2;
 
 /// The most bytes that `packed` may stand for.
-pub(crate) fn largest_unpacked(packed: &[u8]) -> u64 {
+fn largest_unpacked(packed: &[u8]) -> u64 {
     LARGEST_SECTION.min(UNPACKED_ALLOWANCE + UNPACKED_RATIO * packed.len() as u64)
 }
 
-/// The contents of a section that starts with a compression header.
-pub(super) fn decompress(stored: &[u8], is_64: bool) -> Option<Bytes> {
+/// The contents of a compressed section, whose bytes in the file are `stored`.
+pub(super) fn decompress(section: &Section, stored: &[u8], is_64: bool) -> Option<Bytes> {
+    if section.flags.0 & object::elf::SHF_COMPRESSED.0 == 0 {
+        let (size, data) = stored.strip_prefix(b"ZLIB")?.split_first_chunk()?;
+        return expand(ZLIB, data, u64::from_be_bytes(*size));
+    }
     let (format, rest) = stored.split_first_chunk()?;
     let (size, data) = if is_64 {
         (u64::from_le_bytes(*rest.get(4..)?.first_chunk()?), rest.get(20..)?)
@@ -30,10 +40,24 @@ pub(super) fn decompress(stored: &[u8], is_64: bool) -> Option<Bytes> {
     expand(u32::from_le_bytes(*format), data, size)
 }
 
-/// The contents of a `.zdebug` section.
-pub(super) fn decompress_zdebug(stored: &[u8]) -> Option<Bytes> {
-    let (size, data) = stored.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-    expand(ZLIB, data, u64::from_be_bytes(*size))
+/// The contents of an xz stream, which is how MiniDebugInfo is stored.
+pub(super) fn decompress_xz(packed: &[u8]) -> Option<Bytes> {
+    let mut unpacked = Vec::new();
+    let reader = lzma_rust2::XzReader::new_mem_limit(packed, false, LARGEST_EMBEDDED >> 10);
+    let most = largest_unpacked(packed).min(LARGEST_EMBEDDED.into());
+    reader.take(most + 1).read_to_end(&mut unpacked).ok().filter(|&len| len as u64 <= most)?;
+    Some(unpacked.into())
+}
+
+/// The checksum of the whole file, as `.gnu_debuglink` holds it.
+pub(super) fn crc32(elf: &Elf) -> Option<u32> {
+    const STEP: u64 = 1 << 20;
+    let size = Some(elf.source().len()).filter(|&size| size <= LARGEST_CHECKSUMMED)?;
+    let mut crc = flate2::Crc::new();
+    for offset in (0..size).step_by(STEP as usize) {
+        crc.update(&elf.read(FileOffset(offset), STEP.min(size - offset))?);
+    }
+    Some(crc.sum())
 }
 
 fn expand(format: u32, mut data: &[u8], size: u64) -> Option<Bytes> {

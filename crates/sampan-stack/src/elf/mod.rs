@@ -1,9 +1,31 @@
 //! An ELF binary, read piece by piece from a [`Source`].
 
 mod address;
+mod by_name;
+#[cfg(feature = "stacks")]
 mod compressed;
+pub(crate) mod debug_file;
 mod headers;
 mod source;
+pub(crate) mod symbol_table;
+
+/// Without the decompressors, compressed sections read as absent and no checksum matches.
+#[cfg(not(feature = "stacks"))]
+mod compressed {
+    use bytes::Bytes;
+
+    pub fn decompress(_section: &super::Section, _stored: &[u8], _is_64: bool) -> Option<Bytes> {
+        None
+    }
+
+    pub fn decompress_xz(_packed: &[u8]) -> Option<Bytes> {
+        None
+    }
+
+    pub fn crc32(_elf: &super::Elf) -> Option<u32> {
+        None
+    }
+}
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -15,18 +37,20 @@ use object::read::elf::NoteIterator;
 use sampan_data::{Arch, BuildId};
 
 pub use address::{FileOffset, Svma};
-pub(crate) use compressed::largest_unpacked;
+pub use by_name::{Symbol, SymbolKind, SymbolTables, TableKind};
+pub use debug_file::{DebugFiles, Wanted, debug_file};
 use headers::Headers;
 pub use headers::{Section, Segment};
 pub use source::Source;
 use source::read_checked;
+use symbol_table::SymbolTable;
 
 /// The most bytes read of a note segment or of the dynamic table.
 const MAX_SMALL_TABLE: u64 = 1 << 20;
 /// How many sections and segments of notes are searched.
 const MOST_NOTE_TABLES: usize = 64;
-/// The most bytes that are read at once: as many as ordinary DWARF can refer to. A sparse file is
-/// as long as it likes.
+/// The most bytes that are read at once: as many as ordinary DWARF can refer to. The file's size is no
+/// bound, since a sparse file can have any.
 const LARGEST_SECTION: u64 = 4 << 30;
 
 /// Why a source is not usable as a binary.
@@ -160,10 +184,10 @@ impl Elf {
             return None;
         }
         let stored = self.read(section.offset, section.size)?;
-        if section.flags.0 & elf::SHF_COMPRESSED.0 != 0 {
-            compressed::decompress(&stored, self.is_64)
-        } else if section.name.starts_with(b".zdebug") {
-            compressed::decompress_zdebug(&stored)
+        let is_compressed =
+            section.flags.0 & elf::SHF_COMPRESSED.0 != 0 || section.name.starts_with(b".zdebug");
+        if is_compressed {
+            compressed::decompress(section, &stored, self.is_64)
         } else {
             Some(stored)
         }
@@ -239,10 +263,10 @@ impl Elf {
         // Sections come first: in a separate debug file the segments describe the original.
         let sections = self.sections().iter().filter(|section| section.kind == elf::SHT_NOTE);
         let segments = self.headers.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
-        let places = sections
+        let tables = sections
             .map(|section| (section.offset, section.size, section.align))
             .chain(segments.map(|segment| (segment.offset, segment.file_size, segment.align)));
-        places.take(MOST_NOTE_TABLES).find_map(|(offset, size, align)| {
+        tables.take(MOST_NOTE_TABLES).find_map(|(offset, size, align)| {
             let bytes = self.read(offset, size.min(MAX_SMALL_TABLE))?;
             // Notes have one layout in both classes.
             let notes = NoteIterator::<elf::FileHeader64<Le>>::new(Le, align, &bytes).ok()?;

@@ -6,9 +6,9 @@
 
 use object::elf;
 use sampan_demangle::function_names::{ALTERNATIVE, without_clone_suffixes};
+use sampan_demangle::{demangle, demangle_with_parameters, readable};
 
 use super::alias::{Alias, Aliases};
-use super::demangle::{demangle, readable};
 use crate::elf::Elf;
 
 /// How many of the folded functions a name spells out.
@@ -89,10 +89,7 @@ impl<'a> Candidate<'a> {
         // Allocators define `operator new` and `operator delete` as aliases.
         let is_allocator = ["_Zn", "_Zdl", "_Zda"].iter().any(|start| bare.starts_with(start));
         let is_mangled = (bare.starts_with("_Z") || bare.starts_with("_R")) && shown != bare;
-        let signature = (is_mangled && !super::demangle::is_rust(bare))
-            .then(|| sampan_demangle::cpp::demangle(bare, true))
-            .flatten();
-        let signature = signature.unwrap_or_else(|| shown.clone());
+        let signature = demangle_with_parameters(bare).unwrap_or_else(|| shown.clone());
         (version.starts_with('@') && !is_allocator).then_some(Self {
             alias,
             shown,

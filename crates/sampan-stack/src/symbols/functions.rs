@@ -7,8 +7,8 @@ use bytes::Bytes;
 use object::elf;
 
 use super::alias::{self, Alias, Aliases};
-use super::table::{Entry, Table};
 use crate::disassembly::disassemble;
+use crate::elf::symbol_table::{SymbolEntry, SymbolTable};
 use crate::elf::{Elf, Svma};
 
 /// How many earlier symbols are searched for one that encloses its successors.
@@ -40,7 +40,7 @@ impl Function {
 
 pub(super) struct Functions {
     elf: Arc<Elf>,
-    table: Table,
+    table: SymbolTable,
     sized: Vec<Function>,
     /// Code symbols without a size, as hand-written assembly has.
     labels: Vec<Function>,
@@ -52,7 +52,7 @@ pub(super) struct Functions {
 }
 
 impl Functions {
-    pub fn load(elf: Arc<Elf>, table: Table) -> Self {
+    pub fn load(elf: Arc<Elf>, table: SymbolTable) -> Self {
         let (mut sized, mut labels, mut complete) = (Vec::new(), Vec::new(), false);
         let mut file = 0;
         for entry in table.entries(&elf) {
@@ -68,7 +68,7 @@ impl Functions {
                 elf::STT_NOTYPE => section.is_some_and(|section| section.is_executable()),
                 _ => false,
             };
-            let Entry { address: start, name, local, weak, .. } = entry;
+            let SymbolEntry { address: start, name, local, weak, .. } = entry;
             let function = |size: u64| Function {
                 start,
                 size: size.try_into().unwrap_or(u32::MAX),

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::demangle::{demangle, readable};
 use super::parse_hex;
+use sampan_demangle::{demangle, readable};
 
 /// How far code of unknown length is taken to reach, at most.
 const UNSIZED_REACH: u64 = 4096;

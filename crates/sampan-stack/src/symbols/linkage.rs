@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::limits::LONGEST_NAME;
 
 use super::plt::{Callee, Plt, visit_relocations};
-use super::table::Table;
+use crate::elf::symbol_table::SymbolTable;
 use crate::elf::{Elf, Svma};
 
 /// A function that a slot may be bound to.
@@ -61,7 +61,7 @@ fn own_slots(elf: &Elf) -> FxHashMap<u64, u64> {
 }
 
 fn exports(elf: &Elf) -> Option<FxHashMap<Bytes, Vec<Binding>>> {
-    let table = Table::dynamic(elf)?;
+    let table = SymbolTable::dynamic(elf)?;
     let (strings, mut exports) = (table.strings(elf)?, FxHashMap::<_, Vec<_>>::default());
     for entry in table.definitions(elf) {
         let binding = match entry.kind {

@@ -3,9 +3,6 @@
 //! No name is better than a wrong one, so nothing here falls back on the nearest symbol.
 
 mod alias;
-mod by_name;
-mod demangle;
-mod detached;
 mod dwarf;
 mod folding;
 mod functions;
@@ -13,7 +10,6 @@ mod kallsyms;
 mod linkage;
 mod perf_map;
 mod plt;
-mod table;
 mod vdso;
 
 use std::ops::Range;
@@ -22,18 +18,18 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use sampan_data::Definition;
+pub use sampan_demangle::demangle;
+use sampan_demangle::{NameMatch, NamePattern, may_be_file_local, readable};
 
-pub use self::by_name::{Symbol, SymbolKind};
-pub use self::demangle::{demangle, readable};
-pub use self::detached::{DebugFiles, Wanted, debug_file};
 use self::dwarf::Dwarf;
 use self::functions::Functions;
 pub use self::kallsyms::{Kallsyms, KernelFunction, Module};
 pub(crate) use self::linkage::{Binding, Linkage};
 pub use self::perf_map::{PerfMap, PerfMapParser};
 use self::plt::{Callee, Plt};
-use self::table::Table;
-use crate::elf::{Elf, Svma};
+use crate::elf::debug_file::has_dwarf;
+pub use crate::elf::{DebugFiles, Wanted};
+use crate::elf::{Elf, Svma, Symbol, SymbolKind, SymbolTables, TableKind};
 use crate::unwind::GoTable;
 
 /// A function that is running at an address, perhaps inlined into another.
@@ -64,25 +60,11 @@ impl Frame {
 /// Asks the unwind table where the function around an address begins.
 pub type FunctionStart<'a> = &'a dyn Fn(Svma) -> Option<Svma>;
 
-/// The symbol tables that a binary may have.
-#[derive(Clone, Copy)]
-enum Origin {
-    Full,
-    DebugFile,
-    Dynamic,
-    Embedded,
-}
-
-/// The order in which they are asked.
-const ORIGINS: [Origin; 4] = [Origin::Full, Origin::DebugFile, Origin::Dynamic, Origin::Embedded];
-
 /// The names in one binary. Each source of them is read when it is first needed.
 pub struct Symbols {
-    elf: Arc<Elf>,
-    files: Arc<dyn DebugFiles>,
+    tables: SymbolTables,
     is_vdso: bool,
-    debug_file: OnceLock<Option<Arc<Elf>>>,
-    functions: [OnceLock<Option<Functions>>; ORIGINS.len()],
+    functions: [OnceLock<Option<Functions>>; TableKind::ALL.len()],
     plt: Plt,
     go: OnceLock<Option<GoTable>>,
     dwarf: OnceLock<Option<Mutex<Dwarf>>>,
@@ -95,10 +77,8 @@ impl Symbols {
     /// The names of `elf`, whose detached debug data `files` finds.
     pub fn new(elf: Arc<Elf>, files: Arc<dyn DebugFiles>) -> Self {
         Symbols {
-            elf,
-            files,
+            tables: SymbolTables::new(elf, files),
             is_vdso: false,
-            debug_file: OnceLock::new(),
             functions: Default::default(),
             plt: Plt::default(),
             go: OnceLock::new(),
@@ -131,7 +111,7 @@ impl Symbols {
             frames.extend(outermost);
             return frames;
         };
-        let definition = demangle::may_recur(&symbol).then(|| match &outermost {
+        let definition = may_be_file_local(&symbol).then(|| match &outermost {
             Some(frame) if !frame.function.is_empty() => frame.definition.clone(),
             // With line tables only, a function that inlines nothing has no entry.
             Some(_) => {
@@ -152,7 +132,7 @@ impl Symbols {
     }
 
     fn dwarf_frames(&self, address: Svma) -> Vec<Frame> {
-        self.with_dwarf(|dwarf| dwarf.frames(address, &*self.files)).unwrap_or_default()
+        self.with_dwarf(|dwarf| dwarf.frames(address, &*self.tables.files)).unwrap_or_default()
     }
 
     /// The name of the code at `address`, if it stands for several functions.
@@ -160,7 +140,8 @@ impl Symbols {
         let (table, aliases) =
             self.all_functions().find_map(|table| Some((table, table.aliases(address)?)))?;
         let has_codeless = |name: Option<&str>| {
-            self.with_dwarf(|dwarf| dwarf.has_codeless(name, address, &*self.files)) == Some(true)
+            self.with_dwarf(|dwarf| dwarf.has_codeless(name, address, &*self.tables.files))
+                == Some(true)
         };
         let may_have_thunks = has_codeless(None);
         if self.is_vdso || aliases.names.len() < 2 && !may_have_thunks {
@@ -175,11 +156,13 @@ impl Symbols {
             let thunks = thunks.map(|name| demangle(&name)).filter(|name| has_codeless(Some(name)));
             let thunks = thunks.collect();
             let linker_folds = *self.linker_folds.get_or_init(|| {
-                let mut files = self.debug_file().into_iter().chain([&self.elf]);
+                let mut files = self.tables.debug_file().into_iter().chain([&self.tables.elf]);
                 files.any(|elf| folding::has_folding_linker(elf))
             });
             folding::folded_name(&aliases, thunks, linker_folds, |names| {
-                self.with_dwarf(|dwarf| dwarf.defines(names, address, linker_folds, &*self.files))?
+                self.with_dwarf(|dwarf| {
+                    dwarf.defines(names, address, linker_folds, &*self.tables.files)
+                })?
             })
         });
         name.clone()
@@ -200,39 +183,19 @@ impl Symbols {
         self.all_functions().find_map(|table| table.extent(address))
     }
 
-    /// The functions and variables that best answer to `name`, public ones first.
-    ///
-    /// The name may be the linker's or the readable one, and may leave out namespaces.
+    /// The functions and variables that match `name` best, public ones first.
     pub fn find(&self, name: &str) -> Vec<Symbol> {
-        let tables = ORIGINS.into_iter().filter_map(|origin| self.table(origin));
-        let mut found: Vec<_> =
-            tables.flat_map(|(elf, table)| by_name::search(&elf, table, name)).collect();
-        // Only the full table spells out versions, and it comes first.
-        found.sort_by_key(|(_, symbol)| symbol.address);
-        found.dedup_by(|later, first| {
-            let same = later.1.address == first.1.address;
-            if same && first.0 != by_name::Fit::Superseded && later.0 < first.0 {
-                std::mem::swap(later, first);
-            }
-            same
-        });
-        found.sort_by_key(|(fit, symbol)| (*fit, symbol.local));
-        let best = found.first().map(|(fit, _)| *fit);
-        found
-            .into_iter()
-            .take_while(|(fit, _)| Some(*fit) == best)
-            .map(|(_, symbol)| symbol)
-            .collect()
+        self.tables.find(name)
     }
 
     /// Whether `variable` is a signed or an unsigned integer, if the debug data says it is either.
     pub fn is_signed(&self, variable: &Symbol) -> Option<bool> {
-        let name = variable.linker_name.split(|&byte| byte == b'@').next()?;
-        self.with_dwarf(|dwarf| dwarf.is_signed(variable.address, name, &*self.files))?
+        let name = variable.linker_name.split('@').next()?.as_bytes();
+        self.with_dwarf(|dwarf| dwarf.is_signed(variable.address, name, &*self.tables.files))?
     }
 
     fn stub(&self, address: Svma) -> Option<Bytes> {
-        match self.plt.callee(&self.elf, address)? {
+        match self.plt.callee(&self.tables.elf, address)? {
             Callee::Named(name) => Some(name),
             Callee::ChosenBy(resolver) => {
                 self.all_functions().find_map(|table| table.covering(resolver))
@@ -241,9 +204,11 @@ impl Symbols {
     }
 
     fn symbol(&self, address: Svma, function_start: FunctionStart) -> Option<Bytes> {
-        let in_vdso = self.is_vdso.then(|| vdso::name(&self.elf, address, function_start(address)));
+        let in_vdso =
+            self.is_vdso.then(|| vdso::name(&self.tables.elf, address, function_start(address)));
         let covering = |address| self.all_functions().find_map(|table| table.covering(address));
-        let in_go = || self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()?.name(address);
+        let in_go =
+            || self.go.get_or_init(|| GoTable::read(&self.tables.elf)).as_ref()?.name(address);
         in_vdso.flatten().or_else(|| covering(address)).or_else(in_go).or_else(|| {
             let start = function_start(address);
             let labelling =
@@ -258,42 +223,36 @@ impl Symbols {
     }
 
     fn all_functions(&self) -> impl Iterator<Item = &Functions> {
-        ORIGINS.into_iter().filter_map(|origin| {
-            let load = || self.table(origin).map(|(elf, table)| Functions::load(elf, table));
-            self.functions[origin as usize].get_or_init(load).as_ref()
+        TableKind::ALL.into_iter().filter_map(|kind| {
+            let load = || self.tables.table(kind).map(|(elf, table)| Functions::load(elf, table));
+            self.functions[kind as usize].get_or_init(load).as_ref()
         })
-    }
-
-    fn table(&self, origin: Origin) -> Option<(Arc<Elf>, Table)> {
-        let elf = match origin {
-            Origin::Dynamic => return Some((self.elf.clone(), Table::dynamic(&self.elf)?)),
-            Origin::Full => self.elf.clone(),
-            Origin::DebugFile => self.debug_file()?.clone(),
-            Origin::Embedded => Arc::new(detached::embedded_file(&self.elf)?),
-        };
-        Table::full(&elf).map(|table| (elf, table))
-    }
-
-    /// The separate debug file, unless the binary holds its own debug data.
-    fn debug_file(&self) -> Option<&Arc<Elf>> {
-        let whole = || detached::has_dwarf(&self.elf) && Table::full(&self.elf).is_some();
-        let find = || {
-            if whole() { None } else { detached::debug_file(&self.elf, &*self.files).map(Arc::new) }
-        };
-        self.debug_file.get_or_init(find).as_ref()
     }
 
     fn with_dwarf<T>(&self, action: impl FnOnce(&mut Dwarf) -> T) -> Option<T> {
         let dwarf = self.dwarf.get_or_init(|| {
             let holder = self
+                .tables
                 .debug_file()
                 .into_iter()
-                .chain([&self.elf])
-                .find(|elf| detached::has_dwarf(elf))?;
-            Some(Mutex::new(Dwarf::load(holder, &*self.files)))
+                .chain([&self.tables.elf])
+                .find(|elf| has_dwarf(elf))?;
+            Some(Mutex::new(Dwarf::load(holder, &*self.tables.files)))
         });
         Some(action(&mut dwarf.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner)))
     }
+}
+
+/// The functions in Go's `.gopclntab` that match `pattern`. A stripped Go program has no other names.
+pub fn search_go_functions(elf: &Elf, pattern: &NamePattern) -> Vec<(NameMatch, Symbol)> {
+    let Some(table) = GoTable::read(elf) else { return Vec::new() };
+    let found = table.functions().filter_map(|code| {
+        let linker_name = readable(&table.name(Svma(code.start))?);
+        let (address, size, kind) = (Svma(code.start), code.end - code.start, SymbolKind::Function);
+        let quality = pattern.match_symbol(&linker_name)?;
+        Some((quality, Symbol { linker_name, address, size, kind, local: false }))
+    });
+    found.collect()
 }
 
 /// A hexadecimal number, with or without `0x`.

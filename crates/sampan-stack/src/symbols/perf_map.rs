@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::demangle::readable;
 use super::parse_hex;
+use sampan_demangle::readable;
 
 /// The rest of a longer line is dropped.
 const LONGEST_LINE: usize = 4096;

@@ -10,7 +10,7 @@ use object::LittleEndian as Le;
 use object::{elf, pod};
 use rustc_hash::FxHashMap;
 
-use super::table::Table;
+use crate::elf::symbol_table::SymbolTable;
 use crate::elf::{Elf, Section, Svma};
 
 /// How many loaded sections of relocations are read. Linkers make two or three.
@@ -55,7 +55,7 @@ impl Plt {
         match *self.slots.get_or_init(|| slots(elf)).get(&slot)? {
             Target::Resolver(address) => Some(Callee::ChosenBy(Svma(address))),
             Target::Symbol(index) => {
-                let table = Table::dynamic(elf)?;
+                let table = SymbolTable::dynamic(elf)?;
                 table.name(elf, table.entry(elf, index.into())?.name).map(Callee::Named)
             }
         }

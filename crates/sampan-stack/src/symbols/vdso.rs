@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use object::elf;
 
-use super::table::Table;
+use crate::elf::symbol_table::SymbolTable;
 use crate::elf::{Elf, Svma};
 
 /// The exported function that holds `address`, or else the only one that jumps to `function_start`.
 ///
 /// Of its two names this is the one with the kernel's prefix, which tells it from libc's wrapper.
 pub(super) fn name(elf: &Elf, address: Svma, function_start: Option<Svma>) -> Option<Bytes> {
-    let table = Table::dynamic(elf)?;
+    let table = SymbolTable::dynamic(elf)?;
     let exported: Vec<_> = table
         .definitions(elf)
         .filter(|entry| entry.kind == elf::STT_FUNC)

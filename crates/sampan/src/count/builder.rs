@@ -273,7 +273,7 @@ impl CountersBuilder {
             match text {
                 EventText::Names(text) => {
                     latest = groups.len();
-                    groups.extend(names::parse(text)?);
+                    groups.extend(crate::event_catalog().parse(text)?);
                 }
                 EventText::Filter(filter) => names::set_filter(&mut groups[latest..], filter)?,
             }

@@ -30,7 +30,7 @@ pub(super) struct Host {
 
 impl Host {
     pub fn new() -> Self {
-        let catalog = Catalog::system().without_advice();
+        let catalog = crate::event_catalog().without_advice();
         let mut pmus = catalog.core_pmu_names();
         let has_counters = !pmus.is_empty();
         if !has_counters {

@@ -9,7 +9,7 @@ use crate::{Metric, Result};
 
 /// Gives the metrics. If the counters cannot hold all events at once, those of each formula get a group.
 pub(crate) fn add(definitions: &[String], groups: &mut Vec<EventGroup>) -> Result<Vec<Metric>> {
-    let catalogs = [Catalog::system(), Catalog::system().without_advice()];
+    let catalogs = [crate::event_catalog(), crate::event_catalog().without_advice()];
     let mut ungrouped = groups.clone();
     let (mut metrics, mut uses) = (Vec::new(), Vec::new());
     for definition in definitions {

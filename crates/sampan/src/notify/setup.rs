@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType, Tid};
 use sampan_event::fork::Generation;
-use sampan_event::names::{self, Event, EventGroup, Source};
+use sampan_event::names::{Event, EventGroup, Source};
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
 use super::builder::Options;
@@ -231,7 +231,7 @@ fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
             format!("{{{}}}", members.iter().map(bare).collect::<Vec<_>>().join(","))
         }
     };
-    let groups = names::parse(&text)?;
+    let groups = crate::event_catalog().parse(&text)?;
     match groups.iter().flat_map(|group| &group.events).find(|event| event.machine_wide) {
         Some(Event { name, .. }) => Err(invalid(format!(
             "{name} cannot tell threads apart, so it cannot notify one; count it instead"

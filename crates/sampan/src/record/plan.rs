@@ -123,7 +123,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn new(events: &str, options: &Options) -> Result<Self> {
-        let mut groups = names::parse(events)?;
+        let mut groups = crate::event_catalog().parse(events)?;
         if let Some(filter) = &options.filter {
             names::set_filter(&mut groups, filter)?;
         }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use sampan_data::BuildId;
-use sampan_stack::elf::{Elf, FileOffset, Svma};
-use sampan_stack::symbols::{Frame, PerfMap, Symbols, debug_file, readable};
+use sampan_demangle::readable;
+use sampan_stack::elf::{Elf, FileOffset, Svma, debug_file};
+use sampan_stack::symbols::{Frame, PerfMap, Symbols};
 use sampan_stack::unwind::{UnwindTables, is_unplaced};
 
 use super::debug_files::{Finder, Offline};

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use sampan_files::{Root, User, View, joint_author, open_regular};
-use sampan_stack::elf::{Elf, Source};
-use sampan_stack::symbols::{DebugFiles, Wanted};
+use sampan_stack::elf::{DebugFiles, Elf, Source, Wanted};
 
 use super::file::{FileSource, MAPPED_SIZE};
 use crate::lock::lock;

@@ -11,6 +11,7 @@ mod kernel;
 mod live;
 mod mapped;
 mod memory;
+pub(crate) mod probe;
 mod process;
 mod recorded;
 

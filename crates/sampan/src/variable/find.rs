@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use sampan_data::{Mmap, Pid};
 use sampan_event::procfs;
-use sampan_stack::elf::FileOffset;
-use sampan_stack::symbols::{Symbol, SymbolKind};
+use sampan_stack::elf::{FileOffset, Symbol, SymbolKind};
 
 use crate::analysis::is_generated;
 use crate::record::existing;
@@ -182,7 +181,7 @@ fn definition(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<(Arc<Bina
 }
 
 fn describe(symbol: &Symbol, address: u64) -> String {
-    format!("{} at {address:#x}", sampan_stack::symbols::demangle(&symbol.linker_name))
+    format!("{} at {address:#x}", sampan_demangle::demangle(symbol.linker_name.as_bytes()))
 }
 
 /// Whether `name` is the path, the file's name, or that without its version: `libc`, `libc.so`.

@@ -21,8 +21,11 @@ impl EventDescription {
     ///
     /// Its samples hold an address, a thread, a time, a CPU and a period. Those of a tracepoint also hold its data.
     pub fn new(name: &str) -> Result<Self> {
-        let mut events: Vec<_> =
-            names::parse(name)?.into_iter().flat_map(|group| group.events).collect();
+        let mut events: Vec<_> = crate::event_catalog()
+            .parse(name)?
+            .into_iter()
+            .flat_map(|group| group.events)
+            .collect();
         events.retain(|event| event.top_down != Some(names::TopDown::AddedSlots));
         // A hybrid CPU has a twin of the event on each kind of core.
         let is_twin = |event: &names::Event| event.cpus.is_some() && event.cpus != events[0].cpus;

@@ -8,6 +8,7 @@ mod notify;
 
 mod recorder;
 mod regions;
+mod uprobes;
 mod writer;
 
 sampan_testkit::main!();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gimli::UnitRef;
 
 use super::Slice;
-use crate::symbols::demangle::readable;
+use sampan_demangle::readable;
 
 /// A line in one of the unit's files.
 #[derive(Clone, Copy, PartialEq, Eq)]

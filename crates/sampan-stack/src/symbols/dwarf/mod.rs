@@ -7,6 +7,7 @@ mod defined;
 mod lines;
 mod scopes;
 mod split;
+mod supplement;
 mod types;
 mod units;
 
@@ -24,7 +25,7 @@ use self::scopes::Scopes;
 use self::split::SplitFiles;
 use self::units::{Declared, DeclaredFile, EntryRef, File, Place, Units};
 use super::Frame;
-use super::detached::{self, DebugFiles};
+use crate::elf::DebugFiles;
 use crate::elf::{Elf, Svma};
 
 type Slice<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
@@ -81,7 +82,7 @@ impl Dwarf {
             debug.sections().iter().filter(|section| section.is_executable() && section.size > 0);
         let mut dwarf = Dwarf {
             main: of_elf(debug),
-            shared: detached::shared_file(debug, files).as_ref().map(of_elf),
+            shared: supplement::shared_file(debug, files).as_ref().map(of_elf),
             split_files: SplitFiles::default(),
             code_start: code.map(|section| section.address.0).min().unwrap_or(0).max(1),
             ranges: Vec::new(),

@@ -10,7 +10,7 @@ use gimli::{DwoId, SectionId, UnitRef};
 use super::Slice;
 use super::units::File;
 use crate::elf::Elf;
-use crate::symbols::detached::{DebugFiles, Wanted};
+use crate::elf::{DebugFiles, Wanted};
 
 #[derive(Default)]
 pub(super) struct SplitFiles {

@@ -8,7 +8,7 @@ use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
 use super::{Slice, lines};
-use crate::symbols::demangle;
+use sampan_demangle::{demangle, may_be_file_local, readable};
 
 pub(super) type Unit<'a> = gimli::Unit<Slice<'a>>;
 
@@ -189,7 +189,7 @@ impl<'a> Units<'a> {
             let linkage =
                 text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
             let mangled = linkage.filter(|name| name.starts_with(b"_Z") || name.starts_with(b"_R"));
-            declared.is_unique = mangled.is_some_and(|name| !demangle::may_recur(&name));
+            declared.is_unique = mangled.is_some_and(|name| !may_be_file_local(&name));
             if let (None, false, Some(AttributeValue::FileIndex(index))) =
                 (&declared.file, declared.is_unique, entry.data.attr_value(gimli::DW_AT_decl_file))
             {
@@ -209,10 +209,7 @@ impl<'a> Units<'a> {
             let origin = entry.follow(&[gimli::DW_AT_abstract_origin, gimli::DW_AT_specification]);
             next = origin.and_then(|origin| self.entry(origin, Some(entry)));
         }
-        Declared {
-            name: plain.map(|name| demangle::readable(&name)).unwrap_or_default(),
-            ..declared
-        }
+        Declared { name: plain.map(|name| readable(&name)).unwrap_or_default(), ..declared }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The function table of Go 1.18 and later, which even stripped Go programs carry.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{elf, pod};
@@ -77,6 +79,19 @@ impl GoTable {
         self.function(address).map(|(start, _)| start)
     }
 
+    /// The addresses of each function.
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        let start =
+            |pair: &[[u8; 4]; 2]| self.text.wrapping_add(u32::from_le_bytes(pair[0]).into());
+        let pairs = self.pairs().unwrap_or_default().windows(2);
+        pairs.map(move |two| start(&two[0])..start(&two[1])).filter(|code| !code.is_empty())
+    }
+
+    /// One more pair than there are functions gives the end of the last.
+    fn pairs(&self) -> Option<&[[[u8; 4]; 2]]> {
+        self.functions.as_chunks().0.as_chunks().0.get(..=self.count)
+    }
+
     /// The name of the function at `address`.
     pub fn name(&self, address: Svma) -> Option<Bytes> {
         let (_, record) = self.function(address)?;
@@ -109,8 +124,7 @@ impl GoTable {
 
     fn function(&self, address: Svma) -> Option<(Svma, &[u8])> {
         let offset = u32::try_from(address.0.checked_sub(self.text)?).ok()?;
-        // One more pair than there are functions gives the end of the last.
-        let pairs = self.functions.as_chunks::<4>().0.as_chunks::<2>().0.get(..=self.count)?;
+        let pairs = self.pairs()?;
         let after = pairs.partition_point(|pair| u32::from_le_bytes(pair[0]) <= offset);
         let [start, record] =
             pairs[..self.count].get(after.checked_sub(1)?)?.map(u32::from_le_bytes);

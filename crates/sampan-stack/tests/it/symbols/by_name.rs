@@ -1,6 +1,6 @@
 //! Finding functions and variables by name.
 
-use sampan_stack::symbols::SymbolKind;
+use sampan_stack::elf::SymbolKind;
 
 use super::{Named, build};
 

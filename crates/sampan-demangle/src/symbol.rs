@@ -1,9 +1,10 @@
-//! Turns a linker's name into the one its author wrote.
+//! Demangles a symbol of any language into the name that reports show.
 
 use std::fmt::Write;
 
 use sampan_data::limits::{BoundedName, LONGEST_NAME};
-use sampan_demangle::function_names::without_clone_suffixes;
+
+use crate::function_names::without_clone_suffixes;
 
 /// The readable form of a symbol: Rust without hashes, C++ without parameters, and no symbol
 /// version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
@@ -12,9 +13,13 @@ pub fn demangle(symbol: &[u8]) -> String {
     let name = without_clone_suffixes(without_version(&text));
     // glibc's debug data knows its functions by these internal aliases.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
-    rust(name)
-        .or_else(|| sampan_demangle::cpp::demangle(name, false))
-        .unwrap_or_else(|| name.to_owned())
+    rust(name).or_else(|| crate::cpp::demangle(name, false)).unwrap_or_else(|| name.to_owned())
+}
+
+/// The name of a C++ function with its parameters. `None` for a symbol of another language.
+pub fn demangle_with_parameters(symbol: &str) -> Option<String> {
+    let name = without_clone_suffixes(without_version(symbol));
+    (!is_rust(name)).then(|| crate::cpp::demangle(name, true))?
 }
 
 /// Text from bytes of no known encoding. Invalid bytes become `\xNN`, so distinct names stay so.
@@ -28,7 +33,7 @@ pub fn readable(bytes: &[u8]) -> String {
     text
 }
 
-fn without_version(name: &str) -> &str {
+pub(crate) fn without_version(name: &str) -> &str {
     match name.split_once('@') {
         // In Go, `@` may be part of an import path, and a name follows it.
         Some((bare, version)) if !bare.is_empty() && !bare.contains('/') && version != "plt" => {
@@ -46,13 +51,13 @@ fn rust(name: &str) -> Option<String> {
     Some(text.0)
 }
 
-pub(super) fn is_rust(name: &str) -> bool {
+pub(crate) fn is_rust(name: &str) -> bool {
     name.starts_with("_R") || has_rust_hash(name)
 }
 
 /// Whether functions from different source files may have this symbol. A mangled one holds the
 /// function's path, unless C++ keeps the function private to its file.
-pub(super) fn may_recur(symbol: &[u8]) -> bool {
+pub fn may_be_file_local(symbol: &[u8]) -> bool {
     let is_private = |name: &str| name.contains("12_GLOBAL__N_") || name.starts_with("_ZL");
     match str::from_utf8(symbol) {
         Ok(name) if is_rust(name) => false,
@@ -61,7 +66,7 @@ pub(super) fn may_recur(symbol: &[u8]) -> bool {
     }
 }
 
-/// `_ZN2nsL1fEv`: an `L` stands among the counted parts of the name.
+/// `_ZN2nsL1fEv`: an `L` precedes one of the length-prefixed parts of the name.
 fn is_static_in_namespace(name: &str) -> bool {
     let mut rest = name.strip_prefix("_ZN");
     while let Some(parts) = rest.filter(|parts| !parts.starts_with('L')) {

@@ -6,7 +6,7 @@ use object::read::elf::Sym;
 use object::{elf, pod};
 use sampan_data::limits::LONGEST_NAME;
 
-use crate::elf::{Elf, FileOffset, Svma};
+use super::{Elf, FileOffset, Svma};
 
 /// The entries read at once.
 const BATCH: u64 = 8192;
@@ -15,7 +15,7 @@ const MOST_SYMBOLS: u64 = 1 << 24;
 
 /// An entry of a symbol table.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(crate) struct SymbolEntry {
     pub address: u64,
     pub size: u64,
     pub name: u32,
@@ -25,7 +25,7 @@ pub(super) struct Entry {
     pub section: elf::SymbolSection,
 }
 
-impl Entry {
+impl SymbolEntry {
     pub fn is_definition(&self) -> bool {
         self.name != 0 && !matches!(self.section, elf::SHN_UNDEF | elf::SHN_ABS)
     }
@@ -33,28 +33,28 @@ impl Entry {
 
 /// Where a symbol table and its strings lie in a file.
 #[derive(Clone, Copy)]
-pub(super) struct Table {
+pub(crate) struct SymbolTable {
     entries: u64,
     count: u64,
     strings: u64,
     strings_size: u64,
 }
 
-impl Table {
+impl SymbolTable {
     /// The full table, which `strip` removes.
-    pub fn full(elf: &Elf) -> Option<Table> {
+    pub fn full(elf: &Elf) -> Option<SymbolTable> {
         Self::of_section(elf, elf::SHT_SYMTAB)
     }
 
     /// The table of what is imported and exported, which is found even without section headers.
-    pub fn dynamic(elf: &Elf) -> Option<Table> {
+    pub fn dynamic(elf: &Elf) -> Option<SymbolTable> {
         Self::of_section(elf, elf::SHT_DYNSYM).or_else(|| {
             let dynamic = elf.dynamic();
             let count = match dynamic.address(elf::DT_HASH) {
                 Some(hash) => words(elf, hash, 2)?.nth(1)?.into(),
                 None => count_by_gnu_hash(elf, dynamic.address(elf::DT_GNU_HASH)?)?,
             };
-            Some(Table {
+            Some(SymbolTable {
                 entries: elf.offset_of(dynamic.address(elf::DT_SYMTAB)?)?.0,
                 count,
                 strings: elf.offset_of(dynamic.address(elf::DT_STRTAB)?)?.0,
@@ -63,10 +63,10 @@ impl Table {
         })
     }
 
-    fn of_section(elf: &Elf, kind: elf::SectionType) -> Option<Table> {
+    fn of_section(elf: &Elf, kind: elf::SectionType) -> Option<SymbolTable> {
         let entries = elf.section_by_type(kind)?;
         let strings = elf.sections().get(entries.link as usize)?;
-        Some(Table {
+        Some(SymbolTable {
             entries: entries.offset.0,
             count: entries.size / entry_size(elf),
             strings: strings.offset.0,
@@ -75,12 +75,12 @@ impl Table {
     }
 
     /// Every entry that has a name and is defined in a section.
-    pub fn definitions(self, elf: &Elf) -> impl Iterator<Item = Entry> {
-        self.entries(elf).filter(Entry::is_definition)
+    pub fn definitions(self, elf: &Elf) -> impl Iterator<Item = SymbolEntry> {
+        self.entries(elf).filter(SymbolEntry::is_definition)
     }
 
     /// Every entry. One of type `STT_FILE` comes before the local symbols of that source file.
-    pub fn entries(self, elf: &Elf) -> impl Iterator<Item = Entry> {
+    pub fn entries(self, elf: &Elf) -> impl Iterator<Item = SymbolEntry> {
         let count = self.count.min(MOST_SYMBOLS);
         (0..count)
             .step_by(BATCH as usize)
@@ -89,11 +89,11 @@ impl Table {
     }
 
     /// The entry at `index`.
-    pub fn entry(self, elf: &Elf, index: u64) -> Option<Entry> {
+    pub fn entry(self, elf: &Elf, index: u64) -> Option<SymbolEntry> {
         self.read(elf, Some(index).filter(|&index| index < self.count)?, 1)?.pop()
     }
 
-    fn read(self, elf: &Elf, first: u64, count: u64) -> Option<Vec<Entry>> {
+    fn read(self, elf: &Elf, first: u64, count: u64) -> Option<Vec<SymbolEntry>> {
         let size = entry_size(elf);
         let bytes = elf.read(FileOffset(self.entries.checked_add(first * size)?), count * size)?;
         if elf.is_64() {
@@ -129,8 +129,8 @@ fn entry_size(elf: &Elf) -> u64 {
     }
 }
 
-fn decode<S: Sym<Endian = Le>>(bytes: &[u8]) -> Option<Vec<Entry>> {
-    let entries = pod::slice_from_all_bytes::<S>(bytes).ok()?.iter().map(|symbol| Entry {
+fn decode<S: Sym<Endian = Le>>(bytes: &[u8]) -> Option<Vec<SymbolEntry>> {
+    let entries = pod::slice_from_all_bytes::<S>(bytes).ok()?.iter().map(|symbol| SymbolEntry {
         address: symbol.st_value(Le).into(),
         size: symbol.st_size(Le).into(),
         name: symbol.st_name(Le),
