@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 
 use sampan::ErrorKind;
+use sampan::internal::os;
 
 use crate::terminal;
 
@@ -37,7 +38,7 @@ impl Failure {
         if cause.kind() == io::ErrorKind::BrokenPipe {
             return Self { status: 0, message: None };
         }
-        Self::new(sampan_event::Error::io(action, cause))
+        Self::new(os::Error::io(action, cause))
     }
 
     /// The same failure, in a call that has `-- CMD`.
@@ -85,8 +86,8 @@ impl From<sampan::Error> for Failure {
     }
 }
 
-impl From<sampan_event::Error> for Failure {
-    fn from(error: sampan_event::Error) -> Self {
+impl From<os::Error> for Failure {
+    fn from(error: os::Error) -> Self {
         sampan::Error::from(error).into()
     }
 }

@@ -6,10 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sampan::internal::duration;
+use sampan::internal::os::parse_cpu_list;
 use sampan::records::ThreadState;
 use sampan::{Profile, ProfileReader, Query, RecordReader};
 
-use crate::duration;
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args, Debug)]
@@ -234,7 +235,7 @@ impl FilterArguments {
             };
         }
         for list in &self.cpu {
-            query = sampan_event::cpus::parse_list(list)?.into_iter().fold(query, Query::cpu);
+            query = parse_cpu_list(list)?.into_iter().fold(query, Query::cpu);
         }
         query = self.event.iter().fold(query, Query::event);
         query = self.core_type.iter().fold(query, Query::core_type);

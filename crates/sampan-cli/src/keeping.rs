@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use sampan::RecorderBuilder;
-use sampan_event::interrupt;
+use sampan::internal::duration;
+use sampan::internal::os::interrupt;
 
-use crate::duration;
 use crate::sampling::parse_bytes;
 
 #[derive(clap::Args, Clone, Debug)]

@@ -4,7 +4,6 @@
 //! public interface; for a library, depend on `sampan`.
 
 mod commands;
-mod duration;
 mod failure;
 mod input;
 mod keeping;
@@ -20,10 +19,6 @@ mod viewer;
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
-
-/// For the Python package, which takes the same lengths of time. It is not a stable interface.
-#[doc(hidden)]
-pub use duration::parse as parse_duration;
 
 /// A profiler and event counter for Linux.
 #[derive(Parser)]
@@ -41,7 +36,7 @@ pub fn definition() -> clap::Command {
 
 /// Runs the command line `arguments`, the program's name first, and gives its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    sampan_event::NamedProbe::survive_kills();
+    sampan::internal::os::NamedProbe::survive_kills();
     let arguments = commands::spell_out_detail(arguments.into_iter().collect(), definition);
     match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command.run().unwrap_or_else(failure::Failure::report),

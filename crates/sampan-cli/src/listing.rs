@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use sampan::annotate::{Annotation, Annotator, Code, Instruction, SourceFile};
+use sampan::internal::text::{display_width, fit, printable};
 use sampan::profile::Cost;
-use sampan_profile::{fit, printable};
 
 use crate::input::InputArguments;
 
@@ -70,7 +70,7 @@ fn expand_tabs(line: &str) -> String {
     let mut text = String::new();
     for (index, part) in line.trim_end().split('\t').enumerate() {
         if index > 0 {
-            text += &" ".repeat(TAB - text.chars().count() % TAB);
+            text += &" ".repeat(TAB - display_width(&text) % TAB);
         }
         text += part;
     }

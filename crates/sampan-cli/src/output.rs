@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use sampan::internal::os::{self, Destination, is_recording, read_start};
 use sampan::{Format, Profile, WriteOptions};
-use sampan_files::{Destination, read_start};
 
 use crate::failure::{Failure, Outcome};
 
@@ -85,7 +85,7 @@ fn standard_stream(file: &Metadata) -> Option<File> {
 }
 
 fn refuse_recording(path: &Path) -> Outcome<()> {
-    if read_start(path, None, 8).is_some_and(|start| sampan_data::is_recording(&start)) {
+    if read_start(path, None, 8).is_some_and(|start| is_recording(&start)) {
         return Err(Failure::wrong_call(format_args!(
             "{} is a recording, which this output would spoil; give the output another name, or use `sampan convert` to write a recording",
             path.display()
@@ -103,7 +103,7 @@ pub(crate) fn is_same_place(one: &Path, other: &Path) -> bool {
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Failure {
-    Failure::new(sampan_event::Error::unwritable(path, error))
+    Failure::new(os::Error::unwritable(path, error))
 }
 
 impl Output {

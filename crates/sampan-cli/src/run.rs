@@ -7,9 +7,9 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, pidfd_send_signal};
+use sampan::internal::os::interrupt::Interrupts;
+use sampan::internal::os::{first_readable, open_pidfd, procfs};
 use sampan::{OwnCgroup, PausedCommand, Pid, Target, Tid};
-use sampan_event::interrupt::Interrupts;
-use sampan_event::{first_readable, open_pidfd, procfs};
 
 use crate::failure::{Failure, Outcome};
 use crate::target::{TargetArguments, all_ids};

@@ -97,7 +97,7 @@ fn parse_count(text: &str) -> Result<u64, String> {
 fn parse_frequency(text: &str) -> Result<u64, String> {
     let text = text.trim().to_lowercase();
     let hertz = if text == "max" {
-        sampan_event::limits::max_sample_rate()
+        sampan::internal::os::max_sample_rate()
     } else {
         parse_scaled(text.trim_end_matches("hz"), 1000)
     };

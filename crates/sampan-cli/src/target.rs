@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sampan::Target;
-use sampan_event::procfs;
+use sampan::internal::duration;
+use sampan::internal::os::{parse_cpu_list, procfs};
+use sampan::internal::text::{program_of_command, program_of_process};
 
-use crate::duration;
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -78,7 +79,7 @@ impl TargetArguments {
         } else if let Some(name) = &self.cgroup {
             Some(Target::cgroup(name))
         } else if let Some(list) = &self.cpu {
-            Some(Target::cpus(sampan_event::cpus::parse_list(list)?))
+            Some(Target::cpus(parse_cpu_list(list)?))
         } else {
             self.all_cpus.then(Target::everything)
         })
@@ -92,8 +93,8 @@ impl TargetArguments {
 
     /// The same without command-line arguments.
     pub(crate) fn shared_title(&self) -> String {
-        let program = |pid| sampan_profile::program_of_process(pid, &procfs::command_line(pid));
-        self.title_with(program, sampan_profile::program_of_command)
+        let program = |pid| program_of_process(pid, &procfs::command_line(pid));
+        self.title_with(program, program_of_command)
     }
 
     fn title_with(

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use sampan::WriteOptions;
-use sampan_profile::printable;
+use sampan::internal::text::printable;
 
 /// Prints a message on standard error. Names in it cannot reach the terminal as control characters.
 pub(crate) fn say(message: impl Display) {

@@ -13,11 +13,13 @@ pub use error::Error;
 pub use format::arguments::{program_of_command, program_of_process};
 pub use format::digest::Digest;
 pub use format::escape::{printable, write_json};
+pub use format::humanize::{count, counted, duration, event_total, percent};
+pub use format::humanize::{quality as quality_word, truncation as truncation_reason};
 pub use format::options::{Format, Weight, WriteOptions};
 pub use format::style;
-pub use format::table::{Cell, Tables};
-pub use format::words::{count, counted, duration, event_total, fit, percent};
-pub use format::words::{quality as quality_word, truncation as truncation_reason};
+pub use format::table_report::{Cell, Tables};
+pub use format::text_table::{TextColumn, TextTable};
+pub use format::width::{display_width, fit, keep_end, pad_end, pad_start};
 pub use model::builder::{
     EventId, FrameName, LabelId, LocationId, ModuleId, NewSample, ProfileBuilder, StackId, ThreadId,
 };

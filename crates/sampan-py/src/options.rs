@@ -67,7 +67,7 @@ impl<'py> Options<'py> {
     /// If the title is a command line, what files for sharing show in its place.
     pub fn shared_title(&self) -> PyResult<Option<String>> {
         let words = self.each::<std::ffi::OsString>("title_words")?;
-        Ok((!words.is_empty()).then(|| sampan::profile::program_of_command(&words)))
+        Ok((!words.is_empty()).then(|| sampan::internal::text::program_of_command(&words)))
     }
 
     /// What to measure: the one target that is named, or else the command, if there is one.
@@ -121,7 +121,7 @@ fn duration(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
     let wrong = |cure: &str| Failure::invalid(format!("{name} cannot be {value:?}: {cure}")).into();
     if value.is_instance_of::<PyString>() {
         let text: String = extract(name, value)?;
-        return sampan_cli::parse_duration(&text).map_err(|cure| wrong(&cure));
+        return sampan::internal::duration::parse(&text).map_err(|cure| wrong(&cure));
     }
     let seconds: f64 = match value.getattr_opt("total_seconds")? {
         Some(total_seconds) => total_seconds.call0()?.extract()?,

@@ -86,6 +86,7 @@ pub mod annotate;
 mod attach;
 mod clock;
 mod count;
+mod duration;
 mod error;
 #[doc(hidden)]
 pub mod internal;
@@ -99,6 +100,8 @@ mod read;
 #[cfg(feature = "stacks")]
 mod record;
 mod region;
+#[cfg(feature = "stacks")]
+mod report;
 mod service;
 #[cfg(feature = "stacks")]
 mod snapshot;

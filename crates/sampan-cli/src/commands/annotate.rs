@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use sampan::Profile;
 use sampan::annotate::Annotation;
+use sampan::internal::text::style::{self, BOLD, DIM, YELLOW, styled};
+use sampan::internal::text::{counted, pad_end, percent, printable, write_json};
 use sampan::profile::{Cost, Function};
-use sampan_profile::style::{self, BOLD, DIM, YELLOW, styled};
-use sampan_profile::{counted, percent, printable};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -103,7 +103,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     output.write(|out| {
         if arguments.json {
             let all = annotated.iter().map(|(function, annotation)| to_json(*function, annotation));
-            sampan_profile::write_json(&mut &mut *out, &all.collect())?;
+            write_json(&mut &mut *out, &all.collect())?;
             return writeln!(out);
         }
         let mut text = Text { out, arguments, color };
@@ -181,8 +181,8 @@ impl Text<'_> {
             let style = style::of_share(cost.share_of(whole)).filter(|_| self.color);
             styled(style, share_cell(cost, whole))
         });
-        let mut line =
-            format!("{own}  {total}  {}  {:TEXT_COLUMNS$}", self.paint(DIM, &row.place), row.text);
+        let text = pad_end(&row.text, TEXT_COLUMNS);
+        let mut line = format!("{own}  {total}  {}  {text}", self.paint(DIM, &row.place));
         if !row.remark.is_empty() {
             line += &self.paint(DIM, &format!("  {}", row.remark));
         }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use sampan::internal::text::{TextColumn, TextTable};
 use sampan::{Diagnosis, Finding};
-use sampan_profile::printable;
 use serde_json::json;
 
 use crate::failure::{Failure, Outcome};
@@ -48,18 +48,11 @@ fn as_json(diagnosis: &Diagnosis) -> serde_json::Value {
 }
 
 fn write_table(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
-    let width = findings.iter().map(|finding| finding.topic().len()).max().unwrap_or(0);
+    let mut table =
+        TextTable::new([TextColumn::left().min_width(7), TextColumn::left(), TextColumn::left()]);
     for finding in findings {
-        writeln!(
-            out,
-            "{:7}  {:width$}  {}",
-            finding.verdict(),
-            finding.topic(),
-            printable(finding.detail())
-        )?;
-        if let Some(cure) = finding.cure() {
-            writeln!(out, "{:7}  {:width$}  cure: {}", "", "", printable(cure))?;
-        }
+        table.row([&*finding.verdict().to_string(), finding.topic(), finding.detail()]);
+        finding.cure().iter().for_each(|cure| table.row(["", "", &format!("cure: {cure}")]));
     }
-    Ok(())
+    write!(out, "{table}")
 }

@@ -3,17 +3,14 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use sampan::internal::text::{TextColumn, TextTable, printable};
 use sampan::{EventFamily, EventList, ListedEvent};
-use sampan_profile::printable;
 use serde_json::json;
 
 use super::list_metrics;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::terminal::say;
-
-/// A longer name pushes its description to the right, and leaves the others where they are.
-const WIDEST_COLUMN: usize = 44;
 
 const OTHER_FORMS: &str = "\
 Events that no list can hold:
@@ -120,17 +117,27 @@ fn as_json(event: &ListedEvent) -> serde_json::Value {
 }
 
 fn write_table(out: &mut dyn Write, events: &[ListedEvent]) -> io::Result<()> {
-    for (place, events) in events.chunk_by(|a, b| a.family() == b.family()).enumerate() {
-        writeln!(out, "{}{}:", if place == 0 { "" } else { "\n" }, events[0].family())?;
-        let width =
-            events.iter().map(|event| label(event).len()).max().unwrap_or(0).min(WIDEST_COLUMN);
-        for event in events {
+    for (index, events) in events.chunk_by(|a, b| a.family() == b.family()).enumerate() {
+        let rows = events.iter().map(|event| {
             let mark = if event.is_available() { "" } else { "[does not open] " };
-            let line = format!("  {:width$}  {mark}{}", label(event), event.description());
-            writeln!(out, "{}", printable(line.trim_end()))?;
-        }
+            [label(event), format!("{mark}{}", event.description())]
+        });
+        write_section(out, index, &events[0].family().to_string(), rows)?;
     }
     Ok(())
+}
+
+/// Writes names and their descriptions under a heading.
+pub(super) fn write_section(
+    out: &mut dyn Write,
+    index: usize,
+    heading: &str,
+    rows: impl Iterator<Item = [String; 2]>,
+) -> io::Result<()> {
+    let mut table =
+        TextTable::new([TextColumn::left().max_width(44), TextColumn::left()]).indent(2);
+    rows.for_each(|row| table.row(row));
+    write!(out, "{}{}:\n{table}", if index == 0 { "" } else { "\n" }, printable(heading))
 }
 
 /// Only generic events have aliases that are more than another spelling.

@@ -2,17 +2,14 @@
 
 use std::io::{self, Write};
 
+use sampan::internal::text::{printable, write_json};
 use sampan::{ListedMetric, MetricList};
-use sampan_profile::{printable, write_json};
 use serde_json::json;
 
-use super::list::Arguments;
+use super::list::{Arguments, write_section};
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::terminal::say;
-
-/// A longer name pushes its description to the right, and leaves the others where they are.
-const WIDEST_COLUMN: usize = 44;
 
 /// Whether a word asks for metrics in place of events. The short forms are perf's.
 pub(super) fn is_called_for(word: &str) -> bool {
@@ -89,10 +86,8 @@ fn write_table(
         }
     }
     groups.sort_by_key(|group| group.1[0][0].groups().is_empty());
-    for (place, (group, members)) in groups.iter().enumerate() {
-        writeln!(out, "{}{}:", if place == 0 { "" } else { "\n" }, printable(group))?;
-        let width = members.iter().map(|same| same[0].name().len()).max().unwrap_or(0);
-        for same in members {
+    for (index, (group, members)) in groups.iter().enumerate() {
+        let rows = members.iter().map(|same| {
             let metric = &same[0];
             let mut marks: Vec<String> = Vec::new();
             marks.extend((!metric.unit().is_empty()).then(|| metric.unit().into()));
@@ -106,9 +101,9 @@ fn write_table(
                 Some(_) => format!("[does not open] {}{marks}", metric.description()),
                 None => format!("{}{marks}", metric.description()),
             };
-            let line = format!("  {:1$}  {text}", metric.name(), width.min(WIDEST_COLUMN));
-            writeln!(out, "{}", printable(line.trim_end()))?;
-        }
+            [metric.name().into(), text]
+        });
+        write_section(out, index, group, rows)?;
     }
     Ok(())
 }

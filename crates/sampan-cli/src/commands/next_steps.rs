@@ -1,12 +1,11 @@
 //! The commands that turn a recording for optimisers into their profiles.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use sampan::Profile;
-use sampan::profile::ModuleKind;
+use sampan::internal::report::hottest_binary;
 
 use crate::terminal::say;
 
@@ -37,21 +36,6 @@ pub(crate) fn tell(profile: &Profile, recording: &Path) {
         "{kind}. Next, for BOLT:\n  {}{no_branches} -p {recording} -o {fdata} {binary}\nor for clang:\n  {for_clang}",
         llvm_tool("perf2bolt")
     ));
-}
-
-/// The binary with the most samples. The system's own come last, since the user will hardly rebuild them.
-fn hottest_binary(profile: &Profile) -> Option<&Path> {
-    let mut samples = BTreeMap::<&Path, u64>::new();
-    for (stack, cost) in profile.stacks() {
-        let Some(module) = stack.frames().next().map(|frame| frame.module()) else { continue };
-        let path = Path::new(OsStr::from_bytes(module.path()));
-        if module.kind() == ModuleKind::User && path.is_absolute() {
-            *samples.entry(path).or_default() += cost.samples();
-        }
-    }
-    let system = ["/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64"];
-    let is_own = |path: &Path| !system.iter().any(|folder| path.starts_with(folder));
-    samples.into_iter().max_by_key(|&(path, count)| (is_own(path), count)).map(|(path, _)| path)
 }
 
 /// How to run one of LLVM's tools. Debian puts only names like `perf2bolt-19` on `PATH`, and under such a name

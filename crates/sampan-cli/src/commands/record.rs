@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use sampan::internal::os::interrupt;
+use sampan::internal::report::has_low_coverage;
 use sampan::profile::Digest;
 use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
-use sampan_event::interrupt;
 
 use super::next_steps;
 use crate::failure::{Failure, Outcome};
@@ -22,7 +23,6 @@ use crate::terminal::say;
 
 const REFRESH: Duration = Duration::from_millis(200);
 const DIGEST_INTERVAL: Duration = Duration::from_secs(15);
-const LOW_COVERAGE: f64 = 0.7;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -164,14 +164,10 @@ fn watch(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<(
 
 /// Says what would have caught the CPU time that has no samples.
 fn advise(arguments: &Arguments, digest: &Digest, profile: &Profile) {
-    let is_long = profile.facts().cpu_time.is_some_and(|time| time > Duration::from_millis(50));
-    // Multiplexing, or an event of only one core type, lowers the coverage and leaves nothing unsampled.
-    let (sampled, coverage) = (1.0 - digest.unsampled_share(), digest.coverage());
-    let is_low = coverage.unwrap_or(sampled) < LOW_COVERAGE && sampled < LOW_COVERAGE.midpoint(1.0);
-    if !is_long || !is_low || profile.facts().lost > 0 {
+    if !has_low_coverage(digest, profile) {
         return;
     }
-    if profile.facts().user_only && coverage.is_some() {
+    if profile.facts().user_only && digest.coverage().is_some() {
         say(
             "coverage is low: time in the kernel is not sampled; `sampan doctor` says how to include it",
         );

@@ -5,10 +5,10 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use sampan::internal::duration;
 use sampan::{ErrorKind, Format, Snapshot, SnapshotBuilder, Trigger, WriteOptions};
 
 use super::record::{refuse_terminal, summarise};
-use crate::duration;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::run::{Run, Wake};
@@ -105,7 +105,7 @@ impl Arguments {
 
     fn builder(&self, run: &Run) -> SnapshotBuilder {
         // A target that spins must not keep us off the CPUs. A command has been forked by now.
-        sampan_event::thread::prefer_low_latency();
+        sampan::internal::os::prefer_low_latency();
         let builder = Snapshot::builder().target(run.target()).title(self.target.title());
         let builder = builder.shared_title(self.target.shared_title());
         builder.stop(self.stop).kernel_frames(!self.no_kernel).libc_lines(self.libc_lines)

@@ -4,12 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use sampan::internal::duration::parse_millis;
+use sampan::internal::os;
+use sampan::internal::text::{TextColumn, TextTable, duration, printable, write_json};
 use sampan::records::StackQuality;
 use sampan::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
-use sampan_profile::{duration, printable, write_json};
 use serde_json::{Value, json};
 
-use crate::duration::parse_millis;
 use crate::failure::{Failure, Outcome};
 use crate::output::Stream;
 use crate::run::{Run, Wake};
@@ -99,24 +100,20 @@ fn total(call: &SystemCall) -> Option<Duration> {
 }
 
 fn write_table(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
-    let row = |out: &mut dyn Write, name: &str, cells: Vec<String>| {
-        writeln!(
-            out,
-            "{name:24}{}",
-            cells.iter().map(|cell| format!(" {cell:>9}")).collect::<String>()
-        )
-    };
-    let titles =
-        ["calls", "errors", "total"].into_iter().chain(PERCENTILES.map(|(title, _)| title));
-    row(out, "syscall", titles.map(String::from).collect())?;
+    let numbers = [TextColumn::right().min_width(9); 3 + PERCENTILES.len()];
+    let mut table =
+        TextTable::new([TextColumn::left().min_width(24)].into_iter().chain(numbers)).gap(1);
+    let titles = ["syscall", "calls", "errors", "total"];
+    table.row(titles.into_iter().chain(PERCENTILES.map(|(title, _)| title)));
     for call in trace.calls() {
         let percentiles =
             PERCENTILES.map(|(_, percent)| call.percentile(percent).map_or("-".into(), duration));
         let total = total(call).map_or("-".into(), duration);
-        let totals = [call.count().to_string(), call.errors().to_string(), total];
-        row(out, call.name(), totals.into_iter().chain(percentiles).collect())?;
+        let totals =
+            [call.name().into(), call.count().to_string(), call.errors().to_string(), total];
+        table.row(totals.into_iter().chain(percentiles));
     }
-    Ok(())
+    write!(out, "{table}")
 }
 
 fn totals_as_json(trace: &Trace) -> Value {
@@ -152,9 +149,8 @@ fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> i
         let error = i32::try_from(-i128::from(call.result()))
             .ok()
             .filter(|number| (1..512).contains(number));
-        let error = error.map(|number| {
-            format!(" ({})", sampan_event::describe(&io::Error::from_raw_os_error(number)))
-        });
+        let error = error
+            .map(|number| format!(" ({})", os::describe(&io::Error::from_raw_os_error(number))));
         let (name, result, error) = (call.name(), call.result(), error.unwrap_or_default());
         writeln!(
             out,
@@ -164,9 +160,10 @@ fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> i
             thread.tid()
         )?;
         for frame in stack.frames() {
-            let place = frame.file().zip(frame.line()).map(|(file, line)| format!("{file}:{line}"));
-            let place = place.as_deref().unwrap_or(frame.function().module());
-            writeln!(out, "    {} ({})", printable(frame.function().name()), printable(place))?;
+            let source =
+                frame.file().zip(frame.line()).map(|(file, line)| format!("{file}:{line}"));
+            let source = source.as_deref().unwrap_or(frame.function().module());
+            writeln!(out, "    {} ({})", printable(frame.function().name()), printable(source))?;
         }
         writeln!(out, "{}", if is_cut { "    [truncated]\n" } else { "" })?;
     }

@@ -2,8 +2,8 @@
 
 use std::os::fd::AsFd;
 
-use sampan_event::first_readable;
-use sampan_event::interrupt::Interrupts;
+use sampan::internal::os::first_readable;
+use sampan::internal::os::interrupt::Interrupts;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};

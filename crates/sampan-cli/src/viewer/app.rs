@@ -8,7 +8,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use sampan::Profile;
 use sampan::annotate::Annotator;
-use sampan_event::Waker;
+use sampan::internal::os::Waker;
 
 use super::data::{Data, Filter, Name, Search};
 use super::flame::Flame;

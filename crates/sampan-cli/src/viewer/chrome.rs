@@ -4,7 +4,9 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Widget};
-use sampan_profile::{count, counted, duration, event_total, fit, percent, printable};
+use sampan::internal::text::{
+    count, counted, display_width, duration, event_total, fit, keep_end, percent, printable,
+};
 
 use super::app::{App, Mode, Sampling, Tab};
 use super::data::Data;
@@ -118,7 +120,7 @@ impl App {
             pen.right(&format!("  {totals}"), PLAIN);
         }
         let title = printable(&self.title);
-        if title.chars().count() > pen.room() {
+        if display_width(&title) > pen.room() {
             pen.right("…", BOLD);
         }
         pen.text(&title, BOLD);
@@ -168,11 +170,8 @@ impl App {
             );
         }
         if let Some((label, text)) = prompt {
-            let text = printable(text);
-            let excess = (label.len() + text.chars().count() + 1).saturating_sub(pen.room());
-            pen.text(label, ACCENT)
-                .text(&text.chars().skip(excess).collect::<String>(), PLAIN)
-                .text(" ", SELECTED);
+            let text = keep_end(text, pen.room().saturating_sub(label.len() + 1));
+            pen.text(label, ACCENT).text(&text, PLAIN).text(" ", SELECTED);
             return;
         }
         pen.right("quit ", DIM).right("q ", ACCENT).right("help  ", DIM).right(" ? ", ACCENT);
@@ -198,7 +197,7 @@ impl App {
             Tab::Source => source::HINTS,
         });
         for (keys, meaning) in hints {
-            if keys.chars().count() + meaning.len() + 3 > pen.room() {
+            if display_width(keys) + meaning.len() + 3 > pen.room() {
                 break;
             }
             pen.text(" ", PLAIN)

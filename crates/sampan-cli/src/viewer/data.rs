@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use sampan::internal::text::UNKNOWN_MODULE;
 use sampan::profile::{Cost, Function, FunctionCost, ModuleKind};
 use sampan::{Format, Profile, Query, WriteOptions};
-use sampan_profile::UNKNOWN_MODULE;
 
 /// A function that outlives the profile that it was found in.
 #[derive(Clone, Debug, PartialEq, Eq)]

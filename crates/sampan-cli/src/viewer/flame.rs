@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
+use sampan::internal::text::{UNKNOWN_MODULE, counted, fit, percent};
 use sampan::profile::{ModuleKind, Node, NodeKind};
-use sampan_profile::{UNKNOWN_MODULE, counted, fit, percent};
 
 use super::data::{Data, Name, Search};
 use super::keys::{Cursor, Key};

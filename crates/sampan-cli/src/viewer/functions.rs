@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use sampan::internal::text::{UNKNOWN_MODULE, count};
 use sampan::profile::Cost;
-use sampan_profile::{UNKNOWN_MODULE, count};
 
 use super::data::{Data, Name, Row, Search};
 use super::job::{Job, Jobs};

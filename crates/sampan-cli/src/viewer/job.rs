@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
-use sampan_event::Waker;
+use sampan::internal::os::Waker;
 
 /// Most work is done by then, and so needs no picture of its own that says "working".
 const PATIENCE: Duration = Duration::from_millis(4);

@@ -24,7 +24,7 @@ use std::time::Duration;
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use rustix::process::{Signal, kill_current_process_group};
 use sampan::annotate::Annotator;
-use sampan_event::Waker;
+use sampan::internal::os::Waker;
 
 use crate::failure::{Failure, Outcome};
 use app::App;

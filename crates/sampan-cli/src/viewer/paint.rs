@@ -3,9 +3,8 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
-use ratatui::text::Span;
+use sampan::internal::text::{display_width, fit};
 use sampan::profile::Cost;
-use sampan_profile::fit;
 
 // Text takes the terminal's own colours, which suit its background whether that is light or dark.
 pub(super) const PLAIN: Style = Style::new();
@@ -63,7 +62,7 @@ impl<'a> Pen<'a> {
 
     /// Writes at the right end if there is room, and keeps later text out of it.
     pub fn right(&mut self, text: &str, style: Style) -> &mut Self {
-        let width = Span::raw(text).width();
+        let width = display_width(text);
         if (1..=self.room()).contains(&width) {
             self.end -= width as u16;
             self.buffer.set_stringn(self.end, self.row.y, text, width, style);
@@ -122,14 +121,14 @@ pub(super) fn split_columns(area: Rect, columns: u16) -> (Rect, Rect) {
     )
 }
 
-/// Breaks printable text at spaces into lines of at most `width` characters, where its words allow.
+/// Breaks printable text at spaces into lines of at most `width` columns, where its words allow.
 pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = vec![String::new()];
     for word in text.split_inclusive(' ') {
         match lines.last_mut() {
             Some(line)
                 if line.is_empty()
-                    || line.chars().count() + word.trim_end().chars().count() <= width =>
+                    || display_width(line) + display_width(word.trim_end()) <= width =>
             {
                 *line += word
             }

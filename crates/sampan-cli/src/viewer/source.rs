@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use sampan::annotate::Annotator;
+use sampan::internal::text::{counted, keep_end, percent, printable};
 use sampan::profile::Cost;
-use sampan_profile::{counted, percent, printable};
 
 use super::data::{Data, Name, Search, rank};
 use super::job::{Job, Jobs};
@@ -225,8 +225,5 @@ impl Source {
 
 /// The end of a path says the most, so that is what stays.
 fn write_title(pen: &mut Pen<'_>, title: &str, has_keys: bool) {
-    let excess = (title.chars().count() + 1).saturating_sub(pen.room());
-    let end: String = title.chars().skip(excess).collect();
-    pen.text(if excess > 0 { "…" } else { "" }, DIM)
-        .text(&end, if has_keys { ACCENT } else { BOLD });
+    pen.text(&keep_end(title, pen.room()), if has_keys { ACCENT } else { BOLD });
 }

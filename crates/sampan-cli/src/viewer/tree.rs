@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use sampan::internal::text::fit;
 use sampan::profile::{Node, NodeId};
 
 use super::data::{Name, Search};
@@ -203,7 +204,7 @@ impl Outline {
             if let Some(name) =
                 node.function().map(Name::of).filter(|_| pen.room() >= ROOM_FOR_MODULE)
             {
-                pen.right(&format!("  {} ", sampan_profile::fit(name.known_module(), 18)), DIM);
+                pen.right(&format!("  {} ", fit(name.known_module(), 18)), DIM);
             }
             pen.text(mark, DIM).name(node.name(), style);
             if node.is_inlined() {

@@ -1,7 +1,7 @@
 //! Decides whether a build may pass. It passes only if nothing was seen to rise past the limit, whatever the cause.
 
 use super::{Change, Comparison};
-use crate::format::words::counted;
+use crate::format::humanize::counted;
 use crate::{Function, printable};
 
 /// The regressions that an explanation names.

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::Out;
 use super::style::{BOLD, DIM};
 use super::text::{paint, room, share_cell, write_summary};
-use super::words::fit;
+use super::width::{display_width, fit};
 use crate::{Error, FunctionCost, Profile, WriteOptions, printable};
 
 pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> Result<(), Error> {
@@ -55,7 +55,7 @@ fn write_row(
     let [total, own] =
         [row.total_cost, row.self_cost].map(|cost| share_cell(options, profile, cost));
     let module = format!("({})", printable(row.function.module()));
-    let name = fit(row.function.name(), room(options, 19 + role.len() + module.chars().count()));
+    let name = fit(row.function.name(), room(options, 19 + role.len() + display_width(&module)));
     let name = if role.is_empty() { paint(options, BOLD, name).into() } else { name };
     writeln!(
         out,

@@ -7,10 +7,13 @@ use serde_json::{Value, json};
 
 use super::escape::{write_json, write_json_array};
 use super::style::{BOLD, DIM, RED, YELLOW};
-use super::text::{UNFINISHED, losses, paint, room};
-use super::{Out, csv, svg, words};
+use super::text::{UNFINISHED, losses, summary_line, write_more};
+use super::{Out, csv, humanize, svg};
 use crate::compare::SAME_CORES;
-use crate::{Change, Comparison, Error, Format, Profile, Unit, Verdict, WriteOptions, printable};
+use crate::{
+    Change, Comparison, Error, Format, Profile, TextColumn, TextTable, Unit, Verdict, WriteOptions,
+    display_width, fit, printable,
+};
 
 const GREEN: &str = "32";
 /// The rows of `text`, unless more functions have really changed.
@@ -60,8 +63,8 @@ impl Comparison {
     pub(super) fn amount(&self, cost: f64) -> String {
         match self.event().unit {
             _ if cost == 0.0 => "0".into(),
-            Unit::Nanoseconds => words::duration(Duration::from_nanos(cost as u64)),
-            _ => words::amount(cost.round() as u64, self.event()),
+            Unit::Nanoseconds => humanize::duration(Duration::from_nanos(cost as u64)),
+            _ => humanize::amount(cost.round() as u64, self.event()),
         }
     }
 
@@ -87,7 +90,7 @@ impl Comparison {
                 "the total changed, but no single function beyond noise".into()
             }
             (0, 0) => "no function changed beyond noise".into(),
-            (up, down) => format!("{} {worse}, {down} {better}", words::counted(up, "function")),
+            (up, down) => format!("{} {worse}, {down} {better}", humanize::counted(up, "function")),
         }
     }
 
@@ -98,7 +101,7 @@ impl Comparison {
 
     fn warnings(&self) -> impl Iterator<Item = String> {
         let moved = self.placement.moved().map(|share| {
-            let share = words::percent(share);
+            let share = humanize::percent(share);
             format!("{share} of the work moved to other core types, which changes its cost; {SAME_CORES}")
         });
         let own = self.profiles.iter().zip(["old", "new"]).flat_map(|(profile, side)| {
@@ -110,12 +113,10 @@ impl Comparison {
     }
 
     fn write_summary(&self, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
-        let mut line = |label: &str, text: &str| {
-            let style = if label == "Warning:" { YELLOW } else { BOLD };
-            writeln!(out, "{} {text}", paint(options, style, format_args!("{label:9}")))
-        };
+        let mut line =
+            |label: &str, text: &str| writeln!(out, "{}", summary_line(options, BOLD, label, text));
         for ((profile, runs), label) in self.profiles.iter().zip(self.runs).zip(["Old:", "New:"]) {
-            let total = profile.event().map(words::event_total).unwrap_or_default();
+            let total = profile.event().map(humanize::event_total).unwrap_or_default();
             let runs = if runs > 1 { format!(" in {runs} runs") } else { String::new() };
             line(label, &format!("{total}{runs}, {}", losses(profile)))?;
             profile.describe_core_types().map_or(Ok(()), |shares| line("", &shares))?;
@@ -136,7 +137,9 @@ impl Comparison {
             line("Spread:", &format!("{} in the small functions together", self.describe(&small)))?;
         }
         line("Result:", &self.result())?;
-        self.warnings().try_for_each(|warning| line("Warning:", &printable(&warning)))
+        self.warnings().try_for_each(|warning| {
+            writeln!(out, "{}", summary_line(options, YELLOW, "Warning:", &printable(&warning)))
+        })
     }
 
     fn write_text(&self, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
@@ -144,33 +147,32 @@ impl Comparison {
         let limit = options.limit.unwrap_or_else(|| ROWS.max(self.real_changes().len()));
         let rows = || self.functions().take(limit);
         let costs = rows().flat_map(|(_, change)| [change.old, change.new]);
-        let width = costs.map(|cost| self.amount(cost).chars().count()).fold(9, usize::max);
+        let width = costs.map(|cost| display_width(&self.amount(cost))).fold(9, usize::max);
+        let numbers = [width, width, 8, 7].map(|width| TextColumn::right().min_width(width));
+        let columns =
+            numbers.into_iter().chain([TextColumn::left(), TextColumn::left().shortened_by(fit)]);
         let kind = if self.options.by_total { "total" } else { "self" };
         let [old, new] = ["Old", "New"].map(|side| format!("{side} {kind}"));
-        let header = format!("{old:>width$}  {new:>width$}    Change    Noise  Verdict  Function");
-        writeln!(out, "\n{}", paint(options, BOLD, header))?;
+        let titles = [&*old, &new, "Change", "Noise", "Verdict", "Function"];
+        let mut table = TextTable::new(columns).with_header(titles, options);
         for (function, change) in rows() {
             let [old, new] = [change.old, change.new].map(|cost| self.amount(cost));
             let noise = match change.noise() * 100.0 {
                 noise @ ..1000.0 if change.new > 0.0 => format!("±{noise:.0}%"),
                 _ => String::new(),
             };
-            let (growth, word) = (growth(&change), self.word(change.verdict));
-            let cells = format!("{old:>width$}  {new:>width$}  {growth:>8}  {noise:>7}  {word:7}");
             let style = match change.verdict {
                 Verdict::Worse => RED,
                 Verdict::Better => GREEN,
                 Verdict::Noise => DIM,
             };
-            let name = words::fit(function.name(), room(options, 2 * width + 32));
-            writeln!(out, "{}  {name}", paint(options, style, cells))?;
+            let cells = [&*old, &new, &growth(&change), &noise, self.word(change.verdict)];
+            table.styled_row(
+                cells.map(|text| (text, Some(style))).into_iter().chain([(function.name(), None)]),
+            );
         }
-        match self.rows.len().saturating_sub(limit) as u64 {
-            0 => Ok(()),
-            more => {
-                writeln!(out, "{}", paint(options, DIM, format!("and {} more", words::count(more))))
-            }
-        }
+        write!(out, "\n{table}")?;
+        write_more(self.rows.len().saturating_sub(limit), options, out)
     }
 
     /// Costs are in the event's unit. JSON has no infinity, so the growth of a new function is null.
@@ -203,7 +205,7 @@ impl Comparison {
     fn write_json(&self, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
         let facts = [
             ("event", json!(self.event().name())),
-            ("unit", json!(words::unit(self.event().unit))),
+            ("unit", json!(humanize::unit(self.event().unit))),
             ("runs", json!({"old": self.runs[0], "new": self.runs[1]})),
             ("total", self.fields(&self.total())),
             ("drift", json!(self.drift())),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Out, words};
+use super::{Out, humanize};
 use crate::{Profile, WriteOptions, printable};
 
 pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
@@ -21,7 +21,7 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
             [row.name(), row.detail()][..titles.len()].iter().map(|text| cell(text)).collect();
         cells.extend(costs.map(|cost| format!("{:.4}", options.share(cost, profile) * 100.0)));
         cells.extend(costs.map(|cost| cost.samples.to_string()));
-        cells.extend(costs.map(|cost| words::exact(cost.period, profile.event())));
+        cells.extend(costs.map(|cost| humanize::exact(cost.period, profile.event())));
         let values = options.metric_values(by, &row).into_iter();
         cells.extend(values.map(|value| value.map(|value| value.to_string()).unwrap_or_default()));
         writeln!(out, "{}", cells.join(","))?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Out, words};
+use super::{Out, humanize};
 use crate::query::paths::{Layout, Name, Paths, Step};
 use crate::{ModuleKind, NodeKind, Profile, WriteOptions, printable};
 
@@ -18,7 +18,7 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
     let mut lines: Vec<_> = paths
         .paths
         .iter()
-        .map(|path| (paths.steps(path), words::exact(path.cost.period, profile.event())))
+        .map(|path| (paths.steps(path), humanize::exact(path.cost.period, profile.event())))
         .collect();
     // The order of names differs from that of whole lines where one name begins another. `sort` and `comm` need the latter.
     lines.sort_by(|(a, a_weight), (b, b_weight)| {

@@ -21,7 +21,8 @@ use crate::{
 const PLACES: u32 = 18;
 
 impl Profile {
-    /// Reads folded stacks: lines of `thread;outermost;...;innermost WEIGHT`, in UTF-8 or UTF-16.
+    /// Reads folded stacks: lines of `thread;outermost;...;innermost WEIGHT`, in UTF-8, or in UTF-16 with a
+    /// byte-order mark.
     ///
     /// Many profilers write no thread. Where the first fields show that they are functions, they count as functions too.
     ///
@@ -32,7 +33,7 @@ impl Profile {
     ///
     /// If the reader fails, a line is not a stack and one weight, or the weights add up to more than 64 bits hold.
     pub fn from_folded(reader: impl Read) -> Result<Profile, Error> {
-        let (mut lines, mut stacks, mut number) = (Lines::new(reader)?, Stacks::default(), 0);
+        let (mut lines, mut stacks, mut number) = (Lines::new(reader), Stacks::default(), 0);
         while let Some(line) = lines.next()? {
             number += 1;
             stacks
@@ -63,7 +64,9 @@ struct Stacks {
 impl Stacks {
     fn add_line(&mut self, line: &[u8]) -> Result<(), String> {
         if line.ends_with(&[0]) {
-            return Err("this is not text".into());
+            return Err("this is not text, or it is UTF-16 without a byte-order mark; \
+                        if so, convert it with `iconv -f UTF-16LE -t UTF-8`"
+                .into());
         } else if line.len() > LONGEST_STACK_TEXT {
             return Err(format!(
                 "it has more than {} MB, which is the limit",

@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 
 use super::Out;
+use super::humanize::{self, Qualities, count, percent};
 use super::text::{UNFINISHED, losses};
-use super::words::{self, Qualities, count, percent};
-use crate::{Cost, Event, Profile, printable};
+use crate::{Cost, Event, Profile, pad_end, printable};
 
 pub(super) fn write(profile: &Profile, out: &mut Out) -> io::Result<()> {
     let facts = profile.facts();
     let mut line = |label: &str, text: &str| {
-        writeln!(out, "{:16} {}", format!("{}:", printable(label)), printable(text))
+        writeln!(out, "{} {}", pad_end(&format!("{}:", printable(label)), 16), printable(text))
     };
     if let Some(command) = &facts.command {
         line("command", command)?;
@@ -22,14 +22,14 @@ pub(super) fn write(profile: &Profile, out: &mut Out) -> io::Result<()> {
         line("target", "the whole machine")?;
     }
     if let Some(duration) = facts.duration {
-        line("duration", &words::duration(duration))?;
+        line("duration", &humanize::duration(duration))?;
     }
     if let Some(frequency) = facts.frequency {
         line("frequency", &format!("{} Hz", count(frequency)))?;
     }
     line("samples", &count(profile.events().iter().map(Event::total).sum::<Cost>().samples))?;
     for event in &profile.recorded_events() {
-        line("event", &words::event_total(event))?;
+        line("event", &humanize::event_total(event))?;
     }
     if let Some(shares) = profile.describe_core_types() {
         line("cores", &shares)?;
@@ -40,10 +40,10 @@ pub(super) fn write(profile: &Profile, out: &mut Out) -> io::Result<()> {
         line("stacks", &stacks)?;
     }
     for (reason, samples) in &qualities.reasons {
-        line("truncated", &format!("{}: {reason}", words::counted(*samples, "sample")))?;
+        line("truncated", &format!("{}: {reason}", humanize::counted(*samples, "sample")))?;
     }
     if let Some(cpu_time) = facts.cpu_time {
-        line("CPU time", &words::duration(cpu_time))?;
+        line("CPU time", &humanize::duration(cpu_time))?;
     }
     if let Some(coverage) = profile.coverage() {
         line("coverage", &percent(coverage))?;

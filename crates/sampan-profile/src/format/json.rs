@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::escape::{SafeJson, write_json, write_json_array};
-use super::words::{self, Qualities};
+use super::humanize::{self, Qualities};
 use super::{Out, metrics};
 use crate::{Cost, Event, Frame, GroupBy, ModuleKind, Profile, WriteOptions};
 
@@ -33,7 +33,7 @@ pub(super) fn write_report(
         (profile.event(), profile.event().map_or_else(Cost::default, Event::total));
     write!(out, "{{\"event\":")?;
     write_json(out, &json!(event.map(Event::name)))?;
-    write!(out, ",\"unit\":{}", json!(event.map(|event| words::unit(event.unit))))?;
+    write!(out, ",\"unit\":{}", json!(event.map(|event| humanize::unit(event.unit))))?;
     let totals = totals(
         profile,
         profile.events(),
@@ -80,7 +80,7 @@ fn totals(
             "name": event.name(),
             "samples": event.total.samples,
             "period_sum": period(event.total, Some(event)),
-            "unit": words::unit(event.unit),
+            "unit": humanize::unit(event.unit),
             "running_share": event.running_share(),
         })
     });
@@ -155,8 +155,8 @@ fn write_stacks(profile: &Profile, out: &mut Out) -> io::Result<()> {
             "pid": known(thread.pid.get()),
             "tid": known(thread.tid.get()),
             "thread": thread.name(),
-            "stack": words::quality(stack.quality()),
-            "state": words::state(stack.state()),
+            "stack": humanize::quality(stack.quality()),
+            "state": humanize::state(stack.state()),
             "label": stack.label(),
             "core_type": stack.core_type(),
             "samples": cost.samples,

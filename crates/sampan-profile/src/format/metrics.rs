@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Map, Value, json};
 
-use super::words;
+use super::humanize;
 use crate::{
     Error, Format, Formula, Group, GroupBy, MetricTable, Profile, WriteOptions, printable,
 };
@@ -18,7 +18,7 @@ impl WriteOptions {
         self.metrics.first().map_or(&[], |(_, table)| &table.names)
     }
 
-    /// They are of the cost that the rows are ordered by.
+    /// A row's values, for the self or the total cost, whichever orders the rows.
     pub(super) fn metric_values(&self, by: GroupBy, row: &Group) -> Vec<Option<f64>> {
         self.metric_table(by).map(|table| table.values(row, self.by_total)).unwrap_or_default()
     }
@@ -56,14 +56,18 @@ impl Formula {
     }
 }
 
-/// Three digits of a value, which is more than its samples tell.
-fn text(value: f64) -> String {
+/// A value to three significant digits, which is more than sampling can resolve.
+pub(super) fn text(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),
         ..0.0001 | 1e15.. => format!("{value:.2e}"),
         size @ ..99.95 => format!("{value:.*}", (2 - size.log10().floor() as i32) as usize),
         size => {
-            format!("{}{}", if value < 0.0 { "-" } else { "" }, words::count(size.round() as u64))
+            format!(
+                "{}{}",
+                if value < 0.0 { "-" } else { "" },
+                humanize::count(size.round() as u64)
+            )
         }
     }
 }
@@ -77,24 +81,6 @@ pub(super) fn summary(options: &WriteOptions) -> Option<String> {
     let values = values.collect::<Vec<_>>().join(", ");
     let why = table.imbalance.as_deref().unwrap_or("blank where the samples are too few");
     Some(format!("{values} in all; {why}"))
-}
-
-/// The columns of a text table: their titles, and then a line for each row. Each cell ends in two spaces.
-pub(super) fn text_lines(options: &WriteOptions, rows: &[Group]) -> Vec<String> {
-    let titles = options.metric_names().iter().map(|name| words::fit(name, 40).into_owned());
-    let cells = rows.iter().map(|row| {
-        let values = options.metric_values(options.group_by, row).into_iter();
-        values.map(|value| value.map(text).unwrap_or_default()).collect()
-    });
-    let lines: Vec<Vec<String>> = [titles.collect()].into_iter().chain(cells).collect();
-    let width = |column: usize| {
-        lines.iter().filter_map(|line| Some(line.get(column)?.chars().count())).max().unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
-    let join = |line: &Vec<String>| {
-        line.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}  ")).collect()
-    };
-    lines.iter().map(join).collect()
 }
 
 /// An object with a value, or null, for each name.

@@ -12,17 +12,19 @@ mod folded;
 mod folded_dialects;
 mod folded_input;
 mod html;
+pub(crate) mod humanize;
 mod info;
 mod json;
 mod metrics;
 pub(crate) mod options;
 pub mod style;
 mod svg;
-pub(crate) mod table;
+pub(crate) mod table_report;
 mod text;
 mod text_lines;
+pub(crate) mod text_table;
 mod tree;
-pub(crate) mod words;
+pub(crate) mod width;
 
 use std::io::{BufWriter, Write};
 

@@ -4,10 +4,13 @@ use std::io::{self, Write};
 
 use sampan_data::ThreadState;
 
+use super::humanize::{self, Qualities, counted, percent};
 use super::style::{self, BOLD, DIM, YELLOW, styled};
-use super::words::{self, Qualities, counted, fit, percent};
+use super::text_table::NARROWEST;
 use super::{Out, metrics};
-use crate::{Cost, Group, GroupBy, Profile, WriteOptions, printable};
+use crate::{
+    Cost, Group, GroupBy, Profile, TextColumn, TextTable, WriteOptions, fit, keep_end, printable,
+};
 
 pub(super) const UNFINISHED: &str =
     "the recording is unfinished: its recorder was stopped, or the file was cut short";
@@ -17,17 +20,26 @@ pub(super) fn paint(options: &WriteOptions, style: &str, text: impl std::fmt::Di
     styled(options.color.then_some(style), text)
 }
 
-/// A share in a column of seven, coloured if it is large.
-pub(super) fn share_cell(options: &WriteOptions, profile: &Profile, cost: Cost) -> String {
+/// A cost as a percentage, with a style if it is large or zero.
+fn share(options: &WriteOptions, profile: &Profile, cost: Cost) -> (String, Option<&'static str>) {
     let share = options.share(cost, profile);
-    let cell = format!("{:6.2}%", share * 100.0);
-    let style = style::of_share(share).or((share == 0.0).then_some(DIM));
-    styled(style.filter(|_| options.color), cell)
+    (format!("{:6.2}%", share * 100.0), style::of_share(share).or((share == 0.0).then_some(DIM)))
+}
+
+/// The same in its style, for the trees, whose names are not in a column.
+pub(super) fn share_cell(options: &WriteOptions, profile: &Profile, cost: Cost) -> String {
+    let (text, style) = share(options, profile, cost);
+    styled(style.filter(|_| options.color), text)
+}
+
+/// A line of a summary, with its label in `style`.
+pub(super) fn summary_line(options: &WriteOptions, style: &str, label: &str, text: &str) -> String {
+    format!("{} {text}", paint(options, style, format_args!("{label:9}")))
 }
 
 /// The columns left for a name after `used`.
 pub(super) fn room(options: &WriteOptions, used: usize) -> usize {
-    options.width.map_or(usize::MAX, |width| width.saturating_sub(used).max(24))
+    options.width.map_or(usize::MAX, |width| width.saturating_sub(used).max(NARROWEST))
 }
 
 pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
@@ -41,16 +53,14 @@ pub(super) fn write_summary(
     out: &mut Out,
 ) -> io::Result<()> {
     let facts = profile.facts();
-    let mut line = |label: &str, text: &str| {
-        let style = if label == "Warning:" { YELLOW } else { BOLD };
-        writeln!(out, "{} {text}", paint(options, style, format_args!("{label:9}")))
-    };
+    let mut line =
+        |label: &str, text: &str| writeln!(out, "{}", summary_line(options, BOLD, label, text));
     if let Some(command) = facts.command.as_ref().filter(|_| !options.brief) {
         line("Command:", &printable(command))?;
     }
-    let mut samples = profile.event().map_or("0 samples".into(), words::event_total);
+    let mut samples = profile.event().map_or("0 samples".into(), humanize::event_total);
     if let Some(duration) = facts.duration {
-        samples += &format!(" in {}", words::duration(duration));
+        samples += &format!(" in {}", humanize::duration(duration));
     }
     line("Samples:", &format!("{samples}, {}", losses(profile)))?;
     let cores: Vec<_> =
@@ -64,7 +74,7 @@ pub(super) fn write_summary(
         .enumerate()
         .filter(|&(index, e)| index != profile.selected && e.total.samples > 0);
     for (_, event) in others {
-        line("Also:", &format!("{}, not shown here", words::event_total(event)))?;
+        line("Also:", &format!("{}, not shown here", humanize::event_total(event)))?;
     }
     let qualities = Qualities::of(profile.stacks());
     if let Some(mut stacks) = qualities.describe() {
@@ -82,14 +92,14 @@ pub(super) fn write_summary(
     if let (Some(coverage), Some(cpu_time)) = (profile.coverage(), facts.cpu_time) {
         line(
             "Coverage:",
-            &format!("{} of {} of CPU time", percent(coverage), words::duration(cpu_time)),
+            &format!("{} of {} of CPU time", percent(coverage), humanize::duration(cpu_time)),
         )?;
     } else if let (Some(event), Some(cpu_time)) = (profile.event(), facts.cpu_time)
         && facts.user_only
         && profile.selected == 0
         && event.running_share().is_some()
     {
-        let (time, name) = (words::duration(cpu_time), printable(&event.name));
+        let (time, name) = (humanize::duration(cpu_time), printable(&event.name));
         line("CPU time:", &format!("{time}, of which {name} leaves out the kernel's part"))?;
     }
     if let Some(values) = metrics::summary(options) {
@@ -97,7 +107,7 @@ pub(super) fn write_summary(
     }
     let unfinished = (!facts.finished).then_some(UNFINISHED);
     for warning in unfinished.into_iter().chain(facts.warnings.iter().map(String::as_str)) {
-        line("Warning:", &printable(warning))?;
+        writeln!(out, "{}", summary_line(options, YELLOW, "Warning:", &printable(warning)))?;
     }
     Ok(())
 }
@@ -115,9 +125,9 @@ pub(super) fn losses(profile: &Profile) -> String {
     if !profile.knows_losses() {
         return "losses unknown".into();
     }
-    let mut text = format!("{} lost", words::count(facts.lost));
+    let mut text = format!("{} lost", humanize::count(facts.lost));
     if facts.shed > 0 {
-        text += &format!(", {} dropped to keep up", words::count(facts.shed));
+        text += &format!(", {} dropped to keep up", humanize::count(facts.shed));
     }
     if facts.throttled > 0 {
         text += &format!(", throttled {}", counted(facts.throttled, "time"));
@@ -139,7 +149,7 @@ fn states(profile: &Profile) -> Option<String> {
     (running != profile.total()).then(|| {
         let [running, waiting, sleeping] =
             [running, sum(ThreadState::Waiting), sum(ThreadState::Sleeping)]
-                .map(|cost| words::amount(cost.period, event));
+                .map(|cost| humanize::amount(cost.period, event));
         match profile.running_includes_waiting() {
             true => format!("{running} running or waiting for a CPU, {sleeping} sleeping"),
             false => format!("{running} running, {waiting} waiting for a CPU, {sleeping} sleeping"),
@@ -161,66 +171,38 @@ pub(super) fn write_table(
     }
     let capital = |word: &str| word[..1].to_uppercase() + &word[1..].replace('-', " ");
     // The function comes last, since its name may be of any length.
-    let (first_title, last_title) = match (by, by.detail_name()) {
+    let (first_title, last_title): (String, _) = match (by, by.detail_name()) {
         (GroupBy::Line, _) => ("Line".into(), "Function".into()),
         (_, detail) => (detail.map(capital).unwrap_or_default(), capital(by.name())),
     };
-    let cells = rows.iter().map(|row| match by {
-        GroupBy::Line => (keep_end(&printable(row.name()), room(options, 28) / 2), row.detail()),
-        _ => (fit(row.detail(), room(options, 28) / 2).into_owned(), row.name()),
-    });
-    let cells: Vec<_> = cells.collect();
-    let first = cells
-        .iter()
-        .map(|(first, _)| first)
-        .chain([&first_title])
-        .map(|text| text.chars().count())
-        .max();
-    let first = first.filter(|&width| width > 0).map_or(0, |width| width + 2);
-    let counts: Vec<_> = rows.iter().map(|row| words::count(row.self_cost().samples)).collect();
-    let digits = counts.iter().map(String::len).fold(7, usize::max);
-    let metrics = metrics::text_lines(options, &rows);
-
-    let header = format!(
-        "   Self    Total  {:>digits$}  {}{}{last_title}",
-        "Samples",
-        metrics[0],
-        pad(&first_title, first)
-    );
-    writeln!(out, "\n{}", paint(options, BOLD, header))?;
-    for (((row, (detail, name)), samples), values) in
-        rows.iter().zip(&cells).zip(&counts).zip(&metrics[1..])
-    {
-        let [own, total] =
-            [row.self_cost(), row.total_cost()].map(|cost| share_cell(options, profile, cost));
-        let detail = paint(options, DIM, pad(detail, first));
-        let room = room(options, 20 + digits + values.len() + first);
-        let name = if by == GroupBy::File {
-            keep_end(&printable(name), room).into()
-        } else {
-            fit(name, room)
+    let has_detail = !first_title.is_empty();
+    let mut titles = ["Self", "Total", "Samples"].map(String::from).to_vec();
+    let mut columns = vec![TextColumn::right().min_width(7); titles.len()];
+    titles.extend(options.metric_names().iter().map(|name| fit(name, 40).into_owned()));
+    columns.resize(titles.len(), TextColumn::right());
+    columns.extend(has_detail.then(TextColumn::left));
+    columns.push(TextColumn::left().shortened_by(if by == GroupBy::File { keep_end } else { fit }));
+    titles.extend(has_detail.then_some(first_title).into_iter().chain([last_title]));
+    let mut table = TextTable::new(columns).with_header(titles, options);
+    for row in &rows {
+        let (detail, name) = match by {
+            GroupBy::Line => (keep_end(row.name(), room(options, 28) / 2), row.detail()),
+            _ => (fit(row.detail(), room(options, 28) / 2), row.name()),
         };
-        writeln!(out, "{own}  {total}  {samples:>digits$}  {values}{detail}{name}")?;
+        let mut cells =
+            [row.self_cost(), row.total_cost()].map(|cost| share(options, profile, cost)).to_vec();
+        cells.push((humanize::count(row.self_cost().samples), None));
+        let values = options.metric_values(by, row).into_iter();
+        cells.extend(values.map(|value| (value.map(metrics::text).unwrap_or_default(), None)));
+        cells.extend(has_detail.then(|| (detail.into(), Some(DIM))));
+        table.styled_row(cells.into_iter().chain([(name.into(), None)]));
     }
-    if more > 0 && !options.brief {
-        writeln!(
-            out,
-            "{}",
-            paint(options, DIM, format_args!("and {} more", words::count(more as u64)))
-        )?;
-    }
-    Ok(())
+    write!(out, "\n{table}")?;
+    write_more(if options.brief { 0 } else { more }, options, out)
 }
 
-/// Not `format!`, which panics on widths above 65,535.
-fn pad(text: &str, columns: usize) -> String {
-    text.to_owned() + &" ".repeat(columns.saturating_sub(text.chars().count()))
-}
-
-/// A path cut to `columns` at its start.
-fn keep_end(path: &str, columns: usize) -> String {
-    match path.chars().count().checked_sub(columns) {
-        Some(excess @ 1..) => ['…'].into_iter().chain(path.chars().skip(excess + 1)).collect(),
-        _ => path.into(),
-    }
+/// Says below a table how many rows were left out, if any were.
+pub(super) fn write_more(rows: usize, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
+    let more = format!("and {} more", humanize::count(rows as u64));
+    if rows == 0 { Ok(()) } else { writeln!(out, "{}", paint(options, DIM, more)) }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::Out;
 use super::style::{BOLD, DIM};
 use super::text::{paint, room, share_cell, write_summary};
-use super::words::fit;
+use super::width::{display_width, fit};
 use crate::{CallTree, ModuleKind, Node, NodeKind, Profile, WriteOptions};
 
 const DEFAULT_MIN_SHARE: f64 = 0.005;
@@ -28,8 +28,7 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
             [node.total_cost(), node.self_cost()].map(|cost| share_cell(options, profile, cost));
         let lines = indent.concat() + branch;
         let note = note(node);
-        let name =
-            fit(node.name(), room(options, 18 + lines.chars().count() + note.chars().count()));
+        let name = fit(node.name(), room(options, 18 + display_width(&lines) + note.len()));
         writeln!(
             out,
             "{total}  {own}  {}{name}{}",

@@ -243,7 +243,7 @@ impl Profile {
             GroupBy::Label => self
                 .group_stacks(|stack| stack.label().unwrap_or("[no label]"), |label| plain(label)),
             GroupBy::State => self.group_stacks(
-                |stack| crate::format::words::state(stack.state()),
+                |stack| crate::format::humanize::state(stack.state()),
                 |name| plain(name),
             ),
             GroupBy::CoreType => self.group_stacks(

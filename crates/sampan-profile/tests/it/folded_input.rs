@@ -13,7 +13,7 @@ fn refolded(input: impl AsRef<[u8]>) -> String {
 
 fn every_spelling_gives_the_same_stacks() {
     let marked = format!("\u{feff}{}", PLAIN.replace('\n', "\r\n"));
-    let spellings: [Vec<u8>; 11] = [
+    let spellings: [Vec<u8>; 10] = [
         PLAIN.trim_end().into(),
         PLAIN.replace('\n', "\r").into(),
         PLAIN.replace('\n', "  \n\n \t\n").into(),
@@ -23,7 +23,6 @@ fn every_spelling_gives_the_same_stacks() {
         format!("# made on day 5\n{PLAIN}").into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        PLAIN.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.into(),
     ];
     for spelling in spellings {
@@ -34,8 +33,17 @@ fn every_spelling_gives_the_same_stacks() {
 fn a_pair_of_utf_16_units_is_one_character_wherever_it_lies() {
     let text = format!("t;a{} 1\n", "\u{1f600}".repeat(10_000)).repeat(2) + "u;b 1";
     let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [[&[0xff, 0xfe], &bytes[..]].concat(), bytes] {
-        assert!(refolded(&bytes) == refolded(&text));
+    assert!(refolded([&[0xff, 0xfe], &bytes[..]].concat()) == refolded(&text));
+}
+
+fn utf_16_without_a_mark_is_refused_with_the_cure() {
+    for encode in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<u8> = PLAIN.encode_utf16().flat_map(encode).collect();
+        let error = Profile::from_folded(&bytes[..]).unwrap_err().to_string();
+        assert!(
+            error.contains("UTF-16 without a byte-order mark") && error.contains("iconv"),
+            "{error}"
+        );
     }
 }
 
@@ -132,6 +140,7 @@ sampan_testkit::tests![
     two_weights_and_weights_that_overflow_are_refused,
     every_spelling_gives_the_same_stacks,
     a_pair_of_utf_16_units_is_one_character_wherever_it_lies,
+    utf_16_without_a_mark_is_refused_with_the_cure,
     kernel_frames_and_truncation_are_understood,
     weights_are_kept_exactly,
     a_bad_line_is_named_with_its_cause,

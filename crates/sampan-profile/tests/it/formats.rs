@@ -215,7 +215,20 @@ fn a_files_extension_implies_its_format() {
     }
 }
 
+fn a_table_with_cjk_names_lines_up() {
+    let profile =
+        Profile::from_folded("t;[解析器]+0x10 3\nt;[libc.so]+0x20 1\n".as_bytes()).unwrap();
+    let text = report(&profile, Format::Text);
+    let expected = [
+        "   Self    Total  Samples  Module   Function",
+        " 75.00%   75.00%        3  解析器   [解析器]+0x10",
+        " 25.00%   25.00%        1  libc.so  [libc.so]+0x20",
+    ];
+    assert!(text.ends_with(&(expected.join("\n") + "\n")), "{text}");
+}
+
 sampan_testkit::tests![
+    a_table_with_cjk_names_lines_up,
     text_tells_how_good_the_profile_is,
     folded_stacks_follow_the_convention,
     info_has_the_promised_keys,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sampan_data::Cpu;
 use sampan_event::names::Catalog;
-use sampan_event::{cpu_clock, cpus};
+use sampan_event::{cpu_clock, cpus, parse_number};
 
 use super::definition::Definitions;
 use super::table::{self, CpuId, MIDR_VERSION, Model};
@@ -104,7 +104,7 @@ impl Host {
             "slots" => {
                 // `caps/slots` is 0 where `PMMIR_EL1` is hidden, as in a guest.
                 let given = self.catalog.pmu_file(&core.pmu, "caps/slots");
-                let given = given.and_then(|text| number(&text)).filter(|&slots| slots > 0);
+                let given = given.and_then(|text| parse_number(&text)).filter(|&slots| slots > 0);
                 let known = core.model.and_then(|model| model.slots).map(u64::from);
                 given.or(known).ok_or_else(unknown)? as f64
             }
@@ -128,7 +128,7 @@ impl Core {
     /// perf's `strcmp_cpuid_str`. On Arm it holds for that version of the core and for later ones.
     pub fn is(&self, wanted: &str) -> bool {
         match &self.id {
-            Some(CpuId::Arm(midr)) => number(wanted).is_some_and(|wanted| {
+            Some(CpuId::Arm(midr)) => parse_number(wanted).is_some_and(|wanted| {
                 (midr ^ wanted) & !MIDR_VERSION == 0 && midr & MIDR_VERSION >= wanted & MIDR_VERSION
             }),
             Some(CpuId::X86 { vendor, family, model, stepping }) => {
@@ -146,7 +146,7 @@ pub(super) fn socket_of(cpu: Cpu) -> u32 {
 
 fn identify(cpu: Cpu, cpuinfo: &str) -> Option<CpuId> {
     if let Some(midr) = read(&format!("cpu{cpu}/regs/identification/midr_el1")) {
-        return number(&midr).map(CpuId::Arm);
+        return parse_number(&midr).map(CpuId::Arm);
     }
     let parts = cpuinfo.split("\n\n").map(|part| {
         let pairs = part.lines().filter_map(|line| line.split_once(':'));
@@ -156,7 +156,7 @@ fn identify(cpu: Cpu, cpuinfo: &str) -> Option<CpuId> {
     let own = parts.iter().find(|part| part.get("processor") == Some(&&*cpu.to_string()));
     // All cores of an x86 CPU give the same model, so any part will do.
     let part = own.or_else(|| parts.iter().find(|part| part.contains_key("vendor_id")))?;
-    let field = |key| number(part.get(key)?);
+    let field = |key| parse_number(part.get(key)?);
     if let Some(vendor) = part.get("vendor_id") {
         let small = |key| u32::try_from(field(key)?).ok();
         return Some(CpuId::X86 {
@@ -177,11 +177,4 @@ fn topology(cpu: Cpu, files: &[&str]) -> Option<String> {
 
 fn read(file: &str) -> Option<String> {
     Some(std::fs::read_to_string(Path::new(CPUS).join(file)).ok()?.trim().to_owned())
-}
-
-pub(super) fn number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
-    }
 }

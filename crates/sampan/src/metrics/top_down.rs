@@ -55,8 +55,7 @@ impl TopDown {
     /// Gives the trees of [`from_values`](Self::from_values) their [shares of the time](Self::time_share), and puts the
     /// largest first. `time_of` is how long a metric's events were enabled, and `whole` the longest that any event of
     /// the target was.
-    #[doc(hidden)]
-    pub fn by_time(
+    pub(crate) fn by_time(
         mut trees: Vec<Self>,
         whole: Duration,
         time_of: impl Fn(&Metric) -> Duration,
@@ -79,8 +78,7 @@ impl TopDown {
     /// The trees that these metrics and their values make up, such as their means over several runs.
     ///
     /// A core type has one only if its first level is all there.
-    #[doc(hidden)]
-    pub fn from_values<'a>(
+    pub(crate) fn from_values<'a>(
         values: impl IntoIterator<Item = (&'a Metric, Option<f64>)>,
     ) -> Vec<Self> {
         let mut trees: Vec<Vec<TopDownNode>> = Vec::new();

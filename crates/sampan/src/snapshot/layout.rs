@@ -6,14 +6,15 @@ use std::{fmt, io};
 use rustc_hash::FxHashMap;
 use sampan_data::StackQuality;
 use sampan_profile::{
-    Frame, ModuleKind, Profile, Thread, printable, quality_word, truncation_reason, write_json,
+    Frame, ModuleKind, Profile, TextColumn, TextTable, Thread, display_width, printable,
+    quality_word, truncation_reason, write_json,
 };
 use serde_json::{Value, json};
 
 use super::{Snapshot, ThreadSnapshot};
 use crate::analysis::GuessMarker;
 
-/// A longer function name pushes its place to the right, and not those of all others.
+/// A longer function name pushes only its own source location to the right.
 const NAME_WIDTH: usize = 40;
 
 impl Snapshot {
@@ -45,7 +46,7 @@ impl Snapshot {
     }
 }
 
-/// A leader that has exited has no stack, which is what knows the command line.
+/// The command line comes with a stack, and a main thread that has exited has none. So the last thread is asked.
 fn command<'a>(threads: &[ThreadSnapshot<'a>]) -> &'a str {
     threads.last().map_or("", ThreadSnapshot::command)
 }
@@ -96,7 +97,7 @@ impl fmt::Display for ThreadSnapshot<'_> {
     }
 }
 
-/// The threads that would print alike. Running ones come first, and the odd ones before the crowds.
+/// Groups the threads that would print alike. Running threads come first, and small groups before large ones.
 fn groups<'a>(threads: &[ThreadSnapshot<'a>]) -> Vec<Vec<ThreadSnapshot<'a>>> {
     let mut groups = FxHashMap::<_, Vec<_>>::default();
     for thread in threads {
@@ -118,17 +119,20 @@ fn write_group(f: &mut fmt::Formatter<'_>, group: &[ThreadSnapshot<'_>]) -> fmt:
     writeln!(f, ": {}", members(group))?;
 
     let rows: Vec<_> =
-        first.frames().map(|it| (printable(it.function().name()), place(it))).collect();
-    let widths = rows.iter().map(|(name, _)| name.chars().count());
+        first.frames().map(|it| (printable(it.function().name()), source_location(it))).collect();
+    let widths = rows.iter().map(|(name, _)| display_width(name));
     let width = widths.filter(|&width| width <= NAME_WIDTH).max().unwrap_or(0);
+    let mut table =
+        TextTable::new([TextColumn::left().max_width(width), TextColumn::left()]).indent(4);
     for recursion in rows.chunk_by(PartialEq::eq) {
-        let (name, place) = &recursion[0];
+        let (name, source) = &recursion[0];
         match recursion.len() {
-            _ if name == GuessMarker::CALLERS => writeln!(f, "    {name}")?,
-            1 => writeln!(f, "    {name:width$}  {place}")?,
-            times => writeln!(f, "    {name:width$}  {place} ({times} times)")?,
+            _ if name == GuessMarker::CALLERS => table.row([name]),
+            1 => table.row([&**name, source]),
+            times => table.row([&**name, &format!("{source} ({times} times)")]),
         }
     }
+    write!(f, "{table}")?;
     match first.quality() {
         _ if rows.is_empty() => writeln!(f, "    [no stack]"),
         StackQuality::Truncated(why) => writeln!(f, "    [truncated: {}]", truncation_reason(why)),
@@ -136,7 +140,7 @@ fn write_group(f: &mut fmt::Formatter<'_>, group: &[ThreadSnapshot<'_>]) -> fmt:
     }
 }
 
-fn place(frame: Frame<'_>) -> String {
+fn source_location(frame: Frame<'_>) -> String {
     let inlined = if frame.is_inlined() { " (inlined)" } else { "" };
     match (frame.file(), frame.line()) {
         _ if is_kernel(&frame) => "[kernel]".into(),

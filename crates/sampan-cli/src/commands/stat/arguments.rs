@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches};
+use sampan::internal::duration;
+use sampan::internal::report::Split;
 use sampan::{Counters, CountersBuilder};
 
 use crate::commands::next_steps::shell_word;
-use crate::duration;
 use crate::target::{TargetArguments, all_ids};
 
 #[derive(clap::Args, Debug)]
@@ -47,11 +48,11 @@ pub(crate) struct Arguments {
 
     /// Figures for each thread, also for those that start later or have exited
     #[arg(long)]
-    pub(super) per_thread: bool,
+    per_thread: bool,
 
     /// Figures for each CPU; needs -a, -C or -G
     #[arg(short = 'A', long = "no-aggr", visible_alias = "per-cpu", conflicts_with = "per_thread")]
-    pub(super) per_cpu: bool,
+    per_cpu: bool,
 
     /// Print the counts of each interval; a bare number is milliseconds
     #[arg(short = 'I', long = "interval-print", alias = "interval", value_name = "TIME", value_parser = parse_interval)]
@@ -94,11 +95,19 @@ impl Arguments {
         let builder = self.metrics_file.iter().fold(builder, CountersBuilder::metrics_file);
         let builder = builder.detail(self.detailed.into());
         let TargetArguments { duration, delay, .. } = self.target;
-        // A command that is read only at its end has no live threads to pay for.
+        // Following live threads costs time, and is not needed if the counts are read only after the exit.
         let read_at_end = self.counts_command() && self.interval.or(duration).or(delay).is_none();
         let builder =
             builder.allow_missing(true).per_thread(self.per_thread).live_threads(!read_at_end);
         if self.no_inherit { builder.inherit(false) } else { builder }
+    }
+
+    pub(super) fn split(&self) -> Split {
+        match (self.per_thread, self.per_cpu) {
+            (true, _) => Split::PerThread,
+            (_, true) => Split::PerCpu,
+            _ => Split::None,
+        }
     }
 
     /// Whether the command itself is the target.

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use clap::{Arg, Command};
+use sampan::internal::duration;
 
 /// Rewrites each `-d` of `sampan stat` that no length of time follows as `--detailed`. `line` starts with the
 /// program's name, and `sampan` describes its commands.
@@ -62,7 +63,7 @@ fn is_time(word: &OsStr) -> bool {
         text.contains('/') || std::env::split_paths(&path).any(|folder| folder.join(text).is_file())
     };
     text.starts_with('=')
-        || crate::duration::parse(text).is_ok()
+        || duration::parse(text).is_ok()
         || digits.starts_with(|first: char| first.is_ascii_digit()) && !is_program()
 }
 

@@ -2,21 +2,12 @@
 
 use std::time::Duration;
 
-use sampan::{CountStatus, Metric, TopDown};
-use sampan_profile::{printable, write_json};
+use sampan::internal::report::{Aggregation, RunningMean, StatRow, StatValue, TopDownRows};
+use sampan::internal::text::{display_width, pad_end, pad_start, printable, write_json};
+use sampan::{CountStatus, Metric};
 use serde_json::json;
 
-use super::Arguments;
-use super::rows::{Moments, Owner, Row, Value};
-use super::tree::{self, Tree};
-
-/// The figures below the table.
-#[derive(Default)]
-pub(super) struct Totals {
-    pub elapsed: Moments,
-    /// In user space and in the kernel, of all runs of the command together.
-    pub cpu_time: Option<(Duration, Duration)>,
-}
+use super::{Arguments, top_down};
 
 enum Style {
     Table { group_digits: bool },
@@ -51,9 +42,9 @@ impl Layout {
         }
     }
 
-    /// Takes note of what is counted.
-    pub fn expect(&mut self, metrics: &[Metric]) {
-        self.has_tree = !TopDown::from_values(metrics.iter().map(|it| (it, None))).is_empty();
+    /// Notes whether the counted metrics make up a top-down tree.
+    pub fn set_metrics(&mut self, metrics: &[Metric]) {
+        self.has_tree = TopDownRows::is_among(metrics);
     }
 
     fn is_only_tree(&self) -> bool {
@@ -64,27 +55,33 @@ impl Layout {
         matches!(self.style, Style::Table { .. })
     }
 
-    pub fn interval(&self, rows: &[Row], time: Duration, is_first: bool) -> String {
+    pub fn interval(&self, rows: &[StatRow], time: Duration, is_first: bool) -> String {
         let time = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
         let mut text = String::new();
         if is_first && self.is_for_people() && !self.is_only_tree() {
-            let owner = match rows.first().map(|row| &row.owner) {
-                Some(Owner::Thread(..)) => format!("{:>24} ", "thread"),
-                Some(Owner::Cpu(_)) => format!("{:<7} ", "CPU"),
+            let aggregation = match rows.first().map(|row| &row.aggregation) {
+                Some(Aggregation::Thread(..)) => format!("{:>24} ", "thread"),
+                Some(Aggregation::Cpu(_)) => format!("{:<7} ", "CPU"),
                 _ => String::new(),
             };
-            text = format!("#{:>15} {owner}{:>18} unit event\n", "time", "count");
+            text = format!("#{:>15} {aggregation}{:>18} unit event\n", "time", "count");
         }
         text + &self.lines(rows, Some(&time))
     }
 
-    pub fn summary(&self, rows: &[Row], totals: &Totals) -> String {
+    /// `cpu_time` is the command's user and system time, summed over all runs.
+    pub fn summary(
+        &self,
+        rows: &[StatRow],
+        elapsed: RunningMean,
+        cpu_time: Option<(Duration, Duration)>,
+    ) -> String {
         let mut lines = self.lines(rows, None);
         if !self.is_for_people() {
             return lines;
         }
-        lines.extend(self.advice(rows).iter().map(|advice| tree::paragraph(advice)));
-        let (elapsed, runs) = (&totals.elapsed, totals.elapsed.samples());
+        lines.extend(self.advice(rows).iter().map(|advice| top_down::paragraph(advice)));
+        let runs = elapsed.samples();
         let (mut heading, mut times) = (self.target.clone(), format!("{:18.9}", elapsed.mean()));
         if runs > 1 {
             heading += &format!(" ({runs} runs)");
@@ -93,7 +90,7 @@ impl Layout {
         } else {
             times += " seconds time elapsed\n";
         }
-        if let Some((user, system)) = totals.cpu_time {
+        if let Some((user, system)) = cpu_time {
             let [user, system] = [user, system].map(|time| time.as_secs_f64() / runs as f64);
             times += &format!("\n{user:18.9} seconds user\n{system:18.9} seconds sys\n");
         }
@@ -101,9 +98,10 @@ impl Layout {
     }
 
     /// What the bottlenecks in `rows` mean, and how to find them.
-    pub fn advice(&self, rows: &[Row]) -> Vec<String> {
+    pub fn advice(&self, rows: &[StatRow]) -> Vec<String> {
         let mut all = Vec::new();
-        for advice in tree::find(rows).iter().filter_map(|tree| tree.advice(&self.target_flags)) {
+        let trees = TopDownRows::find(rows);
+        for advice in trees.iter().filter_map(|tree| top_down::advice(tree, &self.target_flags)) {
             if !all.contains(&advice) {
                 all.push(advice);
             }
@@ -111,9 +109,9 @@ impl Layout {
         all
     }
 
-    fn lines(&self, rows: &[Row], time: Option<&str>) -> String {
-        let mut trees = tree::find(rows);
-        let tree_of = |row| trees.iter().find(|tree| tree.has(row));
+    fn lines(&self, rows: &[StatRow], time: Option<&str>) -> String {
+        let mut trees = TopDownRows::find(rows);
+        let tree_of = |row| trees.iter().find(|tree| tree.node(row).is_some());
         let group_digits = match &self.style {
             Style::Table { group_digits } => *group_digits,
             Style::Columns(separator) => {
@@ -131,7 +129,7 @@ impl Layout {
         };
         let is_hidden = |row| tree_of(row).is_some() || self.is_only_tree();
         let rows: Vec<_> = rows.iter().filter(|row| !is_hidden(row)).collect();
-        let widest = |of: fn(&Row) -> &str| rows.iter().map(|row| of(row).chars().count()).max();
+        let widest = |of: fn(&StatRow) -> &str| rows.iter().map(|row| display_width(of(row))).max();
         let widths = (
             widest(|row| if row.metric.is_some() { &row.unit } else { "" }).unwrap_or(0).max(4),
             widest(|row| &row.name).unwrap_or(0).max(32),
@@ -139,7 +137,7 @@ impl Layout {
         let mut text: String =
             rows.iter().map(|row| table_line(row, time, widths, group_digits) + "\n").collect();
         trees.retain(|tree| !tree.is_idle());
-        text.extend(trees.iter().map(|tree| tree.draw(time)));
+        text.extend(trees.iter().map(|tree| top_down::draw(tree, time)));
         if self.has_tree && trees.is_empty() {
             let at = time.map(|time| format!(" at {time}")).unwrap_or_default();
             text += &format!("\n Top-down{at}: nothing was counted on a CPU\n");
@@ -147,13 +145,13 @@ impl Layout {
         if rows.is_empty() && time.is_none() { text.trim_start_matches('\n').into() } else { text }
     }
 
-    fn columns_line(&self, row: &Row, time: Option<&str>, separator: &str) -> String {
+    fn columns_line(&self, row: &StatRow, time: Option<&str>, separator: &str) -> String {
         let mut fields: Vec<String> = time.map(String::from).into_iter().collect();
-        fields.extend(owner(row));
+        fields.extend(aggregation(row));
         let first = fields.len();
         fields.extend([value(row), row.unit.clone(), row.name.clone()]);
         fields.extend(self.cgroup.clone());
-        fields.extend(row.spread.map(|spread| format!("{spread:.2}%")));
+        fields.extend(row.error_percent.map(|spread| format!("{spread:.2}%")));
         fields
             .extend([row.running.as_nanos().to_string(), format!("{:.2}", row.percent_running())]);
         if row.metric.is_some() {
@@ -173,22 +171,27 @@ impl Layout {
         fields.iter().map(quoted).collect::<Vec<_>>().join(separator)
     }
 
-    fn json_line(&self, row: &Row, time: Option<&str>, tree: Option<&Tree<'_>>) -> String {
+    fn json_line(
+        &self,
+        row: &StatRow,
+        time: Option<&str>,
+        tree: Option<&TopDownRows<'_>>,
+    ) -> String {
         let mut fields: Vec<(&str, String)> = Vec::new();
         fields.extend(time.map(|time| ("interval", time.into())));
-        match &row.owner {
-            Owner::Everyone => {}
-            Owner::Thread(name, _) => fields.push(("thread", json_text(name))),
-            Owner::Cpu(cpu) => fields.push(("cpu", json_text(&cpu.to_string()))),
+        match &row.aggregation {
+            Aggregation::Total => {}
+            Aggregation::Thread(name, _) => fields.push(("thread", json_text(name))),
+            Aggregation::Cpu(cpu) => fields.push(("cpu", json_text(&cpu.to_string()))),
         }
         // Scripts look for `<not counted>` as perf writes it, so its brackets are not escaped.
         let value = json!(match row.value {
-            Value::Whole(number) => format!("{number}.000000"),
-            Value::Real(number) if row.metric.is_none() => format!("{number:.6}"),
+            StatValue::Whole(number) => format!("{number}.000000"),
+            StatValue::Real(number) if row.metric.is_none() => format!("{number:.6}"),
             _ => value(row),
         })
         .to_string();
-        let spread = row.spread.map(|spread| ("variance", format!("{spread:.2}")));
+        let spread = row.error_percent.map(|spread| ("variance", format!("{spread:.2}")));
         if let Some(metric) = &row.metric {
             fields.extend(spread);
             fields
@@ -198,13 +201,13 @@ impl Layout {
             if metric.is_named() || row.running < row.enabled {
                 fields.push(("pcnt-running", format!("{:.2}", row.percent_running())));
             }
-            let event = tree.and_then(|tree| tree.event_to_record(row));
+            let event = tree.and_then(|tree| Some(tree.node(row)?.event_to_record()));
             fields.extend(event.map(|event| ("event-to-record", json_text(event))));
             if let Some(tree) = tree.filter(|tree| tree.is_bottleneck(row)) {
                 fields.push(("bottleneck", "true".into()));
-                fields.extend(tree.meaning().map(|it| ("meaning", json_text(it))));
-                fields
-                    .extend(tree.command(&self.target_flags).map(|it| ("command", json_text(&it))));
+                fields.extend(tree.top_down.meaning().map(|it| ("meaning", json_text(it))));
+                let command = top_down::command(&tree.top_down, &self.target_flags);
+                fields.extend(command.map(|it| ("command", json_text(&it))));
             }
         } else {
             fields.push(("counter-value", value));
@@ -225,23 +228,28 @@ impl Layout {
     }
 }
 
-fn table_line(row: &Row, time: Option<&str>, widths: (usize, usize), group_digits: bool) -> String {
+fn table_line(
+    row: &StatRow,
+    time: Option<&str>,
+    widths: (usize, usize),
+    group_digits: bool,
+) -> String {
     let mut line = time.map(|time| format!("{time:>16} ")).unwrap_or_default();
-    match (&row.owner, owner(row)) {
-        (Owner::Thread(..), Some(name)) => line += &format!("{:>24} ", printable(&name)),
+    match (&row.aggregation, aggregation(row)) {
+        (Aggregation::Thread(..), Some(name)) => line += &(pad_start(&printable(&name), 24) + " "),
         (_, Some(cpu)) => line += &format!("{cpu:<7} "),
         _ => {}
     }
     let value = match (&row.value, &row.metric) {
-        (Value::Real(number), Some(metric)) if metric.is_named() => decimals(*number, 2),
+        (StatValue::Real(number), Some(metric)) if metric.is_named() => decimals(*number, 2),
         _ => value(row),
     };
     let mut value = if group_digits { grouped(&value) } else { value };
     if row.provisional {
         value.insert(0, '~');
     }
-    let ((unit_width, width), unit, name) = (widths, printable(&row.unit), printable(&row.name));
-    line += &format!("{value:>18} {unit:<unit_width$} {name:<width$}");
+    let unit = pad_end(&printable(&row.unit), widths.0);
+    line += &format!("{value:>18} {unit} {}", pad_end(&printable(&row.name), widths.1));
     let derived = row.derived.map(|it| match it.is_percentage {
         true => format!("# {:7.2}% {}", it.value, it.unit),
         false => format!("# {:8.3} {}", it.value, it.unit),
@@ -254,10 +262,10 @@ fn table_line(row: &Row, time: Option<&str>, widths: (usize, usize), group_digit
     line.trim_end().into()
 }
 
-/// Its spread over the runs, and the share of the time for which it had counters.
-pub(super) fn quality(row: &Row) -> String {
+/// A row's standard error over the runs, and its `time_running` as a share of `time_enabled`.
+pub(super) fn quality(row: &StatRow) -> String {
     let mut line = String::new();
-    if let Some(spread) = row.spread.filter(|_| row.number().is_some()) {
+    if let Some(spread) = row.error_percent.filter(|_| row.number().is_some()) {
         line += &format!(" ( +- {spread:5.2}% )");
     }
     if row.running < row.enabled {
@@ -267,25 +275,25 @@ pub(super) fn quality(row: &Row) -> String {
 }
 
 /// perf gives a metric's unit and its name in one field.
-fn unit_and_name(row: &Row) -> String {
+fn unit_and_name(row: &StatRow) -> String {
     if row.unit.is_empty() { row.name.clone() } else { format!("{}  {}", row.unit, row.name) }
 }
 
-pub(super) fn owner(row: &Row) -> Option<String> {
-    match &row.owner {
-        Owner::Everyone => None,
-        Owner::Thread(name, _) => Some(name.clone()),
-        Owner::Cpu(cpu) => Some(format!("CPU{cpu}")),
+pub(super) fn aggregation(row: &StatRow) -> Option<String> {
+    match &row.aggregation {
+        Aggregation::Total => None,
+        Aggregation::Thread(name, _) => Some(name.clone()),
+        Aggregation::Cpu(cpu) => Some(format!("CPU{cpu}")),
     }
 }
 
-pub(super) fn value(row: &Row) -> String {
+pub(super) fn value(row: &StatRow) -> String {
     match row.value {
-        Value::Whole(number) => number.to_string(),
-        Value::Real(number) if row.metric.is_some() => decimals(number, 6),
-        Value::Real(number) => format!("{number:.2}"),
-        Value::Missing(CountStatus::NotSupported, _) => "<not supported>".into(),
-        Value::Missing(..) => "<not counted>".into(),
+        StatValue::Whole(number) => number.to_string(),
+        StatValue::Real(number) if row.metric.is_some() => decimals(number, 6),
+        StatValue::Real(number) => format!("{number:.2}"),
+        StatValue::Missing(CountStatus::NotSupported, _) => "<not supported>".into(),
+        StatValue::Missing(..) => "<not counted>".into(),
     }
 }
 
@@ -295,7 +303,7 @@ fn decimals(number: f64, least: u8) -> String {
     format!("{number:.*}", (zeros + 3.0).clamp(least.into(), 20.0) as usize)
 }
 
-/// A JSON string that cannot steer a terminal.
+/// A JSON string with terminal control characters escaped.
 fn json_text(text: &str) -> String {
     let mut json = Vec::new();
     write_json(&mut json, &text.into()).expect("writing to memory cannot fail");
@@ -307,7 +315,7 @@ fn grouped(number: &str) -> String {
     let start = usize::from(number.starts_with('-'));
     let digits = number[start..].bytes().take_while(u8::is_ascii_digit).count();
     let mut text = number.to_owned();
-    (1..digits).rev().skip(2).step_by(3).for_each(|place| text.insert(start + place, ','));
+    (1..digits).rev().skip(2).step_by(3).for_each(|at| text.insert(start + at, ','));
     text
 }
 

@@ -3,21 +3,20 @@
 mod arguments;
 mod detail;
 mod layout;
-mod rows;
-mod sink;
-mod tree;
+mod output;
+mod top_down;
 
 use std::time::{Duration, Instant};
 
+use sampan::internal::os::children_cpu_time;
+use sampan::internal::report::{IntervalReader, MissingReasons, RepeatedRuns, StatRow, StatValue};
 use sampan::{CountStatus, Counters};
-use sampan_event::children_cpu_time;
 
 pub(crate) use arguments::Arguments;
 pub(crate) use detail::spell_out as spell_out_detail;
 
-use self::layout::{Layout, Totals};
-use self::rows::{Mean, Reader, Reasons, Row, Value};
-use self::sink::Sink;
+use self::layout::Layout;
+use self::output::StatOutput;
 use crate::failure::{Failure, Outcome};
 use crate::run::{Run, Wake};
 
@@ -27,17 +26,15 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
 
 fn count(arguments: &Arguments) -> Outcome {
     let layout = Layout::new(arguments);
-    let (sink, reasons) = (Sink::open(arguments)?, Reasons::default());
-    let mut stat = Stat { arguments, sink, layout, notes: Vec::new(), reasons };
-    let (mut runs, mut totals, mut status) = (Mean::default(), Totals::default(), 0);
+    let (output, reasons) = (StatOutput::open(arguments)?, MissingReasons::default());
+    let mut stat = Stat { arguments, output, layout, notes: Vec::new(), reasons };
+    let (mut runs, mut status) = (RepeatedRuns::default(), 0);
     // RUSAGE_CHILDREN survives `exec`, so it may hold the children of a shell that became sampan.
     let earlier = children_cpu_time();
     loop {
-        let finished = stat.run_once()?;
-        runs.add(finished.rows);
-        totals.elapsed.add(finished.elapsed.as_secs_f64());
+        let finished = stat.run_once(&mut runs)?;
         status = if finished.status == 0 { status } else { finished.status };
-        if finished.interrupted || totals.elapsed.samples() == arguments.repeat {
+        if finished.interrupted || runs.elapsed().samples() == arguments.repeat {
             break;
         }
     }
@@ -46,41 +43,39 @@ fn count(arguments: &Arguments) -> Outcome {
     if arguments.interval.is_none() {
         let (user, system) = children_cpu_time();
         let own = (user.saturating_sub(earlier.0), system.saturating_sub(earlier.1));
-        totals.cpu_time = arguments.counts_command().then_some(own);
+        let cpu_time = arguments.counts_command().then_some(own);
         let rows = runs.rows();
-        stat.sink.write(&stat.layout.summary(&rows, &totals)).map_err(failed)?;
+        stat.output.write(&stat.layout.summary(&rows, runs.elapsed(), cpu_time)).map_err(failed)?;
         if !stat.layout.is_for_people() && !arguments.json {
             stat.notes.extend(stat.layout.advice(&rows));
         }
     }
-    stat.sink.notes(&stat.notes).map_err(failed)?;
+    stat.output.notes(&stat.notes).map_err(failed)?;
     Ok(status)
 }
 
 struct Stat<'a> {
     arguments: &'a Arguments,
-    sink: Sink,
+    output: StatOutput,
     layout: Layout,
     /// What to tell the user below the figures.
     notes: Vec<String>,
-    reasons: Reasons,
+    reasons: MissingReasons,
 }
 
 struct Finished {
-    rows: Vec<Row>,
-    elapsed: Duration,
     status: u8,
     interrupted: bool,
 }
 
 impl Stat<'_> {
-    fn run_once(&mut self) -> Outcome<Finished> {
+    fn run_once(&mut self, runs: &mut RepeatedRuns) -> Outcome<Finished> {
         let Arguments { interval, interval_count, .. } = *self.arguments;
         let mut run = Run::prepare(&self.arguments.target)?;
         let builder = self.arguments.counters().target(run.target());
         let mut counters = builder.enabled(!run.is_delayed()).open()?;
-        self.layout.expect(counters.metrics());
-        let mut reader = Reader::new(self.arguments, &mut counters)?;
+        self.layout.set_metrics(counters.metrics());
+        let mut reader = IntervalReader::new(self.arguments.split(), &mut counters)?;
         let mut began = (!run.is_delayed()).then(Instant::now);
         run.start()?;
 
@@ -101,17 +96,18 @@ impl Stat<'_> {
             }
             let mut rows = reader.next(&mut counters, elapsed - previous)?;
             if began.is_none() {
-                rows.iter_mut().for_each(|row| row.withdraw("the run ended before the delay did"));
+                rows.iter_mut()
+                    .for_each(|row| row.mark_not_counted("the run ended before the delay did"));
             }
             self.take_notes(&rows, &counters, is_last);
             if let Some((interval, began)) = interval.zip(began) {
                 let text = self.layout.interval(&rows, elapsed, printed == 0);
-                if let Err(failure) = self.sink.write(&text) {
+                if let Err(failure) = self.output.write(&text) {
                     drop(counters);
                     return Err(run.abandon(failure));
                 }
                 (printed, previous) = (printed + 1, elapsed);
-                // Ticks keep to their grid, and those that a slow reader has missed are left out.
+                // Ticks stay at multiples of the interval. Those missed while the output blocked are skipped.
                 let into_interval = began.elapsed().as_nanos() % interval.as_nanos();
                 tick =
                     Some(Instant::now() + (interval - Duration::from_nanos(into_interval as u64)));
@@ -119,17 +115,18 @@ impl Stat<'_> {
             if is_last {
                 let interrupted = run.was_interrupted();
                 drop(counters);
-                return Ok(Finished { rows, elapsed, interrupted, status: run.finish()? });
+                runs.add(&rows, reader, elapsed);
+                return Ok(Finished { interrupted, status: run.finish()? });
             }
         }
     }
 
-    fn take_notes(&mut self, rows: &[Row], counters: &Counters, is_last: bool) {
+    fn take_notes(&mut self, rows: &[StatRow], counters: &Counters, is_last: bool) {
         let mut notes = counters.notes().to_vec();
         // Among the rows that a program reads, `<not supported>` says enough.
-        let is_terse = !self.layout.is_for_people() && self.sink.is_standard_error();
+        let is_terse = !self.layout.is_for_people() && self.output.is_standard_error();
         let is_plain =
-            |row: &Row| matches!(row.value, Value::Missing(CountStatus::NotSupported, _));
+            |row: &StatRow| matches!(row.value, StatValue::Missing(CountStatus::NotSupported, _));
         self.reasons.add(rows.iter().filter(|row| !(is_terse && is_plain(row))));
         if rows.iter().any(|row| row.provisional) && !self.arguments.json {
             let which = if self.layout.is_for_people() { "marked ~" } else { "of some threads" };

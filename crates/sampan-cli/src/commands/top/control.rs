@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use sampan::internal::os::Waker;
+use sampan::internal::text::counted;
 use sampan::{Profile, Recorder};
-use sampan_event::Waker;
-use sampan_profile::counted;
 
 use super::history::History;
 

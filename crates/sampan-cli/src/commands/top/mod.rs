@@ -11,10 +11,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sampan::Recorder;
-use sampan_event::first_readable;
-use sampan_event::interrupt::Interrupts;
+use sampan::internal::duration;
+use sampan::internal::os::first_readable;
+use sampan::internal::os::interrupt::Interrupts;
 
-use crate::duration;
 use crate::failure::{Failure, Outcome};
 use crate::listing::SourceArguments;
 use crate::run::{Run, Wake};

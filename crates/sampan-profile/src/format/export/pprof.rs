@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::{StackQuality, ThreadState};
 
 use crate::format::text::UNFINISHED;
-use crate::format::{Out, words};
+use crate::format::{Out, humanize};
 use crate::model::interner::Interner;
 use crate::{Cost, ModuleKind, Profile, Stack, Weight, WriteOptions, printable};
 
@@ -191,10 +191,11 @@ impl<'a> Encoder<'a> {
             ("tid", tid.as_deref()),
             ("region", stack.label()),
             ("core_type", stack.core_type()),
-            ("state", self.has_waits.then(|| words::state(stack.state()))),
+            ("state", self.has_waits.then(|| humanize::state(stack.state()))),
             (
                 "stack",
-                (stack.quality() != StackQuality::Unknown).then(|| words::quality(stack.quality())),
+                (stack.quality() != StackQuality::Unknown)
+                    .then(|| humanize::quality(stack.quality())),
             ),
         ];
         let label = (labels
@@ -270,7 +271,7 @@ impl<'a> Encoder<'a> {
                 let is_clock =
                     matches!(event.name().split(':').next(), Some("cpu-clock" | "task-clock"));
                 let clock = if self.has_waits { "wall" } else { "cpu" };
-                (if is_clock { clock } else { event.name() }, words::unit(event.unit).into())
+                (if is_clock { clock } else { event.name() }, humanize::unit(event.unit).into())
             }
         };
         let samples = proto::ValueType { name: self.string("samples"), unit: self.string("count") };

@@ -8,7 +8,7 @@ use sampan_data::StackQuality;
 use serde_json::{Value, json};
 
 use crate::format::escape::{write_json, write_json_array};
-use crate::format::{Out, words};
+use crate::format::{Out, humanize};
 use crate::model::interner::Interner;
 use crate::{Profile, Stack, Thread, Unit, WriteOptions};
 
@@ -90,8 +90,8 @@ fn write_part(
     let unit = event
         .map(|event| event.unit)
         .filter(|&unit| unit != Unit::Count)
-        .map_or("none", words::unit);
-    let end = words::exact(sum(samples), event);
+        .map_or("none", humanize::unit);
+    let end = humanize::exact(sum(samples), event);
     write!(out, r#"{{"type":"sampled","unit":"{unit}","startValue":0,"endValue":{end},"name":"#)?;
     write_json(out, &Value::from(title))?;
     write!(out, r#","samples":"#)?;
@@ -111,7 +111,7 @@ fn write_part(
     })?;
     write!(out, r#","weights":"#)?;
     write_json_array(out, samples, |out, (_, weight)| {
-        out.write_all(words::exact(*weight, event).as_bytes())
+        out.write_all(humanize::exact(*weight, event).as_bytes())
     })?;
     write!(out, "}}")
 }

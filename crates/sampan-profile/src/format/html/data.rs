@@ -10,9 +10,9 @@ use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
 use super::source;
+use crate::format::humanize::{self, Qualities};
 use crate::format::svg::palette::{self, Palette};
 use crate::format::text::{UNFINISHED, losses};
-use crate::format::words::{self, Qualities};
 use crate::model::interner::Interner;
 use crate::{Cost, Function, Profile, WriteOptions, printable};
 
@@ -58,7 +58,7 @@ pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
     let mut header = json!({
         "title": printable(options.title_for(profile)),
         "summary": summary(profile),
-        "unit": weighed.event().map_or("count", |event| words::unit(event.unit)),
+        "unit": weighed.event().map_or("count", |event| humanize::unit(event.unit)),
         "decimals": weighed.event().map_or(0, |event| event.decimals),
         "wholeMachine": profile.facts.whole_machine,
         "inverted": options.inverted,
@@ -168,17 +168,17 @@ impl Used {
 /// What the page says of the whole recording, in the words of the text report.
 fn summary(profile: &Profile) -> Value {
     let facts = profile.facts();
-    let mut samples = profile.event().map_or("0 samples".into(), words::event_total);
+    let mut samples = profile.event().map_or("0 samples".into(), humanize::event_total);
     if let Some(duration) = facts.duration {
-        samples += &format!(" in {}", words::duration(duration));
+        samples += &format!(" in {}", humanize::duration(duration));
     }
     let qualities = Qualities::of(profile.stacks());
     let reasons = qualities.reasons.iter().map(|&(reason, samples)| {
-        format!("{} truncated: {reason}", words::percent(qualities.share(samples)))
+        format!("{} truncated: {reason}", humanize::percent(qualities.share(samples)))
     });
     let others = (profile.events().iter().enumerate())
         .filter(|&(index, event)| index != profile.selected && event.total.samples > 0)
-        .map(|(_, event)| format!("Not shown: {}", words::event_total(event)));
+        .map(|(_, event)| format!("Not shown: {}", humanize::event_total(event)));
     let cores = profile.describe_core_types().map(|shares| format!("Cores: {shares}"));
     let properties = (facts.properties.iter())
         .map(|(name, value)| format!("{}: {}", printable(name), printable(value)));
@@ -190,7 +190,7 @@ fn summary(profile: &Profile) -> Value {
         "hasLosses": facts.lost > 0 || facts.shed > 0 || facts.throttled > 0,
         "stacks": qualities.describe(),
         "truncated": qualities.share(qualities.truncated),
-        "coverage": profile.coverage().map(words::percent),
+        "coverage": profile.coverage().map(humanize::percent),
         "notes": cores.into_iter().chain(reasons).chain(others).chain(properties).collect::<Value>(),
         "warnings": warnings.map(printable).collect::<Value>(),
     })

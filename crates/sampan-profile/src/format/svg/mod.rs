@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 use self::palette::Palette;
 use super::Out;
 use super::escape::{write_json, xml};
+use super::humanize::{self, Qualities};
 use super::text::losses;
-use super::words::{self, Qualities, fit};
+use super::width::{display_width, fit};
 use crate::{CallTree, Node, Profile, WriteOptions, printable};
 
 const WIDTH: f64 = 1200.0;
@@ -155,7 +156,7 @@ fn write_key<'a>(
         )?;
         let (left, base) = (x + 15.0, y + 9.5);
         writeln!(out, r#"<text class="key" x="{left:.0}" y="{base}">{}</text>"#, xml(&name))?;
-        x += 28.0 + name.chars().count() as f64 * CHARACTER;
+        x += 28.0 + display_width(&name) as f64 * CHARACTER;
     }
     Ok(())
 }
@@ -181,19 +182,21 @@ fn write_heading(
     )?;
     let facts = profile.facts();
     let notes = [
-        profile.event().map(words::event_total),
+        profile.event().map(humanize::event_total),
         Some(losses(profile)),
         Qualities::of(profile.stacks()).describe().map(|qualities| format!("stacks {qualities}")),
-        profile.coverage().map(|share| format!("covers {} of the CPU time", words::percent(share))),
+        profile
+            .coverage()
+            .map(|share| format!("covers {} of the CPU time", humanize::percent(share))),
         options.inverted.then(|| "callers are below".into()),
         (!facts.finished).then(|| "the recording is unfinished".into()),
         (!facts.warnings.is_empty())
-            .then(|| words::counted(facts.warnings.len() as u64, "warning")),
+            .then(|| humanize::counted(facts.warnings.len() as u64, "warning")),
     ];
     let notes = notes.into_iter().flatten().collect::<Vec<_>>().join("  ·  ");
     let mut notes = painter.heading().unwrap_or(notes);
     if is_cut {
-        notes += &format!("  ·  only the widest {} frames", words::count(MOST_LISTED as u64));
+        notes += &format!("  ·  only the widest {} frames", humanize::count(MOST_LISTED as u64));
     }
     let warnings = facts.warnings.iter().map(|warning| xml(warning)).collect::<Vec<_>>().join("\n");
     writeln!(
@@ -217,7 +220,7 @@ fn write_frame(
         out,
         r#"<g><title>{} ({}, {:.2}%)</title><rect class="c{}" x="{x:.1}" y="{y}" width="{:.1}" height="{}"/>"#,
         xml(node.name()),
-        words::counted(cost.samples, "sample"),
+        humanize::counted(cost.samples, "sample"),
         cost.share_of(profile.total()) * 100.0,
         painter.color(node),
         width - (width / 4.0).min(0.8),
@@ -278,7 +281,7 @@ fn write_list(
     write!(out, r#","notes":"#)?;
     write_json(out, &notes.collect())?;
     let (unit, decimals) =
-        profile.event().map_or(("count", 0), |event| (words::unit(event.unit), event.decimals));
+        profile.event().map_or(("count", 0), |event| (humanize::unit(event.unit), event.decimals));
     let layout = json!({"margin": MARGIN, "top": TOP, "row": ROW, "character": CHARACTER, "narrowest": NARROWEST_DRAWN});
     writeln!(
         out,

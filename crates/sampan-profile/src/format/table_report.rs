@@ -7,14 +7,11 @@ use serde_json::{Map, Value, json};
 use super::escape::write_json;
 use super::style::{BOLD, DIM};
 use super::text::paint;
-use super::{csv, words};
-use crate::{Error, Format, WriteOptions, printable};
+use super::{csv, humanize};
+use crate::{Error, Format, TextColumn, TextTable, WriteOptions, fit, printable};
 
 /// The rows of a table in text, unless the options say otherwise.
 const TEXT_ROWS: usize = 30;
-
-/// A column of names is never made narrower than this to fit a terminal.
-const NARROWEST: usize = 24;
 
 /// One value.
 #[derive(Clone, Debug)]
@@ -40,7 +37,7 @@ impl Cell {
     fn text(&self) -> String {
         match self {
             Self::Text(text) => printable(text).into(),
-            Self::Count(count) => words::count(*count),
+            Self::Count(count) => humanize::count(*count),
             Self::Mean(mean) => format!("{mean:.1}"),
             Self::Share(share) => format!("{:.2}%", share * 100.0),
             Self::Unknown => "-".into(),
@@ -163,42 +160,25 @@ impl Table {
 
     fn write_text(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {
         let rows: Vec<_> = self.shown(options, TEXT_ROWS).collect();
-        // Each column that says anything: whether it holds names, its width, and its cells under its title.
-        let mut columns = Vec::new();
-        for (index, name) in self.columns.iter().enumerate() {
-            let cells = || rows.iter().map(|row| &row[index]);
-            if cells().any(|cell| !matches!(cell, Cell::Unknown)) {
-                let texts: Vec<_> =
-                    [title(name)].into_iter().chain(cells().map(Cell::text)).collect();
-                let width = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
-                columns.push((cells().any(|cell| matches!(cell, Cell::Text(_))), width, texts));
-            }
-        }
-        let used = columns.iter().map(|(_, width, _)| width + 2).sum::<usize>();
-        for _ in 0..used.saturating_sub(options.width.unwrap_or(usize::MAX)) {
-            let names =
-                columns.iter_mut().filter(|(is_name, width, _)| *is_name && *width > NARROWEST);
-            let Some((_, width, _)) = names.max_by_key(|(_, width, _)| *width) else { break };
-            *width -= 1;
-        }
-        writeln!(out)?;
-        for line in 0..=rows.len() {
-            let cells = columns.iter().map(|(is_name, width, texts)| match is_name {
-                true => format!(
-                    "{:width$}",
-                    words::fit(&texts[line], *width),
-                    width = (*width).min(200)
-                ),
-                false => format!("{:>width$}", texts[line]),
+        let has = |index: usize, test: fn(&Cell) -> bool| rows.iter().any(|row| test(&row[index]));
+        let is_known = |&index: &usize| has(index, |cell| !matches!(cell, Cell::Unknown));
+        let known: Vec<_> = (0..self.columns.len()).filter(is_known).collect();
+        let columns =
+            known.iter().map(|&index| match has(index, |it| matches!(it, Cell::Text(_))) {
+                true => TextColumn::left().max_width(200).shortened_by(fit),
+                false => TextColumn::right(),
             });
-            let text = cells.collect::<Vec<_>>().join("  ");
-            let text = text.trim_end();
-            writeln!(out, "{}", if line == 0 { paint(options, BOLD, text) } else { text.into() })?;
-        }
+        // These tables leave a margin of two columns.
+        let width = options.width.map(|width| width.saturating_sub(2));
+        let titles = known.iter().map(|&index| title(self.columns[index]));
+        let mut table =
+            TextTable::new(columns).with_header(titles, &WriteOptions { width, ..options.clone() });
+        rows.iter().for_each(|row| table.row(known.iter().map(|&index| row[index].text())));
+        write!(out, "\n{table}")?;
         match self.rows.len() - rows.len() {
             0 => Ok(()),
             more => {
-                writeln!(out, "{}", paint(options, DIM, words::counted(more as u64, "more row")))
+                writeln!(out, "{}", paint(options, DIM, humanize::counted(more as u64, "more row")))
             }
         }
     }

@@ -1,11 +1,9 @@
-//! Puts numbers, states and names into the words that all formats share.
+//! Spells numbers, durations, states and stack qualities for people, alike in all formats.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use sampan_data::{StackQuality, ThreadState, Truncation};
-use sampan_demangle::function_names::bare_name;
 
 use crate::{Event, Stack, Unit, printable};
 
@@ -128,41 +126,6 @@ pub fn truncation(reason: Truncation) -> &'static str {
     }
 }
 
-/// A name made printable and cut to `columns`. Parameters go first, then the start of its path, then its end.
-pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
-    let name = printable(name);
-    if name.chars().count() <= columns {
-        return name;
-    }
-    // Only the offset tells one nameless function of a module from the next.
-    if let Some(at) = name.rfind("]+0x").filter(|&at| name[at..].len() <= columns) {
-        return squeeze(&name[..=at], &name[at + 1..], columns).into();
-    }
-    // The end of `f or g` would pass for the name of one function.
-    if name.contains(sampan_demangle::function_names::ALTERNATIVE) {
-        return squeeze(&name, "", columns).into();
-    }
-    let bare = bare_name(&name);
-    let mut rest = &*bare;
-    while rest.chars().count() > columns {
-        match rest.split_once("::") {
-            // A word like `run` says little without some of its type.
-            Some((outer, inner)) if !inner.contains("::") && inner.len() + 8 <= columns => {
-                return squeeze(outer, &rest[outer.len()..], columns).into();
-            }
-            Some((_, inner)) if !inner.starts_with('{') => rest = inner,
-            _ => return rest.chars().take(columns.saturating_sub(1)).chain(['…']).collect(),
-        }
-    }
-    rest.to_owned().into()
-}
-
-/// As much of `start` as leaves room for an ellipsis and `end`.
-fn squeeze(start: &str, end: &str, columns: usize) -> String {
-    let room = columns.saturating_sub(end.chars().count() + 1);
-    start.chars().take(room).chain(['…']).chain(end.chars()).collect()
-}
-
 /// How many samples have stacks of each quality.
 #[derive(Default)]
 pub(crate) struct Qualities {
@@ -240,16 +203,5 @@ mod tests {
         let times = [5, 12_340, 999_999_999, 310_000_000]
             .map(|nanos| duration(Duration::from_nanos(nanos)));
         assert_eq!(times, ["5 ns", "12.3 µs", "1.00 s", "310 ms"]);
-    }
-
-    #[test]
-    fn a_long_name_keeps_its_most_telling_part() {
-        let fitted = [40, 20, 14, 6, 4].map(|columns| fit("store::Map<int>::lookup(int)", columns));
-        assert_eq!(
-            fitted,
-            ["store::Map<int>::lookup(int)", "store::Map::lookup", "Map::lookup", "lookup", "loo…"]
-        );
-        assert_eq!(fit("llvm::InstCombinePass::run", 14), "InstComb…::run");
-        assert_eq!(fit("[libcrypto.so.3]+0x1a20", 12), "[lib…+0x1a20");
     }
 }

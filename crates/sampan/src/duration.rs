@@ -1,4 +1,4 @@
-//! Lengths of time on the command line.
+//! Parses durations as people type them, for the command and the Python package.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
 }
 
 /// As [`parse`], but a bare number is milliseconds, as it is for perf's `-D` and `-I`.
-pub(crate) fn parse_millis(text: &str) -> Result<Duration, String> {
+pub fn parse_millis(text: &str) -> Result<Duration, String> {
     parse_with_unit(text, 1e-3)
 }
 

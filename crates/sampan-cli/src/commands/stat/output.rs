@@ -1,23 +1,23 @@
-//! Where `sampan stat` writes. Each interval is there at once, for whoever follows the file.
+//! Where `sampan stat` writes. Nothing is buffered, so that `tail -f` shows each interval at once.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use sampan_profile::printable;
+use sampan::internal::text::printable;
 
 use super::Arguments;
 use crate::failure::{Failure, Outcome};
 use crate::output::Stream;
 use crate::terminal::say;
 
-pub(super) enum Sink {
-    /// With whether programs read it, so that notes must be comments.
+pub(super) enum StatOutput {
+    /// True for `-x` and `-j`, where notes must be written as comments.
     StandardError(bool),
     StandardOutput,
     File(Stream, PathBuf),
 }
 
-impl Sink {
+impl StatOutput {
     pub fn open(arguments: &Arguments) -> Outcome<Self> {
         let Some(path) = &arguments.output else {
             return Ok(Self::StandardError(arguments.json || arguments.separator.is_some()));
