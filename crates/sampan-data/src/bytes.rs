@@ -137,7 +137,7 @@ impl<'a> Output<'a> {
 
     /// Appends a record: its header, what `body` appends, and zeros up to a whole word.
     /// A record that is too long leaves nothing behind and gives the number of bytes too many.
-    pub fn record(&mut self, kind: u32, misc: u16, body: impl FnOnce(&mut Self)) -> Fit {
+    pub fn record(&mut self, kind: u32, misc: u16, body: impl FnOnce(&mut Self)) -> SizeCheck {
         let start = self.bytes.len();
         self.u32(kind);
         self.u16(misc);
@@ -164,7 +164,7 @@ pub(crate) const MAX_RECORD: usize = 65528;
 pub(crate) struct Excess(pub usize);
 
 /// Whether a record was short enough.
-pub(crate) type Fit = Result<(), Excess>;
+pub(crate) type SizeCheck = Result<(), Excess>;
 
 impl From<Excess> for Error {
     fn from(Excess(bytes): Excess) -> Self {

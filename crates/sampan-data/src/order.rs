@@ -116,7 +116,7 @@ impl Sorter {
         Self { queue, limit: 0, round_end: 0, latest: 0, held_bytes: 0, memory_limit }
     }
 
-    /// Adds the next record of the file. The ends of rounds are used up here. The summary and
+    /// Adds the next record of the file. `PERF_RECORD_FINISHED_ROUND` is consumed here. The summary and
     /// kernel records without a time stay behind all that came before them; names, labels and
     /// build ids overtake what is held.
     #[inline]
@@ -127,7 +127,7 @@ impl Sorter {
                 return;
             }
             Record::Summary(_) => self.latest,
-            // Without times on mappings and names, the order of the file is the best there is.
+            // Without attr.sample_id_all, MMAP and COMM records have no time, so they keep the order of the file.
             _ if record.stamp().is_some_and(|stamp| stamp.time.is_none()) => {
                 self.limit = self.latest;
                 self.latest

@@ -124,7 +124,7 @@ impl Libpfm {
         }
     }
 
-    /// The attribute for `name`; `None` if there is no such event; the library's words if the rest is wrong.
+    /// The attribute for `name`; `None` if there is no such event; libpfm's error message if the rest is wrong.
     pub fn encode(&self, name: &str) -> Result<Option<Attr>, String> {
         let Ok(name) = CString::new(name) else { return Ok(None) };
         // Room for a `perf_event_attr` of any version, aligned as one.

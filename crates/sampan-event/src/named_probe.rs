@@ -30,14 +30,14 @@ pub struct NamedProbe {
     definitions: File,
     name: String,
     owner: u32,
-    /// The pipe whose closing wakes the [`guard`].
-    _guard: Option<OwnedFd>,
+    /// The pipe whose closing wakes the process of [`spawn_cleaner`].
+    _cleaner: Option<OwnedFd>,
 }
 
 impl NamedProbe {
     /// From now on, each definition gets a process that removes it even if this one is killed.
     ///
-    /// It is for a program of our own: in a large host, a fork would keep a copy of its memory.
+    /// Only the `sampan` command calls this: a fork of a large program that embeds us would keep a copy of its memory.
     pub fn survive_kills() {
         MAY_FORK.store(true, Ordering::Relaxed);
     }
@@ -60,7 +60,7 @@ impl NamedProbe {
         let Attr { config, config2: offset, flags, .. } = event.attr;
         // A definition cannot hold a path with a space in it.
         let mut binary: Option<OwnedFd> = None;
-        let (list, place) = match (event.source, &event.probe_target) {
+        let (list, location) = match (event.source, &event.probe_target) {
             (Source::Uprobe, Some(path)) => {
                 let file =
                     rustix::fs::open(&**path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
@@ -72,7 +72,7 @@ impl NamedProbe {
             }
             (_, None) => ("kprobe_events", format!("{offset:#x}")),
         };
-        // Without APPEND, opening could erase everybody's probes.
+        // O_APPEND, and never O_TRUNC, which would erase everybody's probes.
         let mut definitions = open(list, OFlags::WRONLY | OFlags::APPEND)?;
         remove_orphans(
             &io::read_to_string(open(list, OFlags::RDONLY)?).unwrap_or_default(),
@@ -83,9 +83,10 @@ impl NamedProbe {
             (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let name = format!("{GROUP_PREFIX}{owner}/probe_{}", time.as_nanos());
         let kind = if config & ON_RETURN == 0 { 'p' } else { 'r' };
-        let _guard = MAY_FORK.load(Ordering::Relaxed).then(|| guard(&name, &definitions)).flatten();
-        definitions.write_all(format!("{kind}:{name} {place}\n").as_bytes())?;
-        let probe = Self { definitions, name, owner, _guard };
+        let _cleaner =
+            MAY_FORK.load(Ordering::Relaxed).then(|| spawn_cleaner(&name, &definitions)).flatten();
+        definitions.write_all(format!("{kind}:{name} {location}\n").as_bytes())?;
+        let probe = Self { definitions, name, owner, _cleaner };
 
         let mut id = String::new();
         open(&format!("events/{}/id", probe.name), OFlags::RDONLY)?.read_to_string(&mut id)?;
@@ -109,12 +110,12 @@ fn remove(name: &str, mut definitions: &File) {
 }
 
 /// Starts a process that removes a definition once the descriptor that this gives is closed, as by our death.
-fn guard(name: &str, definitions: &File) -> Option<OwnedFd> {
+fn spawn_cleaner(name: &str, definitions: &File) -> Option<OwnedFd> {
     let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).ok()?;
     let removal = format!("-:{name}\n");
     let [low, high] = [reader.as_raw_fd(), definitions.as_raw_fd()].map(i32::cast_unsigned);
     let (low, high) = (low.min(high), low.max(high));
-    let keep_watch = || {
+    let clean_up = || {
         let others = [(0, low), (low + 1, high), (high + 1, u32::MAX)];
         for (first, end) in others.into_iter().filter(|(first, end)| first < end) {
             // SAFETY: this process uses no other descriptor from here on.
@@ -138,7 +139,7 @@ fn guard(name: &str, definitions: &File) -> Option<OwnedFd> {
         match libc::fork() {
             0 => {
                 if libc::fork() == 0 {
-                    keep_watch();
+                    clean_up();
                 }
                 libc::_exit(0)
             }

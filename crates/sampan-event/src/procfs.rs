@@ -42,7 +42,7 @@ pub struct TaskStat {
     pub user_time: Duration,
     /// CPU time in the kernel.
     pub system_time: Duration,
-    /// All the CPU time of the children that its process has collected.
+    /// All the CPU time of the children that its process has waited for.
     pub children_time: Duration,
     /// How long after boot it started, rounded down to a clock tick.
     pub start: Duration,
@@ -79,7 +79,7 @@ pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
     Ok(numbered_entries(&format!("/proc/{pid}/task"))?.into_iter().map(Tid::new).collect())
 }
 
-/// The processes that a thread has started and that have not been collected.
+/// The processes that a thread has started and that have not been waited for.
 pub fn children(pid: Pid, tid: Tid) -> Vec<Pid> {
     let list = read(&format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
     let list = String::from_utf8_lossy(&list);
@@ -244,7 +244,7 @@ fn unescape_where(mut text: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
     plain
 }
 
-/// Whether we pass the check that the kernel makes before it lets us watch a task.
+/// Whether we pass ptrace_may_access(), which perf_event_open() requires for another task.
 pub(crate) fn may_inspect(tid: Tid) -> bool {
     open(&format!("/proc/{tid}/maps")).is_ok()
 }

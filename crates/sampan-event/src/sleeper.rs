@@ -1,4 +1,4 @@
-//! Reads a thread that is off its CPU where it lies, without waking it.
+//! Reads the stack of a blocked thread without waking it, through `/proc/PID/task/TID/syscall` and process_vm_readv().
 
 use std::fs::File;
 use std::io;
@@ -35,7 +35,7 @@ pub enum Look {
     Asleep(Sleeper),
     /// It runs or waits for a CPU, or it woke while we read.
     Awake,
-    /// It has exited, and its parent has yet to collect it.
+    /// It has exited, and its parent has yet to wait for it.
     Zombie,
     /// It no longer exists.
     Gone,
@@ -82,7 +82,7 @@ pub fn look(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> Look {
     })
 }
 
-/// A thread's `/proc/PID/task/TID/syscall`, opened ahead so that a glimpse takes only microseconds.
+/// A thread's `/proc/PID/task/TID/syscall`, opened ahead so that reading it takes only microseconds.
 pub struct SyscallFile(File, Tid);
 
 impl SyscallFile {
@@ -100,7 +100,7 @@ impl SyscallFile {
     }
 }
 
-/// Each read from the start makes the kernel write the file afresh.
+/// Each read at offset 0 makes the kernel generate the file again.
 fn read_anew(file: &File) -> io::Result<String> {
     let mut bytes = vec![0; 4096];
     loop {

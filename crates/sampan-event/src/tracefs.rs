@@ -26,7 +26,7 @@ pub struct Tracefs {
 
 /// Why there is no tracefs to read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Lack {
+pub enum TracefsError {
     /// It is not mounted, and this user may not mount it.
     NotMounted,
     /// This user may not read the mount.
@@ -40,35 +40,37 @@ impl Tracefs {
     ///
     /// Where none is mounted, this makes a mount that is attached to no folder: no other process sees it, and it
     /// ends with this value.
-    pub fn find() -> Result<Self, Lack> {
-        let mut lack = None;
+    pub fn find() -> Result<Self, TracefsError> {
+        let mut reason = None;
         for mount in std::iter::once(PathBuf::from(USUAL_MOUNT))
             .chain(std::iter::once_with(mounts).flatten())
         {
             match Self::at(&mount) {
                 Ok(tracefs) => return Ok(tracefs),
-                Err(unreadable @ Lack::Unreadable(_)) => _ = lack.get_or_insert(unreadable),
+                Err(unreadable @ TracefsError::Unreadable(_)) => {
+                    _ = reason.get_or_insert(unreadable)
+                }
                 Err(_) => {}
             }
         }
         Self::mount_privately().map_err(|errno| {
             let known = std::fs::read_to_string("/proc/filesystems")
                 .map_or(true, |list| list.contains("tracefs"));
-            lack.unwrap_or(if known && errno != Errno::NODEV {
-                Lack::NotMounted
+            reason.unwrap_or(if known && errno != Errno::NODEV {
+                TracefsError::NotMounted
             } else {
-                Lack::NotInKernel
+                TracefsError::NotInKernel
             })
         })
     }
 
     /// Opens the tracefs, or a tree laid out like it, at `mount`.
-    pub fn at(mount: &Path) -> Result<Self, Lack> {
-        let unreadable = || Lack::Unreadable(mount.to_owned());
+    pub fn at(mount: &Path) -> Result<Self, TracefsError> {
+        let unreadable = || TracefsError::Unreadable(mount.to_owned());
         let tracefs = match open_at(CWD, mount.join("events"), FOLDER) {
             Ok(events) => Self { events, mount: Some(mount.to_owned()) },
             Err(Errno::ACCESS | Errno::PERM) => return Err(unreadable()),
-            Err(_) => return Err(Lack::NotMounted),
+            Err(_) => return Err(TracefsError::NotMounted),
         };
         // `mode=755` opens up the folders, but not the files in them.
         match tracefs.read("header_page") {
@@ -117,7 +119,7 @@ impl Tracefs {
     }
 }
 
-impl Lack {
+impl TracefsError {
     /// What is wrong.
     pub fn cause(&self) -> String {
         match self {

@@ -1,4 +1,4 @@
-//! Opens paths in which another user may have a say, with no more than that user's rights.
+//! Opens paths that another user may control, with no more than that user's rights.
 //!
 //! We may be root while the target chooses a path, or owns a link or a folder on it. So a path is
 //! walked one step at a time. Whoever chose it, and the owner of each link on the way, must be

@@ -9,15 +9,15 @@ use std::sync::Arc;
 use rustix::fs::{CWD, OFlags};
 
 use super::rights::{READ, User};
-use super::walk::{Handle, Place, open_at};
+use super::walk::{PathFd, ResolvedPath, open_at};
 
 /// procfs, sysfs, debugfs and tracefs. Their files look regular, but what they hold depends on who
 /// reads them, and reading may block or have effects.
-const MADE_UP_FILES: [u32; 4] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163];
+const PSEUDO_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163];
 
 /// The top of a process's file system, which stays usable after the process has exited.
 pub struct Root {
-    folder: Handle,
+    folder: PathFd,
     /// The mounts below the root are taken apart when the last user of their namespace goes.
     _namespace: Option<File>,
 }
@@ -26,15 +26,15 @@ impl Root {
     /// The tree of files under `folder`, keeping the mount namespace at `namespace` alive.
     pub fn open(folder: &Path, namespace: Option<&Path>) -> Option<Root> {
         Some(Root {
-            folder: Handle::open(CWD, folder, OFlags::empty()).ok()?,
+            folder: PathFd::open(CWD, folder, OFlags::empty()).ok()?,
             _namespace: namespace.and_then(|path| File::open(path).ok()),
         })
     }
 
     /// Whether it is our own root.
     pub fn is_ours(&self) -> bool {
-        let identity = |top: &Handle| (top.metadata.dev(), top.metadata.ino());
-        Handle::open(CWD, "/", OFlags::empty())
+        let identity = |top: &PathFd| (top.metadata.dev(), top.metadata.ino());
+        PathFd::open(CWD, "/", OFlags::empty())
             .is_ok_and(|ours| identity(&ours) == identity(&self.folder))
     }
 }
@@ -56,31 +56,31 @@ impl View {
 
     /// Opens the regular file at `path`.
     pub fn open(&self, path: &Path) -> Option<File> {
-        regular(Place::find(Some(&self.root.folder), path, &self.user, true).ok()?)
+        regular(ResolvedPath::resolve(Some(&self.root.folder), path, &self.user, true).ok()?)
     }
 
     /// Opens the regular file at `path` unless it is a symbolic link.
     pub fn open_unlinked(&self, path: &Path) -> Option<File> {
-        regular(Place::find(Some(&self.root.folder), path, &self.user, false).ok()?)
+        regular(ResolvedPath::resolve(Some(&self.root.folder), path, &self.user, false).ok()?)
     }
 }
 
 /// Opens `path` if it leads to a regular file.
 pub fn open_regular(path: &Path) -> Option<File> {
-    regular(Place::find(None, path, &User::ourselves(), true).ok()?)
+    regular(ResolvedPath::resolve(None, path, &User::ourselves(), true).ok()?)
 }
 
 /// Opens a file that a process runs, by its `link` in `/proc`. Running it needs no right to read it.
 pub fn open_mapped(link: &Path) -> Option<File> {
-    let file = Handle::open(CWD, link, OFlags::empty()).ok().filter(is_stored)?;
+    let file = PathFd::open(CWD, link, OFlags::empty()).ok().filter(is_stored)?;
     open_at(CWD, file.link(), OFlags::RDONLY | OFlags::NONBLOCK, 0).ok()
 }
 
 /// Up to `limit` bytes of the regular file at a path that `author` wrote down.
 pub fn read_start(path: &Path, author: Option<u32>, limit: u64) -> Option<Vec<u8>> {
-    // The folders above ours may be what keeps the author out.
+    // The author may lack search permission on a folder above our working folder.
     let path = if author.is_some() { &std::path::absolute(path).ok()? } else { path };
-    let file = regular(Place::find(None, path, &User::for_author(author), true).ok()?)?;
+    let file = regular(ResolvedPath::resolve(None, path, &User::for_author(author), true).ok()?)?;
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
@@ -88,31 +88,31 @@ pub fn read_start(path: &Path, author: Option<u32>, limit: u64) -> Option<Vec<u8
 
 /// Opens a file, a folder or a pipe that our own user named.
 pub fn open_input(path: &Path) -> io::Result<File> {
-    let place = Place::find(None, path, &User::ourselves(), true)?;
-    place.refuse_planted_stream()?;
-    open_if_readable(&place)
+    let resolved = ResolvedPath::resolve(None, path, &User::ourselves(), true)?;
+    resolved.refuse_untrusted_stream()?;
+    open_if_readable(&resolved)
 }
 
-fn regular(mut place: Place) -> Option<File> {
-    place.file.as_ref().filter(|file| is_stored(file))?;
-    place.allow_for_hard_link();
-    open_if_readable(&place).ok()
+fn regular(mut resolved: ResolvedPath) -> Option<File> {
+    resolved.file.as_ref().filter(|file| is_stored(file))?;
+    resolved.distrust_hard_link();
+    open_if_readable(&resolved).ok()
 }
 
 /// Opening a FIFO blocks and opening a device has effects.
-fn is_stored(file: &Handle) -> bool {
+fn is_stored(file: &PathFd) -> bool {
     file.metadata.is_file()
         && rustix::fs::fstatfs(&file.file)
-            .is_ok_and(|it| !MADE_UP_FILES.contains(&(it.f_type as u32)))
+            .is_ok_and(|it| !PSEUDO_FILE_SYSTEMS.contains(&(it.f_type as u32)))
 }
 
-fn open_if_readable(place: &Place) -> io::Result<File> {
-    let file = place.file()?;
+fn open_if_readable(resolved: &ResolvedPath) -> io::Result<File> {
+    let file = resolved.file()?;
     // A user's own files are no secret from them, even once root has unpacked them in a closed folder.
-    place.require(|guide| {
-        guide.user.uid == file.metadata.uid() || !guide.is_barred && guide.user.may(READ, file)
+    resolved.require(|other| {
+        other.user.uid == file.metadata.uid() || !other.lacks_search && other.user.may(READ, file)
     })?;
-    place.open(OFlags::RDONLY)
+    resolved.open(OFlags::RDONLY)
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
-//! What another user may do with a file, and which users could have shaped one.
+//! What another user may do with a file, and which users could have written one.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
-use super::walk::Handle;
+use super::walk::PathFd;
 
 pub(super) const READ: u32 = 0o4;
 pub(super) const WRITE: u32 = 0o2;
@@ -44,7 +44,7 @@ impl User {
         self.uid == 0 || self.uid == rustix::process::geteuid().as_raw()
     }
 
-    pub(super) fn may(&self, access: u32, file: &Handle) -> bool {
+    pub(super) fn may(&self, access: u32, file: &PathFd) -> bool {
         let mode = file.metadata.mode();
         if file.metadata.uid() == self.uid {
             return mode >> 6 & access == access;
@@ -55,9 +55,9 @@ impl User {
 
     /// Follows acl(5) for a user who is not the owner. One whose groups are not known must be allowed
     /// both in and out of each.
-    fn is_granted(&self, access: u32, entries: &[Entry], file: &Metadata) -> bool {
-        // With a list, the group's bits in the mode are the mask.
-        let allows = |&(_, bits, _): &Entry| bits & file.mode() >> 3 & access == access;
+    fn is_granted(&self, access: u32, entries: &[AclEntry], file: &Metadata) -> bool {
+        // With an ACL, the group's bits in the mode are the mask.
+        let allows = |&(_, bits, _): &AclEntry| bits & file.mode() >> 3 & access == access;
         let mut users = entries.iter().filter(|entry| entry.0 == tag::USER);
         if let Some(entry) = users.clone().find(|entry| entry.2 == self.uid) {
             return allows(entry);
@@ -67,14 +67,14 @@ impl User {
         if self.groups.is_empty() {
             return others_may && groups.all(allows) && (self.uid != ANYBODY || users.all(allows));
         }
-        let id = |entry: &Entry| if entry.0 == tag::GROUP { entry.2 } else { file.gid() };
+        let id = |entry: &AclEntry| if entry.0 == tag::GROUP { entry.2 } else { file.gid() };
         let mut joined = groups.filter(|entry| self.groups.contains(&id(entry))).peekable();
         if joined.peek().is_some() { joined.any(allows) } else { others_may }
     }
 
     /// Whether the user could put a new file in `folder`, in the place of `old`.
-    pub(super) fn may_replace(&self, folder: &Handle, old: Option<&Handle>) -> bool {
-        let is_protected = |old: &Handle| {
+    pub(super) fn may_replace(&self, folder: &PathFd, old: Option<&PathFd>) -> bool {
+        let is_protected = |old: &PathFd| {
             folder.metadata.mode() & STICKY != 0
                 && ![folder, old].iter().any(|file| file.metadata.uid() == self.uid)
         };
@@ -82,8 +82,8 @@ impl User {
     }
 }
 
-/// The tag, the rights and the id of an entry in an access list.
-type Entry = (u16, u32, u32);
+/// The `e_tag`, `e_perm` and `e_id` of a `posix_acl_xattr_entry`.
+type AclEntry = (u16, u32, u32);
 
 mod tag {
     pub const USER: u16 = 2;
@@ -91,8 +91,8 @@ mod tag {
     pub const GROUP: u16 = 8;
 }
 
-fn access_list(file: &Handle) -> Option<Vec<Entry>> {
-    // No attribute is larger.
+fn access_list(file: &PathFd) -> Option<Vec<AclEntry>> {
+    // This is XATTR_SIZE_MAX.
     let mut bytes = vec![0_u8; 64 << 10];
     let len = rustix::fs::getxattr(file.link(), "system.posix_acl_access", &mut bytes[..]).ok()?;
     let entry = |&[t0, t1, bits, _, a, b, c, d]: &[u8; 8]| {
@@ -124,7 +124,7 @@ pub fn joint_author(one: Option<u32>, other: Option<u32>) -> Option<u32> {
 
 /// The owner of a link or a FIFO, unless we trust them. An ordinary user distrusts others only in a
 /// folder such as `/tmp`, as with the kernel's `fs.protected_symlinks`.
-pub(super) fn planter_of(file: &Metadata, folder: &Metadata) -> Option<User> {
+pub(super) fn untrusted_owner_of(file: &Metadata, folder: &Metadata) -> Option<User> {
     let owner = User::with_id(file.uid());
     let is_public = folder.mode() & (STICKY | WRITE) == STICKY | WRITE;
     let is_stranger = is_public && !owner.has_our_rights() && owner.uid != folder.uid();

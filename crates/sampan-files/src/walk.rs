@@ -1,4 +1,4 @@
-//! Resolves a path step by step, and keeps track of the users who steered it.
+//! Resolves a path step by step, and keeps track of the other users who could have redirected it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
@@ -12,23 +12,23 @@ use std::sync::Arc;
 use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC};
 use rustix::io::Errno;
 
-use super::rights::{SEARCH, User, author_of, planter_of};
+use super::rights::{SEARCH, User, author_of, untrusted_owner_of};
 
 /// The kernel's own limits on one path.
 const MOST_LINKS: usize = 40;
 const LONGEST_PATH: usize = 4096;
 
-/// A file of any kind that cannot be read, only examined or reopened.
+/// An `O_PATH` descriptor: it can be examined or reopened, but not read.
 #[derive(Clone)]
-pub(super) struct Handle {
+pub(super) struct PathFd {
     pub file: Arc<File>,
     pub metadata: Metadata,
 }
 
-impl Handle {
+impl PathFd {
     pub fn open(folder: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io::Result<Self> {
         let file = open_at(folder, path, OFlags::PATH | flags, 0)?;
-        Ok(Handle { metadata: file.metadata()?, file: file.into() })
+        Ok(PathFd { metadata: file.metadata()?, file: file.into() })
     }
 
     /// A path that leads to this very file.
@@ -57,44 +57,50 @@ pub(super) fn open_at(
     Ok(crate::with_room_for_descriptors(open)?.into())
 }
 
-/// A user who has had a say in where a path leads.
-pub(super) struct Guide {
+/// Another user who chose a path, or owns a symbolic link on it. Their rights limit what we open.
+pub(super) struct UntrustedUser {
     pub user: User,
-    /// Whether it has since passed a folder that is closed to them.
-    pub is_barred: bool,
+    /// Whether the walk has since passed a folder that they may not search.
+    pub lacks_search: bool,
 }
 
-/// The end of a path.
-pub(super) struct Place {
-    pub folder: Handle,
+/// Where a path leads.
+pub(super) struct ResolvedPath {
+    pub folder: PathFd,
     pub name: OsString,
-    pub file: Option<Handle>,
-    pub guides: Vec<Guide>,
+    pub file: Option<PathFd>,
+    pub untrusted: Vec<UntrustedUser>,
     /// Whether the last step was a link in `/proc`, so that `name` is not the file's own.
     pub is_descriptor: bool,
 }
 
-impl Place {
+impl ResolvedPath {
     /// Walks `path` for `user`. With a `root`, all paths start there and none leads out of it.
-    pub fn find(
-        root: Option<&Handle>,
+    pub fn resolve(
+        root: Option<&PathFd>,
         path: &Path,
         user: &User,
         follow_last: bool,
     ) -> io::Result<Self> {
-        let top = || root.cloned().map_or_else(|| Handle::open(CWD, "/", OFlags::empty()), Ok);
+        let top = || root.cloned().map_or_else(|| PathFd::open(CWD, "/", OFlags::empty()), Ok);
         let is_relative = root.is_none() && path.is_relative();
-        let mut folder = if is_relative { Handle::open(CWD, ".", OFlags::empty()) } else { top() }?;
-        let (mut ahead, mut links, mut guides) = (steps(path.as_os_str())?, 0, Vec::new());
-        add_guide(&mut guides, Some(user.clone()));
+        let mut folder = if is_relative { PathFd::open(CWD, ".", OFlags::empty()) } else { top() }?;
+        let (mut ahead, mut links, mut untrusted) = (steps(path.as_os_str())?, 0, Vec::new());
+        add_untrusted(&mut untrusted, Some(user.clone()));
         while let Some(mut name) = ahead.pop() {
             if name == ".." && root.is_some_and(|root| root.is(&folder.metadata)) {
                 name = ".".into();
             }
-            guides.iter_mut().for_each(|it| it.is_barred |= !it.user.may(SEARCH, &folder));
-            let mut next = match Handle::open(&folder.file, &name, OFlags::NOFOLLOW) {
+            untrusted.iter_mut().for_each(|it| it.lacks_search |= !it.user.may(SEARCH, &folder));
+            let mut next = match PathFd::open(&folder.file, &name, OFlags::NOFOLLOW) {
                 Err(error) if ahead.is_empty() && error.kind() == io::ErrorKind::NotFound => {
-                    return Ok(Place { folder, name, file: None, guides, is_descriptor: false });
+                    return Ok(ResolvedPath {
+                        folder,
+                        name,
+                        file: None,
+                        untrusted,
+                        is_descriptor: false,
+                    });
                 }
                 next => next?,
             };
@@ -102,9 +108,9 @@ impl Place {
             if is_followed {
                 // A link in /proc stands for an open file, which its text need not name.
                 let is_magic = root.is_none()
-                    && guides.is_empty()
+                    && untrusted.is_empty()
                     && rustix::fs::fstatfs(&next.file)?.f_type == PROC_SUPER_MAGIC;
-                add_guide(&mut guides, planter_of(&next.metadata, &folder.metadata));
+                add_untrusted(&mut untrusted, untrusted_owner_of(&next.metadata, &folder.metadata));
                 links += 1;
                 if links > MOST_LINKS {
                     return Err(Errno::LOOP.into());
@@ -117,44 +123,44 @@ impl Place {
                     }
                     continue;
                 }
-                next = Handle::open(&folder.file, &name, OFlags::empty())?;
+                next = PathFd::open(&folder.file, &name, OFlags::empty())?;
             }
             if ahead.is_empty() {
                 let (file, is_descriptor) = (Some(next), is_followed);
-                return Ok(Place { folder, name, file, guides, is_descriptor });
+                return Ok(ResolvedPath { folder, name, file, untrusted, is_descriptor });
             }
             folder = next;
         }
         Err(Errno::NOENT.into())
     }
 
-    pub fn file(&self) -> io::Result<&Handle> {
+    pub fn file(&self) -> io::Result<&PathFd> {
         self.file.as_ref().ok_or(Errno::NOENT.into())
     }
 
-    /// A hard link has no owner of its own, so it is put down to whoever can write its folder.
-    pub fn allow_for_hard_link(&mut self) {
-        let has_other_names = |file: &Handle| !file.metadata.is_dir() && file.metadata.nlink() > 1;
+    /// A hard link has no owner of its own, so this distrusts whoever can write to its folder.
+    pub fn distrust_hard_link(&mut self) {
+        let has_other_names = |file: &PathFd| !file.metadata.is_dir() && file.metadata.nlink() > 1;
         if self.file.as_ref().is_some_and(has_other_names) && !self.is_descriptor {
-            add_guide(&mut self.guides, author_of(&self.folder.metadata).map(User::with_id));
+            add_untrusted(&mut self.untrusted, author_of(&self.folder.metadata).map(User::with_id));
         }
     }
 
-    /// Fails unless `may` holds for everyone who had a say.
-    pub fn require(&self, may: impl Fn(&Guide) -> bool) -> io::Result<()> {
-        match self.guides.iter().all(may) {
+    /// Fails unless `may` holds for every untrusted user.
+    pub fn require(&self, may: impl Fn(&UntrustedUser) -> bool) -> io::Result<()> {
+        match self.untrusted.iter().all(may) {
             true => Ok(()),
             false => Err(refusal("another user's link leads to what that user may not use")),
         }
     }
 
     /// Fails for a FIFO or a device that another user put in our way, and so could stall us with.
-    pub fn refuse_planted_stream(&self) -> io::Result<()> {
+    pub fn refuse_untrusted_stream(&self) -> io::Result<()> {
         let file = &self.file()?.metadata;
         let is_theirs = file.file_type().is_fifo()
             && !self.is_descriptor
-            && planter_of(file, &self.folder.metadata).is_some();
-        match file.is_file() || file.is_dir() || !is_theirs && self.guides.is_empty() {
+            && untrusted_owner_of(file, &self.folder.metadata).is_some();
+        match file.is_file() || file.is_dir() || !is_theirs && self.untrusted.is_empty() {
             true => Ok(()),
             false => Err(refusal("another user has put a FIFO or a device there")),
         }
@@ -163,7 +169,7 @@ impl Place {
     /// Opens the very file that was examined.
     pub fn open(&self, mut flags: OFlags) -> io::Result<File> {
         let file = self.file()?;
-        // Or its owner could stall us by a lease.
+        // Without O_NONBLOCK, its owner could make open() wait by holding a lease (F_SETLEASE).
         flags.set(OFlags::NONBLOCK, file.metadata.is_file());
         match open_at(CWD, file.link(), flags, 0) {
             // There is no /proc here.
@@ -176,10 +182,10 @@ impl Place {
     }
 }
 
-fn add_guide(guides: &mut Vec<Guide>, user: Option<User>) {
-    let is_new = |user: &User| guides.iter().all(|guide| guide.user.uid != user.uid);
+fn add_untrusted(untrusted: &mut Vec<UntrustedUser>, user: Option<User>) {
+    let is_new = |user: &User| untrusted.iter().all(|other| other.user.uid != user.uid);
     let user = user.filter(|user| !user.has_our_rights() && is_new(user));
-    guides.extend(user.map(|user| Guide { user, is_barred: false }));
+    untrusted.extend(user.map(|user| UntrustedUser { user, lacks_search: false }));
 }
 
 fn refusal(why: &str) -> io::Error {

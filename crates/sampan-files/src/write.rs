@@ -12,20 +12,20 @@ use rustix::fs::{AtFlags, OFlags, renameat, statat, unlinkat};
 use rustix::io::Errno;
 
 use super::rights::{User, WRITE};
-use super::walk::{Guide, Handle, Place, open_at};
+use super::walk::{PathFd, ResolvedPath, UntrustedUser, open_at};
 
 /// Where an output goes. Its folder is held open, so that no later change to the path can redirect it.
-pub struct Destination(Place);
+pub struct Destination(ResolvedPath);
 
 impl Destination {
     /// The file that `path` leads to.
     pub fn behind(path: &Path) -> io::Result<Self> {
-        Place::find(None, path, &User::ourselves(), true).map(Self)
+        ResolvedPath::resolve(None, path, &User::ourselves(), true).map(Self)
     }
 
     /// The name that `path` ends in, even if that is a link.
     pub fn at(path: &Path) -> io::Result<Self> {
-        Place::find(None, path, &User::ourselves(), false).map(Self)
+        ResolvedPath::resolve(None, path, &User::ourselves(), false).map(Self)
     }
 
     /// What is there now.
@@ -35,8 +35,9 @@ impl Destination {
 
     /// Whether both are one name in one folder.
     pub fn is_same(&self, other: &Self) -> bool {
-        let folder =
-            |Self(place): &Self| (place.folder.metadata.dev(), place.folder.metadata.ino());
+        let folder = |Self(resolved): &Self| {
+            (resolved.folder.metadata.dev(), resolved.folder.metadata.ino())
+        };
         folder(self) == folder(other) && self.0.name == other.0.name
     }
 
@@ -54,30 +55,30 @@ impl Destination {
     pub fn open(&mut self, append: bool) -> io::Result<File> {
         let flags = if append { OFlags::WRONLY | OFlags::APPEND } else { OFlags::WRONLY };
         if self.0.file.is_none() {
-            self.0.require(|guide| self.may_replace(guide))?;
-            let Place { folder, name, file, .. } = &mut self.0;
+            self.0.require(|other| self.may_replace(other))?;
+            let ResolvedPath { folder, name, file, .. } = &mut self.0;
             match open_at(&folder.file, &*name, flags | OFlags::CREATE | OFlags::EXCL, 0o666) {
                 // Two runs that append to one file may start together.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    *file = Some(Handle::open(&folder.file, &*name, OFlags::NOFOLLOW)?);
+                    *file = Some(PathFd::open(&folder.file, &*name, OFlags::NOFOLLOW)?);
                 }
                 created => return created,
             }
         }
-        self.0.allow_for_hard_link();
-        self.0.refuse_planted_stream()?;
+        self.0.distrust_hard_link();
+        self.0.refuse_untrusted_stream()?;
         let file = self.0.file()?;
         let has_one_name = file.metadata.nlink() == 1 && !self.is_descriptor();
-        self.0.require(|guide| {
-            !guide.is_barred && guide.user.may(WRITE, file)
-                || has_one_name && self.may_replace(guide)
+        self.0.require(|other| {
+            !other.lacks_search && other.user.may(WRITE, file)
+                || has_one_name && self.may_replace(other)
         })?;
         self.0.open(flags)
     }
 
     /// Creates the file that is to take its place.
     pub fn draft(&self, mode: u32) -> io::Result<(Draft, File)> {
-        self.0.require(|guide| self.may_replace(guide))?;
+        self.0.require(|other| self.may_replace(other))?;
         let folder = self.0.folder.file.clone();
         // Nobody can take a name in advance that they cannot guess.
         let temporary = format!(".sampan-{:016x}", RandomState::new().hash_one(std::process::id()));
@@ -89,8 +90,8 @@ impl Destination {
         Ok((draft, file))
     }
 
-    fn may_replace(&self, guide: &Guide) -> bool {
-        !guide.is_barred && guide.user.may_replace(&self.0.folder, self.0.file.as_ref())
+    fn may_replace(&self, other: &UntrustedUser) -> bool {
+        !other.lacks_search && other.user.may_replace(&self.0.folder, self.0.file.as_ref())
     }
 }
 
@@ -134,7 +135,7 @@ impl Draft {
         }
     }
 
-    /// Whether it is a draft no more.
+    /// Whether it has been renamed from its temporary name.
     pub fn has_its_name(&self) -> bool {
         self.temporary.is_none()
     }
@@ -150,7 +151,7 @@ impl Draft {
 
     /// A file that we cannot open, or that is not a plain one, is no reason to refuse the new one its name.
     fn sync_predecessor(&self) {
-        let handle = Handle::open(&self.folder, &*self.name, OFlags::NOFOLLOW).ok();
+        let handle = PathFd::open(&self.folder, &*self.name, OFlags::NOFOLLOW).ok();
         let plain = handle.filter(|handle| handle.metadata.is_file());
         if let Some(file) = plain.and_then(|handle| File::open(handle.link()).ok()) {
             let _ = sync(&file);

@@ -78,7 +78,7 @@ impl Decoder {
 
     pub(super) fn read_values(&self, format: ReadFormat, body: &mut Cursor) -> Result<ReadValues> {
         let group = format.contains(ReadFormat::GROUP);
-        // The first word is the size of a group, or else the one value.
+        // With PERF_FORMAT_GROUP the first word is the number of members, and otherwise the value.
         let first = body.u64()?;
         let time_enabled = body.word_if(format.contains(ReadFormat::TOTAL_TIME_ENABLED))?;
         let time_running = body.word_if(format.contains(ReadFormat::TOTAL_TIME_RUNNING))?;

@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::encode_sample::{self, read_values};
 use super::names;
-use super::private::{self, Note};
-use crate::bytes::{ByteOrder, Excess, Fit, Output};
+use super::private::{self, SampleNote};
+use crate::bytes::{ByteOrder, Excess, Output, SizeCheck};
 use crate::format::{kind, misc, mode_to_misc};
 use crate::record::*;
 use crate::{Attr, AttrFlags, Cpu, Error, EventDesc, Pid, Result, SampleType, Tid};
@@ -109,10 +109,10 @@ impl Encoder {
         Ok(self.noted_sample(layout, &short, out)?)
     }
 
-    fn noted_sample(&self, layout: &Layout, sample: &Sample, out: &mut Output) -> Fit {
+    fn noted_sample(&self, layout: &Layout, sample: &Sample, out: &mut Output) -> SizeCheck {
         let start = out.bytes.len();
-        let note = Note::of(sample);
-        if self.usual_quality.is_some_and(|usual| note != Note::plain(usual)) {
+        let note = SampleNote::of(sample);
+        if self.usual_quality.is_some_and(|usual| note != SampleNote::plain(usual)) {
             private::note(note, out)?;
         }
         encode_sample::sample(layout, sample, out).inspect_err(|_| out.bytes.truncate(start))
@@ -142,7 +142,7 @@ struct Stamped<'a, 'b> {
 }
 
 impl Stamped<'_, '_> {
-    fn write(self, kind: u32, misc: u16, body: impl FnOnce(&mut Output)) -> Fit {
+    fn write(self, kind: u32, misc: u16, body: impl FnOnce(&mut Output)) -> SizeCheck {
         let Self { layout: Layout { attr, id }, stamp, out } = self;
         let stamped = attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
         let has = |field| stamped && attr.sample_type.contains(field);
@@ -161,8 +161,8 @@ impl Stamped<'_, '_> {
         })
     }
 
-    fn mmap(self, mmap: &Mmap) -> Fit {
-        // Every tool expects the kernel's own mappings in the older record.
+    fn mmap(self, mmap: &Mmap) -> SizeCheck {
+        // Every tool expects the kernel's own mappings as PERF_RECORD_MMAP, not MMAP2.
         let old = mmap.is_kernel() && mmap.identity == FileIdentity::Unknown;
         let misc = mode_to_misc(mmap.mode)
             | bit(!mmap.is_code(), misc::MMAP_DATA)
@@ -179,14 +179,14 @@ impl Stamped<'_, '_> {
         })
     }
 
-    fn comm(self, comm: &Comm) -> Fit {
+    fn comm(self, comm: &Comm) -> SizeCheck {
         self.write(kind::COMM, bit(comm.exec, misc::COMM_EXEC), |out| {
             task((comm.pid, comm.tid), out);
             out.c_string(comm.name.as_bytes());
         })
     }
 
-    fn task(self, kind: u32, task: &Task) -> Fit {
+    fn task(self, kind: u32, task: &Task) -> SizeCheck {
         self.write(kind, bit(task.preexisting, misc::FORK_PREEXISTING), |out| {
             for id in [task.pid.get(), task.parent_pid.get(), task.tid.get(), task.parent_tid.get()]
             {
@@ -196,7 +196,7 @@ impl Stamped<'_, '_> {
         })
     }
 
-    fn lost(self, kind: u32, lost: &Lost) -> Fit {
+    fn lost(self, kind: u32, lost: &Lost) -> SizeCheck {
         let id = self.layout.id;
         self.write(kind, 0, |out| {
             out.word_if(kind == kind::LOST, id);
@@ -204,12 +204,12 @@ impl Stamped<'_, '_> {
         })
     }
 
-    fn throttle(self, kind: u32, throttle: &Throttle) -> Fit {
+    fn throttle(self, kind: u32, throttle: &Throttle) -> SizeCheck {
         let words = [throttle.stamp.time.unwrap_or(0), self.layout.id, throttle.stream_id];
         self.write(kind, 0, |out| out.words(&words))
     }
 
-    fn read(self, read: &ReadRecord) -> Fit {
+    fn read(self, read: &ReadRecord) -> SizeCheck {
         let layout = self.layout;
         self.write(kind::READ, 0, |out| {
             task((read.pid, read.tid), out);
@@ -217,7 +217,7 @@ impl Stamped<'_, '_> {
         })
     }
 
-    fn switch(self, switch: &Switch) -> Fit {
+    fn switch(self, switch: &Switch) -> SizeCheck {
         let misc =
             bit(switch.out, misc::SWITCH_OUT) | bit(switch.preempted, misc::SWITCH_PREEMPTED);
         match switch.other {
@@ -226,7 +226,7 @@ impl Stamped<'_, '_> {
         }
     }
 
-    fn ksymbol(self, symbol: &Ksymbol) -> Fit {
+    fn ksymbol(self, symbol: &Ksymbol) -> SizeCheck {
         self.write(kind::KSYMBOL, 0, |out| {
             out.u64(symbol.start);
             out.u32(symbol.len);
@@ -236,14 +236,14 @@ impl Stamped<'_, '_> {
         })
     }
 
-    fn cgroup(self, cgroup: &Cgroup) -> Fit {
+    fn cgroup(self, cgroup: &Cgroup) -> SizeCheck {
         self.write(kind::CGROUP, 0, |out| {
             out.u64(cgroup.id);
             out.c_string(cgroup.path.as_os_str().as_bytes());
         })
     }
 
-    fn deferred(self, deferred: &DeferredCallchain) -> Fit {
+    fn deferred(self, deferred: &DeferredCallchain) -> SizeCheck {
         self.write(kind::CALLCHAIN_DEFERRED, mode_to_misc(CpuMode::User), |out| {
             out.words(&[deferred.cookie, deferred.callchain.len() as u64]);
             out.words(&deferred.callchain);
@@ -281,7 +281,7 @@ fn identity(identity: &FileIdentity, out: &mut Output) {
 }
 
 /// Appends a build id as a record, or with type 0 as an entry of the feature section.
-pub(crate) fn build_id(kind: u32, record: &BuildIdRecord, out: &mut Output) -> Fit {
+pub(crate) fn build_id(kind: u32, record: &BuildIdRecord, out: &mut Output) -> SizeCheck {
     out.record(kind, mode_to_misc(record.mode) | misc::BUILD_ID_SIZE, |out| {
         out.u32(record.pid.get());
         out.padded(record.id.as_bytes(), 20);

@@ -1,12 +1,12 @@
 //! Encodes the fields of a sample, in the kernel's order.
 
 use super::encode::{Layout, bit, cpu, task};
-use crate::bytes::{Fit, Output, bit_fields};
+use crate::bytes::{Output, SizeCheck, bit_fields};
 use crate::format::{BRANCH_WIDTHS, kind, misc, mode_to_misc};
 use crate::record::*;
 use crate::{Attr, BranchSampleType, ReadFormat, SampleType as S};
 
-pub(super) fn sample(layout: &Layout, sample: &Sample, out: &mut Output) -> Fit {
+pub(super) fn sample(layout: &Layout, sample: &Sample, out: &mut Output) -> SizeCheck {
     let Layout { attr, id } = layout;
     let has = |field| attr.sample_type.contains(field);
     let details = sample.details();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::private::{self, HEADERS_SIZE, NAMES};
-use crate::bytes::{Cursor, Fit, MAX_RECORD, Output};
+use crate::bytes::{Cursor, MAX_RECORD, Output, SizeCheck};
 use crate::limits::MOST_INLINED;
 use crate::{Definition, Error, NamedAddress, NamedFrame, Names, Result};
 
@@ -23,7 +23,7 @@ const IN_OTHER_FILE: u8 = 2;
 
 const BAD_REFERENCE: Error = Error::Damaged("a table of names refers to what it does not hold");
 
-pub(super) fn encode(names: &Names, out: &mut Output) -> Fit {
+pub(super) fn encode(names: &Names, out: &mut Output) -> SizeCheck {
     // Beside the key, a record has its length, the number of addresses and the author.
     let room = MAX_RECORD.saturating_sub(HEADERS_SIZE + names.module.len() + 11);
     let mut rest = &names.addresses[..];

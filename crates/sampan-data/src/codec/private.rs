@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::names;
-use crate::bytes::{ByteOrder, Cursor, Fit, Output};
+use crate::bytes::{ByteOrder, Cursor, Output, SizeCheck};
 use crate::format::kind::EVENT_TYPE;
 use crate::record::*;
 use crate::{Cpu, Pid, Result, Tid};
@@ -48,14 +48,14 @@ const STATES: [ThreadState; 3] =
 
 /// What a sample has that the kernel's record has no place for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Note {
+pub(crate) struct SampleNote {
     pub quality: StackQuality,
     pub state: ThreadState,
     pub label: Option<u32>,
     pub guessed_frames: Option<u16>,
 }
 
-impl Note {
+impl SampleNote {
     pub fn of(sample: &Sample) -> Self {
         let Sample { quality, state, label, guessed_frames, .. } = *sample;
         Self { quality, state, label, guessed_frames }
@@ -69,7 +69,7 @@ impl Note {
 /// The meaning of a record of type 65.
 pub(crate) enum Private {
     Record(Record),
-    Note(Note),
+    SampleNote(SampleNote),
     /// A filler, or a kind from a later sampan.
     Skipped,
     /// A record in this other version of the format.
@@ -92,7 +92,7 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
             Record::Marker(Marker { entries: list(input, entry)? })
         }
         NOTE => {
-            return Ok(Private::Note(Note {
+            return Ok(Private::SampleNote(SampleNote {
                 quality: QUALITIES.get(usize::from(input.u8()?)).copied().unwrap_or_default(),
                 state: STATES.get(usize::from(input.u8()?)).copied().unwrap_or_default(),
                 label: input.varint()?.checked_sub(1).map(|id| id as u32),
@@ -143,7 +143,7 @@ fn list<T>(input: &mut Cursor, item: impl Fn(&mut Cursor) -> Result<T>) -> Resul
     (0..input.varint()?).map(|_| item(input)).collect()
 }
 
-pub(super) fn record(kind: u8, out: &mut Output, body: impl FnOnce(&mut Output)) -> Fit {
+pub(super) fn record(kind: u8, out: &mut Output, body: impl FnOnce(&mut Output)) -> SizeCheck {
     out.record(EVENT_TYPE, 0, |out| {
         out.bytes.extend_from_slice(MAGIC);
         out.bytes.extend_from_slice(&[VERSION, kind, 0, 0]);
@@ -152,11 +152,11 @@ pub(super) fn record(kind: u8, out: &mut Output, body: impl FnOnce(&mut Output))
 }
 
 /// Appends a record whose content no reader of records looks at.
-pub(crate) fn filler(content: &[u8], out: &mut Output) -> Fit {
+pub(crate) fn filler(content: &[u8], out: &mut Output) -> SizeCheck {
     record(FILLER, out, |out| out.bytes.extend_from_slice(content))
 }
 
-pub(super) fn marker(marker: &Marker, out: &mut Output) -> Fit {
+pub(super) fn marker(marker: &Marker, out: &mut Output) -> SizeCheck {
     let mut room = TEXT_ROOM;
     let fits = |(key, value): &&(String, String)| {
         room.checked_sub(key.len() + value.len() + 6).map(|left| room = left).is_some()
@@ -171,7 +171,7 @@ pub(super) fn marker(marker: &Marker, out: &mut Output) -> Fit {
     })
 }
 
-pub(super) fn note(note: Note, out: &mut Output) -> Fit {
+pub(super) fn note(note: SampleNote, out: &mut Output) -> SizeCheck {
     let quality = QUALITIES.iter().position(|&quality| quality == note.quality).unwrap_or(0);
     let state = STATES.iter().position(|&state| state == note.state).unwrap_or(0);
     record(NOTE, out, |out| {
@@ -181,14 +181,14 @@ pub(super) fn note(note: Note, out: &mut Output) -> Fit {
     })
 }
 
-pub(super) fn label(label: &Label, out: &mut Output) -> Fit {
+pub(super) fn label(label: &Label, out: &mut Output) -> SizeCheck {
     record(LABEL, out, |out| {
         out.varint(label.id.into());
         out.counted(&label.text.as_bytes()[..label.text.floor_char_boundary(TEXT_ROOM)]);
     })
 }
 
-pub(super) fn command_line(command: &CommandLine, out: &mut Output) -> Fit {
+pub(super) fn command_line(command: &CommandLine, out: &mut Output) -> SizeCheck {
     record(COMMAND_LINE, out, |out| {
         out.varint(command.pid.get().into());
         out.varint(command.time);
@@ -196,7 +196,7 @@ pub(super) fn command_line(command: &CommandLine, out: &mut Output) -> Fit {
     })
 }
 
-pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
+pub(super) fn summary(summary: &Summary, out: &mut Output) -> SizeCheck {
     record(SUMMARY, out, |out| {
         out.varint(summary.cpu_time_ns.map_or(0, |time| time.saturating_add(1)));
         out.varint(summary.samples_shed);
@@ -214,7 +214,7 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> Fit {
     })
 }
 
-pub(super) fn unsampled(unsampled: &Unsampled, out: &mut Output) -> Fit {
+pub(super) fn unsampled(unsampled: &Unsampled, out: &mut Output) -> SizeCheck {
     let &Unsampled { pid, tid, time, event, period, in_kernel, between, cpu } = unsampled;
     record(UNSAMPLED, out, |out| {
         for number in [pid.get().into(), tid.get().into(), time, event as u64, period, in_kernel] {

@@ -1,4 +1,4 @@
-//! Numbers of seven bits a byte, and the strings that they measure. They have no byte order.
+//! Variable-length integers (LEB128), and strings that start with one as their length. They have no byte order.
 
 use crate::bytes::{Cursor, Output};
 use crate::{Error, Result};

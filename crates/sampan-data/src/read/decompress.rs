@@ -1,4 +1,4 @@
-//! Unpacks compressed records. Together they form one zstd stream, which is cut into records
+//! Unpacks `PERF_RECORD_COMPRESSED` records. Together they form one zstd stream, which is cut into records
 //! with no regard for the records inside it.
 
 #[cfg(feature = "zstd")]
@@ -10,21 +10,21 @@ use crate::{Error, Result};
 
 /// What any recording may unpack to, and how much more for each compressed byte.
 ///
-/// Copies of 64 KB of a stack that does not change pack best. zstd itself reaches 32,000 to 1.
+/// The best real ratio is that of 64 KB copies of a stack that does not change. zstd itself reaches 32,000 to 1.
 const UNPACKED_ALLOWANCE: u64 = 64 << 20;
 const UNPACKED_RATIO: u64 = 8192;
-/// The same in records, which is what takes time. Real ones differ at least in their times, which costs some bits.
+/// The same limit in records, since they are what takes time. Real records differ at least in their timestamps, so each costs some bits.
 const RECORD_ALLOWANCE: u64 = 1 << 20;
 const RECORDS_PER_BYTE: u64 = 16;
 
 /// What has gone into the decompressor, and what has come out.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Yield {
+pub(super) struct CompressionRatio {
     packed: u64,
     unpacked: u64,
 }
 
-impl Yield {
+impl CompressionRatio {
     /// Refuses a stream that has given more bytes, or more `records`, than any recorder's could.
     pub(super) fn check(self, records: u64) -> Result<()> {
         let is_real = self.unpacked <= UNPACKED_ALLOWANCE + self.packed * UNPACKED_RATIO
@@ -40,13 +40,13 @@ mod with_zstd {
 
     use zstd::stream::raw::{Decoder, Operation};
 
-    use super::Yield;
+    use super::CompressionRatio;
 
     pub struct Decompressor {
         stream: Decoder<'static>,
         packed: Vec<u8>,
         used: usize,
-        so_far: Yield,
+        so_far: CompressionRatio,
     }
 
     impl Decompressor {
@@ -55,7 +55,7 @@ mod with_zstd {
                 stream: Decoder::new()?,
                 packed: Vec::new(),
                 used: 0,
-                so_far: Yield::default(),
+                so_far: CompressionRatio::default(),
             })
         }
 
@@ -65,7 +65,7 @@ mod with_zstd {
             self.used = 0;
         }
 
-        pub fn so_far(&self) -> Yield {
+        pub fn so_far(&self) -> CompressionRatio {
             self.so_far
         }
 
@@ -103,7 +103,7 @@ mod without_zstd {
             match *self {}
         }
 
-        pub fn so_far(&self) -> super::Yield {
+        pub fn so_far(&self) -> super::CompressionRatio {
             match *self {}
         }
 

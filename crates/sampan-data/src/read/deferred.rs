@@ -1,4 +1,4 @@
-//! Joins deferred user frames to their samples, and keeps the records in the order of the file.
+//! Joins the user frames of `PERF_RECORD_CALLCHAIN_DEFERRED` to their samples, and keeps the records in the order of the file.
 //!
 //! Several samples may share one chain. It follows them in time, but a thread that moved to
 //! another CPU leaves it in another ring, so in the file it may come first.
@@ -16,7 +16,7 @@ const MAX_HELD: usize = 32 << 20;
 const MAX_PASSED: usize = 4 << 20;
 
 #[derive(Default)]
-pub(super) struct Joiner {
+pub(super) struct DeferredCallchains {
     held: VecDeque<Record>,
     held_bytes: usize,
     chains: FxHashMap<u64, Vec<u64>>,
@@ -25,7 +25,7 @@ pub(super) struct Joiner {
     passed_bytes: usize,
 }
 
-impl Joiner {
+impl DeferredCallchains {
     /// Whether a record may go past without a [`push`](Self::push).
     pub fn lets_by(&self, record: &Record) -> bool {
         self.held.is_empty()

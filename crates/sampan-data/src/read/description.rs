@@ -76,7 +76,7 @@ impl Description {
         if self.ids > MOST_IDS { Err(Error::PastLimit(MOST_IDS, "ids of events")) } else { Ok(()) }
     }
 
-    /// Takes the record with which pipe mode describes an event.
+    /// Takes a `PERF_RECORD_HEADER_ATTR`, with which pipe mode describes an event.
     pub fn add_attr_record(&mut self, mut body: Cursor) -> Result<()> {
         let mut head = body;
         let (_kind, size) = (head.u32()?, head.u32()?);

@@ -35,13 +35,13 @@ fn byte_order(start: &[u8]) -> Option<ByteOrder> {
 }
 
 /// The first bytes, which both modes share.
-pub(super) struct Start {
+pub(super) struct HeaderStart {
     pub bytes: Vec<u8>,
     pub order: ByteOrder,
     header_size: u64,
 }
 
-impl Start {
+impl HeaderStart {
     pub fn read(input: &mut impl Read) -> Result<Self> {
         let mut bytes = Vec::new();
         input.take(PIPE_HEADER_SIZE as u64).read_to_end(&mut bytes)?;
@@ -66,14 +66,14 @@ impl Start {
 }
 
 /// Reads parts of a file, whatever sizes it claims for them.
-struct Parts<'a, R> {
+struct SectionReader<'a, R> {
     file: &'a mut R,
     len: u64,
-    /// How much more may be read. Parts do not overlap, so the file's length is enough.
+    /// How much more may be read. Sections do not overlap, so the file's length is enough.
     budget: u64,
 }
 
-impl<R: Read + Seek> Parts<'_, R> {
+impl<R: Read + Seek> SectionReader<'_, R> {
     /// `None` if the file does not hold it all.
     fn read(&mut self, [offset, size]: [u64; 2]) -> Result<Option<Vec<u8>>> {
         if size == 0 {
@@ -98,7 +98,7 @@ fn place(input: &mut Cursor) -> Result<[u64; 2]> {
 
 /// Fills in the description and seeks to the records. Gives their size, if the header knows it.
 pub(super) fn read_file(
-    start: &Start,
+    start: &HeaderStart,
     file: &mut (impl Read + Seek),
     description: &mut Description,
 ) -> Result<Option<u64>> {
@@ -106,7 +106,7 @@ pub(super) fn read_file(
         return Err(Error::Damaged("its header has an impossible size"));
     }
     let len = file.seek(SeekFrom::End(0))?;
-    let parts = &mut Parts { file, len, budget: len };
+    let parts = &mut SectionReader { file, len, budget: len };
     let header = parts.read([0, start.header_size.min(FILE_HEADER_SIZE as u64)])?.ok_or(CUT)?;
     let header = &mut Cursor::new(&header, start.order);
     header.take(PIPE_HEADER_SIZE as u64)?;
@@ -132,7 +132,7 @@ pub(super) fn read_file(
 }
 
 fn read_attrs(
-    parts: &mut Parts<impl Read + Seek>,
+    parts: &mut SectionReader<impl Read + Seek>,
     attrs: [u64; 2],
     entry_size: u64,
     description: &mut Description,
@@ -165,7 +165,7 @@ fn feature_numbers(bitmap: Cursor) -> Vec<u32> {
 }
 
 fn read_features(
-    parts: &mut Parts<impl Read + Seek>,
+    parts: &mut SectionReader<impl Read + Seek>,
     table_offset: u64,
     numbers: &[u32],
     description: &mut Description,

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::description::Description;
-use super::window::Frame;
+use super::window::RawRecord;
 use super::{Skipped, Warning, simpleperf};
-use crate::codec::private::{self, Note, Private};
+use crate::codec::private::{self, Private, SampleNote};
 use crate::format::{feature, kind};
 use crate::order::names_size;
 use crate::{Error, Marker, Names, Record, Result, StackQuality};
@@ -22,7 +22,7 @@ pub(super) struct Interpreter {
     pub is_past_limit: bool,
     name_bytes: usize,
     usual_quality: StackQuality,
-    note: Option<Note>,
+    note: Option<SampleNote>,
     simpleperf: simpleperf::Records,
 }
 
@@ -41,7 +41,7 @@ impl Interpreter {
     }
 
     #[inline]
-    pub fn interpret(&mut self, frame: Frame) -> Option<Record> {
+    pub fn interpret(&mut self, frame: RawRecord) -> Option<Record> {
         self.try_interpret(frame).unwrap_or_else(|error| {
             if let Error::PastLimit(most, what) = error {
                 self.description.warn(Warning::PastLimit(most, what));
@@ -58,11 +58,14 @@ impl Interpreter {
         self.description.warn(Warning::DamagedRecords);
     }
 
-    fn try_interpret(&mut self, Frame { kind, misc, mut body }: Frame) -> Result<Option<Record>> {
+    fn try_interpret(
+        &mut self,
+        RawRecord { kind, misc, mut body }: RawRecord,
+    ) -> Result<Option<Record>> {
         let description = &mut self.description;
         match kind {
             kind::SAMPLE => {
-                let note = self.note.take().unwrap_or(Note::plain(self.usual_quality));
+                let note = self.note.take().unwrap_or(SampleNote::plain(self.usual_quality));
                 let mut record = description.decoder.decode_body(kind, misc, body)?;
                 if let Record::Sample(sample) = &mut record {
                     (sample.quality, sample.state, sample.label) =
@@ -125,7 +128,7 @@ impl Interpreter {
                 self.awaits_summary &= !matches!(record, Record::Summary(_));
                 return Some(record);
             }
-            Private::Note(note) => self.note = Some(note),
+            Private::SampleNote(note) => self.note = Some(note),
             Private::OtherVersion(version) => self.description.warn(Warning::OtherVersion(version)),
             Private::Skipped | Private::Foreign => {}
         }

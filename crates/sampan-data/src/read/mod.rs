@@ -17,9 +17,9 @@ use std::path::Path;
 pub use header::{is_recording, may_be_recording};
 pub use warning::{Skipped, Warning};
 
-use self::deferred::Joiner;
+use self::deferred::DeferredCallchains;
 use self::description::Description;
-use self::header::Start;
+use self::header::HeaderStart;
 use self::interpret::Interpreter;
 use self::stream::Stream;
 use crate::{ByteOrder, Error, EventDesc, Metadata, Record, Result, Sorter};
@@ -35,7 +35,7 @@ const LOOK_AHEAD: usize = 4096;
 /// are never given.
 pub struct Reader {
     stream: Stream,
-    joiner: Joiner,
+    joiner: DeferredCallchains,
     pipe_mode: bool,
 }
 
@@ -58,7 +58,7 @@ impl Reader {
     /// Reads from the start of a file or of bytes in memory.
     pub fn from_seekable(mut file: impl Read + Seek + Send + 'static) -> Result<Self> {
         file.rewind()?;
-        let start = Start::read(&mut file)?;
+        let start = HeaderStart::read(&mut file)?;
         let mut description = Description::new(start.order);
         let mut size = None;
         if !start.is_pipe_mode() {
@@ -70,7 +70,7 @@ impl Reader {
     /// Reads from a pipe. A recording that is not in pipe mode has its names and build ids at the
     /// end, so it is first copied to a temporary file.
     pub fn from_read(mut pipe: impl Read + Send + 'static) -> Result<Self> {
-        let start = Start::read(&mut pipe)?;
+        let start = HeaderStart::read(&mut pipe)?;
         if start.is_pipe_mode() {
             let interpreter = Interpreter::new(Description::new(start.order));
             return Self::begin(Stream::new(Box::new(pipe), None, interpreter), &start);
@@ -85,8 +85,8 @@ impl Reader {
         })?)
     }
 
-    fn begin(mut stream: Stream, start: &Start) -> Result<Self> {
-        let mut joiner = Joiner::default();
+    fn begin(mut stream: Stream, start: &HeaderStart) -> Result<Self> {
+        let mut joiner = DeferredCallchains::default();
         for _ in 0..LOOK_AHEAD {
             let Some(record) = stream.next()? else { break };
             let last =

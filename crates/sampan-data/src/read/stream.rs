@@ -5,7 +5,7 @@ use std::io::{self, Read, Take};
 use super::Warning;
 use super::decompress::Decompressor;
 use super::interpret::Interpreter;
-use super::window::{Frame, Next, Window};
+use super::window::{Next, RawRecord, Window};
 use crate::format::{feature, kind};
 use crate::{Record, Result};
 
@@ -75,7 +75,7 @@ impl Stream {
     /// Deals with one record of the file itself, or reads on.
     fn step(&mut self) -> Result<Option<Record>> {
         let Some(frame) = self.window.take() else { return self.read_on().map(|()| None) };
-        let Frame { kind, mut body, .. } = frame;
+        let RawRecord { kind, mut body, .. } = frame;
         match kind {
             kind::COMPRESSED | kind::COMPRESSED2 => {
                 let size =

@@ -10,7 +10,7 @@ const SIZE: usize = 256 << 10;
 
 /// A whole record.
 #[derive(Clone, Copy)]
-pub(super) struct Frame<'a> {
+pub(super) struct RawRecord<'a> {
     pub kind: u32,
     pub misc: u16,
     pub body: Cursor<'a>,
@@ -56,11 +56,11 @@ impl Window {
     }
 
     /// Takes the record at the start, if it is whole.
-    pub fn take(&mut self) -> Option<Frame<'_>> {
+    pub fn take(&mut self) -> Option<RawRecord<'_>> {
         let (kind, misc, size) = self.header()?;
         let body = self.bytes[self.start..self.end].get(RECORD_HEADER_SIZE..size)?;
         self.start += size;
-        Some(Frame { kind, misc, body: Cursor::new(body, self.order) })
+        Some(RawRecord { kind, misc, body: Cursor::new(body, self.order) })
     }
 
     /// Lets `produce` add bytes after a part of a record, and passes on how many it added.

@@ -17,9 +17,9 @@ const CODE_LENGTH: u64 = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
 
 /// Parses the text after `mem:`.
 pub(super) fn parse(text: &str) -> Result<Resolved> {
-    let (place, rest) = text.split_once(':').unwrap_or((text, ""));
+    let (range, rest) = text.split_once(':').unwrap_or((text, ""));
     let (address, length) =
-        place.split_once('/').map_or((place, None), |(address, length)| (address, Some(length)));
+        range.split_once('/').map_or((range, None), |(address, length)| (address, Some(length)));
     let address = number(address.trim()).ok_or_else(|| {
         invalid(format!("{address:?} is not an address; write mem:0xADDRESS[/LENGTH][:rwx], or name a variable to `sampan watch`"))
     })?;
@@ -40,7 +40,7 @@ pub(super) fn parse(text: &str) -> Result<Resolved> {
     };
 
     let separator = if access.is_empty() { "" } else { ":" };
-    let name = format!("mem:{}{separator}{access}", place.trim().to_ascii_lowercase());
+    let name = format!("mem:{}{separator}{access}", range.trim().to_ascii_lowercase());
     let mut event = Event::new(name, Source::Breakpoint, Attr::TYPE_BREAKPOINT, 0);
     event.attr.bp_type = kind;
     event.attr.config1 = address;

@@ -9,7 +9,7 @@ use sampan_data::limits::{LONGEST_ARGUMENT, MOST_EVENTS};
 use super::{EventGroup, UprobeResolver, grouping, invalid, syntax};
 use crate::Result;
 use crate::pmu::Pmu;
-use crate::tracefs::{Lack, Tracefs};
+use crate::tracefs::{Tracefs, TracefsError};
 
 /// The events of a machine.
 #[derive(Debug)]
@@ -17,7 +17,7 @@ pub struct Catalog {
     sysfs: PathBuf,
     tracefs_mount: Option<PathBuf>,
     pmus: OnceLock<Vec<Pmu>>,
-    tracefs: OnceLock<Result<Tracefs, Lack>>,
+    tracefs: OnceLock<Result<Tracefs, TracefsError>>,
     pub(super) advises: bool,
     pub(super) uprobe_resolver: Option<UprobeResolver>,
 }
@@ -76,7 +76,7 @@ impl Catalog {
     }
 
     /// The tracepoints, or why they cannot be read.
-    pub fn tracefs(&self) -> Result<&Tracefs, &Lack> {
+    pub fn tracefs(&self) -> Result<&Tracefs, &TracefsError> {
         self.tracefs
             .get_or_init(|| self.tracefs_mount.as_deref().map_or_else(Tracefs::find, Tracefs::at))
             .as_ref()

@@ -133,7 +133,7 @@ impl Event {
 
     /// Whether it may be opened with `inherit`.
     ///
-    /// For each copy of a probe, the kernel reads `config1` as an address in the task that forks. The target's
+    /// With `attr.inherit`, the kernel reads `config1` as an address in the task that forks. The target's
     /// `fork` and `pthread_create` would then fail with EFAULT.
     pub fn inheritable(&self) -> bool {
         !matches!(self.source, Source::Uprobe | Source::Kprobe)

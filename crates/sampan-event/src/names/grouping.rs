@@ -11,7 +11,7 @@ use super::syntax::Item;
 use super::{Catalog, Event, EventGroup, Source, TopDown, invalid, top_down};
 use crate::{Error, Result};
 
-/// An event, and the place between the braces of the name that stands for it.
+/// An event, and the position of its name between the braces.
 type Member = (usize, Event);
 
 /// `room` is how many more events the list may have.

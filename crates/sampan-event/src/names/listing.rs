@@ -108,7 +108,7 @@ impl Catalog {
         let mut entries = Vec::new();
         for subsystem in tracefs.subsystems() {
             let names = tracefs.tracepoints(&subsystem).into_iter();
-            // Most of the tracer's own events have no id to open them by.
+            // Most of ftrace's own events have no id to open them by.
             let names = names.filter(|name| {
                 subsystem != "ftrace" || tracefs.read(&format!("ftrace/{name}/id")).is_ok()
             });

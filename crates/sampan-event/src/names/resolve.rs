@@ -4,7 +4,7 @@ use sampan_data::Attr;
 
 use super::modifiers::{Modifiers, are_modifiers};
 use super::suggest::did_you_mean;
-use super::syntax::{Term, Written, strip_prefix};
+use super::syntax::{EventSyntax, Term, strip_prefix};
 use super::{
     Catalog, Event, Source, binary_path, breakpoint, generic, hardware, invalid, probe, sysfs,
     terms, tracepoint, vendor,
@@ -19,7 +19,7 @@ const LAST_CLOCK: u64 = 1;
 /// The PMU with the most terms has some 40.
 const MOST_TERMS: usize = 256;
 
-pub(super) fn resolve(catalog: &Catalog, written: &Written<'_>) -> Result<Resolved> {
+pub(super) fn resolve(catalog: &Catalog, written: &EventSyntax<'_>) -> Result<Resolved> {
     let terms = written.terms.as_deref();
     if terms.is_some_and(|terms| terms.len() > MOST_TERMS) {
         return Err(invalid(format!("it has more than {MOST_TERMS} terms; give each once")));
@@ -111,8 +111,8 @@ fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {
         Ok(tracefs) if tracefs.subsystems().iter().any(|name| name.eq_ignore_ascii_case(first)) => {
             Ok(None)
         }
-        Err(lack) if !first.starts_with("lib") => {
-            Err(error.cure(format_args!("if it is a tracepoint: {}", lack.error())))
+        Err(reason) if !first.starts_with("lib") => {
+            Err(error.cure(format_args!("if it is a tracepoint: {}", reason.error())))
         }
         _ => Err(error),
     }
@@ -133,7 +133,7 @@ fn plain(catalog: &Catalog, name: &str) -> Result<Option<Vec<Event>>> {
     }
 }
 
-fn unknown(catalog: &Catalog, written: &Written<'_>) -> Error {
+fn unknown(catalog: &Catalog, written: &EventSyntax<'_>) -> Error {
     let head = written.head;
     if written.terms.is_some() && !head.contains(':') {
         let pmus = catalog.pmus().iter().flat_map(|pmu| [pmu.name.as_str(), pmu.family()]);
@@ -186,7 +186,7 @@ fn unknown(catalog: &Catalog, written: &Written<'_>) -> Error {
     match catalog.tracefs() {
         _ if suggestion.is_some() => error,
         _ if vendor_like => error.cure(vendor::why_unknown()),
-        Err(lack) if name.contains(':') => lack.error(),
+        Err(reason) if name.contains(':') => reason.error(),
         _ => error,
     }
 }

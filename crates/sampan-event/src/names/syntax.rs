@@ -3,14 +3,14 @@
 /// An event, or a group in braces, as the user wrote it.
 #[derive(Debug, PartialEq)]
 pub(super) struct Item<'a> {
-    pub members: Vec<Written<'a>>,
+    pub members: Vec<EventSyntax<'a>>,
     /// What follows the closing brace and its colon. `None` for an event outside braces.
     pub group_modifiers: Option<&'a str>,
 }
 
 /// One event: `head` or `head/terms/modifiers`.
 #[derive(Debug, PartialEq)]
-pub(super) struct Written<'a> {
+pub(super) struct EventSyntax<'a> {
     pub text: &'a str,
     pub head: &'a str,
     pub terms: Option<Vec<Term<'a>>>,
@@ -76,7 +76,7 @@ fn group(mut rest: &str) -> Result<(Item<'_>, &str), &'static str> {
 }
 
 /// Reads one event, and returns it with the text from its separator on.
-fn event(text: &str) -> Result<(Written<'_>, &str), &'static str> {
+fn event(text: &str) -> Result<(EventSyntax<'_>, &str), &'static str> {
     let text = text.trim_start();
     // The name of a C++ or Rust function can hold commas within its brackets.
     let mut depth = 0_usize;
@@ -93,7 +93,7 @@ fn event(text: &str) -> Result<(Written<'_>, &str), &'static str> {
                 if let Some((terms, modifiers, after)) = term_list(&text[at + 1..]) {
                     let (head, text) =
                         (text[..at].trim_end(), text[..text.len() - after.len()].trim_end());
-                    return Ok((Written { text, head, terms: Some(terms), modifiers }, after));
+                    return Ok((EventSyntax { text, head, terms: Some(terms), modifiers }, after));
                 }
             }
             _ => {}
@@ -103,7 +103,7 @@ fn event(text: &str) -> Result<(Written<'_>, &str), &'static str> {
     if head.is_empty() {
         return Err("an event name is missing");
     }
-    Ok((Written { text: head, head, terms: None, modifiers: "" }, &text[end..]))
+    Ok((EventSyntax { text: head, head, terms: None, modifiers: "" }, &text[end..]))
 }
 
 /// Reads `terms/modifiers` up to the end of the event.

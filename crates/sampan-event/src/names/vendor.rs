@@ -108,7 +108,7 @@ fn is_model_of(model: &str, attr: &Attr, pmu: &str, kind: u32) -> bool {
         || attr.kind == Attr::TYPE_RAW && model.starts_with("arm") && core(model) == core(pmu)
 }
 
-/// The attribute for `name`, or libpfm's words for what is wrong with the part after the event's own name.
+/// The attribute for `name`, or libpfm's message on what is wrong with the part after the event's own name.
 fn encode(name: &str) -> Result<Option<Attr>, String> {
     // libpfm would ignore everything from a comma on.
     let Some(library) = Libpfm::get().filter(|_| !name.contains(',')) else { return Ok(None) };

@@ -41,7 +41,7 @@ impl Starting {
                     tracee.poke(entry, word)?;
                     registers.set_ip(entry);
                     tracee.set_registers(registers)?;
-                    // Were we killed while it stands at the trap, it would take the signal and die.
+                    // If we were killed during this stop, the child would get the SIGTRAP and die. So it moves to a PTRACE_INTERRUPT stop.
                     tracee.interrupt().and_then(|()| tracee.resume(0))?;
                     return self.stops();
                 }

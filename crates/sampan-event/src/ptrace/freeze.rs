@@ -1,6 +1,6 @@
 //! Stops threads all at once, for just as long as it takes to copy their registers and stacks.
 //!
-//! No signal stops them, so the kernel lets them go if we die. We never wait for them either:
+//! PTRACE_SEIZE and PTRACE_INTERRUPT send no SIGSTOP, so the threads run on if we die. We never call wait() either:
 //! that could take an exit status from a caller whose child the target is.
 
 use std::collections::HashSet;
@@ -12,11 +12,11 @@ use super::tracee::{RegisterSet, Tracee, explain};
 use crate::{Error, Result, procfs, sleeper, thread};
 
 /// How long a thread may wait for a CPU, which it needs in order to stop.
-const PATIENCE: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 /// After this long, a thread in an uninterruptible sleep is not waited for. It runs none of its
 /// own code before it stops.
-const SLEEP_PATIENCE: Duration = Duration::from_millis(2);
-const PAUSE: Duration = Duration::from_micros(20);
+const D_STATE_TIMEOUT: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 /// A thread as it was while all were stopped.
 #[derive(Debug)]
@@ -40,28 +40,28 @@ pub fn freeze(
     list: impl FnMut() -> Vec<(Pid, Tid)> + Send,
     stack_limit: usize,
 ) -> Result<Vec<Frozen>> {
-    // Only its tracer's exit frees a thread that never stopped, so the tracer is a thread of its own.
+    // PTRACE_DETACH fails for a thread that never stopped. Only its tracer's exit releases it, so the tracer is a thread of its own.
     let trace = move || (thread::current(), stop_and_copy(list, stack_limit));
     let (tracer, frozen) = std::thread::scope(|scope| {
         let tracer = std::thread::Builder::new().name("sampan-stop".into());
         tracer.spawn_scoped(scope, trace)?.join().map_err(|_| std::io::ErrorKind::Other.into())
     })
     .map_err(|error: std::io::Error| Error::io("start a thread", error))?;
-    // A join returns a moment before that.
+    // pthread_join() returns a moment before the kernel releases the tracees.
     let start = Instant::now();
     while std::fs::exists(format!("/proc/self/task/{tracer}")).unwrap_or(false)
-        && start.elapsed() < PATIENCE
+        && start.elapsed() < STOP_TIMEOUT
     {
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
     }
     frozen
 }
 
 /// Threads that have stopped, until this is dropped.
 #[derive(Default)]
-struct Held(Vec<(Tracee, RegisterSet)>);
+struct StoppedThreads(Vec<(Tracee, RegisterSet)>);
 
-impl Drop for Held {
+impl Drop for StoppedThreads {
     fn drop(&mut self) {
         for (tracee, _) in &self.0 {
             // A thread that has been killed meanwhile needs nothing more.
@@ -75,13 +75,14 @@ fn stop_and_copy(
     stack_limit: usize,
 ) -> Result<Vec<Frozen>> {
     thread::prefer_low_latency();
-    let (mut seen, mut held, start) = (HashSet::new(), Held::default(), Instant::now());
-    while start.elapsed() < PATIENCE {
+    let (mut seen, mut stopped, start) =
+        (HashSet::new(), StoppedThreads::default(), Instant::now());
+    while start.elapsed() < STOP_TIMEOUT {
         let new: Vec<_> = list().into_iter().filter(|&thread| seen.insert(thread)).collect();
         if new.is_empty() {
             break;
         }
-        // Seizing stops nothing, so it all comes before the first interrupt.
+        // PTRACE_SEIZE stops nothing, so all threads are seized before the first PTRACE_INTERRUPT.
         let mut stopping = Vec::new();
         for (pid, tid) in new {
             match Tracee::seize(tid, 0) {
@@ -91,7 +92,7 @@ fn stop_and_copy(
             }
         }
         stopping.retain(|(_, tracee)| tracee.interrupt().is_ok());
-        await_stops(stopping, &mut held, start + PATIENCE);
+        await_stops(stopping, &mut stopped, start + STOP_TIMEOUT);
     }
     let copy = |(Tracee(tid), set): &(Tracee, RegisterSet)| Frozen {
         tid: *tid,
@@ -100,16 +101,16 @@ fn stop_and_copy(
         registers: set.as_sampled(),
         stack: set.sp().map_or_else(Vec::new, |sp| sleeper::copy_stack(*tid, sp, stack_limit)),
     };
-    Ok(held.0.iter().map(copy).collect())
+    Ok(stopped.0.iter().map(copy).collect())
 }
 
-fn await_stops(mut stopping: Vec<(Pid, Tracee)>, held: &mut Held, deadline: Instant) {
+fn await_stops(mut stopping: Vec<(Pid, Tracee)>, stopped: &mut StoppedThreads, deadline: Instant) {
     let start = Instant::now();
     loop {
-        let is_late = start.elapsed() > SLEEP_PATIENCE;
+        let is_late = start.elapsed() > D_STATE_TIMEOUT;
         stopping.retain(|&(pid, tracee)| match tracee.registers() {
             Ok(set) => {
-                held.0.push((tracee, set));
+                stopped.0.push((tracee, set));
                 false
             }
             Err(_) if is_late => procfs::thread_stat(pid, tracee.0)
@@ -119,6 +120,6 @@ fn await_stops(mut stopping: Vec<(Pid, Tracee)>, held: &mut Held, deadline: Inst
         if stopping.is_empty() || Instant::now() >= deadline {
             return;
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }

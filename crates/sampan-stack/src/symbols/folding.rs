@@ -42,7 +42,7 @@ pub(super) fn folded_name(
     if distinct.len() < 2 && thunks.is_empty() {
         return None;
     }
-    // A mangled name is made from a definition. Any other may be one that a library adds.
+    // Each mangled name comes from a definition of its own. An unmangled one may be an alias that a library adds.
     let (mut functions, plain): (Vec<_>, Vec<_>) =
         distinct.into_iter().partition(|it| it.is_mangled);
     let names: Vec<_> = plain.iter().map(|it| it.shown.as_str()).collect();

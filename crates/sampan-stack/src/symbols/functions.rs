@@ -16,7 +16,7 @@ const NESTING: usize = 16;
 /// How many aliases are compared. Folding identical code can give a function thousands.
 const MOST_ALIASES: usize = 32;
 /// How many symbols on each side of a function are searched for thunks from its own source file.
-const THUNK_REACH: usize = 256;
+const THUNK_RADIUS: usize = 256;
 /// `endbr64` and a jump.
 const LONGEST_THUNK: u32 = 9;
 
@@ -107,7 +107,7 @@ impl Functions {
     pub fn thunks_to(&self, start: Svma) -> impl Iterator<Item = Bytes> {
         let index = up_to(&self.sized, start.0).len();
         let nearby =
-            self.sized.iter().skip(index.saturating_sub(THUNK_REACH)).take(2 * THUNK_REACH);
+            self.sized.iter().skip(index.saturating_sub(THUNK_RADIUS)).take(2 * THUNK_RADIUS);
         let jumps_there = move |function: &&Function| {
             let end = function.start.saturating_add(function.size.into());
             let code = disassemble(&self.elf, Svma(function.start)..Svma(end), &[]);

@@ -1,6 +1,6 @@
 //! The kernel's symbols, from the text of `/proc/kallsyms` and `/proc/modules`.
 //!
-//! kallsyms gives no sizes, so a function ends where the next symbol starts. That would lend the
+//! kallsyms gives no sizes, so a function ends where the next symbol starts. That would give the
 //! last function of every region its name for the gap behind it, so each region is closed: the
 //! kernel's by its end markers, a module by its size, generated code by its page.
 
@@ -10,7 +10,7 @@ use super::parse_hex;
 use sampan_demangle::{demangle, readable};
 
 /// How far code of unknown length is taken to reach, at most.
-const UNSIZED_REACH: u64 = 4096;
+const LONGEST_UNSIZED: u64 = 4096;
 /// The kernel's names have at most 512 bytes. A longer line is no symbol.
 const LONGEST_LINE: usize = 4096;
 /// How many of the symbols at one address are looked at.
@@ -157,7 +157,7 @@ impl Kallsyms {
     fn end(&self, line: &Line, next: Option<Line>) -> u64 {
         let next_in_region =
             next.filter(|next| next.module == line.module).map(|next| next.address);
-        let unsized_end = line.address.saturating_add(UNSIZED_REACH);
+        let unsized_end = line.address.saturating_add(LONGEST_UNSIZED);
         let Some(name) = line.module else {
             return next_in_region.unwrap_or(unsized_end);
         };

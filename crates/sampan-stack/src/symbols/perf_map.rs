@@ -13,7 +13,7 @@ const LONGEST_LINE: usize = 4096;
 const MOST_ENTRIES: usize = 1 << 22;
 
 #[derive(Clone)]
-struct Entry {
+struct NamedRange {
     end: u64,
     name: Arc<str>,
 }
@@ -49,7 +49,7 @@ impl PerfMapParser {
 #[derive(Default)]
 pub struct PerfMap {
     /// Ranges that do not overlap, by their start.
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, NamedRange>,
 }
 
 impl PerfMap {
@@ -79,10 +79,10 @@ impl PerfMap {
                 self.entries.insert(new.end, old.clone());
             }
             if start < new.start {
-                self.entries.insert(start, Entry { end: new.start, name: old.name });
+                self.entries.insert(start, NamedRange { end: new.start, name: old.name });
             }
         }
-        self.entries.insert(new.start, Entry { end: new.end, name });
+        self.entries.insert(new.start, NamedRange { end: new.end, name });
     }
 }
 

@@ -1,9 +1,9 @@
 //! What differs between processors.
 
 use super::code::Text;
-use super::recover::Outline;
+use super::function_analysis::FunctionAnalysis;
+use super::no_cfi::FrameLayout;
 use super::rule::FullRule;
-use super::untabled::Shape;
 
 /// A processor and its calling convention. Registers have their DWARF numbers.
 pub(super) trait Architecture {
@@ -50,7 +50,7 @@ pub(super) trait Architecture {
     fn start_stub_len(entry: &[u8]) -> Option<u64>;
 
     /// Works out from the instructions where a function with no tables keeps its return address.
-    fn scan(text: &Text, exact: bool) -> Shape;
+    fn scan(text: &Text, exact: bool) -> FrameLayout;
 
     /// Whether the instruction before the address is a call.
     fn follows_call(text: &Text) -> bool;
@@ -59,7 +59,7 @@ pub(super) trait Architecture {
     fn direct_call(text: &Text) -> Option<i64>;
 
     /// Reads all of a function's instructions.
-    fn outline(code: &[u8]) -> Outline;
+    fn analyze(code: &[u8]) -> FunctionAnalysis;
 
     /// Where a linker's stub at the run-time `address` finds its target, if `code` is one.
     fn stub_slot(code: &[u8], address: u64) -> Option<u64>;

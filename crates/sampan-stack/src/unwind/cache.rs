@@ -5,9 +5,9 @@ use sampan_data::Truncation;
 
 use super::architecture::Architecture;
 use super::code::Text;
+use super::no_cfi::FrameLayout;
 use super::rule::{CompactRule, End, FullRule, Saved};
 use super::tables::{Context, Described};
-use super::untabled::Shape;
 use super::{Code, Place};
 use crate::elf::Svma;
 
@@ -18,13 +18,13 @@ const RECENT: usize = 1 << RECENT_BITS;
 const MAX_ENTRIES: usize = 100_000;
 
 /// How far around an address generated code is read.
-const GENERATED_REACH: u64 = 1024;
+const GENERATED_RADIUS: u64 = 1024;
 
-/// The bytes of generated code that are distrusted together.
+/// The size of the blocks in which JIT code is marked as having been replaced.
 const BLOCK: u64 = 256;
 
 /// How far before a return address its call can start.
-pub(super) const CALL_REACH: u64 = 16;
+pub(super) const CALL_RADIUS: u64 = 16;
 
 /// The most bytes of a linker's stub.
 pub(super) const STUB_LEN: u64 = 24;
@@ -35,14 +35,14 @@ pub(super) enum Rule {
     Compact(CompactRule),
     /// An index for [`Cache::full`].
     Full(u32),
-    Untabled(Shape),
-    /// The shape is that of the code which lay there when it was read, after some sample.
-    Generated(Shape),
+    NoCfi(FrameLayout),
+    /// The layout is that of the code which lay there when it was read, after some sample.
+    Generated(FrameLayout),
     End(End),
     NotCode,
 }
 
-/// Whose callee a function would be if it returned to some address.
+/// What kind of code made the call that a supposed return address follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Callee {
     /// Nobody's: no call returns there.
@@ -97,8 +97,8 @@ pub(super) struct Cache {
     /// By generation and run-time address.
     callees: FxHashMap<(u64, u64), Callee>,
     /// By generation and return address in generated code. These outlast the process, for its last samples.
-    after_calls: FxHashMap<(u64, u64), Shape>,
-    /// The generations and blocks of generated code that has been replaced by code of another shape.
+    after_calls: FxHashMap<(u64, u64), FrameLayout>,
+    /// The generations and blocks of generated code that has been replaced by code of another layout.
     reshaped: FxHashSet<(u64, u64)>,
     /// By binary and address in it.
     calls: FxHashMap<(u64, u64), Call>,
@@ -140,15 +140,20 @@ impl Cache {
         &self.recent[index].rule
     }
 
-    /// Has the generated code that `ip` returns to read again when it is next met.
+    /// Drops what is cached of the JIT code that `ip` returns to, so that it is read again.
     pub fn forget(&mut self, ip: u64, generation: u64) {
         self.after_calls.remove(&(generation, ip));
     }
 
-    /// Reads the generated code at `ip`, which had this `shape`, and takes note if it has another now.
-    pub fn read_again<A: Architecture>(&mut self, ip: u64, shape: Shape, code: &mut impl Code) {
+    /// Reads the generated code at `ip`, which had this `layout`, and takes note if it has another now.
+    pub fn read_again<A: Architecture>(
+        &mut self,
+        ip: u64,
+        layout: FrameLayout,
+        code: &mut impl Code,
+    ) {
         let (generation, rule) = (code.generation(), self.find::<A>(ip, true, code));
-        if matches!(rule, Rule::Generated(now) if now != shape && now != Shape::Unread) {
+        if matches!(rule, Rule::Generated(now) if now != layout && now != FrameLayout::Unread) {
             if self.reshaped.len() >= MAX_ENTRIES / 8 {
                 self.reshaped.clear();
             }
@@ -158,25 +163,29 @@ impl Cache {
         }
     }
 
-    /// Whether the generated code at `ip` has had this `shape` whenever it was read, now included.
+    /// Whether the generated code at `ip` has had this `layout` whenever it was read, now included.
     pub fn is_steady<A: Architecture>(
         &mut self,
         ip: u64,
-        shape: Shape,
+        layout: FrameLayout,
         code: &mut impl Code,
     ) -> bool {
-        self.read_again::<A>(ip, shape, code);
+        self.read_again::<A>(ip, layout, code);
         !self.reshaped.contains(&(code.generation(), ip / BLOCK))
     }
 
     /// What the instructions say of the generated function that `ip` returns to.
-    pub fn shape_after_call<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Shape {
+    pub fn layout_after_call<A: Architecture>(
+        &mut self,
+        ip: u64,
+        code: &mut impl Code,
+    ) -> FrameLayout {
         if self.after_calls.len() >= MAX_ENTRIES / 8 {
             self.after_calls.clear();
         }
         *self.after_calls.entry((code.generation(), ip)).or_insert_with(|| {
-            let text = Text::generated(code, ip, GENERATED_REACH);
-            text.map_or(Shape::Unread, |text| A::scan(&text, false))
+            let text = Text::generated(code, ip, GENERATED_RADIUS);
+            text.map_or(FrameLayout::Unread, |text| A::scan(&text, false))
         })
     }
 
@@ -190,7 +199,7 @@ impl Cache {
             self.calls.clear();
         }
         *self.calls.entry((tables.id(), after)).or_insert_with(|| {
-            let Some(text) = tables.text(Svma(after), CALL_REACH).filter(A::follows_call) else {
+            let Some(text) = tables.text(Svma(after), CALL_RADIUS).filter(A::follows_call) else {
                 return Call::None;
             };
             let is_function = |distance: i64| {
@@ -217,10 +226,12 @@ impl Cache {
         let (tables, address) = match code.find(ip.saturating_sub(back)) {
             Place::Binary(tables, address) => (tables, Svma(address.0.wrapping_add(back))),
             Place::Generated if exact => {
-                let text = Text::generated(code, ip, GENERATED_REACH);
-                return Rule::Generated(text.map_or(Shape::Unread, |text| A::scan(&text, exact)));
+                let text = Text::generated(code, ip, GENERATED_RADIUS);
+                return Rule::Generated(
+                    text.map_or(FrameLayout::Unread, |text| A::scan(&text, exact)),
+                );
             }
-            Place::Generated => return Rule::Generated(Shape::Unknown),
+            Place::Generated => return Rule::Generated(FrameLayout::Unknown),
             Place::Unopened => return Rule::End(Truncation::NoBinary.into()),
             Place::Nothing => return Rule::NotCode,
         };
@@ -241,7 +252,7 @@ impl Cache {
                 self.full.push(rule);
                 Rule::Full(self.full.len() as u32 - 1)
             }),
-            Described::Shape(shape) => Rule::Untabled(shape),
+            Described::FrameLayout(layout) => Rule::NoCfi(layout),
             Described::Impassable => Rule::End(Truncation::StackSwitched.into()),
         };
         self.by_binary.insert(key, rule);
@@ -254,8 +265,8 @@ impl Cache {
         if let Some(&callee) = self.callees.get(&key) {
             return callee;
         }
-        let callee = super::walk::unsigned::<A>(value)
-            .map(|ip| self.judge::<A>(ip, code))
+        let callee = super::walk::without_pac::<A>(value)
+            .map(|ip| self.check_call::<A>(ip, code))
             .find(|&callee| callee != Callee::None)
             .unwrap_or(Callee::None);
         if self.callees.len() >= MAX_ENTRIES / 8 {
@@ -265,13 +276,13 @@ impl Cache {
         callee
     }
 
-    fn judge<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Callee {
+    fn check_call<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Callee {
         let follows_call = match code.find(ip.saturating_sub(1)) {
             Place::Binary(tables, address) => tables
-                .text(Svma(address.0.wrapping_add(1)), CALL_REACH)
+                .text(Svma(address.0.wrapping_add(1)), CALL_RADIUS)
                 .is_some_and(|text| A::follows_call(&text)),
             Place::Generated => {
-                let text = Text::generated(code, ip, CALL_REACH);
+                let text = Text::generated(code, ip, CALL_RADIUS);
                 let may_follow_call = text.is_none_or(|text| A::follows_call(&text));
                 return if may_follow_call { Callee::OfGenerated } else { Callee::None };
             }

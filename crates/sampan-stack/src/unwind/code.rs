@@ -37,6 +37,20 @@ pub enum Place<'a> {
     Nothing,
 }
 
+/// The run-time address of the function that holds `address`.
+pub(super) fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
+    let Place::Binary(tables, svma) = code.find(address) else { return None };
+    address.checked_sub(svma.0.checked_sub(tables.function_start(svma)?.0)?)
+}
+
+/// The id of the tables of the binary that `ip` returns to.
+pub(super) fn binary_at(ip: u64, code: &mut impl Code) -> Option<u64> {
+    match code.find(ip.wrapping_sub(1)) {
+        Place::Binary(tables, _) => Some(tables.id()),
+        _ => None,
+    }
+}
+
 /// The instructions around an address.
 pub(super) struct Text {
     bytes: Bytes,
@@ -49,11 +63,11 @@ impl Text {
         (origin <= bytes.len()).then_some(Self { bytes, origin })
     }
 
-    /// Reads up to `reach` bytes on each side of a run-time address in generated code.
-    pub fn generated(code: &mut impl Code, address: u64, reach: u64) -> Option<Self> {
+    /// Reads up to `radius` bytes on each side of a run-time address in generated code.
+    pub fn generated(code: &mut impl Code, address: u64, radius: u64) -> Option<Self> {
         // The page before may not be mapped.
-        [reach.min(address), reach.min(address % 4096)].into_iter().find_map(|before| {
-            Self::new(code.read_generated(address - before, before + reach)?, before as usize)
+        [radius.min(address), radius.min(address % 4096)].into_iter().find_map(|before| {
+            Self::new(code.read_generated(address - before, before + radius)?, before as usize)
         })
     }
 

@@ -9,7 +9,7 @@
 use rustc_hash::FxHashMap;
 use sampan_data::{StackQuality, Tid, Truncation};
 
-use super::walk::Mark;
+use super::walk::FrameFingerprint;
 use super::{MAX_FRAMES, Memory, Unwound};
 
 /// The fewest frames that must match.
@@ -30,7 +30,7 @@ const MAX_SHADOW_FRAMES: usize = 1 << 19;
 #[derive(Clone, Copy)]
 struct ShadowFrame {
     address: u64,
-    mark: Mark,
+    mark: FrameFingerprint,
     /// A digest of its bytes, if they were all in the copy.
     content: Option<u32>,
     /// A digest of its address and all its callers'.
@@ -127,9 +127,10 @@ impl Joiner {
         }
         // The innermost frame is running, so it is no call that another sample could share.
         self.sampled.clear();
-        let frames = stack.chain.iter().zip(&stack.marks).enumerate().skip(1).rev();
+        let frames = stack.chain.iter().zip(&stack.fingerprints).enumerate().skip(1).rev();
         self.sampled.extend(frames.map(|(index, (&address, &mark))| {
-            let content = stack.marks.get(index + 1).map(|end| content(mark.sp, end.sp, memory));
+            let content =
+                stack.fingerprints.get(index + 1).map(|end| content(mark.sp, end.sp, memory));
             ShadowFrame { address, mark, content, lineage: 0 }
         }));
         let shadow = self.shadows.entry(thread).or_default();

@@ -7,30 +7,31 @@
 
 mod aarch64;
 mod architecture;
-mod bridge;
 mod cache;
+mod call_targets;
 mod code;
 mod expression;
-mod gap;
+mod function_analysis;
 mod join;
+mod live_stack;
 mod memory;
+mod missing_registers;
+mod no_cfi;
 mod precise;
 mod prefetch;
-mod reach;
-mod recover;
 mod registers;
 mod rule;
+mod skipped_frames;
 mod tables;
-mod untabled;
 mod walk;
 mod x86_64;
 
-pub use bridge::Bridger;
 pub use code::{Code, Place};
 pub use join::Joiner;
+pub use live_stack::Bridger;
 pub use memory::{Memory, StackCopy};
+pub use missing_registers::is_unplaced;
 pub use precise::{PreciseEvent, Tie};
-pub use recover::is_unplaced;
 pub use registers::{Registers, sample_mask};
 pub(crate) use tables::GoTable;
 pub use tables::UnwindTables;

@@ -4,7 +4,7 @@
 //! they lay in the same stack's previous sample, and reads of those places overlap.
 
 use super::Memory;
-use super::walk::Mark;
+use super::walk::FrameFingerprint;
 
 const STACKS: usize = 512;
 /// Stack pointers that differ only in these bits are taken for the same thread's.
@@ -35,9 +35,9 @@ impl Prefetcher {
         std::hint::black_box(sum);
     }
 
-    pub fn learn(&mut self, sp: u64, marks: &[Mark]) {
+    pub fn learn(&mut self, sp: u64, fingerprints: &[FrameFingerprint]) {
         let known = &mut self.0[Self::index(sp)];
         known.clear();
-        known.extend(marks.iter().take(MOST_FRAMES).map(|mark| mark.sp));
+        known.extend(fingerprints.iter().take(MOST_FRAMES).map(|mark| mark.sp));
     }
 }

@@ -11,7 +11,7 @@ use super::{Memory, expression};
 #[derive(Clone, Debug)]
 pub(super) struct Frame {
     pub ip: u64,
-    /// `ip` is where the thread stood, so no return address.
+    /// `ip` is the interrupted instruction, and not a return address.
     pub exact: bool,
     /// Where on the stack `ip` was read, if that is known.
     pub slot: Option<u64>,

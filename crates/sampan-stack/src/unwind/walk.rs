@@ -5,18 +5,18 @@ use sampan_data::{Arch, StackQuality, Truncation};
 use super::aarch64::Aarch64;
 use super::architecture::Architecture;
 use super::cache::{Cache, Rule};
-use super::precise::{Links, Tie};
+use super::function_analysis::AnalysisCache;
+use super::no_cfi::Stepped;
+use super::precise::{CallMatchCache, Tie};
 use super::prefetch::Prefetcher;
-use super::recover::Outlines;
 use super::rule::{End, Frame};
-use super::untabled::Reached;
 use super::x86_64::X86_64;
 use super::{Code, Memory, Registers};
 
 /// The most frames of a stack. With the kernel's frames they still fit the 64 KB of a record.
 pub const MAX_FRAMES: usize = 8000;
 
-/// Stands in a chain for callers that are not known. Nothing is ever mapped there.
+/// The placeholder in a call chain for callers that are not known. Nothing is ever mapped there.
 pub const UNKNOWN_CALLER: u64 = 2;
 
 /// More than a signal frame takes, with all vector registers and the red zone.
@@ -34,17 +34,17 @@ pub struct Unwound {
     pub quality: StackQuality,
     /// How many addresses at the outer end of the chain are guesses, if any were inferred.
     pub guessed: Option<usize>,
-    /// For a precise event, how firmly the chain is tied to its instruction.
+    /// For a precise event, how sure it is that the callers are those of its instruction.
     pub tie: Option<Tie>,
     /// One for each address that was unwound here, not joined on.
-    pub(super) marks: Vec<Mark>,
+    pub(super) fingerprints: Vec<FrameFingerprint>,
     /// The frame whose return address lay beyond the copy.
     pub(super) cut: Option<(Arch, Frame)>,
 }
 
 /// What tells one call of a function from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct FrameFingerprint {
     pub sp: u64,
     /// A digest of the registers that calls preserve.
     pub registers: u32,
@@ -56,7 +56,7 @@ impl Unwound {
     /// Forgets the frames, and all that was known of them.
     pub fn clear(&mut self) {
         self.chain.clear();
-        self.marks.clear();
+        self.fingerprints.clear();
         self.guessed = None;
         self.tie = None;
         self.cut = None;
@@ -64,7 +64,7 @@ impl Unwound {
 
     pub(super) fn push_unknown(&mut self) {
         self.chain.push(UNKNOWN_CALLER);
-        self.marks.extend(self.marks.last().copied());
+        self.fingerprints.extend(self.fingerprints.last().copied());
     }
 
     #[inline(always)]
@@ -72,7 +72,7 @@ impl Unwound {
         let values = A::PRESERVED.iter().map(|&register| frame.registers.last(register));
         let digest = values.fold(0u64, |digest, value| digest.rotate_left(11) ^ value);
         self.chain.push(address);
-        self.marks.push(Mark {
+        self.fingerprints.push(FrameFingerprint {
             sp: frame.registers.last(A::SP),
             registers: (digest ^ digest >> 32) as u32,
             known: frame.registers.known() & A::CARRIED,
@@ -84,8 +84,8 @@ impl Unwound {
 #[derive(Default)]
 pub struct Unwinder {
     pub(super) cache: Cache,
-    pub(super) outlines: Outlines,
-    pub(super) links: Links,
+    pub(super) analyses: AnalysisCache,
+    pub(super) call_matches: CallMatchCache,
     prefetcher: Prefetcher,
 }
 
@@ -115,7 +115,7 @@ impl Unwinder {
             (Arch::X86 | Arch::Arm, Some(_), _) => Truncation::NoUnwindInfo.into(),
             _ => Truncation::NoRegisters.into(),
         };
-        self.prefetcher.learn(sp, &out.marks);
+        self.prefetcher.learn(sp, &out.fingerprints);
         let recovered = match registers.arch {
             _ if end != Truncation::NoRegisters.into() || out.chain.is_empty() => None,
             _ if registers.has_frame_pointer() => None,
@@ -184,13 +184,13 @@ impl Unwinder {
                     }
                     stepped
                 }
-                rule @ &(Rule::Untabled(shape) | Rule::Generated(shape)) => {
+                rule @ &(Rule::NoCfi(layout) | Rule::Generated(layout)) => {
                     out.push::<A>(address, frame);
                     not_code = Truncation::NoUnwindInfo;
                     let is_generated = matches!(rule, Rule::Generated(_));
                     let stepped =
-                        self.step_untabled::<A>((shape, is_generated), frame, memory, code);
-                    if stepped == Ok(Reached::OuterFrame) && out.chain.len() < MAX_FRAMES {
+                        self.step_without_cfi::<A>((layout, is_generated), frame, memory, code);
+                    if stepped == Ok(Stepped::OuterFrame) && out.chain.len() < MAX_FRAMES {
                         out.push_unknown();
                     }
                     stepped.map(drop)
@@ -199,7 +199,7 @@ impl Unwinder {
                     out.push::<A>(address, frame);
                     Err(end)
                 }
-                Rule::NotCode => match unsigned::<A>(frame.ip).find(|&ip| ip != frame.ip) {
+                Rule::NotCode => match without_pac::<A>(frame.ip).find(|&ip| ip != frame.ip) {
                     Some(ip) if !frame.exact && ip != 0 => {
                         frame.ip = ip;
                         Ok(())
@@ -215,10 +215,10 @@ impl Unwinder {
     }
 }
 
-/// The addresses that a return address may stand for once its signature is removed.
+/// The addresses that a return address may stand for without its pointer authentication code (PAC).
 ///
-/// A signature fills the bits that addresses do not use, and a recording does not say which.
-pub(super) fn unsigned<A: Architecture>(value: u64) -> impl Iterator<Item = u64> {
+/// A PAC fills the bits that addresses do not use, and a recording does not say which those are.
+pub(super) fn without_pac<A: Architecture>(value: u64) -> impl Iterator<Item = u64> {
     let masked = A::ADDRESS_BITS.iter().map(move |bits| value & ((1 << bits) - 1));
     masked.chain(A::ADDRESS_BITS.is_empty().then_some(value))
 }

@@ -13,7 +13,7 @@ use sampan_stack::disassembly::disassemble;
 use sampan_stack::elf::Svma;
 use sampan_stack::symbols::Frame;
 
-use super::tally::{Tallies, Tally};
+use super::tally::{CostCounter, FunctionCosts};
 use crate::profile::{Cost, Function, Module, ModuleKind};
 use crate::symbolize::{Binary, RecordedBinaries};
 
@@ -57,7 +57,7 @@ pub struct Instruction {
     file: Option<Arc<str>>,
     line: Option<u32>,
     inlined: Option<String>,
-    tally: Tally,
+    tally: CostCounter,
 }
 
 impl Instruction {
@@ -111,11 +111,11 @@ impl Instruction {
 struct Part<'a> {
     module: &'a Module,
     place: Option<(Arc<Binary>, Range<Svma>)>,
-    sampled: BTreeMap<u64, Tally>,
+    sampled: BTreeMap<u64, CostCounter>,
 }
 
 pub(super) fn gather(
-    tallies: &Tallies<'_>,
+    tallies: &FunctionCosts<'_>,
     function: Function<'_>,
     binaries: &mut RecordedBinaries,
     notes: &mut Vec<String>,
@@ -143,7 +143,7 @@ pub(super) fn gather(
         }));
     }
     parts.sort_by_cached_key(|part| {
-        (Reverse(Tally::rank(part.sampled.values())), part.module.path())
+        (Reverse(CostCounter::rank(part.sampled.values())), part.module.path())
     });
     if parts.len() > MOST_PARTS {
         notes.push(format!(
@@ -162,7 +162,7 @@ pub(super) fn gather(
 fn open(
     module: &Module,
     function: Function<'_>,
-    sampled: &BTreeMap<u64, Tally>,
+    sampled: &BTreeMap<u64, CostCounter>,
     binaries: &mut RecordedBinaries,
     notes: &mut Vec<String>,
 ) -> Option<Arc<Binary>> {
@@ -236,7 +236,7 @@ impl Part<'_> {
         let mut instructions = Vec::new();
         for decoded in disassemble(binary.elf(), extent.clone(), &starts)? {
             let address = decoded.address.0;
-            let mut tally = Tally::default();
+            let mut tally = CostCounter::default();
             let sampled = self.sampled.range(address..address.saturating_add(decoded.size));
             sampled.for_each(|(_, sampled)| tally.add(sampled));
             let frames = frames(binary, decoded.address);

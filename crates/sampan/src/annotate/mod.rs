@@ -31,7 +31,7 @@ pub use source::{SourceFile, SourceLine};
 use crate::profile::{Cost, Function};
 use crate::symbolize::RecordedBinaries;
 use crate::{Error, ErrorKind, Profile, Result};
-use tally::{Tallies, Tally};
+use tally::{CostCounter, FunctionCosts};
 
 /// Makes [`Annotation`]s. It finds binaries by build id, as [`ProfileReader`](crate::ProfileReader) does.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +74,7 @@ impl Annotator {
                 folder.display()
             ));
         }
-        let Some(tallies) = Tallies::of(profile, function) else {
+        let Some(tallies) = FunctionCosts::of(profile, function) else {
             return missing(format!(
                 "cannot annotate {}: no sample has it on its stack",
                 function.name()
@@ -92,7 +92,7 @@ impl Annotator {
 /// Where in a function its cost lies.
 #[derive(Clone, Debug)]
 pub struct Annotation {
-    whole: Tally,
+    whole: CostCounter,
     files: Vec<SourceFile>,
     code: Vec<Code>,
     notes: Vec<String>,

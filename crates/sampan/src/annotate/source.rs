@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use sampan_files::{is_foreign, read_start};
 
-use super::tally::{Tallies, Tally};
+use super::tally::{CostCounter, FunctionCosts};
 use super::{Annotator, Code};
 use crate::profile::Cost;
 
@@ -50,7 +50,7 @@ impl SourceFile {
 pub struct SourceLine {
     number: u32,
     text: Option<String>,
-    tally: Tally,
+    tally: CostCounter,
 }
 
 impl SourceLine {
@@ -78,7 +78,7 @@ impl SourceLine {
 pub(super) fn gather(
     annotator: &Annotator,
     author: Option<u32>,
-    tallies: &Tallies<'_>,
+    tallies: &FunctionCosts<'_>,
     code: &[Code],
     notes: &mut Vec<String>,
 ) -> Vec<SourceFile> {
@@ -96,7 +96,7 @@ pub(super) fn gather(
     let built = binaries.filter_map(modified).max();
 
     let mut files: Vec<_> = tallies.lines.iter().collect();
-    files.sort_by_cached_key(|(_, sampled)| Reverse(Tally::rank(sampled.values())));
+    files.sort_by_cached_key(|(_, sampled)| Reverse(CostCounter::rank(sampled.values())));
     let files = files.into_iter().map(|(&path, sampled)| {
         let (found_at, text) =
             candidates(annotator, Path::new(path), author).into_iter().find_map(read).unzip();
@@ -129,7 +129,12 @@ pub(super) fn gather(
     files.collect()
 }
 
-fn lines(path: &str, text: &str, sampled: &BTreeMap<u32, Tally>, code: &[Code]) -> Vec<SourceLine> {
+fn lines(
+    path: &str,
+    text: &str,
+    sampled: &BTreeMap<u32, CostCounter>,
+    code: &[Code],
+) -> Vec<SourceLine> {
     let instructions = code.iter().flat_map(Code::instructions);
     let compiled = instructions.filter(|at| at.file() == Some(path)).filter_map(|at| at.line());
     let known: BTreeSet<_> = compiled.chain(sampled.keys().copied()).collect();

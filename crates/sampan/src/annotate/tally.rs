@@ -9,13 +9,13 @@ use crate::profile::{Cost, Function, Module};
 
 /// Self and total cost, where a stack adds to the total only once.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct CostCounter {
     pub self_cost: Cost,
     pub total_cost: Cost,
     last_stack: Option<usize>,
 }
 
-impl Tally {
+impl CostCounter {
     /// Frames must come innermost first.
     fn count(&mut self, stack: usize, cost: Cost, is_running: bool) {
         if self.last_stack.replace(stack) != Some(stack) {
@@ -26,29 +26,29 @@ impl Tally {
         }
     }
 
-    pub fn add(&mut self, other: &Tally) {
+    pub fn add(&mut self, other: &CostCounter) {
         self.self_cost += other.self_cost;
         self.total_cost += other.total_cost;
     }
 
     /// Orders from light to heavy.
-    pub fn rank<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> (u64, u64) {
+    pub fn rank<'a>(tallies: impl IntoIterator<Item = &'a CostCounter>) -> (u64, u64) {
         let sum: Cost = tallies.into_iter().map(|tally| tally.total_cost).sum();
         (sum.period(), sum.samples())
     }
 }
 
 #[derive(Default)]
-pub(super) struct Tallies<'a> {
-    pub whole: Tally,
-    pub lines: BTreeMap<&'a str, BTreeMap<u32, Tally>>,
-    /// A call is known by its last byte, and any other instruction by its first.
-    pub addresses: FxHashMap<&'a Module, BTreeMap<u64, Tally>>,
+pub(super) struct FunctionCosts<'a> {
+    pub whole: CostCounter,
+    pub lines: BTreeMap<&'a str, BTreeMap<u32, CostCounter>>,
+    /// A caller's frame has the address of its call's last byte, and a sampled instruction that of its first.
+    pub addresses: FxHashMap<&'a Module, BTreeMap<u64, CostCounter>>,
     /// The samples that have the function on their stack, but never with a line.
     pub without_line: u64,
 }
 
-impl<'a> Tallies<'a> {
+impl<'a> FunctionCosts<'a> {
     /// `None` if the function is on no stack.
     pub fn of(profile: &'a Profile, function: Function<'_>) -> Option<Self> {
         let mut tallies = Self::default();
@@ -56,7 +56,8 @@ impl<'a> Tallies<'a> {
             let (mut in_running_code, mut has_line) = (true, false);
             for frame in stack.frames() {
                 if frame.function() == function {
-                    let count = |tally: &mut Tally| tally.count(stack.id(), cost, in_running_code);
+                    let count =
+                        |tally: &mut CostCounter| tally.count(stack.id(), cost, in_running_code);
                     count(&mut tallies.whole);
                     if let (Some(file), Some(line)) = (frame.file(), frame.line()) {
                         count(tallies.lines.entry(file).or_default().entry(line).or_default());

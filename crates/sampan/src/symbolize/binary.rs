@@ -24,7 +24,7 @@ pub(crate) struct Binary {
     symbols: Symbols,
     finder: Arc<Finder>,
     /// Names that a JIT runtime gave to code in its own binary, by file offset.
-    announced: Mutex<PerfMap>,
+    perf_map_names: Mutex<PerfMap>,
     /// For a debug file that stands in for its binary, what turns a file offset into an address.
     assumed_bias: Option<u64>,
 }
@@ -40,7 +40,7 @@ impl Binary {
             symbols: symbols(elf.clone(), finder.clone()),
             elf,
             finder,
-            announced: Mutex::default(),
+            perf_map_names: Mutex::default(),
             assumed_bias: None,
         }
     }
@@ -90,14 +90,14 @@ impl Binary {
     ) {
         let in_file =
             |address: u64| offset.0.saturating_add(address.min(mapping.end) - mapping.start);
-        let mut announced = self.announced();
+        let mut perf_map_names = self.perf_map_names();
         for (range, name) in names {
-            announced.define(in_file(range.start)..in_file(range.end), name.clone());
+            perf_map_names.define(in_file(range.start)..in_file(range.end), name.clone());
         }
     }
 
-    fn announced(&self) -> MutexGuard<'_, PerfMap> {
-        lock(&self.announced)
+    fn perf_map_names(&self) -> MutexGuard<'_, PerfMap> {
+        lock(&self.perf_map_names)
     }
 
     /// How far `address` lies into its function.
@@ -123,18 +123,19 @@ impl Binary {
         if is_unplaced(self.elf.arch(), address) {
             frames = frames.pop().map(Frame::without_line).into_iter().collect();
         }
-        let stand_in = || {
-            let announced = self.announced().function(offset.0).map(|(_, name)| name.to_owned());
-            announced.or_else(|| {
+        let fallback = || {
+            let perf_map_names =
+                self.perf_map_names().function(offset.0).map(|(_, name)| name.to_owned());
+            perf_map_names.or_else(|| {
                 function_start(address).map(|start| format!("{}+{:#x}", self.label, start.0))
             })
         };
         match frames.last_mut() {
             Some(outermost) if outermost.function.is_empty() => {
-                outermost.function = stand_in().unwrap_or_else(|| self.label.clone());
+                outermost.function = fallback().unwrap_or_else(|| self.label.clone());
             }
             Some(_) => {}
-            None => frames.extend(stand_in().map(Frame::named)),
+            None => frames.extend(fallback().map(Frame::named)),
         }
         (address, frames)
     }

@@ -19,11 +19,11 @@ pub(super) struct Finder {
     /// Searched before our own root: the target's root, or a `symfs` folder.
     root: Option<Arc<Root>>,
     user: User,
-    found: Mutex<Found>,
+    found: Mutex<FoundFiles>,
 }
 
 #[derive(Default)]
-struct Found {
+struct FoundFiles {
     debug_file: Option<PathBuf>,
     /// The files large enough to be mapped.
     large: Vec<Arc<FileSource>>,
@@ -75,7 +75,7 @@ impl Finder {
         self.found().large.iter().any(|file| file.changed_while_mapped())
     }
 
-    fn found(&self) -> MutexGuard<'_, Found> {
+    fn found(&self) -> MutexGuard<'_, FoundFiles> {
         lock(&self.found)
     }
 
@@ -103,7 +103,7 @@ impl Finder {
         let debug_folder = debug_file.as_deref().and_then(Path::parent).unwrap_or(here);
         let paths = match wanted {
             Wanted::Debug { build_id, link } => {
-                // Packages may still install under /lib what a link puts in /usr/lib.
+                // With /lib a link to /usr/lib, a package may still file its debug data under /lib.
                 let unmerged =
                     here.strip_prefix("/usr").ok().map(|rest| Path::new(DEBUG_FOLDER).join(rest));
                 let folders = [

@@ -21,7 +21,7 @@ pub(super) const MAPPED_SIZE: u64 = 32 << 20;
 /// Linkers put the build id within this many bytes of the start.
 const HEAD_SIZE: u64 = 4096;
 
-/// The holes of a sparse file cost its maker nothing, so only this many of their bytes are handed out.
+/// A sparse file can be huge at no cost to its maker, so only this many bytes of its holes are read.
 const MOST_HOLES: u64 = 64 << 20;
 
 /// What changes when a file is replaced or written to.
@@ -88,7 +88,7 @@ impl FileSource {
     }
 
     /// Counts the holes in a range, and says whether there have been too many.
-    fn is_hollow(&self, range: Range<u64>) -> bool {
+    fn exceeds_hole_limit(&self, range: Range<u64>) -> bool {
         if self.version.size <= MOST_HOLES {
             return false;
         }
@@ -136,7 +136,7 @@ impl Source for FileSource {
         if let Ok(bytes) = self.head.read(offset, len) {
             return Ok(bytes);
         }
-        if self.is_hollow(offset..offset.saturating_add(len)) {
+        if self.exceeds_hole_limit(offset..offset.saturating_add(len)) {
             return Err(io::Error::other("the file is mostly holes"));
         }
         let bytes = if len < MAPPED_SIZE {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::find::number;
 
-/// Each operator with the orders that satisfy it. The longer spellings come first.
+/// Each operator with the `Ordering`s that satisfy it. The longer spellings come first.
 const OPERATORS: [(&str, &[Ordering]); 7] = [
     (">=", &[Greater, Equal]),
     ("<=", &[Less, Equal]),

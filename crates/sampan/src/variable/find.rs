@@ -21,8 +21,8 @@ pub struct Variable {
     size: Option<u64>,
 }
 
-/// A variable with what tells its type.
-pub(super) struct Found {
+/// A variable, with the symbol by which the debug data gives its type.
+pub(super) struct ResolvedVariable {
     pub variable: Variable,
     definition: Option<(Arc<Binary>, Symbol)>,
 }
@@ -32,7 +32,7 @@ impl Variable {
     ///
     /// The program is searched first, and then the libraries that it has loaded so far.
     pub fn find(pid: impl Into<Pid>, name: &str) -> Result<Self> {
-        Ok(Found::search(pid.into(), name, &mut Binaries::default())?.variable)
+        Ok(ResolvedVariable::search(pid.into(), name, &mut Binaries::default())?.variable)
     }
 
     /// The same place with another size, as for one field of a structure.
@@ -62,7 +62,7 @@ impl Variable {
     }
 }
 
-impl Found {
+impl ResolvedVariable {
     pub(super) fn search(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<Self> {
         let (pid, text) = (procfs::process_of(pid.main_thread())?, text.trim());
         let invalid = || {
@@ -129,7 +129,7 @@ fn definition(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<(Arc<Bina
     let mut code: Vec<Mmap> = existing::code(pid, 0).filter(|mmap| !is_generated(mmap)).collect();
     code.retain(|mmap| library.is_none_or(|library| is_called(undeleted(&mmap.path), library)));
     code.dedup_by(|next, first| next.path == first.path);
-    // A program has its own copy of each library variable that it uses, and that is the live one.
+    // A copy relocation gives a program its own copy of a library's variable, and that is the live one.
     code.sort_by_key(|mmap| mmap.path != program);
 
     let mut other_kind = None;

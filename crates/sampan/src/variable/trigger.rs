@@ -7,7 +7,7 @@ use sampan_event::{procfs, sleeper};
 
 use super::Variable;
 use super::condition::{Condition, Value};
-use super::find::Found;
+use super::find::ResolvedVariable;
 use crate::symbolize::Binaries;
 use crate::{Error, ErrorKind, Result};
 
@@ -33,7 +33,7 @@ impl Type {
         }
     }
 
-    fn of(found: &Found) -> Option<Self> {
+    fn of(found: &ResolvedVariable) -> Option<Self> {
         let size = found.variable.size().filter(|size| [1, 2, 4, 8].contains(size))?;
         Some(Self::Integer { size: size as usize, signed: found.is_signed()? })
     }
@@ -87,7 +87,7 @@ impl TriggerBuilder {
         });
         let (chosen, pid, mut binaries) = (chosen.transpose()?, pid.into(), Binaries::default());
         let variables = condition.variables.iter().map(|name| {
-            let found = Found::search(pid, name, &mut binaries)?;
+            let found = ResolvedVariable::search(pid, name, &mut binaries)?;
             let kind = chosen.or_else(|| Type::of(&found)).ok_or_else(|| {
                 invalid(format!(
                     "no debug data says that {name} is an integer; give its type: {TYPES}"

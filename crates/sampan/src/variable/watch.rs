@@ -50,7 +50,7 @@ impl Variable {
         };
         Ok(Recorder::builder()
             .target(Target::process(self.pid()))
-            // By its name, recordings of one variable compare and merge wherever it lay.
+            // The event takes the variable's name, so that recordings compare and merge whatever its address was.
             .events(format!(
                 "mem:{address:#x}/{size}:{letters}/name='{verb} to {}'/",
                 name.replace('\'', "")

@@ -1,6 +1,6 @@
 //! Which functions the sources define, whether or not they have code of their own.
 //!
-//! A function that was folded into another keeps its entry. An alias never had one.
+//! A function that was folded into another keeps its `DW_TAG_subprogram`. An alias never had one.
 
 use std::hash::BuildHasher;
 
@@ -8,7 +8,7 @@ use gimli::{AttributeValue, UnitRef};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::units::Units;
-use super::{Dwarf, Place, Slice};
+use super::{Dwarf, DwarfFile, Slice};
 use crate::elf::Svma;
 use crate::symbols::DebugFiles;
 
@@ -66,11 +66,11 @@ impl Dwarf {
         for &offset in offsets {
             let units = Units::new(&self.main, self.shared.as_ref(), None);
             let Some(skeleton) = units.open_once(offset) else { continue };
-            let split = self.split_files.find(units.view(Place::Main, &skeleton), files);
+            let split = self.split_files.find(units.view(DwarfFile::Main, &skeleton), files);
             let units = Units::new(&self.main, self.shared.as_ref(), split.as_ref());
             let (place, unit) = units.with_entries(skeleton);
             let unit = units.view(place, &unit);
-            // An assembler makes an entry for each symbol, aliases too.
+            // An assembler makes a DIE for each symbol, aliases too.
             if language(unit) != Some(gimli::DW_LANG_Mips_Assembler) {
                 add_functions(unit, &mut defined);
             }

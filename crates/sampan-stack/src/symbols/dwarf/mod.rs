@@ -23,7 +23,7 @@ use sampan_data::limits::MOST_INLINED;
 use self::lines::Lines;
 use self::scopes::Scopes;
 use self::split::SplitFiles;
-use self::units::{Declared, DeclaredFile, EntryRef, File, Place, Units};
+use self::units::{Declared, DeclaredFile, DieRef, DwarfFile, File, Units};
 use super::Frame;
 use crate::elf::DebugFiles;
 use crate::elf::{Elf, Svma};
@@ -54,7 +54,7 @@ struct UnitCode {
     split: Option<File>,
     /// Whether one source file may have several functions of one name, as all but C's may.
     has_namespaces: bool,
-    names: FxHashMap<EntryRef, (String, Option<Definition>)>,
+    names: FxHashMap<DieRef, (String, Option<Definition>)>,
     /// The names of [`Scopes::codeless`].
     codeless: OnceCell<FxHashSet<String>>,
 }
@@ -114,7 +114,7 @@ impl Dwarf {
         let units = Units::new(&self.main, self.shared.as_ref(), None);
         for offset in std::mem::take(&mut self.unlisted) {
             let Some(unit) = units.open_once(offset) else { continue };
-            let Ok(mut ranges) = units.view(Place::Main, &unit).unit_ranges() else { continue };
+            let Ok(mut ranges) = units.view(DwarfFile::Main, &unit).unit_ranges() else { continue };
             while self.ranges.len() < MOST_RANGES
                 && let Ok(Some(range)) = ranges.next()
             {
@@ -202,8 +202,8 @@ impl Dwarf {
     fn parse(&mut self, offset: usize, files: &dyn DebugFiles) -> Option<UnitCode> {
         let units = Units::new(&self.main, self.shared.as_ref(), None);
         let skeleton = units.open_once(offset)?;
-        let lines = Lines::parse(units.view(Place::Main, &skeleton), self.code_start);
-        let split = self.split_files.find(units.view(Place::Main, &skeleton), files);
+        let lines = Lines::parse(units.view(DwarfFile::Main, &skeleton), self.code_start);
+        let split = self.split_files.find(units.view(DwarfFile::Main, &skeleton), files);
         let units = Units::new(&self.main, self.shared.as_ref(), split.as_ref());
         let (place, unit) = units.with_entries(skeleton);
         let scopes = Scopes::parse(units.view(place, &unit), place, self.code_start);
@@ -232,7 +232,7 @@ impl Dwarf {
         for &offset in &self.main.starts {
             let units = Units::new(&self.main, self.shared.as_ref(), None);
             let Some(skeleton) = units.open_once(offset) else { continue };
-            let split = self.split_files.find(units.view(Place::Main, &skeleton), files);
+            let split = self.split_files.find(units.view(DwarfFile::Main, &skeleton), files);
             let units = Units::new(&self.main, self.shared.as_ref(), split.as_ref());
             let (place, unit) = units.with_entries(skeleton);
             match types::find_variable(units.view(place, &unit), place, address.0, name) {

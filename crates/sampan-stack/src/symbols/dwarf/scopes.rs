@@ -7,7 +7,7 @@ use gimli::{AttributeValue, UnitRef};
 use rustc_hash::FxHashMap;
 
 use super::lines::{Lines, Position};
-use super::units::{EntryRef, Place};
+use super::units::{DieRef, DwarfFile};
 use super::{MOST_RANGES, Slice, holders};
 
 /// Only so many of a unit's functions without code are kept.
@@ -16,7 +16,7 @@ const MOST_CODELESS: usize = 4096;
 /// A function, or a call inlined into one.
 pub(super) struct Scope {
     /// The entry that leads to its name.
-    pub origin: EntryRef,
+    pub origin: DieRef,
     /// Where the enclosing scope calls it.
     pub called_at: Option<Position>,
     parent: Option<u32>,
@@ -39,14 +39,14 @@ pub(super) struct Scopes {
     /// The code of inlined calls, by the function that they are in.
     calls: Vec<(Range<u64>, u32)>,
     /// The functions that are defined, but neither have code nor are inlined anywhere.
-    pub codeless: Vec<EntryRef>,
+    pub codeless: Vec<DieRef>,
     /// Where the first few pieces of each function's code start, inlined or not. Made on demand.
-    starts: OnceCell<FxHashMap<EntryRef, Vec<u64>>>,
+    starts: OnceCell<FxHashMap<DieRef, Vec<u64>>>,
 }
 
 impl Scopes {
     /// Reads as much of the unit as is sound, leaving out code placed before `code_start`.
-    pub fn parse(unit: UnitRef<Slice>, place: Place, code_start: u64) -> Self {
+    pub fn parse(unit: UnitRef<Slice>, place: DwarfFile, code_start: u64) -> Self {
         let mut this = Self::default();
         this.read(unit, place, code_start);
         this.functions.sort_unstable_by_key(|(range, scope)| (range.start, *scope));
@@ -54,7 +54,7 @@ impl Scopes {
         this
     }
 
-    fn read(&mut self, unit: UnitRef<Slice>, place: Place, code_start: u64) -> Option<()> {
+    fn read(&mut self, unit: UnitRef<Slice>, place: DwarfFile, code_start: u64) -> Option<()> {
         let mut entries = unit.entries_raw(None).ok()?;
         // The enclosing functions and calls with their depths; `None` for those that have no code.
         let mut open: Vec<(isize, Option<u32>)> = Vec::new();
@@ -100,7 +100,7 @@ impl Scopes {
                 && self.codeless.len() < MOST_CODELESS
                 && excuses.into_iter().all(|name| value(name).is_none())
             {
-                self.codeless.push(EntryRef::new(place, &unit, offset));
+                self.codeless.push(DieRef::new(place, &unit, offset));
             }
             // A call with no code of its own may still enclose some.
             let kept = has_code || parent.is_some();
@@ -112,9 +112,9 @@ impl Scopes {
                 };
                 let line = number(gimli::DW_AT_call_line).unwrap_or(0);
                 let origin = value(gimli::DW_AT_abstract_origin).filter(|_| parent.is_some());
-                let origin = origin.and_then(|origin| EntryRef::of_attribute(place, &unit, origin));
+                let origin = origin.and_then(|origin| DieRef::of_attribute(place, &unit, origin));
                 self.scopes.push(Scope {
-                    origin: origin.unwrap_or(EntryRef::new(place, &unit, offset)),
+                    origin: origin.unwrap_or(DieRef::new(place, &unit, offset)),
                     called_at: number(gimli::DW_AT_call_file).map(|file| Position { file, line }),
                     parent,
                     function: parent.map_or(index, |parent| self.scopes[parent as usize].function),
@@ -124,8 +124,8 @@ impl Scopes {
         Some(())
     }
 
-    /// A line of a function whose entry does not say where it is: the first that its code starts at.
-    pub fn early_position(&self, function: EntryRef, lines: &Lines) -> Option<Position> {
+    /// For a function without `DW_AT_decl_line`, the lowest line at which a piece of its code starts.
+    pub fn early_position(&self, function: DieRef, lines: &Lines) -> Option<Position> {
         const MOST_STARTS: usize = 8;
         let starts = self.starts.get_or_init(|| {
             let mut starts = FxHashMap::<_, Vec<_>>::default();

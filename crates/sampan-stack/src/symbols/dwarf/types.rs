@@ -3,18 +3,18 @@
 use gimli::{AttributeValue, Operation, UnitRef};
 
 use super::Slice;
-use super::units::{Entry, EntryRef, MOST_HOPS, Place, Units};
+use super::units::{Die, DieRef, DwarfFile, MOST_HOPS, Units};
 
 pub(super) enum Variable {
-    Defined(EntryRef),
+    Defined(DieRef),
     /// Only declared: the linker copies a library's variable into a program that uses it.
-    Declared(EntryRef),
+    Declared(DieRef),
 }
 
 /// The variable that `unit` places at `address`, or else its declaration of `name`.
 pub(super) fn find_variable(
     unit: UnitRef<Slice>,
-    place: Place,
+    origin: DwarfFile,
     address: u64,
     name: &[u8],
 ) -> Option<Variable> {
@@ -24,7 +24,7 @@ pub(super) fn find_variable(
         if entry.tag() != gimli::DW_TAG_variable {
             continue;
         }
-        let here = EntryRef::new(place, &unit, entry.offset());
+        let here = DieRef::new(origin, &unit, entry.offset());
         if entry.attr_value(gimli::DW_AT_location).and_then(|at| fixed_address(unit, at))
             == Some(address)
         {
@@ -58,7 +58,7 @@ fn fixed_address<'a>(unit: UnitRef<Slice<'a>>, location: AttributeValue<Slice<'a
 }
 
 /// Whether a variable is a signed integer or an unsigned one. `None` if it is neither.
-pub(super) fn is_signed(units: &Units, variable: EntryRef) -> Option<bool> {
+pub(super) fn is_signed(units: &Units, variable: DieRef) -> Option<bool> {
     let mut entry = units.entry(variable, None)?;
     for _ in 0..MOST_HOPS {
         if let Some(AttributeValue::Encoding(encoding)) =
@@ -87,7 +87,7 @@ pub(super) fn is_signed(units: &Units, variable: EntryRef) -> Option<bool> {
 }
 
 /// The type of a structure's only field. The atomics of C++ and Rust wrap their integer so.
-fn wrapped_type(structure: &Entry) -> Option<EntryRef> {
+fn wrapped_type(structure: &Die) -> Option<DieRef> {
     let mut tree = structure.unit.entries_tree(Some(structure.data.offset())).ok()?;
     let mut children = tree.root().ok()?.children();
     let mut only = None;

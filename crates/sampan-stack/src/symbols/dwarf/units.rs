@@ -61,31 +61,35 @@ fn slice(bytes: &Bytes) -> Slice<'_> {
 
 /// Which file an entry lies in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Place {
+pub(super) enum DwarfFile {
     Main,
     Shared,
     Split,
 }
 
-/// An entry, by its offset in a file's `.debug_info`.
+/// A debugging information entry (DIE), by its offset in a file's `.debug_info`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct EntryRef {
-    place: Place,
+pub(super) struct DieRef {
+    origin: DwarfFile,
     offset: usize,
 }
 
-impl EntryRef {
-    pub fn new(place: Place, unit: &Unit, offset: UnitOffset) -> Self {
-        EntryRef { place, offset: unit.header.offset().0.wrapping_add(offset.0) }
+impl DieRef {
+    pub fn new(origin: DwarfFile, unit: &Unit, offset: UnitOffset) -> Self {
+        DieRef { origin, offset: unit.header.offset().0.wrapping_add(offset.0) }
     }
 
     /// The entry that an attribute in `unit` refers to.
-    pub fn of_attribute(place: Place, unit: &Unit, value: AttributeValue<Slice>) -> Option<Self> {
+    pub fn of_attribute(
+        origin: DwarfFile,
+        unit: &Unit,
+        value: AttributeValue<Slice>,
+    ) -> Option<Self> {
         match value {
-            AttributeValue::UnitRef(offset) => Some(Self::new(place, unit, offset)),
-            AttributeValue::DebugInfoRef(offset) => Some(EntryRef { place, offset: offset.0 }),
+            AttributeValue::UnitRef(offset) => Some(Self::new(origin, unit, offset)),
+            AttributeValue::DebugInfoRef(offset) => Some(DieRef { origin, offset: offset.0 }),
             AttributeValue::DebugInfoRefSup(offset) => {
-                Some(EntryRef { place: Place::Shared, offset: offset.0 })
+                Some(DieRef { origin: DwarfFile::Shared, offset: offset.0 })
             }
             _ => None,
         }
@@ -93,21 +97,21 @@ impl EntryRef {
 }
 
 /// An entry that has been read, with its unit.
-pub(super) struct Entry<'a> {
-    place: Place,
+pub(super) struct Die<'a> {
+    origin: DwarfFile,
     pub unit: Unit<'a>,
     pub data: gimli::DebuggingInformationEntry<Slice<'a>>,
 }
 
-impl Entry<'_> {
+impl Die<'_> {
     /// The entry that the first of these attributes refers to.
-    pub fn follow(&self, attributes: &[gimli::DwAt]) -> Option<EntryRef> {
+    pub fn follow(&self, attributes: &[gimli::DwAt]) -> Option<DieRef> {
         let value = attributes.iter().find_map(|&name| self.data.attr_value(name))?;
         self.refers_to(value)
     }
 
-    pub fn refers_to(&self, value: AttributeValue<Slice>) -> Option<EntryRef> {
-        EntryRef::of_attribute(self.place, &self.unit, value)
+    pub fn refers_to(&self, value: AttributeValue<Slice>) -> Option<DieRef> {
+        DieRef::of_attribute(self.origin, &self.unit, value)
     }
 }
 
@@ -131,31 +135,31 @@ impl<'a> Units<'a> {
         }
     }
 
-    pub fn view<'u>(&'u self, place: Place, unit: &'u Unit<'a>) -> UnitRef<'u, Slice<'a>> {
-        unit.unit_ref(&self.dwarfs[place as usize])
+    pub fn view<'u>(&'u self, origin: DwarfFile, unit: &'u Unit<'a>) -> UnitRef<'u, Slice<'a>> {
+        unit.unit_ref(&self.dwarfs[origin as usize])
     }
 
     /// Opens a unit of the main file and keeps nothing of it.
     pub fn open_once(&self, offset: usize) -> Option<Unit<'a>> {
-        let dwarf = &self.dwarfs[Place::Main as usize];
+        let dwarf = &self.dwarfs[DwarfFile::Main as usize];
         dwarf.unit(dwarf.unit_header(DebugInfoOffset(offset)).ok()?).ok()
     }
 
     /// The unit that holds the entries of `skeleton`: the split one if there is one, else itself.
-    pub fn with_entries(&self, skeleton: Unit<'a>) -> (Place, Unit<'a>) {
-        let start = self.files[Place::Split as usize].and_then(|file| file.starts.first());
-        match start.and_then(|&start| self.open(Place::Split, start)) {
+    pub fn with_entries(&self, skeleton: Unit<'a>) -> (DwarfFile, Unit<'a>) {
+        let start = self.files[DwarfFile::Split as usize].and_then(|file| file.starts.first());
+        match start.and_then(|&start| self.open(DwarfFile::Split, start)) {
             Some(mut unit) => {
                 unit.copy_relocated_attributes(&skeleton);
-                (Place::Split, unit)
+                (DwarfFile::Split, unit)
             }
-            None => (Place::Main, skeleton),
+            None => (DwarfFile::Main, skeleton),
         }
     }
 
     /// Opens the unit that `offset` lies in.
-    fn open(&self, place: Place, offset: usize) -> Option<Unit<'a>> {
-        let (file, dwarf) = (self.files[place as usize]?, &self.dwarfs[place as usize]);
+    fn open(&self, origin: DwarfFile, offset: usize) -> Option<Unit<'a>> {
+        let (file, dwarf) = (self.files[origin as usize]?, &self.dwarfs[origin as usize]);
         let start = *file.starts[..file.starts.partition_point(|&start| start <= offset)].last()?;
         let header = dwarf.unit_header(DebugInfoOffset(start)).ok()?;
         let mut cache = file.abbreviations.borrow_mut();
@@ -167,23 +171,23 @@ impl<'a> Units<'a> {
     }
 
     /// Reads an entry. The unit of the `previous` one is used again if it is the same.
-    pub fn entry(&self, at: EntryRef, previous: Option<Entry<'a>>) -> Option<Entry<'a>> {
+    pub fn entry(&self, at: DieRef, previous: Option<Die<'a>>) -> Option<Die<'a>> {
         let within = |unit: &Unit| DebugInfoOffset(at.offset).to_unit_offset(&unit.header);
         let unit = match previous {
-            Some(entry) if entry.place == at.place && within(&entry.unit).is_some() => entry.unit,
-            _ => self.open(at.place, at.offset)?,
+            Some(entry) if entry.origin == at.origin && within(&entry.unit).is_some() => entry.unit,
+            _ => self.open(at.origin, at.offset)?,
         };
         let data = unit.entry(within(&unit)?).ok()?;
-        Some(Entry { place: at.place, unit, data })
+        Some(Die { origin: at.origin, unit, data })
     }
 
     /// What a function's entry, and those that it refers to, say of it.
-    pub fn function(&self, function: EntryRef) -> Declared {
+    pub fn function(&self, function: DieRef) -> Declared {
         let (mut plain, mut declared) = (None, Declared::default());
         let mut next = self.entry(function, None);
         for _ in 0..MOST_HOPS {
             let Some(entry) = next else { break };
-            let unit = self.view(entry.place, &entry.unit);
+            let unit = self.view(entry.origin, &entry.unit);
             let text = |name| unit.attr_string(entry.data.attr_value(name)?).ok();
             plain = plain.or_else(|| text(gimli::DW_AT_name));
             let linkage =
@@ -194,7 +198,7 @@ impl<'a> Units<'a> {
                 (&declared.file, declared.is_unique, entry.data.attr_value(gimli::DW_AT_decl_file))
             {
                 declared.file = match &entry.unit.line_program {
-                    _ if entry.place == Place::Split => {
+                    _ if entry.origin == DwarfFile::Split => {
                         Some(DeclaredFile::OfSkeleton(index as u32))
                     }
                     Some(program) => {

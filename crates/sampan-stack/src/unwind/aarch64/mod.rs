@@ -1,13 +1,13 @@
 //! aarch64: its registers, and the well-known code that has no usable tables.
 
-mod outline;
+mod function_analysis;
 mod scan;
 
 use super::architecture::Architecture;
 use super::code::Text;
-use super::recover::Outline;
+use super::function_analysis::FunctionAnalysis;
+use super::no_cfi::FrameLayout;
 use super::rule::{Cfa, FullRule, Saved};
-use super::untabled::Shape;
 
 const X0: u8 = 0;
 const LR: u8 = 30;
@@ -104,21 +104,21 @@ impl Architecture for Aarch64 {
         START_STUBS.contains(&first).then_some(4 * (last as u64 + 1))
     }
 
-    fn scan(text: &Text, exact: bool) -> Shape {
+    fn scan(text: &Text, exact: bool) -> FrameLayout {
         // A function that has made a call no longer has its return address in the link register.
-        if exact { scan::scan(text) } else { Shape::Unknown }
+        if exact { scan::scan(text) } else { FrameLayout::Unknown }
     }
 
     fn follows_call(text: &Text) -> bool {
         instructions(text.at(-4)).next().is_some_and(scan::is_call)
     }
 
-    fn outline(code: &[u8]) -> Outline {
-        outline::outline(code)
+    fn analyze(code: &[u8]) -> FunctionAnalysis {
+        function_analysis::analyze(code)
     }
 
     fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-        outline::stub_slot(code, address)
+        function_analysis::stub_slot(code, address)
     }
 
     fn direct_call(text: &Text) -> Option<i64> {

@@ -2,7 +2,7 @@
 
 use super::instructions;
 use crate::unwind::code::Text;
-use crate::unwind::untabled::Shape;
+use crate::unwind::no_cfi::FrameLayout;
 
 /// The most instructions followed, over all paths.
 const MAX_INSTRUCTIONS: usize = 600;
@@ -66,7 +66,7 @@ fn transfer(instruction: u32) -> Option<Transfer> {
     Some(Transfer { is_load, moves_link, write_back })
 }
 
-pub(super) fn scan(text: &Text) -> Shape {
+pub(super) fn scan(text: &Text) -> FrameLayout {
     let mut paths = vec![(0, 0)];
     let mut seen = rustc_hash::FxHashSet::default();
     let mut tail_call = None;
@@ -74,10 +74,10 @@ pub(super) fn scan(text: &Text) -> Shape {
         while seen.len() < MAX_INSTRUCTIONS && seen.insert(at) {
             let Some(instruction) = instructions(text.at(at)).next() else { break };
             let (target, base) = (instruction & 31, instruction >> 5 & 31);
-            let leaves = Shape::InLink { size: u32::try_from(sp).ok() };
+            let leaves = FrameLayout::InLink { size: u32::try_from(sp).ok() };
             let mut next = at + 4;
             if is_call(instruction) {
-                return Shape::FramePointer;
+                return FrameLayout::FramePointer;
             } else if is_indirect_exit(instruction) {
                 if instruction >> 22 & 1 == 1 {
                     return leaves;
@@ -93,16 +93,18 @@ pub(super) fn scan(text: &Text) -> Shape {
                 paths.push((at + by, sp));
             } else if let Some(transfer) = transfer(instruction).filter(|_| base == SP) {
                 match transfer {
-                    Transfer { moves_link: true, is_load: true, .. } => return Shape::FramePointer,
-                    Transfer { moves_link: true, .. } => return Shape::InLink { size: None },
+                    Transfer { moves_link: true, is_load: true, .. } => {
+                        return FrameLayout::FramePointer;
+                    }
+                    Transfer { moves_link: true, .. } => return FrameLayout::InLink { size: None },
                     Transfer { write_back, .. } => sp += write_back,
                 }
             } else if instruction & 0xbf80_0000 == 0x9100_0000 {
                 // `add` or `sub` of a constant, which is also how `mov` reaches the stack pointer.
                 let amount = i64::from(instruction >> 10 & 0xfff) << (12 * (instruction >> 22 & 1));
                 match (target, base) {
-                    (FP, SP) => return Shape::InLink { size: None },
-                    (SP, FP) => return Shape::FramePointer,
+                    (FP, SP) => return FrameLayout::InLink { size: None },
+                    (SP, FP) => return FrameLayout::FramePointer,
                     (SP, SP) if instruction >> 30 & 1 == 1 => sp -= amount,
                     (SP, SP) => sp += amount,
                     _ => {}
@@ -111,5 +113,5 @@ pub(super) fn scan(text: &Text) -> Shape {
             at = next;
         }
     }
-    tail_call.unwrap_or(Shape::Unknown)
+    tail_call.unwrap_or(FrameLayout::Unknown)
 }

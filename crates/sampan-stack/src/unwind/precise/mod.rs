@@ -8,19 +8,19 @@
 //! | The other registers | Just after the event's instruction if PEBS has saved them, else the interrupt |
 //! | The copy of the stack, and the kernel's call chain | The interrupt, which may come many instructions later |
 //!
-//! A sample does not say which registers it has. So each reading is tried, and counts only if the code bears it out.
+//! A sample does not say which registers it has. So each possibility is tried, and counts only if the code confirms it.
 
-mod links;
+mod call_checks;
 mod returned;
-mod tie;
+mod skid;
 
 use sampan_data::{Arch, StackQuality, Truncation};
 
-pub(super) use self::links::Links;
-use super::bridge::function_at;
+pub(super) use self::call_checks::CallMatchCache;
 use super::cache::Callee;
+use super::call_targets::CallMatch;
 use super::code::Text;
-use super::reach::Verdict;
+use super::code::function_at;
 use super::x86_64::X86_64;
 use super::x86_64::flow::{Flow, LONGEST_INSTRUCTION, flow};
 use super::{Code, Memory, Place, Registers, UNKNOWN_CALLER, Unwinder, Unwound};
@@ -39,7 +39,7 @@ pub struct PreciseEvent {
     pub interrupted_at: Option<u64>,
 }
 
-/// How firmly a stack is tied to the instruction of its event.
+/// How sure it is that a stack's callers are those at the event, in spite of skid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tie {
     /// The stack is true only if the thread has not run on, as when its first caller called through a pointer.
@@ -96,7 +96,7 @@ fn flow_at(address: u64, code: &mut impl Code) -> Option<(Flow, u64)> {
 impl Unwinder {
     /// Replaces `out` with the stack of a precise event, whose instruction stays the innermost frame.
     ///
-    /// If the callers cannot be tied to that instruction, it is the only frame.
+    /// If the callers cannot be shown to be that instruction's, it is the only frame.
     pub fn unwind_precise(
         &mut self,
         event: PreciseEvent,
@@ -114,71 +114,71 @@ impl Unwinder {
         let mut shows_skid = event.interrupted_at.is_some_and(|ip| instruction.is_behind(ip));
 
         if is_in_place {
-            let verdict = self.try_from(instruction, registers, memory, code, out);
-            if verdict != Verdict::Contradicted {
-                return self.conclude(instruction, (verdict, false), code, out);
+            let call_match = self.try_from(instruction, registers, memory, code, out);
+            if call_match != CallMatch::Contradicted {
+                return self.conclude(instruction, (call_match, false), code, out);
             }
         }
 
-        // The registers are those that the instruction has left.
+        // Suppose that the registers are those that the instruction has left.
         out.clear();
-        let mut verdict = match instruction.flow {
-            Some((Flow::Return, _)) if event.interrupted_at.is_some() => Verdict::Contradicted,
+        let mut call_match = match instruction.flow {
+            Some((Flow::Return, _)) if event.interrupted_at.is_some() => CallMatch::Contradicted,
             Some((Flow::Return, _)) => self.after_return(instruction, registers, memory, code, out),
             Some((Flow::Call(_), next)) if memory.word(sp) == Some(next) => {
                 let before = registers.moved(event.ip, sp.wrapping_add(8));
                 self.try_from(instruction, &before, memory, code, out)
             }
-            Some((Flow::Call(_), _)) => Verdict::Contradicted,
+            Some((Flow::Call(_), _)) => CallMatch::Contradicted,
             Some((Flow::Next, next)) => {
                 self.try_from(instruction, &registers.moved(next, sp), memory, code, out)
             }
             _ => self.try_from(instruction, &registers.moved(event.ip, sp), memory, code, out),
         };
 
-        let is_too_deep = verdict == Verdict::Contradicted
+        let is_too_deep = call_match == CallMatch::Contradicted
             && !instruction.returns()
             && out.chain == [event.ip]
             && out.quality == StackQuality::Truncated(Truncation::StackCopyEnded);
         // If the function has been called again, the stack is that of the later call.
         if let Some(ip) =
-            event.interrupted_at.filter(|_| verdict == Verdict::Confirmed && shows_skid)
+            event.interrupted_at.filter(|_| call_match == CallMatch::Confirmed && shows_skid)
             && instruction.function.is_some()
             && function_at(ip, code) == instruction.function
             && !self.may_follow(instruction, ip, code)
         {
-            verdict = Verdict::Possible;
+            call_match = CallMatch::Possible;
         }
 
-        // They are those of the interrupt.
-        if let Some(ip) = event.interrupted_at.filter(|_| verdict != Verdict::Confirmed) {
+        // Suppose that the registers are those of the interrupt.
+        if let Some(ip) = event.interrupted_at.filter(|_| call_match != CallMatch::Confirmed) {
             let mut later = Unwound::default();
             self.unwind(&registers.moved(ip, sp), memory, code, &mut later);
             let found = match self.judge_stack(ip, &later, code) {
-                Verdict::Contradicted => Verdict::Contradicted,
-                _ => self.tie(instruction, &mut later, false, code),
+                CallMatch::Contradicted => CallMatch::Contradicted,
+                _ => self.undo_skid(instruction, &mut later, false, code),
             };
-            if found != Verdict::Contradicted {
-                (*out, verdict) = (later, found);
+            if found != CallMatch::Contradicted {
+                (*out, call_match) = (later, found);
             } else if instruction.returns() {
-                verdict = self.after_return(instruction, registers, memory, code, out);
+                call_match = self.after_return(instruction, registers, memory, code, out);
             }
         }
 
-        // They are from somewhere else in the same frame.
-        if verdict == Verdict::Contradicted {
+        // Suppose that the registers are from somewhere else in the same frame.
+        if call_match == CallMatch::Contradicted {
             // A caller that was itself called through a pointer may be missed without any skid.
             shows_skid |= event.interrupted_at.is_none() && !instruction.returns() && !is_too_deep;
             let mut places = [event.ip].into_iter().chain(instruction.flow.map(|(_, next)| next));
             let fits = places.any(|ip| {
                 let there = registers.moved(ip, sp);
-                self.try_from(instruction, &there, memory, code, out) == Verdict::Confirmed
+                self.try_from(instruction, &there, memory, code, out) == CallMatch::Confirmed
                     && out.chain.len() > 1
             });
-            verdict = if fits { Verdict::Confirmed } else { verdict };
+            call_match = if fits { CallMatch::Confirmed } else { call_match };
         }
-        self.conclude(instruction, (verdict, shows_skid), code, out);
-        if verdict == Verdict::Contradicted && is_too_deep && !shows_skid {
+        self.conclude(instruction, (call_match, shows_skid), code, out);
+        if call_match == CallMatch::Contradicted && is_too_deep && !shows_skid {
             out.quality = StackQuality::Truncated(Truncation::StackCopyEnded);
         }
     }
@@ -186,25 +186,26 @@ impl Unwinder {
     fn conclude(
         &mut self,
         instruction: Instruction,
-        (verdict, shows_skid): (Verdict, bool),
+        (call_match, shows_skid): (CallMatch, bool),
         code: &mut impl Code,
         out: &mut Unwound,
     ) {
-        if verdict == Verdict::Contradicted {
+        if call_match == CallMatch::Contradicted {
             out.clear();
             out.chain.push(instruction.ip);
             out.cut_for_skid();
         }
-        let outline = instruction.function.and_then(|it| self.outlines.get::<X86_64>(it, code));
+        let analysis = instruction.function.and_then(|it| self.analyses.get::<X86_64>(it, code));
         let calls_itself =
-            outline.is_some_and(|it| it.calls.iter().any(|&(_, target)| target == 0));
+            analysis.is_some_and(|it| it.calls.iter().any(|&(_, target)| target == 0));
         let is_own = |caller: &&u64| {
             instruction.function.is_some()
                 && function_at(caller.wrapping_sub(1), code) == instruction.function
         };
         let own_callers = out.chain[1..].iter().take_while(is_own).count();
         let recursion = if calls_itself || own_callers > 0 { 1 + own_callers } else { 0 };
-        out.tie = Some(Tie { is_assumed: verdict == Verdict::Possible, recursion, shows_skid });
+        out.tie =
+            Some(Tie { is_assumed: call_match == CallMatch::Possible, recursion, shows_skid });
     }
 
     /// Makes a chain of frame pointers, which starts where the interrupt arrived, that of a precise event.
@@ -216,8 +217,8 @@ impl Unwinder {
             return;
         }
         let instruction = Instruction::of(event, code);
-        let verdict = self.tie(instruction, chain, true, code);
-        self.conclude(instruction, (verdict, instruction.is_behind(ip)), code, chain);
+        let call_match = self.undo_skid(instruction, chain, true, code);
+        self.conclude(instruction, (call_match, instruction.is_behind(ip)), code, chain);
     }
 
     /// Unwinds from `registers`, which are supposed to be in the frame of `instruction`.
@@ -228,49 +229,49 @@ impl Unwinder {
         memory: &impl Memory,
         code: &mut impl Code,
         out: &mut Unwound,
-    ) -> Verdict {
+    ) -> CallMatch {
         self.unwind(registers, memory, code, out);
         out.chain[0] = instruction.ip;
         self.judge_stack(instruction.ip, out, code)
     }
 
-    /// Whether the code bears out that `stack` is that of a thread at `ip`.
-    fn judge_stack(&mut self, ip: u64, stack: &Unwound, code: &mut impl Code) -> Verdict {
+    /// Whether the code confirms that `stack` is that of a thread at `ip`.
+    fn judge_stack(&mut self, ip: u64, stack: &Unwound, code: &mut impl Code) -> CallMatch {
         use Truncation::{BadFrame, NoBinary, NoUnwindInfo};
         match (stack.chain.len(), stack.quality) {
-            (_, StackQuality::Truncated(BadFrame)) => return Verdict::Contradicted,
+            (_, StackQuality::Truncated(BadFrame)) => return CallMatch::Contradicted,
             // It names no caller that could be false.
             (1, StackQuality::Complete | StackQuality::Truncated(NoBinary | NoUnwindInfo)) => {
-                return Verdict::Confirmed;
+                return CallMatch::Confirmed;
             }
             _ => {}
         }
         let (mut inside, mut first) = (ip, None);
         for &caller in stack.chain.iter().skip(1).take(CHECKED_CALLS) {
             if caller == UNKNOWN_CALLER {
-                return first.unwrap_or(Verdict::Possible);
+                return first.unwrap_or(CallMatch::Possible);
             }
             if self.cache.callee::<X86_64>(caller, code) == Callee::None {
                 // A signal's trampoline follows no call, and the frame after it has made none.
                 let is_signal = self.returns_to_signal_frame(caller.wrapping_sub(1), code);
                 return if is_signal {
-                    first.unwrap_or(Verdict::Possible)
+                    first.unwrap_or(CallMatch::Possible)
                 } else {
-                    Verdict::Contradicted
+                    CallMatch::Contradicted
                 };
             }
-            let verdict = self.link(caller, inside, code);
-            if verdict == Verdict::Contradicted {
-                return verdict;
+            let call_match = self.check_caller(caller, inside, code);
+            if call_match == CallMatch::Contradicted {
+                return call_match;
             }
-            (inside, first) = (caller.wrapping_sub(1), first.or(Some(verdict)));
+            (inside, first) = (caller.wrapping_sub(1), first.or(Some(call_match)));
         }
-        first.unwrap_or(Verdict::Contradicted)
+        first.unwrap_or(CallMatch::Contradicted)
     }
 }
 
 impl Unwound {
-    /// Gives up what is true only if the thread has not run on since the event, or if it `may_guess`, marks that.
+    /// Drops the callers that are true only if there was no skid. With `may_guess`, marks them as guesses instead.
     pub fn allow_for_skid(&mut self, may_guess: bool) {
         let Some(Tie { is_assumed, recursion, .. }) = self.tie.filter(|_| self.chain.len() > 1)
         else {
@@ -289,7 +290,7 @@ impl Unwound {
     /// Leaves only the innermost frame, since its callers are of a later moment.
     fn cut_for_skid(&mut self) {
         self.chain.truncate(1);
-        self.marks.truncate(1);
+        self.fingerprints.truncate(1);
         (self.quality, self.guessed, self.cut) =
             (StackQuality::Truncated(Truncation::Skid), None, None);
     }
@@ -297,8 +298,8 @@ impl Unwound {
     /// Puts `frames` in the place of the innermost `count`.
     fn replace_inner(&mut self, count: usize, frames: &[u64]) {
         self.chain.splice(..count, frames.iter().copied());
-        if let Some(&mark) = self.marks.get(count - 1) {
-            self.marks.splice(..count, frames.iter().map(|_| mark));
+        if let Some(&mark) = self.fingerprints.get(count - 1) {
+            self.fingerprints.splice(..count, frames.iter().map(|_| mark));
         }
     }
 }

@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use super::Instruction;
-use super::links::bound_entries;
+use super::call_checks::bound_entries;
 use crate::unwind::architecture::Architecture;
-use crate::unwind::bridge::function_at;
 use crate::unwind::cache::{Callee, Rule};
-use crate::unwind::reach::{Reach, Verdict};
-use crate::unwind::recover::Outline;
+use crate::unwind::call_targets::{CallMatch, CallTargetSearch};
+use crate::unwind::code::function_at;
+use crate::unwind::function_analysis::FunctionAnalysis;
 use crate::unwind::rule::Frame;
 use crate::unwind::x86_64::X86_64;
 use crate::unwind::{Code, Memory, Place, Registers, Unwinder, Unwound};
@@ -25,7 +25,7 @@ const MOST_CALLERS: usize = 256;
 const MOST_SITES: usize = 4096;
 
 /// Functions by their start.
-type Functions = Vec<(u64, Arc<Outline>)>;
+type Functions = Vec<(u64, Arc<FunctionAnalysis>)>;
 
 struct Search<'a, M> {
     instruction: Instruction,
@@ -35,14 +35,14 @@ struct Search<'a, M> {
 }
 
 /// A caller whose frame fits.
-struct Fit {
+struct FittingCaller {
     function: u64,
     stack: Unwound,
-    /// Whether it calls the function by name, and whether it was itself called so.
+    /// Whether it calls the function directly, and whether it was itself called directly.
     is_named: [bool; 2],
 }
 
-impl Fit {
+impl FittingCaller {
     fn is_certain(&self) -> bool {
         self.is_named == [true; 2]
     }
@@ -57,10 +57,10 @@ impl Unwinder {
         memory: &impl Memory,
         code: &mut impl Code,
         out: &mut Unwound,
-    ) -> Verdict {
-        let Some(sp) = registers.sp() else { return Verdict::Contradicted };
+    ) -> CallMatch {
+        let Some(sp) = registers.sp() else { return CallMatch::Contradicted };
         let mut search = Search { instruction, registers, memory, sites_left: MOST_SITES };
-        let (mut fits, mut tried) = (Vec::<Fit>::new(), Vec::new());
+        let (mut fits, mut tried) = (Vec::<FittingCaller>::new(), Vec::new());
 
         // A return address on the stack names the caller, unless that was called through a pointer.
         let mut words = (0..MOST_WORDS).map_while(|word| memory.word(sp.wrapping_add(8 * word)));
@@ -70,44 +70,45 @@ impl Unwinder {
                     && self.cache.callee::<X86_64>(word, code) != Callee::None
             };
             let Some(word) = words.find(is_return) else { break };
-            for (start, outline) in self.called_before(word, instruction, code) {
+            for (start, analysis) in self.called_before(word, instruction, code) {
                 if !tried.contains(&start) {
                     tried.push(start);
-                    let direct = outline.calls.iter().map(|call| call.0);
-                    let sites = direct.chain(outline.indirect_calls.iter().copied());
-                    let fit = self.fit(&mut search, (start, &outline), sites, code);
+                    let direct = analysis.calls.iter().map(|call| call.0);
+                    let sites = direct.chain(analysis.indirect_calls.iter().copied());
+                    let fit = self.fit(&mut search, (start, &analysis), sites, code);
                     fits.extend(fit.filter(|fit| fit.is_named[1]));
                 }
             }
-            if fits.iter().any(Fit::is_certain) {
+            if fits.iter().any(FittingCaller::is_certain) {
                 break;
             }
         }
 
         // Otherwise the caller is known only if it alone fits, of all that call the function by name.
-        if !fits.iter().any(Fit::is_certain) {
+        if !fits.iter().any(FittingCaller::is_certain) {
             let (callers, targets) = self.callers_of(instruction, code).unwrap_or_default();
-            for (start, outline) in callers {
+            for (start, analysis) in callers {
                 let leads_there =
                     |call: &&(u64, i64)| targets.contains(&start.wrapping_add_signed(call.1));
-                let sites = outline.calls.iter().filter(leads_there).map(|call| call.0);
-                let fit = self.fit(&mut search, (start, &outline), sites, code);
+                let sites = analysis.calls.iter().filter(leads_there).map(|call| call.0);
+                let fit = self.fit(&mut search, (start, &analysis), sites, code);
                 fits.extend(
                     fit.filter(|fit| fits.iter().all(|known| known.function != fit.function)),
                 );
             }
         }
-        let is_certain = fits.iter().any(Fit::is_certain);
+        let is_certain = fits.iter().any(FittingCaller::is_certain);
         fits.retain(|fit| fit.is_certain() == is_certain);
         let is_whole = is_certain || search.sites_left > 0;
-        let Some([Fit { mut stack, .. }]) = <[Fit; 1]>::try_from(fits).ok().filter(|_| is_whole)
+        let Some([FittingCaller { mut stack, .. }]) =
+            <[FittingCaller; 1]>::try_from(fits).ok().filter(|_| is_whole)
         else {
-            return Verdict::Contradicted;
+            return CallMatch::Contradicted;
         };
         stack.replace_inner(1, &[instruction.ip, stack.chain[0]]);
         *out = stack;
         // The frame fits as well anywhere else in that caller, should the thread have run on.
-        Verdict::Possible
+        CallMatch::Possible
     }
 
     /// The functions that may return to `address`, as far as the call there names them.
@@ -117,11 +118,11 @@ impl Unwinder {
         instruction: Instruction,
         code: &mut impl Code,
     ) -> Functions {
-        let mut reach = Reach::default();
-        let mut called = reach.by::<X86_64>(address, &mut self.outlines, code).0;
+        let mut targets = CallTargetSearch::default();
+        let mut called = targets.returning_to::<X86_64>(address, &mut self.analyses, code).0;
         for near in [address, instruction.ip] {
             for entry in bound_entries(address, near, code) {
-                called.extend(reach.from::<X86_64>(entry, &mut self.outlines, code).0);
+                called.extend(targets.entered_at::<X86_64>(entry, &mut self.analyses, code).0);
             }
         }
         called
@@ -145,11 +146,11 @@ impl Unwinder {
             sources_left = sources_left.checked_sub(sources.len())?;
             for source in sources {
                 let Some(start) = function_at(source, code) else { continue };
-                let Some(outline) = self.outlines.get::<X86_64>(start, code) else { continue };
-                let leads_on = outline.exits.contains(&target.wrapping_sub(start).cast_signed());
+                let Some(analysis) = self.analyses.get::<X86_64>(start, code) else { continue };
+                let leads_on = analysis.exits.contains(&target.wrapping_sub(start).cast_signed());
                 targets.extend(Some(start).filter(|start| leads_on && !targets.contains(start)));
                 if callers.iter().all(|known| known.0 != start) {
-                    callers.push((start, outline));
+                    callers.push((start, analysis));
                 }
             }
         }
@@ -160,27 +161,28 @@ impl Unwinder {
     fn fit(
         &mut self,
         search: &mut Search<'_, impl Memory>,
-        (start, outline): (u64, &Outline),
+        (start, analysis): (u64, &FunctionAnalysis),
         sites: impl Iterator<Item = u64>,
         code: &mut impl Code,
-    ) -> Option<Fit> {
+    ) -> Option<FittingCaller> {
         let Search { instruction, registers, memory, .. } = *search;
-        let (sp, mut found) = (registers.sp()?, None::<Fit>);
+        let (sp, mut found) = (registers.sp()?, None::<FittingCaller>);
         for site in sites.map(|offset| start.wrapping_add(offset)) {
             search.sites_left = search.sites_left.checked_sub(1)?;
-            let link = self.link(site, instruction.ip, code);
+            let link = self.check_caller(site, instruction.ip, code);
             let there = registers.moved(site, sp);
-            if link == Verdict::Contradicted || !self.may_fit(start, outline, &there, memory, code)
+            if link == CallMatch::Contradicted
+                || !self.may_fit(start, analysis, &there, memory, code)
             {
                 continue;
             }
             let mut stack = Unwound::default();
             self.unwind(&there, memory, code, &mut stack);
             let own = self.judge_stack(site.wrapping_sub(1), &stack, code);
-            if own == Verdict::Contradicted || stack.chain.len() < 2 {
+            if own == CallMatch::Contradicted || stack.chain.len() < 2 {
                 continue;
             }
-            let is_named = [link, own].map(|verdict| verdict == Verdict::Confirmed);
+            let is_named = [link, own].map(|call_match| call_match == CallMatch::Confirmed);
             match &mut found {
                 Some(known) if known.is_named > is_named => {}
                 Some(known) if known.is_named == is_named => {
@@ -193,7 +195,7 @@ impl Unwinder {
                         break;
                     }
                 }
-                _ => found = Some(Fit { function: start, stack, is_named }),
+                _ => found = Some(FittingCaller { function: start, stack, is_named }),
             }
         }
         found
@@ -203,7 +205,7 @@ impl Unwinder {
     fn may_fit(
         &mut self,
         start: u64,
-        outline: &Outline,
+        analysis: &FunctionAnalysis,
         registers: &Registers,
         memory: &impl Memory,
         code: &mut impl Code,
@@ -218,13 +220,13 @@ impl Unwinder {
         };
         if rule.uses_frame_pointer::<X86_64>() {
             let (fp, sp) = (registers.general.last(X86_64::FP), registers.general.last(X86_64::SP));
-            let least = outline.depths.iter().rfind(|(end, _)| start.wrapping_add(*end) <= ip);
+            let least = analysis.depths.iter().rfind(|(end, _)| start.wrapping_add(*end) <= ip);
             if least.is_some_and(|&(_, least)| fp.wrapping_sub(sp) < least) {
                 return false;
             }
         }
         let mut frame = Frame { ip, exact: true, slot: None, registers: registers.general.clone() };
         rule.step::<X86_64>(&mut frame, memory).is_ok()
-            && self.link(frame.ip, ip - 1, code) != Verdict::Contradicted
+            && self.check_caller(frame.ip, ip - 1, code) != CallMatch::Contradicted
     }
 }

@@ -15,7 +15,7 @@ use crate::unwind::rule::{Cfa, FullRule, Saved};
 pub(in crate::unwind) type Context = gimli::UnwindContext<usize>;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
-type Entry<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
+type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
 pub(super) type EhFrames = Frames<Eh>;
 pub(super) type DebugFrames = Frames<Debug>;
@@ -138,7 +138,7 @@ impl<F: Format> Frames<F> {
         BaseAddresses::default().set_eh_frame(self.address)
     }
 
-    fn entry<'a>(&self, section: &F::Section<'a>, address: u64) -> Option<Entry<'a>> {
+    fn entry<'a>(&self, section: &F::Section<'a>, address: u64) -> Option<Fde<'a>> {
         let offset = match &self.index {
             Index::Linked { table, base } => {
                 let absolute = |field| base.wrapping_add_signed(i32::from_le_bytes(field).into());

@@ -13,14 +13,14 @@ pub(crate) use go::GoTable;
 
 use super::architecture::Architecture;
 use super::code::Text;
+use super::no_cfi::FrameLayout;
 use super::rule::{FullRule, Saved};
-use super::untabled::Shape;
 use super::x86_64::flow::CallIndex;
 use crate::elf::{Elf, Svma};
 use crate::symbols::Linkage;
 
 /// How far around an address a function with no tables is read.
-const REACH: u64 = 4096;
+const SCAN_RADIUS: u64 = 4096;
 
 /// The most bytes of the stub at an entry point.
 const MAX_START_STUB: u64 = 128;
@@ -30,7 +30,7 @@ type FindDebugFile = dyn Fn() -> Option<Arc<Elf>> + Send + Sync;
 /// What a binary says about the frame at an address.
 pub(super) enum Described {
     Rule(FullRule),
-    Shape(Shape),
+    FrameLayout(FrameLayout),
     /// The function switches stacks, and does not say where its caller's is.
     Impassable,
 }
@@ -123,24 +123,24 @@ impl UnwindTables {
         let is_trusted = found.as_ref().is_some_and(|(rule, end)| {
             !rule.signal && *end != ip && !matches!(rule.return_address, Saved::In(_))
         });
-        let text = if is_trusted { None } else { self.text(ip, REACH) };
+        let text = if is_trusted { None } else { self.text(ip, SCAN_RADIUS) };
         let known = text.as_ref().and_then(|text| A::recognise(text, exact));
         match (known.or(found.map(|(rule, _)| rule)), text) {
             (Some(rule), _) => Described::Rule(rule),
             _ if self.is_in_start_stub::<A>(address) => Described::Rule(FullRule::root()),
-            (None, Some(text)) => Described::Shape(A::scan(&text, exact)),
-            (None, None) => Described::Shape(Shape::Unread),
+            (None, Some(text)) => Described::FrameLayout(A::scan(&text, exact)),
+            (None, None) => Described::FrameLayout(FrameLayout::Unread),
         }
     }
 
-    /// Reads up to `reach` bytes on each side of `address`, which may be the end of its segment.
-    pub(super) fn text(&self, address: Svma, reach: u64) -> Option<Text> {
+    /// Reads up to `radius` bytes on each side of `address`, which may be the end of its segment.
+    pub(super) fn text(&self, address: Svma, radius: u64) -> Option<Text> {
         let before =
             self.elf.load_segments().filter(|segment| segment.executable).find_map(|segment| {
                 address.0.checked_sub(segment.address.0).filter(|&into| into <= segment.file_size)
             })?;
-        let before = before.min(reach);
-        Text::new(self.elf.bytes_at(Svma(address.0 - before), before + reach)?, before as usize)
+        let before = before.min(radius);
+        Text::new(self.elf.bytes_at(Svma(address.0 - before), before + radius)?, before as usize)
     }
 
     fn is_in_start_stub<A: Architecture>(&self, address: Svma) -> bool {

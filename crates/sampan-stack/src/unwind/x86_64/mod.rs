@@ -1,16 +1,16 @@
 //! x86-64: its registers, and the well-known code that has no usable tables.
 
 pub(super) mod flow;
-mod outline;
+mod function_analysis;
 mod scan;
 
 use memchr::memmem;
 
 use super::architecture::Architecture;
 use super::code::Text;
-use super::recover::Outline;
+use super::function_analysis::FunctionAnalysis;
+use super::no_cfi::FrameLayout;
 use super::rule::{Cfa, FullRule, Saved};
-use super::untabled::Shape;
 
 const RAX: u8 = 0;
 
@@ -77,14 +77,14 @@ impl Architecture for X86_64 {
         }
     }
 
-    fn scan(text: &Text, exact: bool) -> Shape {
+    fn scan(text: &Text, exact: bool) -> FrameLayout {
         match text.at(-2) {
             // An indirect call, whose result goes straight to `exit` or `pthread_exit`.
             [0xff, 0xd0..=0xd7, 0x89, 0xc7, 0xe8, ..]
             | [0xff, 0x10..=0x17, 0x48, 0x89, 0xc7, 0xe8, ..]
                 if !exact =>
             {
-                Shape::BelowRoot
+                FrameLayout::BelowRoot
             }
             _ => scan::scan(text, exact),
         }
@@ -94,12 +94,12 @@ impl Architecture for X86_64 {
         (2..=7).any(|len| scan::is_call_of_len(text.at(-len), len as u64))
     }
 
-    fn outline(code: &[u8]) -> Outline {
-        outline::outline(code)
+    fn analyze(code: &[u8]) -> FunctionAnalysis {
+        function_analysis::analyze(code)
     }
 
     fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-        outline::stub_slot(code, address)
+        function_analysis::stub_slot(code, address)
     }
 
     fn direct_call(text: &Text) -> Option<i64> {

@@ -4,7 +4,7 @@ use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
 use crate::unwind::code::Text;
-use crate::unwind::untabled::Shape;
+use crate::unwind::no_cfi::FrameLayout;
 
 /// The most instructions followed, over all paths.
 const MAX_INSTRUCTIONS: usize = 600;
@@ -52,7 +52,7 @@ enum Outcome {
     Branch(i64),
     /// Leaves by a jump that cannot be followed, such as a tail call.
     Leaves,
-    Found(Shape),
+    Found(FrameLayout),
     Lost,
 }
 
@@ -80,7 +80,7 @@ impl<'a> Seen<'a> {
     }
 }
 
-pub(super) fn scan(text: &Text, exact: bool) -> Shape {
+pub(super) fn scan(text: &Text, exact: bool) -> FrameLayout {
     let summed = decode(text.at(-3)).filter(|&(_, len)| len == 3).and_then(|(add, _)| sum(&add));
     let mut paths = vec![Path { call_sp: (!exact).then_some(0), summed, ..Path::default() }];
     let mut seen = Seen::new(text);
@@ -92,7 +92,7 @@ pub(super) fn scan(text: &Text, exact: bool) -> Shape {
             match path.run(&instruction, text) {
                 Outcome::Next => {}
                 Outcome::Branch(by) => paths.push(Path { at: path.at + by, ..path }),
-                Outcome::Found(shape) => return shape,
+                Outcome::Found(layout) => return layout,
                 Outcome::Leaves => {
                     tail_call = tail_call.or(path.returns_from(path.sp));
                     break;
@@ -101,19 +101,19 @@ pub(super) fn scan(text: &Text, exact: bool) -> Shape {
             }
         }
     }
-    tail_call.unwrap_or(Shape::Unknown)
+    tail_call.unwrap_or(FrameLayout::Unknown)
 }
 
 impl Path {
-    /// The shape of a frame with its return address at `slot`, unless that cannot be.
-    fn returns_from(&self, slot: i64) -> Option<Shape> {
+    /// The layout of a frame with its return address at `slot`, unless that cannot be.
+    fn returns_from(&self, slot: i64) -> Option<FrameLayout> {
         // A function that calls has a frame. A path without one has run past a call that never
         // returns, into the next function.
         if self.realigned || self.call_sp.is_some_and(|sp| slot <= sp) {
             return None;
         }
         let fp = self.popped_fp.map(u32::try_from).transpose().ok()?;
-        Some(Shape::OnStack { return_address: slot.try_into().ok()?, fp })
+        Some(FrameLayout::OnStack { return_address: slot.try_into().ok()?, fp })
     }
 
     fn run(&mut self, instruction: &Instruction, text: &Text) -> Outcome {
@@ -124,7 +124,7 @@ impl Path {
         let first = operand(0);
         let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
         let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
-        let found = |shape: Option<Shape>| shape.map_or(Outcome::Lost, Outcome::Found);
+        let found = |layout: Option<FrameLayout>| layout.map_or(Outcome::Lost, Outcome::Found);
         let summed = std::mem::replace(&mut self.summed, sum(instruction));
         match instruction.opcode() {
             Opcode::RETURN => return found(self.returns_from(self.sp)),
@@ -156,17 +156,17 @@ impl Path {
             // The prologue is still to come, or half done.
             Opcode::MOV if is(&first, rbp) && is(&operand(1), rsp) => {
                 let is_late = self.call_sp.is_some();
-                let shape = self.returns_from(self.sp + 8).unwrap_or(Shape::Realigning);
-                return found((!is_late).then_some(shape));
+                let layout = self.returns_from(self.sp + 8).unwrap_or(FrameLayout::Realigning);
+                return found((!is_late).then_some(layout));
             }
             Opcode::MOV if is(&first, rbp) => match operand(1) {
                 // V8 leaves a frame so, and then adds to the stack pointer.
                 Operand::MemDeref { base } | Operand::Disp { base, disp: 0 } if base == rbp => {
-                    return Outcome::Found(Shape::FramePointer);
+                    return Outcome::Found(FrameLayout::FramePointer);
                 }
                 _ => {}
             },
-            Opcode::LEAVE => return Outcome::Found(Shape::FramePointer),
+            Opcode::LEAVE => return Outcome::Found(FrameLayout::FramePointer),
             Opcode::CMP | Opcode::TEST => {}
             opcode if is(&first, rsp) => match (opcode, immediate(&operand(1)), operand(1)) {
                 (Opcode::ADD, Some(bytes), _) => self.sp += bytes,
@@ -178,13 +178,13 @@ impl Path {
                 | (Opcode::LEA, _, Operand::Disp { base, .. })
                     if base == rbp =>
                 {
-                    return Outcome::Found(Shape::FramePointer);
+                    return Outcome::Found(FrameLayout::FramePointer);
                 }
                 (Opcode::AND, Some(_), _) => self.realigned = true,
                 // The end of a frame that gcc realigned.
                 (Opcode::LEA, _, Operand::Disp { disp: -8 | -16, .. }) => {
                     let has_left = self.popped_fp.is_none() && self.call_sp.is_none();
-                    return found(has_left.then_some(Shape::Realigning));
+                    return found(has_left.then_some(FrameLayout::Realigning));
                 }
                 _ => return Outcome::Lost,
             },

@@ -67,7 +67,7 @@ impl Cache {
         if !is_older(stamp.metadata().and_then(|stamp| stamp.modified()), interval) {
             return;
         }
-        // First, so that other clients do not clean at the same time.
+        // The marker file is touched first, so that other clients do not clean at the same time.
         let _ = stamp.set_modified(SystemTime::now());
         let age = self.read(MAX_UNUSED_AGE);
         let is_build_id = |name: &str| name.bytes().all(|byte| byte.is_ascii_hexdigit());

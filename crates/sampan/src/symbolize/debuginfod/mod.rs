@@ -63,7 +63,7 @@ impl Client {
         let seconds =
             |name| number(name).map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())));
         let patience = seconds("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_PATIENCE);
-        // The other provider is a large C library, and slow to build.
+        // rustls's default provider, aws-lc-rs, is a large C library and slow to build.
         #[allow(deprecated)]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)

@@ -10,41 +10,42 @@ use sampan_data::{Arch, StackQuality, Tid, Truncation};
 
 use super::aarch64::Aarch64;
 use super::architecture::Architecture;
-use super::cache::{CALL_REACH, Rule};
+use super::cache::{CALL_RADIUS, Rule};
+use super::code::function_at;
 use super::rule::{End, Frame};
-use super::walk::{Mark, unsigned};
+use super::walk::{FrameFingerprint, without_pac};
 use super::x86_64::X86_64;
 use super::{Code, MAX_FRAMES, Memory, Place, Unwinder, Unwound};
 use crate::elf::Svma;
 
-/// The most that the kernel copies.
+/// The most that the kernel copies for `PERF_SAMPLE_STACK_USER`.
 const COPY: u64 = 64 << 10;
 
 /// The smallest frame that can hold an untouched page.
 const PAGE: u64 = 4096;
 
 /// The most frames that are remembered for a thread.
-const MAX_BRIDGES: usize = 16;
+const MAX_LARGE_FRAMES: usize = 16;
 
 /// A large frame, and the callers that were read above it.
-struct Bridge {
+struct LargeFrame {
     /// The function's run-time address and the frame's CFA.
-    place: (u64, u64),
-    /// `None` once two readings have differed.
+    key: (u64, u64),
+    /// `None` once two reads of the live stack have differed.
     callers: Option<Vec<u64>>,
-    /// The call that the function was making in the latest sample that a reading bore out.
-    call: (u64, Mark),
+    /// The call that the function was making in the latest sample that a read of the live stack confirmed.
+    call: (u64, FrameFingerprint),
 }
 
 /// Completes the stacks that a [`Joiner`](super::Joiner) cannot, while their process lives.
 #[derive(Default)]
 pub struct Bridger {
-    bridges: FxHashMap<Tid, Vec<Bridge>>,
+    large_frames: FxHashMap<Tid, Vec<LargeFrame>>,
     outer: Unwound,
 }
 
 impl Bridger {
-    /// A bridger that knows no thread.
+    /// One that knows no thread yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -78,7 +79,7 @@ impl Bridger {
 
     /// Forgets a thread that has exited or has replaced its program.
     pub fn forget(&mut self, thread: Tid) {
-        self.bridges.remove(&thread);
+        self.large_frames.remove(&thread);
     }
 
     fn callers<A: Architecture>(
@@ -90,7 +91,7 @@ impl Bridger {
         code: &mut impl Code,
     ) -> Option<&[u64]> {
         let (_, frame) = stack.cut.as_ref()?;
-        let call = (frame.ip, *stack.marks.last()?);
+        let call = (frame.ip, *stack.fingerprints.last()?);
         let cfa = match unwinder.cache.rule::<A>(frame.ip, frame.exact, code.generation(), code) {
             Rule::Compact(rule) => rule.cfa::<A>(frame).ok()?,
             _ => return None,
@@ -98,30 +99,30 @@ impl Bridger {
         // On aarch64 a return address lies at the low end of its frame, so the walk gets across a
         // large frame and is cut in its caller. Measuring from that address covers both.
         let size = cfa.checked_sub(frame.slot.map_or(call.1.sp, |slot| slot.min(call.1.sp)))?;
-        let was_within_copy = cfa.wrapping_sub(stack.marks.first()?.sp) < COPY;
+        let was_within_copy = cfa.wrapping_sub(stack.fingerprints.first()?.sp) < COPY;
         if size < if was_within_copy { PAGE } else { COPY / 2 } {
             return None;
         }
         let function = function_at(frame.ip - u64::from(!frame.exact), code)?;
         let read = self.read::<A>(frame, function, live, unwinder, code);
         let read = read.then(|| &self.outer.chain[1..]);
-        let bridges = self.bridges.entry(thread).or_default();
-        let index = match bridges.iter().position(|bridge| bridge.place == (function, cfa)) {
+        let large_frames = self.large_frames.entry(thread).or_default();
+        let index = match large_frames.iter().position(|known| known.key == (function, cfa)) {
             Some(index) => index,
             None => {
                 let callers = Some(read?.to_vec());
-                bridges.truncate(MAX_BRIDGES - 1);
-                bridges.insert(0, Bridge { place: (function, cfa), callers, call });
+                large_frames.truncate(MAX_LARGE_FRAMES - 1);
+                large_frames.insert(0, LargeFrame { key: (function, cfa), callers, call });
                 0
             }
         };
-        let bridge = &mut bridges[index];
+        let known = &mut large_frames[index];
         if let Some(read) = read {
-            bridge.callers.take_if(|callers| callers != read);
-            bridge.call = call;
+            known.callers.take_if(|callers| callers != read);
+            known.call = call;
         }
         // The last samples of a call are unwound after it has returned.
-        bridge.callers.as_deref().filter(|_| bridge.call == call)
+        known.callers.as_deref().filter(|_| known.call == call)
     }
 
     /// Walks on from `frame` through `live` memory, and says whether the result can be believed.
@@ -134,7 +135,8 @@ impl Bridger {
         code: &mut impl Code,
     ) -> bool {
         let is_calling = frame.slot.and_then(|slot| live.word(slot)).is_some_and(|value| {
-            unsigned::<A>(value).any(|ip| function_at(ip.wrapping_sub(1), code) == Some(function))
+            without_pac::<A>(value)
+                .any(|ip| function_at(ip.wrapping_sub(1), code) == Some(function))
         });
         if !is_calling && frame.slot.is_some() {
             return false;
@@ -151,17 +153,11 @@ impl Bridger {
     }
 }
 
-/// The run-time address of the function that holds `address`.
-pub(super) fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
-    let Place::Binary(tables, svma) = code.find(address) else { return None };
-    address.checked_sub(svma.0.checked_sub(tables.function_start(svma)?.0)?)
-}
-
 /// The function that the call before `ip` names, unless that call is indirect or goes to a stub.
 fn call_target<A: Architecture>(ip: u64, code: &mut impl Code) -> Option<u64> {
     let Place::Binary(tables, svma) = code.find(ip.checked_sub(1)?) else { return None };
     let after = svma.0.checked_add(1)?;
-    let distance = A::direct_call(&tables.text(Svma(after), CALL_REACH)?)?;
+    let distance = A::direct_call(&tables.text(Svma(after), CALL_RADIUS)?)?;
     let target = Svma(after.checked_add_signed(distance)?);
     (tables.function_start(target)? == target).then_some(ip.wrapping_add_signed(distance))
 }

@@ -6,22 +6,22 @@ use super::text_at;
 use crate::elf::Svma;
 use crate::symbols::Binding;
 use crate::unwind::architecture::Architecture;
-use crate::unwind::bridge::function_at;
 use crate::unwind::cache::{Rule, STUB_LEN};
-use crate::unwind::reach::{Reach, Verdict, past_stub};
+use crate::unwind::call_targets::{CallMatch, CallTargetSearch, past_stub};
+use crate::unwind::code::function_at;
 use crate::unwind::x86_64::X86_64;
 use crate::unwind::x86_64::flow::{called_slot, flow, loaded_address};
 use crate::unwind::{Code, Place, Unwinder};
 
-const MOST_LINKS: usize = 50_000;
+const MOST_CACHED: usize = 50_000;
 /// The most instructions of a resolver that are read.
 const LONGEST_RESOLVER: usize = 256;
 /// The size of a stub in `.plt`.
 const STUB: u64 = 16;
 
-/// The verdicts so far, by generation, return address and function.
+/// The results so far, by generation, return address and function.
 #[derive(Default)]
-pub(in crate::unwind) struct Links(FxHashMap<(u64, u64, Option<u64>), Verdict>);
+pub(in crate::unwind) struct CallMatchCache(FxHashMap<(u64, u64, Option<u64>), CallMatch>);
 
 /// Where the call that returns to `address` goes, if it is direct.
 pub(super) fn call_target(address: u64, code: &mut impl Code) -> Option<u64> {
@@ -31,46 +31,57 @@ pub(super) fn call_target(address: u64, code: &mut impl Code) -> Option<u64> {
 
 impl Unwinder {
     /// Whether the call that returns to `caller` leads to the code at `inside`.
-    pub(super) fn link(&mut self, caller: u64, inside: u64, code: &mut impl Code) -> Verdict {
+    pub(super) fn check_caller(
+        &mut self,
+        caller: u64,
+        inside: u64,
+        code: &mut impl Code,
+    ) -> CallMatch {
         let function = function_at(inside, code);
         let key = (code.generation(), caller, function);
-        let verdict = self.links.0.get(&key).copied().unwrap_or_else(|| {
-            let verdict = self.judge_link(caller, function, code);
-            if self.links.0.len() >= MOST_LINKS {
-                self.links.0.clear();
+        let call_match = self.call_matches.0.get(&key).copied().unwrap_or_else(|| {
+            let call_match = self.judge_link(caller, function, code);
+            if self.call_matches.0.len() >= MOST_CACHED {
+                self.call_matches.0.clear();
             }
-            self.links.0.insert(key, verdict);
-            verdict
+            self.call_matches.0.insert(key, call_match);
+            call_match
         });
-        if verdict == Verdict::Confirmed || !is_in_stubs(inside, code) {
-            return verdict;
+        if call_match == CallMatch::Confirmed || !is_in_stubs(inside, code) {
+            return call_match;
         }
         // All stubs are one function to the tables, and a call is followed past them.
         let bound = past_stub::<X86_64>(inside, code).and_then(|to| function_at(to, code));
         match call_target(caller, code) {
-            Some(target) if inside.wrapping_sub(target) < STUB => Verdict::Confirmed,
+            Some(target) if inside.wrapping_sub(target) < STUB => CallMatch::Confirmed,
             _ if bound.is_some() && bound != function => self.judge_link(caller, bound, code),
-            _ => verdict,
+            _ => call_match,
         }
     }
 
-    fn judge_link(&mut self, caller: u64, function: Option<u64>, code: &mut impl Code) -> Verdict {
-        let Some(function) = function else { return Verdict::Possible };
-        let mut reach = Reach::default();
-        let verdict = reach.judge::<X86_64>(caller, Some(function), &mut self.outlines, code);
-        if verdict != Verdict::Possible {
-            return verdict;
+    fn judge_link(
+        &mut self,
+        caller: u64,
+        function: Option<u64>,
+        code: &mut impl Code,
+    ) -> CallMatch {
+        let Some(function) = function else { return CallMatch::Possible };
+        let mut targets = CallTargetSearch::default();
+        let call_match =
+            targets.check_call::<X86_64>(caller, Some(function), &mut self.analyses, code);
+        if call_match != CallMatch::Possible {
+            return call_match;
         }
         let entries = bound_entries(caller, function, code);
         let mut may_be_other = entries.is_empty();
         for entry in entries {
-            let (reached, more) = reach.from::<X86_64>(entry, &mut self.outlines, code);
+            let (reached, more) = targets.entered_at::<X86_64>(entry, &mut self.analyses, code);
             if reached.iter().any(|(start, _)| *start == function) {
-                return Verdict::Confirmed;
+                return CallMatch::Confirmed;
             }
             may_be_other |= more;
         }
-        if may_be_other { Verdict::Possible } else { Verdict::Contradicted }
+        if may_be_other { CallMatch::Possible } else { CallMatch::Contradicted }
     }
 
     pub(super) fn returns_to_signal_frame(&mut self, ip: u64, code: &mut impl Code) -> bool {

@@ -1,62 +1,32 @@
 //! Finds the frame pointer or link register of a thread of which only two registers are known.
 //!
 //! `/proc` tells a sleeping thread's instruction and stack pointers, and no more. Where a frame
-//! needs another register, we look up the stack for its frame record. Stacks are full of records
-//! left by calls that have returned, so a candidate counts only if the code bears it out. Its
+//! needs another register, we search the stack for its frame record. Stacks are full of records
+//! left by calls that have returned, so a candidate counts only if the code confirms it. Its
 //! callers are certain if the prologue puts the record there, or if no other record is the
 //! function's. Otherwise they are marked as guesses.
 
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
 use sampan_data::{Arch, Truncation};
 
 use super::architecture::Architecture;
-use super::bridge::function_at;
 use super::cache::{Callee, Rule};
-use super::gap::binary_at;
-use super::reach::{Reach, Verdict};
+use super::call_targets::{CallMatch, CallTargetSearch};
+use super::code::{binary_at, function_at};
 use super::rule::{End, Frame, Saved};
-use super::walk::{UNKNOWN_CALLER, unsigned};
+use super::walk::{UNKNOWN_CALLER, without_pac};
 use super::{Code, Memory, Place, Unwinder, Unwound};
 use crate::elf::Svma;
 
-/// The most bytes of a function that are read.
-const MAX_FUNCTION: u64 = 64 << 10;
 /// The most candidates that are followed to their end.
 const MAX_TRIALS: usize = 256;
-const MAX_OUTLINES: usize = 4096;
 
-/// Whether `address`, as it is looked up, stands for some call in its function and not for one.
+/// Whether `address` says only which function made a call, and not from which line.
 ///
-/// It is the second byte of an aarch64 instruction, where no exact address and no call's last byte is.
+/// The unwinder marks that by the second byte of an aarch64 instruction. A real address to look up is
+/// an instruction's first byte or, for a return address, a call's last byte.
 pub fn is_unplaced(arch: Arch, address: Svma) -> bool {
     arch == Arch::Aarch64 && address.0 % 4 == 1
 }
-
-/// What a function's instructions say about its frame and about where it goes.
-#[derive(Debug, Default)]
-pub(super) struct Outline {
-    /// The least distance from the stack pointer to the frame pointer, after each instruction of
-    /// the prologue that changes it.
-    pub depths: Vec<(u64, u64)>,
-    /// Whether the frame never grows beyond that, but for the arguments of a call.
-    pub is_fixed: bool,
-    /// Each direct call's return address and target. All addresses count from the function's start.
-    pub calls: Vec<(u64, i64)>,
-    /// The return address of each call through a pointer. Only x86-64 lists them.
-    pub indirect_calls: Vec<u64>,
-    /// The targets of the jumps that stay within it.
-    pub landings: Vec<u64>,
-    /// The targets of the jumps that leave it.
-    pub exits: Vec<i64>,
-    /// Whether it jumps to a computed address.
-    pub jumps_anywhere: bool,
-}
-
-/// The outlines made so far, by binary and address in it.
-#[derive(Default)]
-pub(super) struct Outlines(FxHashMap<(u64, u64), Arc<Outline>>);
 
 impl Unwinder {
     /// Goes on from `frame`, the last in `out`, at which a walk ended for want of a register.
@@ -69,17 +39,17 @@ impl Unwinder {
     ) -> Option<End> {
         let sp = frame.registers.get(A::SP).filter(|_| frame.registers.get(A::FP).is_none())?;
         let function = function_at(frame.ip - u64::from(!frame.exact), code);
-        let outline = function.and_then(|function| self.outlines.get::<A>(function, code));
-        let depth = function.zip(outline.as_ref()).and_then(|(function, outline)| {
-            Some(outline.depths.iter().rfind(|(end, _)| function + end <= frame.ip)?.1)
+        let analysis = function.and_then(|function| self.analyses.get::<A>(function, code));
+        let depth = function.zip(analysis.as_ref()).and_then(|(function, analysis)| {
+            Some(analysis.depths.iter().rfind(|(end, _)| function + end <= frame.ip)?.1)
         });
         let first = sp.checked_add(depth.unwrap_or(0))?;
-        let is_fixed = depth.is_some() && outline.is_some_and(|outline| outline.is_fixed);
+        let is_fixed = depth.is_some() && analysis.is_some_and(|analysis| analysis.is_fixed);
         let lacks_link = match self.cache.rule::<A>(frame.ip, frame.exact, code.generation(), code)
         {
             &Rule::Full(index) => matches!(self.cache.full(index).return_address, Saved::In(_)),
-            Rule::Untabled(shape) | Rule::Generated(shape) => {
-                matches!(shape, super::untabled::Shape::InLink { .. })
+            Rule::NoCfi(layout) | Rule::Generated(layout) => {
+                matches!(layout, super::no_cfi::FrameLayout::InLink { .. })
             }
             _ => false,
         };
@@ -96,7 +66,7 @@ impl Unwinder {
             function,
             inner: out,
             in_doubt: false,
-            reach: Reach::default(),
+            targets: CallTargetSearch::default(),
         };
         let (mut trials, mut best) = (0, None::<Candidate>);
         for record in (first..=u64::MAX - 16).step_by(8) {
@@ -105,19 +75,19 @@ impl Unwinder {
                 !matches!(search.code.find(ip.wrapping_sub(1)), Place::Nothing)
                     && search.unwinder.cache.callee::<A>(ip, search.code) != Callee::None
             };
-            let Some(returns_to) = unsigned::<A>(value).find(is_return) else { continue };
+            let Some(returns_to) = without_pac::<A>(value).find(is_return) else { continue };
             // A leaf has no record of its own, and nothing stale lies below its stack pointer.
             let is_in_place = record == first && (lacks_link || is_fixed);
             let found = match lacks_link {
                 true => search.try_link::<A>(record, returns_to, best.is_none()),
                 false if best.is_none() => search.try_frame_pointer::<A>(record, is_in_place),
-                false => search.try_rival::<A>(record, returns_to),
+                false => search.try_outer_record::<A>(record, returns_to),
             };
             match (found, &mut best) {
                 (Some(found), None) => {
-                    let needs_rivals = found.is_certain && !is_in_place;
+                    let must_be_unique = found.is_certain && !is_in_place;
                     best = Some(Candidate { is_certain: found.is_certain || is_in_place, ..found });
-                    if !needs_rivals {
+                    if !must_be_unique {
                         break;
                     }
                 }
@@ -138,9 +108,7 @@ impl Unwinder {
         *out = whole;
         Some(end)
     }
-}
 
-impl Unwinder {
     /// Whether `frame` is making a call that can have led to the function around `inside`.
     pub(super) fn may_have_called<A: Architecture>(
         &mut self,
@@ -151,7 +119,7 @@ impl Unwinder {
         inner: &Unwound,
     ) -> bool {
         let function = function_at(inside, code);
-        let ip = unsigned::<A>(frame.ip).next().unwrap_or(frame.ip);
+        let ip = without_pac::<A>(frame.ip).next().unwrap_or(frame.ip);
         if self.cache.callee::<A>(ip, code) == Callee::None {
             return false;
         }
@@ -163,17 +131,17 @@ impl Unwinder {
             function,
             inner,
             in_doubt: false,
-            reach: Reach::default(),
+            targets: CallTargetSearch::default(),
         };
-        search.judge::<A>(ip, function) != Verdict::Contradicted
+        search.check_call::<A>(ip, function) != CallMatch::Contradicted
     }
 }
 
-/// A stack that the code bears out.
+/// A stack that agrees with the call instructions in the code.
 struct Candidate {
     whole: Unwound,
     end: End,
-    /// The calling instruction names the function, and no rival has been found.
+    /// The calling instruction names the function, and no other frame record fits the function.
     is_certain: bool,
 }
 
@@ -186,10 +154,10 @@ struct Search<'a, M, C> {
     function: Option<u64>,
     /// The stack up to and with that frame.
     inner: &'a Unwound,
-    /// A candidate that may have been the true one was turned down. Each of its callers would pass
-    /// for the frame's own if it made its call through a pointer.
+    /// A candidate that may have been the true one was rejected. The records further up are then
+    /// its callers', and any of them that follows an indirect call would wrongly seem to fit.
     in_doubt: bool,
-    reach: Reach,
+    targets: CallTargetSearch,
 }
 
 impl<M: Memory, C: Code> Search<'_, M, C> {
@@ -203,41 +171,45 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
         frame.registers.set(A::FP, record);
         let (whole, end) = self.walk::<A>(frame);
         let callers = whole.chain.get(self.inner.chain.len()..)?;
-        let verdict = self.judge::<A>(*callers.first()?, self.function);
-        let holds = match verdict {
+        let call_match = self.check_call::<A>(*callers.first()?, self.function);
+        let holds = match call_match {
             // Where the prologue puts the record, no stale one can lie.
             _ if is_by_prologue && end == End::Root => true,
-            Verdict::Contradicted => false,
+            CallMatch::Contradicted => false,
             _ if is_by_prologue => true,
-            Verdict::Confirmed => {
+            CallMatch::Confirmed => {
                 end != Truncation::BadFrame.into() && self.calls_fit::<A>(callers)
             }
             // What this function called earlier has left records that lead back to it.
-            Verdict::Possible => {
+            CallMatch::Possible => {
                 let is_own = |ip: &u64| function_at(ip - 1, self.code) == self.function;
                 let recurs = self.function.is_some() && callers.iter().any(is_own);
                 end == End::Root && !self.in_doubt && !recurs && self.calls_fit::<A>(callers)
             }
         };
-        self.in_doubt |= end == End::Root && verdict != Verdict::Contradicted;
-        holds.then_some(Candidate { whole, end, is_certain: verdict == Verdict::Confirmed })
+        self.in_doubt |= end == End::Root && call_match != CallMatch::Contradicted;
+        holds.then_some(Candidate { whole, end, is_certain: call_match == CallMatch::Confirmed })
     }
 
-    /// The same, for a record above one that has been borne out.
-    fn try_rival<A: Architecture>(&mut self, record: u64, returns_to: u64) -> Option<Candidate> {
+    /// The same, for a record above one that has been confirmed.
+    fn try_outer_record<A: Architecture>(
+        &mut self,
+        record: u64,
+        returns_to: u64,
+    ) -> Option<Candidate> {
         // The C library starts every thread through a pointer, which says nothing of this function.
         let is_own = binary_at(returns_to, self.code) == binary_at(self.frame.ip, self.code);
         self.in_doubt = false;
-        match self.judge::<A>(returns_to, self.function) {
-            Verdict::Contradicted => None,
-            Verdict::Possible if !is_own => None,
+        match self.check_call::<A>(returns_to, self.function) {
+            CallMatch::Contradicted => None,
+            CallMatch::Possible if !is_own => None,
             _ => self.try_frame_pointer::<A>(record, false),
         }
     }
 
     /// Supposes that the frame is a leaf's, and that its caller's record lies at `record`.
     ///
-    /// The call before `returns_to` names that caller, whose call of the leaf gives the link.
+    /// The call before `returns_to` names that caller, whose call of the leaf gives the link register.
     fn try_link<A: Architecture>(
         &mut self,
         record: u64,
@@ -246,13 +218,13 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
     ) -> Option<Candidate> {
         let depth = self.inner.chain.len();
         let (callers, may_be_other) =
-            self.reach.by::<A>(returns_to, &mut self.unwinder.outlines, self.code);
+            self.targets.returning_to::<A>(returns_to, &mut self.unwinder.analyses, self.code);
         let mut calls = Vec::new();
-        for (caller, outline) in callers {
-            for &(site, target) in &outline.calls {
+        for (caller, analysis) in callers {
+            for &(site, target) in &analysis.calls {
                 let target = caller.wrapping_add_signed(target);
                 let (reached, _) =
-                    self.reach.from::<A>(target, &mut self.unwinder.outlines, self.code);
+                    self.targets.entered_at::<A>(target, &mut self.unwinder.analyses, self.code);
                 if reached.iter().any(|(start, _)| Some(*start) == self.function) {
                     calls.push((caller, site));
                 }
@@ -268,7 +240,7 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
                 if calls.iter().any(|call| call.0 != caller) {
                     whole.chain[depth] = UNKNOWN_CALLER;
                 } else if calls.len() > 1 {
-                    // Less 1, this is an address of which `is_unplaced` holds.
+                    // A return address is looked up less 1, so `is_unplaced` will recognise this one.
                     whole.chain[depth] = caller + 2;
                 }
                 return Some(Candidate { whole, end, is_certain: true });
@@ -292,56 +264,22 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
     fn walk<A: Architecture>(&mut self, mut frame: Frame) -> (Unwound, End) {
         let mut whole = self.inner.clone();
         whole.chain.pop();
-        whole.marks.pop();
+        whole.fingerprints.pop();
         let end = self.unwinder.walk::<A>(&mut frame, self.memory, self.code, &mut whole);
         (whole, end)
     }
 
     /// Whether each of `callers` can have been called by the next.
     ///
-    /// Stale records may form a long chain. It gives itself away where it meets the live ones.
+    /// Stale records may form a long chain. The call where it meets the live records does not fit.
     fn calls_fit<A: Architecture>(&mut self, callers: &[u64]) -> bool {
         callers.windows(2).all(|pair| {
             let function = function_at(pair[0] - 1, self.code);
-            self.judge::<A>(pair[1], function) != Verdict::Contradicted
+            self.check_call::<A>(pair[1], function) != CallMatch::Contradicted
         })
     }
 
-    fn judge<A: Architecture>(&mut self, returns_to: u64, function: Option<u64>) -> Verdict {
-        self.reach.judge::<A>(returns_to, function, &mut self.unwinder.outlines, self.code)
-    }
-}
-
-impl Outlines {
-    /// The outline of the function that starts at the run-time address `start`.
-    pub fn get<A: Architecture>(
-        &mut self,
-        start: u64,
-        code: &mut impl Code,
-    ) -> Option<Arc<Outline>> {
-        let Place::Binary(tables, address) = code.find(start) else { return None };
-        let key = (tables.id(), address.0);
-        if let Some(outline) = self.0.get(&key) {
-            return Some(outline.clone());
-        }
-        // The tables tell a function's start for any address, so its end can be bisected.
-        let (mut inside, mut beyond) = (0, MAX_FUNCTION);
-        while beyond - inside > 1 {
-            let middle = inside.midpoint(beyond);
-            match tables.function_start(Svma(address.0.wrapping_add(middle))) == Some(address) {
-                true => inside = middle,
-                false => beyond = middle,
-            }
-        }
-        let mut outline = A::outline(&tables.elf().bytes_at(address, beyond)?);
-        let within = outline.exits.extract_if(.., |target| (0..beyond as i64).contains(target));
-        outline.landings = within.map(i64::cast_unsigned).collect();
-        if beyond == MAX_FUNCTION {
-            (outline.is_fixed, outline.jumps_anywhere) = (false, true);
-        }
-        if self.0.len() >= MAX_OUTLINES {
-            self.0.clear();
-        }
-        Some(self.0.entry(key).or_insert(Arc::new(outline)).clone())
+    fn check_call<A: Architecture>(&mut self, returns_to: u64, function: Option<u64>) -> CallMatch {
+        self.targets.check_call::<A>(returns_to, function, &mut self.unwinder.analyses, self.code)
     }
 }

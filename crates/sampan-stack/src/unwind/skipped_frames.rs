@@ -2,21 +2,21 @@
 //!
 //! Such code leaves the register to an outer function, whose frame record leads past the nearest
 //! callers. Their return addresses then lie between the stack pointer and that record. So do those
-//! of calls that have returned, which is why a find marks a gap and never names a caller.
+//! of calls that have returned, which is why finding one marks a gap and never names a caller.
 
 use sampan_data::Truncation;
 
 use super::architecture::Architecture;
-use super::bridge::function_at;
 use super::cache::{Call, Callee, Rule};
+use super::code::{binary_at, function_at};
+use super::no_cfi::{Caller, FrameLayout, Stepped};
 use super::rule::{End, Frame};
-use super::untabled::{Caller, Reached, Shape};
-use super::walk::unsigned;
-use super::{Code, Memory, Place, Unwinder};
+use super::walk::without_pac;
+use super::{Code, Memory, Unwinder};
 
 /// The most words of a frame that are searched.
 const MAX_WORDS: usize = 2048;
-/// How far a function without tables is taken to reach.
+/// The longest that a function without tables is taken to be.
 const MAX_FUNCTION: u64 = 64 << 10;
 /// How far apart two pieces of one runtime's generated code may lie.
 const CODE_SPACE: u64 = 1 << 28;
@@ -26,14 +26,14 @@ const MAX_HIDDEN_FRAMES: usize = 32;
 const MAX_ARGUMENTS: u64 = 64;
 
 /// A frame, and the caller in the frame record that its frame pointer leads to.
-pub(super) struct Record<'a> {
+pub(super) struct FrameRecord<'a> {
     pub frame: &'a Frame,
-    pub shape: Shape,
+    pub layout: FrameLayout,
     pub is_generated: bool,
     pub caller: &'a Caller,
 }
 
-impl Record<'_> {
+impl FrameRecord<'_> {
     /// The words between the stack pointer and the record, with their addresses.
     fn words<A: Architecture>(&self, memory: &impl Memory) -> impl Iterator<Item = (u64, u64)> {
         let slots = self.frame.registers.last(A::SP)..self.frame.registers.last(A::FP);
@@ -45,19 +45,19 @@ impl Unwinder {
     /// What the record leads to, and whether generated code is worth reading for a better answer.
     pub(super) fn check_record<A: Architecture>(
         &mut self,
-        record: &Record,
+        record: &FrameRecord,
         memory: &impl Memory,
         code: &mut impl Code,
-    ) -> (Result<Reached, End>, bool) {
+    ) -> (Result<Stepped, End>, bool) {
         let generation = code.generation();
         let outer =
-            unsigned::<A>(record.caller.ip).filter(|ip| ip.cast_signed() > 0).find_map(|ip| {
+            without_pac::<A>(record.caller.ip).filter(|ip| ip.cast_signed() > 0).find_map(|ip| {
                 let rule = *self.cache.rule::<A>(ip, false, generation, code);
                 (!matches!(rule, Rule::NotCode)).then_some((ip, rule))
             });
         // The walk ends by itself at an address that is no code.
-        let Some((ip, rule)) = outer else { return (Ok(Reached::Caller), true) };
-        let has_tables = !matches!(rule, Rule::Generated(_) | Rule::Untabled(_));
+        let Some((ip, rule)) = outer else { return (Ok(Stepped::Caller), true) };
+        let has_tables = !matches!(rule, Rule::Generated(_) | Rule::NoCfi(_));
         let call = match rule {
             Rule::Generated(_) => Call::Indirect,
             _ => self.cache.call_before::<A>(ip, code),
@@ -68,35 +68,38 @@ impl Unwinder {
                 return (Err(Truncation::NoUnwindInfo.into()), true);
             }
             Call::Direct(distance) => {
-                self.is_within::<A>(ip.wrapping_add_signed(distance), record, memory, code)
+                self.is_owner_calling::<A>(ip.wrapping_add_signed(distance), record, memory, code)
             }
             _ => has_tables && self.tables_lead_to::<A>(record, memory, code),
         };
 
-        let Record { frame, shape, is_generated, .. } = *record;
+        let FrameRecord { frame, layout, is_generated, .. } = *record;
         let is_near = |value: u64| is_generated && value.abs_diff(frame.ip) < CODE_SPACE;
         // Generated code may have called a function that has yet to set up its frame, or has left it.
-        let is_frameless = frame.exact && shape != Shape::FramePointer && A::LINK.is_none() && {
-            let top = record.words::<A>(memory).next().filter(|&(_, value)| is_near(value));
-            top.is_some_and(|(_, value)| self.cache.callee::<A>(value, code) == Callee::OfGenerated)
-        };
-        let reached = if is_hidden || is_frameless { Reached::OuterFrame } else { Reached::Caller };
+        let is_frameless =
+            frame.exact && layout != FrameLayout::FramePointer && A::LINK.is_none() && {
+                let top = record.words::<A>(memory).next().filter(|&(_, value)| is_near(value));
+                top.is_some_and(|(_, value)| {
+                    self.cache.callee::<A>(value, code) == Callee::OfGenerated
+                })
+            };
+        let reached = if is_hidden || is_frameless { Stepped::OuterFrame } else { Stepped::Caller };
         let is_in_doubt = is_generated
             && !frame.exact
             && (has_tables || is_hidden || record.words::<A>(memory).any(|word| is_near(word.1)));
         (Ok(reached), is_in_doubt)
     }
 
-    /// Whether the `owner` of the record is another function than the frame's, and is making a call.
-    fn is_within<A: Architecture>(
+    /// Whether the function at `owner`, which made the record, is not the frame's and has a return address below the record.
+    fn is_owner_calling<A: Architecture>(
         &mut self,
         owner: u64,
-        record: &Record,
+        record: &FrameRecord,
         memory: &impl Memory,
         code: &mut impl Code,
     ) -> bool {
         let start = function_at(owner, code);
-        let values = record.words::<A>(memory).filter_map(|word| unsigned::<A>(word.1).next());
+        let values = record.words::<A>(memory).filter_map(|word| without_pac::<A>(word.1).next());
         values.filter(|value| (1..MAX_FUNCTION).contains(&value.wrapping_sub(owner))).any(|ip| {
             !(owner..=ip).contains(&record.frame.ip)
                 && function_at(ip - 1, code) == start
@@ -107,7 +110,7 @@ impl Unwinder {
     /// Whether the tables lead from some return address below the record to the record itself.
     fn tables_lead_to<A: Architecture>(
         &mut self,
-        record: &Record,
+        record: &FrameRecord,
         memory: &impl Memory,
         code: &mut impl Code,
     ) -> bool {
@@ -153,8 +156,8 @@ impl Unwinder {
 
     /// How far below its frame pointer the function that `ip` returns to keeps its stack pointer.
     fn fixed_depth<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Option<u64> {
-        let outline = self.outlines.get::<A>(function_at(ip - 1, code)?, code)?;
-        outline.depths.last().filter(|_| outline.is_fixed).map(|&(_, depth)| depth)
+        let analysis = self.analyses.get::<A>(function_at(ip - 1, code)?, code)?;
+        analysis.depths.last().filter(|_| analysis.is_fixed).map(|&(_, depth)| depth)
     }
 
     /// Whether `frame` may be left from a call that has returned, within a frame of generated code.
@@ -169,7 +172,7 @@ impl Unwinder {
     ) -> bool {
         const MAX_GENERATED_FRAME: u64 = 1024;
         let (start, generation) = (frame.registers.last(A::SP), code.generation());
-        // A link register holds no leftovers of other functions.
+        // Only the stack keeps stale return addresses: a link register does not.
         if A::LINK.is_some() || frame.ip.cast_signed() <= 0 {
             return false;
         }
@@ -201,18 +204,10 @@ impl Unwinder {
         ip: u64,
         code: &mut impl Code,
     ) -> bool {
-        let ip = unsigned::<A>(ip).next().unwrap_or(ip);
+        let ip = without_pac::<A>(ip).next().unwrap_or(ip);
         let Call::Direct(distance) = self.cache.call_before::<A>(ip, code) else { return true };
         let start = function_at(ip.wrapping_add_signed(distance), code);
-        let outline = start.and_then(|start| self.outlines.get::<A>(start, code));
-        outline.is_none_or(|outline| outline.jumps_anywhere || !outline.exits.is_empty())
-    }
-}
-
-/// The id of the tables of the binary that `ip` returns to.
-pub(super) fn binary_at(ip: u64, code: &mut impl Code) -> Option<u64> {
-    match code.find(ip.wrapping_sub(1)) {
-        Place::Binary(tables, _) => Some(tables.id()),
-        _ => None,
+        let analysis = start.and_then(|start| self.analyses.get::<A>(start, code));
+        analysis.is_none_or(|analysis| analysis.has_indirect_jump || !analysis.exits.is_empty())
     }
 }

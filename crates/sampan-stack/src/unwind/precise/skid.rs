@@ -1,10 +1,10 @@
-//! Turns the stack of the moment of the interrupt into that of the event, where the code shows how they are related.
+//! Undoes skid: turns the stack at the PMU's interrupt into the stack at the event, where the code shows how.
 
-use super::links::call_target;
+use super::call_checks::call_target;
 use super::{Instruction, flow_at};
-use crate::unwind::bridge::function_at;
 use crate::unwind::cache::Rule;
-use crate::unwind::reach::Verdict;
+use crate::unwind::call_targets::CallMatch;
+use crate::unwind::code::function_at;
 use crate::unwind::x86_64::X86_64;
 use crate::unwind::x86_64::flow::Flow;
 use crate::unwind::{Code, Unwinder, Unwound};
@@ -14,7 +14,7 @@ const MOST_CALLS: usize = 8;
 /// The most instructions that are followed from the event to the interrupt.
 const MOST_INSTRUCTIONS: usize = 128;
 
-/// What a function did last, of all that takes it to another.
+/// The latest call that a function has made.
 enum LatestCall {
     /// It was entered, and has called nothing.
     None,
@@ -24,46 +24,46 @@ enum LatestCall {
 }
 
 impl Unwinder {
-    /// `stack` stays as it is if the verdict is [`Verdict::Contradicted`]. `by_frame_pointers` says that it lacks
+    /// Makes `stack` that of `event`. It stays as it is if the result is [`CallMatch::Contradicted`]. `by_frame_pointers` says that it lacks
     /// the caller of a function that has no frame record yet, or any more.
-    pub(super) fn tie(
+    pub(super) fn undo_skid(
         &mut self,
         event: Instruction,
         stack: &mut Unwound,
         by_frame_pointers: bool,
         code: &mut impl Code,
-    ) -> Verdict {
-        let Some((count, caller, verdict)) =
+    ) -> CallMatch {
+        let Some((count, caller, call_match)) =
             self.relate(event, &stack.chain, by_frame_pointers, code)
         else {
-            return Verdict::Contradicted;
+            return CallMatch::Contradicted;
         };
         stack.replace_inner(count, &Vec::from_iter([event.ip].into_iter().chain(caller)));
-        verdict
+        call_match
     }
 
-    /// How many of the inner frames give way to the event's, and the return address that comes between if its
-    /// function has returned.
+    /// How many inner frames of `chain` to replace by the event's frame and, if the event's function has
+    /// returned since, the return address to put after it.
     fn relate(
         &mut self,
         event: Instruction,
         chain: &[u64],
         by_frame_pointers: bool,
         code: &mut impl Code,
-    ) -> Option<(usize, Option<u64>, Verdict)> {
+    ) -> Option<(usize, Option<u64>, CallMatch)> {
         let interrupt = *chain.first()?;
         let lacks_caller = by_frame_pointers && !self.has_frame_record(interrupt, code);
         match event.flow {
             Some((Flow::Call(_), next)) if chain.get(1) == Some(&next) && !lacks_caller => {
-                return Some((2, None, Verdict::Confirmed));
+                return Some((2, None, CallMatch::Confirmed));
             }
             // The frame that such a chain lacks is the event's.
             Some((Flow::Call(Some(target)), _))
                 if lacks_caller && function_at(interrupt, code) == Some(target) =>
             {
-                let link = chain.get(1).map(|&caller| self.link(caller, event.ip, code));
-                if link != Some(Verdict::Contradicted) {
-                    return Some((1, None, Verdict::Confirmed));
+                let link = chain.get(1).map(|&caller| self.check_caller(caller, event.ip, code));
+                if link != Some(CallMatch::Contradicted) {
+                    return Some((1, None, CallMatch::Confirmed));
                 }
             }
             _ => {}
@@ -84,10 +84,12 @@ impl Unwinder {
                 && (event.returns() || !is_own)
                 && (depth > 0 || !lacks_caller)
             {
-                match self.link(site, event.ip, code) {
-                    Verdict::Confirmed => return Some((depth + 1, Some(site), Verdict::Confirmed)),
-                    Verdict::Possible if event.returns() && site == interrupt => {
-                        return Some((1, Some(site), Verdict::Possible));
+                match self.check_caller(site, event.ip, code) {
+                    CallMatch::Confirmed => {
+                        return Some((depth + 1, Some(site), CallMatch::Confirmed));
+                    }
+                    CallMatch::Possible if event.returns() && site == interrupt => {
+                        return Some((1, Some(site), CallMatch::Possible));
                     }
                     _ => {}
                 }
@@ -96,24 +98,28 @@ impl Unwinder {
                 // Otherwise it has returned, and has been called again, perhaps from elsewhere.
                 let is_same_call = self.may_follow(event, inside, code);
                 let is_whole = depth > 0 || !loses_caller;
-                return (is_same_call && is_whole).then_some((depth + 1, None, Verdict::Confirmed));
+                return (is_same_call && is_whole).then_some((
+                    depth + 1,
+                    None,
+                    CallMatch::Confirmed,
+                ));
             }
             if depth == 0 && !loses_caller && flows_to(event.ip, interrupt, code) {
-                return Some((1, None, Verdict::Confirmed));
+                return Some((1, None, CallMatch::Confirmed));
             }
             // The function has jumped on to another, or is the one that a chain of frame pointers lacks.
             let caller = *chain.get(depth + 1)?;
             let is_named = call_target(caller, code).is_some_and(|it| Some(it) == event.function);
             if is_named && !event.returns() {
-                return Some((depth + 1, None, Verdict::Confirmed));
+                return Some((depth + 1, None, CallMatch::Confirmed));
             }
             are_new &= matches!(latest, LatestCall::None)
-                && self.link(caller, inside, code) == Verdict::Confirmed;
+                && self.check_caller(caller, inside, code) == CallMatch::Confirmed;
         }
         None
     }
 
-    /// Whether one call of the event's function can come to `address` after the event.
+    /// Whether the event's function can get to `address` after the event without returning first.
     pub(super) fn may_follow(
         &mut self,
         event: Instruction,
@@ -122,11 +128,11 @@ impl Unwinder {
     ) -> bool {
         let Some(start) = event.function.filter(|_| !event.returns()) else { return false };
         address > event.ip
-            || self.outlines.get::<X86_64>(start, code).is_none_or(|outline| {
+            || self.analyses.get::<X86_64>(start, code).is_none_or(|analysis| {
                 let is_before = |&landing: &u64| start.wrapping_add(landing) <= address;
-                outline.jumps_anywhere
-                    || !outline.exits.is_empty()
-                    || outline.landings.iter().any(is_before)
+                analysis.has_indirect_jump
+                    || !analysis.exits.is_empty()
+                    || analysis.inner_jumps.iter().any(is_before)
             })
     }
 
@@ -137,16 +143,16 @@ impl Unwinder {
         function: Option<u64>,
         code: &mut impl Code,
     ) -> LatestCall {
-        let outline = function.and_then(|start| self.outlines.get::<X86_64>(start, code));
-        let Some((start, outline)) = function.zip(outline) else { return LatestCall::Unknown };
+        let analysis = function.and_then(|start| self.analyses.get::<X86_64>(start, code));
+        let Some((start, analysis)) = function.zip(analysis) else { return LatestCall::Unknown };
         let offset = address.wrapping_sub(start);
         let sites = || {
-            outline.calls.iter().map(|call| call.0).chain(outline.indirect_calls.iter().copied())
+            analysis.calls.iter().map(|call| call.0).chain(analysis.indirect_calls.iter().copied())
         };
         let latest = sites().filter(|&site| site <= offset).max();
         let since = latest.unwrap_or(0)..=offset;
-        let is_straight =
-            !outline.jumps_anywhere && !outline.landings.iter().any(|it| since.contains(it));
+        let is_straight = !analysis.has_indirect_jump
+            && !analysis.inner_jumps.iter().any(|it| since.contains(it));
         match latest {
             Some(site) if is_straight || site == offset => {
                 LatestCall::Returned(start.wrapping_add(site))

@@ -1,15 +1,15 @@
-//! Steps through code that has no unwind tables.
+//! Steps through code that has no call frame information (CFI), that is, no unwind tables.
 //!
 //! The instructions, where they can be read, suggest where the return address is. The suggestion
 //! holds only if that address follows a call; otherwise the frame pointer is tried, which may be an
-//! outer function's: see `gap`.
+//! outer function's: see `skipped_frames`.
 
 use sampan_data::Truncation;
 
 use super::architecture::Architecture;
 use super::cache::Callee;
-use super::gap::Record;
 use super::rule::{End, Frame};
+use super::skipped_frames::FrameRecord;
 use super::{Code, Memory, Unwinder};
 
 /// How many words the C library's start code may keep below the return address into the root.
@@ -17,7 +17,7 @@ const START_FRAME_WORDS: u64 = 16;
 
 /// What the instructions say about a function's frame at one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Shape {
+pub(super) enum FrameLayout {
     /// The frame pointer is set up.
     FramePointer,
     /// The instructions do not say.
@@ -36,7 +36,7 @@ pub(super) enum Shape {
     Unread,
 }
 
-impl Shape {
+impl FrameLayout {
     /// Nothing has been pushed since the call.
     fn frameless<A: Architecture>() -> Self {
         match A::LINK {
@@ -45,7 +45,7 @@ impl Shape {
         }
     }
 
-    /// The caller that this shape suggests, if its return address follows a call.
+    /// The caller that this layout suggests, if its return address follows a call.
     fn suggestion<A: Architecture>(
         self,
         frame: &Frame,
@@ -87,71 +87,72 @@ impl Shape {
 
 /// Where a step through code without tables has led.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reached {
+pub(super) enum Stepped {
     Caller,
     /// A frame further out. Those in between are not known.
     OuterFrame,
 }
 
 impl Unwinder {
-    /// Moves `frame`, whose code is a binary's unless it `is_generated`, to its caller.
-    pub(super) fn step_untabled<A: Architecture>(
+    /// Moves `frame` to its caller. `is_generated` says that its code is a JIT's and not a binary's.
+    pub(super) fn step_without_cfi<A: Architecture>(
         &mut self,
-        (shape, is_generated): (Shape, bool),
+        (layout, is_generated): (FrameLayout, bool),
         frame: &mut Frame,
         memory: &impl Memory,
         code: &mut impl Code,
-    ) -> Result<Reached, End> {
-        if shape == Shape::Realigning {
+    ) -> Result<Stepped, End> {
+        if layout == FrameLayout::Realigning {
             return Err(Truncation::NoUnwindInfo.into());
         }
-        if let Some(caller) = self.follow::<A>((shape, is_generated), frame, memory, code) {
+        if let Some(caller) = self.follow::<A>((layout, is_generated), frame, memory, code) {
             caller.enter::<A>(frame);
-            return Ok(Reached::Caller);
+            return Ok(Stepped::Caller);
         }
-        if let Shape::OnStack { return_address, .. } = shape {
+        if let FrameLayout::OnStack { return_address, .. } = layout {
             let slot = frame.registers.last(A::SP).wrapping_add(return_address.into());
             memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
         }
         let fp = frame.registers.get(A::FP).ok_or(Truncation::NoRegisters);
         let mut found = fp.and_then(|fp| by_frame_pointer::<A>(fp, frame, memory));
-        let mut reached = Ok(Reached::Caller);
-        // Generated code was read after the sample, so its shape alone proves nothing.
-        if is_generated || shape != Shape::FramePointer {
+        let mut reached = Ok(Stepped::Caller);
+        // Generated code was read after the sample, so its layout alone proves nothing.
+        if is_generated || layout != FrameLayout::FramePointer {
             let mut is_in_doubt = true;
             if let Ok(caller) = &found {
-                let record = Record { frame, shape, is_generated, caller };
+                let record = FrameRecord { frame, layout, is_generated, caller };
                 (reached, is_in_doubt) = self.check_record::<A>(&record, memory, code);
             }
             if is_generated
                 && is_in_doubt
                 && let Some(caller) = self.reread::<A>(frame, memory, code)
             {
-                (found, reached) = (Ok(caller), Ok(Reached::Caller));
+                (found, reached) = (Ok(caller), Ok(Stepped::Caller));
             }
         }
-        if is_generated && frame.exact && (found.is_err() || reached != Ok(Reached::Caller)) {
+        if is_generated && frame.exact && (found.is_err() || reached != Ok(Stepped::Caller)) {
             // Other code may have taken the place of what was read.
-            self.cache.read_again::<A>(frame.ip, shape, code);
+            self.cache.read_again::<A>(frame.ip, layout, code);
         }
         let (caller, reached) = (found?, reached?);
         caller.enter::<A>(frame);
         Ok(reached)
     }
 
-    /// The caller that `shape` suggests, if the sample bears it out.
+    /// The caller that `layout` suggests, if the sample confirms it.
     fn follow<A: Architecture>(
         &mut self,
-        (shape, is_generated): (Shape, bool),
+        (layout, is_generated): (FrameLayout, bool),
         frame: &Frame,
         memory: &impl Memory,
         code: &mut impl Code,
     ) -> Option<Caller> {
-        let caller = shape.suggestion::<A>(frame, memory, |ip| self.cache.callee::<A>(ip, code))?;
+        let caller =
+            layout.suggestion::<A>(frame, memory, |ip| self.cache.callee::<A>(ip, code))?;
         if !is_generated {
             return Some(caller);
         }
-        let was_read = shape != Shape::Unread;
+        let was_read = layout != FrameLayout::Unread;
         if was_read && !self.may_enter_generated::<A>(caller.ip, code) {
             return None;
         }
@@ -159,7 +160,7 @@ impl Unwinder {
         caller.enter::<A>(&mut outer);
         let is_sure = !frame.exact
             || !self.may_be_stale::<A>(outer, memory, code)
-            || was_read && self.cache.is_steady::<A>(frame.ip, shape, code);
+            || was_read && self.cache.is_steady::<A>(frame.ip, layout, code);
         is_sure.then_some(caller)
     }
 
@@ -174,10 +175,12 @@ impl Unwinder {
         if frame.exact || A::LINK.is_some() {
             return None;
         }
-        let shape @ Shape::OnStack { .. } = self.cache.shape_after_call::<A>(frame.ip, code) else {
+        let layout @ FrameLayout::OnStack { .. } =
+            self.cache.layout_after_call::<A>(frame.ip, code)
+        else {
             return None;
         };
-        let caller = self.follow::<A>((shape, true), frame, memory, code);
+        let caller = self.follow::<A>((layout, true), frame, memory, code);
         if caller.is_none() {
             self.cache.forget(frame.ip, code.generation());
         }
@@ -215,12 +218,13 @@ fn unread<A: Architecture>(
 ) -> Option<Caller> {
     let (sp, fp) = (frame.registers.get(A::SP)?, frame.registers.get(A::FP)?);
     if A::LINK.is_none() && memory.word(sp) == Some(fp) {
-        let pushed = Shape::OnStack { return_address: 8, fp: None }.caller::<A>(frame, memory);
+        let pushed =
+            FrameLayout::OnStack { return_address: 8, fp: None }.caller::<A>(frame, memory);
         return pushed.filter(|caller| callee(caller.ip) != Callee::None);
     }
     // What looks like a return address may be left over from a call that has returned. It counts
     // only if a binary made that call and the frame pointer does not lead to generated code.
-    let caller = Shape::frameless::<A>().caller::<A>(frame, memory)?;
+    let caller = FrameLayout::frameless::<A>().caller::<A>(frame, memory)?;
     let by_fp = by_frame_pointer::<A>(fp, frame, memory).ok().map(|other| other.ip);
     let is_in_doubt = by_fp.is_some_and(|ip| ip == caller.ip || callee(ip) == Callee::OfGenerated);
     let is_in_binary = matches!(callee(caller.ip), Callee::OfBinary | Callee::OfRoot);

@@ -2,23 +2,23 @@
 
 use super::instructions;
 use super::scan::{is_hint, signed};
-use crate::unwind::recover::Outline;
+use crate::unwind::function_analysis::FunctionAnalysis;
 
 /// A frame's size is left open: nearly every function here saves its caller's frame pointer.
-pub(super) fn outline(code: &[u8]) -> Outline {
-    let mut outline = Outline::default();
+pub(super) fn analyze(code: &[u8]) -> FunctionAnalysis {
+    let mut analysis = FunctionAnalysis::default();
     for (at, instruction) in (0..).step_by(4).zip(instructions(code)) {
         let target = |shift, bits| at + 4 * signed(instruction, shift, bits);
         match instruction >> 24 {
-            0x94..=0x97 => outline.calls.push((at as u64 + 4, target(0, 26))),
-            0x14..=0x17 => outline.exits.push(target(0, 26)),
+            0x94..=0x97 => analysis.calls.push((at as u64 + 4, target(0, 26))),
+            0x14..=0x17 => analysis.exits.push(target(0, 26)),
             // `b.cond`, `cbz` and `cbnz`.
-            0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => outline.exits.push(target(5, 19)),
+            0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => analysis.exits.push(target(5, 19)),
             // `br`.
-            _ => outline.jumps_anywhere |= instruction & 0xffff_fc1f == 0xd61f_0000,
+            _ => analysis.has_indirect_jump |= instruction & 0xffff_fc1f == 0xd61f_0000,
         }
     }
-    outline
+    analysis
 }
 
 /// The slot that `adrp x16, PAGE; ldr x17, [x16, OFFSET]` at `address` reads.

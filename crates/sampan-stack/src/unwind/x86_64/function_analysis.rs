@@ -4,13 +4,13 @@ use yaxpeax_x86::long_mode::{Opcode, Operand, RegSpec};
 
 use super::ENDBR64;
 use super::scan::{decode, immediate};
-use crate::unwind::recover::Outline;
+use crate::unwind::function_analysis::FunctionAnalysis;
 
 /// A frame that grows by this much may do so in a loop, which probes each page.
 const PROBE_STEP: i64 = 4096;
 
-pub(super) fn outline(code: &[u8]) -> Outline {
-    let mut outline = Outline { is_fixed: true, ..Outline::default() };
+pub(super) fn analyze(code: &[u8]) -> FunctionAnalysis {
+    let mut analysis = FunctionAnalysis { is_fixed: true, ..FunctionAnalysis::default() };
     let (mut end, mut in_prologue) = (0, true);
     while let Some((instruction, len)) = code.get(end as usize..).and_then(decode) {
         end += len;
@@ -24,19 +24,19 @@ pub(super) fn outline(code: &[u8]) -> Outline {
         let target = immediate(&first).map(|by| end as i64 + by);
         let growth = match (opcode, immediate(&second)) {
             (Opcode::CALL, _) => {
-                outline.calls.extend(target.map(|target| (end, target)));
-                outline.indirect_calls.extend(target.is_none().then_some(end));
-                in_prologue &= outline.depths.is_empty();
+                analysis.calls.extend(target.map(|target| (end, target)));
+                analysis.indirect_calls.extend(target.is_none().then_some(end));
+                in_prologue &= analysis.depths.is_empty();
                 continue;
             }
             _ if opcode == Opcode::JMP || opcode.is_jcc() => {
-                outline.exits.extend(target);
-                outline.jumps_anywhere |= target.is_none();
-                in_prologue &= outline.depths.is_empty();
+                analysis.exits.extend(target);
+                analysis.has_indirect_jump |= target.is_none();
+                in_prologue &= analysis.depths.is_empty();
                 continue;
             }
             (Opcode::MOV, _) if is(&first, rbp) && is(&second, rsp) && in_prologue => {
-                outline.depths.push((end, 0));
+                analysis.depths.push((end, 0));
                 continue;
             }
             (Opcode::PUSH, _) => 8,
@@ -48,17 +48,17 @@ pub(super) fn outline(code: &[u8]) -> Outline {
                 continue;
             }
             _ => {
-                outline.is_fixed = false;
+                analysis.is_fixed = false;
                 continue;
             }
         };
         // Outside the prologue, only a call's arguments come in small steps.
-        outline.is_fixed &= growth != PROBE_STEP && (in_prologue || growth <= 8);
-        if let Some(&(_, depth)) = outline.depths.last().filter(|_| in_prologue && growth > 0) {
-            outline.depths.push((end, depth + growth as u64));
+        analysis.is_fixed &= growth != PROBE_STEP && (in_prologue || growth <= 8);
+        if let Some(&(_, depth)) = analysis.depths.last().filter(|_| in_prologue && growth > 0) {
+            analysis.depths.push((end, depth + growth as u64));
         }
     }
-    outline
+    analysis
 }
 
 /// The slot that `jmp *SLOT(%rip)` at `address` reads.

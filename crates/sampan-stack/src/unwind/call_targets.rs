@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::architecture::Architecture;
-use super::bridge::function_at;
-use super::cache::{CALL_REACH, STUB_LEN};
-use super::recover::{Outline, Outlines};
+use super::cache::{CALL_RADIUS, STUB_LEN};
+use super::code::function_at;
+use super::function_analysis::{AnalysisCache, FunctionAnalysis};
 use super::{Code, Place};
 use crate::elf::Svma;
 
@@ -16,7 +16,7 @@ const MAX_TARGETS: usize = 100_000;
 
 /// Whether a call can have led to a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum CallMatch {
     Confirmed,
     Possible,
     Contradicted,
@@ -24,54 +24,54 @@ pub(super) enum Verdict {
 
 /// One search, whose work is bounded.
 #[derive(Default)]
-pub(super) struct Reach {
+pub(super) struct CallTargetSearch {
     targets: usize,
 }
 
-impl Reach {
+impl CallTargetSearch {
     /// Whether the call before `returns_to` leads to `function`.
-    pub fn judge<A: Architecture>(
+    pub fn check_call<A: Architecture>(
         &mut self,
         returns_to: u64,
         function: Option<u64>,
-        outlines: &mut Outlines,
+        analyses: &mut AnalysisCache,
         code: &mut impl Code,
-    ) -> Verdict {
-        let (reached, may_be_other) = self.by::<A>(returns_to, outlines, code);
+    ) -> CallMatch {
+        let (reached, may_be_other) = self.returning_to::<A>(returns_to, analyses, code);
         if reached.iter().any(|(start, _)| Some(*start) == function) {
-            Verdict::Confirmed
+            CallMatch::Confirmed
         } else if may_be_other {
-            Verdict::Possible
+            CallMatch::Possible
         } else {
-            Verdict::Contradicted
+            CallMatch::Contradicted
         }
     }
 
     /// The functions that may return to `ip`, and whether there may be others.
-    pub fn by<A: Architecture>(
+    pub fn returning_to<A: Architecture>(
         &mut self,
         ip: u64,
-        outlines: &mut Outlines,
+        analyses: &mut AnalysisCache,
         code: &mut impl Code,
-    ) -> (Vec<(u64, Arc<Outline>)>, bool) {
+    ) -> (Vec<(u64, Arc<FunctionAnalysis>)>, bool) {
         let distance = match code.find(ip.wrapping_sub(1)) {
             Place::Binary(tables, address) => tables
-                .text(Svma(address.0.wrapping_add(1)), CALL_REACH)
+                .text(Svma(address.0.wrapping_add(1)), CALL_RADIUS)
                 .and_then(|text| A::direct_call(&text)),
             _ => None,
         };
         distance.map_or((Vec::new(), true), |by| {
-            self.from::<A>(ip.wrapping_add_signed(by), outlines, code)
+            self.entered_at::<A>(ip.wrapping_add_signed(by), analyses, code)
         })
     }
 
     /// The function at `target` and those that it jumps on to, and whether there may be others.
-    pub fn from<A: Architecture>(
+    pub fn entered_at<A: Architecture>(
         &mut self,
         target: u64,
-        outlines: &mut Outlines,
+        analyses: &mut AnalysisCache,
         code: &mut impl Code,
-    ) -> (Vec<(u64, Arc<Outline>)>, bool) {
+    ) -> (Vec<(u64, Arc<FunctionAnalysis>)>, bool) {
         let (mut reached, mut may_be_other) = (Vec::new(), false);
         let mut targets = vec![target];
         while let Some(target) = targets.pop() {
@@ -83,16 +83,16 @@ impl Reach {
             if reached.iter().any(|(known, _)| Some(*known) == start) {
                 continue;
             }
-            let outline = start
+            let analysis = start
                 .filter(|_| reached.len() < MAX_TAIL_CALLS)
-                .and_then(|start| outlines.get::<A>(start, code));
-            let Some((start, outline)) = start.zip(outline) else {
+                .and_then(|start| analyses.get::<A>(start, code));
+            let Some((start, analysis)) = start.zip(analysis) else {
                 may_be_other = true;
                 continue;
             };
-            may_be_other |= outline.jumps_anywhere;
-            targets.extend(outline.exits.iter().map(|&exit| start.wrapping_add_signed(exit)));
-            reached.push((start, outline));
+            may_be_other |= analysis.has_indirect_jump;
+            targets.extend(analysis.exits.iter().map(|&exit| start.wrapping_add_signed(exit)));
+            reached.push((start, analysis));
         }
         (reached, may_be_other)
     }
