@@ -10,7 +10,7 @@ use crate::terminal;
 
 const FAILED: u8 = 1;
 pub(crate) const WRONG_CALL: u8 = 2;
-/// The low statuses belong to the measured command, when there is one.
+/// With `-- CMD` the low statuses are the command's own, so ours are those of env(1).
 const FAILED_AROUND_COMMAND: u8 = 125;
 const COMMAND_NOT_RUNNABLE: u8 = 126;
 const COMMAND_NOT_FOUND: u8 = 127;

@@ -6,12 +6,12 @@
 mod commands;
 mod failure;
 mod input;
-mod keeping;
 mod listing;
 mod output;
+mod retention;
 mod run;
 mod sampling;
-mod status;
+mod status_line;
 mod target;
 mod terminal;
 mod viewer;
@@ -37,7 +37,7 @@ pub fn definition() -> clap::Command {
 /// Runs the command line `arguments`, the program's name first, and gives its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     sampan::internal::os::NamedProbe::survive_kills();
-    let arguments = commands::spell_out_detail(arguments.into_iter().collect(), definition);
+    let arguments = commands::expand_detail_flag(arguments.into_iter().collect(), definition);
     match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command.run().unwrap_or_else(failure::Failure::report),
         Err(error) => {

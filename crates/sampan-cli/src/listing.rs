@@ -36,7 +36,7 @@ pub(crate) struct Row {
     pub self_cost: Cost,
     pub total_cost: Cost,
     /// The line's number or the address, as wide as all others of its section.
-    pub place: String,
+    pub label: String,
     pub text: String,
     /// Where an instruction comes from, if the one before came from elsewhere.
     pub remark: String,
@@ -57,7 +57,7 @@ fn file_section(file: &SourceFile) -> Section {
     let rows = file.lines().iter().map(|line| Row {
         self_cost: line.self_cost(),
         total_cost: line.total_cost(),
-        place: format!("{:width$}", line.number()),
+        label: format!("{:width$}", line.number()),
         text: printable(&expand_tabs(line.text().unwrap_or_default())).into(),
         remark: String::new(),
         line: Some(line.number()),
@@ -99,7 +99,7 @@ fn code_section(code: &Code, function: &str) -> Section {
         Row {
             self_cost: at.self_cost(),
             total_cost: at.total_cost(),
-            place: format!("{:width$x}", at.address()),
+            label: format!("{:width$x}", at.address()),
             text: format!("{mark} {mnemonic:7} {operands}{callee}").trim_end().into(),
             remark: if is_new { origin } else { String::new() },
             line: at.line(),

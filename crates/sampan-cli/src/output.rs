@@ -16,10 +16,10 @@ const BUFFER_SIZE: usize = 128 * 1024;
 /// Standard output, or a file that is replaced only once all of it has been written.
 pub(crate) struct Output {
     name: String,
-    sink: Sink,
+    how: WriteMode,
 }
 
-enum Sink {
+enum WriteMode {
     Stdout,
     /// A device, a pipe, or a file that cannot be replaced.
     InPlace(Stream),
@@ -31,7 +31,7 @@ enum Sink {
 /// A file that is written in place, so that others can follow it. It keeps what it held until the first write.
 pub(crate) struct Stream {
     file: File,
-    /// Whether what it holds has yet to go.
+    /// Whether the old contents have yet to be truncated.
     is_stale: bool,
 }
 
@@ -49,7 +49,8 @@ impl Stream {
     }
 
     fn at(destination: &mut Destination) -> io::Result<Self> {
-        // A descriptor is whatever the shell has opened: a log, or a file with the command's output in it.
+        // A path such as /dev/fd/3 is a file that the shell opened, and may hold a log or the command's output, so it
+        // is not truncated.
         let is_descriptor = destination.is_descriptor();
         let standard = destination.existing().filter(|_| is_descriptor).and_then(standard_stream);
         let file = standard.map_or_else(|| destination.open(true), Ok)?;
@@ -75,7 +76,7 @@ impl Write for Stream {
     }
 }
 
-/// Standard output or error, if it is `file`. Opened anew, it would not move the shell's place in the file.
+/// Standard output or error, if it is `file`. Reopening it would not share the shell's file offset.
 fn standard_stream(file: &Metadata) -> Option<File> {
     let is_it = |stream: &File| {
         stream.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino()))
@@ -95,7 +96,7 @@ fn refuse_recording(path: &Path) -> Outcome<()> {
 }
 
 /// Whether a file written at one path would take the place of one written at the other.
-pub(crate) fn is_same_place(one: &Path, other: &Path) -> bool {
+pub(crate) fn is_same_destination(one: &Path, other: &Path) -> bool {
     match (Destination::behind(one), Destination::behind(other)) {
         (Ok(one), Ok(other)) => one.is_same(&other),
         _ => one == other,
@@ -110,12 +111,12 @@ impl Output {
     /// Checks that `path` can be written, harming nothing. No path, or `-`, is standard output.
     pub(crate) fn open(path: Option<&Path>) -> Outcome<Self> {
         let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
-            return Ok(Self { name: "standard output".into(), sink: Sink::Stdout });
+            return Ok(Self { name: "standard output".into(), how: WriteMode::Stdout });
         };
         refuse_recording(path)?;
         let name = path.display().to_string();
-        let sink = Sink::open(path).map_err(|error| unwritable(path, error))?;
-        Ok(Self { name, sink })
+        let how = WriteMode::open(path).map_err(|error| unwritable(path, error))?;
+        Ok(Self { name, how })
     }
 
     /// As [`open`](Self::open), for output that appears bit by bit.
@@ -123,7 +124,7 @@ impl Output {
         match path.filter(|path| path.as_os_str() != "-") {
             Some(path) => Ok(Self {
                 name: path.display().to_string(),
-                sink: Sink::Stream(Stream::open(path)?),
+                how: WriteMode::Stream(Stream::open(path)?),
             }),
             None => Self::open(None),
         }
@@ -144,19 +145,19 @@ impl Output {
         self,
         produce: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Outcome<()> {
-        let buffered = |sink: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(BUFFER_SIZE, sink);
+        let buffered = |out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
             produce(&mut out).and_then(|()| out.flush())
         };
-        let written = match self.sink {
-            Sink::Stdout => buffered(&mut io::stdout().lock()),
-            Sink::Stream(mut stream) => buffered(&mut stream),
-            Sink::InPlace(mut stream) => {
+        let written = match self.how {
+            WriteMode::Stdout => buffered(&mut io::stdout().lock()),
+            WriteMode::Stream(mut stream) => buffered(&mut stream),
+            WriteMode::InPlace(mut stream) => {
                 // The output may be empty.
                 stream.drop_stale();
                 buffered(&mut stream)
             }
-            Sink::Replace(destination, mode) => {
+            WriteMode::Replace(destination, mode) => {
                 destination.draft(mode).and_then(|(mut draft, mut file)| {
                     buffered(&mut file).and_then(|()| draft.replace())
                 })
@@ -166,13 +167,14 @@ impl Output {
     }
 }
 
-impl Sink {
+impl WriteMode {
     fn open(path: &Path) -> io::Result<Self> {
         let mut destination = Destination::behind(path)?;
         let mode = destination.existing().map(MetadataExt::mode);
         let existing = mode.map(|_| Stream::at(&mut destination)).transpose()?;
         let mode = mode.unwrap_or(0o666);
-        // Only a trial: a draft that waited for the end of a recording would outlive a kill.
+        // The temporary file is only a test of permission. Kept until the end of a recording, it would be left behind
+        // by SIGKILL.
         match (existing, (!destination.is_stream()).then(|| destination.draft(mode))) {
             (None, Some(Err(error))) => Err(error),
             (Some(file), None) => Ok(Self::InPlace(file)),

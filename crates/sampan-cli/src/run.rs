@@ -17,7 +17,7 @@ use crate::terminal::say;
 
 /// How long a signalled command may take to exit before we take the next step.
 const GRACE: Duration = Duration::from_secs(1);
-/// Before Linux 6.9 no descriptor tells of a single thread's exit, so we look this often.
+/// Before Linux 6.9 (`PIDFD_THREAD`) a pidfd cannot watch a single thread, so /proc is polled this often.
 const THREAD_CHECK: Duration = Duration::from_millis(250);
 
 /// What [`Run::wait`] woke for.
@@ -67,7 +67,7 @@ impl Run {
         })
     }
 
-    /// As [`prepare`](Self::prepare), with a say in how the command is run.
+    /// As [`prepare`](Self::prepare), and `configure` can change how the command is run.
     pub(crate) fn prepare_with(
         arguments: &TargetArguments,
         configure: impl FnOnce(&mut Command),
@@ -223,8 +223,8 @@ impl Run {
         })
     }
 
-    /// Ends a run whose output has failed. A command is worth more than its measurement, so it may run to
-    /// its end; but a closed pipe ends it, as it would in any pipeline.
+    /// Ends a run whose output has failed. A command may be doing real work, so it runs to its end, unless the
+    /// failure is EPIPE, which ends it as in any pipeline.
     pub(crate) fn abandon(mut self, failure: Failure) -> Failure {
         if !failure.is_closed_pipe() {
             self.await_command();

@@ -11,7 +11,7 @@ use sampan::internal::text::printable;
 pub(crate) fn say(message: impl Display) {
     let message = message.to_string();
     let lines: Vec<_> = message.lines().map(printable).collect();
-    // With standard error gone, there is nobody left to tell.
+    // A failure to write standard error cannot be reported anywhere.
     let _ = io::stderr().write_all(format!("sampan: {}\n", lines.join("\n")).as_bytes());
 }
 

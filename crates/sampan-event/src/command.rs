@@ -22,7 +22,8 @@ pub struct PausedCommand {
     gate: UnixStream,
     /// `Command::spawn` returns only after the `exec`, so it waits on a thread of its own.
     spawner: Option<JoinHandle<io::Result<Child>>>,
-    /// A forked child has no such thread, and shares the gate with its parent.
+    /// The pid that made it. After a fork() the child has no `spawner` thread and shares `gate`, so it must not clean
+    /// up.
     owner: u32,
 }
 
@@ -89,7 +90,7 @@ impl PausedCommand {
         drop(starting);
         let mut child = self.join().map_err(|error| self.explain(error))?;
         if let Err(error) = arrived {
-            // It may have a trap in its code.
+            // Its entry point may still hold our ptrace breakpoint, so it must not run on.
             let _ = child.kill().and_then(|()| child.wait());
             return Err(Error::io(format_args!("stop {:?} at its start", self.program), error));
         }
@@ -137,7 +138,7 @@ impl Drop for PausedCommand {
     }
 }
 
-/// A descriptor that becomes readable when every thread of the process has exited.
+/// A pidfd, which becomes readable when every thread of the process has exited.
 pub fn open_pidfd(pid: Pid) -> io::Result<OwnedFd> {
     let pid = i32::try_from(pid.get())
         .ok()

@@ -1,4 +1,5 @@
-//! The signals that ask the `sampan` command to finish. The library never installs these.
+//! Handlers for the signals that ask the `sampan` command to finish or to save. The library never installs them. They
+//! are here because sigaction() needs `unsafe`, and a forked command must undo them before its exec().
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -45,7 +46,7 @@ impl Interrupts {
         // Ctrl-\ is meant for the command: Java, for one, prints its threads and goes on.
         replace(libc::SIGQUIT, libc::SIG_IGN);
         replace(libc::SIGXFSZ, libc::SIG_IGN);
-        // With SIGCHLD ignored, the kernel would discard the command's exit status.
+        // With SIGCHLD set to SIG_IGN, the kernel would reap the command and discard its exit status.
         replace(libc::SIGCHLD, libc::SIG_DFL);
         Ok(Self(waker))
     }

@@ -26,9 +26,9 @@ pub use model::builder::{
 pub use model::catalog::{Event, Module, ModuleKind, Thread, UNKNOWN_MODULE, Unit};
 pub use model::cost::Cost;
 pub use model::facts::Facts;
+pub use model::hybrid_events::Twins;
 pub use model::profile::Profile;
 pub use model::stack::{Frame, Function, Sample, Stack};
-pub use model::twins::Twins;
 pub use query::calls::Calls;
 pub use query::filter::{Query, Selection};
 pub use query::metrics::{Formula, MetricTable, Operand};

@@ -89,7 +89,7 @@ impl Counters {
         if options.flag("paused")? {
             builder = builder.enabled(false);
         }
-        // A thread of ours would be among those of this process.
+        // When this process is the target, a helper thread would be measured too, so none is used.
         let counters = if options.flag("own")? {
             py.detach(|| builder.open()).map_err(Failure::from)?
         } else {

@@ -146,7 +146,7 @@ fn describe_entry(sample: &Sample, entry: Entry<'_>) -> Value {
 
 /// A sample straight from a recorder, which has addresses but no names.
 pub fn describe_live_sample(sample: &Sample, event: Option<&str>) -> Value {
-    let place = |address: u64| row! { address: address };
+    let location = |address: u64| row! { address: address };
     let mut stack: Vec<_> =
         sample.callchain.iter().copied().filter(|&entry| !context::is_marker(entry)).collect();
     if stack.is_empty() {
@@ -155,8 +155,8 @@ pub fn describe_live_sample(sample: &Sample, event: Option<&str>) -> Value {
     let branches = sample.branches().iter();
     describe_sample(sample, event).with(row! {
         thread: Value::None,
-        stack: list(stack.into_iter().map(place)),
-        branches: list(branches.map(|it| describe_branch(it, place(it.from), place(it.to)))),
+        stack: list(stack.into_iter().map(location)),
+        branches: list(branches.map(|it| describe_branch(it, location(it.from), location(it.to)))),
         fields: Value::List(Vec::new()),
     })
 }

@@ -43,7 +43,7 @@ impl Recorder {
             };
             Ok(Self { handle: Handle::new("recording", recorder), batches })
         };
-        // A thread of ours would be among those of this process.
+        // When this process is the target, a helper thread would be measured too, so none is used.
         if options.flag("own")? { Ok(py.detach(start)?) } else { patiently(py, start) }
     }
 

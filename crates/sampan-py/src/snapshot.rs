@@ -24,7 +24,7 @@ fn configure(options: &Options<'_>) -> PyResult<SnapshotBuilder> {
 pub fn snapshot(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
     let builder = configure(&options)?;
     let take = move || describe(&builder.arm()?.fire()?);
-    // A thread of ours would be among those of this process.
+    // When this process is the target, a helper thread would be measured too, so none is used.
     if options.flag("own")? { Ok(py.detach(take)?) } else { patiently(py, take) }
 }
 

@@ -182,7 +182,7 @@ impl Text<'_> {
             styled(style, share_cell(cost, whole))
         });
         let text = pad_end(&row.text, TEXT_COLUMNS);
-        let mut line = format!("{own}  {total}  {}  {text}", self.paint(DIM, &row.place));
+        let mut line = format!("{own}  {total}  {}  {text}", self.paint(DIM, &row.label));
         if !row.remark.is_empty() {
             line += &self.paint(DIM, &format!("  {}", row.remark));
         }

@@ -180,7 +180,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
         Gate::Fail => GREW,
         _ => CANNOT_TELL,
     };
-    // A closed pipe ends quietly, but must not open the gate.
+    // EPIPE is not reported, but it must not replace the gate's failing status with 0.
     let _ = written.map_err(Failure::report);
     terminal::say(comparison.explain_gate(limit));
     Ok(status)

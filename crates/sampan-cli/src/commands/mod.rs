@@ -9,7 +9,7 @@ mod info;
 mod list;
 mod list_metrics;
 mod man;
-mod next_steps;
+mod pgo_advice;
 mod record;
 mod report;
 mod script;
@@ -20,7 +20,7 @@ mod trace;
 mod view;
 mod watch;
 
-pub(crate) use stat::spell_out_detail;
+pub(crate) use stat::expand_detail_flag;
 
 use crate::failure::Outcome;
 

@@ -11,13 +11,13 @@ use sampan::internal::report::has_low_coverage;
 use sampan::profile::Digest;
 use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
 
-use super::next_steps;
+use super::pgo_advice;
 use crate::failure::{Failure, Outcome};
-use crate::keeping::KeepingArguments;
-use crate::output::{Output, is_same_place};
+use crate::output::{Output, is_same_destination};
+use crate::retention::RetentionArguments;
 use crate::run::{Run, Wake};
 use crate::sampling::SamplingArguments;
-use crate::status::StatusLine;
+use crate::status_line::StatusLine;
 use crate::target::TargetArguments;
 use crate::terminal::say;
 
@@ -58,7 +58,7 @@ pub(crate) struct Arguments {
     sampling: SamplingArguments,
 
     #[command(flatten)]
-    keeping: KeepingArguments,
+    retention: RetentionArguments,
 
     #[command(flatten)]
     target: TargetArguments,
@@ -72,7 +72,7 @@ fn record(arguments: &Arguments) -> Outcome {
     refuse_terminal(&arguments.output)?;
     let recordings = [arguments.output.clone(), arguments.output.with_added_extension("old")];
     if let Some(graph) = &arguments.flamegraph
-        && recordings.iter().any(|recording| is_same_place(graph, recording))
+        && recordings.iter().any(|recording| is_same_destination(graph, recording))
     {
         return Err(Failure::wrong_call(
             "the flame graph would replace the recording; give them different names",
@@ -87,10 +87,10 @@ fn record(arguments: &Arguments) -> Outcome {
     let is_page = arguments.flamegraph.as_ref().and_then(Format::for_path) == Some(Format::Html);
     let format = if is_page { Format::Html } else { Format::Svg };
     let builder = builder.keep_samples(format.has_timeline());
-    let mut builder = arguments.keeping.apply(builder);
+    let mut builder = arguments.retention.apply(builder);
     let digest = Arc::new(Mutex::new(Digest::new()));
-    if flamegraph.is_none() && !arguments.pgo && !arguments.keeping.forgets() {
-        // The file has the stacks, and the summary needs only totals, so memory can stay level.
+    if flamegraph.is_none() && !arguments.pgo && !arguments.retention.is_flight_recorder() {
+        // The file has the stacks and the summary needs only totals, so dropping each profile bounds the memory.
         let digest = digest.clone();
         builder = builder.on_profile(DIGEST_INTERVAL, move |profile| {
             digest.lock().unwrap_or_else(PoisonError::into_inner).add(&profile)
@@ -111,12 +111,12 @@ fn record(arguments: &Arguments) -> Outcome {
         ];
         let mut digest = digest.lock().unwrap_or_else(PoisonError::into_inner);
         summarise_with(&mut digest, &profile, files.into_iter().flatten());
-        if arguments.keeping.switches() && written.is_ok() {
+        if arguments.retention.switches() && written.is_ok() {
             say(format_args!("wrote {}.DATE, a file for each part", arguments.output.display()));
         }
         advise(arguments, &digest, &profile);
         if arguments.pgo && written.is_ok() {
-            next_steps::tell(&profile, &arguments.output);
+            pgo_advice::print(&profile, &arguments.output);
         }
     }
     written.map_err(Failure::from).and(drawn).map_err(|failure| failure.after(&status))?;
@@ -152,7 +152,7 @@ fn watch(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<(
                     }
                 }
                 let progress = recorder.progress();
-                // A command is worth more than its recording, so it may run to its end.
+                // A failed write does not end a command that we started, which may be doing real work.
                 if progress.output_failed && !has_command {
                     return Ok(());
                 }
@@ -207,7 +207,7 @@ fn summarise_with<'a>(
 ) {
     digest.add(profile);
     let options = crate::terminal::for_terminal(WriteOptions::new().brief(true), io::stderr());
-    // With standard error gone, there is nobody left to tell.
+    // A failure to write standard error cannot be reported anywhere.
     let _ = digest.write(&options, io::stderr().lock());
     say_written(files);
 }

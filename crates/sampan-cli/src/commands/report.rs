@@ -170,7 +170,7 @@ impl Arguments {
     /// Writes the report on branches or on memory.
     fn write_tables(&self, format: Format, query: &Query, output: Output) -> Outcome<()> {
         let (recordings, options) = (self.input.records(query)?, self.options());
-        // CSV has no place for them.
+        // Text and JSON include the warnings, but CSV cannot.
         let warn = |warnings: &[String]| {
             for warning in warnings.iter().filter(|_| format == Format::Csv) {
                 say(format_args!("warning: {warning}"));

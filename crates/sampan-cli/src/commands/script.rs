@@ -70,7 +70,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     arguments.input.protect(arguments.output.as_deref())?;
     let output = Output::open(arguments.output.as_deref())?;
     let mut recordings = arguments.input.records(&query)?;
-    // A failure must reach the output, so that it replaces no file, and yet keep its own message.
+    // `output` must see a failure, so that it replaces no file. The original error is kept for its message.
     let mut failure = None;
     let written = output.write(|out| {
         let result = recordings.iter_mut().try_for_each(|records| script.write(records, &mut *out));

@@ -104,7 +104,7 @@ impl Arguments {
     }
 
     fn builder(&self, run: &Run) -> SnapshotBuilder {
-        // A target that spins must not keep us off the CPUs. A command has been forked by now.
+        // A busy target must not starve us of CPU. A command has been forked by now, so it does not inherit this.
         sampan::internal::os::prefer_low_latency();
         let builder = Snapshot::builder().target(run.target()).title(self.target.title());
         let builder = builder.shared_title(self.target.shared_title());

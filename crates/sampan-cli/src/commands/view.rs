@@ -39,8 +39,8 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let mut viewer = Viewer::open(title, arguments.sources.annotator(Some(&arguments.input)))?;
     viewer.app.show(profile);
     while interrupts.take().is_none() && !viewer.turn()?.contains(&Request::Quit) {
-        first_readable(&[interrupts.as_fd(), viewer.bell().as_fd()], Some(viewer::IDLE));
-        viewer.bell().clear();
+        first_readable(&[interrupts.as_fd(), viewer.waker().as_fd()], Some(viewer::IDLE));
+        viewer.waker().clear();
     }
     Ok(0)
 }

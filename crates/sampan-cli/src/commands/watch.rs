@@ -83,7 +83,7 @@ fn watch(arguments: &Arguments) -> Outcome {
     let (profile, written) = recorder.stop_leniently()?;
     let status = run.finish();
     if !arguments.quiet {
-        // With standard error gone, there is nobody left to tell.
+        // A failure to write standard error cannot be reported anywhere.
         let _ =
             io::stderr().write_all(watch_summary(&profile, &arguments.variable, access).as_bytes());
         say_written(written.is_ok().then_some(&*arguments.output).into_iter());

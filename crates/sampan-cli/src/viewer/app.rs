@@ -10,15 +10,15 @@ use sampan::Profile;
 use sampan::annotate::Annotator;
 use sampan::internal::os::Waker;
 
+use super::call_tree::{Tree, TreeCursor};
 use super::data::{Data, Filter, Name, Search};
 use super::flame::Flame;
 use super::functions::Functions;
 use super::job::{Job, Jobs};
 use super::keys::{Cursor, Key};
-use super::paint::{self, DIM, Pen, split_rows};
-use super::place::{Place, Tree};
+use super::outline::Outline;
+use super::paint::{self, DIM, RowWriter, split_rows};
 use super::source::Source;
-use super::tree::Outline;
 
 /// What only the command around the viewer can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Tab {
     pub const ALL: [Self; 4] = [Self::Functions, Self::Tree, Self::Flame, Self::Source];
 }
 
-/// What takes the keys, if not the tab.
+/// Which prompt or overlay has the keyboard focus.
 pub(super) enum Mode {
     Browse,
     Search,
@@ -69,7 +69,7 @@ pub(crate) struct App {
     pub(super) search: Search,
     pub(super) filters: Vec<Filter>,
     pub(super) functions: Functions,
-    pub(super) place: Place,
+    pub(super) selected: TreeCursor,
     /// Where Esc returns to from the source.
     previous_tab: Tab,
     outline: Outline,
@@ -83,8 +83,8 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub(super) fn new(title: String, annotator: Annotator, bell: &Arc<Waker>) -> Self {
-        let jobs = Jobs::new(bell);
+    pub(super) fn new(title: String, annotator: Annotator, waker: &Arc<Waker>) -> Self {
+        let jobs = Jobs::new(waker);
         Self {
             title,
             sampling: None,
@@ -94,7 +94,7 @@ impl App {
             search: Search::default(),
             filters: Vec::new(),
             functions: Functions::new(&jobs),
-            place: Place::new(&jobs),
+            selected: TreeCursor::new(&jobs),
             previous_tab: Tab::Functions,
             outline: Outline::default(),
             flame: Flame::default(),
@@ -130,12 +130,12 @@ impl App {
         });
         let data = self.data.value()?.clone();
         let tree = matches!(self.tab, Tab::Tree | Tab::Flame)
-            .then(|| self.place.update(&data, &self.search))
+            .then(|| self.selected.update(&data, &self.search))
             .flatten();
         match (self.tab, &tree) {
             (Tab::Functions, _) => self.functions.update(&data, &self.search),
-            (Tab::Tree, Some(tree)) => self.outline.update(tree, &self.place),
-            (Tab::Flame, Some(tree)) => self.flame.update(tree, &self.place),
+            (Tab::Tree, Some(tree)) => self.outline.update(tree, &self.selected),
+            (Tab::Flame, Some(tree)) => self.flame.update(tree, &self.selected),
             _ => {}
         }
         Some((data, tree))
@@ -147,7 +147,7 @@ impl App {
             Tab::Functions => self.functions.selected(&data),
             Tab::Source => self.source.function.clone(),
             Tab::Tree | Tab::Flame => {
-                tree?.follow(&self.place.path).last()?.function().map(Name::of)
+                tree?.follow(&self.selected.path).last()?.function().map(Name::of)
             }
         }
     }
@@ -203,7 +203,7 @@ impl App {
             Mode::Search if self.search.is_set() && self.tab == Tab::Source => {
                 self.source.press(Key::Char('n'), &self.search)
             }
-            Mode::Search if self.search.is_set() => self.place.search_anew(),
+            Mode::Search if self.search.is_set() => self.selected.search_anew(),
             _ => {}
         }
         None
@@ -234,21 +234,21 @@ impl App {
             Key::Char('c') => self.add_filter(Filter::FoldRecursion),
             Key::Char('e') => self.next_event(),
             Key::Char('u') => self.serial += u64::from(self.filters.pop().is_some()),
-            Key::Char('t') if shows_tree => self.place.flip_threads(),
-            Key::Char('v') if shows_tree => self.place.invert(),
-            Key::Char('n') if shows_tree && self.search.is_set() => self.place.move_to_match(1),
-            Key::Char('N') if shows_tree && self.search.is_set() => self.place.move_to_match(-1),
+            Key::Char('t') if shows_tree => self.selected.flip_threads(),
+            Key::Char('v') if shows_tree => self.selected.invert(),
+            Key::Char('n') if shows_tree && self.search.is_set() => self.selected.move_to_match(1),
+            Key::Char('N') if shows_tree && self.search.is_set() => self.selected.move_to_match(-1),
             _ => match (self.tab, self.update()?) {
                 (Tab::Functions, (data, _)) => self.functions.press(key, &data, &mut self.search),
-                (Tab::Tree, (_, tree)) => self.outline.press(key, &*tree?, &mut self.place),
-                (Tab::Flame, (_, tree)) => self.flame.press(key, &*tree?, &mut self.place),
+                (Tab::Tree, (_, tree)) => self.outline.press(key, &*tree?, &mut self.selected),
+                (Tab::Flame, (_, tree)) => self.flame.press(key, &*tree?, &mut self.selected),
                 (Tab::Source, _) => self.source.press(key, &self.search),
             },
         }
         None
     }
 
-    /// The selected function comes along to the list and to the source.
+    /// Switches tabs. The list and the source then show the selected function.
     fn go_to(&mut self, tab: Tab) {
         if tab == self.tab {
             return;
@@ -261,7 +261,7 @@ impl App {
                 self.previous_tab = self.tab;
                 self.search.0.clear();
             }
-            Tab::Functions if self.place.is_chosen || self.tab == Tab::Source => {
+            Tab::Functions if self.selected.is_chosen || self.tab == Tab::Source => {
                 selected.into_iter().for_each(|name| self.functions.select(name));
             }
             _ => {}
@@ -307,7 +307,7 @@ impl App {
         self.jobs.take_awaited();
         let (data, tree) = self.update().unzip();
         let area = buffer.area;
-        // In a tiny window, the frame gives way to the content.
+        // In a tiny window, the bars shrink to leave room for the content.
         let head_rows = match area.height {
             ..5 => 0,
             5..10 => 1,
@@ -334,14 +334,16 @@ impl App {
                 Some(Sampling::Stopped) => "No samples. Space starts sampling.",
                 _ => "No samples.",
             };
-            Pen::new(buffer, area, usize::from(area.height > 1)).text("  ", DIM).text(why, DIM);
+            RowWriter::new(buffer, area, usize::from(area.height > 1))
+                .text("  ", DIM)
+                .text(why, DIM);
             return;
         }
         match (self.tab, tree) {
             (Tab::Functions, _) => self.functions.draw(buffer, area, data, &self.search),
             (Tab::Tree, Some(tree)) => self.outline.draw(buffer, area, tree, &self.search),
             (Tab::Flame, Some(tree)) => {
-                self.flame.draw(buffer, area, tree, &self.place, data, &self.search)
+                self.flame.draw(buffer, area, tree, &self.selected, data, &self.search)
             }
             (Tab::Source, _) => {
                 // The tab may have been opened before there was anything to select.

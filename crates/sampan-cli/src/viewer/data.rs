@@ -82,7 +82,7 @@ impl Filter {
 }
 
 pub(super) struct Data {
-    /// No other `Data` of the viewer has it.
+    /// Unique within the viewer, so that it can key cached results.
     pub serial: u64,
     pub profile: Profile,
     /// The event's total before any filter.

@@ -8,12 +8,12 @@ use ratatui::style::{Color, Modifier, Style};
 use sampan::internal::text::{UNKNOWN_MODULE, counted, fit, percent};
 use sampan::profile::{ModuleKind, Node, NodeKind};
 
+use super::call_tree::{
+    ROOT, Shape, Step, Tree, TreeCursor, costliest_child, descend, ranked_children, step,
+};
 use super::data::{Data, Name, Search};
 use super::keys::{Cursor, Key};
-use super::paint::{BOLD, DIM, PLAIN, Pen, split_rows};
-use super::place::{
-    Place, ROOT, Shape, Step, Tree, costliest_child, descend, ranked_children, step,
-};
+use super::paint::{BOLD, DIM, PLAIN, RowWriter, split_rows};
 
 pub(super) const HINTS: &[(&str, &str)] = &[
     ("↑↓←→", "move"),
@@ -27,7 +27,7 @@ pub(super) const HINTS: &[(&str, &str)] = &[
 
 /// Among the 256 colours that terminals agree on: each hue as it is, and paler for inlined frames.
 type Hue = [u8; 2];
-/// For the busiest programs and libraries. They are warm; what is special is not.
+/// Warm hues for the busiest programs and libraries. The kernel, waits and the like get cool ones.
 const MODULES: [Hue; 4] = [[215, 223], [221, 229], [210, 217], [149, 193]];
 const OTHER: Hue = [180, 187];
 const KERNEL: Hue = [141, 183];
@@ -63,19 +63,19 @@ pub(super) struct Flame {
     zoom: Vec<Step>,
     earlier_zooms: Vec<Vec<Step>>,
     jumps: u64,
-    /// Its row is the place's depth.
+    /// Its row is the depth of the selected node.
     cursor: Cursor,
     width: u16,
     height: u16,
 }
 
 impl Flame {
-    /// Zooms so that the place can be seen.
-    pub fn update(&mut self, tree: &Tree, place: &Place) {
-        let nodes = tree.follow(&place.path);
+    /// Zooms so that the selected node can be seen.
+    pub fn update(&mut self, tree: &Tree, selected: &TreeCursor) {
+        let nodes = tree.follow(&selected.path);
         let depth = nodes.len() - 1;
-        if !place.path.starts_with(&self.zoom) && !self.zoom.starts_with(&place.path)
-            || !place.is_chosen
+        if !selected.path.starts_with(&self.zoom) && !self.zoom.starts_with(&selected.path)
+            || !selected.is_chosen
         {
             self.zoom.clear();
             self.earlier_zooms.clear();
@@ -85,9 +85,9 @@ impl Flame {
         if self.width > 0 && columns(zoomed) < 1.0 {
             let outermost =
                 nodes.iter().position(|node| columns(node.total_cost()) >= 8.0).unwrap_or(depth);
-            self.zoom_to(&place.path[..outermost]);
+            self.zoom_to(&selected.path[..outermost]);
         }
-        let has_jumped = std::mem::replace(&mut self.jumps, place.jumps) != place.jumps;
+        let has_jumped = std::mem::replace(&mut self.jumps, selected.jumps) != selected.jumps;
         if has_jumped { self.cursor.jump(depth, 3) } else { self.cursor.at = depth }
     }
 
@@ -126,15 +126,15 @@ impl Flame {
         rows
     }
 
-    pub fn press(&mut self, key: Key, tree: &Tree, place: &mut Place) {
-        let nodes = tree.follow(&place.path);
+    pub fn press(&mut self, key: Key, tree: &Tree, selected: &mut TreeCursor) {
+        let nodes = tree.follow(&selected.path);
         let (depth, mut node) = (nodes.len() - 1, nodes[nodes.len() - 1]);
-        place.path.truncate(depth);
+        selected.path.truncate(depth);
         let page = usize::from(self.height / 2).max(1);
         match key {
-            Key::Up => _ = place.path.pop(),
-            Key::PageUp => place.path.truncate(depth.saturating_sub(page)),
-            Key::First => place.path.clear(),
+            Key::Up => _ = selected.path.pop(),
+            Key::PageUp => selected.path.truncate(depth.saturating_sub(page)),
+            Key::First => selected.path.clear(),
             Key::Down | Key::PageDown | Key::Last => {
                 let rows = if key == Key::Down {
                     1
@@ -145,55 +145,55 @@ impl Flame {
                 };
                 for _ in 0..rows {
                     // Above the zoomed node, only the way to it is on the screen.
-                    let next = match self.zoom.get(place.path.len()) {
+                    let next = match self.zoom.get(selected.path.len()) {
                         Some(&wanted) => node.children().find(|&child| {
-                            step(place.path.last().copied().unwrap_or(ROOT), child) == wanted
+                            step(selected.path.last().copied().unwrap_or(ROOT), child) == wanted
                         }),
                         None => costliest_child(node),
                     };
                     let Some(next) = next else { break };
-                    descend(&mut place.path, next);
+                    descend(&mut selected.path, next);
                     node = next;
                 }
             }
-            Key::Left | Key::Right => self.move_sideways(key, tree, place),
+            Key::Left | Key::Right => self.move_sideways(key, tree, selected),
             Key::Enter | Key::Char('+') => {
-                self.zoom_to(&place.path);
+                self.zoom_to(&selected.path);
                 self.cursor.jump(depth, 3);
             }
             Key::Back | Key::Escape | Key::Char('-') => {
-                self.zoom_out(key == Key::Escape, tree, place)
+                self.zoom_out(key == Key::Escape, tree, selected)
             }
             _ => return,
         }
-        place.is_chosen = true;
+        selected.is_chosen = true;
     }
 
-    fn move_sideways(&self, key: Key, tree: &Tree, place: &mut Place) {
-        let depth = place.path.len();
+    fn move_sideways(&self, key: Key, tree: &Tree, selected: &mut TreeCursor) {
+        let depth = selected.path.len();
         let rows = self.lay_out(tree, depth);
         let here = rows
             .get(depth)
-            .and_then(|row| row.iter().position(|block| Some(&block.step) == place.path.last()));
+            .and_then(|row| row.iter().position(|block| Some(&block.step) == selected.path.last()));
         let next = here.and_then(|at| at.checked_add_signed(if key == Key::Left { -1 } else { 1 }));
         let Some(mut at) = next.filter(|&at| at < rows[depth].len()) else { return };
-        for (step, row) in place.path.iter_mut().zip(&rows[1..]).rev() {
+        for (step, row) in selected.path.iter_mut().zip(&rows[1..]).rev() {
             (*step, at) = (row[at].step, row[at].parent);
         }
     }
 
-    fn zoom_out(&mut self, wholly: bool, tree: &Tree, place: &mut Place) {
+    fn zoom_out(&mut self, wholly: bool, tree: &Tree, selected: &mut TreeCursor) {
         if wholly {
             self.earlier_zooms.clear();
         }
         self.zoom = self.earlier_zooms.pop().unwrap_or_default();
-        // A place that has become too narrow to see would zoom in again.
-        let nodes = tree.follow(&place.path);
+        // A selected node that has become too narrow to see would zoom in again.
+        let nodes = tree.follow(&selected.path);
         let zoomed = nodes[self.zoom.len().min(nodes.len() - 1)].total_cost();
         let visible = nodes
             .iter()
             .rposition(|node| node.total_cost().share_of(zoomed) * f64::from(self.width) >= 1.0);
-        place.path.truncate(visible.unwrap_or(0));
+        selected.path.truncate(visible.unwrap_or(0));
     }
 
     pub fn draw(
@@ -201,16 +201,16 @@ impl Flame {
         buffer: &mut Buffer,
         area: Rect,
         tree: &Tree,
-        place: &Place,
+        selected: &TreeCursor,
         data: &Data,
         search: &Search,
     ) {
         let (graph, foot) =
             split_rows(area, area.height.saturating_sub(if area.height >= 8 { 2 } else { 0 }));
         (self.width, self.height) = (graph.width, graph.height);
-        self.update(tree, place);
-        let nodes = tree.follow(&place.path);
-        let chosen = place.path[..nodes.len() - 1].last().copied().unwrap_or(ROOT);
+        self.update(tree, selected);
+        let nodes = tree.follow(&selected.path);
+        let chosen = selected.path[..nodes.len() - 1].last().copied().unwrap_or(ROOT);
         let rows = self.lay_out(tree, nodes.len() + usize::from(graph.height));
         let window = self.cursor.window(rows.len(), graph.height);
         let mut legend = BTreeMap::new();
@@ -226,18 +226,21 @@ impl Flame {
                     ink if is_found => ink.bg(FOUND).add_modifier(Modifier::BOLD),
                     ink => ink.bg(Color::Indexed(hue[usize::from(block.node.is_inlined())])),
                 };
-                let mut pen =
-                    Pen::new(buffer, Rect::new(graph.x + x, y, width, 1).intersection(graph), 0);
-                pen.text("▏", PLAIN);
+                let mut writer = RowWriter::new(
+                    buffer,
+                    Rect::new(graph.x + x, y, width, 1).intersection(graph),
+                    0,
+                );
+                writer.text("▏", PLAIN);
                 // One letter and an ellipsis would only be noise.
                 if width >= 4 {
-                    pen.name(block.node.name(), PLAIN);
+                    writer.name(block.node.name(), PLAIN);
                 }
-                pen.fill(style);
+                writer.fill(style);
             }
         }
 
-        let mut pen = Pen::new(buffer, foot, 0);
+        let mut writer = RowWriter::new(buffer, foot, 0);
         let zoomed = if self.zoom.is_empty() { "" } else { "zoomed, " };
         let inverted = if tree.shape == Shape::Inverted { "inverted, " } else { "" };
         let above = if window.start > 0 {
@@ -245,7 +248,7 @@ impl Flame {
         } else {
             String::new()
         };
-        pen.right(
+        writer.right(
             &format!(" {} ", format!("{inverted}{zoomed}{above}").trim_end_matches(", ")),
             DIM,
         );
@@ -254,17 +257,18 @@ impl Flame {
             .filter(|(label, _)| !label.is_empty() && crate::terminal::wants_color())
         {
             let label = fit(label, 20);
-            if pen.room() >= label.len() + 4 {
-                pen.text(" ■ ", PLAIN.fg(Color::Indexed(hue[0])))
+            if writer.room() >= label.len() + 4 {
+                writer
+                    .text(" ■ ", PLAIN.fg(Color::Indexed(hue[0])))
                     .text(&label, DIM)
                     .text(" ", PLAIN);
             }
         }
-        describe(&mut Pen::new(buffer, foot, 1), nodes[nodes.len() - 1], tree);
+        describe(&mut RowWriter::new(buffer, foot, 1), nodes[nodes.len() - 1], tree);
     }
 }
 
-/// A node's place in the legend, its label there, and its hue.
+/// A node's position in the legend, its label there, and its hue.
 fn hue<'a>(node: Node<'_>, data: &'a Data) -> (usize, &'a str, Hue) {
     let special = |order: usize, label, hue| (MODULES.len() + order, label, hue);
     let Some(function) = node.function() else {
@@ -288,22 +292,22 @@ fn hue<'a>(node: Node<'_>, data: &'a Data) -> (usize, &'a str, Hue) {
     }
 }
 
-fn describe(pen: &mut Pen<'_>, node: Node<'_>, tree: &Tree) {
+fn describe(writer: &mut RowWriter<'_>, node: Node<'_>, tree: &Tree) {
     let whole = tree.calls.root().total_cost();
     let (total, own) =
         (percent(node.total_cost().share_of(whole)), percent(node.self_cost().share_of(whole)));
-    pen.right(
+    writer.right(
         &format!(
             "  {total} total, {own} self, {} ",
             counted(node.total_cost().samples(), "sample")
         ),
         PLAIN,
     );
-    pen.text(" ", PLAIN).name(node.name(), BOLD);
+    writer.text(" ", PLAIN).name(node.name(), BOLD);
     if node.is_inlined() {
-        pen.text(" (inlined)", DIM);
+        writer.text(" (inlined)", DIM);
     }
     if let Some(name) = node.function().map(Name::of) {
-        pen.text("  ", PLAIN).name(name.known_module(), DIM);
+        writer.text("  ", PLAIN).name(name.known_module(), DIM);
     }
 }

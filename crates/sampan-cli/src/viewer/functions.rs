@@ -10,7 +10,7 @@ use sampan::profile::Cost;
 use super::data::{Data, Name, Row, Search};
 use super::job::{Job, Jobs};
 use super::keys::{Cursor, Key};
-use super::paint::{ACCENT, BOLD, DIM, PLAIN, Pen, heat, split_columns, split_rows};
+use super::paint::{ACCENT, BOLD, DIM, PLAIN, RowWriter, heat, split_columns, split_rows};
 
 /// With fewer rows than this, the window shows one list at a time.
 const ROOM_FOR_CALLS: u16 = 10;
@@ -197,12 +197,12 @@ impl Functions {
         } else {
             0
         };
-        let name_width = |pen: &Pen<'_>| pen.room().saturating_sub(module_width + 1);
+        let name_width = |writer: &RowWriter<'_>| writer.room().saturating_sub(module_width + 1);
         let sorted = |is_key: bool| if is_key { ACCENT } else { BOLD };
-        let mut pen = Pen::new(buffer, head, 0);
-        pen.text("   Self ", sorted(!self.by_total)).text("  Total ", sorted(self.by_total));
+        let mut writer = RowWriter::new(buffer, head, 0);
+        writer.text("   Self ", sorted(!self.by_total)).text("  Total ", sorted(self.by_total));
         if is_wide {
-            pen.text("  Samples ", BOLD).column("", BAR, PLAIN);
+            writer.text("  Samples ", BOLD).column("", BAR, PLAIN);
         }
         let title = if search.is_set() {
             format!(
@@ -213,8 +213,8 @@ impl Functions {
         } else {
             "Function".into()
         };
-        pen.text(" ", PLAIN);
-        pen.column(&title, name_width(&pen), BOLD).text(" ", PLAIN).column(
+        writer.text(" ", PLAIN);
+        writer.column(&title, name_width(&writer), BOLD).text(" ", PLAIN).column(
             "Module",
             module_width,
             BOLD,
@@ -225,21 +225,23 @@ impl Functions {
             self.shown.first().map_or_else(Cost::default, |&index| key(&data.functions[index]));
         let whole = data.profile.total();
         for (y, at) in self.cursor.window(self.shown.len(), body.height).enumerate() {
-            let (row, mut pen) = (&data.functions[self.shown[at]], Pen::new(buffer, body, y));
-            pen.share(row.self_cost, whole).share(row.total_cost, whole);
+            let (row, mut writer) =
+                (&data.functions[self.shown[at]], RowWriter::new(buffer, body, y));
+            writer.share(row.self_cost, whole).share(row.total_cost, whole);
             if is_wide {
-                pen.text(&format!("{:>9} ", count(key(row).samples())), DIM);
-                pen.bar(key(row).share_of(largest), BAR, heat(key(row).share_of(whole)));
+                writer.text(&format!("{:>9} ", count(key(row).samples())), DIM);
+                writer.bar(key(row).share_of(largest), BAR, heat(key(row).share_of(whole)));
             }
-            pen.text(" ", PLAIN);
-            pen.column(&row.name.function, name_width(&pen), PLAIN).text(" ", PLAIN);
-            pen.column(row.name.known_module(), module_width, DIM);
+            writer.text(" ", PLAIN);
+            writer.column(&row.name.function, name_width(&writer), PLAIN).text(" ", PLAIN);
+            writer.column(row.name.known_module(), module_width, DIM);
             if at == self.cursor.at {
-                pen.select(self.panel == Panel::List);
+                writer.select(self.panel == Panel::List);
             }
         }
         if self.shown.is_empty() {
-            Pen::new(buffer, body, 1).text("  No function matches. Esc clears the search.", DIM);
+            RowWriter::new(buffer, body, 1)
+                .text("  No function matches. Esc clears the search.", DIM);
         }
     }
 
@@ -247,24 +249,26 @@ impl Functions {
         let Some(row) = self.row(data) else { return };
         let (head, body) = split_rows(area, 1);
         let has_keys = self.panel == Panel::Calls(side);
-        let mut pen = Pen::new(buffer, head, 0);
-        pen.text("── ", DIM)
+        let mut writer = RowWriter::new(buffer, head, 0);
+        writer
+            .text("── ", DIM)
             .text(["Callers", "Callees"][side], if has_keys { ACCENT } else { BOLD })
             .text(" of ", DIM);
-        pen.name(&row.name.function, PLAIN).text(" ", PLAIN).rule();
+        writer.name(&row.name.function, PLAIN).text(" ", PLAIN).rule();
         let mut cursor = self.call_cursors[side];
         let calls = self.calls(data, side);
         for (y, at) in cursor.window(calls.len(), body.height).enumerate() {
-            let (call, mut pen) = (&calls[at], Pen::new(buffer, body, y));
-            pen.share(call.self_cost, data.profile.total())
+            let (call, mut writer) = (&calls[at], RowWriter::new(buffer, body, y));
+            writer
+                .share(call.self_cost, data.profile.total())
                 .share(call.total_cost, data.profile.total());
-            pen.text(" ", PLAIN).name(&call.name.function, PLAIN);
+            writer.text(" ", PLAIN).name(&call.name.function, PLAIN);
             if has_keys && at == cursor.at {
-                pen.select(true);
+                writer.select(true);
             }
         }
         if calls.is_empty() && self.calls.latest().is_some_and(|((_, name), _)| *name == row.name) {
-            Pen::new(buffer, body, 0).text("   none", DIM);
+            RowWriter::new(buffer, body, 0).text("   none", DIM);
         }
         self.call_cursors[side] = cursor;
     }

@@ -1,4 +1,4 @@
-//! Work that is too slow for a key to wait for.
+//! Background work, which is too slow to do between a key press and the next redraw.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,19 +9,19 @@ use std::time::Duration;
 
 use sampan::internal::os::Waker;
 
-/// Most work is done by then, and so needs no picture of its own that says "working".
-const PATIENCE: Duration = Duration::from_millis(4);
+/// A redraw waits this long for a job. Most finish by then, so "working" does not flash on the screen.
+const QUICK_JOB: Duration = Duration::from_millis(4);
 
 /// What all jobs share.
 #[derive(Clone)]
 pub(super) struct Jobs {
-    bell: Arc<Waker>,
+    waker: Arc<Waker>,
     is_awaited: Rc<Cell<bool>>,
 }
 
 impl Jobs {
-    pub fn new(bell: &Arc<Waker>) -> Self {
-        Self { bell: bell.clone(), is_awaited: Rc::default() }
+    pub fn new(waker: &Arc<Waker>) -> Self {
+        Self { waker: waker.clone(), is_awaited: Rc::default() }
     }
 
     pub fn job<K, V>(&self) -> Job<K, V> {
@@ -36,7 +36,7 @@ impl Jobs {
 
 /// A value that follows from a key, and is computed on another thread when the key changes.
 ///
-/// One computation runs at a time, so keys that were passed on the way are never computed.
+/// One computation runs at a time, and keys that are superseded meanwhile are never computed.
 pub(super) struct Job<K, V> {
     jobs: Jobs,
     running: Option<(K, Receiver<V>)>,
@@ -56,15 +56,15 @@ impl<K: PartialEq, V: Send + 'static> Job<K, V> {
             return true;
         }
         if self.running.is_none() {
-            let ((sender, receiver), work, bell) =
-                (mpsc::channel(), work(), self.jobs.bell.clone());
-            // If there is no thread to be had, the next picture tries again.
+            let ((sender, receiver), work, waker) =
+                (mpsc::channel(), work(), self.jobs.waker.clone());
+            // If the thread cannot be spawned, the next redraw tries again.
             let started = thread::Builder::new().name("sampan-view".into()).spawn(move || {
                 let _ = sender.send(work());
-                bell.wake();
+                waker.wake();
             });
             self.running = started.ok().map(|_| (key, receiver));
-            if self.collect(PATIENCE) {
+            if self.collect(QUICK_JOB) {
                 return true;
             }
         }

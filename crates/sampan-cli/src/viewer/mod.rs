@@ -3,17 +3,17 @@
 //! A key only changes a little state and draws. Whatever walks all stacks is a [`job`] on another thread.
 
 mod app;
-mod chrome;
+mod bars;
+mod call_tree;
 mod data;
 mod flame;
 mod functions;
 mod job;
 mod keys;
+mod outline;
 mod paint;
-mod place;
 mod screen;
 mod source;
-mod tree;
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver};
@@ -46,13 +46,13 @@ pub(crate) fn require_terminal(instead: &str) -> Outcome<()> {
     )))
 }
 
-/// Call [`turn`](Self::turn) whenever the [`bell`](Self::bell) has rung.
+/// Call [`turn`](Self::turn) whenever the [`waker`](Self::waker) is readable.
 pub(crate) struct Viewer {
     pub app: App,
     /// `None` only while the process is suspended.
     screen: Option<Screen>,
     events: Receiver<io::Result<Event>>,
-    bell: Arc<Waker>,
+    waker: Arc<Waker>,
 }
 
 fn failed(error: io::Error) -> Failure {
@@ -61,17 +61,17 @@ fn failed(error: io::Error) -> Failure {
 
 impl Viewer {
     pub(crate) fn open(title: String, annotator: Annotator) -> Outcome<Self> {
-        let bell = Arc::new(Waker::new().map_err(failed)?);
+        let waker = Arc::new(Waker::new().map_err(failed)?);
         let screen = Some(Screen::take().map_err(failed)?);
-        // This begins to listen for resizes, which must not be missed after the first picture.
+        // This begins to listen for resizes, which must not be missed after the first redraw.
         event::poll(Duration::ZERO).map_err(failed)?;
-        let events = read_events(Arc::downgrade(&bell)).map_err(failed)?;
-        Ok(Self { app: App::new(title, annotator, &bell), screen, events, bell })
+        let events = read_events(Arc::downgrade(&waker)).map_err(failed)?;
+        Ok(Self { app: App::new(title, annotator, &waker), screen, events, waker })
     }
 
     /// Readable when there is something new to show. Whoever waits for it clears it.
-    pub(crate) fn bell(&self) -> &Arc<Waker> {
-        &self.bell
+    pub(crate) fn waker(&self) -> &Arc<Waker> {
+        &self.waker
     }
 
     /// Answers the keys that were pressed, draws, and says what the user asked of the command.
@@ -115,18 +115,18 @@ impl Viewer {
     }
 }
 
-fn read_events(bell: Weak<Waker>) -> io::Result<Receiver<io::Result<Event>>> {
+fn read_events(waker: Weak<Waker>) -> io::Result<Receiver<io::Result<Event>>> {
     let (sender, events) = mpsc::channel();
     thread::Builder::new().name("sampan-keys".into()).spawn(move || {
         loop {
             let ready = event::poll(KEY_POLL);
-            let Some(bell) = bell.upgrade() else { return };
+            let Some(waker) = waker.upgrade() else { return };
             if ready.as_ref().is_ok_and(|ready| !ready) {
                 continue;
             }
             let event = ready.and_then(|_| event::read());
             let is_last = event.is_err() | sender.send(event).is_err();
-            bell.wake();
+            waker.wake();
             if is_last {
                 return;
             }

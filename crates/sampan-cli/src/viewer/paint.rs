@@ -1,4 +1,4 @@
-//! Colours, and a pen that cannot write outside its row however small the window is.
+//! Styles, and a writer that stays within its row however small the window is.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -16,14 +16,14 @@ pub(super) const MATCH: Style = BOLD.fg(Color::Magenta).add_modifier(Modifier::U
 pub(super) const SELECTED: Style = Style::reset().add_modifier(Modifier::REVERSED);
 
 /// Writes one row from left to right.
-pub(super) struct Pen<'a> {
+pub(super) struct RowWriter<'a> {
     buffer: &'a mut Buffer,
     row: Rect,
     x: u16,
     end: u16,
 }
 
-impl<'a> Pen<'a> {
+impl<'a> RowWriter<'a> {
     pub fn new(buffer: &'a mut Buffer, area: Rect, row: usize) -> Self {
         let row = match u16::try_from(row) {
             Ok(row) if row < area.height => Rect { y: area.y + row, height: 1, ..area },
@@ -88,7 +88,7 @@ impl<'a> Pen<'a> {
         self.text(&"─".repeat(self.room()), DIM);
     }
 
-    /// Marks the row as the cursor's. Only one list at a time has the keys.
+    /// Highlights the row under the cursor, more strongly if its list has the keyboard focus.
     pub fn select(&mut self, has_keys: bool) {
         self.buffer.set_style(self.row, if has_keys { SELECTED } else { ACCENT });
     }

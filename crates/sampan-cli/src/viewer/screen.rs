@@ -9,7 +9,7 @@ use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
 use ratatui::{Frame, Terminal};
 
-/// Room for a whole picture, which then reaches the terminal in one piece.
+/// Room for a whole redraw, so that it reaches the terminal in one write().
 const BUFFER_SIZE: usize = 256 << 10;
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);

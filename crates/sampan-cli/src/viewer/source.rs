@@ -12,7 +12,7 @@ use super::data::{Data, Name, Search, rank};
 use super::job::{Job, Jobs};
 use super::keys::{Cursor, Key};
 use super::paint::{
-    ACCENT, BOLD, DIM, MATCH, PLAIN, Pen, WARNING, split_columns, split_rows, wrap,
+    ACCENT, BOLD, DIM, MATCH, PLAIN, RowWriter, WARNING, split_columns, split_rows, wrap,
 };
 use crate::listing::{self, Row, Section};
 
@@ -32,7 +32,7 @@ const MOST_NOTE_ROWS: usize = 3;
 struct Listing {
     whole: Cost,
     notes: Vec<String>,
-    /// The lines and the instructions. A row with no place is the title of a section.
+    /// The lines and the instructions. A row with no label is the title of a section.
     sides: [Vec<Row>; 2],
 }
 
@@ -122,7 +122,7 @@ impl Source {
             }
             _ => _ = cursor.press(key, rows.len()),
         }
-        // The other side follows.
+        // The cursor of the other side moves to the same source line.
         let line = rows.get(cursor.at).and_then(|row| row.line);
         if let Some(at) =
             hottest(&listing.sides[1 - self.side], |row| line.is_some() && row.line == line)
@@ -139,10 +139,10 @@ impl Source {
         });
         let listing =
             self.listing.latest().filter(|((_, done), _)| done == name).map(|(_, listing)| listing);
-        let mut pen = Pen::new(buffer, area, 0);
+        let mut writer = RowWriter::new(buffer, area, 0);
         if let Some(Listing { whole, .. }) = listing {
             let share = percent(whole.share_of(data.profile.total()));
-            pen.right(
+            writer.right(
                 &format!(
                     "  shares of its {} ({share} of all) ",
                     counted(whole.samples(), "sample")
@@ -150,7 +150,8 @@ impl Source {
                 DIM,
             );
         }
-        pen.text(" ", PLAIN)
+        writer
+            .text(" ", PLAIN)
             .name(&name.function, BOLD)
             .text("  ", PLAIN)
             .name(name.known_module(), DIM);
@@ -164,7 +165,7 @@ impl Source {
             .take(MOST_NOTE_ROWS)
             .collect();
         for (y, note) in notes.iter().enumerate() {
-            Pen::new(buffer, area, y + 1).text(" ", PLAIN).text(note, WARNING);
+            RowWriter::new(buffer, area, y + 1).text(" ", PLAIN).text(note, WARNING);
         }
         let (_, body) = split_rows(area, 1 + notes.len() as u16);
         if self.placed_for != self.function {
@@ -194,29 +195,30 @@ impl Source {
             let has_keys = side == self.side;
             let window = cursor.window(rows.len(), body.height);
             // The title of the first section on the screen stays in view.
-            let title = rows[..=window.start].iter().rfind(|row| row.place.is_empty());
-            let mut pen = Pen::new(buffer, head, 0);
-            pen.text("   Self   Total  ", BOLD);
-            write_title(&mut pen, title.map_or("", |row| &row.text), has_keys);
+            let title = rows[..=window.start].iter().rfind(|row| row.label.is_empty());
+            let mut writer = RowWriter::new(buffer, head, 0);
+            writer.text("   Self   Total  ", BOLD);
+            write_title(&mut writer, title.map_or("", |row| &row.text), has_keys);
             for (y, at) in window
                 .clone()
-                .filter(|&at| at != window.start || !rows[at].place.is_empty())
+                .filter(|&at| at != window.start || !rows[at].label.is_empty())
                 .enumerate()
             {
-                let (row, mut pen) = (&rows[at], Pen::new(buffer, body, y));
-                pen.share(row.self_cost, listing.whole)
+                let (row, mut writer) = (&rows[at], RowWriter::new(buffer, body, y));
+                writer
+                    .share(row.self_cost, listing.whole)
                     .share(row.total_cost, listing.whole)
                     .text(" ", PLAIN);
-                if row.place.is_empty() {
-                    write_title(&mut pen, &row.text, false);
+                if row.label.is_empty() {
+                    write_title(&mut writer, &row.text, false);
                 } else {
                     let is_related = line.is_some() && row.line == line;
-                    pen.text(&row.place, if is_related { ACCENT } else { DIM }).text(" ", PLAIN);
-                    pen.text(&row.text, if search.matches(&row.text) { MATCH } else { PLAIN });
-                    pen.right(&format!(" {} ", row.remark), DIM);
+                    writer.text(&row.label, if is_related { ACCENT } else { DIM }).text(" ", PLAIN);
+                    writer.text(&row.text, if search.matches(&row.text) { MATCH } else { PLAIN });
+                    writer.right(&format!(" {} ", row.remark), DIM);
                 }
                 if has_keys && at == cursor.at {
-                    pen.select(true);
+                    writer.select(true);
                 }
             }
         }
@@ -224,6 +226,6 @@ impl Source {
 }
 
 /// The end of a path says the most, so that is what stays.
-fn write_title(pen: &mut Pen<'_>, title: &str, has_keys: bool) {
-    pen.text(&keep_end(title, pen.room()), if has_keys { ACCENT } else { BOLD });
+fn write_title(writer: &mut RowWriter<'_>, title: &str, has_keys: bool) {
+    writer.text(&keep_end(title, writer.room()), if has_keys { ACCENT } else { BOLD });
 }

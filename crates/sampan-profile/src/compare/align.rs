@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::BuildId;
 
 use crate::model::catalog::{Catalog, FrameRow, FunctionRow};
-use crate::model::homonyms;
+use crate::model::duplicate_names;
 use crate::model::interner::Interner;
 use crate::model::trie::{ROOT, Trie};
 use crate::{Error, GroupBy, Profile, Query, Thread, UNKNOWN_MODULE, printable};
@@ -137,7 +137,7 @@ impl Names {
             threads: renamings(sides, GroupBy::Thread),
             rebuilt: FxHashSet::default(),
             homes: FxHashMap::default(),
-            undivided: homonyms::unevenly_divided(sides.into_iter().flatten()),
+            undivided: duplicate_names::unevenly_divided(sides.into_iter().flatten()),
         };
         let mut builds = FxHashMap::<String, Option<BuildId>>::default();
         for run in sides.into_iter().flatten() {
@@ -158,7 +158,7 @@ impl Names {
                     name: name.into(),
                     module,
                     kind: row.kind,
-                    place_len: 0,
+                    suffix_len: 0,
                 });
             }
         }
@@ -170,9 +170,9 @@ impl Names {
     }
 
     fn function(&self, row: &FunctionRow) -> FunctionRow {
-        if row.place_len > 0 && self.undivided.contains(row.source_name()) {
+        if row.suffix_len > 0 && self.undivided.contains(row.source_name()) {
             let name = row.source_name().into();
-            return self.function(&FunctionRow { name, place_len: 0, ..row.clone() });
+            return self.function(&FunctionRow { name, suffix_len: 0, ..row.clone() });
         }
         let module = self.module(&row.module);
         let is_folded = &*row.module == UNKNOWN_MODULE;
@@ -188,7 +188,7 @@ impl Names {
                 _ => without_suffixes(&row.name).to_owned(),
             },
         };
-        FunctionRow { name: name.into(), module: module.into(), kind: row.kind, place_len: 0 }
+        FunctionRow { name: name.into(), module: module.into(), kind: row.kind, suffix_len: 0 }
     }
 
     /// The run under the shared names, with `event` as its only one.

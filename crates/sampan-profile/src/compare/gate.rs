@@ -6,7 +6,7 @@ use crate::{Function, printable};
 
 /// The regressions that an explanation names.
 const MOST_NAMED: usize = 5;
-/// Runs that leave room for a growth this far past the limit are too few, too short or too unequal to pass.
+/// If the upper bound of the growth is this far past the limit, the runs are too few, short or noisy to pass.
 const LARGEST_BLIND_SPOT: f64 = 0.1;
 /// What the sums of functions are called.
 const GROUPS: [&str; 2] = ["the small functions together", "the other functions together"];
@@ -93,7 +93,7 @@ impl Comparison {
         [("the whole program", &self.total)].into_iter().chain(GROUPS.into_iter().zip(&self.groups))
     }
 
-    /// Why the recordings are no ground to pass, and what to do about it.
+    /// Why the recordings cannot justify a pass, and what to do about it.
     fn doubt(&self, growth: f64) -> Option<String> {
         // Any regression that is left here could be the core types' doing. Faster cores could also hide one.
         if self.placement.moved().is_some() || self.regressions(growth).next().is_some() {

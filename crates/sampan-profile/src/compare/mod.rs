@@ -1,20 +1,20 @@
 //! Compares profiles: which functions changed by more than noise would explain.
 
 mod align;
-mod evidence;
 mod gate;
-mod judge;
+mod measure;
 mod placement;
+mod significance;
 mod statistics;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::evidence::Side;
 use self::gate::Finding;
 pub use self::gate::Gate;
 pub(crate) use self::gate::SAME_CORES;
-use self::judge::Judge;
+use self::measure::Side;
 use self::placement::Placement;
+use self::significance::NoiseModel;
 use crate::model::catalog::FunctionRow;
 use crate::{Error, Event, Function, Profile, Unit};
 
@@ -142,7 +142,7 @@ pub struct Comparison {
     total: Finding,
     /// The small functions together, and all those that did not change singly.
     groups: [Finding; 2],
-    pub(crate) pace: f64,
+    pub(crate) drift_factor: f64,
     pub(crate) placement: Placement,
     /// See [`placement::unseen_growth`].
     unseen_growth: f64,
@@ -172,8 +172,8 @@ impl Comparison {
         let unseen_growth = placement::unseen_growth(&runs);
         let runs = align::align(runs);
         let sides = runs.each_ref().map(|runs| Side::of(runs));
-        let judge = Judge::new(&sides, options);
-        let mut rows = judge.functions();
+        let model = NoiseModel::new(&sides, options);
+        let mut rows = model.functions();
         let is_noise = |change: &Change| change.verdict == Verdict::Noise;
         let size = |change: &Change| (change.new - change.expected).abs();
         rows.sort_by(|(a_row, a), (b_row, b)| {
@@ -188,7 +188,7 @@ impl Comparison {
         });
         let changed: FxHashSet<_> =
             rows.iter().filter(|(_, change)| !is_noise(change)).map(|(row, _)| row).collect();
-        let (total, groups) = (judge.total(), judge.groups(|row| changed.contains(row)));
+        let (total, groups) = (model.total(), model.groups(|row| changed.contains(row)));
         let (runs, options) = ([old.len(), new.len()], options.clone());
         // Page faults and instructions are the same on any core.
         let event = &profiles[1].events[profiles[1].selected];
@@ -201,7 +201,7 @@ impl Comparison {
             rows,
             total,
             groups,
-            pace: judge.pace(),
+            drift_factor: model.drift_factor(),
             placement,
             unseen_growth,
         })
@@ -219,7 +219,7 @@ impl Comparison {
 
     /// The growth that most functions share, and that was put down to the machine: 0.1 if it ran 10% slower.
     pub fn drift(&self) -> f64 {
-        self.pace - 1.0
+        self.drift_factor - 1.0
     }
 
     /// Every function that has a cost on either side: real changes first, and the largest of them first.

@@ -1,6 +1,6 @@
 //! How far the means of two sets of runs may lie apart by chance.
 
-use super::evidence::Sum;
+use super::measure::Sum;
 
 /// The chance, on both sides together, that a true change lies outside the bounds of [`Spread::upper_bound`].
 const OUTSIDE_BOUNDS: f64 = 0.1;

@@ -38,12 +38,12 @@ impl Comparison {
         if format.is_for_sharing() && !options.arguments {
             let mut shared = self.clone();
             shared.profiles = self.profiles.each_ref().map(Profile::without_arguments);
-            return shared.write_as_it_is(format, options, out);
+            return shared.write_format(format, options, out);
         }
-        self.write_as_it_is(format, options, out)
+        self.write_format(format, options, out)
     }
 
-    fn write_as_it_is(
+    fn write_format(
         &self,
         format: Format,
         options: &WriteOptions,

@@ -46,12 +46,12 @@ impl Profile {
     ) -> Result<(), Error> {
         let out = &mut out as &mut dyn Write;
         match format.is_for_sharing() && !options.arguments {
-            true => self.without_arguments().write_as_it_is(format, options, out),
-            false => self.write_as_it_is(format, options, out),
+            true => self.without_arguments().write_format(format, options, out),
+            false => self.write_format(format, options, out),
         }
     }
 
-    fn write_as_it_is(
+    fn write_format(
         &self,
         format: Format,
         options: &WriteOptions,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::model::samples::{Entry, Row};
+use crate::model::samples::{Row, SampleSum};
 use crate::{Cost, Error, Group, GroupBy, MetricTable, Profile, Unit};
 
 /// A format that [`Profile::write`] writes.
@@ -253,7 +253,7 @@ impl WriteOptions {
         if self.weight == Weight::Samples || profile.total().period == 0 {
             weighed.withhold();
             let profile = weighed.clone();
-            let counted = |entry: &Entry| Entry {
+            let counted = |entry: &SampleSum| SampleSum {
                 cost: Cost::new(entry.cost.samples, entry.cost.samples),
                 ..*entry
             };

@@ -1,7 +1,7 @@
 //! Builds a [`Profile`] from a stream of samples whose names may come later.
 
 mod compact;
-mod twins;
+mod hybrid_events;
 mod unsampled;
 
 use std::mem;
@@ -15,12 +15,12 @@ use sampan_data::{BuildId, Cpu, Definition, Pid, StackQuality, ThreadState, Tid}
 
 use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit, text};
 use super::cost::Cost;
+use super::duplicate_names::{self, Name};
 use super::facts::Facts;
-use super::homonyms::{self, Name};
+use super::hybrid_events::Twins;
 use super::profile::Profile;
 use super::samples::{Aggregate, Row};
 use super::trie::{ROOT, Trie};
-use super::twins::Twins;
 
 /// Further warnings are left out.
 const MOST_WARNINGS: usize = 1000;
@@ -32,7 +32,7 @@ macro_rules! ids {
         pub struct $name(u32);
 
         impl $name {
-            /// Its place in the order of creation: small and dense, to index a side table.
+            /// Its index in the order of creation: small and dense, to index a side table.
             pub fn index(self) -> usize {
                 self.0 as usize
             }
@@ -45,7 +45,7 @@ ids! {
     EventId,
     /// A module of one [`ProfileBuilder`].
     ModuleId,
-    /// A place in a module.
+    /// An offset in a module.
     LocationId,
     /// A thread under one name.
     ThreadId,
@@ -139,7 +139,7 @@ struct Location {
 #[derive(Clone, Debug, Default)]
 pub struct ProfileBuilder {
     events: Vec<Event>,
-    twins: Twins,
+    hybrid: Twins,
     catalog: Catalog,
     locations: Vec<Location>,
     /// Locations that were merged into others, and whose ids are used again.
@@ -201,7 +201,7 @@ impl ProfileBuilder {
         ModuleId(self.catalog.modules.intern(Module::new(path.as_ref(), build_id, kind)))
     }
 
-    /// The place at `offset` in a module, and whether this is the first time it was asked for.
+    /// The location at `offset` in a module, and whether this is the first time it was asked for.
     #[inline]
     pub fn location(&mut self, module: ModuleId, offset: u64) -> (LocationId, bool) {
         let new = self.locations.len() as u32;
@@ -212,7 +212,7 @@ impl ProfileBuilder {
         (LocationId(id), id == new)
     }
 
-    /// A new location, even if another has the same place, as code has that replaced other code there.
+    /// A new location, even if another has the same offset. It is for code that replaced other code there.
     pub fn distinct_location(&mut self, module: ModuleId, offset: u64) -> LocationId {
         let location = Location { module: module.0, offset, address: None, names: 0..0 };
         if let Some(id) = self.vacant_locations.pop() {
@@ -381,8 +381,8 @@ impl ProfileBuilder {
     /// The finished profile.
     pub fn finish(mut self) -> Profile {
         self.facts.set_stacks_shortened(self.facts.stacks_shortened);
-        self.join_twins();
-        homonyms::separate(&mut self.catalog, &mut self.names);
+        self.join_hybrid_events();
+        duplicate_names::separate(&mut self.catalog, &mut self.names);
         // A profile's stacks are of frames, not locations, so that queries can treat inlined functions like any other.
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.locations.len()];
         let mut frames = Vec::new();
@@ -391,7 +391,8 @@ impl ProfileBuilder {
             mem::take(&mut self.stacks).translate((ROOT, 0), |(parent, depth), location| {
                 let span = spans[location as usize]
                     .get_or_insert_with(|| self.append_frames(location, &mut frames));
-                // Inlined functions may fill half of the deepest stack. No sample has addresses for the rest.
+                // Inlined frames may take up half of `DEEPEST_STACK`. No sample has enough addresses to fill the
+                // other half.
                 let room = (DEEPEST_STACK / 2).saturating_sub(depth as usize).max(1);
                 let kept = &frames[span.start..span.end.min(span.start + room)];
                 let stack = kept.iter().fold(parent, |stack, &frame| stacks.push(stack, frame));

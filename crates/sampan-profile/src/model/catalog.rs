@@ -193,17 +193,17 @@ pub(crate) struct FunctionRow {
     pub(crate) module: Arc<str>,
     pub(crate) kind: ModuleKind,
     /// How many bytes at the end of the name tell the function from others so called: ` (a.c)`.
-    pub(crate) place_len: u32,
+    pub(crate) suffix_len: u32,
 }
 
 impl FunctionRow {
     /// The name in the source.
     pub(crate) fn source_name(&self) -> &str {
-        &self.name[..self.name.len() - self.place_len as usize]
+        &self.name[..self.name.len() - self.suffix_len as usize]
     }
 }
 
-/// One frame of one place in the code.
+/// A function and source line at an address. With inlining, an address has several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FrameRow {
     pub(crate) module: u32,
@@ -235,7 +235,7 @@ impl Catalog {
             name: name.into(),
             module: module.clone(),
             kind: *kind,
-            place_len: 0,
+            suffix_len: 0,
         })
     }
 }

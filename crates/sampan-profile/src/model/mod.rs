@@ -3,14 +3,14 @@
 pub(crate) mod builder;
 pub(crate) mod catalog;
 pub(crate) mod cost;
+pub(crate) mod duplicate_names;
 pub(crate) mod event_name;
 pub(crate) mod facts;
-pub(crate) mod homonyms;
+pub(crate) mod hybrid_events;
 pub(crate) mod interner;
 pub(crate) mod multiplexing;
 pub(crate) mod profile;
 pub(crate) mod samples;
 pub(crate) mod stack;
 pub(crate) mod trie;
-pub(crate) mod twins;
 mod unsampled;

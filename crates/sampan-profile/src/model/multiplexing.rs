@@ -1,4 +1,4 @@
-//! Events that had a counter for only a part of the time.
+//! Scales multiplexed events, whose `time_running` is less than their `time_enabled`, and warns of them.
 
 use std::sync::Arc;
 
@@ -105,7 +105,7 @@ impl Profile {
 
     /// The warnings that follow from the events' times. They are made anew whenever those change.
     pub(crate) fn multiplexing_warnings(&self) -> Vec<String> {
-        // The members of a group share their fate, and one warning.
+        // The kernel schedules a group as a whole, so its members get one warning.
         let mut warnings: Vec<(Vec<&str>, String)> = Vec::new();
         for event in &self.events {
             let Some(shortage) = event.shortage() else { continue };

@@ -9,7 +9,7 @@ use sampan_data::ThreadState;
 use super::catalog::{Catalog, Event, FrameRow, Unit};
 use super::cost::Cost;
 use super::facts::Facts;
-use super::samples::{Entry, Row};
+use super::samples::{Row, SampleSum};
 use super::stack::{Sample, Stack};
 use super::trie::Trie;
 
@@ -25,13 +25,13 @@ pub struct Profile {
     pub(crate) catalog: Arc<Catalog>,
     /// Sequences of frames, outermost first.
     pub(crate) stacks: Arc<Trie>,
-    pub(crate) entries: Arc<Vec<Entry>>,
+    pub(crate) entries: Arc<Vec<SampleSum>>,
     /// In order of time.
     pub(crate) table: Option<Arc<Vec<Row>>>,
-    /// The places of the samples in `table`, if that has rows of unsampled time too.
+    /// The indices of the samples in `table`, if that has rows of unsampled time too.
     pub(crate) sample_rows: Option<Arc<Vec<usize>>>,
     /// Unsampled time that is too little to show.
-    pub(crate) withheld: Arc<Vec<Entry>>,
+    pub(crate) withheld: Arc<Vec<SampleSum>>,
     /// Its rows, which refer to the entries of `withheld`.
     pub(crate) withheld_rows: Arc<Vec<Row>>,
     pub(crate) facts: Facts,
@@ -45,7 +45,7 @@ impl Profile {
         events: Vec<Event>,
         catalog: Arc<Catalog>,
         stacks: Arc<Trie>,
-        entries: Vec<Entry>,
+        entries: Vec<SampleSum>,
         table: Option<Vec<Row>>,
         facts: Facts,
     ) -> Self {
@@ -65,7 +65,7 @@ impl Profile {
     }
 
     /// Replaces the samples, and brings the events' totals up to date.
-    pub(crate) fn set_samples(&mut self, entries: Vec<Entry>, mut table: Option<Vec<Row>>) {
+    pub(crate) fn set_samples(&mut self, entries: Vec<SampleSum>, mut table: Option<Vec<Row>>) {
         if let Some(table) = table.as_mut().filter(|table| !table.is_sorted_by_key(|row| row.time))
         {
             table.sort_by_key(|row| row.time);
@@ -78,7 +78,7 @@ impl Profile {
         for event in &mut self.events {
             (event.total, event.unsampled) = (Cost::default(), 0);
         }
-        for Entry { context, cost } in &entries {
+        for SampleSum { context, cost } in &entries {
             let event = &mut self.events[context.event as usize];
             match context.unsampled {
                 true => event.unsampled = event.unsampled.saturating_add(cost.period),
@@ -90,7 +90,7 @@ impl Profile {
 
     fn measure_sampled_time(&self) -> Option<Duration> {
         let event = self.event()?;
-        let running = self.selected_entries().filter(|Entry { context, .. }| {
+        let running = self.selected_entries().filter(|SampleSum { context, .. }| {
             context.state == ThreadState::Running && !context.unsampled
         });
         let cost: Cost = running.map(|entry| entry.cost).sum();
@@ -105,7 +105,7 @@ impl Profile {
         }
     }
 
-    pub(crate) fn selected_entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+    pub(crate) fn selected_entries(&self) -> impl Iterator<Item = &SampleSum> + Clone {
         self.entries.iter().filter(|entry| entry.context.event as usize == self.selected)
     }
 
@@ -174,7 +174,7 @@ impl Profile {
         Some(indices.map(move |at| Sample::new(self, &table[chosen.map_or(at, |rows| rows[at])])))
     }
 
-    /// The sample at this place among [`samples`](Self::samples), in constant time.
+    /// The sample at this index among [`samples`](Self::samples), in constant time.
     pub fn sample(&self, index: usize) -> Option<Sample<'_>> {
         let row = self.sample_rows.as_ref().map_or(Some(&index), |rows| rows.get(index))?;
         Some(Sample::new(self, self.table.as_ref()?.get(*row)?))

@@ -20,9 +20,9 @@ pub(crate) struct Context {
     pub(crate) unsampled: bool,
 }
 
-/// The sum of the samples in one context.
+/// The sum of the samples that share a context. `Profile::entries` holds these.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct SampleSum {
     pub(crate) context: Context,
     pub(crate) cost: Cost,
 }
@@ -53,7 +53,7 @@ impl Row {
 /// Entries being summed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Aggregate {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<SampleSum>,
     index: FxHashMap<Context, u32>,
 }
 
@@ -62,7 +62,7 @@ impl Aggregate {
     #[inline]
     pub(crate) fn add(&mut self, context: Context, cost: Cost) -> u32 {
         let id = *self.index.entry(context).or_insert_with(|| {
-            self.entries.push(Entry { context, cost: Cost::default() });
+            self.entries.push(SampleSum { context, cost: Cost::default() });
             self.entries.len() as u32 - 1
         });
         self.entries[id as usize].cost += cost;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sampan_data::ThreadState;
 
 use super::profile::Profile;
-use super::samples::{Entry, Row};
+use super::samples::{Row, SampleSum};
 
 /// Unsampled time is shown once it passes one part in this many of the CPU time.
 const SHOWN_ABOVE: u64 = 20;
@@ -16,7 +16,7 @@ impl Profile {
     /// For each event, its unsampled period and that of all its CPU time.
     fn unsampled_and_all(&self) -> Vec<[u64; 2]> {
         let mut sums = vec![[0_u64; 2]; self.events.len()];
-        for Entry { context, cost } in self.entries.iter().chain(self.withheld.iter()) {
+        for SampleSum { context, cost } in self.entries.iter().chain(self.withheld.iter()) {
             let counts = [context.unsampled, context.state == ThreadState::Running];
             for (sum, _) in sums[context.event as usize].iter_mut().zip(counts).filter(|it| it.1) {
                 *sum = sum.saturating_add(cost.period);

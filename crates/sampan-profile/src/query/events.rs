@@ -10,7 +10,7 @@ use crate::model::event_name::EventName;
 use crate::model::samples::Context;
 use crate::{Cost, Error, Profile};
 
-/// The place of an event, and its part if the name is that of one core type's twin.
+/// The index of an event, and its part if the name selects one core type.
 pub(crate) type Found<'a> = (usize, Option<&'a Part>);
 
 /// `events` are each event's name and parts.
@@ -19,8 +19,8 @@ pub(crate) fn find_event<'a>(
     name: &str,
 ) -> Result<Found<'a>, Error> {
     let wholes = events.clone().enumerate().map(|(at, (name, _))| (name, (at, None)));
-    let twins = events.clone().enumerate().filter(|(_, (_, parts))| parts.len() > 1);
-    let parts = twins
+    let joined = events.clone().enumerate().filter(|(_, (_, parts))| parts.len() > 1);
+    let parts = joined
         .flat_map(|(at, (_, parts))| parts.iter().map(move |part| (&*part.name, (at, Some(part)))));
     let all = || wholes.clone().chain(parts.clone());
     let first = |test: &dyn Fn(&str, Option<&Part>) -> bool| {
@@ -63,7 +63,7 @@ pub(super) fn choose_core_types(known: &[Arc<str>], names: &[String]) -> Result<
             matches(&pattern, &known) || matches(&format!("*_{pattern}"), &known)
         };
         if known.is_empty() {
-            let why = "the recording names no core types; they are those of a hybrid CPU";
+            let why = "the recording names no core types; they are those of a joined CPU";
             return Err(Error::CannotFilter { what: "core type", why });
         } else if !known.iter().any(is_named) {
             let choices = crate::printable(&known.join(", ")).into_owned();
@@ -116,7 +116,7 @@ impl Profile {
         (!costs.is_empty()).then(|| shares.collect::<Vec<_>>().join(", "))
     }
 
-    /// The events as they were recorded, with each twin apart.
+    /// The events as they were recorded, with one for each core type.
     pub(crate) fn recorded_events(&self) -> Vec<crate::Event> {
         let mut totals = rustc_hash::FxHashMap::<_, Cost>::default();
         for entry in self.entries.iter().filter(|entry| !entry.context.unsampled) {

@@ -12,7 +12,7 @@ pub use self::selection::Selection;
 use super::events::choose_core_types;
 use super::pattern::matches;
 use super::time::Ranges;
-use crate::model::samples::{Aggregate, Context, Entry, Row};
+use crate::model::samples::{Aggregate, Context, Row, SampleSum};
 use crate::model::trie::{ROOT, Trie};
 use crate::{Cost, Error, Module, ModuleKind, Profile, Thread};
 
@@ -223,7 +223,7 @@ impl Profile {
         let unmeasured = result.check_states(&query.states)?;
         result.facts.warnings.extend(unmeasured);
         let mut contexts = self.kept_contexts(query)?;
-        let is_untyped = |entry: &Entry| entry.context.core_type.is_none();
+        let is_untyped = |entry: &SampleSum| entry.context.core_type.is_none();
         if !query.core_types.is_empty()
             && result.total().samples > 0
             && result.selected_entries().all(is_untyped)
@@ -343,7 +343,7 @@ impl Profile {
         let mut stacks = Trie::default();
         let (mut old, mut new) = (Vec::new(), Vec::<u32>::new());
         // Where each function was last put in `new`. Checking that it is still there spares clearing this.
-        let mut places = vec![0; self.catalog.functions.items().len()];
+        let mut depths = vec![0; self.catalog.functions.items().len()];
         for context in contexts {
             old.extend(self.stacks.walk(context.stack));
             while let Some(frame) = old.pop() {
@@ -351,13 +351,13 @@ impl Profile {
                 if hidden.iter().any(|set| set[function]) {
                     continue;
                 }
-                let place = places[function];
+                let depth = depths[function];
                 if query.fold_recursion
-                    && new.get(place).is_some_and(|&outer| functions[outer as usize] == function)
+                    && new.get(depth).is_some_and(|&outer| functions[outer as usize] == function)
                 {
-                    new.truncate(place);
+                    new.truncate(depth);
                 }
-                places[function] = new.len();
+                depths[function] = new.len();
                 new.push(frame);
             }
             context.stack = new.drain(..).fold(ROOT, |stack, frame| stacks.push(stack, frame));

@@ -148,7 +148,7 @@ impl Paths {
     }
 }
 
-/// The names in order, and each one's place in that order.
+/// The names in order, and each one's index in that order.
 fn sort_names(names: &Interner<Name>) -> (Vec<Name>, Vec<u32>) {
     let mut order: Vec<_> = (0..names.items().len() as u32).collect();
     order.sort_by_key(|&id| {

@@ -9,7 +9,7 @@ use sampan_data::Pid;
 
 use crate::model::catalog::FrameRow;
 use crate::model::interner::Interner;
-use crate::model::samples::Entry;
+use crate::model::samples::SampleSum;
 use crate::{Cost, Error, Function, Profile, Stack};
 
 /// What a function cost.
@@ -174,7 +174,7 @@ pub(crate) struct Tally {
 
 impl Tally {
     #[inline]
-    pub(crate) fn count(&mut self, serial: u32, entry: &Entry, is_innermost: bool) {
+    pub(crate) fn count(&mut self, serial: u32, entry: &SampleSum, is_innermost: bool) {
         if is_innermost {
             self.self_cost += entry.cost;
         }
@@ -224,12 +224,12 @@ impl Profile {
             GroupBy::Line => self.group_frames(
                 |frame| (frame.file, frame.line, frame.function),
                 |&(id, line, function)| {
-                    let place = if line == 0 {
+                    let source = if line == 0 {
                         file(id).to_owned()
                     } else {
                         format!("{}:{line}", file(id))
                     };
-                    (place, catalog.functions[function].name.to_string())
+                    (source, catalog.functions[function].name.to_string())
                 },
             ),
             GroupBy::Thread => self.group_stacks(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sampan_data::ThreadState;
 
-use crate::model::samples::{Entry, Row};
+use crate::model::samples::{Row, SampleSum};
 use crate::{Cost, Profile, Unit};
 
 /// Ranges of nanoseconds since the start of a recording, in order and apart from each other.
@@ -45,7 +45,7 @@ impl Ranges {
     /// The parts of `span` that lie within the ranges, counted from `origin`. An empty span is a moment.
     pub(super) fn clip(&self, span: Range<u64>, origin: u64) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().filter_map(move |range| {
-            // What began before the origin counts to the first range that starts there.
+            // A span that began before the origin belongs to a range that starts at 0.
             let start = if range.start == 0 { 0 } else { origin.saturating_add(range.start) };
             let end = origin.saturating_add(range.end);
             let part = span.start.max(start)..span.end.min(end);
@@ -65,7 +65,7 @@ pub(super) fn times_waits(event: &str, is_clock: bool) -> bool {
 
 impl Profile {
     /// Whether the entry's periods are lengths of waits.
-    pub(crate) fn is_wait(&self, entry: &Entry) -> bool {
+    pub(crate) fn is_wait(&self, entry: &SampleSum) -> bool {
         let event = &self.events[entry.context.event as usize];
         entry.context.state != ThreadState::Running
             && times_waits(&event.name, event.unit == Unit::Nanoseconds)

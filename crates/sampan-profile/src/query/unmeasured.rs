@@ -21,7 +21,7 @@ impl Profile {
             && self.stacks().all(|(stack, _)| stack.state() != ThreadState::Waiting)
     }
 
-    /// Refuses to choose only what cannot have been measured. Gives a warning if that may not have been.
+    /// Fails if none of `states` can have been recorded, and gives a warning if some may not have been.
     pub(super) fn check_states(&self, states: &[ThreadState]) -> Result<Option<String>, Error> {
         if states == [ThreadState::Waiting] && self.running_includes_waiting() {
             let why = "snapshots count a wait for a CPU as running; use `record --off-cpu`";

@@ -4,7 +4,7 @@
 
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
-const words = require("../../src/format/html/words.js");
+const humanize = require("../../src/format/html/humanize.js");
 const { withPage } = require("./page.js");
 
 /** @typedef {import("playwright-core").Page} Page */
@@ -28,7 +28,7 @@ function json(...options) {
 }
 
 /** @param {Cost} cost */
-const percent = ({ share }) => words.percent(share, 1);
+const percent = ({ share }) => humanize.percent(share, 1);
 /** @param {number} number */
 const count = (number) => number.toLocaleString("en");
 

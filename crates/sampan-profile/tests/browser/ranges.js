@@ -4,7 +4,7 @@
 
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
-const { percent } = require("../../src/format/html/words.js");
+const { percent } = require("../../src/format/html/humanize.js");
 const { withPage } = require("./page.js");
 
 /** @typedef {{samples: number, share: number}} Cost */

@@ -6,7 +6,7 @@ use sampan_event::names::EventGroup;
 
 use super::expression::{Expression, Operator};
 use super::grouping::{Grouping, Location, Member, Placed, Share};
-use super::resolve::{Offer, Resolver, events_of};
+use super::resolve::{ResolvedMetric, Resolver, events_of};
 use super::trial::{self, Lack};
 use crate::ErrorKind;
 use crate::count::layout::{Layout, Position};
@@ -15,18 +15,18 @@ use crate::count::metric::{About, Input, Metric, Node};
 /// Appends the metrics' events to `groups`.
 pub(super) fn bind(
     resolver: &Resolver<'_>,
-    offers: &[Offer<'_>],
+    offers: &[ResolvedMetric<'_>],
     groups: &mut Vec<EventGroup>,
 ) -> Vec<Metric> {
     let formula =
-        |place: usize| offers[place].formula.as_ref().filter(|_| offers[place].lack.is_none());
+        |index: usize| offers[index].formula.as_ref().filter(|_| offers[index].lack.is_none());
     // The small formulas then often find their events in the groups of the large ones.
     let mut order: Vec<_> = (0..offers.len()).collect();
     order.sort_by_cached_key(|&it| std::cmp::Reverse(formula(it).map(|it| events_of(it).len())));
     let mut grouping = Grouping::new(resolver.host, &resolver.events.all);
     let mut placed = vec![None; offers.len()];
-    for place in order {
-        placed[place] = formula(place).map(|formula| grouping.place(formula));
+    for index in order {
+        placed[index] = formula(index).map(|formula| grouping.place(formula));
     }
     let shares = grouping.finish(groups);
     let positions = Layout::of(groups.iter().flat_map(|group| &group.events)).positions;
@@ -57,7 +57,11 @@ struct Binder<'a> {
 
 impl Binder<'_> {
     /// The metric itself, and then its parts.
-    fn instances(&self, offer: &Offer<'_>, placed: Option<&Expression<Placed>>) -> Vec<Metric> {
+    fn instances(
+        &self,
+        offer: &ResolvedMetric<'_>,
+        placed: Option<&Expression<Placed>>,
+    ) -> Vec<Metric> {
         let about = self.about(offer);
         let Some(placed) = placed else {
             return vec![Metric::new(about, Expression::Number(f64::NAN))];
@@ -89,10 +93,14 @@ impl Binder<'_> {
     }
 
     /// The metric over all core types, if they have the same formula. Their top-down slots are of different widths.
-    fn over_core_types(&self, same: &[(&Offer<'_>, Option<Expression<Placed>>)]) -> Option<Metric> {
+    fn over_core_types(
+        &self,
+        same: &[(&ResolvedMetric<'_>, Option<Expression<Placed>>)],
+    ) -> Option<Metric> {
         let (first, _) = same[0];
-        let is_addable =
-            |offer: &Offer<'_>| offer.is_of_core_type && offer.definition.category.is_none();
+        let is_addable = |offer: &ResolvedMetric<'_>| {
+            offer.is_of_core_type && offer.definition.category.is_none()
+        };
         if same.len() != self.resolver.host.cores.len() || !same.iter().all(|it| is_addable(it.0)) {
             return None;
         }
@@ -105,14 +113,14 @@ impl Binder<'_> {
         }
         let mut others: Vec<_> = bound[1..].iter().map(Expression::leaves).collect();
         let sum = bound[0].map(|leaf| {
-            let twins = others.iter_mut().filter_map(Iterator::next);
-            Expression::Leaf(twins.fold(leaf.clone(), Input::joined))
+            let per_core_type = others.iter_mut().filter_map(Iterator::next);
+            Expression::Leaf(per_core_type.fold(leaf.clone(), Input::joined))
         });
         Some(Metric::new(About { scope: None, ..self.about(first) }, sum))
     }
 
     /// Stands in for a metric that is true only of all core types together, and that some of them lack.
-    fn without_sum(&self, offer: &Offer<'_>) -> Metric {
+    fn without_sum(&self, offer: &ResolvedMetric<'_>) -> Metric {
         let reason = format!(
             "it sets the counts of {0} against a count of all core types; to mean that, write \
              its events as {0}@EVENT@",
@@ -155,8 +163,8 @@ impl Binder<'_> {
         self.resolver.events.all[member.event].first().machine_wide
     }
 
-    fn about(&self, offer: &Offer<'_>) -> About {
-        let Offer { definition, core, .. } = offer;
+    fn about(&self, offer: &ResolvedMetric<'_>) -> About {
+        let ResolvedMetric { definition, core, .. } = offer;
         let mut events = offer.formula.iter().flat_map(|formula| self.resolver.needs(formula));
         About {
             name: definition.name.clone(),
@@ -165,15 +173,17 @@ impl Binder<'_> {
             scope: offer.is_of_core_type.then(|| core.pmu.clone()),
             is_named: true,
             machine_wide: events.any(|event| event.first().machine_wide),
-            node: definition.category.map(|category| Node { category, event: self.finder(offer) }),
+            node: definition
+                .category
+                .map(|category| Node { category, event: self.event_to_record(offer) }),
             lack: offer.lack.clone(),
         }
     }
 
     /// The most telling event for a top-down category that this machine can sample.
-    fn finder(&self, offer: &Offer<'_>) -> String {
+    fn event_to_record(&self, offer: &ResolvedMetric<'_>) -> String {
         let (table, category) = (&offer.core.table, offer.definition.category);
-        let named = |wanted| table.finders.iter().find(|(own, _)| Some(*own) == wanted);
+        let named = |wanted| table.events_to_record.iter().find(|(own, _)| Some(*own) == wanted);
         let found = named(category).or_else(|| named(category?.parent()));
         let own = found.and_then(|(_, name)| {
             Some(format!("{}/{},name={name}/", offer.core.pmu, table.event(name).first()?.terms))

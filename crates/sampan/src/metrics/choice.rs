@@ -5,7 +5,7 @@ use sampan_event::names::did_you_mean;
 use super::category::Category;
 use super::definition::Definition;
 use super::host::Core;
-use super::resolve::{Offer, Resolver};
+use super::resolve::{ResolvedMetric, Resolver};
 use super::trial::Lack;
 use super::{table, top_down};
 use crate::{Error, ErrorKind, Result};
@@ -18,7 +18,7 @@ pub(super) struct Choice<'a, 'r> {
     pub allow_missing: bool,
     /// Whether the target is the whole machine.
     pub is_everything: bool,
-    pub chosen: Vec<Offer<'a>>,
+    pub chosen: Vec<ResolvedMetric<'a>>,
 }
 
 impl<'a> Choice<'a, '_> {
@@ -130,7 +130,7 @@ impl<'a> Choice<'a, '_> {
             }
             return Ok(());
         }
-        // A built-in group lists what any machine of the model may have, so its gaps are no news.
+        // A built-in group lists what any machine of the model may have, so missing members are expected.
         for (definition, lack) in left_out {
             let is_of_file = self.resolver.file.called(&definition.name).next().is_some();
             if is_mistake(lack) || is_of_file && !only_built_in {
@@ -161,7 +161,7 @@ impl<'a> Choice<'a, '_> {
         !without.is_empty()
     }
 
-    fn offers(&mut self, name: &str, only_built_in: bool) -> Vec<Offer<'a>> {
+    fn offers(&mut self, name: &str, only_built_in: bool) -> Vec<ResolvedMetric<'a>> {
         let mut offers = match only_built_in {
             true => self.resolver.built_in_offers(name),
             false => self.resolver.offers(name),
@@ -185,8 +185,8 @@ impl<'a> Choice<'a, '_> {
         offers
     }
 
-    fn choose(&mut self, offer: Offer<'a>) {
-        let is_same = |known: &Offer<'_>| {
+    fn choose(&mut self, offer: ResolvedMetric<'a>) {
+        let is_same = |known: &ResolvedMetric<'_>| {
             known.definition.name == offer.definition.name && known.core.pmu == offer.core.pmu
         };
         if !self.chosen.iter().any(is_same) {

@@ -77,25 +77,25 @@ impl Encoding {
 #[derive(Debug, Default)]
 pub(super) struct Definitions {
     pub all: Vec<Definition>,
-    /// Places in `all`.
+    /// Indices into `all`.
     by_name: HashMap<String, Vec<usize>>,
     events: HashMap<String, Vec<Encoding>>,
     /// Patterns for the PMUs whose metrics are also given for each device.
     pub devices: Vec<String>,
     /// The event to sample for each kind of bottleneck.
-    pub finders: Vec<(Category, String)>,
+    pub events_to_record: Vec<(Category, String)>,
 }
 
 impl Definitions {
     /// `perf list` prints a metric once for each of its groups, so a repeat only adds groups.
     pub fn add(&mut self, definition: Definition) {
-        let places = self.by_name.entry(definition.name.to_ascii_lowercase()).or_default();
-        let same = places.iter().copied().find(|&place| {
-            let known = &self.all[place];
+        let indices = self.by_name.entry(definition.name.to_ascii_lowercase()).or_default();
+        let same = indices.iter().copied().find(|&index| {
+            let known = &self.all[index];
             (&known.formula, &known.core_type) == (&definition.formula, &definition.core_type)
         });
         let Some(same) = same else {
-            places.push(self.all.len());
+            indices.push(self.all.len());
             return self.all.push(definition);
         };
         for group in definition.groups {
@@ -114,11 +114,11 @@ impl Definitions {
 
     /// The definitions of a name, in the order in which to try them.
     pub fn called(&self, name: &str) -> impl Iterator<Item = &Definition> + use<'_> {
-        self.places(name).iter().map(|&place| &self.all[place])
+        self.indices(name).iter().map(|&index| &self.all[index])
     }
 
     /// Where those are in `all`.
-    pub fn places<'a>(&'a self, name: &str) -> &'a [usize] {
+    pub fn indices<'a>(&'a self, name: &str) -> &'a [usize] {
         self.by_name.get(&name.to_ascii_lowercase()).map_or(&[], Vec::as_slice)
     }
 

@@ -8,12 +8,12 @@ use super::definition::{Definitions, Encoding};
 use super::host::{Core, Host};
 use super::trial::{self, Lack};
 
-/// A place in [`Events::all`].
+/// An index into [`Events::all`].
 pub(super) type EventId = usize;
 
 /// An event of one core type, or of all units of one kind.
 #[derive(Debug)]
-pub(super) struct Needed {
+pub(super) struct MetricEvent {
     /// What formulas call it.
     pub name: String,
     /// How to ask for it with `-e`.
@@ -26,13 +26,13 @@ pub(super) struct Needed {
     pub lack: Option<Lack>,
 }
 
-impl Needed {
+impl MetricEvent {
     pub fn first(&self) -> &Event {
         &self.parts[0]
     }
 }
 
-/// Whose names and events are meant.
+/// Where the names in a formula are looked up.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub core: &'a Core,
@@ -45,7 +45,7 @@ pub(super) struct Context<'a> {
 /// The events of all formulas, each once.
 #[derive(Default)]
 pub(super) struct Events {
-    pub all: Vec<Needed>,
+    pub all: Vec<MetricEvent>,
     /// By their text.
     known: HashMap<String, Result<Vec<EventId>, String>>,
 }
@@ -129,11 +129,11 @@ impl Events {
             (&event.attr, &event.filter)
         }
         let is_same =
-            |known: &Needed| known.parts.iter().map(identity).eq(parts.iter().map(identity));
+            |known: &MetricEvent| known.parts.iter().map(identity).eq(parts.iter().map(identity));
         if let Some(id) = self.all.iter().position(is_same) {
             return id;
         }
-        // Each core type has formulas of its own, so its events are not added to their twins.
+        // Each core type has formulas of its own, so its events are not summed with the other types'.
         parts.iter_mut().for_each(|part| (part.whole, part.overtaken_by) = (None, 0));
         let group: Vec<_> =
             leader.map(|id| self.all[id].first()).into_iter().chain(&parts[..1]).collect();
@@ -147,7 +147,7 @@ impl Events {
             (Some(pmu), true) if name.starts_with("cpu/") => name.replacen("cpu", pmu, 1),
             _ => name.into(),
         };
-        self.all.push(Needed { name, text: text.into(), parts, leader, lack });
+        self.all.push(MetricEvent { name, text: text.into(), parts, leader, lack });
         self.all.len() - 1
     }
 }

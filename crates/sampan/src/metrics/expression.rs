@@ -1,4 +1,4 @@
-//! Formulas as trees. Their leaves are first names, then events, and in the end places among counts.
+//! Formulas as trees. Their leaves are first names, then events, and finally positions among the counts.
 
 use std::convert::Infallible;
 

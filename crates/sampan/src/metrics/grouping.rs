@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use sampan_event::limits;
 use sampan_event::names::{Catalog, Event, EventGroup, Source, TopDown};
 
-use super::events::{EventId, Needed};
+use super::events::{EventId, MetricEvent};
 use super::expression::Expression;
 use super::host::{Host, socket_of};
 use super::resolve::{Formula, Term, events_of};
 use super::trial;
 
-/// Each kind of unit outside the cores has this many counters, and some drivers do not check groups.
+/// Each kind of uncore PMU has this many counters, and some drivers do not check groups.
 const UNCORE_COUNTERS: usize = 4;
 
 /// An event as a member of one group.
@@ -31,7 +31,7 @@ pub(super) enum Placed {
     Elapsed,
 }
 
-/// Where some units outside the cores are.
+/// Where some uncore PMUs are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Location {
     pub socket: u32,
@@ -40,7 +40,7 @@ pub(super) struct Location {
 
 /// One count of a member.
 pub(super) struct Share {
-    /// The place of its first event among all events.
+    /// The index of its first event among all events.
     pub event: usize,
     pub location: Location,
     /// How many counters add to it, if they are outside the cores.
@@ -49,14 +49,14 @@ pub(super) struct Share {
 
 pub(super) struct Grouping<'a> {
     host: &'a Host,
-    events: &'a [Needed],
+    events: &'a [MetricEvent],
     groups: Vec<Vec<EventId>>,
     verdicts: HashMap<Vec<EventId>, bool>,
 }
 
 /// Whether these events of one core type can count together, beside the NMI watchdog.
 pub(super) fn fit_in_core(catalog: &Catalog, events: &[&Event]) -> bool {
-    // The drivers try a group on empty counters, so a `cycles` stands in for the watchdog's.
+    // x86's `validate_group` tries a group on empty counters, so a `cycles` stands in for the NMI watchdog's.
     let name = events[0].core_type.as_ref().map_or("cycles".into(), |pmu| format!("{pmu}/cycles/"));
     let has_watchdog = limits::kernel_setting("nmi_watchdog") == Some(1);
     let watchdog = has_watchdog.then(|| catalog.parse(&name).ok()).flatten();
@@ -67,7 +67,7 @@ pub(super) fn fit_in_core(catalog: &Catalog, events: &[&Event]) -> bool {
 }
 
 impl<'a> Grouping<'a> {
-    pub fn new(host: &'a Host, events: &'a [Needed]) -> Self {
+    pub fn new(host: &'a Host, events: &'a [MetricEvent]) -> Self {
         Self { host, events, groups: Vec::new(), verdicts: HashMap::new() }
     }
 
@@ -75,7 +75,8 @@ impl<'a> Grouping<'a> {
     pub fn place(&mut self, formula: &Formula) -> Expression<Placed> {
         let by_unit = self.by_unit(events_of(formula));
         if by_unit.iter().all(|events| self.fits(events)) {
-            let members: Vec<_> = by_unit.iter().flat_map(|events| self.house(events)).collect();
+            let members: Vec<_> =
+                by_unit.iter().flat_map(|events| self.group_with(events)).collect();
             return with_members(formula, &members, &mut |inner| with_all(inner, &members));
         }
         let own = formula.map(|term| match term {
@@ -88,7 +89,7 @@ impl<'a> Grouping<'a> {
             while !rest.is_empty() {
                 let fitting = (2..=rest.len()).take_while(|&n| self.fits(&rest[..n])).last();
                 let (now, later) = rest.split_at(fitting.unwrap_or(1));
-                members.extend(self.house(now));
+                members.extend(self.group_with(now));
                 rest = later;
             }
         }
@@ -104,13 +105,13 @@ impl<'a> Grouping<'a> {
             let is_spread = units.iter().any(|unit| unit.location != units[0].location);
             let has_sockets =
                 units.iter().any(|unit| unit.location.socket != units[0].location.socket);
-            for (place, Unit { part, cpus, location }) in units.iter().enumerate() {
-                let earlier = units[..place].iter().filter(|it| it.location == *location).count();
+            for (index, Unit { part, cpus, location }) in units.iter().enumerate() {
+                let earlier = units[..index].iter().filter(|it| it.location == *location).count();
                 let here = units.iter().filter(|it| it.location == *location);
                 let counters = here.flat_map(|it| it.cpus.iter().flatten()).count();
                 let mut events = Vec::new();
                 for &event in members {
-                    let Needed { name, parts, .. } = &self.events[event];
+                    let MetricEvent { name, parts, .. } = &self.events[event];
                     let name = match is_spread {
                         true => format!("{name} [{}]", location.name(has_sockets)),
                         false => name.clone(),
@@ -130,7 +131,7 @@ impl<'a> Grouping<'a> {
     }
 
     /// Where an event has to be opened, by socket.
-    fn units(&self, event: &Needed) -> Vec<Unit> {
+    fn units(&self, event: &MetricEvent) -> Vec<Unit> {
         let mut units = Vec::new();
         for (part, Event { cpus, machine_wide, attr, .. }) in event.parts.iter().enumerate() {
             let Some(cpus) = cpus.as_ref().filter(|it| *machine_wide && !it.is_empty()) else {
@@ -181,7 +182,7 @@ impl<'a> Grouping<'a> {
     }
 
     /// Finds or makes a group that has all of `events`.
-    fn house(&mut self, events: &[EventId]) -> Vec<Member> {
+    fn group_with(&mut self, events: &[EventId]) -> Vec<Member> {
         let is_kin = |&group: &usize| self.share_counters(self.groups[group][0], events[0]);
         let mut kin: Vec<_> = (0..self.groups.len()).filter(is_kin).collect();
         kin.sort_by_key(|&group| {
@@ -227,7 +228,7 @@ impl<'a> Grouping<'a> {
 
 /// One instance of a PMU, on the CPUs through which one socket's is read.
 struct Unit {
-    /// Its place in [`Needed::parts`].
+    /// Its index in [`MetricEvent::parts`].
     part: usize,
     cpus: Option<Vec<sampan_data::Cpu>>,
     location: Location,

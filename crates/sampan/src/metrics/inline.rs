@@ -98,8 +98,8 @@ fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Resul
     let parsed = catalog.parse(name)?;
     let (new, counts) = (events(&parsed).collect::<Vec<_>>(), Layout::of(events(&parsed)).counts);
     let find_all = |groups: &[EventGroup]| {
-        let position = |twins: &Vec<usize>| {
-            let first = new[twins[0]];
+        let position = |per_core_type: &Vec<usize>| {
+            let first = new[per_core_type[0]];
             let same = |known: &Event| known.attr == first.attr && known.filter == first.filter;
             find(groups, first.whole.is_some(), &same)
         };

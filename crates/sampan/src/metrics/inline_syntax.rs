@@ -12,7 +12,7 @@ const MOST_TERMS: usize = 256;
 /// How many of `-+/,` a name without quotes may hold. What precedes each of them is tried as a name.
 const MOST_NAME_PARTS: usize = 32;
 
-/// Gives the places of the events that a name stands for. If the flag is set the name is a guess,
+/// Gives the positions of the events that a name stands for. If the flag is set the name is a guess,
 /// and nobody reads the error.
 type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<Position>>;
 

@@ -6,7 +6,7 @@ use sampan_event::names::glob;
 
 use super::definition::Definition;
 use super::host::Host;
-use super::resolve::{Offer, Resolver};
+use super::resolve::{ResolvedMetric, Resolver};
 use super::{origin, syntax, table};
 use crate::{ErrorKind, Result};
 
@@ -135,7 +135,7 @@ impl MetricListBuilder {
 }
 
 /// The formula without the table's private names.
-fn spelled_out(offer: &Offer<'_>, definition: &Definition) -> String {
+fn spelled_out(offer: &ResolvedMetric<'_>, definition: &Definition) -> String {
     let Some(chosen) = &offer.parts else { return definition.formula.clone() };
     syntax::substitute(&definition.formula, &|name| {
         let mut parts = chosen.iter().copied().chain(offer.core.table.called(name));
@@ -145,7 +145,7 @@ fn spelled_out(offer: &Offer<'_>, definition: &Definition) -> String {
 }
 
 impl ListedMetric {
-    fn of(offer: &Offer<'_>, resolver: &Resolver<'_>) -> Self {
+    fn of(offer: &ResolvedMetric<'_>, resolver: &Resolver<'_>) -> Self {
         let events = || offer.formula.iter().flat_map(|formula| resolver.needs(formula));
         Self {
             definition: Definition {
@@ -194,7 +194,7 @@ impl ListedMetric {
         self.core_type.as_deref()
     }
 
-    /// Whether it comes from units outside the cores, which count the whole machine and need privilege.
+    /// Whether it comes from uncore PMUs, which count the whole machine and need privilege.
     pub fn is_machine_wide(&self) -> bool {
         self.machine_wide
     }

@@ -70,7 +70,12 @@ pub(crate) struct Request {
 pub(crate) fn generic_stalls() -> Vec<EventGroup> {
     let parsed = ["stalled-cycles-frontend", "stalled-cycles-backend"].map(names::parse);
     let opens = |group: &EventGroup| trial::open(&[&group.events[0]]).is_ok();
-    parsed.into_iter().flatten().filter(|twins| twins.iter().all(opens)).flatten().collect()
+    parsed
+        .into_iter()
+        .flatten()
+        .filter(|per_core_type| per_core_type.iter().all(opens))
+        .flatten()
+        .collect()
 }
 
 impl Request {
@@ -113,7 +118,7 @@ impl Request {
         let lacks_a_tree = choice.note_missing_trees();
         let chosen = choice.chosen;
         if lacks_a_tree {
-            // The trees' own times then do not add up to the run's.
+            // The trees' times then do not add up to the run's, so `task-clock` supplies the whole.
             groups.extend(names::parse("task-clock")?);
         }
         Ok(binding::bind(&resolver, &chosen, groups))

@@ -109,15 +109,15 @@ fn assign_core_types(host: &Host, file: &mut Definitions) {
         file.all.iter().map(|it| it.core_type.iter().cloned().collect()).collect();
     for _ in 0..LONGEST_CHAIN {
         let before = types.clone();
-        for place in (0..names.len()).filter(|&it| file.all[it].core_type.is_none()) {
-            for name in &names[place] {
+        for index in (0..names.len()).filter(|&it| file.all[it].core_type.is_none()) {
+            for name in &names[index] {
                 let named = name.split_once('/').map(|it| it.0).filter(is_core).map(String::from);
                 let inherited =
-                    if let [only] = file.places(name) { &before[*only][..] } else { &[] };
-                types[place].extend(named.into_iter().chain(inherited.iter().cloned()));
+                    if let [only] = file.indices(name) { &before[*only][..] } else { &[] };
+                types[index].extend(named.into_iter().chain(inherited.iter().cloned()));
             }
-            types[place].sort_unstable();
-            types[place].dedup();
+            types[index].sort_unstable();
+            types[index].dedup();
         }
         if types == before {
             break;

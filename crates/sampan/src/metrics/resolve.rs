@@ -7,14 +7,14 @@ use sampan_data::Cpu;
 use sampan_event::names::Source;
 
 use super::definition::{Definition, Definitions};
-use super::events::{Context, EventId, Events, Needed};
+use super::events::{Context, EventId, Events, MetricEvent};
 use super::expression::{Expression, Operator};
 use super::host::{Core, Host};
 use super::syntax::{self, Symbol};
 use super::trial::Lack;
 use crate::ErrorKind;
 
-/// Bound a formula with all that it refers to put in. perf's largest has a tenth of these.
+/// The limits on a formula after its references are expanded. perf's largest reaches a tenth of them.
 const MOST_TERMS: usize = 100_000;
 const DEEPEST: usize = 600;
 
@@ -31,7 +31,7 @@ pub(super) enum Term {
 pub(super) type Formula = Expression<Term>;
 
 /// A metric on one core type, or on the whole machine.
-pub(super) struct Offer<'a> {
+pub(super) struct ResolvedMetric<'a> {
     pub definition: &'a Definition,
     pub core: &'a Core,
     /// Whether it is one core type's, on a hybrid CPU.
@@ -94,12 +94,12 @@ impl<'a> Resolver<'a> {
     }
 
     /// The metric `name` on each core type that defines it. A file's replaces a built-in one.
-    pub fn offers(&mut self, name: &str) -> Vec<Offer<'a>> {
+    pub fn offers(&mut self, name: &str) -> Vec<ResolvedMetric<'a>> {
         self.offers_from(Some(self.file).filter(|file| file.called(name).next().is_some()), name)
     }
 
     /// The same, whatever the file has.
-    pub fn built_in_offers(&mut self, name: &str) -> Vec<Offer<'a>> {
+    pub fn built_in_offers(&mut self, name: &str) -> Vec<ResolvedMetric<'a>> {
         self.offers_from(None, name)
     }
 
@@ -108,8 +108,12 @@ impl<'a> Resolver<'a> {
         self.offer(Context { core, all_types: false, file: None }, name)?.lack
     }
 
-    fn offers_from(&mut self, file: Option<&'a Definitions>, name: &str) -> Vec<Offer<'a>> {
-        let mut offers: Vec<Offer<'a>> = Vec::new();
+    fn offers_from(
+        &mut self,
+        file: Option<&'a Definitions>,
+        name: &str,
+    ) -> Vec<ResolvedMetric<'a>> {
+        let mut offers: Vec<ResolvedMetric<'a>> = Vec::new();
         for core in &self.host.cores {
             // `perf list` has only one core type's formula for a node that both have.
             let is_node = core.table.called(name).any(|it| it.category.is_some());
@@ -138,11 +142,11 @@ impl<'a> Resolver<'a> {
     }
 
     /// The events of a formula.
-    pub fn needs(&self, formula: &Formula) -> impl Iterator<Item = &Needed> + use<'_, 'a> {
+    pub fn needs(&self, formula: &Formula) -> impl Iterator<Item = &MetricEvent> + use<'_, 'a> {
         events_of(formula).into_iter().map(|id| &self.events.all[id])
     }
 
-    fn offer(&mut self, context: Context<'a>, name: &str) -> Option<Offer<'a>> {
+    fn offer(&mut self, context: Context<'a>, name: &str) -> Option<ResolvedMetric<'a>> {
         self.walk = Walk::default();
         let (definition, resolved) = self.best(context, name)?;
         let (formula, lack) = match resolved {
@@ -158,7 +162,7 @@ impl<'a> Resolver<'a> {
         let is_bound = |formula| self.needs(formula).any(|it| it.first().core_type.is_some());
         let is_of_core_type = !context.all_types && formula.as_ref().is_some_and(is_bound);
         let has_shared = |formula| self.needs(formula).any(|it| it.first().core_type.is_none());
-        (!definition.is_part).then(|| Offer {
+        (!definition.is_part).then(|| ResolvedMetric {
             definition,
             core: context.core,
             is_of_core_type,
@@ -286,7 +290,8 @@ impl<'a> Resolver<'a> {
             name.split_once('/').is_some_and(|(pmu, _)| pmu == context.core.pmu);
         let found = self.find(context, name)?;
         // In perf's formulas an event is a plain count, whatever its scale in sysfs.
-        let scale = |event: &Needed| if context.file.is_some() { 1.0 } else { event.first().scale };
+        let scale =
+            |event: &MetricEvent| if context.file.is_some() { 1.0 } else { event.first().scale };
         let term = |id| Expression::Leaf(Term::Event(id)).times(scale(&self.events.all[id]));
         Ok(Expression::sum(found.into_iter().map(term)))
     }

@@ -2,7 +2,7 @@
 
 use super::expression::{Expression, Operator};
 
-/// Bound the recursion of parsing, and of all that walks the result.
+/// These limit the recursion of the parser, and of all code that walks its result.
 const MOST_TERMS: usize = 512;
 const MOST_NESTED: usize = 48;
 

@@ -7,7 +7,7 @@ use crate::{Count, Counts, Metric};
 
 /// With less of the run's time than this, a core type has seen little but a start or a migration.
 const LEAST_TIME_SHARE: f64 = 0.01;
-/// Counts that are taken in turns put a share a little outside a whole. Further out, some count is wrong.
+/// Multiplexing can put a share a little outside 0 to 100%. Further out, some count is wrong.
 const POSSIBLE_PERCENT: std::ops::Range<f64> = -5.0..150.0;
 
 /// The first two levels of the top-down method, for one core type.
@@ -117,7 +117,7 @@ impl TopDown {
         self.time_share
     }
 
-    /// Why no bottleneck is named, where the shares are no ground for one.
+    /// Why no bottleneck is named, if the shares cannot be trusted.
     pub fn why_no_bottleneck(&self) -> Option<&'static str> {
         self.doubt
     }
@@ -128,7 +128,7 @@ impl TopDown {
     }
 
     /// The larger part of the largest loss. If no loss stands out it is useful work, and there is none if a
-    /// share is unknown or [no ground for one](Self::why_no_bottleneck).
+    /// share is unknown or [cannot be trusted](Self::why_no_bottleneck).
     pub fn bottleneck(&self) -> Option<&TopDownNode> {
         self.nodes.get(self.bottleneck?)
     }
@@ -205,9 +205,9 @@ fn doubt(shares: &[(Category, Option<f64>)]) -> Option<&'static str> {
 
 fn bottleneck(shares: &[(Category, Option<f64>)]) -> Option<usize> {
     let under = |parent| (0..shares.len()).filter(move |&it| shares[it].0.parent() == parent);
-    let percent = |place: usize| shares[place].1.unwrap_or(f64::MIN);
+    let percent = |index: usize| shares[index].1.unwrap_or(f64::MIN);
     let by_share = |a: &usize, b: &usize| percent(*a).total_cmp(&percent(*b));
-    let is_known = |place: usize| shares[place].1.is_some();
+    let is_known = |index: usize| shares[index].1.is_some();
     let useful = shares.iter().position(|share| share.0 == Category::Retiring);
     if !under(None).all(is_known) || doubt(shares).is_some() {
         return None;
@@ -231,7 +231,7 @@ mod tests {
     fn found(shares: &[(Category, f64)]) -> Option<Category> {
         let shares: Vec<_> =
             shares.iter().map(|&(it, share)| (it, (share >= 0.0).then_some(share))).collect();
-        super::bottleneck(&shares).map(|place| shares[place].0)
+        super::bottleneck(&shares).map(|index| shares[index].0)
     }
 
     #[test]

@@ -17,10 +17,10 @@ pub(crate) struct Lack {
 /// Tries `group`, its leader first, and blames its last event for a failure.
 pub(super) fn lack(group: &[&Event]) -> Option<Lack> {
     let (event, errno) = (group.last()?, open(group).err()?);
-    let error = explain_refusal("count it", &modest(event), scope(event), errno);
+    let error = explain_refusal("count it", &user_space_attr(event), scope(event), errno);
     let message = error.to_string();
     let reason = message.strip_prefix("cannot count it: ").unwrap_or(&message);
-    // Units outside the cores cannot leave the kernel out.
+    // Uncore PMUs reject `exclude_kernel`, so advice to add `:u` would be wrong.
     let reason = reason.split(", or add :u").next().unwrap_or(reason);
     let reason = match error.kind() {
         ErrorKind::PermissionDenied if event.machine_wide => {
@@ -31,11 +31,11 @@ pub(super) fn lack(group: &[&Event]) -> Option<Lack> {
     Some(Lack { kind: error.kind(), reason })
 }
 
-/// The drivers refuse a group that their counters cannot hold.
+/// Opens `group` and closes it again. perf_event_open() fails for a group that the counters cannot hold.
 pub(super) fn open(group: &[&Event]) -> Result<(), Errno> {
     let mut opened: Vec<Descriptor> = Vec::new();
     for event in group {
-        let mut attr = modest(event);
+        let mut attr = user_space_attr(event);
         // x86's `collect_events` skips disabled members, and Arm's `validate_event` a disabled
         // leader unless it waits for an exec.
         attr.flags.set(AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC, opened.is_empty());
@@ -48,8 +48,8 @@ pub(super) fn can_sample(event: &Event) -> bool {
     open(&[&Event { attr: Attr { sample_period: 1 << 20, ..event.attr }, ..event.clone() }]).is_ok()
 }
 
-/// Counting retreats to user space where it must, so that is all that has to open.
-fn modest(event: &Event) -> Attr {
+/// The attr with the kernel excluded where possible. Counters fall back to user space, so only that has to open.
+fn user_space_attr(event: &Event) -> Attr {
     let mut attr = event.attr;
     if event.source != Source::Other && !event.levels_chosen {
         attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;

@@ -8,7 +8,7 @@ use sampan::internal::duration;
 use sampan::internal::report::Split;
 use sampan::{Counters, CountersBuilder};
 
-use crate::commands::next_steps::shell_word;
+use crate::commands::pgo_advice::shell_word;
 use crate::target::{TargetArguments, all_ids};
 
 #[derive(clap::Args, Debug)]

@@ -51,14 +51,14 @@ impl Layout {
         self.wants_only_tree && self.has_tree
     }
 
-    pub fn is_for_people(&self) -> bool {
+    pub fn is_table(&self) -> bool {
         matches!(self.style, Style::Table { .. })
     }
 
     pub fn interval(&self, rows: &[StatRow], time: Duration, is_first: bool) -> String {
         let time = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
         let mut text = String::new();
-        if is_first && self.is_for_people() && !self.is_only_tree() {
+        if is_first && self.is_table() && !self.is_only_tree() {
             let aggregation = match rows.first().map(|row| &row.aggregation) {
                 Some(Aggregation::Thread(..)) => format!("{:>24} ", "thread"),
                 Some(Aggregation::Cpu(_)) => format!("{:<7} ", "CPU"),
@@ -77,7 +77,7 @@ impl Layout {
         cpu_time: Option<(Duration, Duration)>,
     ) -> String {
         let mut lines = self.lines(rows, None);
-        if !self.is_for_people() {
+        if !self.is_table() {
             return lines;
         }
         lines.extend(self.advice(rows).iter().map(|advice| top_down::paragraph(advice)));

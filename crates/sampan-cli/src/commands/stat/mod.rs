@@ -1,7 +1,7 @@
 //! `sampan stat`: counts events.
 
 mod arguments;
-mod detail;
+mod detail_flag;
 mod layout;
 mod output;
 mod top_down;
@@ -13,7 +13,7 @@ use sampan::internal::report::{IntervalReader, MissingReasons, RepeatedRuns, Sta
 use sampan::{CountStatus, Counters};
 
 pub(crate) use arguments::Arguments;
-pub(crate) use detail::spell_out as spell_out_detail;
+pub(crate) use detail_flag::expand as expand_detail_flag;
 
 use self::layout::Layout;
 use self::output::StatOutput;
@@ -46,7 +46,7 @@ fn count(arguments: &Arguments) -> Outcome {
         let cpu_time = arguments.counts_command().then_some(own);
         let rows = runs.rows();
         stat.output.write(&stat.layout.summary(&rows, runs.elapsed(), cpu_time)).map_err(failed)?;
-        if !stat.layout.is_for_people() && !arguments.json {
+        if !stat.layout.is_table() && !arguments.json {
             stat.notes.extend(stat.layout.advice(&rows));
         }
     }
@@ -124,12 +124,12 @@ impl Stat<'_> {
     fn take_notes(&mut self, rows: &[StatRow], counters: &Counters, is_last: bool) {
         let mut notes = counters.notes().to_vec();
         // Among the rows that a program reads, `<not supported>` says enough.
-        let is_terse = !self.layout.is_for_people() && self.output.is_standard_error();
+        let is_terse = !self.layout.is_table() && self.output.is_standard_error();
         let is_plain =
             |row: &StatRow| matches!(row.value, StatValue::Missing(CountStatus::NotSupported, _));
         self.reasons.add(rows.iter().filter(|row| !(is_terse && is_plain(row))));
         if rows.iter().any(|row| row.provisional) && !self.arguments.json {
-            let which = if self.layout.is_for_people() { "marked ~" } else { "of some threads" };
+            let which = if self.layout.is_table() { "marked ~" } else { "of some threads" };
             notes.push(format!(
                 "the counts {which} are provisional: they may lack the first moments of a thread \
                  that started while we watched"

@@ -11,10 +11,10 @@ use sampan::{Profile, Recorder};
 
 use super::history::History;
 
-/// The wait for the first picture, and the shortest between two.
-const SOONEST: Duration = Duration::from_millis(100);
+/// The delay before the first profile, and the least between two.
+const MIN_REFRESH: Duration = Duration::from_millis(100);
 
-pub(super) enum Order {
+pub(super) enum Action {
     Sample(bool),
     Reset,
     Save(PathBuf),
@@ -30,37 +30,37 @@ pub(super) struct Control<'a> {
     pub history: &'a History,
     pub refresh: Duration,
     pub updates: Sender<Update>,
-    pub bell: Arc<Waker>,
+    pub waker: Arc<Waker>,
 }
 
 impl Control<'_> {
-    /// Sends a profile now and then, and after each order, until there can be no more orders.
-    pub fn run(self, orders: &Receiver<Order>, mut is_sampling: bool) {
-        let mut wait = SOONEST;
+    /// Sends a profile at each refresh and after each action, until the channel of actions closes.
+    pub fn run(self, actions: &Receiver<Action>, mut is_sampling: bool) {
+        let mut wait = MIN_REFRESH;
         loop {
-            let obeyed = match orders.recv_timeout(wait) {
-                Ok(order) => self.obey(order, &mut is_sampling),
+            let applied = match actions.recv_timeout(wait) {
+                Ok(action) => self.apply(action, &mut is_sampling),
                 Err(RecvTimeoutError::Timeout) if self.history.wants_prelude() => {
                     self.recorder.send_prelude()
                 }
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            self.send(match obeyed.and_then(|()| self.recorder.profile()) {
+            self.send(match applied.and_then(|()| self.recorder.profile()) {
                 Ok(profile) => Update::Profile(profile.into()),
                 Err(error) => Update::Message(error.to_string()),
             });
-            wait = if is_sampling { self.refresh.max(SOONEST) } else { Duration::MAX };
+            wait = if is_sampling { self.refresh.max(MIN_REFRESH) } else { Duration::MAX };
         }
     }
 
-    fn obey(&self, order: Order, is_sampling: &mut bool) -> sampan::Result<()> {
-        match order {
-            Order::Sample(on) => {
+    fn apply(&self, action: Action, is_sampling: &mut bool) -> sampan::Result<()> {
+        match action {
+            Action::Sample(on) => {
                 *is_sampling = on;
                 if on { self.recorder.resume() } else { self.recorder.pause() }
             }
-            Order::Reset => {
+            Action::Reset => {
                 // With no samples on their way, the profile and the history forget the same ones.
                 self.recorder.pause()?;
                 self.recorder.reset()?;
@@ -68,7 +68,7 @@ impl Control<'_> {
                 self.recorder.send_prelude()?;
                 if *is_sampling { self.recorder.resume() } else { Ok(()) }
             }
-            Order::Save(path) => {
+            Action::Save(path) => {
                 // Asking for the profile also brings the history up to date, with all names.
                 let saved = self.history.save(&path, self.recorder.profile()?.facts());
                 self.send(Update::Message(saved.map_or_else(
@@ -88,8 +88,8 @@ impl Control<'_> {
     }
 
     fn send(&self, update: Update) {
-        // A viewer that has closed needs no news.
+        // Sending fails only once the viewer has closed.
         let _ = self.updates.send(update);
-        self.bell.wake();
+        self.waker.wake();
     }
 }

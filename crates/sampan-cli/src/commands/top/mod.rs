@@ -21,7 +21,7 @@ use crate::run::{Run, Wake};
 use crate::sampling::SamplingArguments;
 use crate::target::TargetArguments;
 use crate::viewer::{self, Request, Sampling, Viewer};
-use control::{Control, Order, Update};
+use control::{Action, Control, Update};
 use history::History;
 use tail::Tail;
 
@@ -58,7 +58,7 @@ fn top(arguments: &Arguments) -> Outcome {
     let (tail, [stdout, stderr]) =
         Tail::start().map_err(|error| Failure::io("catch the command's output", error))?;
     let mut run = Run::prepare_with(&arguments.target, |command| {
-        // The keys and the screen are the viewer's.
+        // The viewer owns the terminal, so the command must not read or write it.
         if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
             command.stdin(Stdio::null());
         }
@@ -87,22 +87,22 @@ fn explore(
     let interrupts = Interrupts::catch().map_err(|error| Failure::io("catch signals", error))?;
     let mut sampling = if run.is_delayed() { Sampling::Stopped } else { Sampling::Running };
     thread::scope(|scope| {
-        let ((sent, updates), (orders, ordered)) = (mpsc::channel(), mpsc::channel());
+        let ((sent, updates), (actions, received)) = (mpsc::channel(), mpsc::channel());
         let mut viewer = Viewer::open(arguments.target.title(), arguments.sources.annotator(None))?;
-        let bell = viewer.bell().clone();
+        let waker = viewer.waker().clone();
         let control = Control {
             recorder,
             history,
             refresh: arguments.refresh,
             updates: sent,
-            bell: bell.clone(),
+            waker: waker.clone(),
         };
-        scope.spawn(move || control.run(&ordered, sampling == Sampling::Running));
+        scope.spawn(move || control.run(&received, sampling == Sampling::Running));
         // If that thread has died, its panic has closed the screen.
-        let order = |order| drop(orders.send(order));
+        let send = |action| drop(actions.send(action));
         loop {
             viewer.app.set_sampling(sampling);
-            bell.clear();
+            waker.clear();
             for update in updates.try_iter() {
                 match update {
                     Update::Profile(profile) => viewer.app.show(*profile),
@@ -112,8 +112,8 @@ fn explore(
             for request in viewer.turn()? {
                 match (request, sampling) {
                     (Request::Quit, _) => return Ok(()),
-                    (Request::Reset, _) => order(Order::Reset),
-                    (Request::Save(path), _) => order(Order::Save(path)),
+                    (Request::Reset, _) => send(Action::Reset),
+                    (Request::Save(path), _) => send(Action::Save(path)),
                     (Request::Toggle, Sampling::Ended) => {}
                     (Request::Toggle, was) => {
                         sampling = if was == Sampling::Running {
@@ -121,25 +121,25 @@ fn explore(
                         } else {
                             Sampling::Running
                         };
-                        order(Order::Sample(sampling == Sampling::Running));
+                        send(Action::Sample(sampling == Sampling::Running));
                     }
                 }
-                bell.wake();
+                waker.wake();
             }
             if sampling == Sampling::Ended {
-                first_readable(&[interrupts.as_fd(), bell.as_fd()], Some(viewer::IDLE));
+                first_readable(&[interrupts.as_fd(), waker.as_fd()], Some(viewer::IDLE));
                 if interrupts.take().is_some() {
                     return Ok(());
                 }
                 continue;
             }
-            sampling = match run.wait(Some(Instant::now() + viewer::IDLE), Some(bell.as_fd())) {
+            sampling = match run.wait(Some(Instant::now() + viewer::IDLE), Some(waker.as_fd())) {
                 Wake::Tick => continue,
                 Wake::Begin => Sampling::Running,
                 Wake::End if run.was_interrupted() => return Ok(()),
                 Wake::End => Sampling::Ended,
             };
-            order(Order::Sample(sampling == Sampling::Running));
+            send(Action::Sample(sampling == Sampling::Running));
         }
     })
 }

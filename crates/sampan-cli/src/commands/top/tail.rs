@@ -11,7 +11,7 @@ use crate::terminal::say;
 
 const LIMIT: usize = 64 << 10;
 /// A process that the command left behind may hold the pipe open for ever.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct Tail {
     kept: Arc<Mutex<VecDeque<u8>>>,
@@ -40,12 +40,12 @@ impl Tail {
     }
 
     pub fn print(self) {
-        let _ = self.ended.recv_timeout(LAST_WORDS);
+        let _ = self.ended.recv_timeout(DRAIN_TIMEOUT);
         let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         if kept.len() == LIMIT {
             say("this is the end of the command's output; 2>FILE keeps all of it");
         }
-        // With the terminal gone, there is nobody left to tell.
+        // A failure to write the terminal cannot be reported anywhere.
         let _ = io::stdout().write_all(kept.make_contiguous()).and_then(|()| io::stdout().flush());
     }
 }

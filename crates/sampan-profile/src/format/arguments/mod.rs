@@ -67,7 +67,7 @@ impl Profile {
             let functions = &mut Arc::make_mut(&mut profile.catalog).functions;
             for (row, id) in std::mem::take(functions).items().iter().zip(0..) {
                 let mut name = cut_folded_field(&row.name).unwrap_or(row.name.to_string());
-                // Frames refer to functions by their places, so no two may become one.
+                // Frames refer to functions by index, so no two may become one.
                 while functions.intern(FunctionRow { name: name.as_str().into(), ..row.clone() })
                     != id
                 {

@@ -175,11 +175,11 @@ impl<'a> Encoder<'a> {
     fn sample(&mut self, stack: Stack<'_>, cost: Cost) -> proto::Sample {
         let rows = &self.profile.catalog.frames;
         let frames: Vec<_> = self.profile.stacks.walk(stack.context().stack).collect();
-        let places = frames.chunk_by(|&inner, &outer| {
+        let locations = frames.chunk_by(|&inner, &outer| {
             let (inner, outer) = (rows[inner], rows[outer]);
             inner.inlined && (inner.module, inner.offset) == (outer.module, outer.offset)
         });
-        let location_id = places.map(|frames| self.location(frames)).collect();
+        let location_id = locations.map(|frames| self.location(frames)).collect();
 
         let thread = stack.thread();
         let id = |id: u32| (id != u32::MAX).then(|| id.to_string());

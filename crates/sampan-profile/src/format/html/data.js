@@ -1,8 +1,8 @@
 // Unpacks the profile that data.rs packed.
 //
 // After a line of JSON, the `Header`, come whole numbers in LEB128:
-// - the number of places, and for each its function, file, line and whether it was inlined;
-// - for each path: its thread, its flags, how many places it shares with the previous path, how many follow, and those;
+// - the number of frames, and for each its function, file, line and whether it was inlined;
+// - for each path: its thread, its flags, how many frames it shares with the previous path, how many follow, and those;
 // - the numbers of cells and of slots of time. A cell is what one path cost in one slot;
 // - for each slot that has cells: its number, how many it has, and each one's path less the previous one's;
 // - each cell's samples;
@@ -34,7 +34,7 @@
  * @property {number} slot Its length in nanoseconds, or zero if samples have no times.
  * @property {number} typical
  * @property {number} paths How many there are.
- * @property {number} steps The places on all paths.
+ * @property {number} steps The frames on all paths.
  * @property {[string, string, string, number][]} functions Name, short name if it has one, module and hue.
  * @property {string[][]} hues Each as it is, and paler.
  * @property {[string, number][]} legend
@@ -44,7 +44,7 @@
  */
 
 /** @typedef {{text: string, short: string, module: string, hue: number}} Name A function, a thread or a note in brackets. */
-/** @typedef {{name: number, file: number, line: number, inlined: boolean}} Place `file` is -1 if unknown. */
+/** @typedef {{name: number, file: number, line: number, inlined: boolean}} SourceFrame `file` is -1 if unknown. */
 /**
  * A wait that lies in several slots, in nanoseconds. With no length, it is a cost that has no time.
  * @typedef {{path: number, start: number, length: number, samples: number, weight: number}} Span
@@ -155,26 +155,26 @@ async function load(base64) {
 
   /** @type {Name[]} The functions come first. */
   const names = header.functions.map(([text, short, module, hue]) => ({ text, short: short || text, module, hue }));
-  /** @type {Place[]} */
-  const places = [];
-  for (let rest = next(); rest > 0; rest--) places.push({ name: next(), file: next() - 1, line: next(), inlined: next() === 1 });
+  /** @type {SourceFrame[]} */
+  const frames = [];
+  for (let rest = next(); rest > 0; rest--) frames.push({ name: next(), file: next() - 1, line: next(), inlined: next() === 1 });
   /** @type {Map<string, number>} */
   const added = new Map();
   const paths = readPaths(next, header, (text, hue) => {
-    const place = added.get(hue + text) ?? places.length;
-    if (place === places.length) {
-      places.push({ name: names.push({ text, short: text, module: "", hue }) - 1, file: -1, line: 0, inlined: false });
-      added.set(hue + text, place);
+    const frame = added.get(hue + text) ?? frames.length;
+    if (frame === frames.length) {
+      frames.push({ name: names.push({ text, short: text, module: "", hue }) - 1, file: -1, line: 0, inlined: false });
+      added.set(hue + text, frame);
     }
-    return place;
+    return frame;
   });
-  const nameOf = Int32Array.from(places, (place) => place.name);
+  const nameOf = Int32Array.from(frames, (frame) => frame.name);
   const functionOf = nameOf.map((name) => (name < header.functions.length ? name : -1));
   const cells = readCells(next, header.typical);
   /** @type {Span[]} */
   const spans = [];
   for (let rest = next(); rest > 0; rest--) spans.push({ path: next(), start: next(), length: next(), samples: next(), weight: next() });
-  return { header, names, places, nameOf, functionOf, paths, cells, spans };
+  return { header, names, frames, nameOf, functionOf, paths, cells, spans };
 }
 
 module.exports = { HUE, load };

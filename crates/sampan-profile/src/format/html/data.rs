@@ -22,7 +22,7 @@ const MOST_SLOTS: u64 = 20_000;
 
 /// A frame without its address. The numbers are the page's own.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Place {
+struct SourceFrame {
     function: u32,
     /// From 1; 0 if unknown.
     file: u32,
@@ -34,7 +34,7 @@ struct Place {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Path {
     /// Outermost first.
-    places: Vec<u32>,
+    frames: Vec<u32>,
     thread: u32,
     flags: u8,
 }
@@ -45,7 +45,7 @@ struct Used {
     functions: Interner<u32>,
     files: Interner<u32>,
     threads: Interner<u32>,
-    places: Interner<Place>,
+    frames: Interner<SourceFrame>,
 }
 
 pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
@@ -67,14 +67,14 @@ pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
         "slot": slot.unwrap_or(0),
         "typical": typical,
         "paths": paths.len(),
-        "steps": paths.keys().map(|path| path.places.len()).sum::<usize>(),
+        "steps": paths.keys().map(|path| path.frames.len()).sum::<usize>(),
     });
     used.describe(weighed, options, &mut header);
 
     let mut out = Numbers(format!("{header}\n").into_bytes());
-    out.push(used.places.items().len() as u64);
-    for place in used.places.items() {
-        let fields = [place.function, place.file, place.line, place.inlined.into()];
+    out.push(used.frames.items().len() as u64);
+    for frame in used.frames.items() {
+        let fields = [frame.function, frame.file, frame.line, frame.inlined.into()];
         fields.into_iter().for_each(|field| out.push(field));
     }
     out.push_paths(paths.keys());
@@ -97,13 +97,15 @@ pub(super) fn pack(profile: &Profile, options: &WriteOptions) -> Vec<u8> {
 impl Used {
     /// The distinct paths, each with its entries.
     fn paths(&mut self, profile: &Profile) -> BTreeMap<Path, Vec<u32>> {
-        let mut places = vec![None; profile.catalog.frames.items().len()];
+        let mut frames = vec![None; profile.catalog.frames.items().len()];
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         for (stack, _) in profile.stacks() {
             let context = stack.context();
-            let frames = profile.stacks.walk(context.stack);
-            let mut steps: Vec<_> = frames
-                .map(|id| *places[id as usize].get_or_insert_with(|| self.place(profile, id)))
+            let walk = profile.stacks.walk(context.stack);
+            let mut steps: Vec<_> = walk
+                .map(|id| {
+                    *frames[id as usize].get_or_insert_with(|| self.source_frame(profile, id))
+                })
                 .collect();
             steps.reverse();
             let state = match context.state {
@@ -113,15 +115,15 @@ impl Used {
             };
             let is_truncated = matches!(context.quality, StackQuality::Truncated(_));
             let flags = state << 1 | u8::from(is_truncated);
-            let path = Path { places: steps, thread: self.threads.intern(context.thread), flags };
+            let path = Path { frames: steps, thread: self.threads.intern(context.thread), flags };
             paths.entry(path).or_default().push(stack.id() as u32);
         }
         paths
     }
 
-    fn place(&mut self, profile: &Profile, frame: u32) -> u32 {
+    fn source_frame(&mut self, profile: &Profile, frame: u32) -> u32 {
         let frame = &profile.catalog.frames[frame];
-        self.places.intern(Place {
+        self.frames.intern(SourceFrame {
             function: self.functions.intern(frame.function),
             file: frame.file.map_or(0, |file| self.files.intern(file) + 1),
             line: frame.line,
@@ -155,8 +157,8 @@ impl Used {
         let files = self.files.items().iter().map(|&id| &*catalog.files[id]);
         header["files"] = files.clone().map(printable).collect();
         let mut lines = vec![Vec::new(); self.files.items().len()];
-        for place in self.places.items().iter().filter(|place| place.file > 0 && place.line > 0) {
-            lines[place.file as usize - 1].push(place.line);
+        for frame in self.frames.items().iter().filter(|frame| frame.file > 0 && frame.line > 0) {
+            lines[frame.file as usize - 1].push(frame.line);
         }
         let excerpts = files
             .zip(lines)
@@ -222,7 +224,8 @@ struct Span {
     cost: Cost,
 }
 
-/// The cells are in order. Only `profile` knows how long its waits are, since in `weighed` they may weigh one.
+/// The cells, in order, and the spans. Lengths of waits come from `profile`, since `weighed` may give each a weight
+/// of 1.
 fn cells_and_spans(
     profile: &Profile,
     weighed: &Profile,
@@ -280,18 +283,18 @@ impl Numbers {
 
     fn push_paths<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) {
         let mut previous: &[u32] = &[];
-        for Path { places, thread, flags } in paths {
-            let shared = previous.iter().zip(places).take_while(|(a, b)| a == b).count();
+        for Path { frames, thread, flags } in paths {
+            let shared = previous.iter().zip(frames).take_while(|(a, b)| a == b).count();
             self.push(*thread);
             self.push(*flags);
             self.push(shared as u64);
-            self.push((places.len() - shared) as u64);
-            places[shared..].iter().for_each(|&place| self.push(place));
-            previous = places;
+            self.push((frames.len() - shared) as u64);
+            frames[shared..].iter().for_each(|&frame| self.push(frame));
+            previous = frames;
         }
     }
 
-    /// Column by column, since like compresses better beside like.
+    /// Writes column by column, because similar numbers compress better together.
     fn push_cells(&mut self, cells: Vec<Cell>, spans: &[Span], slot: u64, typical: u64) {
         let slots = || cells.chunk_by(|a, b| a.0 == b.0);
         self.push(cells.len() as u64);

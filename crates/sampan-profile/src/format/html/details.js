@@ -4,7 +4,7 @@
 const { byId, make, swatch } = require("./dom.js");
 const { calls } = require("./queries.js");
 const { Table, functionColumn, shareColumn } = require("./table.js");
-const { amount, percent } = require("./words.js");
+const { amount, percent } = require("./humanize.js");
 
 /** @typedef {import("./queries.js").Row} Row */
 
@@ -44,7 +44,7 @@ class Details {
   show(selection, row, lines) {
     const panel = byId("details");
     if (!row) return panel.replaceChildren(make("p", { className: "empty" }, "There is no function to show."));
-    const { header, names, places } = this.data;
+    const { header, names, frames } = this.data;
     const { text, module, hue } = names[row.key];
     this.whole = selection.weight;
     const { callers, callees } = calls(this.data, selection, row.key);
@@ -62,11 +62,11 @@ class Details {
       make("h3", {}, "Callees"),
       this.callees.element,
     );
-    const own = lines.filter(({ key }) => places[key].name === row.key && places[key].file >= 0 && places[key].line > 0);
+    const own = lines.filter(({ key }) => frames[key].name === row.key && frames[key].file >= 0 && frames[key].line > 0);
     const costliest = own.sort((a, b) => b.total - a.total).slice(0, MOST_LINES);
     if (own.length > 0) panel.append(make("h3", {}, "Total by line"));
-    for (const file of new Set(costliest.map(({ key }) => places[key].file))) {
-      const totals = new Map(costliest.filter(({ key }) => places[key].file === file).map(({ key, total }) => [places[key].line, total]));
+    for (const file of new Set(costliest.map(({ key }) => frames[key].file))) {
+      const totals = new Map(costliest.filter(({ key }) => frames[key].file === file).map(({ key, total }) => [frames[key].line, total]));
       panel.append(make("p", { className: "file faint" }, header.files[file]), this.listing(file, totals, row.total));
     }
   }

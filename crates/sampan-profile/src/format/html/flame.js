@@ -4,7 +4,7 @@
 const { HUE } = require("./data.js");
 const { blank, byId, make } = require("./dom.js");
 const { ancestry } = require("./tree.js");
-const { amount, fit, percent } = require("./words.js");
+const { amount, fit, percent } = require("./humanize.js");
 
 /** @typedef {import("./tree.js").Node} Node */
 /** @typedef {import("./tree.js").Tree} Tree */

@@ -10,7 +10,7 @@ const { followTheme, showSummary } = require("./summary.js");
 const { SAMPLES, Table, functionColumn, shareColumn } = require("./table.js");
 const { Timeline } = require("./timeline.js");
 const { Tree } = require("./tree.js");
-const { amount, percent } = require("./words.js");
+const { amount, percent } = require("./humanize.js");
 
 /** @typedef {import("./queries.js").Filter} Filter */
 /** @typedef {import("./queries.js").Row} Row */
@@ -78,13 +78,13 @@ class Page {
 
   /** @returns {Column[]} */
   lineColumns() {
-    const { header, places, nameOf } = this.data;
+    const { header, frames, nameOf } = this.data;
     /** @param {Row} row */
     const cell = (row) => make("td", { title: this.placeOf(row) }, this.placeOf(row).replace(/.*\//, ""));
     /** @param {Row} row */
-    const value = (row) => header.files[places[row.key].file] + String(places[row.key].line).padStart(10);
+    const value = (row) => header.files[frames[row.key].file] + String(frames[row.key].line).padStart(10);
     /** @param {Row} row */
-    const text = (row) => header.source?.[places[row.key].file][places[row.key].line]?.trim() ?? "";
+    const text = (row) => header.source?.[frames[row.key].file][frames[row.key].line]?.trim() ?? "";
     /** @type {Column} */
     const source = { title: "Source", width: "36%", value: text, cell: (row) => make("td", { className: "code", title: text(row) }, text(row)) };
     const name = functionColumn(this.data, (row) => nameOf[row.key], header.source ? 24 : 70);
@@ -93,7 +93,7 @@ class Page {
 
   /** @param {Row} row One of `lines`. */
   placeOf({ key }) {
-    const { file, line } = this.data.places[key];
+    const { file, line } = this.data.frames[key];
     return this.data.header.files[file] + (line > 0 ? `:${line}` : "");
   }
 
@@ -113,7 +113,7 @@ class Page {
   refresh() {
     const { data, selection, filter } = this;
     this.functions = rank(data, selection, data.functionOf);
-    this.lines = this.lineKeys ? rank(data, selection, this.lineKeys).filter(({ key }) => data.places[key].file >= 0) : [];
+    this.lines = this.lineKeys ? rank(data, selection, this.lineKeys).filter(({ key }) => data.frames[key].file >= 0) : [];
     const isAll = filter.to - filter.from === data.cells.slots && filter.thread < 0;
     byId("selected").textContent = isAll ? "" : `Selected ${amount(data.header, selection)}`;
     byId("clear").hidden = isAll;
@@ -140,7 +140,7 @@ class Page {
       this.functionTable.show(this.functions.filter((row) => found?.[row.key] ?? true), "No function matches.");
     } else if (this.view === "lines") {
       const inFile = match(data.header.files, query);
-      const lines = this.lines.filter(({ key }) => inFile[data.places[key].file] || found?.[data.nameOf[key]]);
+      const lines = this.lines.filter(({ key }) => inFile[data.frames[key].file] || found?.[data.nameOf[key]]);
       const none = "This profile has no source lines. Build with debug information (-g), or install it, and record again.";
       this.lineTable.show(lines, this.lineKeys ? "No line matches." : none);
     }

@@ -32,8 +32,8 @@ macro_rules! modules {
 }
 
 const MODULES: &str = modules![
-    "data", "details", "dom", "flame", "main", "queries", "summary", "table", "timeline", "tree",
-    "words"
+    "data", "details", "dom", "flame", "humanize", "main", "queries", "summary", "table",
+    "timeline", "tree"
 ];
 
 const LOADER: &str = "const loaded = {};

@@ -85,7 +85,7 @@ class Tally {
 /**
  * @param {Data} data
  * @param {Selection} selection
- * @param {Int32Array} keyOf For each place its key, which is less than the number of places; -1 if it is no frame.
+ * @param {Int32Array} keyOf For each frame its key, which is less than the number of frames; -1 if it is a marker and no function.
  * @returns {Row[]}
  */
 function rank({ paths: { starts, steps } }, selection, keyOf) {
@@ -104,16 +104,16 @@ function rank({ paths: { starts, steps } }, selection, keyOf) {
 
 /**
  * @param {Data} data
- * @returns {Int32Array} Keys for `rank`: for each place, the first one with its function, file and line.
+ * @returns {Int32Array} Keys for `rank`: for each frame, the first one with its function, file and line.
  */
-function lineKeys({ places, functionOf }) {
+function lineKeys({ frames, functionOf }) {
   /** @type {Map<string, number>} */
   const first = new Map();
-  return functionOf.map((name, place) => {
+  return functionOf.map((name, frame) => {
     if (name < 0) return -1;
-    const line = `${name} ${places[place].file} ${places[place].line}`;
-    if (!first.has(line)) first.set(line, place);
-    return first.get(line) ?? place;
+    const line = `${name} ${frames[frame].file} ${frames[frame].line}`;
+    if (!first.has(line)) first.set(line, frame);
+    return first.get(line) ?? frame;
   });
 }
 

@@ -66,14 +66,14 @@ function mix(color, other, part) {
 
 /**
  * @param {import("./data.js").Data} data
- * @param {string[][]} frames
+ * @param {string[][]} colors
  */
-function showLegend({ header, paths, places }, frames) {
+function showLegend({ header, paths, frames }, colors) {
   const used = new Set(header.functions.map(([, , , hue]) => hue));
   if (paths.waiting.some(Boolean)) used.add(HUE.waiting);
   if (header.summary.truncated > 0) used.add(HUE.truncated);
-  const keys = header.legend.filter(([, hue]) => used.has(hue)).map(([name, hue]) => [name, frames[hue][0]]);
-  if (places.some((place) => place.inlined)) keys.push(["paler: inlined", frames[0][1]]);
+  const keys = header.legend.filter(([, hue]) => used.has(hue)).map(([name, hue]) => [name, colors[hue][0]]);
+  if (frames.some((frame) => frame.inlined)) keys.push(["paler: inlined", colors[0][1]]);
   // Builds put a hash in a library's name, which takes room and tells nothing.
   const items = keys.map(([title, color]) => make("li", { title }, swatch(color), title.replace(/-[0-9a-f]{16}\b|\.so\b.*/g, "")));
   byId("legend").replaceChildren(...items);

@@ -2,7 +2,7 @@
 "use strict";
 
 const { make, swatch } = require("./dom.js");
-const { count, fit, percent } = require("./words.js");
+const { count, fit, percent } = require("./humanize.js");
 
 /** @typedef {import("./queries.js").Row} Row */
 

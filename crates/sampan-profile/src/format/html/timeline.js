@@ -3,7 +3,7 @@
 
 const { HUE } = require("./data.js");
 const { blank, byId, inputById, make } = require("./dom.js");
-const { duration, percent } = require("./words.js");
+const { duration, percent } = require("./humanize.js");
 
 /** @typedef {import("./queries.js").Filter} Filter */
 /** @typedef {{thread: number, element: HTMLElement, button: HTMLElement, canvas: HTMLCanvasElement}} Lane */

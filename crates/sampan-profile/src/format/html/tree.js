@@ -62,7 +62,7 @@ class Tree {
   split(node) {
     const { order, childOfName, childOfPath, unsorted, inverted, skipped } = this;
     const { weights, counts } = this.selection;
-    const { paths, places, names } = this.data;
+    const { paths, frames, names } = this.data;
     const { starts, steps, waiting } = paths;
     /** @type {Node[]} */
     const children = [];
@@ -70,16 +70,16 @@ class Tree {
     for (let index = node.first, end = index + node.count; index < end; index++) {
       const path = order[index];
       if (starts[path + 1] - starts[path] === skipped + node.depth) continue;
-      const place = places[steps[inverted ? starts[path + 1] - 1 - node.depth : starts[path] + skipped + node.depth]];
-      if (childOfName[place.name] < 0) childOfName[place.name] = children.push(newNode(node, place.name)) - 1;
-      const child = children[childOfName[place.name]];
+      const frame = frames[steps[inverted ? starts[path + 1] - 1 - node.depth : starts[path] + skipped + node.depth]];
+      if (childOfName[frame.name] < 0) childOfName[frame.name] = children.push(newNode(node, frame.name)) - 1;
+      const child = children[childOfName[frame.name]];
       child.count++;
       child.weight += weights[path];
       child.samples += counts[path];
-      child.inlined &&= place.inlined;
+      child.inlined &&= frame.inlined;
       child.waiting &&= waiting[path] !== 0;
       unsorted[passing] = path;
-      childOfPath[passing++] = childOfName[place.name];
+      childOfPath[passing++] = childOfName[frame.name];
     }
 
     // The paths that end here are overwritten, since no child needs them.

@@ -8,7 +8,7 @@ use super::{Painter, write_key};
 use crate::format::Out;
 use crate::{CallTree, Change, Comparison, Function, Node, NodeId, Verdict, WriteOptions};
 
-/// Grey, and then for worse and for better: the function itself, and paler for the way to it.
+/// Grey for no change. Then for worse and for better: a colour for the function, and a paler one for its callers.
 const COLORS: [&str; 5] = ["#dfe2e6", "#f2766b", "#fad2cc", "#6fabf0", "#cde1f9"];
 const WORSE: usize = 1;
 const BETTER: usize = 3;
@@ -48,7 +48,7 @@ impl Differences<'_> {
 
     fn match_nodes(&mut self, old: &CallTree, new: &CallTree, is_inverted: bool) {
         let least = LEAST_SHARE * new.root().total_cost().period as f64;
-        // Each node with its old self and its parent's index; parents come first.
+        // Each node with the same node of the old tree, and its parent's index. Parents come first.
         let mut pairs = vec![(new.root(), Some(old.root()), 0)];
         let mut index = 0;
         while let Some(&(node, before, _)) = pairs.get(index) {
@@ -65,7 +65,7 @@ impl Differences<'_> {
             let old_total = before.map_or(0.0, |old| self.mean(old.total_cost(), 0));
             self.nodes.insert(node.id(), (old_total, below[index]));
             let old_own = before.map_or(0.0, |old| self.mean(old.self_cost(), 0));
-            let change = self.mean(node.self_cost(), 1) - self.comparison.pace * old_own;
+            let change = self.mean(node.self_cost(), 1) - self.comparison.drift_factor * old_own;
             let counts = self.verdict(node).is_some() && !is_inverted;
             below[parent] += below[index] + if counts { change } else { 0.0 };
         }

@@ -10,7 +10,7 @@ use super::{Painter, write_key};
 use crate::format::Out;
 use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE};
 
-/// Each hue as it is, and paler for inlined frames. Programs and libraries are warm; what is special is not.
+/// Each hue, and a paler one for inlined frames. Programs and libraries get warm hues, and the rest cool ones.
 pub(in crate::format) const HUES: [[&str; 2]; 11] = [
     ["#f6a95b", "#fbd3a6"],
     ["#f2d264", "#f9e9b0"],

@@ -13,8 +13,8 @@ use crate::{Error, Module, ModuleKind, Thread, Twins};
 #[derive(Debug)]
 pub struct Selection {
     query: Query,
-    twins: Twins,
-    /// The place of the chosen event among the joined ones, and its name.
+    hybrid: Twins,
+    /// The index of the chosen event among the joined ones, and its name.
     event: Option<(usize, Arc<str>)>,
     /// The core type that the event's name chose.
     part: Option<Arc<str>>,
@@ -32,8 +32,8 @@ impl Selection {
     /// # Errors
     ///
     /// If the query needs whole stacks, or what was not recorded.
-    pub fn new(query: &Query, events: &[EventDesc], twins: &Twins) -> Result<Self, Error> {
-        let core_types = choose_core_types(twins.core_types.items(), &query.core_types)?;
+    pub fn new(query: &Query, events: &[EventDesc], hybrid: &Twins) -> Result<Self, Error> {
+        let core_types = choose_core_types(hybrid.core_types.items(), &query.core_types)?;
         let lacks = |field| !events.iter().any(|event| event.attr.sample_type.contains(field));
         let by_stack = [&query.focus, &query.exclude, &query.hide, &query.labels];
         let (what, why) = if query.fold_recursion || by_stack.iter().any(|list| !list.is_empty()) {
@@ -42,20 +42,29 @@ impl Selection {
             ("time", NO_TIMES)
         } else if !query.cpus.is_empty() && lacks(SampleType::CPU) {
             ("CPU", NO_CPUS)
-        } else if !query.core_types.is_empty() && !twins.tells_core_types(events) {
+        } else if !query.core_types.is_empty() && !hybrid.tells_core_types(events) {
             ("core type", NO_CORE_TYPES)
         } else {
-            let names = twins.joined.iter().map(|event| (&*event.name, &event.parts[..]));
+            let names = hybrid.joined.iter().map(|event| (&*event.name, &event.parts[..]));
             let found = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
             let event = found.map(|(at, part)| {
-                (at, part.map_or(&twins.joined[at].name, |part| &part.name).clone())
+                (at, part.map_or(&hybrid.joined[at].name, |part| &part.name).clone())
             });
             let part = found.and_then(|(_, part)| Some(part?.core_type.clone()));
             let clocks =
                 events.iter().map(|it| times_waits(&it.name, it.attr.is_clock())).collect();
             let ranges = Ranges::new(&query.times);
-            let (query, twins) = (query.clone(), twins.clone());
-            return Ok(Self { query, twins, event, part, core_types, ranges, clocks, start: None });
+            let (query, hybrid) = (query.clone(), hybrid.clone());
+            return Ok(Self {
+                query,
+                hybrid,
+                event,
+                part,
+                core_types,
+                ranges,
+                clocks,
+                start: None,
+            });
         };
         Err(Error::CannotFilter { what, why })
     }
@@ -87,10 +96,13 @@ impl Selection {
         if !span.is_empty() {
             (sample.time, sample.period) = (Some(end), length);
         }
-        let core_type = self.twins.core_type_id(sample.event, sample.cpu, sample.state);
+        let core_type = self.hybrid.core_type_id(sample.event, sample.cpu, sample.state);
         query.keeps_cpu(sample.cpu)
-            && self.event.as_ref().is_none_or(|it| Some(it.0) == self.twins.place(sample.event))
-            && self.part.as_deref().is_none_or(|it| Some(it) == self.twins.core_type(sample))
+            && self
+                .event
+                .as_ref()
+                .is_none_or(|it| Some(it.0) == self.hybrid.joined_index(sample.event))
+            && self.part.as_deref().is_none_or(|it| Some(it) == self.hybrid.core_type(sample))
             && (query.core_types.is_empty()
                 || core_type.is_some_and(|id| self.core_types[id as usize]))
             && query.keeps_thread(&Thread::new(sample.pid, sample.tid, names[0], names[1]))

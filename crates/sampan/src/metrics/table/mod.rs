@@ -115,7 +115,7 @@ fn add(all: &mut Definitions, line: &str) {
     match keyword {
         "event" => all.add_event(name, Encoding::parse(value)),
         "device" => all.devices.push(name.into()),
-        "find" => all.finders.push((category(), value.into())),
+        "find" => all.events_to_record.push((category(), value.into())),
         "let" => all.add(Definition { is_part: true, ..Definition::new(name, value) }),
         "node" => {
             let definition = Definition::new(name, value).scaled("100%").in_tree(category());

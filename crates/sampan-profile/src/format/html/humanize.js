@@ -1,4 +1,4 @@
-// Puts numbers and names into words.
+// Spells numbers and shortens names for people, as humanize.rs and width.rs do.
 "use strict";
 
 const GROUPED = new Intl.NumberFormat("en");

@@ -1,4 +1,5 @@
-//! Gives functions of one name from different places a row each, as `helper (a.c)` and `helper (b.c)`.
+//! Tells apart functions that share a name but are defined in different files or lines, as `helper (a.c)` and `helper
+//! (b.c)`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,8 +22,8 @@ pub(super) struct Name {
     pub(super) definition: Option<Definition>,
 }
 
-/// The definitions that are those of one function.
-struct Place {
+/// The lines of one function, and all definitions in the debug data that overlap them.
+struct SourceRange {
     /// The parts of the file's path.
     path: Vec<String>,
     /// From its first known line to its last.
@@ -50,16 +51,16 @@ pub(super) fn separate(catalog: &mut Catalog, names: &mut [Name]) {
 
     let mut moved = FxHashMap::default();
     for (function, last_lines) in last_lines {
-        let places = places(catalog, last_lines);
-        if places.len() < 2 {
+        let ranges = ranges(catalog, last_lines);
+        if ranges.len() < 2 {
             continue;
         }
         let row = catalog.functions[function].clone();
-        for (place, label) in places.iter().zip(labels(&places)) {
+        for (range, label) in ranges.iter().zip(labels(&ranges)) {
             let name: Arc<str> = format!("{} ({label})", row.name).into();
-            let place_len = (name.len() - row.name.len()) as u32;
-            let own = catalog.functions.intern(FunctionRow { name, place_len, ..row.clone() });
-            moved.extend(place.definitions.iter().map(|&definition| ((function, definition), own)));
+            let suffix_len = (name.len() - row.name.len()) as u32;
+            let own = catalog.functions.intern(FunctionRow { name, suffix_len, ..row.clone() });
+            moved.extend(range.definitions.iter().map(|&definition| ((function, definition), own)));
         }
     }
     for name in names.iter_mut().filter(|name| first[name.function as usize].1) {
@@ -71,15 +72,15 @@ pub(super) fn separate(catalog: &mut Catalog, names: &mut [Name]) {
 /// The distinct functions, by file and line.
 ///
 /// Two units may spell a header's path differently, and start a copy of a function at another line.
-fn places(catalog: &Catalog, last_lines: FxHashMap<Definition, u32>) -> Vec<Place> {
-    let place = |(definition @ (file, first), last): (Definition, u32)| Place {
+fn ranges(catalog: &Catalog, last_lines: FxHashMap<Definition, u32>) -> Vec<SourceRange> {
+    let range = |(definition @ (file, first), last): (Definition, u32)| SourceRange {
         path: parts(&catalog.files[file]),
         lines: (first, if first == 0 { u32::MAX } else { last }),
         definitions: vec![definition],
     };
-    let mut places: Vec<_> = last_lines.into_iter().map(place).collect();
-    places.sort_by(|a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
-    places.dedup_by(|later, kept| {
+    let mut ranges: Vec<_> = last_lines.into_iter().map(range).collect();
+    ranges.sort_by(|a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
+    ranges.dedup_by(|later, kept| {
         let is_same = later.path == kept.path && later.lines.0 <= kept.lines.1;
         if is_same {
             kept.lines.1 = kept.lines.1.max(later.lines.1);
@@ -87,7 +88,7 @@ fn places(catalog: &Catalog, last_lines: FxHashMap<Definition, u32>) -> Vec<Plac
         }
         is_same
     });
-    places
+    ranges
 }
 
 fn parts(path: &str) -> Vec<String> {
@@ -100,22 +101,22 @@ fn parts(path: &str) -> Vec<String> {
     parts
 }
 
-/// For each place, the shortest end of its path that no other file has, and its line if the file has several.
-fn labels(places: &[Place]) -> Vec<String> {
-    let mut files: Vec<_> = places.iter().map(|place| &place.path[..]).collect();
+/// For each range, the shortest end of its path that no other file has, and its line if the file has several.
+fn labels(ranges: &[SourceRange]) -> Vec<String> {
+    let mut files: Vec<_> = ranges.iter().map(|range| &range.path[..]).collect();
     files.dedup();
     let mut files_ending_in = FxHashMap::<&[String], usize>::default();
     for path in files {
         (0..path.len()).for_each(|start| *files_ending_in.entry(&path[start..]).or_default() += 1);
     }
-    let in_one_file = places.chunk_by(|one, next| one.path == next.path);
-    let labels = in_one_file.flat_map(|places| {
-        let path = &places[0].path[..];
+    let in_one_file = ranges.chunk_by(|one, next| one.path == next.path);
+    let labels = in_one_file.flat_map(|ranges| {
+        let path = &ranges[0].path[..];
         let mut ends = (0..path.len()).rev().map(|start| &path[start..]);
         let file = ends.find(|end| files_ending_in[end] == 1).unwrap_or(path).join("/");
-        places.iter().map(move |place| match places.len() {
+        ranges.iter().map(move |range| match ranges.len() {
             1 => file.clone(),
-            _ => format!("{file}:{}", place.lines.0),
+            _ => format!("{file}:{}", range.lines.0),
         })
     });
     labels.collect()
@@ -127,7 +128,7 @@ fn labels(places: &[Place]) -> Vec<String> {
 pub(crate) fn unevenly_divided<'a>(runs: impl Iterator<Item = &'a Profile>) -> FxHashSet<String> {
     let divisions = |run: &'a Profile| {
         let mut divisions = FxHashMap::<&str, Vec<&str>>::default();
-        for row in run.catalog.functions.items().iter().filter(|row| row.place_len > 0) {
+        for row in run.catalog.functions.items().iter().filter(|row| row.suffix_len > 0) {
             divisions.entry(row.source_name()).or_default().push(&row.name);
         }
         divisions.values_mut().for_each(|names| names.sort_unstable());

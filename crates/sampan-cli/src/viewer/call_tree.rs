@@ -1,6 +1,6 @@
-//! The call tree behind the tree and the flame graph, and the user's place in it.
+//! The call tree that the outline and the flame graph share, and the node that is selected in it.
 //!
-//! A place is a path of names, so it stays where it is when a live tree is built anew.
+//! The selection is kept as a path of names, so that it survives when a live tree is rebuilt.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -15,7 +15,7 @@ use super::job::{Job, Jobs};
 /// How many of a search's matches `n` visits.
 const MOST_MATCHES: usize = 500;
 
-/// Stands for a node and the names of all above it.
+/// A hash of the names from the root to a node, which identifies it across rebuilds.
 pub(super) type Step = u64;
 pub(super) const ROOT: Step = 0;
 
@@ -60,7 +60,7 @@ pub(super) enum Shape {
 }
 
 pub(super) struct Tree {
-    /// That of its data.
+    /// The `serial` of the `Data` that it was built from.
     pub serial: u64,
     pub shape: Shape,
     pub calls: CallTree,
@@ -108,7 +108,7 @@ impl Matches {
                 open.pop();
                 continue;
             };
-            // Equal names are one string, so its address stands for it.
+            // Names are interned, so the address of one identifies it.
             if !*verdicts.entry(node.name().as_ptr()).or_insert_with(|| search.matches(node.name()))
             {
                 open.push((node, node.children()));
@@ -135,26 +135,26 @@ impl Matches {
     }
 }
 
-pub(super) struct Place {
+pub(super) struct TreeCursor {
     pub path: Vec<Step>,
-    /// Counts the moves that were not made step by step, after which the views scroll anew.
+    /// Counts the jumps, such as to a match, after which the views must scroll to the selection.
     pub jumps: u64,
-    /// Until the user moves, the place follows the first fork of a live tree.
+    /// Until the user moves, the selected node follows the first fork of a live tree.
     pub is_chosen: bool,
     is_inverted: bool,
-    /// Whether the user asked for the opposite of what suits the profile.
+    /// Whether the user has toggled the default choice between merged and separate threads.
     flips_threads: bool,
     shape: Shape,
     trees: [Job<u64, Arc<Tree>>; 3],
     forked_at: Option<(u64, Shape)>,
     matches: Job<(u64, Shape, Search), Matches>,
-    /// The match that the place is at.
+    /// The match that the selected node is at.
     visited: Option<usize>,
     /// How many matches to move on, once they are known.
     to_move: Option<isize>,
 }
 
-impl Place {
+impl TreeCursor {
     pub fn new(jobs: &Jobs) -> Self {
         Self {
             path: Vec::new(),

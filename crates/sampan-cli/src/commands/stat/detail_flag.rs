@@ -8,7 +8,7 @@ use sampan::internal::duration;
 
 /// Rewrites each `-d` of `sampan stat` that no length of time follows as `--detailed`. `line` starts with the
 /// program's name, and `sampan` describes its commands.
-pub(crate) fn spell_out(line: Vec<OsString>, sampan: impl FnOnce() -> Command) -> Vec<OsString> {
+pub(crate) fn expand(line: Vec<OsString>, sampan: impl FnOnce() -> Command) -> Vec<OsString> {
     if line.get(1).is_none_or(|word| word != "stat") {
         return line;
     }
@@ -71,7 +71,7 @@ fn is_time(word: &OsStr) -> bool {
 mod tests {
     fn spelled(line: &str) -> String {
         let words = format!("sampan {line}").split(' ').map(Into::into).collect();
-        super::spell_out(words, crate::definition)[1..].join(" ".as_ref()).into_string().unwrap()
+        super::expand(words, crate::definition)[1..].join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]

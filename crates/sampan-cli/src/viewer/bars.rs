@@ -1,4 +1,4 @@
-//! What surrounds the tabs: the title, the status line, the help and the summary.
+//! Draws the title bar, the status bar, and the overlays for help and the summary.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -11,8 +11,8 @@ use sampan::internal::text::{
 use super::app::{App, Mode, Sampling, Tab};
 use super::data::Data;
 use super::keys::Cursor;
-use super::paint::{ACCENT, BOLD, DIM, PLAIN, Pen, SELECTED, WARNING, wrap};
-use super::{flame, source, tree};
+use super::paint::{ACCENT, BOLD, DIM, PLAIN, RowWriter, SELECTED, WARNING, wrap};
+use super::{flame, outline, source};
 
 const TABS: [&str; 4] = ["Functions", "Tree", "Flame", "Source"];
 
@@ -58,24 +58,29 @@ impl App {
         data: Option<&Data>,
         is_working: bool,
     ) {
-        self.write_title(&mut Pen::new(buffer, head, 0), data);
-        self.write_tabs(&mut Pen::new(buffer, head, 1), data, is_working);
-        self.write_status(&mut Pen::new(buffer, foot, 0), data);
+        self.write_title(&mut RowWriter::new(buffer, head, 0), data);
+        self.write_tabs(&mut RowWriter::new(buffer, head, 1), data, is_working);
+        self.write_status(&mut RowWriter::new(buffer, foot, 0), data);
         let is_live = self.sampling.is_some();
         match (&mut self.mode, data) {
             (Mode::Help(cursor), _) => {
                 let lines: Vec<_> = LIVE_HELP.iter().filter(|_| is_live).chain(HELP).collect();
-                overlay(buffer, body, (70, lines.len()), " Keys ", cursor, |pen, at| {
-                    match lines[at] {
-                        ("", heading) => _ = pen.text(heading, BOLD),
+                overlay(
+                    buffer,
+                    body,
+                    (70, lines.len()),
+                    " Keys ",
+                    cursor,
+                    |writer, at| match lines[at] {
+                        ("", heading) => _ = writer.text(heading, BOLD),
                         (keys, meaning) => {
-                            _ = pen
+                            _ = writer
                                 .text(" ", PLAIN)
                                 .column(keys, KEY_COLUMNS, ACCENT)
                                 .text(meaning, PLAIN)
                         }
-                    }
-                });
+                    },
+                );
             }
             (Mode::Summary(cursor), Some(data)) => {
                 let width = body.width.min(100);
@@ -84,100 +89,100 @@ impl App {
                     .lines()
                     .flat_map(|line| wrap(line, usize::from(width).saturating_sub(4)))
                     .collect();
-                overlay(buffer, body, (width, lines.len()), " Summary ", cursor, |pen, at| {
-                    _ = pen.text(&lines[at], PLAIN)
+                overlay(buffer, body, (width, lines.len()), " Summary ", cursor, |writer, at| {
+                    _ = writer.text(&lines[at], PLAIN)
                 });
             }
             _ => {}
         }
     }
 
-    fn write_title(&self, pen: &mut Pen<'_>, data: Option<&Data>) {
-        pen.text(" ", PLAIN);
+    fn write_title(&self, writer: &mut RowWriter<'_>, data: Option<&Data>) {
+        writer.text(" ", PLAIN);
         match self.sampling {
-            Some(Sampling::Running) => pen.text("● sampling  ", BOLD.fg(Color::Green)),
-            Some(Sampling::Stopped) => pen.text("■ stopped  ", BOLD.fg(Color::Yellow)),
-            Some(Sampling::Ended) => pen.text("■ ended  ", BOLD),
-            None => pen,
+            Some(Sampling::Running) => writer.text("● sampling  ", BOLD.fg(Color::Green)),
+            Some(Sampling::Stopped) => writer.text("■ stopped  ", BOLD.fg(Color::Yellow)),
+            Some(Sampling::Ended) => writer.text("■ ended  ", BOLD),
+            None => writer,
         };
         if let Some(Data { profile, unfiltered, .. }) = data {
             let facts = profile.facts();
             let short = counted(profile.total().samples(), "sample");
             let long = profile.event().map_or(short.clone(), event_total);
-            let mut totals = if pen.room() >= long.len() + 36 { long } else { short };
+            let mut totals = if writer.room() >= long.len() + 36 { long } else { short };
             if profile.total() != *unfiltered {
                 totals += &format!(", {} of all", percent(profile.total().share_of(*unfiltered)));
             } else if let Some(time) =
-                facts.duration.filter(|time| !time.is_zero() && pen.room() >= 60)
+                facts.duration.filter(|time| !time.is_zero() && writer.room() >= 60)
             {
                 totals += &format!(" in {}", duration(time));
             }
             let lost = facts.lost.saturating_add(facts.shed);
-            pen.right(" ", PLAIN);
+            writer.right(" ", PLAIN);
             if lost > 0 {
-                pen.right(&format!(", {} lost", count(lost)), WARNING);
+                writer.right(&format!(", {} lost", count(lost)), WARNING);
             }
-            pen.right(&format!("  {totals}"), PLAIN);
+            writer.right(&format!("  {totals}"), PLAIN);
         }
         let title = printable(&self.title);
-        if display_width(&title) > pen.room() {
-            pen.right("…", BOLD);
+        if display_width(&title) > writer.room() {
+            writer.right("…", BOLD);
         }
-        pen.text(&title, BOLD);
+        writer.text(&title, BOLD);
     }
 
-    fn write_tabs(&self, pen: &mut Pen<'_>, data: Option<&Data>, is_working: bool) {
+    fn write_tabs(&self, writer: &mut RowWriter<'_>, data: Option<&Data>, is_working: bool) {
         for (index, (tab, name)) in Tab::ALL.into_iter().zip(TABS).enumerate() {
             let chosen = ACCENT.add_modifier(Modifier::REVERSED);
             let (number, label) = if tab == self.tab { (chosen, chosen) } else { (DIM, PLAIN) };
-            pen.text(&format!(" {} ", index + 1), number).text(name, label).text(" ", label);
+            writer.text(&format!(" {} ", index + 1), number).text(name, label).text(" ", label);
         }
-        // A live view is at work all the time, and the word would only flicker.
+        // A live view recomputes all the time, so "working" would only flicker.
         if is_working && self.sampling != Some(Sampling::Running) {
-            pen.right(" working… ", DIM);
+            writer.right(" working… ", DIM);
         }
         let facts = data.map(|data| data.profile.facts());
         let warnings = facts.map_or(0, |facts| facts.warnings.len() + usize::from(!facts.finished));
         if warnings > 0 {
-            pen.right(&format!(" {} (i) ", counted(warnings as u64, "warning")), WARNING);
+            writer.right(&format!(" {} (i) ", counted(warnings as u64, "warning")), WARNING);
         }
         for (verb, name) in self.filters.iter().map(|filter| filter.describe()) {
-            pen.text(" › ", DIM).text(verb, WARNING).text(&fit(name, 24), PLAIN);
+            writer.text(" › ", DIM).text(verb, WARNING).text(&fit(name, 24), PLAIN);
         }
     }
 
-    fn write_status(&self, pen: &mut Pen<'_>, data: Option<&Data>) {
+    fn write_status(&self, writer: &mut RowWriter<'_>, data: Option<&Data>) {
         let prompt = match &self.mode {
             Mode::Search => Some((" Search: ", &self.search.0)),
             Mode::Save(path) => Some((" Save as: ", path)),
             _ => None,
         };
         if let Some(message) = &self.message {
-            pen.text(" ", PLAIN).text(&printable(message), WARNING);
+            writer.text(" ", PLAIN).text(&printable(message), WARNING);
             return;
         }
         if let (Some((matches, visited)), Some(data), Tab::Tree | Tab::Flame) =
-            (self.place.matches(&self.search), data, self.tab)
+            (self.selected.matches(&self.search), data, self.tab)
         {
             let which = visited
                 .filter(|_| prompt.is_none() && matches.count > 0)
                 .map(|at| format!("{} of ", at + 1))
                 .unwrap_or_default();
             let share = percent(matches.cost.share_of(data.profile.total()));
-            pen.right(
+            writer.right(
                 &format!(" {which}{}, {share} in all ", counted(matches.count as u64, "place")),
                 PLAIN,
             );
         }
         if let Some((label, text)) = prompt {
-            let text = keep_end(text, pen.room().saturating_sub(label.len() + 1));
-            pen.text(label, ACCENT).text(&text, PLAIN).text(" ", SELECTED);
+            let text = keep_end(text, writer.room().saturating_sub(label.len() + 1));
+            writer.text(label, ACCENT).text(&text, PLAIN).text(" ", SELECTED);
             return;
         }
-        pen.right("quit ", DIM).right("q ", ACCENT).right("help  ", DIM).right(" ? ", ACCENT);
+        writer.right("quit ", DIM).right("q ", ACCENT).right("help  ", DIM).right(" ? ", ACCENT);
         let mut hints = Vec::new();
         if self.search.is_set() {
-            pen.text(" /", ACCENT).text(&fit(&self.search.0, 24), BOLD).text(" ", PLAIN);
+            writer.text(" /", ACCENT).text(&fit(&self.search.0, 24), BOLD).text(" ", PLAIN);
             hints.extend((self.tab != Tab::Functions).then_some(("n", "next")));
             hints.push(("Esc", "clear"));
         }
@@ -192,15 +197,16 @@ impl App {
         );
         hints.extend(match self.tab {
             Tab::Functions => self.functions.hints(),
-            Tab::Tree => tree::HINTS,
+            Tab::Tree => outline::HINTS,
             Tab::Flame => flame::HINTS,
             Tab::Source => source::HINTS,
         });
         for (keys, meaning) in hints {
-            if display_width(keys) + meaning.len() + 3 > pen.room() {
+            if display_width(keys) + meaning.len() + 3 > writer.room() {
                 break;
             }
-            pen.text(" ", PLAIN)
+            writer
+                .text(" ", PLAIN)
                 .text(keys, ACCENT)
                 .text(" ", PLAIN)
                 .text(meaning, DIM)
@@ -216,7 +222,7 @@ fn overlay(
     (width, lines): (u16, usize),
     title: &str,
     cursor: &mut Cursor,
-    write: impl Fn(&mut Pen<'_>, usize),
+    write: impl Fn(&mut RowWriter<'_>, usize),
 ) {
     buffer.set_style(area, Style::reset().add_modifier(Modifier::DIM));
     let (width, height) = (width.min(area.width), (lines + 2).min(area.height.into()) as u16);
@@ -237,5 +243,7 @@ fn overlay(
     }
     Clear.render(area, buffer);
     block.render(area, buffer);
-    (cursor.at..lines).enumerate().for_each(|(y, at)| write(&mut Pen::new(buffer, inner, y), at));
+    (cursor.at..lines)
+        .enumerate()
+        .for_each(|(y, at)| write(&mut RowWriter::new(buffer, inner, y), at));
 }

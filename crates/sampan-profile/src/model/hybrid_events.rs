@@ -1,4 +1,5 @@
-//! Finds twins: the events that a recording has once for each core type of a hybrid CPU, and that are one event.
+//! On a hybrid CPU an event is recorded once for each core type, as `cpu_core/cycles/` and `cpu_atom/cycles/`. This
+//! finds the recorded events that a profile joins into one.
 
 use std::sync::Arc;
 
@@ -9,19 +10,19 @@ use super::catalog::Part;
 use super::event_name::EventName;
 use super::interner::Interner;
 
-/// Twins measure the same privilege levels.
+/// Events are joined only if these `exclude_*` flags are equal.
 const LEVELS: AttrFlags = AttrFlags::EXCLUDE_USER
     .union(AttrFlags::EXCLUDE_KERNEL)
     .union(AttrFlags::EXCLUDE_HV)
     .union(AttrFlags::EXCLUDE_HOST)
     .union(AttrFlags::EXCLUDE_IDLE);
-/// An event's twin is looked for among this many earlier events that count the same. It also bounds the twins.
+/// An event is compared with at most this many earlier ones, and a joined event has at most this many parts.
 const MOST_CANDIDATES: usize = 16;
 
 /// Which of a recording's events are one, and which core type each sample is of.
 #[derive(Clone, Debug, Default)]
 pub struct Twins {
-    /// For each recorded event: its place in `joined`, and the core type that it is bound to.
+    /// For each recorded event: its index in `joined`, and the core type that it is bound to.
     recorded: Vec<(usize, Option<u32>)>,
     pub(crate) joined: Vec<Joined>,
     pub(crate) core_types: Interner<Arc<str>>,
@@ -41,10 +42,10 @@ pub(crate) struct Joined {
 impl Twins {
     /// Looks at a recording's events, and at the core types that it lists.
     pub fn new(events: &[EventDesc], listed: &[CoreType]) -> Self {
-        let mut twins = Self::default();
+        let mut hybrid = Self::default();
         for core_type in listed {
-            let id = twins.core_types.intern_borrowed(&*core_type.name);
-            twins.topology.push((core_type.clone(), id));
+            let id = hybrid.core_types.intern_borrowed(&*core_type.name);
+            hybrid.topology.push((core_type.clone(), id));
         }
         let is_pmu =
             |name: &str| CoreType::is_usual_name(name) || listed.iter().any(|it| it.name == name);
@@ -59,12 +60,12 @@ impl Twins {
         let mut candidates = FxHashMap::<_, Vec<usize>>::default();
         let mut shared = names.clone();
         for (index, (event, name)) in events.iter().zip(&names).enumerate() {
-            let mut place = twins.joined.len();
+            let mut joined_index = hybrid.joined.len();
             let alone =
                 Joined { name: event.name.as_str().into(), parts: Vec::new(), first: index };
             let Some(core_type) = types[index].as_deref().filter(|_| is_hybrid) else {
-                twins.recorded.push((place, None));
-                twins.joined.push(alone);
+                hybrid.recorded.push((joined_index, None));
+                hybrid.joined.push(alone);
                 continue;
             };
             let part = Part {
@@ -74,18 +75,18 @@ impl Twins {
             };
             let alike = candidates.entry(identity(&event.attr, name)).or_default();
             let open = alike[alike.len().saturating_sub(MOST_CANDIDATES)..].iter().filter(|&&at| {
-                let Joined { parts, first, .. } = &twins.joined[at];
+                let Joined { parts, first, .. } = &hybrid.joined[at];
                 parts.len() < MOST_CANDIDATES
                     && parts.iter().all(|other| other.core_type != part.core_type)
                     && may_count_alike(&events[*first].attr, &event.attr)
             });
             let differences = |&&at: &&usize| {
-                let other = &names[twins.joined[at].first];
+                let other = &names[hybrid.joined[at].first];
                 (!other.has_modifiers_of(name), other.terms != name.terms)
             };
             if let Some(&at) = open.min_by_key(differences) {
-                place = at;
-                let joined = &mut twins.joined[at];
+                joined_index = at;
+                let joined = &mut hybrid.joined[at];
                 let common = &mut shared[joined.first];
                 common.keep_common_terms(name);
                 // perf leaves a group's modifiers out of its members' names.
@@ -94,18 +95,20 @@ impl Twins {
                 }
                 joined.name = common.without_pmu().into();
             } else {
-                alike.push(place);
-                twins.joined.push(alone);
+                alike.push(joined_index);
+                hybrid.joined.push(alone);
             }
-            twins.joined[place].parts.push(part);
-            twins.recorded.push((place, Some(twins.core_types.intern_borrowed(core_type))));
+            hybrid.joined[joined_index].parts.push(part);
+            hybrid
+                .recorded
+                .push((joined_index, Some(hybrid.core_types.intern_borrowed(core_type))));
         }
-        twins
+        hybrid
     }
 
-    /// The name that a recorded event shares with its twins, or its own if it has none.
+    /// The name of the joined event that a recorded event is part of.
     pub fn name(&self, event: usize) -> Option<&str> {
-        Some(&self.joined[self.place(event)?].name)
+        Some(&self.joined[self.joined_index(event)?].name)
     }
 
     /// The core type that a sample was taken on, if the machine has several and the recording tells.
@@ -120,12 +123,12 @@ impl Twins {
             || has_cpus && self.topology.iter().any(|(core_type, _)| core_type.has_cpus())
     }
 
-    /// The place of a recorded event among the joined ones.
-    pub(crate) fn place(&self, event: usize) -> Option<usize> {
+    /// The index of a recorded event among the joined ones.
+    pub(crate) fn joined_index(&self, event: usize) -> Option<usize> {
         Some(self.recorded.get(event)?.0)
     }
 
-    /// A thread that waits is on no core.
+    /// The core type of a sample's event, or else of its CPU. A sample of a thread that is off the CPU has none.
     #[inline]
     pub(crate) fn core_type_id(
         &self,
@@ -166,13 +169,13 @@ fn is_generic(attr: &Attr) -> bool {
     matches!(attr.kind, Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE)
 }
 
-/// What twins share. Their encodings may differ, and so may the precision that `:P` reaches.
+/// What events must share to be joined. `attr.config` may differ, and so may the `precise_ip` that `:P` reaches.
 fn identity(attr: &Attr, name: &EventName<'_>) -> (String, u64, bool) {
     let is_precise = attr.precise_ip() > 0 || name.modifiers.contains(['p', 'P']);
     (name.counted(), (attr.flags & LEVELS).bits(), is_precise)
 }
 
-/// `name=` can give two events one name. Only generic events show that.
+/// `name=` can give two different events one name. Only for generic events can `attr.config` reveal that.
 fn may_count_alike(a: &Attr, b: &Attr) -> bool {
     !(is_generic(a) && is_generic(b)) || (a.kind, a.config as u32) == (b.kind, b.config as u32)
 }

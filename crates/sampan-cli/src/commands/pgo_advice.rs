@@ -10,7 +10,7 @@ use sampan::internal::report::hottest_binary;
 use crate::terminal::say;
 
 /// Prints the next command for BOLT and for clang.
-pub(crate) fn tell(profile: &Profile, recording: &Path) {
+pub(crate) fn print(profile: &Profile, recording: &Path) {
     let Some(binary) = hottest_binary(profile) else {
         return say("no program was sampled, so there is nothing to optimise; record for longer");
     };

@@ -34,7 +34,8 @@ impl AddAssign for Measure {
 }
 
 impl Measure {
-    /// The variance that a cost of `cost` would have. Few samples vary little, which is no reason to trust them.
+    /// The variance that a cost of `cost` would have. It is not taken from the samples alone, since a few of them
+    /// would understate it.
     pub(super) fn variance_at(&self, cost: f64, period: f64) -> f64 {
         if self.cost > 0.0 { self.variance * cost / self.cost } else { period * cost }
     }
@@ -51,13 +52,13 @@ struct Run {
 
 impl Run {
     fn of(run: &Profile) -> Self {
-        let (hidden, rhythms) = (hidden_period(run), rhythms(run));
+        let (hidden, timings) = (hidden_period(run), timings(run));
         let period = sampling_period(run);
-        let measure = |cost, rhythm| measure(cost, samples(run, cost, hidden), period, rhythm);
+        let measure = |cost, timing| measure(cost, samples(run, cost, hidden), period, timing);
         let functions = run.functions().into_iter().map(|row| {
             let id = run.catalog.functions.find(row.function.row);
-            let rhythm = id.and_then(|id| rhythms.get(id as usize));
-            let both = [measure(row.self_cost, rhythm), measure(row.total_cost, None)];
+            let timing = id.and_then(|id| timings.get(id as usize));
+            let both = [measure(row.self_cost, timing), measure(row.total_cost, None)];
             (row.function.row.clone(), both)
         });
         let functions = functions.collect();
@@ -148,7 +149,7 @@ fn mean(runs: impl Iterator<Item = (f64, Measure)>, count: f64) -> Measure {
     Measure { cost, samples: sum.samples, variance: seen.max(sum.variance / count) / count }
 }
 
-/// How many samples a cost is worth. Those of a counter differ in period, and the tiny ones tell next to nothing.
+/// The effective number of samples in a cost. In frequency mode periods differ, and tiny ones add next to nothing.
 fn samples(run: &Profile, cost: Cost, hidden_period: u64) -> f64 {
     let is_counter = run.event().is_some_and(|it| it.unit == Unit::Count && it.decimals == 0);
     match is_counter && hidden_period == 1 {
@@ -157,7 +158,7 @@ fn samples(run: &Profile, cost: Cost, hidden_period: u64) -> f64 {
     }
 }
 
-fn measure(cost: Cost, samples: f64, period: f64, rhythm: Option<&Rhythm>) -> Measure {
+fn measure(cost: Cost, samples: f64, period: f64, timing: Option<&SampleTiming>) -> Measure {
     if cost.samples == 0 {
         // Time that no sample stands for was read from a clock. It is trusted as far as samples would be.
         let cost = cost.period as f64;
@@ -167,8 +168,8 @@ fn measure(cost: Cost, samples: f64, period: f64, rhythm: Option<&Rhythm>) -> Me
     let cost = cost.period as f64;
     // Samples come at even steps, so a long stretch in one function is measured to within a sample. Only where
     // functions take turns faster than the sampling is each sample a matter of chance.
-    let chances = rhythm.map_or(samples, |rhythm| samples.min(2.0 * rhythm.stretches));
-    let unevenness = rhythm.map_or(UNKNOWN_UNEVENNESS, |rhythm| rhythm.unevenness);
+    let chances = timing.map_or(samples, |timing| samples.min(2.0 * timing.stretches));
+    let unevenness = timing.map_or(UNKNOWN_UNEVENNESS, |timing| timing.unevenness);
     let sampling = chances.max(1.0) * (cost / samples.max(1.0)).powi(2);
     Measure { cost, samples, variance: sampling + (PHASE_NOISE * unevenness * cost).powi(2) }
 }
@@ -202,7 +203,7 @@ fn sampling_period(run: &Profile) -> f64 {
 
 /// When a function's own samples were taken.
 #[derive(Clone, Default)]
-struct Rhythm {
+struct SampleTiming {
     /// How often a thread's sample was in it after one that was not.
     stretches: f64,
     /// 0 if it ran evenly throughout, and towards 1 if it had a short phase to itself.
@@ -210,11 +211,11 @@ struct Rhythm {
 }
 
 /// By function. Empty if the run has no single samples.
-fn rhythms(run: &Profile) -> Vec<Rhythm> {
+fn timings(run: &Profile) -> Vec<SampleTiming> {
     let Some(rows) = &run.table else { return Vec::new() };
     let catalog = &*run.catalog;
-    let mut rhythms = vec![Rhythm::default(); catalog.functions.items().len()];
-    let mut parts = vec![[0.0; PARTS]; rhythms.len()];
+    let mut timings = vec![SampleTiming::default(); catalog.functions.items().len()];
+    let mut parts = vec![[0.0; PARTS]; timings.len()];
     let mut last = vec![None; catalog.threads.items().len()];
     for (index, row) in rows.iter().enumerate() {
         let context = run.entries[row.entry as usize].context;
@@ -222,13 +223,13 @@ fn rhythms(run: &Profile) -> Vec<Rhythm> {
         let function = catalog.frames[frame].function as usize;
         parts[function][index * PARTS / rows.len()] += 1.0;
         if last[context.thread as usize].replace(function) != Some(function) {
-            rhythms[function].stretches += 1.0;
+            timings[function].stretches += 1.0;
         }
     }
-    for (rhythm, parts) in rhythms.iter_mut().zip(parts) {
+    for (timing, parts) in timings.iter_mut().zip(parts) {
         let samples = parts.iter().sum::<f64>().max(1.0);
         let excess = parts.iter().map(|part| (part / samples - 1.0 / PARTS as f64).max(0.0));
-        rhythm.unevenness = excess.sum();
+        timing.unevenness = excess.sum();
     }
-    rhythms
+    timings
 }

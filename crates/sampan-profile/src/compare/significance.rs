@@ -1,14 +1,14 @@
 //! Tells real changes from noise.
 //!
-//! Between two runs of one program, all functions change by a common factor, the pace, which comes from the machine.
-//! Each also changes by the chance of sampling, and by a scatter of its own. The pace and the scatter are estimated
-//! from the functions themselves, with medians, so that the few that really changed do not hide themselves.
+//! Between two runs of one program, all functions change by a common factor, the drift, which comes from the machine.
+//! Each also changes by sampling error, and by a scatter of its own. The drift and the scatter are estimated from the
+//! functions themselves, with medians, so that the few that really changed do not bias them.
 //!
 //! A program that is slower throughout changes all functions alike too. Only several runs of one build tell the two
-//! apart, so where there are several, the pace is believed only as far as those runs differ from each other.
+//! apart, so where there are several, the drift is believed only as far as those runs differ from each other.
 
-use super::evidence::{Measure, Side, Sum};
 use super::gate::Finding;
+use super::measure::{Measure, Side, Sum};
 use super::statistics::{Spread, normal_quantile};
 use super::{Change, CompareOptions, Verdict};
 use crate::model::catalog::FunctionRow;
@@ -21,81 +21,88 @@ const FALSE_GROUP_ALARMS: f64 = 0.003;
 const SMALL_SHARE: f64 = 0.02;
 /// The least scatter, as a standard deviation: caches, alignment and neighbours differ from run to run.
 const LEAST_SCATTER: f64 = 0.025;
-/// The doubt about the pace where no other function tells it.
-const UNKNOWN_PACE: f64 = 0.04;
-/// The samples, on each side, that a function needs to have a say in the pace and the scatter.
+/// The standard deviation of the drift where no other function helps to estimate it.
+const UNKNOWN_DRIFT: f64 = 0.04;
+/// The samples that a function needs on each side to enter the estimates of the drift and the scatter.
 const ENOUGH_SAMPLES: f64 = 50.0;
 /// The median distance of a normal variable from its mean, in standard deviations.
 const MEDIAN_DISTANCE: f64 = 0.6745;
 
 type Pair = [Measure; 2];
 
-/// A function's say: the logarithm of its new cost over its old, and the variance of that.
+/// The logarithm of a function's new cost over its old, and the variance of that.
 #[derive(Clone, Copy)]
-struct Vote {
+struct LogRatio {
     ratio: f64,
     variance: f64,
 }
 
-pub(super) struct Judge<'a> {
+pub(super) struct NoiseModel<'a> {
     sides: &'a [Side; 2],
     options: &'a CompareOptions,
-    pace: f64,
-    /// Of the pace's logarithm.
-    pace_variance: f64,
-    /// Whether enough functions had a say in the pace.
-    knows_pace: bool,
-    /// Of the logarithm of the ratio of the totals, as far as several runs show it.
+    drift_factor: f64,
+    /// The variance of the drift's logarithm.
+    drift_variance: f64,
+    /// Whether enough functions had samples to estimate the drift.
+    knows_drift: bool,
+    /// The variance of the log ratio of the totals, as far as several runs show it.
     run_variance: f64,
     scatter: f64,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> NoiseModel<'a> {
     pub(super) fn new(sides: &'a [Side; 2], options: &'a CompareOptions) -> Self {
         let spread = Spread::of(&sides.each_ref().map(Side::total));
         let measured = spread.margin(FALSE_ALARMS).filter(|_| !options.normalize);
         let run_doubt = measured.map(|margin| margin / normal_quantile(FALSE_ALARMS));
-        let [run_variance, pace_variance] = [0.0, UNKNOWN_PACE]
+        let [run_variance, drift_variance] = [0.0, UNKNOWN_DRIFT]
             .map(|otherwise| run_doubt.unwrap_or(otherwise).min(options.drift).powi(2));
         // The scatter of single runs averages out.
         let averaged = sides.iter().map(|side| 1.0 / side.run_count()).sum::<f64>().min(1.0);
         let scatter = LEAST_SCATTER * averaged.sqrt();
-        let pace = if options.normalize { sides[1].whole.cost / sides[0].whole.cost } else { 1.0 };
-        let mut judge =
-            Self { sides, options, pace, pace_variance, knows_pace: false, run_variance, scatter };
-        judge.find_pace(options.drift.ln_1p().min(measured.unwrap_or(f64::INFINITY)));
-        judge
+        let drift_factor =
+            if options.normalize { sides[1].whole.cost / sides[0].whole.cost } else { 1.0 };
+        let mut model = Self {
+            sides,
+            options,
+            drift_factor,
+            drift_variance,
+            knows_drift: false,
+            run_variance,
+            scatter,
+        };
+        model.find_drift(options.drift.ln_1p().min(measured.unwrap_or(f64::INFINITY)));
+        model
     }
 
-    /// Takes the change that most functions share for the pace, unless its logarithm passes `limit`.
-    fn find_pace(&mut self, limit: f64) {
-        let votes = self.votes();
-        if votes.len() < 2 {
+    /// Sets the drift to the change that most functions share, unless its logarithm exceeds `limit`.
+    fn find_drift(&mut self, limit: f64) {
+        let ratios = self.ratios();
+        if ratios.len() < 2 {
             return;
         }
         // Where half of the functions changed and half did not, the machine is taken to be the same.
-        let middle = |index: usize| votes[index].ratio;
-        let (low, high) = (middle((votes.len() - 1) / 2), middle(votes.len() / 2));
-        let median = self.pace.ln().max(low).min(high);
-        self.scatter = scatter(&votes, median, self.scatter);
+        let middle = |index: usize| ratios[index].ratio;
+        let (low, high) = (middle((ratios.len() - 1) / 2), middle(ratios.len() / 2));
+        let median = self.drift_factor.ln().max(low).min(high);
+        self.scatter = scatter(&ratios, median, self.scatter);
 
-        let variance = |vote: &Vote| vote.variance + self.scatter.powi(2);
-        let near =
-            votes.iter().filter(|vote| (vote.ratio - median).powi(2) <= 4.0 * variance(vote));
-        let weight: f64 = near.clone().map(|vote| 1.0 / variance(vote)).sum();
-        // A few small functions that disagree with the rest know less of the pace than we did without them.
-        if near.clone().count() < votes.len() && weight * UNKNOWN_PACE.powi(2) < 1.0 {
+        let variance = |it: &LogRatio| it.variance + self.scatter.powi(2);
+        let near = ratios.iter().filter(|it| (it.ratio - median).powi(2) <= 4.0 * variance(it));
+        let weight: f64 = near.clone().map(|it| 1.0 / variance(it)).sum();
+        // A few small functions that disagree with the rest give a worse estimate than none, so they are ignored.
+        if near.clone().count() < ratios.len() && weight * UNKNOWN_DRIFT.powi(2) < 1.0 {
             return;
         }
-        let ratio = near.map(|vote| vote.ratio / variance(vote)).sum::<f64>() / weight;
-        self.knows_pace = weight > 0.0;
-        if self.knows_pace && (self.options.normalize || ratio.abs() <= limit) {
-            (self.pace, self.pace_variance) = (ratio.exp(), 1.0 / weight);
+        let ratio = near.map(|it| it.ratio / variance(it)).sum::<f64>() / weight;
+        self.knows_drift = weight > 0.0;
+        if self.knows_drift && (self.options.normalize || ratio.abs() <= limit) {
+            (self.drift_factor, self.drift_variance) = (ratio.exp(), 1.0 / weight);
         }
     }
 
-    pub(super) fn pace(&self) -> f64 {
-        self.pace
+    pub(super) fn drift_factor(&self) -> f64 {
+        self.drift_factor
     }
 
     /// Each function that has a self cost (`kind` 0) or a total cost (1) on either side.
@@ -111,34 +118,34 @@ impl<'a> Judge<'a> {
             .filter(|(_, [old, new])| old.cost + new.cost > 0.0)
     }
 
-    /// In order. The functions with few samples vote as one.
-    fn votes(&self) -> Vec<Vote> {
+    /// The sorted log ratios. Functions with few samples are pooled into one.
+    fn ratios(&self) -> Vec<LogRatio> {
         let is_enough = |pair: &Pair| {
             pair.iter().all(|measure| measure.samples >= ENOUGH_SAMPLES && measure.cost > 0.0)
         };
         let (mut pairs, few): (Vec<_>, Vec<_>) =
             self.pairs(0).map(|(_, pair)| pair).partition(is_enough);
         let mut rest = Pair::default();
-        // One that is large on a side only has really changed, and would pass that off as the pace.
+        // A function that is large on one side only has really changed, and would bias the drift.
         let is_small = |pair: &Pair| pair.iter().all(|side| side.samples < 2.0 * ENOUGH_SAMPLES);
         for [old, new] in few.into_iter().filter(is_small).filter(has_samples) {
             rest[0] += old;
             rest[1] += new;
         }
         pairs.extend(Some(rest).filter(is_enough));
-        let vote = |[old, new]: Pair| Vote {
+        let log_ratio = |[old, new]: Pair| LogRatio {
             ratio: (new.cost / old.cost).ln(),
             variance: old.variance / old.cost.powi(2) + new.variance / new.cost.powi(2),
         };
-        let mut votes: Vec<_> = pairs.into_iter().map(vote).collect();
-        votes.sort_by(|a, b| a.ratio.total_cmp(&b.ratio));
-        votes
+        let mut ratios: Vec<_> = pairs.into_iter().map(log_ratio).collect();
+        ratios.sort_by(|a, b| a.ratio.total_cmp(&b.ratio));
+        ratios
     }
 
     /// The least change that counts, for a floor of this share of the program.
     fn least(&self, share: f64) -> f64 {
         let [old, new] = self.sides;
-        self.options.min_share.max(share) * new.whole.cost.min(self.pace * old.whole.cost)
+        self.options.min_share.max(share) * new.whole.cost.min(self.drift_factor * old.whole.cost)
     }
 
     pub(super) fn functions(&self) -> Vec<(FunctionRow, Change)> {
@@ -146,11 +153,13 @@ impl<'a> Judge<'a> {
         let pairs: Vec<_> = self.pairs(self.options.by_total.into()).collect();
         let all: f64 = pairs.iter().map(|(_, [old, new])| old.cost + new.cost).sum();
         let judged = pairs.into_iter().map(|(row, pair @ [old, new])| {
-            // The functions share the chance of a false alarm by cost, so many small ones do not blunt the large.
+            // The false-positive rate is divided among functions by cost, so many small ones do not raise the
+            // threshold of the large.
             let threshold = normal_quantile(FALSE_ALARMS * (old.cost + new.cost) / all);
-            let margin_at = |pace, variance| threshold * self.deviation(pair, pace, variance);
+            let margin_at =
+                |drift_factor, variance| threshold * self.deviation(pair, drift_factor, variance);
             let (expected, margin) =
-                (self.pace * old.cost, margin_at(self.pace, self.pace_variance));
+                (self.drift_factor * old.cost, margin_at(self.drift_factor, self.drift_variance));
             let excess = new.cost - expected;
             // A function that stayed as it was while most others changed has not changed itself.
             let moved = (new.cost - old.cost) * excess.signum() > self.deviation(pair, 1.0, 0.0);
@@ -184,7 +193,7 @@ impl<'a> Judge<'a> {
         })
     }
 
-    /// Judges a cost that is large enough to carry the pace with it. A change below `least` never counts.
+    /// Judges a sum so large that its own change moves the drift. A change below `least` never counts.
     fn sum(&self, sums: [Sum; 2], chance: f64, least: f64) -> Finding {
         let pair @ [old, new] = sums.each_ref().map(|sum| sum.mean);
         let (spread, threshold) = (Spread::of(&sums), normal_quantile(chance));
@@ -198,20 +207,20 @@ impl<'a> Judge<'a> {
         let is_beyond_runs = rise.abs() > margin.max(least) && !self.options.normalize;
 
         // It is also real as far as the drift that the functions show leaves it unexplained.
-        let excess = new.cost - self.pace * old.cost;
-        let paced_margin = threshold * self.deviation(pair, self.pace, self.pace_variance);
-        let is_beyond_pace = excess.abs() > paced_margin.max(least)
-            && (self.options.normalize || self.knows_pace && excess * rise > 0.0);
+        let excess = new.cost - self.drift_factor * old.cost;
+        let drift_margin = threshold * self.deviation(pair, self.drift_factor, self.drift_variance);
+        let is_beyond_drift = excess.abs() > drift_margin.max(least)
+            && (self.options.normalize || self.knows_drift && excess * rise > 0.0);
 
-        let (verdict, proven, margin) = match (is_beyond_runs, is_beyond_pace) {
+        let (verdict, proven, margin) = match (is_beyond_runs, is_beyond_drift) {
             (true, _) => (verdict(true, rise), rise / old.cost, margin),
             (false, true) => {
-                let beyond_pace = excess / (self.pace * old.cost);
+                let beyond_drift = excess / (self.drift_factor * old.cost);
                 let most = if self.options.normalize { f64::INFINITY } else { rise / old.cost };
-                (verdict(true, excess), beyond_pace.min(most), paced_margin.min(rise.abs()))
+                (verdict(true, excess), beyond_drift.min(most), drift_margin.min(rise.abs()))
             }
-            (false, false) if self.knows_pace => {
-                (Verdict::Noise, 0.0, margin.min((rise - excess).abs() + paced_margin))
+            (false, false) if self.knows_drift => {
+                (Verdict::Noise, 0.0, margin.min((rise - excess).abs() + drift_margin))
             }
             (false, false) => (Verdict::Noise, 0.0, margin),
         };
@@ -220,13 +229,14 @@ impl<'a> Judge<'a> {
         Finding { change, proven, at_most: spread.upper_bound().exp_m1() }
     }
 
-    /// The standard deviation of the new cost less `pace` times the old, if nothing has changed.
-    fn deviation(&self, [old, new]: Pair, pace: f64, pace_variance: f64) -> f64 {
-        let cost = (new.cost + pace * old.cost) / 2.0;
+    /// The standard deviation of the new cost less `drift_factor` times the old, if nothing has changed.
+    fn deviation(&self, [old, new]: Pair, drift_factor: f64, drift_variance: f64) -> f64 {
+        let cost = (new.cost + drift_factor * old.cost) / 2.0;
         let [old_period, new_period] = self.sides.each_ref().map(Side::period);
-        let sampling = pace * pace * old.variance_at(cost / pace, old_period)
-            + new.variance_at(cost, new_period);
-        (sampling + (self.scatter.powi(2) + pace_variance) * cost * cost).sqrt()
+        let sampling =
+            drift_factor * drift_factor * old.variance_at(cost / drift_factor, old_period)
+                + new.variance_at(cost, new_period);
+        (sampling + (self.scatter.powi(2) + drift_variance) * cost * cost).sqrt()
     }
 }
 
@@ -242,14 +252,14 @@ fn verdict(is_real: bool, excess: f64) -> Verdict {
     }
 }
 
-/// The least scatter that puts half of the votes as near to their median as chance would.
+/// The least scatter that puts half of the ratios as near to their median as chance would.
 ///
 /// "Half" is taken one standard error lower. Otherwise bad luck in a few small functions would pass for scatter, and
 /// hide a real change in a large one.
-fn scatter(votes: &[Vote], median: f64, least: f64) -> f64 {
-    let needed = |vote: &Vote| ((vote.ratio - median) / MEDIAN_DISTANCE).powi(2) - vote.variance;
-    let mut variances: Vec<_> = votes.iter().map(needed).collect();
+fn scatter(ratios: &[LogRatio], median: f64, least: f64) -> f64 {
+    let needed = |it: &LogRatio| ((it.ratio - median) / MEDIAN_DISTANCE).powi(2) - it.variance;
+    let mut variances: Vec<_> = ratios.iter().map(needed).collect();
     variances.sort_by(f64::total_cmp);
-    let count = votes.len() as f64;
+    let count = ratios.len() as f64;
     variances[((count - 1.0 - count.sqrt()) / 2.0) as usize].max(least.powi(2)).sqrt()
 }

@@ -7,10 +7,12 @@ use ratatui::layout::Rect;
 use sampan::internal::text::fit;
 use sampan::profile::{Node, NodeId};
 
+use super::call_tree::{
+    ROOT, Shape, Step, Tree, TreeCursor, costliest_child, ranked_children, step,
+};
 use super::data::{Name, Search};
 use super::keys::{Cursor, Key};
-use super::paint::{BOLD, DIM, MATCH, PLAIN, Pen, heat, split_rows};
-use super::place::{Place, ROOT, Shape, Step, Tree, costliest_child, ranked_children, step};
+use super::paint::{BOLD, DIM, MATCH, PLAIN, RowWriter, heat, split_rows};
 
 pub(super) const HINTS: &[(&str, &str)] = &[
     ("←→", "close, open"),
@@ -31,7 +33,7 @@ struct Row {
     parent: Option<usize>,
     /// Only a fork indents, so that a long chain of calls stays on the screen.
     level: usize,
-    /// Whether it has brothers, and whether it is the last of them.
+    /// `Some` if it has siblings, and true for the last of them.
     fork: Option<bool>,
 }
 
@@ -45,22 +47,22 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    /// Opens the way to the place, and puts the cursor there.
-    pub fn update(&mut self, tree: &Tree, place: &Place) {
-        let has_jumped = std::mem::replace(&mut self.jumps, place.jumps) != place.jumps;
-        let above = place.path.len().saturating_sub(1);
+    /// Opens the way to the selected node, and puts the cursor there.
+    pub fn update(&mut self, tree: &Tree, selected: &TreeCursor) {
+        let has_jumped = std::mem::replace(&mut self.jumps, selected.jumps) != selected.jumps;
+        let above = selected.path.len().saturating_sub(1);
         let mut has_changed =
             self.rows_for.replace((tree.serial, tree.shape)) != Some((tree.serial, tree.shape));
-        for &step in [ROOT].iter().chain(&place.path[..above]) {
+        for &step in [ROOT].iter().chain(&selected.path[..above]) {
             has_changed |= self.open.insert(step);
         }
-        if has_jumped && !place.is_chosen {
-            has_changed |= self.open.insert(place.path.last().copied().unwrap_or(ROOT));
+        if has_jumped && !selected.is_chosen {
+            has_changed |= self.open.insert(selected.path.last().copied().unwrap_or(ROOT));
         }
         if has_changed {
             self.lay_out(tree);
         }
-        let at = place
+        let at = selected
             .path
             .iter()
             .rev()
@@ -101,9 +103,9 @@ impl Outline {
         std::iter::successors(self.rows.get(at), |row| self.rows.get(row.parent?))
     }
 
-    pub fn press(&mut self, key: Key, tree: &Tree, place: &mut Place) {
+    pub fn press(&mut self, key: Key, tree: &Tree, selected: &mut TreeCursor) {
         let Some(&Row { step: here, parent, .. }) = self.rows.get(self.cursor.at) else { return };
-        let Some(&node) = tree.follow(&place.path).last() else { return };
+        let Some(&node) = tree.follow(&selected.path).last() else { return };
         let has_children = node.children().next().is_some();
         let is_open = has_children && self.open.contains(&here);
         match key {
@@ -117,13 +119,13 @@ impl Outline {
             _ if self.cursor.press(key, self.rows.len()) => {}
             _ => return,
         }
-        place.path = self
+        selected.path = self
             .ancestors(self.cursor.at)
             .map(|row| row.step)
             .filter(|&step| step != ROOT)
             .collect();
-        place.path.reverse();
-        place.is_chosen = true;
+        selected.path.reverse();
+        selected.is_chosen = true;
         if matches!(key, Key::Right | Key::Left | Key::Enter | Key::Char(_)) {
             self.lay_out(tree);
         }
@@ -164,7 +166,7 @@ impl Outline {
         } else {
             " Callers, then the functions that they call"
         };
-        Pen::new(buffer, head, 0)
+        RowWriter::new(buffer, head, 0)
             .text("   Self   Total ", BOLD)
             .column("", bar, PLAIN)
             .text(title, BOLD);
@@ -179,16 +181,16 @@ impl Outline {
             .min(self.rows.get(self.cursor.at).map_or(0, |row| row.level));
         let whole = tree.calls.root().total_cost();
         for (y, at) in window.enumerate() {
-            let (row, mut pen) = (&self.rows[at], Pen::new(buffer, body, y));
+            let (row, mut writer) = (&self.rows[at], RowWriter::new(buffer, body, y));
             let Some(node) = tree.calls.node(row.node) else { continue };
             let share = node.total_cost().share_of(whole);
-            pen.share(node.self_cost(), whole).share(node.total_cost(), whole).bar(
+            writer.share(node.self_cost(), whole).share(node.total_cost(), whole).bar(
                 share,
                 bar,
                 heat(share),
             );
-            pen.text(if hidden > 0 { "…" } else { " " }, DIM);
-            pen.text(&self.guides(at).get(hidden..).unwrap_or_default().concat(), DIM);
+            writer.text(if hidden > 0 { "…" } else { " " }, DIM);
+            writer.text(&self.guides(at).get(hidden..).unwrap_or_default().concat(), DIM);
             let mark = match node.children().next() {
                 None => "· ",
                 Some(_) if self.open.contains(&row.step) => "▾ ",
@@ -202,16 +204,16 @@ impl Outline {
                 PLAIN
             };
             if let Some(name) =
-                node.function().map(Name::of).filter(|_| pen.room() >= ROOM_FOR_MODULE)
+                node.function().map(Name::of).filter(|_| writer.room() >= ROOM_FOR_MODULE)
             {
-                pen.right(&format!("  {} ", fit(name.known_module(), 18)), DIM);
+                writer.right(&format!("  {} ", fit(name.known_module(), 18)), DIM);
             }
-            pen.text(mark, DIM).name(node.name(), style);
+            writer.text(mark, DIM).name(node.name(), style);
             if node.is_inlined() {
-                pen.text(" (inlined)", DIM);
+                writer.text(" (inlined)", DIM);
             }
             if at == self.cursor.at {
-                pen.select(true);
+                writer.select(true);
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::sampling::parse_bytes;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Long runs")]
-pub(crate) struct KeepingArguments {
+pub(crate) struct RetentionArguments {
     /// Write a series of files, FILE.DATE, with a new one at each SIGUSR2 and after a time (30s, 10m) or a size (100M)
     #[arg(long, value_name = "TIME|SIZE|signal", value_parser = parse_switch, value_delimiter = ',')]
     #[arg(num_args = 0..=1, default_missing_value = "signal")]
@@ -46,10 +46,10 @@ fn parse_switch(text: &str) -> Result<Switch, String> {
     }
 }
 
-impl KeepingArguments {
+impl RetentionArguments {
     /// Also makes SIGUSR2 a request to save, if there is anything to save.
     pub(crate) fn apply(&self, mut builder: RecorderBuilder) -> RecorderBuilder {
-        if self.switches() || self.forgets() {
+        if self.switches() || self.is_flight_recorder() {
             interrupt::catch_save_requests();
         }
         for switch in &self.switch_output {
@@ -67,7 +67,7 @@ impl KeepingArguments {
         !self.switch_output.is_empty()
     }
 
-    pub(crate) fn forgets(&self) -> bool {
+    pub(crate) fn is_flight_recorder(&self) -> bool {
         self.keep_last.is_some()
     }
 }
