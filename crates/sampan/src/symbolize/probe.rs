@@ -101,9 +101,9 @@ fn functions_called(name: &str, skip: u64, elf: &Elf, tables: &SymbolTables) -> 
 }
 
 fn similar_names(name: &str, tables: &SymbolTables) -> String {
-    let is_function = |_: &str, kind| matches!(kind, SymbolKind::Function | SymbolKind::Resolver);
-    let functions = (TableKind::ALL.into_iter())
-        .flat_map(|table| tables.select(table, |name, kind| is_function(name, kind).then_some(())));
+    let is_function =
+        |_: &str, kind| matches!(kind, SymbolKind::Function | SymbolKind::Resolver).then_some(());
+    let functions = TableKind::ALL.into_iter().flat_map(|table| tables.select(table, is_function));
     let without_version = |it: Symbol| Some(it.linker_name.split('@').next()?.to_owned());
     did_you_mean(name, functions.filter_map(|(_, symbol)| without_version(symbol)))
         .unwrap_or_else(|| "it may be inlined, or its symbol stripped".to_owned())
