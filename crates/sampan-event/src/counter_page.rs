@@ -1,4 +1,4 @@
-//! Reading a hardware counter from user space, with no system call.
+//! Reads a hardware counter without a system call: by `rdpmc` or `mrs`, under the seqlock of `perf_event_mmap_page`.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -11,6 +11,7 @@ use sampan_data::Attr;
 use crate::Descriptor;
 use crate::fork::Generation;
 
+/// `cap_user_rdpmc`, `cap_user_time` and `cap_user_time_short`.
 const CAN_READ_COUNTER: u64 = 1 << 2;
 const CAN_READ_TIME: u64 = 1 << 3;
 const TIME_IS_SHORT: u64 = 1 << 5;
@@ -38,7 +39,7 @@ unsafe impl Send for CounterPage {}
 unsafe impl Sync for CounterPage {}
 
 impl CounterPage {
-    /// Asks for reads from user space, where an event has to ask before it is opened.
+    /// Asks for reads from user space, which on arm64 takes the `rdpmc` bit of `attr.config1`.
     pub fn request(attr: &mut Attr) {
         if cfg!(target_arch = "aarch64") {
             attr.config1 |= 1 << 1;

@@ -45,8 +45,8 @@ pub fn online() -> Vec<Cpu> {
     listed().filter(is_known).or_else(|| counted().filter(is_known)).unwrap_or_else(current)
 }
 
-/// Tells one stretch for which a CPU is online from the next. The kernel makes this folder anew each time, so even a
-/// brief absence shows.
+/// A number that changes each time a CPU comes online: the inode of its `topology` folder, which the kernel then makes
+/// anew.
 pub fn life(cpu: Cpu) -> Option<u64> {
     let folder = std::fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology")).ok()?;
     Some(std::os::unix::fs::MetadataExt::ino(&folder))

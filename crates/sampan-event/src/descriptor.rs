@@ -31,8 +31,8 @@ pub struct Descriptor(OwnedFd);
 impl Descriptor {
     /// Opens an event, as a member of `leader`'s group if one is given.
     ///
-    /// The soft limit on descriptors is raised if it stands in the way. The bare error lets a caller try
-    /// something more modest; [`crate::explain_refusal`] turns the last one into advice.
+    /// The soft limit on descriptors is raised if it stands in the way. The bare errno lets a caller retry with fewer
+    /// features; [`crate::explain_refusal`] turns the last one into advice.
     pub fn open(attr: &Attr, scope: Scope<'_>, leader: Option<&Descriptor>) -> Result<Self, Errno> {
         let opened = Self::open_as_given(attr, scope, leader);
         // Precise events leave out guests for Intel's sake. AMD hands them to IBS, which refuses that exclusion.
@@ -102,13 +102,14 @@ impl Descriptor {
         check(unsafe { ioctls::DISABLE(self.raw(), 0) })
     }
 
-    /// Starts the event, and adds to the number of overflows after which it stops. With none left, 0 sets no limit.
+    /// `PERF_EVENT_IOC_REFRESH`: enables the event, and adds to the overflows after which it stops. A total of 0 is no
+    /// limit.
     pub fn refresh(&self, overflows: u32) -> io::Result<()> {
         // SAFETY: the ioctl takes no pointer.
         check(unsafe { ioctls::REFRESH(self.raw(), overflows.min(i32::MAX as u32) as _) })
     }
 
-    /// Begins a period of this length. Inherited copies keep theirs, and a running software event overflows at once.
+    /// `PERF_EVENT_IOC_PERIOD`. Inherited copies keep their period, and a running software event overflows at once.
     pub fn set_period(&self, period: u64) -> io::Result<()> {
         // SAFETY: the kernel reads one u64.
         check(unsafe { libc::ioctl(self.raw(), bindings::PERIOD as _, &raw const period) })
@@ -131,7 +132,7 @@ impl Descriptor {
         check(unsafe { libc::fcntl(self.raw(), libc::F_SETFL, 0) })
     }
 
-    /// Sends this event's records to the ring mapped on `owner`.
+    /// `PERF_EVENT_IOC_SET_OUTPUT`: sends this event's records to the ring mapped on `owner`.
     pub fn redirect_to(&self, owner: &Descriptor) -> io::Result<()> {
         // SAFETY: the ioctl takes no pointer.
         check(unsafe { ioctls::SET_OUTPUT(self.raw(), owner.raw()) })
@@ -143,7 +144,7 @@ impl Descriptor {
         check(unsafe { ioctls::SET_FILTER(self.raw(), filter.as_ptr().cast_mut()) })
     }
 
-    /// The id that this event's records carry, also those of inherited copies.
+    /// `PERF_EVENT_IOC_ID`: the id that this event's records carry, also those of inherited copies.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: the kernel writes one u64 to `id`.

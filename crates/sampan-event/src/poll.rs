@@ -1,4 +1,4 @@
-//! Sleeping until a ring fills, a task exits or another thread calls.
+//! Waiting on perf descriptors with epoll and `poll()`, and waking the waiter from another thread.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,12 +15,12 @@ pub struct Poller {
     epoll: OwnedFd,
 }
 
-/// A descriptor that has something to say.
+/// A descriptor that epoll has reported.
 #[derive(Clone, Copy, Debug)]
 pub struct Ready {
     /// What the descriptor was added with.
     pub token: u64,
-    /// The event's task and all its heirs have exited. Remove the descriptor, or it stays ready for ever.
+    /// `POLLHUP`: the event's task and all that inherited it have exited. It stays set until the descriptor is removed.
     pub hung_up: bool,
 }
 
@@ -37,7 +37,7 @@ impl Poller {
         Ok(Self { epoll })
     }
 
-    /// Wakes when `fd` is readable or hangs up. An event with no ring hangs up at once.
+    /// Wakes at `POLLIN` or `POLLHUP` on `fd`. An event with no ring gives `POLLHUP` at once.
     pub fn add(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
         Ok(epoll::add(&self.epoll, fd, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?)
     }
@@ -74,7 +74,7 @@ impl AsFd for Poller {
     }
 }
 
-/// A descriptor that any thread can make readable.
+/// An eventfd, which any thread can make readable.
 #[derive(Debug)]
 pub struct Waker(OwnedFd);
 
@@ -92,7 +92,7 @@ impl Waker {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Makes the descriptor quiet again.
+    /// Makes the descriptor unreadable again.
     pub fn clear(&self) {
         let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
     }
@@ -112,7 +112,8 @@ pub fn first_readable(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Opti
     polled.iter().position(|fd| !fd.revents().is_empty())
 }
 
-/// Whether an event's task and all its heirs have exited. An event with no ring always says yes.
+/// Whether `poll()` gives `POLLHUP`: the event's task and all that inherited it have exited, or it has no ring. Like
+/// any `poll()` on a perf descriptor, this clears its `POLLIN`.
 pub fn has_hung_up(fd: BorrowedFd<'_>) -> bool {
     let mut polled = [PollFd::new(&fd, PollFlags::empty())];
     rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok()

@@ -7,8 +7,21 @@ use crate::{Error, ErrorKind, Scope, limits, procfs};
 
 /// Explains why `attr` did not open. `action` completes "cannot ...", as in `count "cycles"`.
 pub fn explain_refusal(action: &str, attr: &Attr, scope: Scope<'_>, errno: Errno) -> Error {
-    let (kind, reason) = match errno {
-        Errno::ACCESS | Errno::PERM => (ErrorKind::PermissionDenied, why_denied(attr, scope, errno)),
+    let Some((kind, reason)) = refusal_reason(attr, scope, errno, true) else {
+        return Error::io(action, errno);
+    };
+    Error::new(kind, format!("cannot {action}: {reason}")).caused_by(errno)
+}
+
+/// The cause and cure alone, or `None` if descriptors or memory ran out. `suggest_user` allows the advice to add `:u`.
+pub fn refusal_reason(
+    attr: &Attr,
+    scope: Scope<'_>,
+    errno: Errno,
+    suggest_user: bool,
+) -> Option<(ErrorKind, String)> {
+    Some(match errno {
+        Errno::ACCESS | Errno::PERM => (ErrorKind::PermissionDenied, why_denied(attr, scope, errno, suggest_user)),
         Errno::SRCH => (ErrorKind::NotFound, "the target has exited; check its id with ps".into()),
         Errno::NOSYS => (
             ErrorKind::Unsupported,
@@ -22,13 +35,12 @@ pub fn explain_refusal(action: &str, attr: &Attr, scope: Scope<'_>, errno: Errno
             "the cgroup lacks the perf_event controller; enable any controller in the root's cgroup.subtree_control".into(),
         ),
         Errno::BUSY => (ErrorKind::Exhausted, "another program holds this counter exclusively; stop that program".into()),
-        Errno::MFILE | Errno::NFILE | Errno::NOMEM => return Error::io(action, errno),
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM => return None,
         _ => why_unsupported(attr, errno),
-    };
-    Error::new(kind, format!("cannot {action}: {reason}")).caused_by(errno)
+    })
 }
 
-fn why_denied(attr: &Attr, scope: Scope<'_>, errno: Errno) -> String {
+fn why_denied(attr: &Attr, scope: Scope<'_>, errno: Errno, suggest_user: bool) -> String {
     let level = limits::paranoid_level().unwrap_or(2);
     let privileged = limits::may_monitor_everything();
     // The paranoid level answers EACCES; the seccomp filters of container runtimes answer EPERM.
@@ -56,7 +68,8 @@ fn why_denied(attr: &Attr, scope: Scope<'_>, errno: Errno) -> String {
             )
         }
         _ if level > 1 && !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) => {
-            needs("watching the kernel", 1) + ", or add :u to the event for user space only"
+            let advice = ", or add :u to the event for user space only";
+            needs("watching the kernel", 1) + if suggest_user { advice } else { "" }
         }
         _ => "this event needs CAP_PERFMON; run as root".into(),
     }

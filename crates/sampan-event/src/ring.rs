@@ -1,4 +1,4 @@
-//! The ring in which the kernel leaves an event's records.
+//! Maps an event's ring buffer, as large as the limit on locked memory allows, and drains its records.
 
 use std::ffi::c_void;
 use std::mem::offset_of;
@@ -9,9 +9,38 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::Descriptor;
+use crate::{Descriptor, Error, ErrorKind};
 
 const HEADER_SIZE: usize = 8;
+
+/// Why rings were not mapped.
+#[derive(Debug)]
+pub enum MapError {
+    /// `EPERM`, which means that the locked-memory allowance is spent, or `ENOMEM`. A smaller ring may fit.
+    NoRoom,
+    /// No other size would help.
+    Other(Error),
+}
+
+/// Calls `map` with each of `sizes`, best first, until its rings fit. `action` completes "cannot ...".
+pub fn map_first_that_fits<S, T>(
+    action: &str,
+    sizes: impl IntoIterator<Item = S>,
+    mut map: impl FnMut(S) -> Result<T, MapError>,
+) -> Result<T, Error> {
+    for size in sizes {
+        match map(size) {
+            Ok(mapped) => return Ok(mapped),
+            Err(MapError::NoRoom) => {}
+            Err(MapError::Other(error)) => return Err(error),
+        }
+    }
+    let message = format!(
+        "cannot {action}: no locked memory is left for the kernel's rings; stop other profilers, or raise \
+         `ulimit -l` or kernel.perf_event_mlock_kb"
+    );
+    Err(Error::new(ErrorKind::Exhausted, message))
+}
 
 /// A mapped ring. It stays valid after its descriptor is closed.
 #[derive(Debug)]
@@ -19,9 +48,9 @@ pub struct Ring {
     base: NonNull<c_void>,
     page_size: usize,
     capacity: usize,
-    /// A forked child does not get the mapping, and must not unmap what lies there by then.
+    /// The process that mapped it. A forked child lacks the mapping (`VM_DONTCOPY`), and must not unmap that address.
     owner: u32,
-    /// Holds the one record that wraps.
+    /// Holds a copy of the one record that wraps around the ring's end.
     scratch: Vec<u8>,
 }
 
@@ -29,16 +58,34 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// Maps a ring of at least `capacity` bytes. `EPERM` means that the locked-memory allowance is spent.
-    pub fn map(descriptor: &Descriptor, capacity: usize) -> Result<Self, Errno> {
+    /// Maps `wanted` bytes on `owner`, halving them down to `least` or a page until they fit.
+    pub fn map_up_to(
+        action: &str,
+        owner: &Descriptor,
+        wanted: usize,
+        least: usize,
+    ) -> Result<Self, Error> {
+        let least = least.max(rustix::param::page_size());
+        let halve = |size: &usize| Some(size / 2).filter(|&half| half >= least);
+        let sizes = std::iter::successors(Some(wanted.max(least)), halve);
+        map_first_that_fits(action, sizes, |size| Self::map(owner, size))
+    }
+
+    /// Maps a ring of at least `capacity` bytes.
+    pub fn map(descriptor: &Descriptor, capacity: usize) -> Result<Self, MapError> {
         let page_size = rustix::param::page_size();
-        let capacity = capacity.max(page_size).checked_next_power_of_two().ok_or(Errno::NOMEM)?;
+        let capacity =
+            capacity.max(page_size).checked_next_power_of_two().ok_or(MapError::NoRoom)?;
         let (length, access) = (page_size + capacity, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
         let base = unsafe {
             rustix::mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, descriptor, 0)
-        }?;
-        let base = NonNull::new(base).ok_or(Errno::NOMEM)?;
+        };
+        let base = base.map_err(|errno| match errno {
+            Errno::PERM | Errno::NOMEM => MapError::NoRoom,
+            _ => MapError::Other(Error::io("map a ring", errno)),
+        })?;
+        let base = NonNull::new(base).ok_or(MapError::NoRoom)?;
         Ok(Self { base, page_size, capacity, owner: std::process::id(), scratch: Vec::new() })
     }
 
@@ -61,7 +108,7 @@ impl Ring {
         ]
         .map(|offset| unsafe { self.base.byte_add(offset).cast::<AtomicU64>().as_ref() });
         let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        // Where writers on two CPUs meet, the head can step back for a moment. Following it would repeat records.
+        // If two CPUs write at once, data_head can step back behind data_tail. Following it would repeat records.
         let Ok(waiting) = u64::try_from(end.wrapping_sub(position).cast_signed()) else { return };
         let waiting = waiting.min(self.capacity as u64) as usize;
         let start = position as usize & (self.capacity - 1);
@@ -138,6 +185,18 @@ mod tests {
         bytes.extend(size.to_ne_bytes());
         bytes.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
         bytes
+    }
+
+    #[test]
+    fn only_a_lack_of_room_leads_to_a_smaller_ring() {
+        let up_to = |most| move |size| if size <= most { Ok(size) } else { Err(MapError::NoRoom) };
+        assert_eq!(map_first_that_fits("record", [8, 4, 2], up_to(5)).unwrap(), 4);
+        let error = map_first_that_fits("record", [8, 4, 2], up_to(1)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Exhausted);
+        let broken = |size| {
+            if size == 8 { Err(MapError::Other(Error::io("map", Errno::INVAL))) } else { Ok(()) }
+        };
+        assert!(map_first_that_fits("record", [8, 4], broken).is_err());
     }
 
     proptest! {

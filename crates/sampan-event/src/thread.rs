@@ -2,6 +2,9 @@
 
 use sampan_data::Tid;
 
+/// The id by which `perf_event_open` means the calling thread.
+pub const CALLER: Tid = Tid::new(0);
+
 /// The first published `struct sched_attr`.
 #[repr(C)]
 #[derive(Default)]
@@ -28,7 +31,7 @@ pub fn prefer_low_latency() {
         return;
     }
     let present = rustix::process::getpriority_process(None).unwrap_or(0);
-    // From Linux 6.12 a short slice lets a thread cut in when it wakes, and needs no privilege.
+    // From Linux 6.12 a short sched_runtime lets a waking thread preempt others under EEVDF, and needs no privilege.
     for nice in [present.min(-10), present] {
         let attr = SchedAttr {
             size: size_of::<SchedAttr>() as u32,

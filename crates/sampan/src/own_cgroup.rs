@@ -80,7 +80,7 @@ fn remove(folder: &Path) -> std::io::Result<()> {
     std::fs::remove_dir(folder)
 }
 
-/// Removes the empty cgroups of makers that were killed.
+/// Removes the empty cgroups that killed sampan processes have left behind.
 fn remove_abandoned(parent: &Path) {
     for entry in parent.read_dir().into_iter().flatten().flatten() {
         let maker = entry

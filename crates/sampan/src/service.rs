@@ -1,28 +1,30 @@
-//! Our own threads, each started before its work is known.
+//! sampan's own threads, each spawned first and given its work later.
 //!
-//! A thread inherits the events of the one that starts it. Starting ours before any event is open keeps them out
-//! of a recording of our own process. For the events that were open before, there is a list of them.
+//! A thread inherits the events (`attr.inherit`) of the one that starts it. Spawning ours before any event is open
+//! keeps them out of a measurement of our own process. Events that were open earlier do reach them, so [`own_threads`]
+//! lists them for filtering.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use sampan_event::fork::PerProcess;
 use sampan_event::signal::with_signals_blocked;
 
+use crate::lock::lock;
 use crate::{Error, Result, Tid};
 
-/// A thread stays listed for this long after its end, while its last samples are on their way.
-const AFTERLIFE: Duration = Duration::from_secs(1);
+/// A thread stays listed for this long after it exits, while its last samples are still in the rings.
+const LISTED_AFTER_EXIT: Duration = Duration::from_secs(1);
 
-/// Each with the time of its end.
+/// Each thread, with the time of its exit.
 type Listed = Vec<(Tid, Option<Instant>)>;
 
 static OWN_THREADS: PerProcess<Mutex<Listed>> = PerProcess::new();
 
 fn listed() -> MutexGuard<'static, Listed> {
-    let mut listed = OWN_THREADS.get().lock().unwrap_or_else(PoisonError::into_inner);
-    listed.retain(|(_, end)| end.is_none_or(|end| end.elapsed() < AFTERLIFE));
+    let mut listed = lock(OWN_THREADS.get());
+    listed.retain(|(_, end)| end.is_none_or(|end| end.elapsed() < LISTED_AFTER_EXIT));
     listed
 }
 
@@ -31,7 +33,7 @@ pub(crate) fn own_threads() -> Vec<Tid> {
     listed().iter().map(|&(tid, _)| tid).collect()
 }
 
-/// Notes the end of one of our threads.
+/// Notes the exit of one of our threads when it is dropped.
 struct OwnThread(Tid);
 
 impl Drop for OwnThread {
@@ -60,7 +62,8 @@ impl<T: Send + 'static> Service<T> {
             tell.send(own.0).ok()?;
             given.recv().ok().map(|job| job())
         };
-        // Held until the thread is listed, so that nobody sees it earlier and takes it for the host's.
+        // The lock is held until the thread is listed, so that nobody sees its fork earlier and takes it for the
+        // host's.
         let mut listed = listed();
         let thread =
             with_signals_blocked(|| std::thread::Builder::new().name(name.into()).spawn(wait));

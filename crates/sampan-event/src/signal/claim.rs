@@ -1,4 +1,4 @@
-//! Taking a signal that nobody uses, and giving it back as it was.
+//! Installs our handler on a signal that the host program does not use, and restores the old `sigaction` afterwards.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -46,8 +46,8 @@ impl Claim {
         Ok(Self::take(signal.ok_or_else(|| Error::new(ErrorKind::Exhausted, message))?, &mut taken))
     }
 
-    /// Takes a signal that does nothing unless it is handled, if one is free. A pending signal outlives `exec` and
-    /// its handler does not, so any other could end the new program.
+    /// Takes SIGURG or SIGWINCH, which are ignored by default, if one is free. A pending signal outlives `exec` and its
+    /// handler does not, so any other could end the new program.
     pub fn harmless() -> Result<Self> {
         let is_read = |signal: c_int| {
             mask::is_blocked(signal) && read_through_descriptors() >> (signal - 1) & 1 != 0

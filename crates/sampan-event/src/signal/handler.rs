@@ -13,7 +13,7 @@ use sampan_data::Tid;
 use crate::fork::Generation;
 use crate::thread;
 
-/// The states of a slot, besides a thread's id, which means that the thread's handler may enter.
+/// A slot's state is one of these, or the id of the thread whose handler may enter it.
 const FREE: u32 = 0;
 const ENTERED: u32 = u32::MAX;
 
@@ -21,31 +21,31 @@ const ENTERED: u32 = u32::MAX;
 type Listener = Box<dyn FnMut(*mut c_void) + Send>;
 
 /// Slots are reused but never freed, so the handler can walk them without a lock.
-struct Slot {
+struct HandlerSlot {
     state: AtomicU32,
     /// Belongs to whoever changed the state to [`ENTERED`].
     listener: UnsafeCell<Option<(Generation, Listener)>>,
-    next: AtomicPtr<Slot>,
+    next: AtomicPtr<HandlerSlot>,
 }
 
 // SAFETY: `state` gives the listener to one thread at a time.
-unsafe impl Sync for Slot {}
+unsafe impl Sync for HandlerSlot {}
 
-static TABLE: [AtomicPtr<Slot>; 256] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 256];
+static TABLE: [AtomicPtr<HandlerSlot>; 256] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 256];
 
-impl Slot {
+impl HandlerSlot {
     fn enter(&self, state: u32) -> bool {
         self.state.compare_exchange(state, ENTERED, Ordering::Acquire, Ordering::Relaxed).is_ok()
     }
 }
 
-fn bucket(thread: Tid) -> &'static AtomicPtr<Slot> {
+fn bucket(thread: Tid) -> &'static AtomicPtr<HandlerSlot> {
     &TABLE[thread.get() as usize % TABLE.len()]
 }
 
-fn slots(thread: Tid) -> impl Iterator<Item = &'static Slot> {
+fn slots(thread: Tid) -> impl Iterator<Item = &'static HandlerSlot> {
     // SAFETY: a link is null, or leads to a slot that was whole when it was published and is never freed.
-    let follow = |link: &AtomicPtr<Slot>| unsafe { link.load(Ordering::Acquire).as_ref() };
+    let follow = |link: &AtomicPtr<HandlerSlot>| unsafe { link.load(Ordering::Acquire).as_ref() };
     std::iter::successors(follow(bucket(thread)), move |slot| follow(&slot.next))
 }
 
@@ -63,7 +63,7 @@ impl SignalSafe {
 
 /// Has a listener called whenever a claimed signal reaches one thread. Dropping it waits for a call to end.
 pub struct Subscription {
-    slot: &'static Slot,
+    slot: &'static HandlerSlot,
     thread: Tid,
     generation: Generation,
 }
@@ -76,7 +76,7 @@ impl Subscription {
         listener: impl FnMut(*mut c_void) + Send + 'static,
     ) -> Self {
         let slot = slots(thread).find(|slot| slot.enter(FREE)).unwrap_or_else(|| {
-            let slot: &Slot = Box::leak(Box::new(Slot {
+            let slot: &HandlerSlot = Box::leak(Box::new(HandlerSlot {
                 state: AtomicU32::new(ENTERED),
                 listener: UnsafeCell::new(None),
                 next: AtomicPtr::default(),

@@ -1,7 +1,6 @@
-//! Running code on a thread when its events overflow, as a guest in someone else's process.
+//! Runs code in a signal handler when a thread's events overflow, without disturbing the host program's signals.
 //!
-//! A signal is only a nudge: what happened is in a ring. So signals may merge, and one signal serves any number of
-//! events.
+//! The signal carries no data: the overflows are in a ring. So signals may merge, and one serves any number of events.
 
 mod claim;
 mod handler;

@@ -1,42 +1,46 @@
-//! Attaching to running processes so that every thread is counted exactly once.
+//! Attaches to running processes so that every thread is counted exactly once.
 //!
-//! Each listed thread becomes a *root*: it gets events that its later threads inherit. A thread
-//! that appears meanwhile, a *stranger*, may have inherited all of them, some or none, and the
-//! kernel cannot be asked which. Usually there are no strangers. If there are, each root that has
-//! run since is opened anew, which ends all its copies, between two *markers*: inherited events
-//! that report when their thread gets a CPU. A stranger that shows the last marker has every event.
-//! One that shows neither has none, and becomes a root. One that shows only the first has some, so
-//! its root is opened anew once more.
+//! Each thread in /proc/PID/task becomes a *root*: it gets events with `attr.inherit`, which `clone()` copies to the
+//! threads that it starts later. A thread that starts while its parent's events are being opened may have inherited all
+//! of them, some or none, and the kernel cannot be asked which.
+//!
+//! Usually a second listing finds no new thread. Otherwise the events of each root that has run since are closed, which
+//! also ends their inherited copies, and reopened between two *markers*: inherited dummy events that write
+//! `PERF_RECORD_SWITCH`. Once a new thread has run, its records tell what it inherited:
+//!
+//! - The marker opened after the events: it has all of them.
+//! - No marker: it has none, and becomes a root itself.
+//! - Only the marker opened before them: it has some, so its root is reopened once more.
 
-pub(crate) mod notice;
+pub(crate) mod sideband;
 
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{AttrFlags, Pid, Tid};
+use sampan_event::thread::CALLER;
 use sampan_event::{Descriptor, cpus, procfs};
 
-use self::notice::CpuInbox;
-use crate::count::plan::CALLER;
+use self::sideband::CpuSideband;
 use crate::{ErrorKind, Result};
 
-/// After this, strangers are left with whatever they have inherited, and the user is told.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// A thread that is starved or stuck for this long is taken not to be in the middle of a fork.
-const FORK_PATIENCE: Duration = Duration::from_millis(500);
-/// More time in the kernel than starting a thread takes.
+/// After this, new threads are left with whatever they have inherited, and the user is told.
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A thread that is starved or stuck for this long is assumed not to be inside `clone()`.
+const FORK_TIMEOUT: Duration = Duration::from_millis(500);
+/// More system time than one `clone()` takes.
 const FORK_TIME: Duration = Duration::from_millis(30);
-const POLL: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const MARKER_RING: usize = 512 * 1024;
-/// Opening a group can fail if the thread starts another in the middle.
+/// `perf_event_open` can refuse a group's member if the thread starts another after the leader was opened.
 const TRIES: usize = 32;
 
-pub(crate) type Task = (Pid, Tid);
+pub(crate) type TaskId = (Pid, Tid);
 
-/// Opens a root. A thread that has exited gives `None`.
+/// Calls `open` for a thread, and retries it. Gives `None` if the thread has exited.
 pub(crate) fn open_live<R>(
-    (pid, tid): Task,
-    open: &mut impl FnMut(Task) -> Result<R>,
+    (pid, tid): TaskId,
+    open: &mut impl FnMut(TaskId) -> Result<R>,
 ) -> Result<Option<R>> {
     let mut tries = 1;
     loop {
@@ -52,8 +56,8 @@ pub(crate) fn open_live<R>(
     }
 }
 
-/// The threads of `pids`. One that exits during a listing can hide another, so it takes two.
-pub(crate) fn list(pids: &[Pid]) -> Vec<Task> {
+/// The threads of `pids`. /proc/PID/task is read twice, since a thread that exits meanwhile can hide another.
+pub(crate) fn list(pids: &[Pid]) -> Vec<TaskId> {
     let mut seen = FxHashSet::default();
     let threads = |&pid: &Pid| {
         [(); 2]
@@ -65,61 +69,61 @@ pub(crate) fn list(pids: &[Pid]) -> Vec<Task> {
     pids.iter().flat_map(threads).filter(|&task| seen.insert(task)).collect()
 }
 
-/// What the scheduler says of a thread.
+/// A thread's state and number of context switches, from its `status` in /proc.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Pulse {
-    /// Neither running nor in the kind of wait that a fork can be in.
-    resting: bool,
+struct SchedState {
+    /// The state is neither R nor D, so the thread cannot be inside `clone()`.
+    asleep: bool,
     switches: u64,
 }
 
-impl Pulse {
-    fn of((pid, tid): Task) -> Option<Self> {
+impl SchedState {
+    fn of((pid, tid): TaskId) -> Option<Self> {
         let status = procfs::read(&format!("/proc/{pid}/task/{tid}/status")).ok()?;
         let (state, switches) = procfs::state_and_switches(&String::from_utf8_lossy(&status))?;
-        Some(Self { resting: !matches!(state, 'R' | 'D'), switches })
+        Some(Self { asleep: !matches!(state, 'R' | 'D'), switches })
     }
 }
 
-struct Root<R> {
-    task: Task,
+struct AttachedRoot<R> {
+    task: TaskId,
     events: R,
-    /// From before its events were opened.
-    pulse: Option<Pulse>,
+    /// Read before its events were opened.
+    sched: Option<SchedState>,
     markers: Vec<(Descriptor, u64)>,
 }
 
-impl<R> Root<R> {
-    /// Whether a stranger may have inherited from it without a marker to show for it.
-    fn is_suspect(&self) -> bool {
+impl<R> AttachedRoot<R> {
+    /// Whether it has no markers and may have run, so that a new thread may have inherited its events unseen.
+    fn ran_unmarked(&self) -> bool {
         let slept =
-            || self.pulse.is_some_and(|it| it.resting) && self.pulse == Pulse::of(self.task);
+            || self.sched.is_some_and(|it| it.asleep) && self.sched == SchedState::of(self.task);
         self.markers.is_empty() && !slept()
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Mark {
-    First,
-    Last,
+enum Marker {
+    Before,
+    After,
 }
 
-/// The rings of the markers, and what has come through them.
+/// The markers' rings, and which markers have written `PERF_RECORD_SWITCH` for which thread.
 #[derive(Default)]
-struct Evidence {
-    inboxes: Vec<CpuInbox>,
-    /// The root and the kind of each marker that is open.
-    markers: FxHashMap<u64, (Tid, Mark)>,
-    /// The markers that each thread has shown.
+struct MarkerLog {
+    rings: Vec<CpuSideband>,
+    /// By `PERF_SAMPLE_IDENTIFIER`: the root and the kind of each marker that is open.
+    markers: FxHashMap<u64, (Tid, Marker)>,
+    /// The ids of the markers that have written a record for each thread.
     shown: FxHashMap<Tid, Vec<u64>>,
     lost: bool,
 }
 
-impl Evidence {
-    fn mark(&mut self, tid: Tid, mark: Mark, opened: &mut Vec<(Descriptor, u64)>) -> Result<()> {
-        let attr = notice::dummy(AttrFlags::INHERIT | AttrFlags::CONTEXT_SWITCH);
-        for inbox in &self.inboxes {
-            let (descriptor, id) = inbox.tap(&attr, tid)?;
+impl MarkerLog {
+    fn mark(&mut self, tid: Tid, mark: Marker, opened: &mut Vec<(Descriptor, u64)>) -> Result<()> {
+        let attr = sideband::dummy(AttrFlags::INHERIT | AttrFlags::CONTEXT_SWITCH);
+        for ring in &self.rings {
+            let (descriptor, id) = ring.open_writer(&attr, tid)?;
             self.markers.insert(id, (tid, mark));
             opened.push((descriptor, id));
         }
@@ -127,11 +131,11 @@ impl Evidence {
     }
 
     fn collect(&mut self) {
-        for CpuInbox { inbox, .. } in &mut self.inboxes {
-            let lost = inbox.drain(false, |notice| {
-                let shown = self.shown.entry(notice.tid).or_default();
-                if !shown.contains(&notice.source) {
-                    shown.push(notice.source);
+        for CpuSideband { ring, .. } in &mut self.rings {
+            let lost = ring.drain(|record| {
+                let shown = self.shown.entry(record.tid).or_default();
+                if !shown.contains(&record.id) {
+                    shown.push(record.id);
                 }
             });
             self.lost |= lost > 0;
@@ -139,7 +143,7 @@ impl Evidence {
     }
 
     /// The root that a thread inherited from, and the later of the markers that it has shown.
-    fn of(&self, tid: Tid) -> Option<(Tid, Mark)> {
+    fn of(&self, tid: Tid) -> Option<(Tid, Marker)> {
         let shown = self.shown.get(&tid)?.iter().filter_map(|id| self.markers.get(id));
         shown.copied().max_by_key(|&(_, mark)| mark)
     }
@@ -147,119 +151,119 @@ impl Evidence {
 
 struct Attacher<R, F> {
     open: F,
-    roots: Vec<Root<R>>,
-    /// Roots, and threads that need not or cannot be.
+    roots: Vec<AttachedRoot<R>>,
+    /// The roots, sampan's own threads, and the threads that exited before they could be attached.
     known: FxHashSet<Tid>,
-    evidence: Evidence,
+    log: MarkerLog,
 }
 
-/// Gives what `open` made for each root, and whether every thread is known to be covered once.
-///
-/// The threads in `ours` are left out.
+/// Calls `open` for each root, leaving out the threads in `ours`. Gives its results, and whether every thread is known
+/// to be covered exactly once.
 pub(crate) fn attach<R>(
     pids: &[Pid],
     ours: &[Tid],
-    open: impl FnMut(Task) -> Result<R>,
+    open: impl FnMut(TaskId) -> Result<R>,
 ) -> Result<(Vec<R>, bool)> {
-    let (known, evidence) = (ours.iter().copied().collect(), Evidence::default());
-    let mut attacher = Attacher { open, roots: Vec::new(), known, evidence };
+    let (known, log) = (ours.iter().copied().collect(), MarkerLog::default());
+    let mut attacher = Attacher { open, roots: Vec::new(), known, log };
     let certain = attacher.run(pids)?;
     Ok((attacher.roots.into_iter().map(|root| root.events).collect(), certain))
 }
 
-impl<R, F: FnMut(Task) -> Result<R>> Attacher<R, F> {
+impl<R, F: FnMut(TaskId) -> Result<R>> Attacher<R, F> {
     fn run(&mut self, pids: &[Pid]) -> Result<bool> {
-        let mut fresh = self.strangers(pids);
+        let mut fresh = self.new_threads(pids);
         let mut deadline = None;
         loop {
             for &task in &fresh {
                 self.add(task)?;
             }
-            // A fork that began before the events were opened shows up in no list until it ends.
+            // A clone() that began before the events were opened lists its child in /proc only when it ends.
             self.await_forks(&fresh);
-            let strangers = self.strangers(pids);
-            if strangers.is_empty() {
+            let new_threads = self.new_threads(pids);
+            if new_threads.is_empty() {
                 return Ok(true);
             }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
-            if Instant::now() > deadline || !self.open_inboxes() {
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + ATTACH_TIMEOUT);
+            if Instant::now() > deadline || !self.open_rings() {
                 return Ok(false);
             }
-            fresh = self.remove(Root::is_suspect);
+            fresh = self.remove(AttachedRoot::ran_unmarked);
             if !fresh.is_empty() {
                 continue;
             }
-            self.await_evidence(&strangers, deadline);
-            let shows = |&(_, tid): &Task| self.evidence.of(tid);
-            let mut rest = strangers;
-            rest.retain(|task| shows(task).is_none_or(|(_, mark)| mark == Mark::First));
+            self.await_markers(&new_threads, deadline);
+            let shows = |&(_, tid): &TaskId| self.log.of(tid);
+            let mut rest = new_threads;
+            rest.retain(|task| shows(task).is_none_or(|(_, mark)| mark == Marker::Before));
             if rest.is_empty() {
                 return Ok(true);
             }
-            let torn: FxHashSet<Tid> =
+            let partly_inherited: FxHashSet<Tid> =
                 rest.iter().filter_map(shows).map(|(root, _)| root).collect();
-            // After a loss, showing no marker proves nothing.
-            let lost = std::mem::take(&mut self.evidence.lost);
-            fresh = self
-                .remove(|root| torn.contains(&root.task.1) || (lost && !root.markers.is_empty()));
+            // After PERF_RECORD_LOST, a thread without a marker's record may still have the marker.
+            let lost = std::mem::take(&mut self.log.lost);
+            fresh = self.remove(|root| {
+                partly_inherited.contains(&root.task.1) || (lost && !root.markers.is_empty())
+            });
             // The newest threads are the likeliest to be alive still, and to start more.
             fresh.extend(rest.into_iter().rev());
         }
     }
 
-    fn strangers(&self, pids: &[Pid]) -> Vec<Task> {
+    fn new_threads(&self, pids: &[Pid]) -> Vec<TaskId> {
         list(pids).into_iter().filter(|(_, tid)| !self.known.contains(tid)).collect()
     }
 
-    /// Says whether markers can be used.
-    fn open_inboxes(&mut self) -> bool {
-        if self.evidence.inboxes.is_empty() {
-            let open = |cpu| CpuInbox::open(CALLER, cpu, MARKER_RING);
-            let inboxes: Result<_> = cpus::online().into_iter().map(open).collect();
-            self.evidence.inboxes = inboxes.unwrap_or_default();
+    /// Opens the markers' rings, once. Says whether they are there.
+    fn open_rings(&mut self) -> bool {
+        if self.log.rings.is_empty() {
+            let open = |cpu| CpuSideband::open(CALLER, cpu, MARKER_RING, 1, false);
+            let rings: Result<_> = cpus::online().into_iter().map(open).collect();
+            self.log.rings = rings.unwrap_or_default();
         }
-        !self.evidence.inboxes.is_empty()
+        !self.log.rings.is_empty()
     }
 
-    fn add(&mut self, task: Task) -> Result<()> {
+    fn add(&mut self, task: TaskId) -> Result<()> {
         self.known.insert(task.1);
-        let (pulse, evidence, open) = (Pulse::of(task), &mut self.evidence, &mut self.open);
+        let (sched, log, open) = (SchedState::of(task), &mut self.log, &mut self.open);
         let root = open_live(task, &mut |task| {
             let mut markers = Vec::new();
-            let opened = evidence.mark(task.1, Mark::First, &mut markers).and_then(|()| {
+            let opened = log.mark(task.1, Marker::Before, &mut markers).and_then(|()| {
                 let events = open(task)?;
-                evidence.mark(task.1, Mark::Last, &mut markers).map(|()| events)
+                log.mark(task.1, Marker::After, &mut markers).map(|()| events)
             });
             if opened.is_err() {
-                markers.iter().for_each(|(_, id)| _ = evidence.markers.remove(id));
+                markers.iter().for_each(|(_, id)| _ = log.markers.remove(id));
             }
-            Ok(Root { task, events: opened?, pulse, markers })
+            Ok(AttachedRoot { task, events: opened?, sched, markers })
         })?;
         self.roots.extend(root);
-        self.evidence.collect();
+        self.log.collect();
         Ok(())
     }
 
-    /// Closes the chosen roots, and with them all that was inherited from them.
-    fn remove(&mut self, chosen: impl Fn(&Root<R>) -> bool) -> Vec<Task> {
-        let forget = |root: Root<R>| {
-            root.markers.iter().for_each(|(_, id)| _ = self.evidence.markers.remove(id));
+    /// Closes the chosen roots' events, and with them all inherited copies. Gives those threads.
+    fn remove(&mut self, chosen: impl Fn(&AttachedRoot<R>) -> bool) -> Vec<TaskId> {
+        let forget = |root: AttachedRoot<R>| {
+            root.markers.iter().for_each(|(_, id)| _ = self.log.markers.remove(id));
             root.task
         };
         self.roots.extract_if(.., |root| chosen(root)).map(forget).collect()
     }
 
-    /// Waits until each thread has been seen outside a fork, or has had time to finish one.
-    fn await_forks(&mut self, tasks: &[Task]) {
+    /// Waits until each thread has been seen outside `clone()`, or has had the time to finish one.
+    fn await_forks(&mut self, tasks: &[TaskId]) {
         let caller = sampan_event::thread::current();
-        let busy = |(pid, tid): Task| {
+        let busy = |(pid, tid): TaskId| {
             procfs::thread_stat(pid, tid)
                 .filter(|stat| tid != caller && matches!(stat.state, 'R' | 'D'))
         };
         let mut waiting: Vec<_> =
             tasks.iter().filter_map(|&task| Some((task, busy(task)?))).collect();
         let start = Instant::now();
-        while !waiting.is_empty() && start.elapsed() < FORK_PATIENCE {
+        while !waiting.is_empty() && start.elapsed() < FORK_TIMEOUT {
             self.pause();
             waiting.retain(|(task, then)| {
                 busy(*task).is_some_and(|now| {
@@ -270,26 +274,26 @@ impl<R, F: FnMut(Task) -> Result<R>> Attacher<R, F> {
         }
     }
 
-    /// Waits until each stranger has had a CPU, and so has shown whatever markers it has.
-    fn await_evidence(&mut self, strangers: &[Task], deadline: Instant) {
-        let has_run = |(pid, tid): Task| {
+    /// Waits until each new thread has run, and so has written a record for each marker that it has.
+    fn await_markers(&mut self, new_threads: &[TaskId], deadline: Instant) {
+        let has_run = |(pid, tid): TaskId| {
             let used_time = |stat: procfs::TaskStat| !(stat.user_time + stat.system_time).is_zero();
-            Pulse::of((pid, tid)).is_none_or(|pulse| pulse.switches > 0)
+            SchedState::of((pid, tid)).is_none_or(|sched| sched.switches > 0)
                 || procfs::thread_stat(pid, tid).is_none_or(used_time)
         };
-        let mut waiting = strangers.to_vec();
-        self.evidence.collect();
+        let mut waiting = new_threads.to_vec();
+        self.log.collect();
         loop {
-            waiting.retain(|&task| self.evidence.of(task.1).is_none() && !has_run(task));
+            waiting.retain(|&task| self.log.of(task.1).is_none() && !has_run(task));
             if waiting.is_empty() || Instant::now() > deadline {
-                return self.evidence.collect();
+                return self.log.collect();
             }
             self.pause();
         }
     }
 
     fn pause(&mut self) {
-        std::thread::sleep(POLL);
-        self.evidence.collect();
+        std::thread::sleep(POLL_INTERVAL);
+        self.log.collect();
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 
 use sampan_data::{Cpu, Pid, Tid};
+use sampan_event::procfs;
 
 use super::Counts;
 
@@ -17,6 +18,12 @@ pub struct ThreadCounts {
 }
 
 impl ThreadCounts {
+    /// A live thread with the name that it has now, and no counts yet.
+    pub(super) fn named_now((pid, tid): (Pid, Tid)) -> Self {
+        let name = procfs::thread_stat(pid, tid).map(|stat| stat.name).unwrap_or_default();
+        Self { pid, tid, name, exited: false, counts: Counts::default() }
+    }
+
     /// Its process.
     pub fn pid(&self) -> Pid {
         self.pid

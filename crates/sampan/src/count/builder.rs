@@ -1,4 +1,4 @@
-//! Says what to count and where, and opens it.
+//! The builder of [`Counters`]: resolves the events and the target, and opens the counters.
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -7,14 +7,15 @@ use std::sync::Arc;
 use sampan_data::{AttrFlags, Cpu, Pid};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::names::{self, EventGroup};
+use sampan_event::thread::CALLER;
 use sampan_event::{Scope, cpus, procfs};
 
+use super::counter_set::{CounterSet, EnableWhen, OpenOptions};
 use super::follow::Follower;
-use super::hotplug::Hotplug;
-use super::plan::{self, CALLER, Plan, Purpose};
-use super::site::{Manner, Site, Start};
-use super::{Counters, Metric, Place};
-use crate::attach::{self, Task};
+use super::hotplug::HotplugNotes;
+use super::plan::{self, CountPlan, PlanOptions};
+use super::{Counters, Metric, ThreadCounts};
+use crate::attach::{self, TaskId};
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result, Target, metrics};
 
@@ -50,16 +51,16 @@ enum EventText {
     Filter(String),
 }
 
-/// A target, as the kernel can be asked about it.
-enum Reach {
-    Tasks(Tasks),
+/// A target in the terms of `perf_event_open`: threads, CPUs or a cgroup.
+enum ResolvedTarget {
+    Tasks(TargetThreads),
     Cpus(Vec<Cpu>),
     Cgroup(Cgroup),
 }
 
 /// The threads of a target.
-pub(super) enum Tasks {
-    These(Vec<Task>),
+pub(super) enum TargetThreads {
+    Listed(Vec<TaskId>),
     /// Every thread of these processes, whose number may change while we attach.
     Processes(Vec<Pid>),
 }
@@ -184,55 +185,56 @@ impl CountersBuilder {
 
     fn open_all(self) -> Result<Counters> {
         let mut notes = Vec::new();
-        let reach = self.reach(&mut notes)?;
-        let (groups, metrics) = self.events_and_metrics(&reach, &mut notes)?;
+        let target = self.resolve_target(&mut notes)?;
+        let (groups, metrics) = self.events_and_metrics(&target, &mut notes)?;
         let alone = matches!(self.target.0, TargetKind::CurrentThread | TargetKind::Threads(_));
-        let inherit = matches!(reach, Reach::Tasks(_)) && self.inherit.unwrap_or(!alone);
-        let trial = match &reach {
-            Reach::Tasks(_) => Scope::Thread(CALLER, None),
-            Reach::Cpus(cpus) => Scope::Cpu(cpus[0]),
-            Reach::Cgroup(cgroup) => {
+        let inherit = matches!(target, ResolvedTarget::Tasks(_)) && self.inherit.unwrap_or(!alone);
+        let test_scope = match &target {
+            ResolvedTarget::Tasks(_) => Scope::Thread(CALLER, None),
+            ResolvedTarget::Cpus(cpus) => Scope::Cpu(cpus[0]),
+            ResolvedTarget::Cgroup(cgroup) => {
                 Scope::Cgroup(cgroup.as_fd(), cpus::online().first().copied().unwrap_or_default())
             }
         };
         let allow_missing = self.allow_missing || self.events.is_empty();
         let own_thread = self.target.0 == TargetKind::CurrentThread && !inherit;
-        let purpose = Purpose { trial, inherit, allow_missing, is_read: true, own_thread };
-        let (mut plan, trials) = Plan::new(groups, purpose)?;
+        let options = PlanOptions { test_scope, inherit, allow_missing, is_read: true, own_thread };
+        let (mut plan, test_events) = CountPlan::new(groups, options)?;
         notes.append(&mut plan.notes);
         let start = match (self.enabled, &self.target.0) {
-            (Some(true) | None, TargetKind::Command(_)) => Start::AtExec,
-            (Some(true), _) => Start::Now,
-            _ => Start::Later,
+            (Some(true) | None, TargetKind::Command(_)) => EnableWhen::AtExec,
+            (Some(true), _) => EnableWhen::Now,
+            _ => EnableWhen::Later,
         };
-        let manner = Manner {
+        let options = OpenOptions {
             start,
             flags: if inherit { AttrFlags::INHERIT } else { AttrFlags::empty() },
             own_thread,
         };
         let mut counters = Counters {
-            places: Vec::new(),
+            sets: Vec::new(),
+            threads: Vec::new(),
             follower: None,
             counts: plan.blank_counts(),
             plan: Arc::new(plan),
             metrics,
             notes,
-            hotplug: Hotplug::watch(&self.target.0, self.per_thread && inherit),
-            enabled: start != Start::Later,
+            hotplug: HotplugNotes::watch(&self.target.0, self.per_thread && inherit),
+            enabled: start != EnableWhen::Later,
             inherit,
             per_thread: self.per_thread,
         };
-        let opened = self.open_places(&mut counters, reach, manner);
-        // The plan's probes cannot be removed while these are open.
-        drop(trials);
-        // What cannot tell tasks apart has no exec to wait for. It starts last, since its counts are set against the
-        // time from now.
-        for site in opened? {
-            site.begin(if start == Start::Later { Start::Later } else { Start::Now })?;
-            counters.places.push(Place::anonymous(site));
+        let opened = self.open_sets(&mut counters, target, options);
+        // Now the real events are open. The plan's probes cannot be removed until these are closed.
+        drop(test_events);
+        // Uncore events belong to no task, so attr.enable_on_exec cannot start them. They start last, since their
+        // counts are divided by the time from now.
+        for set in opened? {
+            set.begin(if start == EnableWhen::AtExec { EnableWhen::Now } else { start })?;
+            counters.sets.push(set);
         }
-        if start == Start::Now {
-            // So that all counts cover the same time, however long attaching took.
+        if start == EnableWhen::Now {
+            // Reset, so that all counts cover the same time, however long attaching took.
             counters.reset()?;
         }
         Ok(counters)
@@ -240,11 +242,11 @@ impl CountersBuilder {
 
     fn events_and_metrics(
         &self,
-        reach: &Reach,
+        target: &ResolvedTarget,
         notes: &mut Vec<String>,
     ) -> Result<(Vec<EventGroup>, Vec<Metric>)> {
-        let watched = if let Reach::Cpus(cpus) = reach { Some(&cpus[..]) } else { None };
-        // Also tells whether the named metrics have any events.
+        let watched = if let ResolvedTarget::Cpus(cpus) = target { Some(&cpus[..]) } else { None };
+        // Adds the events of -d and of the metrics. The flag says whether the named metrics added any.
         let mut complete = |mut groups: Vec<EventGroup>| {
             for events in DETAILED_EVENTS.iter().take(self.detail as usize) {
                 groups.extend(names::parse(events)?);
@@ -281,13 +283,13 @@ impl CountersBuilder {
         Ok(groups)
     }
 
-    fn reach(&self, notes: &mut Vec<String>) -> Result<Reach> {
+    fn resolve_target(&self, notes: &mut Vec<String>) -> Result<ResolvedTarget> {
         let processes = |mut pids: Vec<Pid>| {
             pids.sort();
             pids.dedup();
-            Reach::Tasks(Tasks::Processes(pids))
+            ResolvedTarget::Tasks(TargetThreads::Processes(pids))
         };
-        let these = |tasks| Reach::Tasks(Tasks::These(tasks));
+        let these = |tasks| ResolvedTarget::Tasks(TargetThreads::Listed(tasks));
         Ok(match &self.target.0 {
             TargetKind::CurrentThread => {
                 these(vec![(std::process::id().into(), sampan_event::thread::current())])
@@ -317,55 +319,57 @@ impl CountersBuilder {
                 let message = "chosen CPUs cannot be counted per thread; name processes instead";
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
-            TargetKind::Cgroup(name) => Reach::Cgroup(Cgroup::open(name)?),
-            TargetKind::Everything => Reach::Cpus(those_online(cpus::online(), notes)?),
-            TargetKind::Cpus(cpus) => Reach::Cpus(those_online(cpus.clone(), notes)?),
+            TargetKind::Cgroup(name) => ResolvedTarget::Cgroup(Cgroup::open(name)?),
+            TargetKind::Everything => ResolvedTarget::Cpus(those_online(cpus::online(), notes)?),
+            TargetKind::Cpus(cpus) => ResolvedTarget::Cpus(those_online(cpus.clone(), notes)?),
         })
     }
 
-    /// Gives the sites of the units outside the cores, unless the target's CPUs have those. They have not begun.
-    fn open_places(
+    /// Opens the target's counters. Gives those of uncore PMUs apart, still disabled, unless the target is CPUs.
+    fn open_sets(
         &self,
         counters: &mut Counters,
-        reach: Reach,
-        manner: Manner,
-    ) -> Result<Vec<Site>> {
+        target: ResolvedTarget,
+        options: OpenOptions,
+    ) -> Result<Vec<CounterSet>> {
         let plan = counters.plan.clone();
-        let on_cpu = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
-        match reach {
-            Reach::Cpus(cpus) => {
-                counters.places =
+        let on_cpu = |scope| CounterSet::open(&plan, scope, options);
+        match target {
+            ResolvedTarget::Cpus(cpus) => {
+                counters.sets =
                     cpus.into_iter().map(Scope::Cpu).map(on_cpu).collect::<Result<_>>()?;
                 return Ok(Vec::new());
             }
-            Reach::Cgroup(cgroup) => {
+            ResolvedTarget::Cgroup(cgroup) => {
                 let scopes =
                     cpus::online().into_iter().map(|cpu| Scope::Cgroup(cgroup.as_fd(), cpu));
-                let open = |scope| Site::open(&plan, scope, manner).map(Place::anonymous);
-                counters.places = scopes.map(open).collect::<Result<_>>()?;
+                counters.sets = scopes.map(on_cpu).collect::<Result<_>>()?;
             }
-            Reach::Tasks(tasks) if self.per_thread && counters.inherit => {
+            ResolvedTarget::Tasks(tasks) if self.per_thread && counters.inherit => {
                 let (live, notes) = (self.live_threads, &mut counters.notes);
-                counters.follower = Some(Follower::start(&plan, &tasks, manner, live, notes)?);
+                counters.follower = Some(Follower::start(&plan, &tasks, options, live, notes)?);
             }
-            Reach::Tasks(tasks) => {
-                let open = |task: Task| {
-                    let mut site = Site::open(&plan, Scope::Thread(task.1, None), manner)?;
-                    site.check()?;
-                    Ok(Place::of_thread(site, self.per_thread.then_some(task)))
+            ResolvedTarget::Tasks(tasks) => {
+                let open = |task: TaskId| {
+                    let mut set = CounterSet::open(&plan, Scope::Thread(task.1, None), options)?;
+                    set.check()?;
+                    Ok((set, self.per_thread.then(|| ThreadCounts::named_now(task))))
                 };
-                counters.places = tasks.open(manner, None, &mut counters.notes, open)?;
+                for (set, thread) in tasks.open(options, None, &mut counters.notes, open)? {
+                    counters.sets.push(set);
+                    counters.threads.extend(thread);
+                }
             }
         }
-        let manner = Manner { start: Start::Later, flags: AttrFlags::empty(), own_thread: false };
+        let options = OpenOptions { start: EnableWhen::Later, ..OpenOptions::default() };
         let machine_wide = plan.groups.iter().filter(|group| group.machine_wide);
         let mut cpus: Vec<Cpu> =
             machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
         cpus.sort();
         cpus.dedup();
         let open = |scope| {
-            let chosen = |group: &plan::Group| group.machine_wide && group.belongs_at(scope);
-            Site::open_groups(&plan, scope, manner, chosen)
+            let chosen = |group: &plan::PlannedGroup| group.machine_wide && group.belongs_at(scope);
+            CounterSet::open_groups(&plan, scope, options, chosen)
         };
         cpus.into_iter()
             .filter(|cpu| cpus::online().contains(cpu))
@@ -375,25 +379,25 @@ impl CountersBuilder {
     }
 }
 
-impl Tasks {
-    /// The threads that there are now.
-    pub fn list(&self) -> Vec<Task> {
+impl TargetThreads {
+    /// The threads that exist now.
+    pub fn list(&self) -> Vec<TaskId> {
         match self {
-            Self::These(tasks) => tasks.clone(),
+            Self::Listed(tasks) => tasks.clone(),
             Self::Processes(pids) => attach::list(pids),
         }
     }
 
-    /// Calls `open` so that each thread but `ours` is counted once, and gives what it made.
+    /// Calls `open` so that each thread but `ours` is counted once, and gives its results.
     pub fn open<R>(
         &self,
-        manner: Manner,
+        options: OpenOptions,
         ours: Option<crate::Tid>,
         notes: &mut Vec<String>,
-        mut open: impl FnMut(Task) -> Result<R>,
+        mut open: impl FnMut(TaskId) -> Result<R>,
     ) -> Result<Vec<R>> {
         let roots = match self {
-            Self::Processes(pids) if manner.flags.contains(AttrFlags::INHERIT) => {
+            Self::Processes(pids) if options.flags.contains(AttrFlags::INHERIT) => {
                 let (roots, certain) = attach::attach(pids, ours.as_slice(), open)?;
                 if !certain {
                     notes.push(

@@ -1,69 +1,72 @@
-//! Makes one count of an event's twins on the core types of a hybrid CPU.
+//! Makes one count of an event's twins, its copies on each core type's PMU of a hybrid CPU.
 //!
-//! A task's event is enabled wherever the task runs, but runs only on its own core type. A gap between
-//! `time_enabled` and `time_running` is thus either time on other cores, which must not be scaled up, or time
-//! without a counter, which must. If the twins' running times add up to the whole, there was none of the latter.
-//! If not, *meters* tell how long the task ran on each type: software events, one on each CPU.
+//! A task's event is enabled wherever the task runs, but runs only on its own core type. A gap between `time_enabled`
+//! and `time_running` is thus either time on other cores, which must not be scaled up, or multiplexing, which must. If
+//! the twins' `time_running` adds up to `time_enabled`, there was no multiplexing. If not, *residency* events tell how
+//! long the task ran on each type: they are dummies, one on each CPU, of which only `time_running` is used.
 
 use std::sync::Arc;
 
-use super::Count;
-use super::counts::{Coverage, Label, Tally};
+use sampan_event::CounterReading;
 
-/// Twins are switched and read one after another, so their times agree only to one part in this many.
+use super::Count;
+use super::counts::{Accuracy, CountInfo};
+
+/// Twins are enabled and read one after another, so their times agree only to one part in this many.
 pub(crate) const SKEW: u64 = 200;
-/// A gap of fewer nanoseconds is such a disagreement too: the kernel rotates counters every millisecond at most.
+/// A gap of fewer nanoseconds is such skew too, since the kernel multiplexes every millisecond at the fastest.
 const SHORTEST_TURN: u64 = 50_000;
-/// The other core types stand in for one that never got a counter, if it had at most one part in this many of the time.
+/// A core type that never got a counter is estimated from the others, if it had at most one part in this many of the
+/// time.
 const STARVED: u64 = 10;
 
 /// How the counts follow from the [slots](super::layout).
 #[derive(Debug, Default)]
-pub(crate) struct Shape {
-    pub counts: Vec<Source>,
-    /// The slot of each core type's meter, if there are meters.
-    pub meters: Vec<usize>,
+pub(crate) struct CountMap {
+    pub counts: Vec<CountParts>,
+    /// The slot of each core type's residency event, if there are any.
+    pub residency: Vec<usize>,
     /// Whether the counters follow tasks. One on a CPU or a cgroup is enabled only on its own core type.
     pub follows_tasks: bool,
 }
 
 /// What one count is made of.
 #[derive(Debug)]
-pub(crate) struct Source {
+pub(crate) struct CountParts {
     pub slots: Vec<usize>,
-    /// The label of their sum, if they are twins.
-    pub whole: Option<Arc<Label>>,
+    /// The description of their sum, if they are twins.
+    pub whole: Option<Arc<CountInfo>>,
     /// The core types on which nothing counts it.
     pub lacking: Vec<usize>,
 }
 
-impl Shape {
-    /// Room for the counts.
+impl CountMap {
+    /// Counts for [`fill`](Self::fill) to write to.
     pub fn blank(&self, slots: &[Count]) -> Vec<Count> {
-        let count = |source: &Source| match &source.whole {
-            Some(label) => Count {
-                twins: source.slots.iter().map(|&slot| slots[slot].clone()).collect(),
-                ..Count::closed(label.clone())
+        let count = |parts: &CountParts| match &parts.whole {
+            Some(info) => Count {
+                twins: parts.slots.iter().map(|&slot| slots[slot].clone()).collect(),
+                ..Count::zeroed(info.clone())
             },
-            None => slots[source.slots[0]].clone(),
+            None => slots[parts.slots[0]].clone(),
         };
         self.counts.iter().map(count).collect()
     }
 
     /// Brings `counts` up to date with `slots`. Allocates nothing.
     pub fn fill(&self, slots: &[Count], counts: &mut [Count]) {
-        for (source, count) in self.counts.iter().zip(counts) {
-            let is_sum = source.whole.is_some();
+        for (parts, count) in self.counts.iter().zip(counts) {
+            let is_sum = parts.whole.is_some();
             let twins = if is_sum { &mut count.twins[..] } else { std::slice::from_mut(count) };
-            for (twin, &slot) in twins.iter_mut().zip(&source.slots) {
-                (twin.tally, twin.coverage) = (slots[slot].tally, slots[slot].coverage);
+            for (twin, &slot) in twins.iter_mut().zip(&parts.slots) {
+                (twin.reading, twin.accuracy) = (slots[slot].reading, slots[slot].accuracy);
             }
-            let metered = |core_type: usize| slots[self.meters[core_type]].tally.running;
-            let elsewhere = match twins[0].label.runs_on {
+            let resided = |core_type: usize| slots[self.residency[core_type]].reading.running;
+            let elsewhere = match twins[0].info.runs_on {
                 None => 0,
-                Some(_) if self.follows_tasks => self.apportion(twins, &source.lacking, metered),
-                Some(_) if self.meters.is_empty() => 0,
-                Some(_) => source.lacking.iter().copied().map(metered).sum(),
+                Some(_) if self.follows_tasks => self.apportion(twins, &parts.lacking, resided),
+                Some(_) if self.residency.is_empty() => 0,
+                Some(_) => parts.lacking.iter().copied().map(resided).sum(),
             };
             if is_sum {
                 add_up(count, elsewhere);
@@ -76,24 +79,25 @@ impl Shape {
         &self,
         twins: &mut [Count],
         lacking: &[usize],
-        metered: impl Fn(usize) -> u64,
+        resided: impl Fn(usize) -> u64,
     ) -> u64 {
-        let tallies = || twins.iter().map(|twin| twin.tally);
-        let running: u64 = tallies().map(|it| it.running).sum();
-        let of_those_that_ran = tallies().filter(Tally::has_run).map(|it| it.enabled).min();
-        let whole = of_those_that_ran.or(tallies().map(|it| it.enabled).max()).unwrap_or(0);
+        let readings = || twins.iter().map(|twin| twin.reading);
+        let running: u64 = readings().map(|it| it.running).sum();
+        let of_those_that_ran =
+            readings().filter(CounterReading::has_run).map(|it| it.enabled).min();
+        let whole = of_those_that_ran.or(readings().map(|it| it.enabled).max()).unwrap_or(0);
         let skew = if twins.len() > 1 { SHORTEST_TURN.min(running / 2) } else { 0 };
         let is_multiplexed = running + skew.max(whole / SKEW) < whole;
-        let time_on = |twin: &Count| twin.label.runs_on.map_or(0, &metered);
-        // A thread's meters may have missed its start, or a CPU that came online.
-        let agrees = |time: u64, metered: u64| time <= metered + metered / STARVED + SHORTEST_TURN;
-        let has_meters = is_multiplexed
-            && !self.meters.is_empty()
-            && agrees(whole, (0..self.meters.len()).map(&metered).sum())
-            && twins.iter().all(|twin| agrees(twin.tally.running, time_on(twin)));
-        for twin in twins.iter_mut().filter(|twin| twin.coverage != Coverage::Closed) {
-            let own = twin.tally.running;
-            twin.tally.enabled = if has_meters {
+        let time_on = |twin: &Count| twin.info.runs_on.map_or(0, &resided);
+        // A thread's residency events may have missed its start, or a CPU that came online.
+        let agrees = |time: u64, resided: u64| time <= resided + resided / STARVED + SHORTEST_TURN;
+        let has_residency = is_multiplexed
+            && !self.residency.is_empty()
+            && agrees(whole, (0..self.residency.len()).map(&resided).sum())
+            && twins.iter().all(|twin| agrees(twin.reading.running, time_on(twin)));
+        for twin in twins.iter_mut().filter(|twin| twin.accuracy != Accuracy::NoCounter) {
+            let own = twin.reading.running;
+            twin.reading.enabled = if has_residency {
                 let time = time_on(twin);
                 if time > own + (time / SKEW).max(SHORTEST_TURN.min(whole / STARVED)) {
                     time
@@ -108,8 +112,8 @@ impl Shape {
                 time.map_or(whole, |time| time as u64)
             };
         }
-        match has_meters {
-            true => lacking.iter().copied().map(&metered).sum(),
+        match has_residency {
+            true => lacking.iter().copied().map(&resided).sum(),
             false if is_multiplexed && !lacking.is_empty() => whole - running,
             false => 0,
         }
@@ -118,21 +122,21 @@ impl Shape {
 
 /// `elsewhere` is the time on core types that do not count the event.
 fn add_up(whole: &mut Count, elsewhere: u64) {
-    (whole.tally, whole.coverage) = (Tally::default(), Coverage::Closed);
+    (whole.reading, whole.accuracy) = (CounterReading::default(), Accuracy::NoCounter);
     for twin in &whole.twins {
-        whole.tally += twin.tally;
-        whole.coverage = whole.coverage.max(twin.coverage);
+        whole.reading += twin.reading;
+        whole.accuracy = whole.accuracy.max(twin.accuracy);
     }
-    let time = whole.tally.enabled + elsewhere;
-    let starved = whole.twins.iter().map(|twin| twin.tally).filter(|it| !it.has_run());
-    if elsewhere > time / SKEW && whole.coverage <= Coverage::Approximate {
-        whole.coverage = Coverage::SomeCores;
+    let time = whole.reading.enabled + elsewhere;
+    let starved = whole.twins.iter().map(|twin| twin.reading).filter(|it| !it.has_run());
+    if elsewhere > time / SKEW && whole.accuracy <= Accuracy::Approximate {
+        whole.accuracy = Accuracy::SomeCores;
     } else if starved.map(|it| it.enabled).sum::<u64>() > time / STARVED {
-        whole.coverage = whole.coverage.max(Coverage::Starved);
+        whole.accuracy = whole.accuracy.max(Accuracy::Starved);
     }
     // A core type that the target has no CPU of has counted nothing.
-    for twin in whole.twins.iter_mut().filter(|_| whole.coverage != Coverage::Closed) {
-        twin.coverage = twin.coverage.max(Coverage::Whole);
+    for twin in whole.twins.iter_mut().filter(|_| whole.accuracy != Accuracy::NoCounter) {
+        twin.accuracy = twin.accuracy.max(Accuracy::Exact);
     }
 }
 
@@ -140,7 +144,7 @@ fn add_up(whole: &mut Count, elsewhere: u64) {
 pub(super) fn sum(twins: &[Count]) -> u64 {
     let (mut sum, mut counted, mut time) = (0, 0, 0);
     for twin in twins {
-        let (value, enabled) = (twin.value(), u128::from(twin.tally.enabled));
+        let (value, enabled) = (twin.value(), u128::from(twin.reading.enabled));
         sum += u128::from(value.unwrap_or(0));
         counted += value.map_or(0, |_| enabled);
         time += enabled;
@@ -155,27 +159,27 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    /// `twins` are each core type's count, and milliseconds enabled and running; `meters` are milliseconds too.
-    fn joined(follows_tasks: bool, twins: &[Option<[u64; 3]>], meters: &[u64]) -> Count {
+    /// `twins` are each core type's count, and milliseconds enabled and running; `residency` is milliseconds too.
+    fn joined(follows_tasks: bool, twins: &[Option<[u64; 3]>], residency: &[u64]) -> Count {
         let slot = |runs_on, [raw, enabled, running]: [u64; 3]| Count {
-            tally: Tally { raw, enabled: enabled * MS, running: running * MS },
-            coverage: Coverage::Whole,
-            ..Count::closed(Label { takes_turns: true, runs_on, ..Label::default() }.into())
+            reading: CounterReading { raw, enabled: enabled * MS, running: running * MS },
+            accuracy: Accuracy::Exact,
+            ..Count::zeroed(CountInfo { multiplexed: true, runs_on, ..CountInfo::default() }.into())
         };
         let present = twins.iter().enumerate();
         let mut slots: Vec<_> =
             present.filter_map(|(core_type, it)| Some(slot(Some(core_type), (*it)?))).collect();
-        let source = Source {
+        let parts = CountParts {
             slots: (0..slots.len()).collect(),
-            whole: Some(Label { takes_turns: true, ..Label::default() }.into()),
+            whole: Some(CountInfo { multiplexed: true, ..CountInfo::default() }.into()),
             lacking: (0..twins.len()).filter(|&it| twins[it].is_none()).collect(),
         };
-        let first_meter = slots.len();
-        slots.extend(meters.iter().map(|&time| slot(None, [0, time, time])));
-        let meters = (first_meter..slots.len()).collect();
-        let shape = Shape { counts: vec![source], meters, follows_tasks };
-        let mut counts = shape.blank(&slots);
-        shape.fill(&slots, &mut counts);
+        let first_residency = slots.len();
+        slots.extend(residency.iter().map(|&time| slot(None, [0, time, time])));
+        let residency = (first_residency..slots.len()).collect();
+        let map = CountMap { counts: vec![parts], residency, follows_tasks };
+        let mut counts = map.blank(&slots);
+        map.fill(&slots, &mut counts);
         counts.remove(0)
     }
 
@@ -207,10 +211,10 @@ mod tests {
     }
 
     #[test]
-    fn without_meters_that_agree_the_twins_are_scaled_together() {
-        for meters in [&[][..], &[0, 0], &[100, 0]] {
-            let count = joined(true, &[Some([0, 100, 0]), Some([50, 100, 25])], meters);
-            assert_eq!(values(&count), [0, 200, 200].map(Some), "{meters:?}");
+    fn without_residency_that_agrees_the_twins_are_scaled_together() {
+        for residency in [&[][..], &[0, 0], &[100, 0]] {
+            let count = joined(true, &[Some([0, 100, 0]), Some([50, 100, 25])], residency);
+            assert_eq!(values(&count), [0, 200, 200].map(Some), "{residency:?}");
         }
     }
 
@@ -225,8 +229,8 @@ mod tests {
 
     #[test]
     fn one_core_type_is_the_whole_only_if_the_task_stayed_there() {
-        for meters in [&[][..], &[40, 60]] {
-            let count = joined(true, &[None, Some([120, 100, 60])], meters);
+        for residency in [&[][..], &[40, 60]] {
+            let count = joined(true, &[None, Some([120, 100, 60])], residency);
             assert_eq!(values(&count), [Some(120), None]);
             assert_eq!(count.status(), CountStatus::NotCounted);
         }

@@ -1,94 +1,46 @@
-//! What a reading gives: a figure for each event, with what is known of its quality.
+//! The result of a read: a count for each event, scaled for multiplexing, with what is known of its accuracy.
 
 use std::fmt;
-use std::ops::{Add, AddAssign, Deref};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sampan_data::Attr;
+use sampan_event::CounterReading;
 
-use super::core_types::{self, Shape};
+use super::core_types::{self, CountMap};
 use super::layout::Position;
-use super::plan::Clue;
+use super::plan::FallbackSource;
 use crate::ErrorKind;
-
-/// What the kernel keeps for a counter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tally {
-    pub raw: u64,
-    pub enabled: u64,
-    pub running: u64,
-}
-
-impl Tally {
-    pub fn minus(self, other: Self) -> Self {
-        Self {
-            raw: self.raw.saturating_sub(other.raw),
-            enabled: self.enabled.saturating_sub(other.enabled),
-            running: self.running.saturating_sub(other.running),
-        }
-    }
-
-    pub fn has_run(&self) -> bool {
-        self.running > 0 || self.raw > 0
-    }
-
-    /// Joins the counters that one thread has on different CPUs. Each was enabled all along, and
-    /// ran only while the thread was on its CPU.
-    pub fn beside(self, other: Self) -> Self {
-        Self { enabled: self.enabled.max(other.enabled), ..self + other }
-    }
-}
-
-impl Add for Tally {
-    type Output = Self;
-
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self {
-            raw: self.raw.wrapping_add(other.raw),
-            enabled: self.enabled.wrapping_add(other.enabled),
-            running: self.running.wrapping_add(other.running),
-        }
-    }
-}
-
-impl AddAssign for Tally {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
 
 /// What stays the same between the readings of an event.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Label {
+pub(crate) struct CountInfo {
     pub name: String,
-    /// The name before the kernel was left out for want of privilege.
+    /// The name before `:u` was added for want of privilege.
     pub asked: String,
     pub unit: String,
     pub scale: f64,
     pub attr: Attr,
-    /// Whether it takes turns on the hardware, so that a gap in its running time calls for scaling.
-    pub takes_turns: bool,
+    /// Whether the kernel may multiplex it, so that a `time_running` below `time_enabled` calls for scaling.
+    pub multiplexed: bool,
     /// The `type` and `config` of the generic hardware or cache event that it counts.
     pub generic: Option<(u32, u64)>,
     pub machine_wide: bool,
     pub core_type: Option<String>,
-    /// The place among the core types of the only one that it runs on: its own, or that of its group.
+    /// The index of the only core type that it runs on: its own, or that of its group.
     pub runs_on: Option<usize>,
-    /// The reason to give for [`Coverage::SomeCores`].
+    /// The reason to give for [`Accuracy::SomeCores`].
     pub some_cores: String,
     /// Whether the NMI watchdog holds one of the counters that it could use.
     pub meets_watchdog: bool,
-    pub clue: Option<Clue>,
-    pub absence: Option<Absence>,
+    pub fallback: Option<FallbackSource>,
+    pub unavailable: Option<Unavailable>,
 }
 
 /// Why an event is not open.
 #[derive(Clone, Debug)]
-pub(crate) struct Absence {
-    pub status: CountStatus,
+pub(crate) struct Unavailable {
     pub kind: ErrorKind,
     pub reason: String,
 }
@@ -105,13 +57,13 @@ pub enum CountStatus {
     NotSupported,
 }
 
-/// How much of the measured time a figure stands for. A sum has the last of its parts'.
+/// How far a count can be trusted, from best to worst. A sum has the worst of its parts'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Coverage {
-    /// The event has no counter at this place.
-    Closed,
-    Whole,
-    /// Some events lie with the wrong thread, or with none.
+pub(super) enum Accuracy {
+    /// The event has no counter on this thread or CPU.
+    NoCounter,
+    Exact,
+    /// Some occurrences are missing, or were counted for the wrong thread.
     Approximate,
     /// The target also ran on a core type that does not count the event.
     SomeCores,
@@ -119,40 +71,45 @@ pub(super) enum Coverage {
     Starved,
     /// Nothing is known yet.
     Unknown,
-    /// A pinned event lost its counter.
+    /// An event with `attr.pinned` found no counter, so `read()` gives end of file.
     Evicted,
 }
 
 /// One event's figure.
 #[derive(Clone, Debug)]
 pub struct Count {
-    pub(super) label: Arc<Label>,
-    pub(super) tally: Tally,
-    pub(super) coverage: Coverage,
+    pub(super) info: Arc<CountInfo>,
+    pub(super) reading: CounterReading,
+    pub(super) accuracy: Accuracy,
     /// What it is the sum of, on a hybrid CPU.
     pub(super) twins: Vec<Count>,
 }
 
 impl Count {
-    pub(super) fn closed(label: Arc<Label>) -> Self {
-        Self { label, tally: Tally::default(), coverage: Coverage::Closed, twins: Vec::new() }
+    pub(super) fn zeroed(info: Arc<CountInfo>) -> Self {
+        Self {
+            info,
+            reading: CounterReading::default(),
+            accuracy: Accuracy::NoCounter,
+            twins: Vec::new(),
+        }
     }
 
     #[inline]
-    pub(super) fn add(&mut self, tally: Tally, coverage: Coverage) {
-        self.tally += tally;
-        self.coverage = self.coverage.max(coverage);
+    pub(super) fn add(&mut self, reading: CounterReading, accuracy: Accuracy) {
+        self.reading += reading;
+        self.accuracy = self.accuracy.max(accuracy);
     }
 
     /// The event's name. It ends in `:u` if the kernel was left out for want of privilege.
     pub fn name(&self) -> &str {
-        &self.label.name
+        &self.info.name
     }
 
     /// On a hybrid CPU, the core type that it counts on, by the name of its PMU: `cpu_core`, say. A sum over the
     /// core types has none.
     pub fn core_type(&self) -> Option<&str> {
-        self.label.core_type.as_deref()
+        self.info.core_type.as_deref()
     }
 
     /// The counts that it is the sum of, one for each core type of a hybrid CPU. Other counts have none.
@@ -171,7 +128,7 @@ impl Count {
     ///
     /// An event that was not counted gives `None`, never 0.
     pub fn value(&self) -> Option<u64> {
-        let Tally { raw, enabled, running } = self.tally;
+        let CounterReading { raw, enabled, running } = self.reading;
         (self.status() == CountStatus::Counted).then(|| {
             if !self.twins.is_empty() {
                 return core_types::sum(&self.twins);
@@ -187,38 +144,38 @@ impl Count {
 
     /// The value in its [`unit`](Self::unit): milliseconds for the clocks, say, or joules.
     pub fn quantity(&self) -> Option<f64> {
-        self.value().map(|value| value as f64 * self.label.scale)
+        self.value().map(|value| value as f64 * self.info.scale)
     }
 
     /// The unit of [`quantity`](Self::quantity). It is empty for a plain number of events.
     pub fn unit(&self) -> &str {
-        &self.label.unit
+        &self.info.unit
     }
 
     /// Whether it comes from a unit outside the cores, which counts the whole machine whatever the target.
     pub fn is_machine_wide(&self) -> bool {
-        self.label.machine_wide
+        self.info.machine_wide
     }
 
     /// The number that the kernel counted, before any scaling.
     pub fn raw(&self) -> u64 {
-        self.tally.raw
+        self.reading.raw
     }
 
     /// How long the event was switched on while its target ran. For one core type, that is the time on those cores.
     pub fn time_enabled(&self) -> Duration {
-        let Tally { enabled, running, .. } = self.tally;
-        Duration::from_nanos(if self.label.takes_turns { enabled.max(running) } else { running })
+        let CounterReading { enabled, running, .. } = self.reading;
+        Duration::from_nanos(if self.info.multiplexed { enabled.max(running) } else { running })
     }
 
     /// How much of [`time_enabled`](Self::time_enabled) it had a counter.
     pub fn time_running(&self) -> Duration {
-        Duration::from_nanos(self.tally.running)
+        Duration::from_nanos(self.reading.running)
     }
 
     /// Whether the value is an estimate, because the event shared its counter with others.
     pub fn is_scaled(&self) -> bool {
-        self.label.takes_turns && (1..self.tally.enabled).contains(&self.tally.running)
+        self.info.multiplexed && (1..self.reading.enabled).contains(&self.reading.running)
     }
 
     /// Whether the value is a thread's that is not settled yet.
@@ -227,33 +184,33 @@ impl Count {
     /// Until then its figure lacks its first moments. It stays set where records were lost, and for
     /// hardware events on a kernel that reports nothing at an exit.
     pub fn is_provisional(&self) -> bool {
-        matches!(self.coverage, Coverage::Approximate | Coverage::Unknown)
+        matches!(self.accuracy, Accuracy::Approximate | Accuracy::Unknown)
     }
 
     /// Whether there is a value.
     pub fn status(&self) -> CountStatus {
-        match &self.label.absence {
-            Some(absence) => absence.status,
-            None if self.reason().is_some() => CountStatus::NotCounted,
-            None => CountStatus::Counted,
+        match &self.info.unavailable {
+            Some(why) if why.kind == ErrorKind::Unsupported => CountStatus::NotSupported,
+            _ if self.reason().is_some() => CountStatus::NotCounted,
+            _ => CountStatus::Counted,
         }
     }
 
     /// Why there is no value, and what would give one.
     pub fn reason(&self) -> Option<&str> {
-        if let Some(Absence { reason, .. }) = &self.label.absence {
+        if let Some(Unavailable { reason, .. }) = &self.info.unavailable {
             return Some(reason);
         }
-        let is_starved = self.coverage == Coverage::Starved
-            || self.label.takes_turns && !self.tally.has_run() && self.tally.enabled > 0;
-        match self.coverage {
-            Coverage::Unknown => {
+        let is_starved = self.accuracy == Accuracy::Starved
+            || self.info.multiplexed && !self.reading.has_run() && self.reading.enabled > 0;
+        match self.accuracy {
+            Accuracy::Unknown => {
                 Some("the thread had no counter of its own, and no exit has reported its count")
             }
-            Coverage::Closed => Some("it has no counter for this CPU or thread"),
-            Coverage::Evicted => Some("it is pinned, and no counter was free; pin fewer events"),
-            Coverage::SomeCores => Some(&self.label.some_cores),
-            _ if is_starved && self.label.meets_watchdog => Some(
+            Accuracy::NoCounter => Some("it has no counter for this CPU or thread"),
+            Accuracy::Evicted => Some("it is pinned, and no counter was free; pin fewer events"),
+            Accuracy::SomeCores => Some(&self.info.some_cores),
+            _ if is_starved && self.info.meets_watchdog => Some(
                 "it never got a counter; count for longer, use fewer events or a smaller group, or \
                  free the NMI watchdog's counter with `sudo sysctl kernel.nmi_watchdog=0`",
             ),
@@ -282,56 +239,61 @@ impl fmt::Display for Count {
 /// On a hybrid CPU too, `cycles` is one count: the sum [over the core types](Count::by_core_type).
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
-    /// What the counters add to. Call [`settle`](Self::settle) after changing them.
+    /// What the counters add to. Call [`recompute`](Self::recompute) after changing them.
     pub(super) slots: Vec<Count>,
     /// The counts, unless they are the slots themselves.
-    shaped: Option<(Arc<Shape>, Vec<Count>)>,
+    mapped: Option<(Arc<CountMap>, Vec<Count>)>,
 }
 
 impl Counts {
     pub(super) fn of(slots: Vec<Count>) -> Self {
-        Self { slots, shaped: None }
+        Self { slots, mapped: None }
     }
 
     /// Slots to which no counter has added yet.
-    pub(crate) fn closed(labels: &[Arc<Label>]) -> Self {
-        Self::of(labels.iter().cloned().map(Count::closed).collect())
+    pub(crate) fn zeroed(infos: &[Arc<CountInfo>]) -> Self {
+        Self::of(infos.iter().cloned().map(Count::zeroed).collect())
     }
 
     /// The counts that these slots make up.
-    pub(super) fn shaped(mut self, shape: Option<&Arc<Shape>>) -> Self {
-        self.shaped = shape.map(|shape| (shape.clone(), shape.blank(&self.slots)));
-        self.settle();
+    pub(super) fn with_map(mut self, map: Option<&Arc<CountMap>>) -> Self {
+        self.mapped = map.map(|map| (map.clone(), map.blank(&self.slots)));
+        self.recompute();
         self
     }
 
     /// Brings the counts up to date with the slots.
     #[inline]
-    pub(crate) fn settle(&mut self) {
-        if let Some((shape, counts)) = &mut self.shaped {
-            shape.fill(&self.slots, counts);
+    pub(crate) fn recompute(&mut self) {
+        if let Some((map, counts)) = &mut self.mapped {
+            map.fill(&self.slots, counts);
         }
     }
 
     #[inline]
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn clear(&mut self) {
         for count in &mut self.slots {
-            (count.tally, count.coverage) = (Tally::default(), Coverage::Closed);
+            (count.reading, count.accuracy) = (CounterReading::default(), Accuracy::NoCounter);
         }
-        self.settle();
+        self.recompute();
     }
 
-    /// Adds what a counter says to a slot.
+    /// Adds an exact reading to a slot.
     #[inline]
-    pub(crate) fn add(&mut self, slot: usize, tally: Tally) {
-        self.slots[slot].add(tally, Coverage::Whole);
+    pub(crate) fn add(&mut self, slot: usize, reading: CounterReading) {
+        self.slots[slot].add(reading, Accuracy::Exact);
     }
 
-    /// The same for a reading that has failed, or is of a later moment.
-    pub(crate) fn add_estimate(&mut self, slot: usize, tally: Option<Tally>, is_exact: bool) {
-        let coverage = if is_exact { Coverage::Whole } else { Coverage::Approximate };
+    /// Adds a reading that may have failed, or have been taken too late to be exact.
+    pub(crate) fn add_estimate(
+        &mut self,
+        slot: usize,
+        reading: Option<CounterReading>,
+        is_exact: bool,
+    ) {
+        let accuracy = if is_exact { Accuracy::Exact } else { Accuracy::Approximate };
         self.slots[slot]
-            .add(tally.unwrap_or_default(), tally.map_or(Coverage::Unknown, |_| coverage));
+            .add(reading.unwrap_or_default(), reading.map_or(Accuracy::Unknown, |_| accuracy));
     }
 
     pub(crate) fn at(&self, position: Position) -> Option<&Count> {
@@ -348,9 +310,9 @@ impl Counts {
     #[inline]
     pub fn copy_from(&mut self, other: &Self) {
         for (count, other) in self.slots.iter_mut().zip(&other.slots) {
-            (count.tally, count.coverage) = (other.tally, other.coverage);
+            (count.reading, count.accuracy) = (other.reading, other.accuracy);
         }
-        self.settle();
+        self.recompute();
     }
 
     /// The count of the event with this name, as it was asked for or as it is shown.
@@ -358,7 +320,7 @@ impl Counts {
     /// On a hybrid CPU, `cycles` finds the sum and `cpu_core/cycles/` one core type's part of it.
     pub fn find(&self, name: &str) -> Option<&Count> {
         let is = |known: &str| known.eq_ignore_ascii_case(name.trim());
-        self.with_twins().find(|count| is(&count.label.asked) || is(&count.label.name))
+        self.with_twins().find(|count| is(&count.info.asked) || is(&count.info.name))
     }
 
     /// The [`value`](Count::value) of the event with this name.
@@ -369,17 +331,17 @@ impl Counts {
     /// Makes these the counts since `earlier`, a reading of the same counters. Allocates nothing.
     pub fn subtract(&mut self, earlier: &Self) {
         for (count, earlier) in self.slots.iter_mut().zip(&earlier.slots) {
-            count.tally = count.tally.minus(earlier.tally);
+            count.reading = count.reading.minus(earlier.reading);
         }
-        self.settle();
+        self.recompute();
     }
 
     /// Adds `other`, a reading of the same events. Allocates nothing.
     pub fn accumulate(&mut self, other: &Self) {
         for (count, other) in self.slots.iter_mut().zip(&other.slots) {
-            count.add(other.tally, other.coverage);
+            count.add(other.reading, other.accuracy);
         }
-        self.settle();
+        self.recompute();
     }
 }
 
@@ -387,7 +349,7 @@ impl Deref for Counts {
     type Target = [Count];
 
     fn deref(&self) -> &[Count] {
-        self.shaped.as_ref().map_or(&self.slots, |(_, counts)| counts)
+        self.mapped.as_ref().map_or(&self.slots, |(_, counts)| counts)
     }
 }
 
@@ -411,12 +373,12 @@ impl fmt::Display for Counts {
 mod tests {
     use super::*;
 
-    fn count(takes_turns: bool, raw: u64, enabled: u64, running: u64) -> Count {
-        let label = Arc::new(Label { takes_turns, scale: 1.0, ..Label::default() });
+    fn count(multiplexed: bool, raw: u64, enabled: u64, running: u64) -> Count {
+        let info = Arc::new(CountInfo { multiplexed, scale: 1.0, ..CountInfo::default() });
         Count {
-            tally: Tally { raw, enabled, running },
-            coverage: Coverage::Whole,
-            ..Count::closed(label)
+            reading: CounterReading { raw, enabled, running },
+            accuracy: Accuracy::Exact,
+            ..Count::zeroed(info)
         }
     }
 

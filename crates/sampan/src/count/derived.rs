@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sampan_data::{Attr, AttrFlags};
 
-use super::counts::Label;
+use super::counts::CountInfo;
 use super::{Count, Counts};
 
 const CYCLES: u64 = 0;
@@ -46,15 +46,15 @@ impl Counts {
     ///
     /// `elapsed` is the wall time that the counts cover.
     pub fn derived(&self, index: usize, elapsed: Duration) -> Option<Derived> {
-        self.figure(self.get(index)?, elapsed)
+        self.derive(self.get(index)?, elapsed)
     }
 
     /// The same for what that event counted [on one core type](Count::on).
     pub fn derived_on(&self, index: usize, core_type: &str, elapsed: Duration) -> Option<Derived> {
-        self.figure(self.get(index)?.on(core_type)?, elapsed)
+        self.derive(self.get(index)?.on(core_type)?, elapsed)
     }
 
-    fn figure(&self, count: &Count, elapsed: Duration) -> Option<Derived> {
+    fn derive(&self, count: &Count, elapsed: Duration) -> Option<Derived> {
         let value = count.value()? as f64;
         let nanoseconds = |time: Duration| time.as_nanos().try_into().ok();
         let over = |whole: Option<u64>| whole.filter(|&whole| whole > 0).map(|w| value / w as f64);
@@ -63,20 +63,20 @@ impl Counts {
             let value = 100.0 * over(self.companion(count, config))?;
             Some(Derived { value, unit, is_percentage: true })
         };
-        if count.label.attr.is_clock() {
+        if count.info.attr.is_clock() {
             return Some(plain(over(nanoseconds(elapsed))?, "CPUs utilized"));
         }
-        let per_nanosecond = over(match &*count.label {
-            Label { runs_on, .. } if runs_on.is_some() || !count.twins.is_empty() => {
+        let per_nanosecond = over(match &*count.info {
+            CountInfo { runs_on, .. } if runs_on.is_some() || !count.twins.is_empty() => {
                 nanoseconds(count.time_enabled())
             }
-            Label { machine_wide: true, .. } => nanoseconds(elapsed),
+            CountInfo { machine_wide: true, .. } => nanoseconds(elapsed),
             _ => {
-                let is_clock = |it: &&Count| it.label.attr.is_clock() && it.label.runs_on.is_none();
+                let is_clock = |it: &&Count| it.info.attr.is_clock() && it.info.runs_on.is_none();
                 self.iter().filter(is_clock).find_map(Count::value)
             }
         });
-        let special = count.label.generic.and_then(|generic| match generic {
+        let special = count.info.generic.and_then(|generic| match generic {
             (Attr::TYPE_HARDWARE, CYCLES) => per_nanosecond.map(|rate| plain(rate, "GHz")),
             (Attr::TYPE_HARDWARE, INSTRUCTIONS) => {
                 over(self.companion(count, CYCLES)).map(|rate| plain(rate, "insn per cycle"))
@@ -102,33 +102,34 @@ impl Counts {
     /// The value of generic event `config` on the core type, and at the privilege levels, of `like`.
     fn companion(&self, like: &Count, config: u64) -> Option<u64> {
         let levels = AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
-        let scope = |count: &Count| (count.label.runs_on, count.label.attr.flags & levels);
-        let generic = Some((like.label.generic?.0, config));
-        let fits = |count: &&Count| count.label.generic == generic && scope(count) == scope(like);
+        let scope = |count: &Count| (count.info.runs_on, count.info.attr.flags & levels);
+        let generic = Some((like.info.generic?.0, config));
+        let fits = |count: &&Count| count.info.generic == generic && scope(count) == scope(like);
         self.with_twins().filter(fits).find_map(Count::value)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::counts::{Coverage, Tally};
+    use super::super::counts::Accuracy;
     use super::*;
+    use sampan_event::CounterReading;
 
     fn derived(events: &[(u32, u64, AttrFlags, u64)]) -> Vec<Option<(f64, &'static str)>> {
         let count = |&(kind, config, flags, raw): &(u32, u64, AttrFlags, u64)| Count {
-            label: Label {
+            info: CountInfo {
                 attr: Attr { kind, config, flags, ..Attr::default() },
                 generic: Some((kind, config)),
-                ..Label::default()
+                ..CountInfo::default()
             }
             .into(),
-            tally: Tally { raw, enabled: 1, running: 1 },
-            coverage: Coverage::Whole,
+            reading: CounterReading { raw, enabled: 1, running: 1 },
+            accuracy: Accuracy::Exact,
             twins: Vec::new(),
         };
         let counts = Counts::of(events.iter().map(count).collect());
-        let figure = |index| counts.derived(index, Duration::from_secs(1));
-        (0..counts.len()).map(|index| figure(index).map(|it| (it.value, it.unit))).collect()
+        let derive = |index| counts.derived(index, Duration::from_secs(1));
+        (0..counts.len()).map(|index| derive(index).map(|it| (it.value, it.unit))).collect()
     }
 
     #[test]

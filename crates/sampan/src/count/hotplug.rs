@@ -1,6 +1,6 @@
-//! Notices the CPUs that come online while we count, and that events bound to CPUs therefore miss.
+//! Detects the CPUs that come online while we count, which events bound to CPUs miss.
 //!
-//! An event on a whole CPU or a cgroup dies when its CPU goes offline, and stays dead. One on a thread survives.
+//! An event on a whole CPU or a cgroup stops for good when its CPU goes offline. One on a thread survives.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +9,16 @@ use sampan_event::cpus::{self, life};
 
 use crate::target::TargetKind;
 
-pub(super) struct Hotplug {
+pub(super) struct HotplugNotes {
     /// The only CPUs that matter, if not all do.
     only: Option<Vec<Cpu>>,
     follows_threads: bool,
-    lives: BTreeMap<Cpu, Option<u64>>,
+    /// Each CPU that was online at the start, with its [`life`].
+    epochs: BTreeMap<Cpu, Option<u64>>,
     noted: Vec<Cpu>,
 }
 
-impl Hotplug {
+impl HotplugNotes {
     /// `None` for counters that are bound to no CPU.
     pub(super) fn watch(target: &TargetKind, follows_threads: bool) -> Option<Self> {
         let only = match target {
@@ -26,18 +27,18 @@ impl Hotplug {
             _ if follows_threads => None,
             _ => return None,
         };
-        Some(Self { only, follows_threads, lives: lives(), noted: Vec::new() })
+        Some(Self { only, follows_threads, epochs: epochs(), noted: Vec::new() })
     }
 
     pub(super) fn new_notes(&mut self) -> Vec<String> {
-        self.notes_for(lives())
+        self.notes_for(epochs())
     }
 
     fn notes_for(&mut self, now: BTreeMap<Cpu, Option<u64>>) -> Vec<String> {
         let mut notes = Vec::new();
         for (cpu, life) in now {
             let is_counted =
-                self.lives.get(&cpu).is_some_and(|&then| then == life || self.follows_threads);
+                self.epochs.get(&cpu).is_some_and(|&then| then == life || self.follows_threads);
             let is_wanted = self.only.as_ref().is_none_or(|only| only.contains(&cpu));
             if is_wanted && !is_counted && !self.noted.contains(&cpu) {
                 self.noted.push(cpu);
@@ -52,7 +53,7 @@ impl Hotplug {
     }
 }
 
-fn lives() -> BTreeMap<Cpu, Option<u64>> {
+fn epochs() -> BTreeMap<Cpu, Option<u64>> {
     cpus::online().into_iter().map(|cpu| (cpu, life(cpu))).collect()
 }
 
@@ -62,13 +63,17 @@ mod tests {
 
     #[test]
     fn a_cpu_that_arrives_or_returns_is_noted_once() {
-        let lives =
-            |lives: &[u64]| (0..).map(Cpu::new).zip(lives.iter().copied().map(Some)).collect();
-        let mut hotplug =
-            Hotplug { only: None, follows_threads: false, lives: lives(&[7, 8]), noted: vec![] };
-        assert!(hotplug.notes_for(lives(&[7, 8])).is_empty());
-        let notes = hotplug.notes_for(lives(&[7, 20, 21]));
+        let epochs =
+            |epochs: &[u64]| (0..).map(Cpu::new).zip(epochs.iter().copied().map(Some)).collect();
+        let mut hotplug = HotplugNotes {
+            only: None,
+            follows_threads: false,
+            epochs: epochs(&[7, 8]),
+            noted: vec![],
+        };
+        assert!(hotplug.notes_for(epochs(&[7, 8])).is_empty());
+        let notes = hotplug.notes_for(epochs(&[7, 20, 21]));
         assert_eq!(notes.iter().map(|note| &note[..5]).collect::<Vec<_>>(), ["CPU 1", "CPU 2"]);
-        assert!(hotplug.notes_for(lives(&[7, 22, 21])).is_empty());
+        assert!(hotplug.notes_for(epochs(&[7, 22, 21])).is_empty());
     }
 }

@@ -1,7 +1,8 @@
 //! Which of the events that are opened make up each count that was asked for.
 //!
-//! Counters add to *slots*: one for each event, or for all instances of an uncore unit. On most machines each slot is
-//! a count. On a hybrid CPU a count has a slot for each core type, and some slots are ours alone.
+//! Counters add to *slots*: one for each event, or for all instances of an uncore PMU. On most machines each slot is a
+//! count. On a hybrid CPU an event has a *twin* on each core type's PMU, and its count is the sum of their slots. Some
+//! slots belong to events that sampan adds, and are part of no count.
 
 use sampan_event::names::{Event, TopDown};
 
@@ -9,7 +10,7 @@ use sampan_event::names::{Event, TopDown};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Position {
     pub count: usize,
-    /// Its place among the [core types](super::Count::by_core_type) of that count, if it is only one of them.
+    /// Its index among the [core types](super::Count::by_core_type) of that count, if it is only one of them.
     pub twin: Option<usize>,
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::counts::Coverage;
+use super::counts::Accuracy;
 use super::layout::Position;
 use super::{Count, CountStatus, Counts};
 use crate::ErrorKind;
@@ -36,11 +36,11 @@ pub(crate) struct About {
     pub lack: Option<Lack>,
 }
 
-/// A metric's place in the top-down tree.
+/// A metric's node in the top-down tree.
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub category: Category,
-    /// The event whose samples find its code.
+    /// The event to sample in order to find the code behind it.
     pub event: String,
 }
 
@@ -137,13 +137,13 @@ impl Metric {
     /// core type, or if they are a thread's or a CPU's and its units are counted elsewhere.
     pub fn applies_to(&self, counts: &Counts) -> bool {
         let mut inputs =
-            self.inputs(counts).filter(|count| count.label.absence.is_none()).peekable();
+            self.inputs(counts).filter(|count| count.info.unavailable.is_none()).peekable();
         match self.about() {
             _ if inputs.peek().is_none() => true,
-            About { machine_wide: true, .. } => inputs.all(|it| it.coverage != Coverage::Closed),
+            About { machine_wide: true, .. } => inputs.all(|it| it.accuracy != Accuracy::NoCounter),
             About { scope: Some(_), .. } => inputs.any(|count| {
                 count.core_type().is_some()
-                    && (!count.time_enabled().is_zero() || count.coverage > Coverage::Approximate)
+                    && (!count.time_enabled().is_zero() || count.accuracy > Accuracy::Approximate)
             }),
             _ => true,
         }
@@ -226,16 +226,17 @@ impl Metric {
 
 /// Whether it is the count of another core type than that of the CPUs that were read.
 fn is_elsewhere(count: &Count) -> bool {
-    count.coverage == Coverage::Closed
+    count.accuracy == Accuracy::NoCounter
         && count.core_type().is_some()
-        && count.label.absence.is_none()
+        && count.info.unavailable.is_none()
 }
 
 #[cfg(any(test, fuzzing))]
 impl Metric {
     /// Parses and evaluates a metric without the kernel, for the tests and the fuzzer.
     pub fn of_made_up_counts(definition: &str) -> crate::Result<Option<f64>> {
-        use super::counts::{Label, Tally};
+        use super::counts::CountInfo;
+        use sampan_event::CounterReading;
 
         const EVENTS: [(&str, u64); 5] = [
             ("cycles", 8),
@@ -252,9 +253,9 @@ impl Metric {
             place.map(|count| vec![Position { count, twin: None }]).ok_or_else(unknown)
         })?;
         let count = |(_, raw)| Count {
-            label: Label { scale: 1.0, ..Label::default() }.into(),
-            tally: Tally { raw, enabled: 1, running: 1 },
-            coverage: Coverage::Whole,
+            info: CountInfo { scale: 1.0, ..CountInfo::default() }.into(),
+            reading: CounterReading { raw, enabled: 1, running: 1 },
+            accuracy: Accuracy::Exact,
             twins: Vec::new(),
         };
         Ok(metric.evaluate(&Counts::of(EVENTS.map(count).into()), Duration::from_millis(500)))

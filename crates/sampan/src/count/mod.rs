@@ -1,21 +1,23 @@
-//! Counting events.
+//! Counting events, as `perf stat` does.
 //!
-//! `builder` resolves the events into a `plan` and opens a `site` at each thread or CPU, through
-//! `attach` for running processes. `follow` keeps the counts of later threads apart.
+//! `builder` parses the events into a `plan`, and `open_check` finds which of them this kernel opens. A `counter_set`
+//! is then opened on each thread or CPU, through [`crate::attach`] for running processes. A read adds them up into
+//! `counts`. With `attr.inherit`, `read()` gives only the sum over a thread and its descendants, so `follow` does the
+//! work of telling those apart.
 
 mod breakdown;
 mod builder;
 pub(crate) mod core_types;
+mod counter_set;
 pub(crate) mod counts;
 mod derived;
 mod follow;
 mod hotplug;
+mod hybrid_plan;
 pub(crate) mod layout;
 pub(crate) mod metric;
+mod open_check;
 pub(crate) mod plan;
-mod shaping;
-mod site;
-mod trial;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,10 +33,10 @@ pub use derived::Derived;
 pub use follow::{TaskChange, TaskEvent};
 pub use metric::Metric;
 
+use self::counter_set::CounterSet;
 use self::follow::Follower;
-use self::hotplug::Hotplug;
-use self::plan::Plan;
-use self::site::Site;
+use self::hotplug::HotplugNotes;
+use self::plan::CountPlan;
 use crate::{Error, ErrorKind, Result, TopDown};
 
 /// Open counters for a set of events. Dropping them closes them.
@@ -49,39 +51,21 @@ use crate::{Error, ErrorKind, Result, TopDown};
 /// # Ok::<(), sampan::Error>(())
 /// ```
 pub struct Counters {
-    places: Vec<Place>,
+    /// The counters that are read without a follower.
+    sets: Vec<CounterSet>,
+    /// The thread of each of the first `sets`, if counts are kept per thread.
+    threads: Vec<ThreadCounts>,
     follower: Option<Follower>,
-    /// After the descriptors, since it must outlive them.
-    plan: Arc<Plan>,
+    /// Declared after the descriptors, since its probes can only be removed once they are closed.
+    plan: Arc<CountPlan>,
     counts: Counts,
     metrics: Vec<Metric>,
     notes: Vec<String>,
-    /// `None` if the counters follow their threads to any CPU.
-    hotplug: Option<Hotplug>,
+    /// `None` if no event is bound to a CPU.
+    hotplug: Option<HotplugNotes>,
     enabled: bool,
     inherit: bool,
     per_thread: bool,
-}
-
-/// A site that is read without a follower.
-struct Place {
-    site: Site,
-    /// Its thread, if counts are kept per thread.
-    thread: Option<ThreadCounts>,
-}
-
-impl Place {
-    fn anonymous(site: Site) -> Self {
-        Self { site, thread: None }
-    }
-
-    fn of_thread(site: Site, task: Option<crate::attach::Task>) -> Self {
-        let thread = task.map(|(pid, tid)| {
-            let name = procfs::thread_stat(pid, tid).map(|stat| stat.name).unwrap_or_default();
-            ThreadCounts { pid, tid, name, exited: false, counts: Counts::default() }
-        });
-        Self { site, thread }
-    }
 }
 
 impl Counters {
@@ -104,8 +88,8 @@ impl Counters {
 
     /// Sets every count and time to zero, and forgets the threads that have exited.
     pub fn reset(&mut self) -> Result<()> {
-        self.places.iter_mut().try_for_each(|place| place.site.reset())?;
-        self.follower.as_ref().map_or(Ok(()), |follower| follower.with(|ledger| ledger.reset()))
+        self.sets.iter_mut().try_for_each(CounterSet::reset)?;
+        self.follower.as_ref().map_or(Ok(()), |follower| follower.with(|it| it.reset()))
     }
 
     /// The counts so far, summed over the whole target.
@@ -114,15 +98,15 @@ impl Counters {
     /// none where a thread reads its own hardware counters and the kernel lets it.
     #[inline(always)]
     pub fn read(&mut self) -> Result<&Counts> {
-        self.counts.close();
+        self.counts.clear();
         let counts = &mut self.counts.slots[..];
-        for place in &mut self.places {
-            place.site.add_to(counts)?;
+        for set in &mut self.sets {
+            set.add_to(counts)?;
         }
         if let Some(follower) = &self.follower {
             follower.add_totals_to(counts)?;
         }
-        self.counts.settle();
+        self.counts.recompute();
         Ok(&self.counts)
     }
 
@@ -156,42 +140,41 @@ impl Counters {
         }
         self.note_hotplug();
         if let Some(follower) = &self.follower {
-            let threads = follower.with(|ledger| ledger.threads())?.into_iter();
-            let shaped =
-                |it: ThreadCounts| ThreadCounts { counts: self.plan.shaped(it.counts), ..it };
-            return Ok(threads.map(shaped).collect());
+            let threads = follower.with(|it| it.threads())?.into_iter();
+            let combine =
+                |it: ThreadCounts| ThreadCounts { counts: self.plan.counts_of(it.counts), ..it };
+            return Ok(threads.map(combine).collect());
         }
         let mut threads = Vec::new();
-        for Place { site, thread } in &mut self.places {
-            let Some(thread) = thread else { continue };
+        for (set, thread) in self.sets.iter_mut().zip(&mut self.threads) {
             if !thread.exited {
                 let stat = procfs::thread_stat(thread.pid, thread.tid);
                 thread.exited = stat.as_ref().is_none_or(|stat| stat.state == 'Z');
                 stat.into_iter().for_each(|stat| thread.name = stat.name);
             }
-            let mut counts = Counts::closed(&self.plan.labels);
-            site.add_to(&mut counts.slots)?;
-            threads.push(ThreadCounts { counts: self.plan.shaped(counts), ..thread.clone() });
+            let mut counts = Counts::zeroed(&self.plan.infos);
+            set.add_to(&mut counts.slots)?;
+            threads.push(ThreadCounts { counts: self.plan.counts_of(counts), ..thread.clone() });
         }
         Ok(threads)
     }
 
     /// The counts on each CPU so far. The target must be CPUs, a cgroup or everything.
     pub fn cpus(&mut self) -> Result<Vec<CpuCounts>> {
-        if self.follower.is_some() || self.places.iter().any(|place| place.site.cpu.is_none()) {
+        if self.follower.is_some() || self.sets.iter().any(|set| set.cpu.is_none()) {
             return Err(misuse("only CPUs, a cgroup or the whole machine have counts per CPU"));
         }
         self.note_hotplug();
         let mut cpus = BTreeMap::new();
-        for Place { site, .. } in &mut self.places {
-            let cpu = site.cpu.unwrap_or_default();
-            site.add_to(
-                &mut cpus.entry(cpu).or_insert_with(|| Counts::closed(&self.plan.labels)).slots,
+        for set in &mut self.sets {
+            let cpu = set.cpu.unwrap_or_default();
+            set.add_to(
+                &mut cpus.entry(cpu).or_insert_with(|| Counts::zeroed(&self.plan.infos)).slots,
             )?;
         }
         Ok(cpus
             .into_iter()
-            .map(|(cpu, counts)| CpuCounts { cpu, counts: self.plan.shaped(counts) })
+            .map(|(cpu, counts)| CpuCounts { cpu, counts: self.plan.counts_of(counts) })
             .collect())
     }
 
@@ -203,7 +186,7 @@ impl Counters {
         let follower = self.follower.as_ref().ok_or_else(|| {
             misuse("task events need counters opened with the options per_thread and inherit")
         })?;
-        follower.with(|ledger| Ok(ledger.subscribe()))
+        follower.with(|it| Ok(it.subscribe()))
     }
 
     /// The least number of records about threads that the kernel had to drop.
@@ -233,15 +216,15 @@ impl Counters {
     }
 
     fn note_hotplug(&mut self) {
-        self.notes.extend(self.hotplug.iter_mut().flat_map(Hotplug::new_notes));
+        self.notes.extend(self.hotplug.iter_mut().flat_map(HotplugNotes::new_notes));
     }
 
     fn switch(&mut self, on: bool) -> Result<()> {
-        // A thread that starts during the first pass can copy its parent's old state.
+        // A thread that starts during PERF_EVENT_IOC_ENABLE or DISABLE can copy its parent's old state, so repeat it.
         for _ in 0..if self.inherit { 2 } else { 1 } {
-            self.places.iter().try_for_each(|place| place.site.switch(on))?;
+            self.sets.iter().try_for_each(|set| set.switch(on))?;
             if let Some(follower) = &self.follower {
-                follower.with(|ledger| ledger.switch(on))?;
+                follower.with(|it| it.switch(on))?;
             }
         }
         self.enabled = on;

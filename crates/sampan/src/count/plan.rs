@@ -1,43 +1,44 @@
-//! The events to open, in the form and the groups that `trial` has found to open here.
+//! The events and groups to open, with the attributes that `open_check` has found this kernel to accept.
 
 use std::sync::Arc;
 
-use sampan_data::{Attr, AttrFlags, Cpu, Tid};
+use sampan_data::{Attr, AttrFlags, Cpu};
 use sampan_event::names::{Catalog, Event, EventGroup, Source};
+pub(crate) use sampan_event::thread::CALLER;
 use sampan_event::{Descriptor, Errno, NamedProbe, Scope, describe, explain_refusal, limits};
 
-use super::core_types::Shape;
-use super::counts::{Absence, Counts, Label};
+use super::core_types::CountMap;
+use super::counts::{CountInfo, Counts, Unavailable};
+use super::hybrid_plan::CoreTypeCpus;
 use super::layout::Layout;
-use super::shaping::CoreType;
 use crate::{Error, ErrorKind, Result};
 
-/// Context switches, migrations and cgroup switches: software events that only the kernel causes.
+/// `PERF_COUNT_SW_CONTEXT_SWITCHES`, `CPU_MIGRATIONS` and `CGROUP_SWITCHES`, which stay 0 under `attr.exclude_kernel`.
 const IN_KERNEL_ONLY: [u64; 3] = [3, 4, 11];
 
-/// The records from which an event's count can be added up for each thread.
+/// The records from which a thread's count is added up on a kernel that writes no `PERF_RECORD_READ`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Clue {
-    /// One for each time that it happens.
+pub(crate) enum FallbackSource {
+    /// A `PERF_RECORD_SAMPLE` for each occurrence.
     Samples,
-    /// Those of a thread getting a CPU and losing it.
+    /// `PERF_RECORD_SWITCH`, which gives the time on a CPU.
     Switches,
 }
 
-/// Events that are opened, run and read together.
+/// An event group, which the kernel schedules and reads as one.
 #[derive(Debug)]
-pub(crate) struct Group {
-    /// Places in [`Plan::events`], the leader's first.
+pub(crate) struct PlannedGroup {
+    /// Indexes into [`CountPlan::events`], the leader's first.
     pub events: Vec<usize>,
     /// The only CPUs that have these events.
     pub cpus: Option<Vec<Cpu>>,
-    /// Whether its unit cannot tell tasks apart.
+    /// Whether it is on an uncore PMU, which counts for no task in particular.
     pub machine_wide: bool,
-    /// Whether it is there to tell the time on its CPUs. See [`super::core_types`].
-    pub is_meter: bool,
+    /// Whether it is a dummy that measures the time spent on its CPUs. See [`super::core_types`].
+    pub is_residency: bool,
 }
 
-impl Group {
+impl PlannedGroup {
     pub fn belongs_at(&self, scope: Scope<'_>) -> bool {
         let has = |cpu| self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
         match scope {
@@ -48,37 +49,40 @@ impl Group {
     }
 }
 
-/// What the plan is for.
+/// How the events will be used.
 #[derive(Clone, Copy)]
-pub(crate) struct Purpose<'a> {
-    /// A place like those of the target, at which to try the events.
-    pub trial: Scope<'a>,
+pub(crate) struct PlanOptions<'a> {
+    /// A thread, CPU or cgroup like the target's, on which to test whether the events open.
+    pub test_scope: Scope<'a>,
     pub inherit: bool,
     pub allow_missing: bool,
-    /// Whether the counts come from reading the counters, and not from samples.
+    /// Whether the counts come from `read()`, and not from samples.
     pub is_read: bool,
     /// Whether the target is the thread that reads, so that reading must be quick.
     pub own_thread: bool,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Plan {
+pub(crate) struct CountPlan {
     pub events: Vec<Event>,
     pub layout: Layout,
-    /// For each slot.
-    pub labels: Vec<Arc<Label>>,
+    /// One for each [slot](super::layout).
+    pub infos: Vec<Arc<CountInfo>>,
     /// `None` if each slot is a count.
-    pub(super) shape: Option<Arc<Shape>>,
+    pub(super) map: Option<Arc<CountMap>>,
     /// Only the events that open.
-    pub groups: Vec<Group>,
+    pub groups: Vec<PlannedGroup>,
     pub notes: Vec<String>,
     probes: Vec<NamedProbe>,
 }
 
-impl Plan {
-    /// Also gives the trial's descriptors. Keep them until the real ones are open: the kernel
-    /// patches its own code for the first event of a kind and after the last, which is slow.
-    pub fn new(groups: Vec<EventGroup>, purpose: Purpose<'_>) -> Result<(Self, Vec<Descriptor>)> {
+impl CountPlan {
+    /// Also gives the descriptors of the test opens. Keep them until the real ones are open: the kernel patches its own
+    /// code (static keys, tracepoints) for the first event of a kind and after the last, which is slow.
+    pub fn new(
+        groups: Vec<EventGroup>,
+        options: PlanOptions<'_>,
+    ) -> Result<(Self, Vec<Descriptor>)> {
         let events = || groups.iter().flat_map(|group| &group.events);
         let mut plan = Self { layout: Layout::of(events()), ..Self::default() };
         let wholes: Vec<_> = events().map(|event| event.whole.clone()).collect();
@@ -91,19 +95,19 @@ impl Plan {
         let mut members = Vec::new();
         for group in groups {
             let first = plan.events.len();
-            let label = label_of_group(&group, &core_types, has_watchdog);
-            group.events.into_iter().try_for_each(|event| plan.add(event, &label, purpose))?;
+            let info = info_of_group(&group, &core_types, has_watchdog);
+            group.events.into_iter().try_for_each(|event| plan.add(event, &info, options))?;
             members.push((first..plan.events.len()).collect());
         }
-        let kept = plan.try_groups(members, purpose)?;
-        plan.shape(&wholes, &core_types, purpose)?;
-        for events in plan.layout.counts.iter().filter(|_| !purpose.allow_missing) {
-            let labels = || events.iter().map(|&event| &plan.labels[plan.layout.slots[event]]);
-            let lacking = labels().find_map(|label| Some((label, label.absence.as_ref()?)));
-            let Some((label, Absence { kind, reason, .. })) = lacking else { continue };
-            let (name, cure) = match labels().find(|label| label.absence.is_none()) {
-                Some(open) => (&label.asked, format!("; {:?} counts one core type", open.asked)),
-                None => (wholes[events[0]].as_ref().unwrap_or(&label.asked), String::new()),
+        let kept = plan.try_groups(members, options)?;
+        plan.add_count_map(&wholes, &core_types, options)?;
+        for events in plan.layout.counts.iter().filter(|_| !options.allow_missing) {
+            let infos = || events.iter().map(|&event| &plan.infos[plan.layout.slots[event]]);
+            let lacking = infos().find_map(|info| Some((info, info.unavailable.as_ref()?)));
+            let Some((info, Unavailable { kind, reason })) = lacking else { continue };
+            let (name, cure) = match infos().find(|info| info.unavailable.is_none()) {
+                Some(open) => (&info.asked, format!("; {:?} counts one core type", open.asked)),
+                None => (wholes[events[0]].as_ref().unwrap_or(&info.asked), String::new()),
             };
             return Err(Error::new(*kind, format!("cannot count {name:?}: {reason}{cure}")));
         }
@@ -111,24 +115,24 @@ impl Plan {
     }
 
     /// The counts that these slots make up.
-    pub fn shaped(&self, slots: Counts) -> Counts {
-        slots.shaped(self.shape.as_ref())
+    pub fn counts_of(&self, slots: Counts) -> Counts {
+        slots.with_map(self.map.as_ref())
     }
 
     /// Counts to which no counter has added yet.
     pub fn blank_counts(&self) -> Counts {
-        self.shaped(Counts::closed(&self.labels))
+        self.counts_of(Counts::zeroed(&self.infos))
     }
 
-    /// The label of each count, in the order asked for.
-    pub fn count_labels(&self) -> impl ExactSizeIterator<Item = &Label> {
+    /// The description of each count, in the order asked for.
+    pub fn count_infos(&self) -> impl ExactSizeIterator<Item = &CountInfo> {
         self.layout.counts.iter().enumerate().map(|(count, events)| {
-            let whole = self.shape.as_ref().and_then(|shape| shape.counts[count].whole.as_ref());
-            &**whole.unwrap_or(&self.labels[self.layout.slots[events[0]]])
+            let whole = self.map.as_ref().and_then(|map| map.counts[count].whole.as_ref());
+            &**whole.unwrap_or(&self.infos[self.layout.slots[events[0]]])
         })
     }
 
-    /// Opens event number `event` in the form `attr`.
+    /// Opens the event at index `event` with `attr`, and sets its filter.
     pub fn open(
         &self,
         event: usize,
@@ -151,47 +155,58 @@ impl Plan {
         Ok(descriptor)
     }
 
+    /// Whether none of these events needs a counter in a CPU core.
+    pub fn in_software(&self, events: &[usize]) -> bool {
+        !events.iter().any(|&event| self.in_core(event))
+    }
+
     /// Whether the event has a counter in a CPU core.
     pub fn in_core(&self, event: usize) -> bool {
         self.events[event].source == Source::Core
     }
 
-    pub fn clue(&self, event: usize) -> Option<Clue> {
-        self.labels[self.layout.slots[event]].clue
+    pub fn fallback(&self, event: usize) -> Option<FallbackSource> {
+        self.infos[self.layout.slots[event]].fallback
     }
 
-    /// The one event that reports switches for all.
-    pub fn first_with_clue(&self) -> Option<usize> {
+    /// The one event that gets `attr.context_switch`, since one stream of switches serves all clocks.
+    pub fn first_with_fallback(&self) -> Option<usize> {
         let mut open = self.groups.iter().flat_map(|group| &group.events).copied();
-        open.find(|&event| self.clue(event).is_some())
+        open.find(|&event| self.fallback(event).is_some())
     }
 
-    fn add(&mut self, mut event: Event, of_group: &Label, purpose: Purpose<'_>) -> Result<()> {
+    fn add(
+        &mut self,
+        mut event: Event,
+        of_group: &CountInfo,
+        options: PlanOptions<'_>,
+    ) -> Result<()> {
         // Counting takes no samples, and `x86_pmu_hw_config` refuses precision without them.
         event.attr.sample_period = 0;
         event.attr.set_precise_ip(0);
         event.attr.flags.remove(AttrFlags::FREQ);
-        if purpose.inherit && !event.inheritable() {
+        if options.inherit && !event.inheritable() {
             let probe = NamedProbe::define(&mut event);
-            self.probes.push(probe.map_err(|error| denial(&event, purpose).unwrap_or(error))?);
+            self.probes
+                .push(probe.map_err(|error| permission_error(&event, options).unwrap_or(error))?);
         }
-        if self.layout.slots[self.events.len()] == self.labels.len() {
-            // With `name=`, twins would be called as their sum is.
+        if self.layout.slots[self.events.len()] == self.infos.len() {
+            // With `name=`, each core type's event would have the same name as their sum.
             let name = match (&event.core_type, &event.whole) {
                 (Some(pmu), Some(whole)) if *whole == event.name => format!("{pmu}/{whole}/"),
                 _ => event.name.clone(),
             };
-            self.labels.push(Arc::new(Label {
+            self.infos.push(Arc::new(CountInfo {
                 asked: name.clone(),
                 name,
                 unit: event.unit.clone(),
                 scale: event.scale,
                 attr: event.attr,
-                takes_turns: matches!(event.source, Source::Core | Source::Other),
+                multiplexed: matches!(event.source, Source::Core | Source::Other),
                 generic: event.generic,
                 machine_wide: event.machine_wide,
                 core_type: event.core_type.clone(),
-                clue: clue_of(&event),
+                fallback: fallback_of(&event),
                 ..of_group.clone()
             }));
         }
@@ -206,36 +221,36 @@ impl Plan {
     }
 }
 
-/// What the labels of a group's members have in common, since they run together.
-fn label_of_group(group: &EventGroup, core_types: &[CoreType], has_watchdog: bool) -> Label {
+/// What the members of a group have in common, since they are scheduled together.
+fn info_of_group(group: &EventGroup, core_types: &[CoreTypeCpus], has_watchdog: bool) -> CountInfo {
     let core_type = group.events.iter().find_map(|event| event.core_type.as_ref());
-    Label {
+    CountInfo {
         runs_on: core_types.iter().position(|(name, _)| Some(name) == core_type),
         meets_watchdog: has_watchdog && group.events.iter().any(|it| it.source == Source::Core),
-        ..Label::default()
+        ..CountInfo::default()
     }
 }
 
-/// Why this user may not open the probe in any way, which no advice about tracefs would cure.
-fn denial(probe: &Event, purpose: Purpose<'_>) -> Option<sampan_event::Error> {
-    let mut modest = probe.clone();
-    modest.restrict_to_user();
-    let errno = Descriptor::open(&modest.attr, purpose.trial, None).err()?;
+/// The error if this user may not open the probe at all, in which case advice about tracefs would mislead.
+fn permission_error(probe: &Event, options: PlanOptions<'_>) -> Option<sampan_event::Error> {
+    let mut user_only = probe.clone();
+    user_only.restrict_to_user();
+    let errno = Descriptor::open(&user_only.attr, options.test_scope, None).err()?;
     let action = format!("count {:?}", probe.name);
     matches!(errno, Errno::ACCESS | Errno::PERM)
-        .then(|| explain_refusal(&action, &modest.attr, purpose.trial, errno))
+        .then(|| explain_refusal(&action, &user_only.attr, options.test_scope, errno))
 }
 
-fn clue_of(event: &Event) -> Option<Clue> {
-    // These also count for the thread that they are about, but their samples name the one that runs.
+fn fallback_of(event: &Event) -> Option<FallbackSource> {
+    // These tracepoints also count for the task that they are about (__perf_task), but a sample names the running one.
     let is_about_another = event.tracepoint.as_ref().is_some_and(|it| {
         it.subsystem == "sched"
             && ["sched_wak", "sched_stat_"].iter().any(|start| it.name.starts_with(start))
     });
     match event.source {
         Source::Core | Source::Other => None,
-        Source::Software if event.attr.is_clock() => Some(Clue::Switches),
-        _ => (!is_about_another).then_some(Clue::Samples),
+        Source::Software if event.attr.is_clock() => Some(FallbackSource::Switches),
+        _ => (!is_about_another).then_some(FallbackSource::Samples),
     }
 }
 
@@ -246,7 +261,7 @@ pub(super) fn is_kernel_only(event: &Event) -> bool {
 pub(crate) fn happens_in_user_space(event: &Event) -> bool {
     match event.source {
         Source::Software => !is_kernel_only(event),
-        // Only these report the registers of the caller.
+        // Only the syscalls tracepoints pass the user's registers, and so get past attr.exclude_kernel.
         Source::Tracepoint => {
             event.tracepoint.as_ref().is_some_and(|it| it.subsystem == "syscalls")
         }
@@ -254,6 +269,3 @@ pub(crate) fn happens_in_user_space(event: &Event) -> bool {
         _ => true,
     }
 }
-
-/// The thread that asks, to the kernel.
-pub(crate) const CALLER: Tid = Tid::new(0);

@@ -7,12 +7,12 @@ use rustix::thread::CapabilitySet;
 use sampan_data::{Attr, AttrFlags};
 use sampan_event::{Errno, describe, limits, procfs};
 
-use super::{Finding, trial};
+use super::{Finding, open_check};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 10);
 
 /// What decides this process's permissions.
-pub(super) struct Access {
+pub(super) struct UserAccess {
     user_events: Result<(), Errno>,
     kernel_events: bool,
     paranoid: i32,
@@ -24,13 +24,13 @@ pub(super) struct Access {
     may_trace_all: bool,
 }
 
-impl Access {
+impl UserAccess {
     pub fn examine() -> Self {
-        let user = trial::modest(Attr::TYPE_SOFTWARE, Attr::SOFTWARE_DUMMY);
+        let user = open_check::minimal_attr(Attr::TYPE_SOFTWARE, Attr::SOFTWARE_DUMMY);
         let capabilities = rustix::thread::capabilities(None).map(|sets| sets.effective);
         Self {
-            user_events: trial::open(&user).map(drop),
-            kernel_events: trial::open(&Attr { flags: AttrFlags::DISABLED, ..user }).is_ok(),
+            user_events: open_check::open(&user).map(drop),
+            kernel_events: open_check::open(&Attr { flags: AttrFlags::DISABLED, ..user }).is_ok(),
             paranoid: limits::paranoid_level().unwrap_or(2),
             privileged: limits::may_monitor_everything(),
             seccomp: procfs::under_seccomp(),
@@ -212,7 +212,7 @@ fn kernel_release() -> Finding {
     Finding::ok("kernel", detail)
 }
 
-/// Runtimes leave marks, but no two the same one.
+/// The name of the container runtime, if any. Each runtime leaves a different file or variable.
 fn container() -> Option<String> {
     let marks = [
         ("/run/secrets/kubernetes.io", "Kubernetes"),
@@ -234,8 +234,8 @@ mod tests {
     use super::*;
     use crate::Verdict;
 
-    fn ordinary_user() -> Access {
-        Access {
+    fn ordinary_user() -> UserAccess {
+        UserAccess {
             user_events: Ok(()),
             kernel_events: false,
             paranoid: 2,
@@ -250,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_filter_is_not_blamed_for_the_paranoid_level() {
-        let denied = |errno| Access {
+        let denied = |errno| UserAccess {
             user_events: Err(errno),
             paranoid: 3,
             seccomp: true,
@@ -264,7 +264,7 @@ mod tests {
 
     #[test]
     fn a_container_is_sent_to_its_host_for_settings() {
-        let access = Access { container: Some("Docker".into()), ..ordinary_user() };
+        let access = UserAccess { container: Some("Docker".into()), ..ordinary_user() };
         assert_eq!(
             access.lower_to(1),
             "on the host: sudo sysctl kernel.perf_event_paranoid=1, or run as root in a container started with \
@@ -276,7 +276,9 @@ mod tests {
     fn the_capability_overcomes_every_yama_scope_but_the_last() {
         let verdicts = |may_trace_all| {
             [0, 1, 2, 3].map(|scope| {
-                Access { yama: Some(scope), may_trace_all, ..ordinary_user() }.ptrace().verdict()
+                UserAccess { yama: Some(scope), may_trace_all, ..ordinary_user() }
+                    .ptrace()
+                    .verdict()
             })
         };
         assert_eq!(

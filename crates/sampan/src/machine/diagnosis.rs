@@ -4,7 +4,7 @@ use std::fmt;
 
 use sampan_event::names::Catalog;
 
-use super::access::Access;
+use super::access::UserAccess;
 use super::{hardware, resources, sources};
 
 /// The result of trying each thing that sampan needs. It starts events only on the calling thread, and changes
@@ -47,7 +47,7 @@ pub struct Finding {
 impl Diagnosis {
     /// Examines this machine, as the calling user.
     pub fn of_this_machine() -> Self {
-        let (access, catalog) = (Access::examine(), Catalog::system());
+        let (access, catalog) = (UserAccess::examine(), Catalog::system());
         let mut findings = access.findings();
         findings.extend(hardware::findings(&access, &catalog));
         findings.extend(sources::findings(&access, &catalog));

@@ -7,8 +7,8 @@ use sampan_data::{Attr, AttrFlags, BranchSampleType, Cpu, ReadFormat, SampleType
 use sampan_event::names::{Catalog, vendor_pmus};
 use sampan_event::{Descriptor, Errno, cpus, describe, limits};
 
-use super::access::Access;
-use super::{Finding, trial};
+use super::access::UserAccess;
+use super::{Finding, open_check};
 
 /// More than any CPU has of counters or of breakpoints.
 const MOST_SLOTS: usize = 64;
@@ -16,7 +16,7 @@ const MOST_SLOTS: usize = 64;
 /// The PMU of one type of core.
 struct CorePmu<'a> {
     name: &'a str,
-    /// `cycles` on this PMU, asking as little as it can.
+    /// `cycles` on this PMU, in the form that needs least privilege.
     cycles: Attr,
     cpus: Option<Vec<Cpu>>,
 }
@@ -25,7 +25,7 @@ impl<'a> CorePmu<'a> {
     fn all(catalog: &'a Catalog) -> Vec<Self> {
         let pmu = |name| {
             let event = catalog.parse(&format!("{name}/cycles/")).ok()?.pop()?.events.pop()?;
-            let cycles = trial::modest(event.attr.kind, event.attr.config);
+            let cycles = open_check::minimal_attr(event.attr.kind, event.attr.config);
             Some(Self { name, cycles, cpus: event.cpus })
         };
         catalog.core_pmu_names().into_iter().filter_map(pmu).collect()
@@ -54,10 +54,11 @@ impl<'a> CorePmu<'a> {
     }
 }
 
-pub(super) fn findings(access: &Access, catalog: &Catalog) -> Vec<Finding> {
+pub(super) fn findings(access: &UserAccess, catalog: &Catalog) -> Vec<Finding> {
     const TOPIC: &str = "hardware-counters";
     let pmus = CorePmu::all(catalog);
-    let refusal = pmus.iter().find_map(|pmu| Some((pmu.name, trial::open(&pmu.cycles).err()?)));
+    let refusal =
+        pmus.iter().find_map(|pmu| Some((pmu.name, open_check::open(&pmu.cycles).err()?)));
     let mut findings = match refusal {
         None if pmus.is_empty() => vec![Finding::missing(
             TOPIC,
@@ -82,7 +83,7 @@ pub(super) fn findings(access: &Access, catalog: &Catalog) -> Vec<Finding> {
     findings
 }
 
-fn counters(access: &Access, pmus: &[CorePmu]) -> Finding {
+fn counters(access: &UserAccess, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "hardware-counters";
     let mut parts = Vec::new();
     for pmu in pmus {
@@ -110,13 +111,14 @@ fn counters(access: &Access, pmus: &[CorePmu]) -> Finding {
     Finding::ok(TOPIC, detail)
 }
 
-/// A group that is too large can open and then never run.
+/// Whether a group of `size` gets any `time_running`. One that is too large can open and then never be scheduled.
 fn group_runs(event: &Attr, size: usize) -> bool {
     let run = || {
         let leader =
-            trial::open(&Attr { read_format: ReadFormat::TOTAL_TIME_RUNNING, ..*event }).ok()?;
+            open_check::open(&Attr { read_format: ReadFormat::TOTAL_TIME_RUNNING, ..*event })
+                .ok()?;
         let member = Attr { flags: event.flags - AttrFlags::DISABLED, ..*event };
-        let open = |_| Descriptor::open(&member, trial::THIS_THREAD, Some(&leader)).ok();
+        let open = |_| Descriptor::open(&member, open_check::THIS_THREAD, Some(&leader)).ok();
         let _members: Vec<_> = (1..size).map(open).collect::<Option<_>>()?;
         leader.enable().ok()?;
         let mut count_and_time = [0; 2];
@@ -131,14 +133,14 @@ fn sampling(event: &Attr) -> Attr {
     Attr { sample_period: 1_000_000, sample_type: SampleType::IP, ..*event }
 }
 
-fn precise_samples(access: &Access, catalog: &Catalog, pmus: &[CorePmu]) -> Finding {
+fn precise_samples(access: &UserAccess, catalog: &Catalog, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "precise-samples";
     const SKID: &str = "a sample may land a few instructions after its cause";
     let opens = |pmu: &CorePmu, level| {
         let mut attr = sampling(&pmu.cycles);
         attr.set_precise_ip(level);
         // Arm's driver accepts any level and ignores it.
-        pmu.is_x86() && trial::open(&attr).is_ok()
+        pmu.is_x86() && open_check::open(&attr).is_ok()
     };
     let level = (1..=3).rev().find(|&level| pmus.iter().all(|pmu| opens(pmu, level)));
     if let Some(level) = level {
@@ -150,8 +152,8 @@ fn precise_samples(access: &Access, catalog: &Catalog, pmus: &[CorePmu]) -> Find
     };
     // IBS refuses every exclusion, unless bit 0 of config2 (`swfilt`) has the driver filter its samples.
     let whole = sampling(&Attr { kind, flags: AttrFlags::DISABLED, ..Attr::default() });
-    let filtered = Attr { flags: whole.flags | trial::USER_ONLY, config2: 1, ..whole };
-    match trial::open(&filtered).or_else(|_| trial::open(&whole)) {
+    let filtered = Attr { flags: whole.flags | open_check::USER_ONLY, config2: 1, ..whole };
+    match open_check::open(&filtered).or_else(|_| open_check::open(&whole)) {
         Ok(_) => Finding::ok(TOPIC, "up to cycles:pp, by IBS"),
         Err(Errno::ACCESS | Errno::PERM) => Finding::missing(
             TOPIC,
@@ -174,12 +176,12 @@ fn branch_stacks(catalog: &Catalog, pmus: &[CorePmu]) -> Finding {
             branch_sample_type: BranchSampleType::USER | BranchSampleType::ANY,
             ..sampling(event)
         };
-        trial::open(&attr).is_ok()
+        open_check::open(&attr).is_ok()
     };
     // Zen 3's BRS works with one event only.
     let by_brs = || {
         let event = catalog.parse("cpu/branch-brs/").ok()?.pop()?.events.pop()?;
-        Some(opens(&trial::modest(event.attr.kind, event.attr.config)))
+        Some(opens(&open_check::minimal_attr(event.attr.kind, event.attr.config)))
     };
     let works = pmus.iter().all(|pmu| opens(&pmu.cycles)) || by_brs() == Some(true);
     match (works, catalog.branch_stack_depth()) {
@@ -193,7 +195,7 @@ fn branch_stacks(catalog: &Catalog, pmus: &[CorePmu]) -> Finding {
     }
 }
 
-fn user_reads(access: &Access, pmus: &[CorePmu]) -> Finding {
+fn user_reads(access: &UserAccess, pmus: &[CorePmu]) -> Finding {
     const TOPIC: &str = "user-space-reads";
     let allowed = || Finding::ok(TOPIC, "a thread reads its own counters without a system call");
     let denied = |cure| Finding::missing(TOPIC, "each read of a counter is a system call", cure);
@@ -239,7 +241,7 @@ fn vendor_names() -> Finding {
     }
 }
 
-fn breakpoints(access: &Access) -> Finding {
+fn breakpoints(access: &UserAccess) -> Finding {
     const TOPIC: &str = "breakpoints";
     /// `HW_BREAKPOINT_W`.
     const ON_WRITE: u32 = 2;
@@ -252,9 +254,9 @@ fn breakpoints(access: &Access) -> Finding {
         bp_type: ON_WRITE,
         config1: address,
         config2: 8,
-        ..trial::modest(Attr::TYPE_BREAKPOINT, 0)
+        ..open_check::minimal_attr(Attr::TYPE_BREAKPOINT, 0)
     };
-    let slots: Vec<_> = (0..MOST_SLOTS).map_while(|_| trial::open(&attr).ok()).collect();
+    let slots: Vec<_> = (0..MOST_SLOTS).map_while(|_| open_check::open(&attr).ok()).collect();
     match slots.len() {
         0 => Finding::missing(
             TOPIC,

@@ -5,7 +5,7 @@ use std::fmt;
 use sampan_event::names::{Catalog, Entry, Family, glob};
 use sampan_event::tracefs::field_names;
 
-use super::trial::{self, Reach};
+use super::open_check::{self, AllowedLevels};
 
 /// Where an event's name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +79,7 @@ pub struct EventListBuilder {
 #[derive(Clone, Debug)]
 pub struct ListedEvent {
     entry: Entry,
-    reach: Result<Reach, String>,
+    levels: Result<AllowedLevels, String>,
 }
 
 impl EventList {
@@ -131,17 +131,18 @@ impl EventListBuilder {
         let catalog = Catalog::system();
         let wanted =
             |family| self.families.is_empty() || self.families.contains(&EventFamily::of(family));
-        // Closing a tracepoint takes tens of milliseconds, and the same rule admits them all, so one stands for all.
+        // Closing a tracepoint waits tens of milliseconds for RCU, and all need the same permission, so only one is
+        // tested.
         let mut of_tracepoints = None;
         let mut events = Vec::new();
         for mut entry in catalog.entries(wanted).into_iter().filter(|entry| self.matches(entry)) {
-            let reach = if entry.family == Family::Tracepoint {
+            let levels = if entry.family == Family::Tracepoint {
                 entry.description = describe_tracepoint(&catalog, &entry.name);
-                of_tracepoints.get_or_insert_with(|| reach(&catalog, &mut entry)).clone()
+                of_tracepoints.get_or_insert_with(|| allowed_levels(&catalog, &mut entry)).clone()
             } else {
-                reach(&catalog, &mut entry)
+                allowed_levels(&catalog, &mut entry)
             };
-            events.push(ListedEvent { entry, reach });
+            events.push(ListedEvent { entry, levels });
         }
 
         let found = events.len();
@@ -149,11 +150,7 @@ impl EventListBuilder {
         let lack = wanted(Family::Tracepoint).then(|| catalog.tracefs().err()).flatten();
         let warning = lack
             .map(|lack| format!("tracepoints are not listed: {}; {}", lack.cause(), lack.cure()));
-        EventList {
-            left_out: found - events.len(),
-            events,
-            warnings: warning.into_iter().collect(),
-        }
+        EventList { left_out: found - events.len(), events, warnings: Vec::from_iter(warning) }
     }
 
     fn matches(&self, entry: &Entry) -> bool {
@@ -178,20 +175,21 @@ impl EventListBuilder {
     }
 }
 
-/// A name that stands for several events is of use if any of them opens. Its description then says on which core types.
-fn reach(catalog: &Catalog, entry: &mut Entry) -> Result<Reach, String> {
+/// Tests whether an entry opens. On a hybrid CPU one core type is enough, and the description then says which.
+fn allowed_levels(catalog: &Catalog, entry: &mut Entry) -> Result<AllowedLevels, String> {
     let groups = catalog.parse(&entry.name).map_err(|error| error.to_string())?;
     let (mut outcome, mut core_types) = (Err(String::new()), Vec::new());
     for (event, leader) in groups.iter().filter_map(|group| group.events.split_last()) {
-        let reach = trial::reach(leader.first(), event).map_err(|error| error.to_string());
+        let levels =
+            open_check::allowed_levels(leader.first(), event).map_err(|error| error.to_string());
         match &event.core_type {
-            Some(core_type) if reach.is_ok() && event.whole.is_some() => {
+            Some(core_type) if levels.is_ok() && event.whole.is_some() => {
                 core_types.push(&**core_type)
             }
-            _ if reach.is_ok() => return reach,
+            _ if levels.is_ok() => return levels,
             _ => {}
         }
-        outcome = outcome.or(reach);
+        outcome = outcome.or(levels);
     }
     if (1..catalog.core_pmu_names().len()).contains(&core_types.len()) {
         entry.description += &format!("; only on {}", core_types.join(" and "));
@@ -232,16 +230,16 @@ impl ListedEvent {
 
     /// Whether this user can open it on this machine.
     pub fn is_available(&self) -> bool {
-        self.reach.is_ok()
+        self.levels.is_ok()
     }
 
     /// Whether this user can open it only with the kernel left out.
     pub fn is_user_space_only(&self) -> bool {
-        self.reach == Ok(Reach::UserSpace)
+        self.levels == Ok(AllowedLevels::UserSpace)
     }
 
     /// Why it does not open, and the cure.
     pub fn why_unavailable(&self) -> Option<&str> {
-        self.reach.as_ref().err().map(String::as_str)
+        self.levels.as_ref().err().map(String::as_str)
     }
 }

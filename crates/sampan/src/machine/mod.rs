@@ -4,9 +4,9 @@ mod access;
 mod diagnosis;
 mod hardware;
 mod list;
+mod open_check;
 mod resources;
 mod sources;
-mod trial;
 
 pub use diagnosis::{Diagnosis, Finding, Verdict};
 pub use list::{EventFamily, EventList, EventListBuilder, ListedEvent};

@@ -4,7 +4,7 @@ use rustix::process::{Resource, getrlimit};
 use sampan_event::{cpus, limits};
 
 use super::Finding;
-use super::access::Access;
+use super::access::UserAccess;
 use crate::clock::DEFAULT_FREQUENCY;
 
 /// Below this much ring for each CPU, a few dozen copied stacks fill it between two wake-ups.
@@ -13,7 +13,7 @@ const ROOMY_RING: u64 = 1 << 20;
 const DESCRIPTORS_EACH: u64 = 2;
 const MANY_THREADS: u64 = 1000;
 
-pub(super) fn findings(access: &Access) -> Vec<Finding> {
+pub(super) fn findings(access: &UserAccess) -> Vec<Finding> {
     let cpus = cpus::online().len().max(1);
     sample_rate(access)
         .into_iter()
@@ -24,7 +24,7 @@ pub(super) fn findings(access: &Access) -> Vec<Finding> {
         .collect()
 }
 
-fn sample_rate(access: &Access) -> Option<Finding> {
+fn sample_rate(access: &UserAccess) -> Option<Finding> {
     const TOPIC: &str = "sample-rate";
     let most = limits::max_sample_rate()?;
     let detail = format!("at most {most} samples a second on each CPU");
@@ -38,7 +38,7 @@ fn sample_rate(access: &Access) -> Option<Finding> {
     Some(Finding::ok(TOPIC, detail))
 }
 
-fn locked_memory(access: &Access, cpus: usize) -> Finding {
+fn locked_memory(access: &UserAccess, cpus: usize) -> Finding {
     const TOPIC: &str = "locked-memory";
     let Some(allowance) = limits::ring_allowance(cpus) else {
         return Finding::ok(TOPIC, "no limit on the rings that hold samples");

@@ -6,10 +6,10 @@ use std::io::{BufRead, BufReader};
 use sampan_event::names::Catalog;
 use sampan_event::{Errno, cgroup, limits};
 
-use super::access::Access;
-use super::{Finding, trial};
+use super::access::UserAccess;
+use super::{Finding, open_check};
 
-pub(super) fn findings(access: &Access, catalog: &Catalog) -> Vec<Finding> {
+pub(super) fn findings(access: &UserAccess, catalog: &Catalog) -> Vec<Finding> {
     vec![
         tracepoints(access, catalog),
         probes(access, catalog, "uprobes", "SYS_ADMIN"),
@@ -19,7 +19,7 @@ pub(super) fn findings(access: &Access, catalog: &Catalog) -> Vec<Finding> {
     ]
 }
 
-fn tracepoints(access: &Access, catalog: &Catalog) -> Finding {
+fn tracepoints(access: &UserAccess, catalog: &Catalog) -> Finding {
     const TOPIC: &str = "tracepoints";
     let tracefs = match catalog.tracefs() {
         Ok(tracefs) => tracefs,
@@ -49,14 +49,19 @@ fn tracepoints(access: &Access, catalog: &Catalog) -> Finding {
     Finding::limited(TOPIC, format!("{detail}, but {lack}"), access.lower_to(-1))
 }
 
-/// The kernel checks permission before it looks at the target, so a probe on nothing tells without touching any code.
-fn probes(access: &Access, catalog: &Catalog, topic: &'static str, capability: &str) -> Finding {
+/// The kernel checks permission before it looks at a probe's target, so opening one with no target is a harmless test.
+fn probes(
+    access: &UserAccess,
+    catalog: &Catalog,
+    topic: &'static str,
+    capability: &str,
+) -> Finding {
     let pmu = topic.trim_end_matches('s');
     let Some(kind) = catalog.pmu_kind(pmu) else {
         let cure = format!("boot a kernel built with CONFIG_{}_EVENTS", pmu.to_ascii_uppercase());
         return Finding::missing(topic, "this kernel has none", cure);
     };
-    match trial::open(&trial::modest(kind, 0)) {
+    match open_check::open(&open_check::minimal_attr(kind, 0)) {
         _ if !access.any_event() => access.blocked(topic),
         Err(Errno::ACCESS) => Finding::missing(
             topic,
@@ -73,7 +78,7 @@ fn probes(access: &Access, catalog: &Catalog, topic: &'static str, capability: &
     }
 }
 
-fn kernel_symbols(access: &Access) -> Finding {
+fn kernel_symbols(access: &UserAccess) -> Finding {
     const TOPIC: &str = "kernel-symbols";
     let Ok(file) = File::open("/proc/kallsyms") else {
         return Finding::missing(
@@ -105,7 +110,7 @@ fn kernel_symbols(access: &Access) -> Finding {
     )
 }
 
-fn cgroups(access: &Access) -> Finding {
+fn cgroups(access: &UserAccess) -> Finding {
     const TOPIC: &str = "cgroups";
     let Ok(mount) = cgroup::mount_point() else {
         return Finding::missing(

@@ -1,9 +1,9 @@
-//! Says what to be notified of, and how.
+//! The builder of a [`Notifier`]: its events, their periods and arming, and the way of delivery.
 
 use sampan_event::signal::SignalSafe;
 
-use super::channel::Inbox;
-use super::courier::Sink;
+use super::channel::OverflowChannel;
+use super::dispatcher::OverflowSink;
 use super::hook::Hook;
 use super::{Notifier, Overflow, Overflows, SignalContext};
 use crate::{Result, Target};
@@ -31,7 +31,7 @@ impl Arming {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Options {
+pub(super) struct NotifierOptions {
     pub members: Vec<String>,
     pub period: Option<u64>,
     pub periods: Option<Vec<u64>>,
@@ -45,16 +45,16 @@ pub(super) struct Options {
     pub queue_size: Option<usize>,
 }
 
-/// Who is told.
+/// Where overflows are delivered: on the dispatcher's thread, or in a signal handler.
 pub(super) enum Recipient {
-    Thread(Sink),
+    Thread(OverflowSink),
     Hook(Hook),
 }
 
 /// The choices for a [`Notifier`]. The way to receive comes last, and starts it.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct NotifierBuilder(Options);
+pub struct NotifierBuilder(NotifierOptions);
 
 impl NotifierBuilder {
     /// Adds an event to the group, in perf's syntax.
@@ -146,15 +146,16 @@ impl NotifierBuilder {
     ///
     /// It is ordinary code: it may allocate, lock and print. If it panics it is not called again.
     pub fn on_overflow(self, callback: impl FnMut(&Overflow) + Send + 'static) -> Result<Notifier> {
-        let sink = Sink::Closure(Box::new(callback));
+        let sink = OverflowSink::Closure(Box::new(callback));
         Notifier::start(&self.0, Recipient::Thread(sink))
     }
 
     /// Starts, and gives a channel of the overflows, which is also a descriptor to poll.
     pub fn channel(self) -> Result<(Notifier, Overflows)> {
-        let inbox = Inbox::new()?;
-        let notifier = Notifier::start(&self.0, Recipient::Thread(Sink::Channel(inbox.sender())))?;
-        let overflows = Overflows::new(inbox, notifier.setup());
+        let channel = OverflowChannel::new()?;
+        let notifier =
+            Notifier::start(&self.0, Recipient::Thread(OverflowSink::Channel(channel.sender())))?;
+        let overflows = Overflows::new(channel, notifier.setup());
         Ok((notifier, overflows))
     }
 

@@ -1,4 +1,4 @@
-//! Overflows that wait to be taken, and the descriptor that says so.
+//! The channel of overflows: a queue, and an eventfd that is readable while the queue is not empty.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -10,41 +10,41 @@ use std::time::{Duration, Instant};
 use sampan_event::{Waker, first_readable};
 
 use super::Overflow;
-use super::setup::Setup;
+use super::setup::NotifierSetup;
 use crate::lock::lock;
 use crate::{Error, Result};
 
 #[derive(Default)]
-struct Queue {
+struct ChannelState {
     overflows: VecDeque<Overflow>,
     /// One end has been dropped.
     closed: bool,
 }
 
-pub(super) struct Inbox {
-    queue: Mutex<Queue>,
+pub(super) struct OverflowChannel {
+    queue: Mutex<ChannelState>,
     /// Readable while the queue has an overflow, or is closed.
     waker: Waker,
 }
 
-impl Inbox {
+impl OverflowChannel {
     pub fn new() -> Result<Arc<Self>> {
         let waker = Waker::new().map_err(|error| Error::io("make a channel", error))?;
         Ok(Arc::new(Self { queue: Mutex::default(), waker }))
     }
 
-    pub fn sender(self: &Arc<Self>) -> InboxSender {
-        InboxSender(self.clone())
+    pub fn sender(self: &Arc<Self>) -> ChannelSender {
+        ChannelSender(self.clone())
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
+    fn queue(&self) -> MutexGuard<'_, ChannelState> {
         lock(&self.queue)
     }
 }
 
-pub(super) struct InboxSender(Arc<Inbox>);
+pub(super) struct ChannelSender(Arc<OverflowChannel>);
 
-impl InboxSender {
+impl ChannelSender {
     /// Says whether there still is a receiver.
     pub fn send(&self, overflow: Overflow) -> bool {
         let mut queue = self.0.queue();
@@ -58,7 +58,7 @@ impl InboxSender {
     }
 }
 
-impl Drop for InboxSender {
+impl Drop for ChannelSender {
     fn drop(&mut self) {
         let mut queue = self.0.queue();
         queue.closed = true;
@@ -66,7 +66,7 @@ impl Drop for InboxSender {
     }
 }
 
-/// The receiving end of [`NotifierBuilder::channel`](super::NotifierBuilder::channel), with the manners of
+/// The receiving end of [`NotifierBuilder::channel`](super::NotifierBuilder::channel), which behaves like
 /// [`std::sync::mpsc::Receiver`]. It ends when its notifier has stopped and all overflows have been taken.
 ///
 /// As a descriptor, it is readable while [`try_recv`](Self::try_recv) would give anything but
@@ -80,13 +80,13 @@ impl Drop for InboxSender {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Overflows {
-    inbox: Arc<Inbox>,
-    setup: Arc<Setup>,
+    channel: Arc<OverflowChannel>,
+    setup: Arc<NotifierSetup>,
 }
 
 impl Overflows {
-    pub(super) fn new(inbox: Arc<Inbox>, setup: Arc<Setup>) -> Self {
-        Self { inbox, setup }
+    pub(super) fn new(channel: Arc<OverflowChannel>, setup: Arc<NotifierSetup>) -> Self {
+        Self { channel, setup }
     }
 
     /// The next overflow, if one is waiting.
@@ -94,20 +94,15 @@ impl Overflows {
         if !self.setup.generation.is_current() {
             return Err(TryRecvError::Disconnected);
         }
-        let mut queue = self.inbox.queue();
-        let Some(overflow) = queue.overflows.pop_front() else {
-            return Err(if queue.closed {
-                TryRecvError::Disconnected
-            } else {
-                TryRecvError::Empty
-            });
-        };
+        let mut queue = self.channel.queue();
+        let none = if queue.closed { TryRecvError::Disconnected } else { TryRecvError::Empty };
+        let overflow = queue.overflows.pop_front().ok_or(none)?;
         if queue.overflows.is_empty() && !queue.closed {
-            self.inbox.waker.clear();
+            self.channel.waker.clear();
         }
         drop(queue);
-        self.setup.ledger.release_place();
-        overflow.settle(&self.setup);
+        self.setup.stats.dequeue();
+        overflow.acknowledge(&self.setup);
         Ok(overflow)
     }
 
@@ -142,7 +137,7 @@ impl Iterator for Overflows {
 
 impl AsFd for Overflows {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inbox.waker.as_fd()
+        self.channel.waker.as_fd()
     }
 }
 
@@ -155,7 +150,7 @@ impl AsRawFd for Overflows {
 impl Drop for Overflows {
     fn drop(&mut self) {
         if self.setup.generation.is_current() {
-            *self.inbox.queue() = Queue { overflows: VecDeque::new(), closed: true };
+            *self.channel.queue() = ChannelState { overflows: VecDeque::new(), closed: true };
         }
     }
 }

@@ -1,33 +1,33 @@
-//! A group of events that is open on one thread, and the arming of its members.
+//! One event group of a notifier, open on one thread, and the arming of its members.
 //!
-//! The kernel's own limit on overflows stops the whole group if the leader has it, and stops a breakpoint or a
-//! tracepoint for good. So an armed group has an idle leader, and we count each member's overflows ourselves. The
-//! kernel's limit is set too where it works, to stop the member at once. Any overflow beyond ours is ignored.
+//! The kernel can disable an event after N overflows (`PERF_EVENT_IOC_REFRESH`). But on a leader that stops the whole
+//! group, and a breakpoint or tracepoint stays stopped for good. So an armed group gets a dummy as its leader, and we
+//! count each member's overflows as we read them, and ignore any beyond its [`Budget`]. The kernel's limit is set as
+//! well where it works, since it stops the member at once.
 //!
-//! On a hybrid CPU a thread has a group for each core type, and one for the other members. These are *peers*, and
-//! the twins of a member share its arming.
+//! On a hybrid CPU a thread has a group for each core type, and one for the other members. These are *peers*. A
+//! member's *twins*, its events on each core type, share one budget.
 
 use std::io;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use sampan_data::{Attr, AttrFlags, ReadFormat};
-use sampan_event::{Descriptor, Scope, explain_refusal};
+use sampan_event::{CounterReading, Descriptor, ReadView, Scope, explain_refusal};
 
-use super::setup::Setup;
-use crate::count::counts::Tally;
+use super::setup::NotifierSetup;
 use crate::{Error, Result, clock};
 
-/// In place of the overflows that are left, while someone arms the member.
+/// The value of [`Budget::left`] while a thread is rearming the member.
 const BEING_ARMED: i64 = -1;
-/// Room on the stack for the reading of a group of 60 members.
+/// Enough for `read()` on a group of 60 members. The buffer is on the stack, since a signal handler uses it.
 const MOST_WORDS: usize = 128;
 
-pub(super) struct Member {
-    /// Its place in the plan.
+pub(super) struct GroupMember {
+    /// Its index in the plan.
     pub event: usize,
     pub descriptor: Descriptor,
-    /// The kernel's limit, or 0 for none.
+    /// The argument of `PERF_EVENT_IOC_REFRESH`, or 0 if the kernel does not stop this member.
     limit: u32,
     budget: Arc<Budget>,
 }
@@ -38,35 +38,38 @@ struct Budget {
     armed_at: AtomicU64,
 }
 
-/// The two idle events of an armed group.
-struct Frame {
+/// The two dummy events of an armed group.
+struct ArmingDummies {
     leader: Descriptor,
-    /// A member from another unit than its leader's starts only when the group is next scheduled. Enabling this
-    /// one has that done at once, without stopping the others.
-    starter: Descriptor,
+    /// A member on another PMU than its leader's starts only when the group is next scheduled in. Disabling and
+    /// enabling this dummy makes the kernel do that at once, without stopping the other members.
+    rescheduler: Descriptor,
 }
 
-pub(super) struct Group {
-    pub members: Vec<Member>,
-    frame: Option<Frame>,
-    peers: OnceLock<Vec<Weak<Group>>>,
-    /// After the descriptors, since the plan must outlive them.
-    pub setup: Arc<Setup>,
+pub(super) struct OverflowGroup {
+    pub members: Vec<GroupMember>,
+    dummies: Option<ArmingDummies>,
+    peers: OnceLock<Vec<Weak<OverflowGroup>>>,
+    /// Declared after the descriptors, since the plan must outlive them.
+    pub setup: Arc<NotifierSetup>,
 }
 
-impl Group {
-    /// Opens the plan's groups that belong at `scope`, disabled. A ring on a leader wakes its reader after `wakeup`
-    /// bytes, or with 0 when it is half full.
-    pub fn open_all(setup: &Arc<Setup>, scope: Scope<'_>, wakeup: u32) -> Result<Vec<Self>> {
+impl OverflowGroup {
+    /// Opens the plan's groups that belong at `scope`, disabled. `wakeup` is the leaders' `attr.wakeup_watermark`,
+    /// where 0 means half of the ring.
+    pub fn open_all(
+        setup: &Arc<NotifierSetup>,
+        scope: Scope<'_>,
+        wakeup: u32,
+    ) -> Result<Vec<Self>> {
         let groups = setup.plan.groups.iter().filter(|group| group.belongs_at(scope));
         let mut groups: Vec<Vec<usize>> = groups.map(|group| group.events.clone()).collect();
-        // One CPU has one core type, so what was split off its group can return.
+        // One CPU has one core type, so the software events that were split off can rejoin its hardware group.
         let has_core_type = |events: &Vec<usize>| setup.plan.events[events[0]].core_type.is_some();
         if let Scope::Thread(_, Some(_)) = scope
             && groups.iter().any(has_core_type)
         {
-            let in_software =
-                |events: &mut Vec<usize>| !events.iter().any(|&it| setup.plan.in_core(it));
+            let in_software = |events: &mut Vec<usize>| setup.plan.in_software(events);
             let others: Vec<_> = groups.extract_if(.., in_software).flatten().collect();
             groups[0].extend(others);
         }
@@ -75,7 +78,7 @@ impl Group {
     }
 
     /// Makes peers of the groups of one thread, if a hybrid CPU has split them.
-    pub fn introduce(groups: &[Arc<Self>]) {
+    pub fn link_peers(groups: &[Arc<Self>]) {
         for group in groups {
             let others = groups.iter().filter(|other| !Arc::ptr_eq(other, group));
             if group.setup.plan.events.iter().any(|event| event.core_type.is_some()) {
@@ -93,9 +96,9 @@ impl Group {
         self.members.iter().any(|it| self.setup.plan.events[it.event].core_type.is_some())
     }
 
-    /// `budgets` has those of the members whose first twin is open.
+    /// `budgets` holds, for each member, the budget of a twin that is open already.
     fn open(
-        setup: &Arc<Setup>,
+        setup: &Arc<NotifierSetup>,
         events: &[usize],
         scope: Scope<'_>,
         wakeup: u32,
@@ -109,15 +112,16 @@ impl Group {
                 ..attr
             }
         };
-        let open_idle = |attr: Attr, leader: Option<&Descriptor>| {
+        let open_dummy = |attr: Attr, leader: Option<&Descriptor>| {
             Descriptor::open(&attr, scope, leader)
                 .map_err(|errno| explain_refusal("arm a group", &attr, scope, errno))
         };
         let overflows = setup.arming.overflows();
-        let idle_leader = overflows.map(|_| open_idle(leading(setup.dummy()), None)).transpose()?;
-        let mut members: Vec<Member> = Vec::new();
+        let dummy_leader =
+            overflows.map(|_| open_dummy(leading(setup.dummy()), None)).transpose()?;
+        let mut members: Vec<GroupMember> = Vec::new();
         for &event in events {
-            let leader = idle_leader.as_ref().or(members.first().map(|first| &first.descriptor));
+            let leader = dummy_leader.as_ref().or(members.first().map(|first| &first.descriptor));
             let attr = setup.attr(event);
             let attr = match leader {
                 Some(_) => Attr { flags: attr.flags - AttrFlags::OF_LEADER, ..attr },
@@ -128,28 +132,29 @@ impl Group {
             if let Some(member) = setup.member(event).filter(|_| setup.is_twin(event)) {
                 budget = budgets[member].get_or_insert(budget).clone();
             }
-            members.push(Member {
+            members.push(GroupMember {
                 event,
                 descriptor: setup.plan.open(event, &attr, scope, leader)?,
                 limit: 0,
                 budget,
             });
         }
-        let frame = idle_leader.map(|leader| {
-            open_idle(setup.dummy(), Some(&leader)).map(|starter| Frame { leader, starter })
+        let dummies = dummy_leader.map(|leader| {
+            open_dummy(setup.dummy(), Some(&leader))
+                .map(|rescheduler| ArmingDummies { leader, rescheduler })
         });
         Ok(Self {
             members,
-            frame: frame.transpose()?,
+            dummies: dummies.transpose()?,
             peers: OnceLock::new(),
             setup: setup.clone(),
         })
     }
 
-    /// Has the kernel stop each member itself, if the ring holds all their overflows. It counts a lost one, and we
-    /// would wait for that for ever.
+    /// Sets the kernel's limit on each member, if the ring has room for all their overflows. A lost sample would use up
+    /// the kernel's limit but not our budget, and the member would stop without a last overflow.
     pub fn set_limits(&mut self, ring_size: usize) -> Result<()> {
-        let Setup { arming, plan, sample_size, .. } = &*self.setup;
+        let NotifierSetup { arming, plan, sample_size, .. } = &*self.setup;
         let room = ring_size / sample_size / (plan.events.len() + 1);
         let Some(limit) = arming.overflows().filter(|&it| it as usize <= room) else {
             return Ok(());
@@ -159,22 +164,20 @@ impl Group {
                 !plan.events[member.event].is_discrete() && !self.setup.is_twin(member.event);
             if self.setup.period(member.event) != 0 && has_own_limit {
                 member.limit = limit;
-                member
-                    .descriptor
-                    .refresh(limit)
-                    .map_err(|error| Error::io("arm an event", error))?;
+                let armed = member.descriptor.refresh(limit);
+                armed.map_err(|error| Error::io("arm an event", error))?;
             }
         }
         Ok(())
     }
 
     pub fn leader(&self) -> &Descriptor {
-        self.frame.as_ref().map_or(&self.members[0].descriptor, |frame| &frame.leader)
+        self.dummies.as_ref().map_or(&self.members[0].descriptor, |dummies| &dummies.leader)
     }
 
-    /// The place of the first member among the group's counts.
-    pub fn first_count(&self) -> usize {
-        self.frame.is_some().into()
+    /// The index of the first member in the group's `read_format`, after any dummy leader.
+    fn first_index(&self) -> usize {
+        self.dummies.is_some().into()
     }
 
     pub fn switch(&self, on: bool) -> Result<()> {
@@ -182,8 +185,8 @@ impl Group {
             .map_err(|error| Error::io("switch an event on or off", error))
     }
 
-    /// Has a member begin its latest period. The group must be switched off.
-    pub fn take_period(&self, member: usize) -> Result<()> {
+    /// Starts a member's new period, by `PERF_EVENT_IOC_PERIOD`. The group must be disabled.
+    pub fn apply_period(&self, member: usize) -> Result<()> {
         let mut changed =
             self.members.iter().filter(|it| self.setup.member(it.event) == Some(member));
         changed
@@ -191,14 +194,13 @@ impl Group {
             .map_err(|error| Error::io("change a period", error))
     }
 
-    /// Books an overflow. Says whether it is the member's last, or gives `None` if it was not armed for it.
-    ///
-    /// Only the ring's reader calls this. It is async-signal-safe.
-    pub fn spend(&self, member: usize, time: u64) -> Option<bool> {
-        if self.frame.is_none() {
+    /// Takes an overflow from the member's budget, and says whether it was the last. Gives `None` if the budget was
+    /// spent, or the sample predates the arming. Only the ring's reader calls this. It is async-signal-safe.
+    pub fn use_arming(&self, member: usize, time: u64) -> Option<bool> {
+        if self.dummies.is_none() {
             return Some(false);
         }
-        let Member { limit, budget, .. } = &self.members[member];
+        let GroupMember { limit, budget, .. } = &self.members[member];
         let Budget { left, armed_at } = &**budget;
         let before = left.load(Ordering::Acquire);
         if before <= 0 || time < armed_at.load(Ordering::Relaxed) {
@@ -219,73 +221,76 @@ impl Group {
         if left.compare_exchange(0, BEING_ARMED, Ordering::Acquire, Ordering::Relaxed).is_err() {
             return Ok(());
         }
-        // The kernel disables a member a moment after its last overflow, which could be after we have enabled it.
-        // And unless its period begins anew, a clock that was stopped at an overflow fires again at once.
-        let stopped = self.for_twins(budget, |_, Member { event, descriptor, .. }| {
+        // Disable first: the kernel does so from an irq_work after the last overflow, which could come after our
+        // enable. Also restart the period, or a clock that was stopped at an overflow would fire again at once.
+        let stopped = self.for_twins(budget, |_, GroupMember { event, descriptor, .. }| {
             descriptor.disable().and_then(|()| descriptor.set_period(self.setup.period(*event)))
         });
         armed_at.store(clock::now(), Ordering::Relaxed);
         left.store(overflows.into(), Ordering::Release);
-        let started = self.for_twins(budget, |frame, twin| {
+        let started = self.for_twins(budget, |dummies, twin| {
             twin.descriptor.refresh(twin.limit)?;
-            frame.starter.disable()?;
-            frame.starter.enable()
+            dummies.rescheduler.disable()?;
+            dummies.rescheduler.enable()
         });
         started.and(stopped)
     }
 
-    /// Calls `act` for each member of an armed group or its peers that has this budget.
+    /// Calls `act` for each member that has this budget, in this armed group and in its peers.
     fn for_twins(
         &self,
         budget: &Arc<Budget>,
-        act: impl Fn(&Frame, &Member) -> io::Result<()>,
+        act: impl Fn(&ArmingDummies, &GroupMember) -> io::Result<()>,
     ) -> io::Result<()> {
         let in_group = |group: &Self| {
             let twin = group.members.iter().find(|it| Arc::ptr_eq(&it.budget, budget));
-            group.frame.as_ref().zip(twin).map_or(Ok(()), |(frame, twin)| act(frame, twin))
+            group.dummies.as_ref().zip(twin).map_or(Ok(()), |(dummies, twin)| act(dummies, twin))
         };
         self.peers().map(|peer| in_group(&peer)).fold(in_group(self), io::Result::and)
     }
 
-    /// Gives `visit` each member's place in the plan, and what it has counted by now. It is async-signal-safe.
-    pub fn read(&self, mut visit: impl FnMut(usize, Option<Tally>)) {
+    /// Calls `read()`, and gives `visit` each member's index in the plan and its reading. It is async-signal-safe.
+    pub fn read(&self, mut visit: impl FnMut(usize, Option<CounterReading>)) {
         let mut words = [0; MOST_WORDS];
-        let filled = self.leader().read(&mut words).unwrap_or(0);
-        let step = 1 + usize::from(self.setup.common.read_format.contains(ReadFormat::LOST));
-        for (member, place) in self.members.iter().zip(self.first_count()..) {
-            let raw = words[..filled].get(3 + place * step);
-            visit(
-                member.event,
-                raw.map(|&raw| Tally { raw, enabled: words[1], running: words[2] }),
-            );
-        }
+        self.readings(self.read_into(&mut words))
+            .for_each(|(event, reading)| visit(event, reading));
     }
 
-    /// The overflows that found their ring full. It is 0 before Linux 6.0.
+    /// Pairs each member's index in the plan with its part of `read`.
+    pub fn readings(
+        &self,
+        read: Option<ReadView<'_>>,
+    ) -> impl Iterator<Item = (usize, Option<CounterReading>)> {
+        let members = self.members.iter().zip(self.first_index()..);
+        members.map(move |(member, index)| (member.event, read.and_then(|read| read.get(index))))
+    }
+
+    fn read_into<'a>(&self, words: &'a mut [u64]) -> Option<ReadView<'a>> {
+        let filled = self.leader().read(words).ok()?;
+        ReadView::of(&words[..filled], self.setup.common.read_format)
+    }
+
+    /// The samples that found their ring full, by `PERF_FORMAT_LOST`. It is 0 before Linux 6.0.
     pub fn lost(&self) -> u64 {
         if !self.setup.common.read_format.contains(ReadFormat::LOST) {
             return 0;
         }
         let mut words = vec![0; 3 + 2 * (self.members.len() + 2)];
-        // It cannot be read while a thread is halfway through inheriting it, and then the ring's word must do.
-        let filled = self.leader().read(&mut words).unwrap_or(0);
-        let losses = words[..filled].iter().skip(4).step_by(2).skip(self.first_count());
-        // A member with the kernel's limit has room for all that it was armed for. Yet Linux 7.3 counts as lost the
-        // periods that it skips of a fast clock, which use up none of the limit.
-        losses
-            .zip(&self.members)
-            .filter(|(_, member)| member.limit == 0)
-            .map(|(lost, _)| lost)
-            .sum()
+        // read() gives ECHILD while a thread is halfway through inheriting the group. PERF_RECORD_LOST must do then.
+        let Some(read) = self.read_into(&mut words) else { return 0 };
+        // Leave out the members with a kernel limit. The ring has room for all their overflows, yet Linux 7.3 counts as
+        // lost the periods that it skips of a fast clock, which use up none of the limit.
+        let members = self.members.iter().zip(self.first_index()..);
+        members.filter(|(it, _)| it.limit == 0).filter_map(|(_, index)| read.lost(index)).sum()
     }
 
-    /// Stops it for good. Closing would not, while a forked child has a copy of the descriptors.
+    /// Disables the events and their signals. Closing would not, while a forked child has copies of the descriptors.
     pub fn end(&self) {
         let _ = self.leader().disable();
-        for Member { descriptor, .. } in &self.members {
-            // The members of a leader that is closed go on by themselves.
+        for GroupMember { descriptor, .. } in &self.members {
+            // Each member is disabled too, since perf_group_detach lets them run on alone once their leader is closed.
             let _ = (descriptor.stop_signals(), descriptor.disable());
         }
-        self.setup.ledger.counted_lost.fetch_add(self.lost(), Ordering::Relaxed);
+        self.setup.stats.counted_lost.fetch_add(self.lost(), Ordering::Relaxed);
     }
 }

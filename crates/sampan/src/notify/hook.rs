@@ -1,4 +1,5 @@
-//! What runs in the signal handler. Nothing here may allocate, free or lock while it listens.
+//! Delivery in a signal handler: drains the thread's ring into the user's hook. [`HookRunner::deliver`] must be
+//! async-signal-safe, so it never allocates, frees or locks.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,8 +10,8 @@ use sampan_data::{Tid, context};
 use sampan_event::signal::{SignalSafe, Subscription};
 
 use super::Overflow;
-use super::feed::Feed;
-use super::setup::{MAX_CHAIN, Setup};
+use super::overflow_ring::OverflowRing;
+use super::setup::{MAX_CHAIN, NotifierSetup};
 
 /// What a hook is told of the code that it interrupted.
 #[derive(Debug)]
@@ -51,54 +52,62 @@ impl Hook {
         Self { promise, callback: Arc::new(callback) }
     }
 
-    /// Has `thread` empty `feed` into the hook at each signal.
-    pub fn listen(&self, thread: Tid, feed: Feed, setup: &Arc<Setup>) -> Subscription {
-        let mut listener = Listener {
-            feed,
+    /// Makes the signal handler on `thread` drain `ring` into the hook, until the result is dropped.
+    pub fn listen(
+        &self,
+        thread: Tid,
+        ring: OverflowRing,
+        setup: &Arc<NotifierSetup>,
+    ) -> Subscription {
+        let mut runner = HookRunner {
+            ring,
             overflow: Overflow::blank(setup),
             chain: Vec::with_capacity(MAX_CHAIN),
             callback: self.callback.clone(),
             setup: setup.clone(),
         };
-        Subscription::new(self.promise, thread, move |ucontext| listener.deliver(ucontext))
+        Subscription::new(self.promise, thread, move |ucontext| runner.deliver(ucontext))
     }
 }
 
-struct Listener {
-    feed: Feed,
+/// What the handler needs on one thread, all of it allocated in advance.
+struct HookRunner {
+    ring: OverflowRing,
     overflow: Overflow,
     chain: Vec<u64>,
     callback: Callback,
-    setup: Arc<Setup>,
+    setup: Arc<NotifierSetup>,
 }
 
-impl Listener {
+impl HookRunner {
     fn deliver(&mut self, ucontext: *mut c_void) {
-        let Self { feed, overflow, chain, callback, setup } = self;
-        feed.drain(|hit| {
-            if setup.ledger.panicked.load(Relaxed) {
-                setup.ledger.dropped.fetch_add(1, Relaxed);
+        let Self { ring, overflow, chain, callback, setup } = self;
+        ring.drain(|hit| {
+            if setup.stats.panicked.load(Relaxed) {
+                setup.stats.dropped.fetch_add(1, Relaxed);
                 return;
             }
             overflow.fill(hit);
             chain.clear();
-            chain.extend(hit.chain().filter(|&entry| !context::is_marker(entry)).take(MAX_CHAIN));
+            chain.extend(
+                hit.sample.callchain.filter(|&entry| !context::is_marker(entry)).take(MAX_CHAIN),
+            );
             let context = SignalContext { ucontext, return_addresses: chain };
-            setup.ledger.delivered.fetch_add(1, Relaxed);
+            setup.stats.delivered.fetch_add(1, Relaxed);
             // A panic breaks the hook's contract, but it need not abort the host.
             match catch_unwind(AssertUnwindSafe(|| callback(overflow, &context))) {
-                Ok(()) => overflow.settle(setup),
+                Ok(()) => overflow.acknowledge(setup),
                 Err(payload) => {
                     std::mem::forget(payload);
-                    setup.ledger.panicked.store(true, Relaxed);
+                    setup.stats.panicked.store(true, Relaxed);
                 }
             }
         });
     }
 }
 
-impl Drop for Listener {
+impl Drop for HookRunner {
     fn drop(&mut self) {
-        self.feed.drain(|_| _ = self.setup.ledger.dropped.fetch_add(1, Relaxed));
+        self.ring.drain(|_| _ = self.setup.stats.dropped.fetch_add(1, Relaxed));
     }
 }

@@ -1,24 +1,28 @@
-//! Telling a program when its own events overflow.
+//! Tells a program when its own events overflow.
 //!
-//! Each overflow is a sample in a ring, so none depends on a signal getting through. The `hub` holds every open
-//! `group`. Either its thread empties their `feed`s for the `courier`, which calls the closure or fills the
-//! `channel`, or a signal has the thread that overflowed empty its own, for the `hook`.
+//! Each overflow is a `PERF_RECORD_SAMPLE` in an `overflow_ring`, so none depends on a signal getting through. `setup`
+//! resolves the options, and `event_loop` owns the open `events`. There are two ways to deliver:
+//!
+//! - The event loop's thread drains the rings and sorts the overflows by time. The `dispatcher` thread adds their
+//!   stacks, and calls the closure or fills the `channel`.
+//! - For a `hook`, each overflow sends a signal (`O_ASYNC`) to its own thread, whose handler drains that thread's ring.
 
 mod builder;
 mod channel;
-mod courier;
+mod dispatcher;
+mod event_loop;
+mod events;
 mod feed;
 mod group;
 mod hook;
-mod hub;
 mod notifier;
 mod overflow;
+mod overflow_ring;
 mod setup;
+mod sideband_watcher;
 #[cfg(feature = "stacks")]
 mod stack;
-mod station;
 mod totals;
-mod watch;
 
 pub use builder::{Arming, NotifierBuilder};
 pub use channel::Overflows;

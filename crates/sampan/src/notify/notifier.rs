@@ -12,10 +12,10 @@ use sampan_event::fork::Generation;
 use sampan_event::signal::{Claim, Unblocked};
 use sampan_event::thread;
 
-use super::builder::{Options, Recipient};
-use super::courier::Courier;
-use super::hub::{self, Hub};
-use super::setup::{Reach, Setup};
+use super::builder::{NotifierOptions, Recipient};
+use super::dispatcher::Dispatcher;
+use super::event_loop::{self, EventLoop};
+use super::setup::{NotifierSetup, ThreadScope};
 use super::{Arming, NotifierBuilder, NotifierTotals, invalid};
 use crate::lock::lock;
 use crate::service::Service;
@@ -25,7 +25,7 @@ const REAL_TIME: &str = "SIGURG and SIGWINCH are in use, so the hook has a real-
                          new program if it were pending at an exec; drop the notifier before one";
 
 /// How long dropping waits for the closure, which may itself be waiting for the thread that drops.
-const DROP_PATIENCE: Duration = Duration::from_secs(1);
+const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Tells a program each time that its own events have counted another period.
 ///
@@ -42,11 +42,11 @@ const DROP_PATIENCE: Duration = Duration::from_secs(1);
 ///
 /// Dropping it stops it, and waits up to a second for the overflows so far to be delivered.
 pub struct Notifier {
-    setup: Arc<Setup>,
-    hub: Arc<Mutex<Hub>>,
+    setup: Arc<NotifierSetup>,
+    event_loop: Arc<Mutex<EventLoop>>,
     threads: Vec<JoinHandle<Option<()>>>,
     /// The thread that calls the closure.
-    courier: Option<Tid>,
+    dispatcher: Option<Tid>,
     abandoned: Arc<AtomicBool>,
     notes: Vec<String>,
     claim: Option<Claim>,
@@ -59,12 +59,12 @@ impl Notifier {
         NotifierBuilder::default()
     }
 
-    pub(super) fn start(options: &Options, recipient: Recipient) -> Result<Self> {
+    pub(super) fn start(options: &NotifierOptions, recipient: Recipient) -> Result<Self> {
         let (sink, hook) = match recipient {
             Recipient::Thread(sink) => (Some(sink), None),
             Recipient::Hook(hook) => (None, Some(hook)),
         };
-        let (mut setup, trials) = Setup::new(options, hook.is_some())?;
+        let (mut setup, test_events) = NotifierSetup::new(options, hook.is_some())?;
         let claim = hook.as_ref().map(|_| match options.signal {
             Some(signal) => Claim::of(signal),
             None if setup.overflows_in_kernel() => Claim::harmless(),
@@ -75,21 +75,22 @@ impl Notifier {
         });
         let (claim, setup) = (claim.transpose()?, Arc::new(setup));
         let signal = claim.as_ref().map(Claim::signal);
-        let covers_caller = match &setup.reach {
-            Reach::Threads(threads) => threads.contains(&thread::current()),
+        let covers_caller = match &setup.scope {
+            ThreadScope::Threads(threads) => threads.contains(&thread::current()),
             _ => true,
         };
 
-        let needs_hub_thread = sink.is_some() || setup.reach == Reach::Seen;
-        let hub_thread = needs_hub_thread.then(|| Service::spawn("sampan-notify")).transpose()?;
-        let courier_thread = sink.as_ref().map(|_| Service::spawn("sampan-deliver")).transpose()?;
-        let (to_courier, parcels) = mpsc::channel();
-        let to_courier = sink.as_ref().map(|_| to_courier);
-        let (hub, poller) = Hub::new(setup.clone(), hook.zip(signal), to_courier)?;
+        let needs_loop_thread = sink.is_some() || setup.scope == ThreadScope::AttachOnFork;
+        let loop_thread = needs_loop_thread.then(|| Service::spawn("sampan-notify")).transpose()?;
+        let dispatcher_thread =
+            sink.as_ref().map(|_| Service::spawn("sampan-deliver")).transpose()?;
+        let (to_dispatcher, messages) = mpsc::channel();
+        let to_dispatcher = sink.as_ref().map(|_| to_dispatcher);
+        let (event_loop, poller) = EventLoop::new(setup.clone(), hook.zip(signal), to_dispatcher)?;
         let mut notifier = Self {
-            hub: Arc::new(Mutex::new(hub)),
+            event_loop: Arc::new(Mutex::new(event_loop)),
             threads: Vec::new(),
-            courier: courier_thread.as_ref().map(Service::tid),
+            dispatcher: dispatcher_thread.as_ref().map(Service::tid),
             abandoned: Arc::default(),
             notes: setup.plan.notes.clone(),
             claim,
@@ -97,16 +98,16 @@ impl Notifier {
             setup,
         };
         let unwinds = options.stack && sink.is_some();
-        let host = hub_thread.as_ref().map_or_else(thread::current, Service::tid);
-        let opened = lock(&notifier.hub).open(host, unwinds);
-        drop(trials);
+        let host = loop_thread.as_ref().map_or_else(thread::current, Service::tid);
+        let opened = lock(&notifier.event_loop).open(host, unwinds);
+        drop(test_events);
         if !opened? {
             let note = "threads started so fast during the attach that some may be missing";
             notifier.notes.push(note.into());
         }
 
-        if let Some((thread, sink)) = courier_thread.zip(sink) {
-            let courier = Courier {
+        if let Some((thread, sink)) = dispatcher_thread.zip(sink) {
+            let dispatcher = Dispatcher {
                 setup: notifier.setup(),
                 sink,
                 abandoned: notifier.abandoned.clone(),
@@ -114,28 +115,30 @@ impl Notifier {
                 stacks: unwinds
                     .then(|| super::stack::Stacks::new(notifier.setup.pid, &notifier.setup.common)),
             };
-            notifier.threads.push(thread.run(move || courier.run(&parcels)));
+            notifier.threads.push(thread.run(move || dispatcher.run(&messages)));
         }
-        let hub = notifier.hub.clone();
-        notifier.threads.extend(hub_thread.map(|it| it.run(move || hub::serve(&hub, poller))));
+        let event_loop = notifier.event_loop.clone();
+        notifier
+            .threads
+            .extend(loop_thread.map(|it| it.run(move || event_loop::run(&event_loop, poller))));
         if !options.paused {
             notifier.resume()?;
         }
         Ok(notifier)
     }
 
-    pub(super) fn setup(&self) -> Arc<Setup> {
+    pub(super) fn setup(&self) -> Arc<NotifierSetup> {
         self.setup.clone()
     }
 
     /// Stops counting. Each member keeps its count, the rest of its period and its arming.
     pub fn pause(&self) -> Result<()> {
-        self.hub()?.switch(false)
+        self.event_loop()?.switch(false)
     }
 
     /// Counts again.
     pub fn resume(&self) -> Result<()> {
-        self.hub()?.switch(true)
+        self.event_loop()?.switch(true)
     }
 
     /// Has the member at this place in the group begin a period of this length, on every thread.
@@ -143,7 +146,7 @@ impl Notifier {
     /// [Inherited](NotifierBuilder::inherit) events must be opened anew for that, so they miss what happens
     /// meanwhile, and all their counts and periods begin again.
     pub fn set_period(&self, member: usize, period: u64) -> Result<()> {
-        self.hub()?.set_period(member, period)
+        self.event_loop()?.set_period(member, period)
     }
 
     /// Arms anew each member that has stopped, on every thread.
@@ -151,7 +154,7 @@ impl Notifier {
         if self.setup.arming == Arming::FreeRunning {
             return Err(invalid("this notifier runs freely; choose an arming when it is built"));
         }
-        self.hub()?.rearm()
+        self.event_loop()?.rearm()
     }
 
     /// Covers the calling thread from now on, for at least as long as the result lives, and lets a hook's signal
@@ -160,21 +163,27 @@ impl Notifier {
     /// A new thread calls this so as to miss nothing before it is seen, and any thread to join a notifier whose
     /// target is other threads.
     pub fn register_thread(&self) -> Result<Registration> {
-        let mut hub = self.hub()?;
+        let mut event_loop = self.event_loop()?;
         let _unblocked = self.signal().and_then(Unblocked::here);
-        let thread = (self.setup.reach != Reach::Inherited).then(thread::current);
-        thread.map(|thread| hub.register(thread)).transpose()?;
-        let (hub, generation) = (Arc::downgrade(&self.hub), self.setup.generation);
-        Ok(Registration { hub, thread, generation, _unblocked, _stays_on_its_thread: PhantomData })
+        let thread = (self.setup.scope != ThreadScope::Inherited).then(thread::current);
+        thread.map(|thread| event_loop.register(thread)).transpose()?;
+        let (event_loop, generation) = (Arc::downgrade(&self.event_loop), self.setup.generation);
+        Ok(Registration {
+            event_loop,
+            thread,
+            generation,
+            _unblocked,
+            _stays_on_its_thread: PhantomData,
+        })
     }
 
     /// Waits until each overflow so far has been given to the closure, or put in the channel.
     ///
     /// Called by the closure itself, it does not wait.
     pub fn flush(&self) -> Result<()> {
-        let (mark, passed) = mpsc::channel();
-        self.hub()?.flush(mark);
-        if !self.is_called_back() {
+        let (done, passed) = mpsc::channel();
+        self.event_loop()?.flush(done);
+        if !self.is_dispatcher_thread() {
             let _ = passed.recv();
         }
         Ok(())
@@ -182,12 +191,12 @@ impl Notifier {
 
     /// What has become of the overflows so far.
     pub fn totals(&self) -> Result<NotifierTotals> {
-        Ok(self.hub()?.totals())
+        Ok(self.event_loop()?.totals())
     }
 
     /// The names of the members, in order.
     pub fn events(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.setup.plan.count_labels().map(|label| label.name.as_str())
+        self.setup.plan.count_infos().map(|label| label.name.as_str())
     }
 
     /// The number of the signal that calls the hook, if there is one.
@@ -203,31 +212,32 @@ impl Notifier {
     /// Stops, and waits until each overflow has been delivered. The closure or the hook is not running afterwards,
     /// unless it is the closure that stops it.
     pub fn stop(mut self) -> Result<NotifierTotals> {
-        drop(self.hub()?);
+        drop(self.event_loop()?);
         self.end(Duration::MAX);
         self.totals()
     }
 
-    fn hub(&self) -> Result<MutexGuard<'_, Hub>> {
+    fn event_loop(&self) -> Result<MutexGuard<'_, EventLoop>> {
         if !self.setup.generation.is_current() {
             let message = "a notifier does not follow a fork; start a new one in the child";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        Ok(lock(&self.hub))
+        Ok(lock(&self.event_loop))
     }
 
-    fn is_called_back(&self) -> bool {
-        self.courier == Some(thread::current())
+    fn is_dispatcher_thread(&self) -> bool {
+        self.dispatcher == Some(thread::current())
     }
 
-    fn end(&mut self, patience: Duration) {
-        let (mark, passed) = mpsc::channel();
-        lock(&self.hub).end(mark);
+    fn end(&mut self, timeout: Duration) {
+        let (done, passed) = mpsc::channel();
+        lock(&self.event_loop).end(done);
         let threads = std::mem::take(&mut self.threads);
         if threads.is_empty() {
             return;
         }
-        if self.is_called_back() || passed.recv_timeout(patience) == Err(RecvTimeoutError::Timeout)
+        if self.is_dispatcher_thread()
+            || passed.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout)
         {
             self.abandoned.store(true, Ordering::Relaxed);
         } else {
@@ -239,10 +249,11 @@ impl Notifier {
 impl Drop for Notifier {
     fn drop(&mut self) {
         if self.setup.generation.is_current() {
-            self.end(DROP_PATIENCE);
+            self.end(DROP_TIMEOUT);
         } else {
-            // The events are the parent's, and the threads were left behind in any state.
-            std::mem::forget((self.hub.clone(), std::mem::take(&mut self.threads)));
+            // This is a forked child. The events are the parent's, and the threads and their locks were not copied
+            // whole.
+            std::mem::forget((self.event_loop.clone(), std::mem::take(&mut self.threads)));
         }
     }
 }
@@ -259,7 +270,7 @@ impl fmt::Debug for Notifier {
 /// Keeps a thread covered by a [`Notifier`]. Dropping it undoes what [`Notifier::register_thread`] changed.
 #[must_use = "the thread is registered only as long as this lives"]
 pub struct Registration {
-    hub: Weak<Mutex<Hub>>,
+    event_loop: Weak<Mutex<EventLoop>>,
     /// `None` if the thread has inherited the events.
     thread: Option<Tid>,
     generation: Generation,
@@ -270,9 +281,9 @@ pub struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if self.generation.is_current()
-            && let Some((hub, thread)) = self.hub.upgrade().zip(self.thread)
+            && let Some((event_loop, thread)) = self.event_loop.upgrade().zip(self.thread)
         {
-            lock(&hub).release(thread);
+            lock(&event_loop).release(thread);
         }
     }
 }

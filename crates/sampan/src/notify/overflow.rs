@@ -1,14 +1,15 @@
-//! One notification.
+//! One notification: the fields of its sample, and the counts of its group.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use sampan_event::{CounterReading, SampleView};
+
 use super::feed::Hit;
-use super::group::Group;
-use super::setup::{Reach, Setup};
+use super::group::OverflowGroup;
+use super::setup::{NotifierSetup, ThreadScope};
 use crate::count::core_types::SKEW;
-use crate::count::counts::Tally;
 use crate::{Counts, Cpu, Tid};
 
 /// An event has counted another period: which one, where, and what its group has counted.
@@ -22,15 +23,16 @@ pub struct Overflow {
     pub(super) time: u64,
     address: u64,
     counts: Counts,
-    /// The group and the place in it, if the member has stopped. It must not keep the events open.
-    stopped: Option<(Weak<Group>, usize)>,
+    /// The group and the member's index, if this overflow stopped the member. It is weak, so as not to keep events
+    /// open.
+    stopped: Option<(Weak<OverflowGroup>, usize)>,
     #[cfg(feature = "stacks")]
     pub(super) stack: Option<super::OverflowStack>,
 }
 
 impl Overflow {
-    /// Room for an overflow.
-    pub(super) fn blank(setup: &Setup) -> Self {
+    /// An overflow for [`fill`](Self::fill) to write to.
+    pub(super) fn blank(setup: &NotifierSetup) -> Self {
         Self {
             member: 0,
             ip: 0,
@@ -46,22 +48,24 @@ impl Overflow {
         }
     }
 
-    /// Allocates and frees nothing, while the groups of earlier hits live.
+    /// Copies a sample in. It neither allocates nor frees, as long as the groups of earlier samples are alive.
     pub(super) fn fill(&mut self, hit: &Hit<'_>) {
         let setup = &hit.group.setup;
+        let SampleView { ip, address, tid, cpu, time, read, .. } = hit.sample;
         let slots = &setup.plan.layout.slots;
         self.member = setup.member(hit.group.members[hit.member].event).unwrap_or_default();
-        (self.ip, self.in_kernel, self.address) = (hit.ip(), hit.in_kernel(), hit.address());
-        (self.tid, self.cpu, self.time) = (hit.tid(), hit.cpu(), hit.time());
-        self.counts.close();
-        let mut times = Tally::default();
-        for (event, mut tally) in hit.counts() {
-            if setup.reach == Reach::Inherited {
-                // It was enabled on the other CPUs too.
-                tally.enabled = tally.running;
+        (self.ip, self.in_kernel, self.address) = (ip, hit.record.in_kernel(), address);
+        (self.tid, self.cpu, self.time) = (tid, cpu, time);
+        self.counts.clear();
+        let mut times = CounterReading::default();
+        for (event, reading) in hit.group.readings(read) {
+            let Some(mut reading) = reading else { continue };
+            if setup.scope == ThreadScope::Inherited {
+                // The event is bound to one CPU, but time_enabled covers the others too, which must not scale it.
+                reading.enabled = reading.running;
             }
-            self.counts.add(slots[event], tally);
-            times = tally;
+            self.counts.add(slots[event], reading);
+            times = reading;
         }
         for peer in hit.group.peers() {
             let takes_over = peer.has_core_type() && hit.group.has_core_type();
@@ -73,7 +77,7 @@ impl Overflow {
                 _ => self.counts.add_estimate(slots[event], now, false),
             });
         }
-        self.counts.settle();
+        self.counts.recompute();
         self.stopped = hit.is_last.then(|| (Arc::downgrade(hit.group), hit.member));
     }
 
@@ -147,22 +151,23 @@ impl Overflow {
         }
     }
 
-    /// Says that the overflow has been received, or never will be.
-    pub(super) fn settle(&self, setup: &Setup) {
+    /// Called once the overflow has been received or dropped. Rearms its member if the arming is automatic.
+    pub(super) fn acknowledge(&self, setup: &NotifierSetup) {
         if matches!(setup.arming, super::Arming::Automatic(_)) {
             self.rearm();
         }
     }
 }
 
-/// What another core type had counted when a group with these `times` overflowed, and whether that is certain. It
-/// counts only while that group does not run, so it is still the same unless the thread has gone back.
-fn at_overflow(now: Tally, times: Tally) -> (Tally, bool) {
+/// Estimates, from a twin's reading `now`, what it had counted when a group with these `times` overflowed, and says
+/// whether that is exact. A twin runs only while that group does not, so it is exact unless the thread has since gone
+/// back to the twin's core type.
+fn at_overflow(now: CounterReading, times: CounterReading) -> (CounterReading, bool) {
     let elsewhere = times.enabled.saturating_sub(times.running);
     let is_exact = now.running <= elsewhere + times.enabled / SKEW;
     let running = if is_exact { now.running } else { elsewhere };
     let raw = (u128::from(now.raw) * u128::from(running)).checked_div(now.running.into());
-    (Tally { raw: raw.unwrap_or(0) as u64, enabled: times.enabled, running }, is_exact)
+    (CounterReading { raw: raw.unwrap_or(0) as u64, enabled: times.enabled, running }, is_exact)
 }
 
 impl fmt::Debug for Overflow {

@@ -1,18 +1,19 @@
-//! Resolves a notifier's options into attributes that this kernel opens.
+//! Resolves a notifier's options into the `perf_event_attr` of each member, testing which features this kernel has.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType, Tid};
 use sampan_event::fork::Generation;
 use sampan_event::names::{Event, EventGroup, Source};
+use sampan_event::thread::CALLER;
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
-use super::builder::Options;
-use super::totals::Ledger;
+use super::builder::NotifierOptions;
+use super::totals::NotifierStats;
 use super::{Arming, invalid};
-use crate::attach::notice;
+use crate::attach::sideband;
 use crate::count::layout::Layout;
-use crate::count::plan::{self, CALLER, Plan, Purpose};
+use crate::count::plan::{self, CountPlan, PlanOptions};
 use crate::target::TargetKind;
 use crate::{Pid, Result, Target};
 
@@ -25,41 +26,41 @@ pub(super) const MAX_CHAIN: usize = 127;
 
 /// The threads of a notifier, and how new ones get its events.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum ThreadScope {
     Threads(Vec<Tid>),
-    /// Every thread, from when it is seen.
-    Seen,
-    /// Every thread, by inheritance.
+    /// Every thread. A new one gets events of its own when its `PERF_RECORD_FORK` is read.
+    AttachOnFork,
+    /// Every thread, through `attr.inherit`.
     Inherited,
 }
 
 /// What all parts of a notifier share.
-pub(super) struct Setup {
-    pub plan: Plan,
-    pub reach: Reach,
+pub(super) struct NotifierSetup {
+    pub plan: CountPlan,
+    pub scope: ThreadScope,
     pub arming: Arming,
     pub pid: Pid,
     pub generation: Generation,
-    pub ledger: Ledger,
+    pub stats: NotifierStats,
     /// The bytes to ask for in each ring, and those of the largest sample.
     pub ring_size: usize,
     pub sample_size: usize,
-    /// What every event of a group has in common.
+    /// The `sample_type`, `read_format` and flags that all members share.
     pub common: Attr,
     /// For each member. It is 0 for one that is only counted.
     periods: Vec<AtomicU64>,
 }
 
-impl Setup {
-    /// Also gives descriptors to keep until the real ones are open. See [`Plan::new`].
-    pub fn new(options: &Options, hooked: bool) -> Result<(Self, Vec<Descriptor>)> {
+impl NotifierSetup {
+    /// Also gives descriptors to keep until the real ones are open. See [`CountPlan::new`].
+    pub fn new(options: &NotifierOptions, hooked: bool) -> Result<(Self, Vec<Descriptor>)> {
         if options.arming.overflows().is_some_and(|it| !(1..=i32::MAX as u32).contains(&it)) {
             return Err(invalid("a member must be armed for at least 1 overflow, and under 2^31"));
         }
         if options.queue_size == Some(0) {
             return Err(invalid("the queue must have room for at least 1 overflow"));
         }
-        let reach = reach(options, hooked)?;
+        let scope = scope(options, hooked)?;
         let mut groups = parse(&options.members)?;
         let mut notes = Vec::new();
         let asked: Vec<Event> = groups.iter().flat_map(|group| group.events.clone()).collect();
@@ -67,11 +68,16 @@ impl Setup {
         if hooked {
             groups.iter_mut().flat_map(|group| &mut group.events).for_each(keep_to_user_space);
         }
-        let inherit = reach == Reach::Inherited;
-        let trial = Scope::Thread(CALLER, None);
-        let purpose =
-            Purpose { trial, inherit, allow_missing: false, is_read: false, own_thread: false };
-        let (mut plan, trials) = Plan::new(groups, purpose)?;
+        let inherit = scope == ThreadScope::Inherited;
+        let test_scope = Scope::Thread(CALLER, None);
+        let purpose = PlanOptions {
+            test_scope,
+            inherit,
+            allow_missing: false,
+            is_read: false,
+            own_thread: false,
+        };
+        let (mut plan, test_events) = CountPlan::new(groups, purpose)?;
         plan.notes.append(&mut notes);
         for (event, asked) in plan.events.iter_mut().zip(&asked) {
             let by_frequency = asked.attr.flags.contains(AttrFlags::FREQ);
@@ -80,9 +86,9 @@ impl Setup {
         }
 
         let mut common = common_attr(inherit, &mut plan.notes);
-        // Besides its members, a group may have two events of ours. Each has a count and a number of losses.
+        // A sample has 10 fixed words, then a value and a number of losses for each member and for two dummies.
         let mut sample_size = 8 * (10 + 2 * (plan.events.len() + 2));
-        let ring_size = ring_size(options, &reach, hooked, sample_size, plan.groups.len());
+        let ring_size = ring_size(options, &scope, hooked, sample_size, plan.groups.len());
         if options.stack && hooked {
             common.sample_type |= SampleType::CALLCHAIN;
             common.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
@@ -97,7 +103,8 @@ impl Setup {
                 sampan_stack::unwind::sample_mask(sampan_data::Arch::HOST).unwrap_or(0);
             common.sample_stack_user = (ring_size / 4).min(Attr::MAX_STACK_COPY as usize) as u32;
             sample_size += 8 * (3 + 64) + common.sample_stack_user as usize;
-            // The first entry of the kernel's chain tells where the interrupt of a precise event arrived.
+            // A precise sample's ip lies before the place where its interrupt arrived. The call chain's first entry is
+            // that place.
             if plan.events.iter().any(|event| event.most_precise || event.attr.precise_ip() > 0) {
                 common.sample_type |= SampleType::CALLCHAIN;
                 common.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
@@ -106,17 +113,17 @@ impl Setup {
         }
         let setup = Self {
             plan,
-            reach,
+            scope,
             arming: options.arming,
             pid: std::process::id().into(),
             generation: Generation::current(),
-            ledger: Ledger::new(options.queue_size.unwrap_or(DEFAULT_QUEUE)),
+            stats: NotifierStats::new(options.queue_size.unwrap_or(DEFAULT_QUEUE)),
             ring_size,
             sample_size,
             common,
             periods: periods.into_iter().map(AtomicU64::new).collect(),
         };
-        Ok((setup, trials))
+        Ok((setup, test_events))
     }
 
     /// The period of an event of the plan.
@@ -175,9 +182,9 @@ impl Setup {
         attr
     }
 
-    /// An event that counts nothing, in the same form as the members.
+    /// A disabled dummy with the members' flags and `read_format`.
     pub fn dummy(&self) -> Attr {
-        let dummy = notice::dummy(self.common.flags | AttrFlags::DISABLED);
+        let dummy = sideband::dummy(self.common.flags | AttrFlags::DISABLED);
         Attr { read_format: self.common.read_format, ..dummy }
     }
 
@@ -190,28 +197,30 @@ impl Setup {
     }
 }
 
-/// Whether the kernel knows all that `attr` asks for.
+/// Whether the kernel accepts `attr`, tested on the calling thread.
 pub(super) fn opens(attr: &Attr) -> bool {
     let attr = Attr { flags: attr.flags | AttrFlags::DISABLED, ..*attr };
     Descriptor::open(&attr, Scope::Thread(CALLER, None), None).is_ok()
 }
 
-/// The flags that pass an event on to new threads and, where the kernel can tell them apart, not to children.
+/// `attr.inherit` and, from Linux 5.13, `attr.inherit_thread`, which leaves child processes out.
 pub(super) fn inheritance() -> AttrFlags {
     let only_threads = AttrFlags::INHERIT | AttrFlags::INHERIT_THREAD;
-    if opens(&notice::dummy(only_threads)) { only_threads } else { AttrFlags::INHERIT }
+    if opens(&sideband::dummy(only_threads)) { only_threads } else { AttrFlags::INHERIT }
 }
 
-fn reach(options: &Options, hooked: bool) -> Result<Reach> {
+fn scope(options: &NotifierOptions, hooked: bool) -> Result<ThreadScope> {
     let own = Pid::from(std::process::id());
     let is_own = |&tid: &Tid| procfs::process_of(tid).is_ok_and(|pid| pid == own);
     let Target(target) = options.target.clone().unwrap_or_else(Target::current_thread);
     match target {
-        TargetKind::CurrentThread => Ok(Reach::Threads(vec![sampan_event::thread::current()])),
-        TargetKind::Threads(tids) if tids.iter().all(is_own) => Ok(Reach::Threads(tids)),
+        TargetKind::CurrentThread => {
+            Ok(ThreadScope::Threads(vec![sampan_event::thread::current()]))
+        }
+        TargetKind::Threads(tids) if tids.iter().all(is_own) => Ok(ThreadScope::Threads(tids)),
         TargetKind::Processes(pids) if pids == [own] => {
             let inherits = !(options.no_inherit || hooked) && options.arming == Arming::FreeRunning;
-            Ok(if inherits { Reach::Inherited } else { Reach::Seen })
+            Ok(if inherits { ThreadScope::Inherited } else { ThreadScope::AttachOnFork })
         }
         _ => Err(invalid(
             "a notifier watches only this process or its living threads; use a recorder for others",
@@ -245,7 +254,11 @@ fn checked(period: u64) -> Result<u64> {
     valid.ok_or_else(|| invalid("a period must be at least 1, and less than 2^63"))
 }
 
-fn periods(events: &[Event], options: &Options, notes: &mut Vec<String>) -> Result<Vec<u64>> {
+fn periods(
+    events: &[Event],
+    options: &NotifierOptions,
+    notes: &mut Vec<String>,
+) -> Result<Vec<u64>> {
     let members: Vec<&Event> = Layout::of(events).counts.iter().map(|it| &events[it[0]]).collect();
     if let Some(periods) = options.periods.as_ref().filter(|it| it.len() != members.len()) {
         let names: Vec<_> =
@@ -287,7 +300,8 @@ fn periods(events: &[Event], options: &Options, notes: &mut Vec<String>) -> Resu
     Ok(periods)
 }
 
-/// A signal that is sent during a system call interrupts it, and one sent during `exec` outlives its handler.
+/// Sets `attr.exclude_kernel` for a hook, unless the user chose the levels. A signal from an overflow in the kernel
+/// would interrupt the system call or, during `execve()`, arrive after its handler is gone.
 fn keep_to_user_space(event: &mut Event) {
     if !event.levels_chosen && event.source != Source::Other && plan::happens_in_user_space(event) {
         event.attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
@@ -296,23 +310,22 @@ fn keep_to_user_space(event: &mut Event) {
 
 fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
     let mut attr = Attr::default();
-    notice::stamp(&mut attr);
+    sideband::add_sample_id(&mut attr);
     attr.sample_type |= SampleType::IP | SampleType::ADDR | SampleType::CPU | SampleType::READ;
-    attr.read_format =
-        ReadFormat::GROUP | ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
-    let dummy = notice::dummy(AttrFlags::empty());
-    // New in Linux 6.0.
+    attr.read_format = ReadFormat::GROUP | sideband::TIMES;
+    let dummy = sideband::dummy(AttrFlags::empty());
+    // PERF_FORMAT_LOST is new in Linux 6.0.
     attr.read_format.set(ReadFormat::LOST, opens(&Attr { read_format: ReadFormat::LOST, ..dummy }));
     if !attr.read_format.contains(ReadFormat::LOST) {
         let note = "losses at the very end are unknown: before Linux 6.0 a full ring tells of them only with its \
                     next overflow";
         notes.push(note.into());
     }
-    // New in Linux 5.13. A forked child's copy of a descriptor would keep the event alive past our exec.
-    attr.flags.set(AttrFlags::REMOVE_ON_EXEC, opens(&notice::dummy(AttrFlags::REMOVE_ON_EXEC)));
+    // attr.remove_on_exec is new in Linux 5.13. Without it, a forked child's descriptor keeps the event past our exec.
+    attr.flags.set(AttrFlags::REMOVE_ON_EXEC, opens(&sideband::dummy(AttrFlags::REMOVE_ON_EXEC)));
     if inherit {
         attr.flags |= inheritance();
-        if !opens(&Attr { sample_type: attr.sample_type, ..notice::dummy(AttrFlags::INHERIT) }) {
+        if !opens(&Attr { sample_type: attr.sample_type, ..sideband::dummy(AttrFlags::INHERIT) }) {
             attr.sample_type -= SampleType::READ;
             notes.push(
                 "overflows have no counts: before Linux 6.12 an inherited event gives none; turn \
@@ -325,8 +338,8 @@ fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
 }
 
 fn ring_size(
-    options: &Options,
-    reach: &Reach,
+    options: &NotifierOptions,
+    scope: &ThreadScope,
     hooked: bool,
     plain_sample: usize,
     groups: usize,
@@ -346,10 +359,10 @@ fn ring_size(
         let members = options.members.iter().map(|text| text.split(',').count()).sum::<usize>();
         wanted = wanted.min(sample.saturating_mul(4 * members).saturating_mul(overflows as usize));
     }
-    let rings = match reach {
-        Reach::Threads(tids) => tids.len().max(1) * groups,
-        Reach::Seen => 64 * groups,
-        Reach::Inherited => cpus,
+    let rings = match scope {
+        ThreadScope::Threads(tids) => tids.len().max(1) * groups,
+        ThreadScope::AttachOnFork => 64 * groups,
+        ThreadScope::Inherited => cpus,
     };
     // Half is left for other notifiers and recorders.
     let allowed = limits::ring_allowance(cpus).map_or(64 * MIB, |bytes| bytes as usize / 2);

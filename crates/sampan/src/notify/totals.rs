@@ -1,8 +1,8 @@
-//! What became of a notifier's overflows.
+//! Counts a notifier's delivered and lost overflows, and bounds its queue.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-/// What the copies of stacks that wait to be unwound may take.
+/// The most bytes of stack copies that may wait to be unwound.
 const STACK_BYTES: usize = 64 << 20;
 
 /// What became of a notifier's overflows so far.
@@ -22,15 +22,15 @@ pub struct NotifierTotals {
     pub panicked: bool,
 }
 
-/// The totals, kept so that a signal handler can add to them.
+/// The totals as atomics, so that a signal handler can add to them.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct NotifierStats {
     pub delivered: AtomicU64,
-    /// Lost after they had reached a ring.
+    /// Dropped after they had left a ring.
     pub dropped: AtomicU64,
-    /// Lost for want of room in a ring, as the ring has told. It tells only with its next record.
+    /// The sum of `PERF_RECORD_LOST`, which the kernel writes only once the ring has room for another record.
     pub reported_lost: AtomicU64,
-    /// The same, as the groups that have been closed had counted.
+    /// The same losses by `PERF_FORMAT_LOST`, for the groups that have been closed.
     pub counted_lost: AtomicU64,
     pub throttled: AtomicU64,
     pub missed_threads: AtomicU64,
@@ -40,12 +40,12 @@ pub(super) struct Ledger {
     stack_bytes: AtomicUsize,
 }
 
-impl Ledger {
+impl NotifierStats {
     pub fn new(queue_size: usize) -> Self {
         Self { queue_size, ..Self::default() }
     }
 
-    /// `counted_lost` is that of the groups that are open.
+    /// `counted_lost` is the `PERF_FORMAT_LOST` of the groups that are still open.
     pub fn totals(&self, counted_lost: u64) -> NotifierTotals {
         let counted_lost = counted_lost + self.counted_lost.load(Relaxed);
         NotifierTotals {
@@ -57,8 +57,8 @@ impl Ledger {
         }
     }
 
-    /// Takes a place in the queue, if there is one. Only one thread at a time may ask.
-    pub fn admit(&self, stack_bytes: usize) -> bool {
+    /// Reserves room in the queue for one overflow, if there is any. Only one thread at a time may call this.
+    pub fn try_enqueue(&self, stack_bytes: usize) -> bool {
         let has_room = self.waiting.load(Relaxed) < self.queue_size
             && self.stack_bytes.load(Relaxed) < STACK_BYTES;
         if has_room {
@@ -73,7 +73,7 @@ impl Ledger {
         self.stack_bytes.fetch_sub(bytes, Relaxed);
     }
 
-    pub fn release_place(&self) {
+    pub fn dequeue(&self) {
         self.waiting.fetch_sub(1, Relaxed);
     }
 }

@@ -1,14 +1,16 @@
 //! The two rings of each CPU: one for samples, and one for mapping and task records.
 
 use sampan_data::{Attr, AttrFlags, Cpu, Tid};
-use sampan_event::{Descriptor, Errno, Ring, Scope, explain_refusal};
+use sampan_event::{
+    Descriptor, Errno, MapError, Ring, Scope, explain_refusal, map_first_that_fits,
+};
 
 use super::plan::dummy_event;
 use super::sizing::{Demand, RingSizes};
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
 
-/// A ring and the event that it is mapped on. That event is an idle one on our own thread: a target's event would
-/// hang up when its thread exits, and the ring could no longer be slept on.
+/// A ring and the event that it is mapped on. That is a disabled dummy on our own thread: a target's event gives
+/// `POLLHUP` for good once its thread exits, and the ring could no longer be slept on.
 pub(crate) struct OwnedRing {
     pub(crate) owner: Descriptor,
     pub(crate) ring: Ring,
@@ -20,44 +22,27 @@ pub(crate) struct CpuRings {
     pub(crate) sideband: OwnedRing,
 }
 
-enum Refusal {
-    Offline,
-    NoLockedMemory,
-    Other(Error),
-}
-
 /// Maps the largest rings that the kernel allows. `reader` is the thread that will drain them.
 pub(crate) fn map(cpus: &[Cpu], demand: Demand, reader: Tid) -> Result<(Vec<CpuRings>, RingSizes)> {
-    'sizes: for sizes in demand.ring_sizes() {
+    Ok(map_first_that_fits("record", demand.ring_sizes(), |sizes| {
         let mut rings = Vec::new();
         for &cpu in cpus {
             let scope = Scope::Thread(reader, Some(cpu));
-            // A binary must be opened while its process lives, so every mapping record wakes the reader.
-            let both = map_one(scope, sizes.sideband, 1).and_then(|sideband| {
-                Ok(CpuRings {
-                    cpu,
-                    samples: map_one(scope, sizes.samples, sizes.samples / 4)?,
-                    sideband,
-                })
-            });
-            match both {
-                Ok(both) => rings.push(both),
-                Err(Refusal::Offline) => {}
-                Err(Refusal::NoLockedMemory) => continue 'sizes,
-                Err(Refusal::Other(error)) => return Err(error),
+            // A binary must be opened while its process lives, so every PERF_RECORD_MMAP2 wakes the reader.
+            if let Some(sideband) = map_one(scope, sizes.sideband, 1)?
+                && let Some(samples) = map_one(scope, sizes.samples, sizes.samples / 4)?
+            {
+                rings.push(CpuRings { cpu, samples, sideband });
             }
         }
-        return Ok((rings, sizes));
-    }
-    let message = "cannot record: no locked memory is left for the kernel's rings; stop other profilers, or raise \
-                   `ulimit -l` or kernel.perf_event_mlock_kb";
-    Err(Error::new(ErrorKind::Exhausted, message))
+        Ok((rings, sizes))
+    })?)
 }
 
-/// Throws away the mapping and task records so far, so that all that are kept are newer than all that are not.
+/// Discards the sideband records so far, so that every record that is kept is newer than every discarded one.
 ///
-/// One round would not do. A thread's start could reach a ring that is done and its new name one that is not, and
-/// the thread would be left with its parent's name.
+/// It repeats until all rings are empty. After one round, a thread's `PERF_RECORD_FORK` could be kept and its later
+/// `PERF_RECORD_COMM` discarded, which would leave it with its parent's name.
 pub(crate) fn discard_sideband(rings: &mut [CpuRings]) {
     const MOST_ROUNDS: usize = 1000;
     for _ in 0..MOST_ROUNDS {
@@ -71,17 +56,14 @@ pub(crate) fn discard_sideband(rings: &mut [CpuRings]) {
     }
 }
 
-fn map_one(scope: Scope<'_>, size: usize, wake_at: usize) -> Result<OwnedRing, Refusal> {
+/// Gives `None` if the CPU is offline.
+fn map_one(scope: Scope<'_>, size: usize, wake_at: usize) -> Result<Option<OwnedRing>, MapError> {
     let dummy = dummy_event();
     let flags = dummy.flags | AttrFlags::DISABLED | AttrFlags::WATERMARK;
     let attr = Attr { flags, wakeup: u32::try_from(wake_at).unwrap_or(u32::MAX), ..dummy };
-    let owner = Descriptor::open(&attr, scope, None).map_err(|errno| match errno {
-        Errno::NODEV => Refusal::Offline,
-        _ => Refusal::Other(explain_refusal("record", &attr, scope, errno).into()),
-    })?;
-    match Ring::map(&owner, size) {
-        Ok(ring) => Ok(OwnedRing { owner, ring }),
-        Err(Errno::PERM | Errno::NOMEM) => Err(Refusal::NoLockedMemory),
-        Err(errno) => Err(Refusal::Other(Error::io("map a ring", errno))),
+    match Descriptor::open(&attr, scope, None) {
+        Ok(owner) => Ok(Some(OwnedRing { ring: Ring::map(&owner, size)?, owner })),
+        Err(Errno::NODEV) => Ok(None),
+        Err(errno) => Err(MapError::Other(explain_refusal("record", &attr, scope, errno))),
     }
 }

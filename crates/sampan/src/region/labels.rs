@@ -6,19 +6,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustc_hash::FxHashMap;
 use sampan_data::{Label, Sample};
 
-use super::journal::Forgotten;
-use super::registry::{Member, Registry, State};
+use super::registry::{RegisteredThread, Registry, RegistryState};
+use super::thread_regions::Forgotten;
 use crate::lock::lock;
 use crate::{Tid, clock};
 
-/// No sample is taken to be on its way for longer than this many nanoseconds.
+/// A sample is assumed to get from its ring to the labeller within this many nanoseconds.
 const LONGEST_LAG: u64 = 10_000_000_000;
 
-/// While it lives, threads remember when they were in which regions.
+/// While one exists, every thread logs when it enters and leaves regions.
 pub(crate) struct Labeller {
     registry: &'static Registry,
     horizon: Arc<AtomicU64>,
-    members: FxHashMap<Tid, Member>,
+    threads: FxHashMap<Tid, RegisteredThread>,
     ids: FxHashMap<Arc<str>, u32>,
     unknown: u64,
 }
@@ -31,7 +31,7 @@ impl Labeller {
         Self {
             registry,
             horizon,
-            members: FxHashMap::default(),
+            threads: FxHashMap::default(),
             ids: FxHashMap::default(),
             unknown: 0,
         }
@@ -43,11 +43,11 @@ impl Labeller {
         samples: impl Iterator<Item = &'a mut Sample>,
         settled: u64,
     ) -> Vec<Label> {
-        self.members.extend(self.registry.state().members.iter().map(|it| (it.thread, it.clone())));
+        self.threads.extend(self.registry.state().threads.iter().map(|it| (it.tid, it.clone())));
         let mut new = Vec::new();
         for sample in samples {
-            let Some(member) = self.members.get(&sample.tid) else { continue };
-            match lock(&member.journal).path_at(sample.time.unwrap_or(0)) {
+            let Some(thread) = self.threads.get(&sample.tid) else { continue };
+            match lock(&thread.regions).path_at(sample.time.unwrap_or(0)) {
                 Ok(None) => {}
                 Ok(Some(path)) => {
                     let next = self.ids.len() as u32;
@@ -58,14 +58,14 @@ impl Labeller {
                 Err(Forgotten) => self.unknown += 1,
             }
         }
-        self.members.clear();
+        self.threads.clear();
         let horizon = settled.max(clock::now().saturating_sub(LONGEST_LAG));
         self.horizon.store(horizon, Ordering::Relaxed);
         trim(&mut self.registry.state());
         new
     }
 
-    /// The samples whose threads could no longer say where they had been.
+    /// The number of samples that got no label because their thread's history had been discarded.
     pub fn unknown(&self) -> u64 {
         self.unknown
     }
@@ -80,10 +80,10 @@ impl Drop for Labeller {
     }
 }
 
-/// Has the threads forget what no recorder will ask about.
-fn trim(state: &mut State) {
+/// Discards the history that no recorder will ask about.
+fn trim(state: &mut RegistryState) {
     let horizons = state.horizons.iter().map(|horizon| horizon.load(Ordering::Relaxed));
     let horizon = horizons.min().unwrap_or(u64::MAX);
-    state.members.iter().for_each(|member| lock(&member.journal).forget_before(horizon));
-    state.forget_the_exited();
+    state.threads.iter().for_each(|thread| lock(&thread.regions).forget_before(horizon));
+    state.remove_exited();
 }

@@ -1,12 +1,12 @@
-//! Named stretches of code, which total counters and label samples.
+//! Named regions of code, which total counters and label samples.
 //!
-//! Each thread keeps a `journal` of its own, so threads never wait for each other. The `registry` knows the
-//! journals, for `totals` and for the recorder's `labels`.
+//! Each thread keeps its own `thread_regions`, so threads never wait for each other. The `registry` lists them for the
+//! two readers: `totals` adds up their counts, and `labels` looks up the region in which each sample was taken.
 
-mod journal;
 #[cfg(feature = "stacks")]
 mod labels;
 mod registry;
+mod thread_regions;
 mod totals;
 
 use std::cell::RefCell;
@@ -16,11 +16,11 @@ use sampan_event::fork::Generation;
 
 #[cfg(feature = "stacks")]
 pub(crate) use labels::Labeller;
-use registry::Membership;
+use registry::ThreadHandle;
 pub use totals::{RegionTotal, Regions, RegionsBuilder};
 
 thread_local! {
-    static MEMBERSHIP: RefCell<Option<Membership>> = const { RefCell::new(None) };
+    static HANDLE: RefCell<Option<ThreadHandle>> = const { RefCell::new(None) };
 }
 
 /// Enters a region of code on this thread, until the result is dropped.
@@ -40,21 +40,21 @@ thread_local! {
 /// # Ok::<(), sampan::Error>(())
 /// ```
 pub fn region(name: &str) -> Region {
-    let enter = |membership: &RefCell<Option<Membership>>| {
-        // It is borrowed if an allocator enters regions.
-        let mut membership = membership.try_borrow_mut().ok()?;
-        membership.take_if(|known| !known.generation.is_current());
-        let membership = membership.get_or_insert_with(Membership::join);
-        Some((membership.generation, membership.enter(name)))
+    let enter = |handle: &RefCell<Option<ThreadHandle>>| {
+        // The cell is already borrowed if the global allocator itself enters a region while we allocate.
+        let mut handle = handle.try_borrow_mut().ok()?;
+        handle.take_if(|known| !known.generation.is_current());
+        let handle = handle.get_or_insert_with(ThreadHandle::register);
+        Some((handle.generation, handle.enter(name)))
     };
-    Region { entry: MEMBERSHIP.try_with(enter).ok().flatten(), _stays_on_its_thread: PhantomData }
+    Region { entry: HANDLE.try_with(enter).ok().flatten(), _stays_on_its_thread: PhantomData }
 }
 
 /// A region that has been entered. Dropping it leaves the region.
 #[derive(Debug)]
 #[must_use = "the region ends when this is dropped; bind it, as in `let _region = ...`"]
 pub struct Region {
-    /// The process, and the journal's number for this visit.
+    /// The process that entered it, and the number of this visit on its thread.
     entry: Option<(Generation, u64)>,
     _stays_on_its_thread: PhantomData<*const ()>,
 }
@@ -64,9 +64,9 @@ impl Drop for Region {
         let Some((_, visit)) = self.entry.filter(|(generation, _)| generation.is_current()) else {
             return;
         };
-        let _ = MEMBERSHIP.try_with(|membership| {
-            if let Ok(Some(membership)) = membership.try_borrow_mut().as_deref() {
-                membership.leave(visit);
+        let _ = HANDLE.try_with(|handle| {
+            if let Ok(Some(handle)) = handle.try_borrow_mut().as_deref() {
+                handle.leave(visit);
             }
         });
     }

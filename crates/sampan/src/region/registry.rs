@@ -1,6 +1,6 @@
-//! The journals of all threads, and who is interested in them.
+//! The process's list of the threads that use regions, and of the totals and recorders that read them.
 //!
-//! Whoever needs both locks takes the registry's first.
+//! To avoid deadlock, lock the registry before any thread's [`ThreadRegions`].
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use sampan_event::fork::{Generation, PerProcess};
 
-use super::journal::{Journal, Meter};
+use super::thread_regions::{RegionCounters, ThreadRegions};
 use super::totals::RegionTotal;
 use crate::lock::lock;
 use crate::{CountersBuilder, Counts, Tid};
@@ -21,29 +21,29 @@ pub(super) struct Registry {
     pub session: AtomicU64,
     /// The recorders that want to know when threads were in which regions.
     pub recorders: AtomicUsize,
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub members: Vec<Member>,
-    pub session: Option<Session>,
+pub(super) struct RegistryState {
+    pub threads: Vec<RegisteredThread>,
+    pub session: Option<TotalsSession>,
     pub sessions: u64,
-    /// For each recorder, the time before which it will ask nothing more.
+    /// For each recorder, the time of the oldest sample that it may still have to label.
     #[cfg(feature = "stacks")]
     pub horizons: Vec<Arc<AtomicU64>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Member {
+pub(super) struct RegisteredThread {
     #[cfg_attr(not(feature = "stacks"), allow(dead_code))]
-    pub thread: Tid,
-    pub journal: Arc<Mutex<Journal>>,
+    pub tid: Tid,
+    pub regions: Arc<Mutex<ThreadRegions>>,
     pub has_exited: bool,
 }
 
 /// What is kept for the open [`Regions`](super::Regions).
-pub(super) struct Session {
+pub(super) struct TotalsSession {
     pub counters: CountersBuilder,
     pub zero: Counts,
     /// The totals of the threads that have exited, by path.
@@ -56,7 +56,7 @@ impl Registry {
         REGISTRY.get()
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, RegistryState> {
         lock(&self.state)
     }
 
@@ -66,50 +66,47 @@ impl Registry {
     }
 }
 
-impl State {
-    pub fn forget_the_exited(&mut self) {
-        self.members.retain(|it| !it.has_exited || lock(&it.journal).has_history());
+impl RegistryState {
+    pub fn remove_exited(&mut self) {
+        self.threads.retain(|it| !it.has_exited || lock(&it.regions).has_history());
     }
 }
 
-/// A thread's place in the registry, until it exits.
-pub(super) struct Membership {
+/// A thread's handle on its own entry in the registry. It is dropped when the thread exits.
+pub(super) struct ThreadHandle {
     pub generation: Generation,
     registry: &'static Registry,
-    journal: Arc<Mutex<Journal>>,
+    regions: Arc<Mutex<ThreadRegions>>,
 }
 
-impl Membership {
+impl ThreadHandle {
     #[cold]
-    pub fn join() -> Self {
-        let (registry, journal) = (Registry::get(), Arc::<Mutex<Journal>>::default());
-        let thread = sampan_event::thread::current();
-        registry.state().members.push(Member {
-            thread,
-            journal: journal.clone(),
-            has_exited: false,
-        });
-        Self { generation: Generation::current(), registry, journal }
+    pub fn register() -> Self {
+        let (registry, regions) = (Registry::get(), Arc::<Mutex<ThreadRegions>>::default());
+        let tid = sampan_event::thread::current();
+        let thread = RegisteredThread { tid, regions: regions.clone(), has_exited: false };
+        registry.state().threads.push(thread);
+        Self { generation: Generation::current(), registry, regions }
     }
 
     #[inline(always)]
     pub fn enter(&self, name: &str) -> u64 {
-        let mut journal = lock(&self.journal);
-        if journal.session != self.registry.session.load(Ordering::Relaxed) {
-            drop(journal);
-            self.open_meter();
-            journal = lock(&self.journal);
+        let mut regions = lock(&self.regions);
+        if regions.session != self.registry.session.load(Ordering::Relaxed) {
+            drop(regions);
+            self.open_counters();
+            regions = lock(&self.regions);
         }
-        journal.enter(name, self.registry.is_recorded())
+        regions.enter(name, self.registry.is_recorded())
     }
 
     #[inline(always)]
     pub fn leave(&self, visit: u64) {
-        lock(&self.journal).leave(visit, self.registry.is_recorded());
+        lock(&self.regions).leave(visit, self.registry.is_recorded());
     }
 
     #[cold]
-    fn open_meter(&self) {
+    fn open_counters(&self) {
         let mut state = self.registry.state();
         let number = state.sessions;
         let Some(builder) = state.session.as_ref().map(|it| it.counters.clone()) else { return };
@@ -123,30 +120,30 @@ impl Membership {
             let note = format!("on some thread only calls are counted: {error}");
             session.notes.extend(Some(note).filter(|note| !session.notes.contains(note)));
         }
-        let mut journal = lock(&self.journal);
-        journal.meter = Some(Meter::new(opened.ok(), session.zero.clone()));
-        journal.session = number;
+        let mut regions = lock(&self.regions);
+        regions.counters = Some(RegionCounters::new(opened.ok(), session.zero.clone()));
+        regions.session = number;
     }
 }
 
-impl Drop for Membership {
+impl Drop for ThreadHandle {
     fn drop(&mut self) {
         // In a forked child the locks may be held by threads that it does not have.
         if !self.generation.is_current() {
             return;
         }
         let mut state = self.registry.state();
-        let mut journal = lock(&self.journal);
-        journal.leave_all(self.registry.is_recorded());
+        let mut regions = lock(&self.regions);
+        regions.leave_all(self.registry.is_recorded());
         if let Some(session) = &mut state.session {
-            journal.totals().for_each(|total| total.add_to(&mut session.finished, total.key()));
+            regions.totals().for_each(|total| total.add_to(&mut session.finished, total.key()));
         }
-        journal.meter = None;
-        drop(journal);
-        for member in state.members.iter_mut().filter(|it| Arc::ptr_eq(&it.journal, &self.journal))
+        regions.counters = None;
+        drop(regions);
+        for thread in state.threads.iter_mut().filter(|it| Arc::ptr_eq(&it.regions, &self.regions))
         {
-            member.has_exited = true;
+            thread.has_exited = true;
         }
-        state.forget_the_exited();
+        state.remove_exited();
     }
 }

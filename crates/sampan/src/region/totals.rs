@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 
 use sampan_event::fork::Generation;
 
-use super::journal::Path;
-use super::registry::{Registry, Session, State};
+use super::registry::{Registry, RegistryState, TotalsSession};
+use super::thread_regions::RegionPath;
 use crate::lock::lock;
 use crate::{Counters, Counts, Error, ErrorKind, Result};
 
@@ -52,7 +52,7 @@ impl RegionTotal {
         &self.own_counts
     }
 
-    pub(super) fn zero(path: &Path, zero: &Counts) -> Self {
+    pub(super) fn zero(path: &RegionPath, zero: &Counts) -> Self {
         let (name, path) = (path.name.clone(), path.text.clone());
         Self { name, path, calls: 0, counts: zero.clone(), own_counts: zero.clone() }
     }
@@ -66,8 +66,8 @@ impl RegionTotal {
 
     pub(super) fn reset(&mut self) {
         self.calls = 0;
-        self.counts.close();
-        self.own_counts.close();
+        self.counts.clear();
+        self.own_counts.clear();
     }
 
     /// A name may hold a slash, so the path alone does not tell regions apart.
@@ -115,11 +115,11 @@ impl RegionsBuilder {
             builder = if with_hardware.clone().open().is_ok() { with_hardware } else { builder };
         }
         let builder = self.events.into_iter().fold(builder, |builder, names| builder.events(names));
-        let mut trial = builder.clone().open()?;
-        let mut zero = trial.read()?.clone();
-        zero.close();
-        let notes = trial.notes().to_vec();
-        drop(trial);
+        let mut counters = builder.clone().open()?;
+        let mut zero = counters.read()?.clone();
+        zero.clear();
+        let notes = counters.notes().to_vec();
+        drop(counters);
 
         let registry = Registry::get();
         let mut state = registry.state();
@@ -127,7 +127,8 @@ impl RegionsBuilder {
             let message = "regions are being totalled already; end that totalling first";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        state.session = Some(Session { counters: builder, zero, finished: BTreeMap::new(), notes });
+        state.session =
+            Some(TotalsSession { counters: builder, zero, finished: BTreeMap::new(), notes });
         state.sessions += 1;
         registry.session.store(state.sessions, Ordering::Relaxed);
         Ok(Regions { registry, generation: Generation::current() })
@@ -162,8 +163,8 @@ impl Regions {
     pub fn totals_by_path(&self) -> Vec<RegionTotal> {
         self.with(|state, session| {
             let mut by_path = session.finished.clone();
-            for member in &state.members {
-                lock(&member.journal).totals().for_each(|it| it.add_to(&mut by_path, it.key()));
+            for thread in &state.threads {
+                lock(&thread.regions).totals().for_each(|it| it.add_to(&mut by_path, it.key()));
             }
             by_path.into_values().collect()
         })
@@ -173,7 +174,7 @@ impl Regions {
     pub fn reset(&self) {
         self.with(|state, session| {
             session.finished.clear();
-            state.members.iter().for_each(|member| lock(&member.journal).reset_totals());
+            state.threads.iter().for_each(|thread| lock(&thread.regions).reset_totals());
         });
     }
 
@@ -182,7 +183,7 @@ impl Regions {
         self.with(|_, session| session.notes.clone())
     }
 
-    fn with<T: Default>(&self, work: impl FnOnce(&State, &mut Session) -> T) -> T {
+    fn with<T: Default>(&self, work: impl FnOnce(&RegistryState, &mut TotalsSession) -> T) -> T {
         if !self.generation.is_current() {
             return T::default();
         }
@@ -202,9 +203,9 @@ impl Drop for Regions {
         let mut state = self.registry.state();
         state.session = None;
         self.registry.session.store(0, Ordering::Relaxed);
-        for member in &state.members {
-            let mut journal = lock(&member.journal);
-            (journal.meter, journal.session) = (None, 0);
+        for thread in &state.threads {
+            let mut regions = lock(&thread.regions);
+            (regions.counters, regions.session) = (None, 0);
         }
     }
 }

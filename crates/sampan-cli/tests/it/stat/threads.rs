@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use sampan_testkit::{Guest, sampan, succeed, wait_until};
+use sampan_testkit::{Guest, program, sampan, succeed, wait_until};
 use serde_json::Value;
 
 use super::{Writers, objects, value};
 
 const PER_THREAD: [&str; 2] = ["--per-thread", "-j"];
-/// Makes sampan act as on a kernel that reports nothing at a thread's exit.
-const NO_FINAL_COUNTS: &str = "export SAMPAN_TEST_NO_FINAL_COUNTS=1";
 const SIGCONT: i32 = 18;
 const SIGSTOP: i32 = 19;
+
+/// A shell command after which sampan meets a kernel that writes no `PERF_RECORD_READ` at a thread's exit.
+fn no_final_counts() -> String {
+    format!("export LD_PRELOAD={}", program("no_final_counts").display())
+}
 
 fn number(row: &Value) -> Option<u64> {
     row["thread"].as_str()?.strip_prefix('w')?.split('-').next()?.parse().ok()
@@ -62,7 +65,7 @@ fn assert_exact_in_each_shape(setup: &str, threads: u64) {
 }
 
 fn each_thread_is_exact_without_final_counts() {
-    assert_exact_in_each_shape(NO_FINAL_COUNTS, 240);
+    assert_exact_in_each_shape(&no_final_counts(), 240);
 }
 
 fn each_thread_is_exact_on_older_kernels() {
@@ -71,7 +74,7 @@ fn each_thread_is_exact_on_older_kernels() {
 
 fn lost_samples_leave_no_wrong_count_unmarked() {
     let mut writers = Writers::start();
-    let stat = writers.attach(&format!("{NO_FINAL_COUNTS}; ulimit -l 2048"), &PER_THREAD);
+    let stat = writers.attach(&format!("{}; ulimit -l 2048", no_final_counts()), &PER_THREAD);
     stat.signal(SIGSTOP);
     // More samples of 40 bytes than fit in that limit and the kernel's 516 KiB for each CPU.
     let cpus = sampan_event::cpus::online().len();

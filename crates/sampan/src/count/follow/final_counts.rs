@@ -1,25 +1,24 @@
-//! Finds out whether this kernel reports what an inherited counter counted when its thread exits.
+//! Tests whether this kernel writes `PERF_RECORD_READ` when a thread with an inherited counter exits.
 //!
-//! All kernels accept the request, but from Linux 5.13 the record was never written, until a fix in
-//! 6.19 that only some older series have received.
+//! Every kernel accepts `attr.inherit_stat`, but from Linux 5.13 `sync_child_event` never wrote the record, until a fix
+//! in 6.19 that only some stable series have received. So the version does not tell.
 
 use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
-use sampan_data::{AttrFlags, ReadFormat};
-use sampan_event::{Scope, cpus, procfs};
+use sampan_data::AttrFlags;
+use sampan_event::thread::CALLER;
+use sampan_event::{Scope, SidebandKind, cpus, procfs};
 
-use crate::attach::notice::{self, Inbox, What};
-use crate::count::plan::{CALLER, Plan};
+use crate::attach::sideband::{self, SidebandRing};
+use crate::count::plan::CountPlan;
 
-/// Lets tests take the other way on a kernel that does report.
-const PRETEND: &str = "SAMPAN_TEST_NO_FINAL_COUNTS";
-
-/// What the user should know if there are no final counts.
-pub(super) fn note(plan: &Plan) -> Option<String> {
-    let untraced = plan.count_labels().filter(|it| it.absence.is_none() && it.clue.is_none());
-    let names: Vec<_> = untraced.map(|label| &*label.name).collect();
+/// The note for the events that have neither final counts nor a fallback.
+pub(super) fn note(plan: &CountPlan) -> Option<String> {
+    let without_fallback =
+        plan.count_infos().filter(|it| it.unavailable.is_none() && it.fallback.is_none());
+    let names: Vec<_> = without_fallback.map(|info| &*info.name).collect();
     (!names.is_empty()).then(|| {
         format!(
             "{}: this kernel does not report a thread's counts at its exit, so a thread that starts \
@@ -30,26 +29,27 @@ pub(super) fn note(plan: &Plan) -> Option<String> {
     })
 }
 
-/// A trial that cannot be made counts as a yes: what stopped it will stop the real thing.
+/// Tests once in a process. A test that cannot run counts as yes, since the real events will fail the same way.
 pub(super) fn are_reported() -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
-    std::env::var_os(PRETEND).is_none() && *ANSWER.get_or_init(|| trial().unwrap_or(true))
+    *ANSWER.get_or_init(|| child_writes_final_count().unwrap_or(true))
 }
 
-fn trial() -> Option<bool> {
+fn child_writes_final_count() -> Option<bool> {
     let scope = Scope::Thread(CALLER, Some(*cpus::online().first()?));
-    // An event that is not inherited keeps the child from exiting with ours in place of its own.
-    let _guard = notice::open(&notice::dummy(AttrFlags::DISABLED), scope).ok()?;
-    let mut attr = notice::dummy(AttrFlags::INHERIT | AttrFlags::INHERIT_STAT);
-    attr.read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
-    let counter = notice::open(&attr, scope).ok()?;
-    let mut inbox = Inbox::map(&counter, 1).ok()?;
+    // An event without attr.inherit stops the kernel from swapping our context with the child's (context_equiv), after
+    // which the child would exit with our counter in place of its copy.
+    let _guard = sideband::open(&sideband::dummy(AttrFlags::DISABLED), scope).ok()?;
+    let mut attr = sideband::dummy(AttrFlags::INHERIT | AttrFlags::INHERIT_STAT);
+    attr.read_format = sideband::TIMES;
+    let counter = sideband::open(&attr, scope).ok()?;
+    let mut ring = SidebandRing::map(&counter, 1, false).ok()?;
     let child = thread::Builder::new().spawn(sampan_event::thread::current).ok()?.join().ok()?;
     let mut reported = false;
-    // Joining returns before the kernel is done with the thread.
+    // join() returns before do_exit() has reached perf_event_exit_task().
     for _ in 0..10_000 {
         let is_gone = procfs::thread_stat(std::process::id().into(), child).is_none();
-        inbox.drain(false, |notice| reported |= matches!(notice.what, What::Final(_)));
+        ring.drain(|record| reported |= matches!(record.kind, SidebandKind::Read(_)));
         if reported || is_gone {
             return Some(reported);
         }

@@ -1,103 +1,102 @@
-//! Keeping apart the counts of threads that start while we watch.
+//! Per-thread counts for threads that start after the counters were opened.
 //!
-//! A new thread inherits its parent's events, so it is counted from its first instruction. When it
-//! exits, the kernel writes what each of them counted into a ring, and `ledger` books that to the
-//! thread. On a kernel that writes no such thing, `trace` adds up the thread's samples instead.
-//! `wiring` opens the events and the rings. A watcher thread empties them.
+//! A new thread inherits its parent's counters (`attr.inherit`), so it is counted from its first instruction. But
+//! `read()` gives only the sum for a *tree*: a *root*, on which the events were opened, and all its descendants. With
+//! `attr.inherit_stat`, each inherited counter writes a `PERF_RECORD_READ` when its thread exits. That is the thread's
+//! *final count*. Where the kernel lacks those records (see `final_counts`), `fallback` adds up the thread's samples
+//! and context switches instead.
+//!
+//! `events` opens the counters and the rings. A watcher thread drains the rings into `accounting`, which splits each
+//! sum.
 
+mod accounting;
+mod events;
+mod fallback;
 mod final_counts;
-mod ledger;
-mod sets;
+mod ring_sets;
 mod task_event;
 mod thread;
-mod trace;
-mod wiring;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use sampan_event::{Poller, Waker};
 
 pub use task_event::{TaskChange, TaskEvent};
 
-use self::ledger::Ledger;
-use self::wiring::Wiring;
+use self::accounting::ThreadAccounting;
+use self::events::FollowEvents;
 use super::Count;
-use super::builder::Tasks;
-use super::plan::Plan;
-use super::site::Manner;
+use super::builder::TargetThreads;
+use super::counter_set::OpenOptions;
+use super::plan::CountPlan;
 use crate::lock::lock;
 use crate::service::Service;
 use crate::{Error, Result};
 
-struct Shared {
-    ledger: Mutex<Ledger>,
+struct FollowerState {
+    accounting: Mutex<ThreadAccounting>,
     waker: Waker,
     stop: AtomicBool,
 }
 
-impl Shared {
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
-    }
-}
-
 pub(super) struct Follower {
-    shared: Arc<Shared>,
+    shared: Arc<FollowerState>,
     watcher: Option<JoinHandle<Option<()>>>,
-    /// A forked child has no watcher to wait for.
+    /// The process that started the watcher. A forked child has no such thread to join.
     owner: u32,
 }
 
 impl Follower {
     pub fn start(
-        plan: &Arc<Plan>,
-        tasks: &Tasks,
-        manner: Manner,
+        plan: &Arc<CountPlan>,
+        tasks: &TargetThreads,
+        options: OpenOptions,
         live_threads: bool,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let tracing = !final_counts::are_reported();
-        notes.extend(tracing.then(|| final_counts::note(plan)).flatten());
-        let live_threads = live_threads || tracing;
+        let uses_fallback = !final_counts::are_reported();
+        notes.extend(uses_fallback.then(|| final_counts::note(plan)).flatten());
+        let live_threads = live_threads || uses_fallback;
         let failed = |error| Error::io("start the thread that follows threads", error);
         let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
         poller.add(&waker, 0).map_err(failed)?;
-        // The watcher comes first: started later, it would inherit the events of our own process.
+        // The watcher starts before the events open, or it would inherit them when we count our own process.
         let watcher = Service::spawn("sampan-follow")?;
         let tid = watcher.tid();
 
         let threads = tasks.list().len();
-        let mut wiring = Wiring::new(plan.clone(), manner, live_threads, tracing, tid, threads)?;
-        let roots = tasks.open(manner, Some(tid), notes, |task| wiring.open(task))?;
-        notes.extend(wiring::shortfall(&roots));
-        wiring.doorbells().try_for_each(|owner| poller.add(owner, 0)).map_err(failed)?;
-        let ledger = Mutex::new(Ledger::new(wiring, roots));
-        let shared = Arc::new(Shared { ledger, waker, stop: AtomicBool::new(false) });
+        let mut events =
+            FollowEvents::new(plan.clone(), options, live_threads, uses_fallback, tid, threads)?;
+        let roots = tasks.open(options, Some(tid), notes, |task| events.open(task))?;
+        notes.extend(events::untracked_note(&roots));
+        events.poll_descriptors().try_for_each(|owner| poller.add(owner, 0)).map_err(failed)?;
+        let accounting = Mutex::new(ThreadAccounting::new(events, roots));
+        let shared = Arc::new(FollowerState { accounting, waker, stop: AtomicBool::new(false) });
         let watched = shared.clone();
         let watcher = Some(watcher.run(move || watch(watched, poller)));
         Ok(Self { shared, watcher, owner: std::process::id() })
     }
 
-    /// Lends the ledger, with all that has happened so far booked.
-    pub fn with<T>(&self, work: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
-        let mut ledger = self.shared.ledger();
-        ledger.catch_up();
-        let result = work(&mut ledger);
-        // The records that would have woken the watcher are gone.
-        if ledger.has_chores() {
+    /// Calls `work` with the accounting, after applying every record so far.
+    pub fn with<T>(&self, work: impl FnOnce(&mut ThreadAccounting) -> Result<T>) -> Result<T> {
+        let mut accounting = lock(&self.shared.accounting);
+        accounting.catch_up();
+        let result = work(&mut accounting);
+        // We have drained the records that would have woken the watcher, so wake it for whatever they left to do.
+        if accounting.has_pending_work() {
             self.shared.waker.wake();
         }
         result
     }
 
     pub fn add_totals_to(&self, counts: &mut [Count]) -> Result<()> {
-        self.shared.ledger().add_totals_to(counts)
+        lock(&self.shared.accounting).add_totals_to(counts)
     }
 
     pub fn lost_records(&self) -> u64 {
-        self.with(|ledger| Ok(ledger.lost_records())).unwrap_or_default()
+        self.with(|accounting| Ok(accounting.lost_records())).unwrap_or_default()
     }
 }
 
@@ -113,18 +112,18 @@ impl Drop for Follower {
     }
 }
 
-fn watch(shared: Arc<Shared>, mut poller: Poller) {
+fn watch(shared: Arc<FollowerState>, mut poller: Poller) {
     sampan_event::thread::prefer_low_latency();
     loop {
         shared.waker.clear();
         if shared.stop.load(Ordering::SeqCst) {
             return;
         }
-        let mut ledger = shared.ledger();
-        ledger.catch_up();
-        ledger.release_finished(&poller);
-        let idle = !ledger.has_chores();
-        drop(ledger);
+        let mut accounting = lock(&shared.accounting);
+        accounting.catch_up();
+        accounting.release_finished(&poller);
+        let idle = !accounting.has_pending_work();
+        drop(accounting);
         if idle && poller.wait(None).is_err() {
             return;
         }

@@ -1,4 +1,4 @@
-//! What the stream of starts, execs, renames and exits is made of.
+//! The items of the public stream of thread starts, execs, renames and exits.
 
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;

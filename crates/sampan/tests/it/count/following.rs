@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use sampan::{Counters, CountersBuilder, Target, TaskChange, ThreadCounts};
-use sampan_testkit::{Child, Guest, guest, program, require_root, wait_for, wait_until};
+use sampan_testkit::{Child, Guest, guest, program, require_root, rerun, wait_for, wait_until};
 
 struct Writers {
     child: Child,
@@ -44,12 +44,13 @@ fn number(thread: &ThreadCounts) -> Option<u64> {
     thread.name().to_str()?.strip_prefix('w')?.parse().ok()
 }
 
-/// Runs `test` as on a kernel that reports nothing at a thread's exit.
-#[allow(unsafe_code)]
+/// Runs `test` as on a kernel that writes no `PERF_RECORD_READ` at a thread's exit.
 fn without_final_counts(test: fn()) {
-    // SAFETY: each test has a process of its own, and no other thread of it uses the environment.
-    unsafe { std::env::set_var("SAMPAN_TEST_NO_FINAL_COUNTS", "1") };
-    test();
+    let preload = format!("LD_PRELOAD={}", program("no_final_counts").display());
+    rerun(&["env", &preload], || {
+        assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains("no_final_counts"));
+        test();
+    });
 }
 
 /// Threads w1 to w`last` are there once each, and each has written `rounds` times its number.
@@ -266,11 +267,16 @@ fn the_watcher_lets_go_of_dead_threads_and_then_sleeps() {
     let status = |path: &_| std::fs::read_to_string(path).unwrap_or_default();
     let watcher = statuses.find(|path| status(path).contains("sampan-follow")).unwrap();
     let switches = || status(&watcher).split_once("\nvoluntary").unwrap().1.to_owned();
+    // The fourth argument of epoll_pwait is its timeout, and -1 means none.
+    let sleeps_for_good = || {
+        let call = status(&watcher.with_file_name("syscall"));
+        let words: Vec<_> = call.split(' ').collect();
+        words[0] == libc::SYS_epoll_pwait.to_string() && words[4].ends_with("ffffffff")
+    };
     wait_until("the watcher sleeps through the target's work", || {
         let before = switches();
         writers.obey("main 0");
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        switches() == before && status(&watcher).contains("(sleeping)")
+        sleeps_for_good() && switches() == before
     });
     assert_exact(&mut counters, 33, 1);
 }
@@ -338,9 +344,9 @@ sampan_testkit::tests![
     each_member_of_a_group_is_booked_to_its_thread,
     threads_that_start_during_the_attach_are_counted_once.as_each_user().also_in(Guest::FourCpus),
     the_children_of_many_busy_threads_are_told_apart.as_each_user(),
-    live_threads_have_figures_of_their_own.as_each_user(),
+    live_threads_have_figures_of_their_own.as_each_user().also_in(Guest::FourCpus),
     a_reset_and_a_pause_reach_every_thread.also_in(Guest::FourCpus),
-    four_breakpoints_leave_no_second_slot_but_stay_exact,
+    four_breakpoints_leave_no_second_slot_but_stay_exact.also_in(Guest::FourCpus),
     starts_execs_renames_and_exits_come_in_order.also_in(Guest::FourCpus),
     the_watcher_lets_go_of_dead_threads_and_then_sleeps,
     a_probe_counts_in_new_threads_and_children_and_leaves_nothing_behind.also_in(Guest::FourCpus),

@@ -1,49 +1,50 @@
-//! Learns of this process's new threads and, for stacks, of its new mappings.
+//! Inherited dummy events on this process that report its new threads (`PERF_RECORD_FORK`, `EXIT`) and, for unwinding,
+//! its new mappings (`PERF_RECORD_MMAP2`).
 
 use sampan_data::{AttrFlags, Decoder, Pid, Record, Tid};
 use sampan_event::{Descriptor, Ring, Scope, cpus};
 
-use super::feed::{map_ring, ring_owner};
 use super::setup::{inheritance, opens};
 use crate::Result;
-use crate::attach::{self, notice};
+use crate::attach::{self, sideband};
 
 const RING_SIZE: usize = 64 * 1024;
-/// Enough for a mapping with the longest path.
+/// Enough for a `PERF_RECORD_MMAP2` with a path of `PATH_MAX`.
 const SMALLEST_RING: usize = 8 * 1024;
 
-pub(super) struct Watch {
-    _taps: Vec<Vec<Descriptor>>,
-    /// Each with the event that it is mapped on.
+pub(super) struct SidebandWatcher {
+    _writers: Vec<Vec<Descriptor>>,
+    /// A ring for each CPU, with the event that it is mapped on.
     pub rings: Vec<(Descriptor, Ring)>,
     decoder: Decoder,
     pid: Pid,
 }
 
-impl Watch {
+impl SidebandWatcher {
     /// The rings last as long as thread `host`.
     pub fn start(pid: Pid, host: Tid, mappings: bool) -> Result<Self> {
-        let mut attr = notice::dummy(inheritance() | AttrFlags::TASK);
+        let mut attr = sideband::dummy(inheritance() | AttrFlags::TASK);
         if mappings {
             attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2;
-            // New in Linux 5.12. Without it, mappings carry their inode.
-            attr.flags.set(AttrFlags::BUILD_ID, opens(&notice::dummy(AttrFlags::BUILD_ID)));
+            // attr.build_id is new in Linux 5.12. Without it, mappings carry their inode.
+            attr.flags.set(AttrFlags::BUILD_ID, opens(&sideband::dummy(AttrFlags::BUILD_ID)));
         }
         let cpus = cpus::online();
         let map = |&cpu| {
-            let owner = ring_owner(host, cpu)?;
-            map_ring(&owner, RING_SIZE, SMALLEST_RING).map(|ring| (owner, ring))
+            let owner = sideband::ring_owner(host, cpu, 1)?;
+            let ring = Ring::map_up_to("notify", &owner, RING_SIZE, SMALLEST_RING)?;
+            Ok((owner, ring))
         };
         let rings: Vec<_> = cpus.iter().map(map).collect::<Result<_>>()?;
-        // Our own threads are tapped too, since the user's closure may start a thread or load a library.
-        let (_taps, _) = attach::attach(&[pid], &[], |(_, thread)| {
-            let tap = |(&cpu, (owner, _)): (_, &(Descriptor, Ring))| {
-                let tap = notice::open(&attr, Scope::Thread(thread, Some(cpu)))?;
-                notice::connect(&tap, owner).map(|_| tap)
+        // Our own threads are watched too, since the user's closure may start a thread or load a library.
+        let (_writers, _) = attach::attach(&[pid], &[], |(_, thread)| {
+            let writer = |(&cpu, (owner, _)): (_, &(Descriptor, Ring))| {
+                let writer = sideband::open(&attr, Scope::Thread(thread, Some(cpu)))?;
+                sideband::connect(&writer, owner).map(|_| writer)
             };
-            cpus.iter().zip(&rings).map(tap).collect()
+            cpus.iter().zip(&rings).map(writer).collect()
         })?;
-        Ok(Self { _taps, rings, decoder: Decoder::single(attr), pid })
+        Ok(Self { _writers, rings, decoder: Decoder::single(attr), pid })
     }
 
     /// Gives `visit` each start, exit and mapping in this process, and each loss of such records.

@@ -1,4 +1,5 @@
-//! The regions of one thread: which are open, what they have counted, and when it moved between them.
+//! The regions of one thread: the stack of open ones, what each has counted, and a log of entries and exits from which
+//! the recorder labels samples. A *visit* is one entry into a region, until its guard is dropped.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,16 +9,16 @@ use rustc_hash::FxHashMap;
 use super::totals::RegionTotal;
 use crate::{Counters, Counts, clock};
 
-/// The most moves that a thread remembers for the recorder: 32 MB.
+/// The most entries and exits that a thread logs for the recorder: 32 MB.
 const LONGEST_HISTORY: usize = 1 << 21;
 
-/// The most paths that a thread tells apart. Names that are new after that count as [`OTHERS`], and so do the regions
-/// around a known name that is met in a new place.
+/// The most paths that a thread tells apart. After that, a new name counts as [`OTHERS`], and a known name under a new
+/// parent gets [`OTHERS`] as its parent.
 const MOST_PATHS: usize = 1 << 16;
 const OTHERS: &str = "[other regions]";
 
-/// A name, within the regions around it.
-pub(super) struct Path {
+/// A region's name under those of the regions around it.
+pub(super) struct RegionPath {
     /// Such as `parse/lex`.
     pub text: Arc<str>,
     pub name: Arc<str>,
@@ -25,15 +26,15 @@ pub(super) struct Path {
 
 /// A name that the thread has used.
 #[derive(Default)]
-struct Name {
+struct RegionName {
     text: Arc<str>,
     /// How many visits are open. Those within the first share its path, so recursion is counted once.
     depth: usize,
     path: u32,
 }
 
-/// What an open name has counted.
-struct Running {
+/// What a region has counted since its outermost open visit began.
+struct OpenRegion {
     /// `false` if it was entered before the counters were opened.
     is_counted: bool,
     calls: u64,
@@ -41,43 +42,43 @@ struct Running {
     own: Counts,
 }
 
-/// The thread's counters, and what the regions have made of them.
-pub(super) struct Meter {
+/// The thread's counters, and their totals for each region.
+pub(super) struct RegionCounters {
     /// `None` if they could not be opened or read, and only calls are counted.
-    counters: Option<Counters>,
+    events: Option<Counters>,
     zero: Counts,
     latest: Counts,
-    stretch: Counts,
-    /// By name and by path.
-    running: Vec<Running>,
+    delta: Counts,
+    /// Indexed by name, and `totals` by path.
+    running: Vec<OpenRegion>,
     totals: Vec<RegionTotal>,
 }
 
-impl Meter {
-    pub fn new(counters: Option<Counters>, zero: Counts) -> Self {
-        let (latest, stretch) = (zero.clone(), zero.clone());
-        Self { counters, zero, latest, stretch, running: Vec::new(), totals: Vec::new() }
+impl RegionCounters {
+    pub fn new(events: Option<Counters>, zero: Counts) -> Self {
+        let (latest, delta) = (zero.clone(), zero.clone());
+        Self { events, zero, latest, delta, running: Vec::new(), totals: Vec::new() }
     }
 
-    /// Reads the counters, and gives what they have counted since the last time to the name that was innermost.
+    /// Reads the counters, and adds what they have counted since the last read to the `innermost` region's own counts.
     ///
-    /// Its callers are inlined too: after a system call, the CPU mispredicts the return from each open function.
+    /// It and its callers are inlined: after a system call, the CPU mispredicts the return from each open function.
     #[inline(always)]
     fn read(&mut self, innermost: Option<usize>) {
-        let Some(counters) = &mut self.counters else { return };
-        let Ok(now) = counters.read() else { return };
+        let Some(events) = &mut self.events else { return };
+        let Ok(now) = events.read() else { return };
         if let Some(running) = innermost.and_then(|name| self.running.get_mut(name)) {
-            self.stretch.copy_from(now);
-            self.stretch.subtract(&self.latest);
-            running.own.accumulate(&self.stretch);
+            self.delta.copy_from(now);
+            self.delta.subtract(&self.latest);
+            running.own.accumulate(&self.delta);
         }
         self.latest.copy_from(now);
     }
 
     #[cold]
-    fn make_room(&mut self, names: usize, paths: &[Path]) {
+    fn make_room(&mut self, names: usize, paths: &[RegionPath]) {
         let zero = || self.zero.clone();
-        self.running.resize_with(names, || Running {
+        self.running.resize_with(names, || OpenRegion {
             is_counted: false,
             calls: 0,
             start: zero(),
@@ -89,52 +90,52 @@ impl Meter {
 }
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct ThreadRegions {
     by_text: FxHashMap<Arc<str>, usize>,
-    names: Vec<Name>,
-    /// By the path around it and its name.
-    by_place: FxHashMap<(Option<u32>, usize), u32>,
-    paths: Vec<Path>,
+    names: Vec<RegionName>,
+    /// Each path, by its parent's path and its name.
+    by_parent: FxHashMap<(Option<u32>, usize), u32>,
+    paths: Vec<RegionPath>,
     /// The number and the name of each open visit, outermost first.
     open: Vec<(u64, usize)>,
     visits: u64,
-    /// The time of each move, and the path that the thread had until then.
+    /// The time of each entry or exit, and the path that the thread had until then.
     history: VecDeque<(u64, Option<u32>)>,
-    /// Nothing is known of the time before this.
+    /// The history before this time has been discarded.
     forgotten: u64,
-    pub meter: Option<Meter>,
-    /// The number of the [`Regions`](super::Regions) that the meter is for, or 0.
+    pub counters: Option<RegionCounters>,
+    /// The number of the [`Regions`](super::Regions) that `counters` belong to, or 0.
     pub session: u64,
 }
 
-impl Journal {
-    /// Gives the number of the visit.
+impl ThreadRegions {
+    /// Gives the number of the visit. `log` says whether a recorder wants the history.
     #[inline(always)]
-    pub fn enter(&mut self, text: &str, remember: bool) -> u64 {
+    pub fn enter(&mut self, text: &str, log: bool) -> u64 {
         let name = self.by_text.get(text).copied().unwrap_or_else(|| self.add_name(text));
         let (innermost, around) = (self.innermost(), self.path());
         let is_first = self.names[name].depth == 0;
         if is_first {
-            let known = self.by_place.get(&(around, name)).copied();
+            let known = self.by_parent.get(&(around, name)).copied();
             self.names[name].path = known.unwrap_or_else(|| self.add_path(around, name));
         }
         self.names[name].depth += 1;
         self.visits += 1;
         self.open.push((self.visits, name));
-        if remember {
-            self.remember(around);
+        if log {
+            self.log_transition(around);
         }
-        if let Some(meter) = &mut self.meter {
-            if meter.totals.len() < self.paths.len() {
-                meter.make_room(self.names.len(), &self.paths);
+        if let Some(counters) = &mut self.counters {
+            if counters.totals.len() < self.paths.len() {
+                counters.make_room(self.names.len(), &self.paths);
             }
-            // Last, so that the region does not count our allocations.
-            meter.read(innermost);
-            let running = &mut meter.running[name];
+            // The counters are read last, so that the region does not count our allocations.
+            counters.read(innermost);
+            let running = &mut counters.running[name];
             if is_first {
                 (running.is_counted, running.calls) = (true, 0);
-                running.start.copy_from(&meter.latest);
-                running.own.close();
+                running.start.copy_from(&counters.latest);
+                running.own.clear();
             }
             running.calls += 1;
         }
@@ -143,42 +144,42 @@ impl Journal {
 
     /// Visits may end in any order.
     #[inline(always)]
-    pub fn leave(&mut self, visit: u64, remember: bool) {
+    pub fn leave(&mut self, visit: u64, log: bool) {
         let (innermost, path) = (self.innermost(), self.path());
-        if let Some(meter) = &mut self.meter {
-            meter.read(innermost);
+        if let Some(counters) = &mut self.counters {
+            counters.read(innermost);
         }
         let Some(place) = self.open.iter().rposition(|&(open, _)| open == visit) else { return };
         let (_, index) = self.open.remove(place);
-        if remember {
-            self.remember(path);
+        if log {
+            self.log_transition(path);
         }
         let name = &mut self.names[index];
         name.depth -= 1;
-        if let Some(Meter { running, totals, latest, stretch, .. }) = &mut self.meter
+        if let Some(RegionCounters { running, totals, latest, delta, .. }) = &mut self.counters
             && let Some(running) =
                 running.get_mut(index).filter(|it| name.depth == 0 && it.is_counted)
         {
-            stretch.copy_from(latest);
-            stretch.subtract(&running.start);
-            totals[name.path as usize].add(running.calls, stretch, &running.own);
+            delta.copy_from(latest);
+            delta.subtract(&running.start);
+            totals[name.path as usize].add(running.calls, delta, &running.own);
         }
     }
 
     /// Leaves the regions whose guards were never dropped.
-    pub fn leave_all(&mut self, remember: bool) {
+    pub fn leave_all(&mut self, log: bool) {
         while let Some(&(visit, _)) = self.open.last() {
-            self.leave(visit, remember);
+            self.leave(visit, log);
         }
     }
 
     /// The totals of the visits that have ended, by path.
     pub fn totals(&self) -> impl Iterator<Item = &RegionTotal> {
-        self.meter.iter().flat_map(|meter| &meter.totals).filter(|total| total.calls() > 0)
+        self.counters.iter().flat_map(|counters| &counters.totals).filter(|total| total.calls() > 0)
     }
 
     pub fn reset_totals(&mut self) {
-        self.meter.iter_mut().flat_map(|meter| &mut meter.totals).for_each(RegionTotal::reset);
+        self.counters.iter_mut().flat_map(|it| &mut it.totals).for_each(RegionTotal::reset);
     }
 
     /// Whether the recorder may still ask about it.
@@ -216,7 +217,7 @@ impl Journal {
         self.innermost().map(|name| self.names[name].path)
     }
 
-    fn remember(&mut self, until_now: Option<u32>) {
+    fn log_transition(&mut self, until_now: Option<u32>) {
         if self.history.len() == LONGEST_HISTORY {
             self.forgotten = self.history.pop_front().map_or(self.forgotten, |(time, _)| time);
         }
@@ -230,17 +231,17 @@ impl Journal {
         }
         let text = Arc::<str>::from(text);
         self.by_text.insert(text.clone(), self.names.len());
-        self.names.push(Name { text, ..Name::default() });
+        self.names.push(RegionName { text, ..RegionName::default() });
         self.names.len() - 1
     }
 
     #[cold]
     fn add_path(&mut self, around: Option<u32>, name: usize) -> u32 {
         let (path, own) = (self.paths.len() as u32, self.names[name].text.clone());
-        // No path has the number that stands for the others.
+        // u32::MAX stands for the parent OTHERS, since no path has that index.
         let around =
             around.map(|around| if self.paths.len() < MOST_PATHS { around } else { u32::MAX });
-        if let Some(&known) = self.by_place.get(&(around, name)) {
+        if let Some(&known) = self.by_parent.get(&(around, name)) {
             return known;
         }
         let text = around.map_or_else(
@@ -250,13 +251,13 @@ impl Journal {
                 format!("{outer}/{own}").into()
             },
         );
-        self.paths.push(Path { text, name: own });
-        self.by_place.insert((around, name), path);
+        self.paths.push(RegionPath { text, name: own });
+        self.by_parent.insert((around, name), path);
         path
     }
 }
 
-/// The thread moved between regions faster than the recorder asked.
+/// The history of that time was discarded before the recorder asked for it.
 #[cfg(feature = "stacks")]
 pub(super) struct Forgotten;
 
@@ -266,12 +267,12 @@ mod tests {
 
     #[test]
     fn names_without_end_take_bounded_memory() {
-        let mut journal = Journal::default();
+        let mut regions = ThreadRegions::default();
         let mut innermost_path = |outer: &str| {
-            journal.enter(outer, false);
-            journal.enter("parse", false);
-            let path = journal.paths[journal.path().unwrap() as usize].text.clone();
-            journal.leave_all(false);
+            regions.enter(outer, false);
+            regions.enter("parse", false);
+            let path = regions.paths[regions.path().unwrap() as usize].text.clone();
+            regions.leave_all(false);
             path
         };
         let paths: Vec<_> =
@@ -280,6 +281,6 @@ mod tests {
             [&*paths[0], &*paths[MOST_PATHS - 1]],
             ["request 0/parse", "[other regions]/parse"]
         );
-        assert_eq!(journal.paths.len(), MOST_PATHS + 2);
+        assert_eq!(regions.paths.len(), MOST_PATHS + 2);
     }
 }

@@ -1,21 +1,22 @@
 //! Opens an event without starting it, to learn whether the kernel would allow it.
 
-use sampan_data::{Attr, AttrFlags, Tid};
+use sampan_data::{Attr, AttrFlags};
 use sampan_event::names::Event;
+use sampan_event::thread::CALLER;
 use sampan_event::{Descriptor, Errno, Result, Scope, explain_refusal};
 
-pub(super) const THIS_THREAD: Scope<'static> = Scope::Thread(Tid::new(0), None);
+pub(super) const THIS_THREAD: Scope<'static> = Scope::Thread(CALLER, None);
 pub(super) const USER_ONLY: AttrFlags = AttrFlags::EXCLUDE_KERNEL.union(AttrFlags::EXCLUDE_HV);
 
-/// How much of an event this user can measure.
+/// The privilege levels at which this user may count an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
-    Everything,
+pub(super) enum AllowedLevels {
+    All,
     UserSpace,
 }
 
-/// The attribute that asks least of the kernel: stopped, in user space only, and outside virtual machines.
-pub(super) fn modest(kind: u32, config: u64) -> Attr {
+/// The attribute that needs least privilege: disabled, and excluding the kernel, the hypervisor and guests.
+pub(super) fn minimal_attr(kind: u32, config: u64) -> Attr {
     Attr {
         kind,
         config,
@@ -28,10 +29,9 @@ pub(super) fn open(attr: &Attr) -> Result<Descriptor, Errno> {
     Descriptor::open(attr, THIS_THREAD, None)
 }
 
-/// Tries `event` as counting would, with the same retreat to user space.
-///
-/// `leader` is for one that opens only in a group.
-pub(super) fn reach(leader: Option<&Event>, event: &Event) -> Result<Reach> {
+/// Opens `event` as counting would, with the same retry under `attr.exclude_kernel`. `leader` is for an event that
+/// opens only in a group.
+pub(super) fn allowed_levels(leader: Option<&Event>, event: &Event) -> Result<AllowedLevels> {
     let cpu = event.cpus.iter().flatten().next().filter(|_| event.machine_wide);
     let scope = cpu.map_or(THIS_THREAD, |&cpu| Scope::Cpu(cpu));
     let whole = Attr { flags: event.attr.flags | AttrFlags::DISABLED, ..event.attr };
@@ -42,11 +42,11 @@ pub(super) fn reach(leader: Option<&Event>, event: &Event) -> Result<Reach> {
         Descriptor::open(attr, scope, leader.as_ref()).map(drop)
     };
     match open(&whole) {
-        Ok(_) => Ok(Reach::Everything),
+        Ok(_) => Ok(AllowedLevels::All),
         Err(denial @ (Errno::ACCESS | Errno::PERM)) => {
             let user = Attr { flags: whole.flags | USER_ONLY, ..whole };
             match open(&user) {
-                Ok(_) => Ok(Reach::UserSpace),
+                Ok(_) => Ok(AllowedLevels::UserSpace),
                 // The PMU cannot tell the levels apart, so only permission for all of them would help.
                 Err(Errno::INVAL) => Err(refusal(&whole, denial)),
                 Err(errno) => Err(refusal(&user, errno)),

@@ -1,32 +1,33 @@
-//! Finds out, once, which of a plan's events open here and in what form.
+//! Opens each of a plan's events once as a test, to find which ones this kernel accepts, whether they need
+//! `attr.exclude_kernel`, and whether each group fits the PMU. An event that fails is marked with the reason.
 
 use std::sync::Arc;
 
 use sampan_data::{Attr, AttrFlags};
 use sampan_event::names::{Event, Source, TopDown};
-use sampan_event::{Descriptor, Errno, Scope, cpus, explain_refusal};
+use sampan_event::{Descriptor, Errno, Scope, cpus, explain_refusal, refusal_reason};
 
-use super::counts::{Absence, CountStatus, Label};
-use super::plan::{Group, Plan, Purpose, happens_in_user_space, is_kernel_only};
+use super::counts::{CountInfo, Unavailable};
+use super::plan::{CountPlan, PlanOptions, PlannedGroup, happens_in_user_space, is_kernel_only};
 use crate::{ErrorKind, Result};
 
-/// An event that opens.
+/// An event that opens: in its group, or only outside it, which means that the group does not fit.
 enum Opened {
     InGroup(Descriptor),
     OnlyAlone,
 }
 
-impl Plan {
+impl CountPlan {
     /// Keeps the groups that open, and gives their descriptors. Each group is a list of events, its leader first.
     pub(super) fn try_groups(
         &mut self,
         mut groups: Vec<Vec<usize>>,
-        purpose: Purpose<'_>,
+        options: PlanOptions<'_>,
     ) -> Result<Vec<Descriptor>> {
         self.gather_top_down(&mut groups);
         let mut kept = Vec::new();
-        groups.into_iter().try_for_each(|members| self.try_group(members, purpose, &mut kept))?;
-        if !matches!(purpose.trial, Scope::Cpu(_)) {
+        groups.into_iter().try_for_each(|members| self.try_group(members, options, &mut kept))?;
+        if !matches!(options.test_scope, Scope::Cpu(_)) {
             self.note_machine_wide();
         }
         Ok(kept)
@@ -45,30 +46,31 @@ impl Plan {
         self.note(&note);
     }
 
-    /// A core has one counter for `slots`, so groups that each had their own would take turns.
+    /// Merges the groups of Intel's top-down events. A core has one `slots` counter, so separate groups would be
+    /// multiplexed.
     fn gather_top_down(&self, groups: &mut Vec<Vec<usize>>) {
         let role = |event: usize| self.events[event].top_down;
         let attr = |event: usize| &self.events[event].attr;
         let is_added = |event| role(event) == Some(TopDown::AddedSlots);
-        for guest in 0..groups.len() {
-            let (leader, members) = (groups[guest][0], &groups[guest][1..]);
-            if groups[guest].iter().any(|&event| role(event).is_none()) {
+        for later in 0..groups.len() {
+            let (leader, members) = (groups[later][0], &groups[later][1..]);
+            if groups[later].iter().any(|&event| role(event).is_none()) {
                 continue;
             }
-            // The register has one field for each event.
-            let has_room = |host: &Vec<usize>| {
-                host.first().is_some_and(|&own| {
+            // PERF_METRICS has one field for each event, so a group cannot hold the same event twice.
+            let has_room = |earlier: &Vec<usize>| {
+                earlier.first().is_some_and(|&own| {
                     attr(own) == attr(leader) && (is_added(own) || is_added(leader))
                 }) && members
                     .iter()
-                    .all(|&new| host.iter().all(|&old| attr(old).config != attr(new).config))
+                    .all(|&new| earlier.iter().all(|&old| attr(old).config != attr(new).config))
             };
-            let Some(host) = groups[..guest].iter().position(has_room) else { continue };
-            let guest = std::mem::take(&mut groups[guest]);
-            if is_added(groups[host][0]) {
-                groups[host][0] = leader;
+            let Some(earlier) = groups[..later].iter().position(has_room) else { continue };
+            let later = std::mem::take(&mut groups[later]);
+            if is_added(groups[earlier][0]) {
+                groups[earlier][0] = leader;
             }
-            groups[host].extend(&guest[1..]);
+            groups[earlier].extend(&later[1..]);
         }
         groups.retain(|group| !group.is_empty());
     }
@@ -76,35 +78,35 @@ impl Plan {
     fn try_group(
         &mut self,
         members: Vec<usize>,
-        purpose: Purpose<'_>,
+        options: PlanOptions<'_>,
         kept: &mut Vec<Descriptor>,
     ) -> Result<()> {
         let all = || members.iter().map(|&event| &self.events[event]);
-        let mut group = Group {
+        let mut group = PlannedGroup {
             events: Vec::new(),
             cpus: all().find_map(|event| event.cpus.clone()),
             machine_wide: all().any(|event| event.machine_wide),
-            is_meter: false,
+            is_residency: false,
         };
-        let takes_turns = all().any(|event| matches!(event.source, Source::Core | Source::Other));
+        let multiplexed = all().any(|event| matches!(event.source, Source::Core | Source::Other));
         let own_cpu = group.cpus.iter().flatten().copied().find(|cpu| cpus::online().contains(cpu));
-        let scope = match (purpose.trial, own_cpu) {
+        let scope = match (options.test_scope, own_cpu) {
             (Scope::Cpu(_), Some(cpu)) => Scope::Cpu(cpu),
             (_, Some(cpu)) if group.machine_wide => Scope::Cpu(cpu),
             (Scope::Cgroup(folder, _), Some(cpu)) => Scope::Cgroup(folder, cpu),
-            (trial, _) => trial,
+            (test_scope, _) => test_scope,
         };
         let mut opened: Vec<Descriptor> = Vec::new();
         for &event in &members {
             let first = self.events[members[0]].attr;
             let attempt =
                 |event: &Event| attempt(event, scope, opened.first(), &first, members.len());
-            let Some(outcome) = self.try_event(event, scope, purpose, attempt)? else { continue };
+            let Some(outcome) = self.try_event(event, scope, options, attempt)? else { continue };
             let Opened::InGroup(descriptor) = outcome else {
                 let reason = "its group cannot be scheduled on this machine's counters all at once; \
                               split the group";
                 for &event in &members {
-                    self.give_up(event, CountStatus::NotCounted, ErrorKind::Exhausted, reason);
+                    self.mark_unavailable(event, ErrorKind::Exhausted, reason);
                 }
                 return Ok(());
             };
@@ -112,11 +114,11 @@ impl Plan {
             group.events.push(event);
         }
         for (&event, descriptor) in group.events.iter().zip(opened) {
-            // A software event waits with its group, so it is scaled with it.
-            let label = self.label(event);
-            label.takes_turns |= takes_turns;
-            label.clue.take_if(|_| takes_turns);
-            // The target may be this very thread, which has only so many slots.
+            // A software event in a hardware group is multiplexed with the group, so it is scaled too.
+            let info = self.info(event);
+            info.multiplexed |= multiplexed;
+            info.fallback.take_if(|_| multiplexed);
+            // The target may be this very thread, whose few debug registers the real events need.
             if self.events[event].source != Source::Breakpoint {
                 kept.push(descriptor);
             }
@@ -127,12 +129,12 @@ impl Plan {
         Ok(())
     }
 
-    /// Opens an event, in user space only if that is all this user may count.
+    /// Opens an event, and retries with `attr.exclude_kernel` if this user may count only user space.
     fn try_event(
         &mut self,
         index: usize,
         scope: Scope<'_>,
-        purpose: Purpose<'_>,
+        options: PlanOptions<'_>,
         attempt: impl Fn(&Event) -> Result<Opened, Errno>,
     ) -> Result<Option<Opened>> {
         let asked = self.events[index].clone();
@@ -142,64 +144,61 @@ impl Plan {
                     && asked.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) =>
             {
                 let reason = "it happens only in the kernel; leave out :u";
-                self.give_up(index, CountStatus::NotCounted, ErrorKind::InvalidInput, reason);
+                self.mark_unavailable(index, ErrorKind::InvalidInput, reason);
                 return Ok(None);
             }
             Ok(descriptor) => return Ok(Some(descriptor)),
             Err(errno) => errno,
         };
         let mut refused = (asked.attr, errno);
-        let mut fatal = !asked.machine_wide || matches!(purpose.trial, Scope::Cpu(_));
+        let mut fatal = !asked.machine_wide || matches!(options.test_scope, Scope::Cpu(_));
         if matches!(errno, Errno::ACCESS | Errno::PERM) && !asked.levels_chosen {
-            let mut modest = asked.clone();
-            modest.restrict_to_user();
-            match attempt(&modest) {
+            let mut user_only = asked.clone();
+            user_only.restrict_to_user();
+            match attempt(&user_only) {
                 Ok(descriptor) if happens_in_user_space(&asked) => {
-                    let label = self.label(index);
-                    let is_shown = label.name == asked.name;
-                    label.name =
-                        if is_shown { modest.name.clone() } else { format!("{}u", label.name) };
-                    label.attr = modest.attr;
-                    self.events[index] = modest;
+                    let info = self.info(index);
+                    let is_shown = info.name == asked.name;
+                    info.name =
+                        if is_shown { user_only.name.clone() } else { format!("{}u", info.name) };
+                    info.attr = user_only.attr;
+                    self.events[index] = user_only;
                     return Ok(Some(descriptor));
                 }
-                // It would count a false 0.
+                // The event happens only in the kernel, so it would count a false 0.
                 Ok(_) => fatal = false,
-                // The unit cannot leave the kernel out.
+                // The PMU has no attr.exclude_kernel (PERF_PMU_CAP_NO_EXCLUDE).
                 Err(Errno::INVAL) if asked.source == Source::Other => fatal = false,
-                Err(errno) => refused = (modest.attr, errno),
+                Err(errno) => refused = (user_only.attr, errno),
             }
         }
-        let action = format!("count {:?}", asked.name);
-        let error = explain_refusal(&action, &refused.0, scope, refused.1);
-        let status = match error.kind() {
-            ErrorKind::Unsupported if refused.1 != Errno::NOSYS => CountStatus::NotSupported,
-            ErrorKind::PermissionDenied if !fatal => CountStatus::NotCounted,
-            _ => return Err(error.into()),
-        };
-        let message = error.to_string();
-        let reason = message.strip_prefix(&format!("cannot {action}: ")).unwrap_or(&message);
-        // That advice is for events that have something to count in user space.
-        let reason = reason.split(", or add :u").next().unwrap_or(reason);
-        self.give_up(index, status, error.kind(), reason);
-        Ok(None)
+        let (attr, errno) = refused;
+        // The advice to add :u is left out, since this event has nothing to count in user space.
+        match refusal_reason(&attr, scope, errno, false) {
+            Some((kind, reason))
+                if kind == ErrorKind::Unsupported && errno != Errno::NOSYS
+                    || kind == ErrorKind::PermissionDenied && !fatal =>
+            {
+                self.mark_unavailable(index, kind, &reason);
+                Ok(None)
+            }
+            _ => {
+                Err(explain_refusal(&format!("count {:?}", asked.name), &attr, scope, errno).into())
+            }
+        }
     }
 
-    fn give_up(&mut self, event: usize, status: CountStatus, kind: ErrorKind, reason: &str) {
-        self.label(event).absence.get_or_insert_with(|| Absence {
-            status,
-            kind,
-            reason: reason.into(),
-        });
+    fn mark_unavailable(&mut self, event: usize, kind: ErrorKind, reason: &str) {
+        self.info(event).unavailable.get_or_insert(Unavailable { kind, reason: reason.into() });
     }
 
-    fn label(&mut self, event: usize) -> &mut Label {
-        Arc::make_mut(&mut self.labels[self.layout.slots[event]])
+    fn info(&mut self, event: usize) -> &mut CountInfo {
+        Arc::make_mut(&mut self.infos[self.layout.slots[event]])
     }
 }
 
-/// Opens `event` in the group of `leader`. If that fails, a try by itself tells whether the group is to blame.
-/// A top-down event is never by itself: it gets a leader like `first`, of its group of `size`.
+/// Opens `event` in the group of `leader`. If that fails, opening it alone tells whether the group is to blame. A
+/// top-down event cannot open alone, so it gets a new leader like `first`. `size` is that of the whole group.
 fn attempt(
     event: &Event,
     scope: Scope<'_>,
