@@ -80,8 +80,6 @@
 //!   that it is made of.
 
 #[cfg(feature = "stacks")]
-mod analysis;
-#[cfg(feature = "stacks")]
 pub mod annotate;
 mod attach;
 mod clock;
@@ -94,7 +92,13 @@ mod lock;
 mod machine;
 mod metrics;
 mod notify;
+#[cfg(feature = "stacks")]
+mod output;
 mod own_cgroup;
+#[cfg(feature = "stacks")]
+mod parallel;
+#[cfg(feature = "stacks")]
+mod pipeline;
 #[cfg(feature = "stacks")]
 mod read;
 #[cfg(feature = "stacks")]
@@ -102,6 +106,8 @@ mod record;
 mod region;
 #[cfg(feature = "stacks")]
 mod report;
+#[cfg(feature = "stacks")]
+mod sample_fields;
 mod service;
 #[cfg(feature = "stacks")]
 mod snapshot;
@@ -121,8 +127,6 @@ mod target;
 mod trace;
 #[cfg(feature = "stacks")]
 mod variable;
-#[cfg(feature = "stacks")]
-mod write;
 
 pub use count::{
     Count, CountStatus, Counters, CountersBuilder, Counts, CpuCounts, Derived, Metric, TaskChange,
@@ -139,15 +143,16 @@ pub use notify::{
 };
 #[cfg(feature = "stacks")]
 pub use notify::{OverflowFrame, OverflowStack};
+#[cfg(feature = "stacks")]
+pub use output::{Batch, Batches, Writer, WriterBuilder};
 pub use own_cgroup::OwnCgroup;
 #[cfg(feature = "stacks")]
-pub use read::{
-    BranchCount, BranchReport, Conversion, Converter, MemoryCost, MemoryReport, MetricReport,
-    ProfileReader, RecordReader, Script, open,
-};
+pub use read::{Conversion, Converter, ProfileReader, RecordReader, open};
 #[cfg(feature = "stacks")]
-pub use record::{Batch, Batches, CallGraph, Progress, Recorder, RecorderBuilder};
+pub use record::{CallGraph, Progress, Recorder, RecorderBuilder};
 pub use region::{Region, RegionTotal, Regions, RegionsBuilder, region};
+#[cfg(feature = "stacks")]
+pub use report::{BranchCount, BranchReport, MemoryCost, MemoryReport, MetricReport, Script};
 pub use sampan_data::{Cpu, Pid, Tid};
 #[cfg(feature = "stacks")]
 pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, WriteOptions};
@@ -162,8 +167,6 @@ pub use target::{PausedCommand, Target};
 pub use trace::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
 #[cfg(feature = "stacks")]
 pub use variable::{Access, Trigger, TriggerBuilder, Variable};
-#[cfg(feature = "stacks")]
-pub use write::{Writer, WriterBuilder};
 
 /// The parts of a [`Profile`].
 ///
@@ -206,7 +209,7 @@ pub use write::{Writer, WriterBuilder};
 /// ```
 #[cfg(feature = "stacks")]
 pub mod profile {
-    pub use crate::read::MetricRow;
+    pub use crate::report::MetricRow;
     #[doc(hidden)]
     pub use sampan_profile::program_of_command;
     pub use sampan_profile::{
@@ -232,7 +235,9 @@ pub mod profile {
 /// ```
 pub mod records {
     #[cfg(feature = "stacks")]
-    pub use crate::read::{DataSource, Entry, Location};
+    pub use crate::pipeline::Location;
+    #[cfg(feature = "stacks")]
+    pub use crate::read::{DataSource, Entry};
     pub use sampan_data::{
         Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
         EventTime, FieldValue, FileIdentity, Ksymbol, Label, Lost, Mmap, NamedFrame, ReadRecord,
@@ -241,5 +246,5 @@ pub mod records {
     };
 
     #[cfg(feature = "stacks")]
-    pub use crate::write::EventDescription;
+    pub use crate::output::EventDescription;
 }

@@ -1,14 +1,12 @@
-//! The stack of an overflow, unwound and named as the recorder does it.
+//! The stack of an overflow, which the pipeline unwinds and symbolizes as for a recording.
 
-use rustc_hash::FxHashMap;
 use sampan_data::{
     Attr, Decoder, EventDesc, Metadata, NamedFrame, Pid, Record, Sample, SampleType, StackQuality,
 };
 
 use super::feed::Hit;
-use crate::analysis::{Analysis, Origin};
-use crate::record::intake::{Arrival, Intake};
-use crate::symbolize::Kernel;
+use crate::pipeline::{Input, Location, Pipeline, ProcMaps, SidebandResolver};
+use crate::symbolize::Symbolizer;
 
 /// The frames of a thread at an overflow.
 #[derive(Clone, Debug)]
@@ -84,66 +82,69 @@ impl StackCopy {
 /// Follows this process's mappings, and turns copies of stacks into frames.
 pub(super) struct Stacks {
     pid: Pid,
-    intake: Intake,
-    analysis: Analysis,
-    /// By module and place.
-    names: FxHashMap<(usize, u64), (std::sync::Arc<crate::analysis::Module>, Vec<NamedFrame>)>,
+    sideband: SidebandResolver,
+    pipeline: Pipeline,
 }
 
 impl Stacks {
     /// The process's new mappings must be watched already. Only for precise events does `common` ask for a call chain.
     pub fn new(pid: Pid, common: &Attr) -> Self {
-        let is_precise = common.sample_type.contains(SampleType::CALLCHAIN);
-        let mut analysis = Analysis::new(&Metadata::default(), None, false);
-        let mut attr = Attr::default();
-        attr.set_precise_ip(is_precise.into());
-        analysis.know_events(&[EventDesc::new("", attr, [])]);
-        let mut stacks =
-            Self { pid, intake: Intake::default(), analysis, names: FxHashMap::default() };
-        stacks.intake.describe(pid, 0);
-        stacks.take_in();
+        let mut attr = *common;
+        attr.set_precise_ip(common.sample_type.contains(SampleType::CALLCHAIN).into());
+        let mut pipeline = Pipeline::new(&Metadata::default(), Symbolizer::live(), false);
+        pipeline.set_events(&[EventDesc::new("", attr, [])], 1);
+        let detail = &mut pipeline.resolver().detail;
+        (detail.kernel_frames, detail.function_offsets) = (false, false);
+        let mut stacks = Self { pid, sideband: SidebandResolver::default(), pipeline };
+        stacks.sideband.synthesize(pid, 0);
+        stacks.advance();
         stacks
     }
 
+    /// Takes a sideband record.
     pub fn follow(&mut self, record: Record) {
-        self.analysis
-            .forget_what_is_gone(record.time().unwrap_or(0), crate::analysis::Mapped::read);
         match record {
-            Record::Lost(lost) => self.intake.describe(self.pid, lost.stamp.time.unwrap_or(0)),
-            record => self.intake.add(record),
+            Record::Lost(lost) => self.sideband.synthesize(self.pid, lost.stamp.time.unwrap_or(0)),
+            record => self.sideband.add(Input::Record(record)),
         }
-        self.take_in();
+        self.advance();
+        self.pipeline.forget_what_is_gone(ProcMaps::read);
     }
 
-    pub fn unwind(&mut self, StackCopy(mut sample): StackCopy) -> OverflowStack {
-        let mut frames = Vec::new();
-        for (address, module, place) in self.analysis.user_places(&mut sample) {
-            if matches!(module.origin, Origin::Generated { .. }) {
-                let name = NamedFrame::new("[jit]", None, None);
-                frames.push(OverflowFrame { address, name, inlined: false });
-                continue;
-            }
-            // The entry holds the module, so that no other takes its index.
-            let (_, names) = self.names.entry((module.index, place)).or_insert_with(|| {
-                let named = module.name(vec![place], &Kernel::running()).addresses.pop();
-                let frames = named.map(|it| it.frames).filter(|frames| !frames.is_empty());
-                (module, frames.unwrap_or_else(|| vec![NamedFrame::new("[unknown]", None, None)]))
-            });
-            frames.extend(names.iter().enumerate().map(|(depth, name)| OverflowFrame {
-                address,
-                name: name.clone(),
-                inlined: depth + 1 < names.len(),
-            }));
-        }
-        OverflowStack { frames, quality: sample.quality }
+    pub fn unwind(&mut self, StackCopy(sample): StackCopy) -> OverflowStack {
+        self.pipeline.resolver().clear();
+        self.pipeline.push(Input::Record(sample.into()));
+        self.pipeline.advance_all();
+        self.pipeline.symbolize();
+        let resolver = self.pipeline.resolver();
+        let quality = resolver.records.iter().find_map(|resolved| match &resolved.record {
+            Record::Sample(sample) => Some(sample.quality),
+            _ => None,
+        });
+        let frames = resolver.locations.iter().flat_map(frames).collect();
+        OverflowStack { frames, quality: quality.unwrap_or_default() }
     }
 
-    fn take_in(&mut self) {
-        for Arrival { mut record, binary, .. } in self.intake.take() {
-            match &mut record {
-                Record::Mmap(mmap) => self.analysis.add_mapping(mmap, binary),
-                record => self.analysis.add(record),
-            }
-        }
+    fn advance(&mut self) {
+        self.sideband.take().into_iter().for_each(|input| self.pipeline.push(input));
+        self.pipeline.advance_all();
+        self.pipeline.resolver().clear();
     }
+}
+
+fn frames(location: &Location) -> Vec<OverflowFrame> {
+    let unnamed = || {
+        NamedFrame::new(
+            if location.code.jit_pid.is_some() { "[jit]" } else { "[unknown]" },
+            None,
+            None,
+        )
+    };
+    let names = if location.frames().is_empty() { &[unnamed()] } else { location.frames() };
+    let frame = |(depth, name): (usize, &NamedFrame)| OverflowFrame {
+        address: location.looked_up_address(),
+        name: name.clone(),
+        inlined: depth + 1 < names.len(),
+    };
+    names.iter().enumerate().map(frame).collect()
 }

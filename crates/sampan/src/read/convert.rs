@@ -11,8 +11,9 @@ use sampan_data::{
 };
 
 use super::RecordReader;
-use crate::record::Draft;
+use crate::output::Draft;
 use crate::{Error, ErrorKind, Result};
+use sampan_files::joint_author;
 
 const STACK_COPY: SampleType = SampleType::REGS_USER.union(SampleType::STACK_USER);
 
@@ -86,8 +87,10 @@ impl Converter {
     ) -> Result<Conversion> {
         let path = output.as_ref();
         self.check(&records, path)?;
-        (records.with_offsets, records.replay.groups) = (false, None);
-        records.batch.with_callers = !self.for_optimisers;
+        // Samples of groups stay as they were recorded.
+        records.replay.pipeline.stages.clear();
+        let detail = records.detail();
+        (detail.function_offsets, detail.callers) = (false, !self.for_optimisers);
         let (mut draft, file) = Draft::create(path)?;
         let failed = |error| match error {
             sampan_data::Error::Io(_) => Error::writing(path, error),
@@ -114,7 +117,10 @@ impl Converter {
             samples += u64::from(entry.sample().is_some());
         }
         summary.warnings.extend(records.replay.flaws());
-        let names = records.batch.places.names().into_iter().map(Record::from);
+        let names = records.replay.pipeline.resolved_names().map(|mut names| {
+            names.author = joint_author(names.author, records.author);
+            Record::from(names)
+        });
         names
             .chain([summary.into()])
             .try_for_each(|record| writer.write(&record))
@@ -148,7 +154,7 @@ impl Converter {
     ) -> sampan_data::Result<Writer<File>> {
         let description = &records.replay.description;
         let mut options = WriterOptions::default();
-        options.metadata = description.metadata.clone();
+        options.metadata = (*description.metadata).clone();
         let copies_stacks = |event: &EventDesc| event.attr.sample_type.contains(STACK_COPY);
         options.unwound = description.events.iter().any(copies_stacks)
             || options.metadata.property(sampan_data::Marker::STACKS).is_some();

@@ -79,7 +79,7 @@ impl DataSource {
     }
 
     /// All the bits, in the words that scripts for perf expect.
-    pub(super) fn in_perfs_words(self) -> String {
+    pub(crate) fn in_perfs_words(self) -> String {
         let or_unknown = |text: Option<String>| text.unwrap_or_else(|| "N/A".into());
         let operation = joined(self.field(1, 4), &["LOAD", "STORE", "PFETCH", "EXEC"], "|");
         let snoops = self.field(20, 4) | self.field(38, 2) << 4;

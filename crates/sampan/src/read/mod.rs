@@ -1,38 +1,29 @@
 //! Reads recordings: into a profile, or record by record.
 
-mod branches;
 mod convert;
 mod data_source;
-mod embedded;
-mod feed;
+mod decoder;
 mod groups;
-mod locations;
-mod memory;
-mod metrics;
-mod naming;
+mod input;
 mod records;
 mod replay;
-mod script;
-mod source;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use sampan_data::Record;
+use sampan_data::Warning;
 use sampan_files::joint_author;
 
-pub use self::branches::{BranchCount, BranchReport};
 pub use self::convert::{Conversion, Converter};
 pub use self::data_source::DataSource;
-pub use self::locations::Location;
-pub use self::memory::{MemoryCost, MemoryReport};
-pub use self::metrics::{MetricReport, MetricRow};
-use self::naming::Background;
+pub(crate) use self::decoder::Description;
+use self::decoder::End;
+use self::input::InputFile;
 pub use self::records::{Entry, RecordReader};
 use self::replay::Replay;
-pub use self::script::Script;
-use self::source::Source;
-use crate::analysis::facts;
+use crate::pipeline::metadata;
+use crate::service::Service;
 use crate::{Profile, Result};
 
 /// Reads the perf.data file, or the [folded stacks](Profile::from_folded), at `path`.
@@ -97,50 +88,49 @@ impl ProfileReader {
 
     /// Reads a file. One that is unfinished or cut short gives what it holds, and a warning in its facts.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Profile> {
-        self.profile(Source::open(path.as_ref())?)
+        self.profile(InputFile::open(path.as_ref())?)
     }
 
     /// Reads from a pipe, or from anything else that cannot seek.
     pub fn read(&self, input: impl Read + Send + 'static) -> Result<Profile> {
-        self.profile(Source::read(input)?)
+        self.profile(InputFile::read(input)?)
     }
 
     /// Opens a file to read its records one by one.
     pub fn open_records(&self, path: impl AsRef<Path>) -> Result<RecordReader> {
-        RecordReader::new(self, Source::open(path.as_ref())?)
+        RecordReader::new(self, InputFile::open(path.as_ref())?)
     }
 
     /// The same for a pipe, or anything else that cannot seek.
     pub fn read_records(&self, input: impl Read + Send + 'static) -> Result<RecordReader> {
-        RecordReader::new(self, Source::read(input)?)
+        RecordReader::new(self, InputFile::read(input)?)
     }
 
-    fn profile(&self, source: Source) -> Result<Profile> {
+    fn profile(&self, source: InputFile) -> Result<Profile> {
         if source.may_be_folded() {
             return source.into_folded();
         }
         let (name, author) = (source.name.clone(), source.author);
-        let mut replay = Replay::new(self, source.into_reader()?, name)?;
+        let mut replay = Replay::new(self, source.into_reader()?, name, Vec::new())?;
         // sampan's own names come after their samples, so only the end shows which are missing.
-        let names_early = !source::carries_names(replay.metadata());
-        let mut naming = Background::new(replay.namer.clone());
-        while replay.next_batch(|analysis, record| match record {
-            Record::Sample(sample) => analysis.count(sample),
-            record => analysis.add(record),
-        })? {
-            if names_early {
-                naming.advance(&mut replay.analysis);
-            }
+        if !input::carries_names(&replay.description.metadata)
+            && let Ok(thread) = Service::spawn("sampan-name")
+        {
+            replay.pipeline.symbolize_on(thread);
         }
-        naming.finish(&mut replay.analysis);
+        while replay.next_batch()? {
+            replay.pipeline.symbolize_within(Duration::ZERO);
+        }
+        replay.pipeline.symbolize();
 
-        let mut warnings = [replay.flaws(), replay.missing_names()].concat();
         // Every report says that by itself, from the facts.
-        warnings.retain(|warning| *warning != sampan_data::Warning::Unfinished.to_string());
-        let (description, sampled_span) = (replay.description.clone(), replay.sampled_span());
-        let (finished, skipped) = (replay.end.finished, replay.end.skipped);
-        let mut builder = replay.analysis.into_builder();
-        facts::describe(&mut builder, &description.events, &description.metadata);
+        replay.end.warnings.retain(|warning| *warning != Warning::Unfinished);
+        let warnings = replay.warnings();
+        let Replay {
+            pipeline, description, end: End { finished, skipped, sampled_span, .. }, ..
+        } = replay;
+        let mut builder = pipeline.into_profile();
+        metadata::describe(&mut builder, &description.events, &description.metadata);
         warnings.into_iter().for_each(|warning| builder.warn(warning));
         let facts = builder.facts_mut();
         facts.finished = finished;

@@ -3,19 +3,17 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt;
-use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use sampan_data::{Branch, FieldValue, Record, Sample, TracepointFormat};
+use sampan_files::joint_author;
 use sampan_profile::Selection;
 
-use super::feed::Description;
-use super::locations::{Location, Places};
+use super::input::InputFile;
 use super::replay::Replay;
-use super::source::Source;
-use super::{DataSource, ProfileReader};
-use crate::analysis::{Analysis, Site, branch_sites, is_return_address, sites};
+use super::{DataSource, Description, ProfileReader};
+use crate::pipeline::{Detail, Location, ResolvedRecord, Resolver};
+use crate::symbolize::Symbolizer;
 use crate::{Error, ErrorKind, Query, Result};
 
 /// A recording's records in order of time, with stacks unwound and addresses named.
@@ -40,48 +38,33 @@ pub struct RecordReader {
     pub(super) replay: Replay,
     /// The device and inode of the file.
     pub(super) identity: Option<(u64, u64)>,
-    /// Whether to find how far each address lies into its function.
-    pub(super) with_offsets: bool,
-    pub(super) batch: Batch,
-    /// How many of the batch's items have been given.
+    /// If we are root, the other user who could have written the recording or the names in it.
+    pub(super) author: Option<u32>,
+    /// How many of the resolver's records have been given.
     given: usize,
-    lacked_names: bool,
-}
-
-pub(super) struct Batch {
-    items: Vec<Item>,
-    locations: Vec<Location>,
-    pub(super) places: Places,
-    /// Which parts of a sample are located. Its innermost frame always is.
-    pub(super) with_callers: bool,
-    pub(super) with_branches: bool,
-    selections: Vec<Selection>,
-    sites: Vec<Site>,
-}
-
-struct Item {
-    record: Record,
-    thread: Option<Arc<OsStr>>,
-    /// Its parts of the batch's locations.
-    stack: Range<usize>,
-    branches: Range<usize>,
 }
 
 impl RecordReader {
-    pub(super) fn new(options: &ProfileReader, source: Source) -> Result<Self> {
+    pub(super) fn new(options: &ProfileReader, source: InputFile) -> Result<Self> {
         let (name, identity, author) = (source.name.clone(), source.identity, source.author);
-        let (reader, names) = source.into_reader_and_names()?;
-        let batch = Batch {
-            items: Vec::new(),
-            locations: Vec::new(),
-            places: Places::new(names, author),
-            with_callers: true,
-            with_branches: true,
-            selections: Vec::new(),
-            sites: Vec::new(),
-        };
-        let replay = Replay::new(options, reader, name)?;
-        Ok(Self { replay, identity, with_offsets: true, batch, given: 0, lacked_names: false })
+        let (reader, stored) = source.into_reader_and_names()?;
+        let author = stored.iter().map(|names| names.author).fold(author, joint_author);
+        let mut replay = Replay::new(options, reader, name, stored)?;
+        replay.pipeline.resolver();
+        Ok(Self { replay, identity, author, given: 0 })
+    }
+
+    /// Which parts of the next samples are resolved. A report leaves out what it does not show.
+    pub(crate) fn detail(&mut self) -> &mut Detail {
+        &mut self.replay.pipeline.resolver().detail
+    }
+
+    pub(crate) fn description(&self) -> &Arc<Description> {
+        &self.replay.description
+    }
+
+    pub(crate) fn symbolizer(&self) -> &Arc<Symbolizer> {
+        &self.replay.pipeline.symbolizer
     }
 
     /// Leaves out the samples that `query` does not keep.
@@ -94,7 +77,7 @@ impl RecordReader {
             let Description { events, twins, .. } = &*self.replay.description;
             let selection = Selection::new(query, events, twins)
                 .map_err(|error| Error::new(ErrorKind::Unsupported, error.to_string()))?;
-            self.batch.selections.push(selection);
+            self.replay.pipeline.resolver().selections.push(selection);
         }
         Ok(self)
     }
@@ -105,37 +88,41 @@ impl RecordReader {
     }
 
     /// The name of the event that a filter chose.
-    pub(super) fn chosen_event(&self) -> Option<String> {
-        self.batch.selections.iter().rev().find_map(Selection::event).map(String::from)
+    pub(crate) fn chosen_event(&mut self) -> Option<String> {
+        self.replay
+            .pipeline
+            .resolver()
+            .selections
+            .iter()
+            .rev()
+            .find_map(Selection::event)
+            .map(String::from)
     }
 
     /// The next record, or `None` at the end. A recording that is cut short gives what it holds, and a warning.
     pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>> {
         while self.is_between_batches() {
-            let batch = &mut self.batch;
-            batch.items.clear();
-            batch.locations.clear();
+            self.replay.pipeline.resolver().clear();
             self.given = 0;
-            if !self.replay.next_batch(|analysis, record| batch.add(analysis, record))? {
+            if !self.replay.next_batch()? {
                 return Ok(None);
             }
-            self.lacked_names |= batch.places.name_new(&self.replay.namer, self.with_offsets);
+            self.replay.pipeline.symbolize();
         }
-        let item = &self.batch.items[self.given];
+        let Replay { pipeline, description, .. } = &mut self.replay;
+        let Resolver { records, locations, .. } = pipeline.resolver();
         self.given += 1;
-        let description = &self.replay.description;
-        Ok(Some(Entry { item, locations: &self.batch.locations, description }))
+        Ok(Some(Entry { item: &records[self.given - 1], locations, description }))
     }
 
     /// Whether the next record may have to be waited for.
-    pub(super) fn is_between_batches(&self) -> bool {
-        self.given >= self.batch.items.len()
+    pub(crate) fn is_between_batches(&mut self) -> bool {
+        self.given >= self.replay.pipeline.resolver().records.len()
     }
 
     /// What a reader should know, a sentence each: damage, and why code has no names. Complete at the end.
     pub fn warnings(&self) -> Vec<String> {
-        let missing = self.lacked_names.then(|| self.replay.missing_names());
-        [self.replay.flaws(), missing.unwrap_or_default()].concat()
+        self.replay.warnings()
     }
 }
 
@@ -145,50 +132,13 @@ impl fmt::Debug for RecordReader {
     }
 }
 
-impl Batch {
-    fn add(&mut self, analysis: &mut Analysis, record: &mut Record) {
-        let start = self.locations.len();
-        let (mut thread, mut middle) = (None, start);
-        match record {
-            Record::Names(_) => return,
-            Record::Sample(sample) => {
-                let [name, title] = analysis.thread_names(sample);
-                analysis.adopt_sampled_code(sample);
-                let code = analysis.code(sample.pid);
-                sites(sample, &mut self.sites);
-                for selection in &mut self.selections {
-                    let (module, _) = code.find(self.sites[0]);
-                    let module = (module.path.as_os_str().as_bytes(), module.kind);
-                    if !selection.keeps(sample, [name.as_bytes(), title.as_bytes()], module) {
-                        return;
-                    }
-                }
-                self.sites.truncate(if self.with_callers { usize::MAX } else { 1 });
-                self.locations.extend(self.sites.iter().enumerate().map(|(index, &site)| {
-                    self.places.locate(&code, site, is_return_address(&self.sites, index))
-                }));
-                (thread, middle) = (Some(name), self.locations.len());
-                if self.with_branches {
-                    let ends =
-                        branch_sites(sample).map(|site| self.places.locate(&code, site, false));
-                    self.locations.extend(ends);
-                }
-            }
-            _ => analysis.add(record),
-        }
-        let record = std::mem::replace(record, Record::FinishedRound);
-        let (stack, branches) = (start..middle, middle..self.locations.len());
-        self.items.push(Item { record, thread, stack, branches });
-    }
-}
-
 /// A record, and what the records before it say of it. All but [`record`](Self::record) speak of samples, and are
 /// empty for other records.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
-    item: &'a Item,
+    item: &'a ResolvedRecord,
     locations: &'a [Location],
-    pub(super) description: &'a Description,
+    pub(crate) description: &'a Description,
 }
 
 impl<'a> Entry<'a> {
@@ -211,7 +161,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The name that the sample's event has in a [`Profile`](crate::Profile), where it stands for all core types.
-    pub(super) fn joined_event(&self) -> Option<&'a str> {
+    pub(crate) fn joined_event(&self) -> Option<&'a str> {
         self.description.twins.name(self.sample()?.event)
     }
 

@@ -6,10 +6,10 @@ use sampan_data::{Attr, AttrFlags, Cpu, Pid, Tid};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal, procfs};
 
+use super::event_set::OpenEvent;
 use super::hotplug::Coverage;
 use super::plan::{Plan, has_gone, sideband_event};
 use super::rings::CpuRings;
-use super::switchboard::OpenEvent;
 use crate::attach as threads;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};

@@ -1,8 +1,11 @@
-//! The bound on what waits between draining and unwinding, and what gives way when it is reached.
+//! Load shedding: the bound on what waits between draining and unwinding, and what is dropped when it is reached.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use sampan_data::{Sample, StackQuality, Truncation};
+use sampan_data::{Record, Sample, StackQuality, Truncation};
+
+use crate::pipeline::{Input, Stage};
 
 /// The limit for each CPU rides out a stall of 30 ms at the default rate, with the largest copies.
 const LIMIT_PER_CPU: usize = 4 << 20;
@@ -67,15 +70,11 @@ impl Backlog {
         if shorten { Admission::Shortened } else { Admission::Whole }
     }
 
-    /// Says whether there is room for the record of a context switch.
+    /// Says whether there is room for a context switch, or a poll of a sleeping thread.
     pub(crate) fn admit_switch(&self) -> bool {
         let has_room = self.room() != Admission::Dropped;
         self.held.fetch_add(if has_room { RECORD } else { 0 }, Ordering::Relaxed);
         has_room
-    }
-
-    pub(crate) fn release_switch(&self) {
-        self.held.fetch_sub(RECORD, Ordering::Relaxed);
     }
 
     /// Whether more waits than ordering alone would hold back.
@@ -83,13 +82,30 @@ impl Backlog {
         self.held.load(Ordering::Relaxed) >= LEAST_LIMIT / 4
     }
 
-    /// Call this before the sample is changed.
-    pub(crate) fn release(&self, sample: &Sample) {
-        self.held.fetch_sub(footprint(sample), Ordering::Relaxed);
+    /// Gives back the room of an input that has left the queue, and has not been changed since it was admitted.
+    pub(crate) fn release(&self, input: &mut Input) {
+        let small = if is_switch_or_poll(input) { RECORD } else { 0 };
+        self.held
+            .fetch_sub(input.sample().map_or(small, |sample| footprint(sample)), Ordering::Relaxed);
     }
 }
 
-pub(crate) fn footprint(sample: &Sample) -> usize {
+/// The recorder's first stage, which releases what the pipeline takes from its queue.
+pub(super) fn stage(backlog: &Arc<Backlog>) -> Box<dyn Stage> {
+    Box::new(backlog.clone())
+}
+
+impl Stage for Arc<Backlog> {
+    fn before_unwinding(&mut self, inputs: &mut [Input]) {
+        inputs.iter_mut().for_each(|input| self.release(input));
+    }
+}
+
+pub(super) fn is_switch_or_poll(input: &Input) -> bool {
+    matches!(input, Input::Record(Record::Switch(_)) | Input::Poll(_))
+}
+
+fn footprint(sample: &Sample) -> usize {
     let details = sample.details.as_deref().map_or(0, |details| {
         size_of_val(details) + size_of_val(&*details.branches) + details.raw.len()
     });
@@ -121,7 +137,7 @@ mod tests {
             held.iter().map(|sample| sample.user_stack.capacity()).sum::<usize>() <= LEAST_LIMIT
         );
         assert!(!backlog.admit_switch());
-        held.iter().for_each(|sample| backlog.release(sample));
+        held.into_iter().for_each(|sample| backlog.release(&mut Input::Record(sample.into())));
         assert!(backlog.admit_switch());
         assert_eq!(backlog.room(), Admission::Whole);
     }

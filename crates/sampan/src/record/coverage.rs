@@ -6,13 +6,14 @@ use sampan_data::{Attr, Decoder, Pid, Record, Sample, Summary, Tid, Unsampled};
 
 use super::children::{Children, JitteredClocks, News};
 use super::cpu_time::{CpuTime, Switches, Threads};
+use super::event_set::EventSet;
+use super::filter::Events;
 use super::plan::Plan;
 use super::rings::CpuRings;
-use super::sieve::Events;
-use super::switchboard::Switchboard;
 use crate::attach::list;
 use crate::target::TargetKind;
 
+#[derive(Default)]
 pub(crate) struct CoverageWatch {
     /// `None` unless an event's samples stand for CPU time.
     cpu_time: Option<CpuTime>,
@@ -61,7 +62,7 @@ impl CoverageWatch {
         Self { cpu_time, children, clocks, uncounted_ns: 0 }
     }
 
-    /// Takes note of a record from a ring, and says whether it was for nobody else.
+    /// Takes note of a record from a ring, and says whether it has served its purpose and goes no further.
     pub(crate) fn uses_up(&mut self, record: &mut Record) -> bool {
         if let Record::Sample(sample) = record {
             return self.clocks.as_mut().is_some_and(|clocks| !clocks.keeps(sample));
@@ -76,25 +77,25 @@ impl CoverageWatch {
     }
 
     /// How soon the rings must be drained again, if sooner than usual.
-    pub(crate) fn patience(&self) -> Option<Duration> {
-        self.children.as_ref()?.patience()
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.children.as_ref()?.timeout()
     }
 
     /// The unsampled time that is due, or all that is certain if `is_urgent`.
     ///
-    /// All records up to `settled` have been noted. `u64::MAX` ends the recording.
+    /// All records up to `watermark` have been noted. `u64::MAX` ends the recording.
     pub(crate) fn end_pass(
         &mut self,
-        switchboard: &Switchboard,
-        settled: u64,
+        event_set: &EventSet,
+        watermark: u64,
         is_urgent: bool,
     ) -> Vec<Unsampled> {
         let children = self.children.as_mut();
         let uncounted = children
-            .map_or(Vec::new(), |it| it.end_pass(settled, switchboard.on_since().is_some()));
+            .map_or(Vec::new(), |it| it.end_pass(watermark, event_set.on_since().is_some()));
         self.uncounted_ns += uncounted.iter().map(|it| it.period).sum::<u64>();
         let Some(cpu_time) = &mut self.cpu_time else { return Vec::new() };
-        let mut found = cpu_time.end_pass(switchboard, settled, is_urgent);
+        let mut found = cpu_time.end_pass(event_set, watermark, is_urgent);
         found.extend(uncounted.into_iter().flat_map(|time| cpu_time.in_each_event(time)));
         found
     }
@@ -103,14 +104,14 @@ impl CoverageWatch {
     pub(crate) fn tend_clocks(
         &mut self,
         rings: &[CpuRings],
-        switchboard: &Switchboard,
+        event_set: &EventSet,
         decoder: &mut Decoder,
     ) {
         let news = self.children.iter_mut().flat_map(Children::take_news);
         let Some(clocks) = &mut self.clocks else { return news.for_each(drop) };
         for news in news {
             match news {
-                News::StartsChildrenInLoop(tid) => clocks.add(tid, rings, switchboard, decoder),
+                News::StartsChildrenInLoop(tid) => clocks.add(tid, rings, event_set, decoder),
                 News::Exited(tid) => clocks.remove(tid, decoder),
             }
         }

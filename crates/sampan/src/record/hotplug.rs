@@ -12,10 +12,10 @@ use sampan_event::cgroup::Cgroup;
 use sampan_event::cpus::{self, life};
 
 use super::attach::attach_cpu;
+use super::event_set::OpenEvent;
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
 use super::sizing::Demand;
-use super::switchboard::OpenEvent;
 use crate::{Error, ErrorKind, Result};
 
 const INTERVAL: Duration = Duration::from_millis(100);

@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::batch::Queue;
-use super::delivery::{Callbacks, Periodic};
-use super::storage::Keeping;
-use super::{Batch, Batches, Progress, Recorder};
+use sampan_data::Metadata;
+
+use super::callbacks::{Callbacks, Periodic};
+use super::{Progress, Recorder};
 use crate::clock::DEFAULT_FREQUENCY;
-use crate::trace::Tracing;
+use crate::output::storage::Retention;
+use crate::output::{Batch, BatchQueue, Batches};
+use crate::pipeline::Stage;
 use crate::{Error, ErrorKind, PausedCommand, Profile, Result, Target};
 
 /// An optimiser wants a count for every block of code, and a sample without a stack costs little.
@@ -63,13 +66,26 @@ pub(crate) enum Purpose {
     OffCpu {
         in_kernel: bool,
     },
-    Tracing(Tracing),
+    Extension(Arc<dyn Extension>),
+}
+
+/// Makes a recorder measure something else, such as system calls, with a stage that makes its samples from others.
+pub(crate) trait Extension: std::fmt::Debug + Send + Sync {
+    /// The event that the profile shows.
+    fn event(&self) -> String;
+
+    /// The further events whose samples the stage uses up, each with whether it needs stacks.
+    fn helpers(&self) -> Vec<(&'static str, bool)>;
+
+    fn stage(&self, metadata: &Metadata) -> Box<dyn Stage>;
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub(crate) purpose: Purpose,
-    pub(crate) keeping: Keeping,
+    pub(crate) retention: Retention,
+    /// Whether a flight recorder keeps the profile's records, in place of any output.
+    pub(crate) keeps_history: bool,
     pub(crate) idle: bool,
     pub(crate) target: Option<Target>,
     pub(crate) events: Vec<String>,
@@ -95,14 +111,14 @@ pub(crate) struct Options {
 
 impl Options {
     /// Refuses settings that contradict each other, and fills in those that others imply.
-    fn settled(mut self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
         let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
         if self.branches.is_some() && self.call_graph == CallGraph::Lbr {
             return refuse(
                 "the CPU records either branches or a call stack, not both; choose another call graph",
             );
         }
-        if self.output.is_none() && self.keeping != Keeping::default() {
+        if self.output.is_none() && self.retention != Retention::default() {
             return refuse("switching the output, or keeping the last moments, needs an output");
         }
         let has_waits = matches!(self.purpose, Purpose::OffCpu { .. });
@@ -229,9 +245,9 @@ impl RecorderBuilder {
         self
     }
 
-    pub(crate) fn tracing(mut self, tracing: Tracing) -> Self {
-        self.options.events = vec![tracing.event()];
-        self.options.purpose = Purpose::Tracing(tracing);
+    pub(crate) fn extension(mut self, extension: Arc<dyn Extension>) -> Self {
+        self.options.events = vec![extension.event()];
+        self.options.purpose = Purpose::Extension(extension);
         self
     }
 
@@ -259,25 +275,25 @@ impl RecorderBuilder {
     /// Makes the [`output`](Self::output) a series of files, each complete by itself and named `PATH.DATE`. A file ends
     /// at each [`Recorder::save`].
     pub fn switch_output(mut self) -> Self {
-        self.options.keeping.switches = true;
+        self.options.retention.switches = true;
         self
     }
 
     /// As [`switch_output`](Self::switch_output), and a file also ends after this long.
     pub fn switch_output_after(mut self, time: Duration) -> Self {
-        self.options.keeping.switch_after = Some(time);
+        self.options.retention.switch_after = Some(time);
         self.switch_output()
     }
 
     /// As [`switch_output`](Self::switch_output), and a file also ends once it has about this many bytes.
     pub fn switch_output_at_size(mut self, bytes: u64) -> Self {
-        self.options.keeping.switch_at_size = Some(bytes);
+        self.options.retention.switch_at_size = Some(bytes);
         self.switch_output()
     }
 
     /// Removes this recording's oldest dated file whenever there are more than `files`.
     pub fn max_files(mut self, files: usize) -> Self {
-        self.options.keeping.max_files = Some(files);
+        self.options.retention.max_files = Some(files);
         self
     }
 
@@ -286,7 +302,14 @@ impl RecorderBuilder {
     ///
     /// The profile at the end is that of the file. One asked for before then covers only a part of `time`.
     pub fn keep_last(mut self, time: Duration) -> Self {
-        self.options.keeping.last = Some(time);
+        self.options.retention.last = Some(time);
+        self
+    }
+
+    /// Keeps the latest records for [`Recorder::save_history`], in place of an [`output`](Self::output).
+    #[doc(hidden)]
+    pub fn keep_history(mut self) -> Self {
+        self.options.keeps_history = true;
         self
     }
 
@@ -362,13 +385,13 @@ impl RecorderBuilder {
     /// Starts recording.
     pub fn start(self) -> Result<Recorder> {
         Error::minding_descriptors("record", || {
-            Recorder::start(self.options.settled()?, self.callbacks)
+            Recorder::start(self.options.checked()?, self.callbacks)
         })
     }
 
     /// Starts recording, and queues the records for the caller to fetch at its own pace.
     pub fn start_with_batches(mut self) -> Result<(Recorder, Batches)> {
-        let (queue, batches) = Queue::new();
+        let (queue, batches) = BatchQueue::new();
         self.callbacks.queue = Some(queue);
         Ok((self.start()?, batches))
     }

@@ -4,7 +4,7 @@ use sampan_data::{Label, Pid, Record, Tid};
 use sampan_event::procfs;
 
 use super::backlog::Backlog;
-use super::intake::Arrival;
+use crate::pipeline::Input;
 use crate::region::Labeller;
 use crate::service;
 use crate::target::TargetKind;
@@ -30,29 +30,29 @@ impl OwnProcess {
         is_within.then(|| Self { pid, labeller: Labeller::new(), hides_our_threads })
     }
 
-    /// Gives the labels that are new. No later sample is older than `settled`.
-    pub(crate) fn sift(
+    /// Labels samples, drops those of our threads, and gives the labels that are new. No later sample is older than `watermark`.
+    pub(crate) fn label(
         &mut self,
-        arrivals: &mut Vec<Arrival>,
-        settled: u64,
+        inputs: &mut Vec<Input>,
+        watermark: u64,
         backlog: &Backlog,
     ) -> Vec<Label> {
         if self.hides_our_threads {
             let ours = service::own_threads();
-            arrivals.retain(|arrival| match &arrival.record {
-                Record::Sample(sample) if ours.contains(&sample.tid) => {
-                    backlog.release(sample);
+            inputs.retain_mut(|input| match input {
+                Input::Record(Record::Sample(sample)) if ours.contains(&sample.tid) => {
+                    backlog.release(input);
                     false
                 }
-                Record::Unsampled(unsampled) => !ours.contains(&unsampled.tid),
+                Input::Record(Record::Unsampled(unsampled)) => !ours.contains(&unsampled.tid),
                 _ => true,
             });
         }
-        let samples = arrivals.iter_mut().filter_map(|arrival| match &mut arrival.record {
-            Record::Sample(sample) if sample.pid == self.pid => Some(sample),
+        let samples = inputs.iter_mut().filter_map(|input| match input {
+            Input::Record(Record::Sample(sample)) if sample.pid == self.pid => Some(sample),
             _ => None,
         });
-        self.labeller.label(samples, settled)
+        self.labeller.label(samples, watermark)
     }
 
     pub(crate) fn warning(&self) -> Option<String> {

@@ -134,7 +134,8 @@ impl Plan {
             warnings: BTreeSet::new(),
             maps_data: options.data,
             switches: Switches::Nowhere,
-            counts_time: !options.for_optimisers && !matches!(options.purpose, Purpose::Tracing(_)),
+            counts_time: !options.for_optimisers
+                && !matches!(options.purpose, Purpose::Extension(_)),
             probes: Vec::new(),
             stopwatch: None,
             ibs: None,
@@ -169,8 +170,8 @@ impl Plan {
         match &options.purpose {
             Purpose::OnCpu => {}
             Purpose::OffCpu { in_kernel } => plan.follow_switches(*in_kernel, options)?,
-            Purpose::Tracing(tracing) => {
-                for (name, needs_stack) in tracing.helpers() {
+            Purpose::Extension(extension) => {
+                for (name, needs_stack) in extension.helpers() {
                     plan.add_helper(name, needs_stack, options)?;
                 }
             }
@@ -321,6 +322,11 @@ impl Plan {
                 self.probes.push(probe);
             }
         }
+    }
+
+    /// Whether off-CPU stacks must come from polling, since no helper event gives the stack at each switch.
+    pub(crate) fn polls_sleepers(&self) -> bool {
+        self.helpers == 0
     }
 
     pub(crate) fn shown(&self) -> &[Sampled] {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use super::delivery::Callbacks;
+use super::callbacks::Callbacks;
 use super::launch::{Outcome, Threads, launch};
 use super::options::{Options, RecorderBuilder};
 use super::progress::Progress;
@@ -45,7 +45,7 @@ impl Recorder {
         let recorder = Self { shared, threads: Some(threads), owner: std::process::id() };
         match target {
             _ if options.paused => {}
-            TargetKind::Command(_) => recorder.shared.switchboard.expect_exec(),
+            TargetKind::Command(_) => recorder.shared.event_set.expect_exec(),
             _ => recorder.resume()?,
         }
         Ok(recorder)
@@ -84,10 +84,12 @@ impl Recorder {
         self.request(Request::Save)?
     }
 
-    /// Gives [`on_batch`](RecorderBuilder::on_batch) a batch with which a file can begin in place of all earlier ones.
+    /// After [`keep_history`](RecorderBuilder::keep_history): writes the samples since the last reset to a file. Gives
+    /// their number, and whether none had to be dropped.
     #[doc(hidden)]
-    pub fn send_prelude(&self) -> Result<()> {
-        self.request(Request::Prelude)
+    pub fn save_history(&self, path: &std::path::Path) -> Result<(u64, bool)> {
+        let recording = self.request(Request::History)??;
+        Ok((recording.save(path)?, recording.is_whole()))
     }
 
     /// The totals since the start or the last [`reset`](Self::reset). They lag by up to a fifth of a second.
@@ -113,7 +115,7 @@ impl Recorder {
     fn set_sampling(&self, on: bool) -> Result<()> {
         let (threads, action) =
             (self.threads()?, if on { "start sampling" } else { "stop sampling" });
-        let turned = self.shared.switchboard.turn(on);
+        let turned = self.shared.event_set.turn(on);
         threads.waker.wake();
         turned.map_err(|error| Error::io(action, error))
     }

@@ -10,22 +10,9 @@ use super::options::Purpose;
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
 use super::sizing::{Demand, stack_copy_for_bursts};
-use crate::analysis::facts::key;
+use crate::pipeline::metadata::{key, this_machine};
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
-
-/// What every recording says of the machine and of the recorder.
-pub(crate) fn this_machine() -> Metadata {
-    let system = rustix::system::uname();
-    let mut metadata = Metadata::default();
-    metadata.hostname = Some(system.nodename().to_string_lossy().into_owned());
-    metadata.os_release = Some(system.release().to_string_lossy().into_owned());
-    metadata.machine = Some(sampan_data::Arch::HOST.name().into());
-    metadata.tool_version = Some(concat!("sampan ", env!("CARGO_PKG_VERSION")).into());
-    let origin = crate::clock::origin();
-    metadata.properties.extend(origin.map(|time| (key::CLOCK_ORIGIN.into(), time.to_string())));
-    metadata
-}
 
 pub(crate) struct Setup {
     /// It is dropped before the plan, whose probes it uses.

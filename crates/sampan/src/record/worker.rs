@@ -1,381 +1,244 @@
-//! The thread that puts records in order, unwinds them, and hands them to the profile, the file and the caller.
+//! The thread that runs the recorder's pipeline, and hands what comes out to the storage and to the owner.
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use sampan_data::{Record, StackQuality, Summary, TimeQueue, Truncation, context};
+use sampan_data::{Record, StackQuality, Summary, Truncation};
+use sampan_files::path_of;
 
-use super::delivery::Callbacks;
-use super::idle::Idleness;
-use super::intake::Arrival;
-use super::lost_mappings::LostMappings;
-use super::namer::Namer;
+use super::callbacks::Callbacks;
 use super::own_process::OwnProcess;
-use super::shared::{Message, Request, Shared};
-use super::stage::Stage;
-use super::storage::{self, Storage};
-use crate::analysis::{Analysis, Mapped};
-use crate::clock::now;
-use crate::symbolize::Binary;
-use crate::write::Header;
-use crate::{Profile, Progress, Result};
+use super::shared::{DrainedBatch, Message, Request, Shared};
+use crate::output::storage::{self, Cut, Storage};
+use crate::output::{FlightRecorder, Header};
+use crate::pipeline::{Input, Pipeline, ProcMaps};
+use crate::{Profile, ProfileReader, Progress, Result};
 
-/// A part or a profile that is due waits this long for its names. Then unwinding goes on, until they are there
-/// or it is time for the next try.
-const NAMING_PATIENCE: Duration = Duration::from_millis(300);
-const NAMING_RETRY: Duration = Duration::from_secs(2);
-
-/// How many records are taken from the queue at once. Their stack copies no longer count in the backlog.
-const STRIDE: usize = 256;
+/// A cut or a profile that is due waits this long for the symbolizer. Then unwinding goes on, until the names are
+/// there or it is time for the next try.
+const SYMBOLIZER_PATIENCE: Duration = Duration::from_millis(300);
+const SYMBOLIZER_RETRY_NS: u64 = 2_000_000_000;
 
 /// Small stack copies are worth a warning once they have cut more than one stack in this many.
 const NOTABLE_CUTS: u64 = 100;
 
-/// What records pass through, and where they go.
-pub(crate) struct Pipeline {
-    /// `None` if idle time is wanted.
-    pub(crate) idleness: Option<Idleness>,
-    pub(crate) own_process: Option<OwnProcess>,
-    pub(crate) stage: Option<Box<dyn Stage>>,
-    /// The kernel cuts a chain of frame pointers after this many frames, if it makes them.
-    pub(crate) most_frames: Option<usize>,
+pub(super) struct Worker {
+    pub(super) pipeline: Pipeline,
+    pub(super) shared: Arc<Shared>,
+    /// Gives the time in nanoseconds, on the clock of the samples.
+    pub(super) clock: Box<dyn Fn() -> u64 + Send>,
+    pub(super) own_process: Option<OwnProcess>,
     /// The warning for stack copies that are smaller than usual, if they are.
-    pub(crate) small_copies: Option<String>,
-    /// Whether samples tell the instruction after their cause, as those of an x86 watchpoint do.
-    pub(crate) samples_are_late: bool,
-    /// How many threads may unwind at once.
-    pub(crate) threads: usize,
-    pub(crate) analysis: Analysis,
-    pub(crate) namer: Namer,
-    pub(crate) storage: Option<Box<dyn Storage>>,
-    /// Whether the profile is emptied with each part of the storage.
-    pub(crate) forgets: bool,
-    pub(crate) callbacks: Callbacks,
-    pub(crate) header: Arc<Header>,
-    pub(crate) descriptors: sampan_files::DescriptorWatch,
+    pub(super) small_copies: Option<String>,
+    /// How many threads unwind while the backlog grows.
+    pub(super) most_threads: usize,
+    pub(super) storage: Option<Box<dyn Storage>>,
+    pub(super) callbacks: Callbacks,
+    pub(super) header: Arc<Header>,
+    pub(super) totals: Totals,
 }
 
-pub(crate) struct Worker {
-    pipeline: Pipeline,
-    shared: Arc<Shared>,
-    queue: TimeQueue<Arrival>,
-    /// The time up to which records have been taken in.
-    now: u64,
-    /// No record older than this is still to come. The latest of them may wait for the lines of a perf map.
-    settled: u64,
-    lost_mappings: LostMappings,
-    batch: Vec<Record>,
+/// What the worker counts and remembers.
+#[derive(Default)]
+pub(super) struct Totals {
     progress: Progress,
     /// All stacks since the start, and those that were deeper than their copy.
     stacks: u64,
     cut_stacks: u64,
-    troubles: Summary,
-    /// The totals when the profile was last emptied, and when the storage's part began.
+    /// The drain's part of the summary.
+    drop_stats: Summary,
+    /// The summary when the profile was last emptied, and when the storage's part began.
     profile_base: Summary,
     part_base: Summary,
-    postponed_until: Instant,
+    postponed_until: u64,
+    watermark: u64,
     /// When the latest batch left the rings. A part of the storage ends there, however far behind this thread is.
     drained_at: u64,
 }
 
 impl Worker {
-    pub(crate) fn new(pipeline: Pipeline, shared: Arc<Shared>) -> Self {
-        Self {
-            pipeline,
-            shared,
-            queue: TimeQueue::new(),
-            now: 0,
-            settled: 0,
-            lost_mappings: LostMappings::default(),
-            batch: Vec::new(),
-            progress: Progress::default(),
-            stacks: 0,
-            cut_stacks: 0,
-            troubles: Summary::default(),
-            profile_base: Summary::default(),
-            part_base: Summary::default(),
-            postponed_until: Instant::now(),
-            drained_at: now(),
-        }
-    }
-
     /// Works until the drain has finished, and gives the profile and the fate of the file.
-    pub(crate) fn run(mut self, messages: &Receiver<Message>) -> Option<(Profile, Result<()>)> {
+    pub(super) fn run(mut self, messages: &Receiver<Message>) -> Option<(Profile, Result<()>)> {
         loop {
             match messages.recv().ok()? {
-                Message::Batch { arrivals, settled, troubles, drained_at } => {
-                    self.drained_at = drained_at;
-                    self.progress.lost += troubles.samples_shed - self.troubles.samples_shed;
-                    self.troubles = *troubles;
-                    self.order(arrivals, settled);
-                    self.name(Duration::ZERO, false);
-                    self.deliver();
-                    self.do_what_is_due();
-                }
+                Message::Batch(batch) => self.add_batch(batch),
                 Message::Request(request) => self.answer(request),
                 Message::Finish => return Some(self.finish()),
             }
         }
     }
 
-    fn order(&mut self, mut arrivals: Vec<Arrival>, settled: u64) {
-        if let Some(own) = &mut self.pipeline.own_process {
-            for label in own.sift(&mut arrivals, settled, &self.shared.backlog) {
-                self.take_in(label.into(), None);
-            }
+    pub(super) fn add_batch(&mut self, batch: DrainedBatch) {
+        let DrainedBatch { mut inputs, watermark, drop_stats, drained_at } = batch;
+        self.totals.progress.lost += drop_stats.samples_shed - self.totals.drop_stats.samples_shed;
+        (self.totals.drop_stats, self.totals.drained_at) = (*drop_stats, drained_at);
+        if let Some(own) = &mut self.own_process {
+            let labels = own.label(&mut inputs, watermark, &self.shared.backlog);
+            labels.into_iter().for_each(|label| self.pipeline.push(Input::Record(label.into())));
         }
-        for arrival in arrivals {
-            self.pipeline.namer.generated.expect(&arrival.record);
-            self.queue.push(arrival.record.time().unwrap_or(0), arrival);
-        }
-        self.settled = settled;
-        self.take_in_settled(settled == u64::MAX);
-    }
-
-    /// Takes in the records whose order is certain. Unless `all` are needed, the latest may be left for later.
-    fn take_in_settled(&mut self, all: bool) {
-        let Pipeline { namer, analysis, .. } = &mut self.pipeline;
-        for mmap in namer.modules.iter_mut().flat_map(|modules| modules.changes(self.now)) {
-            let arrival = Arrival { record: mmap.into(), binary: None, reread: None };
-            self.queue.push(arrival.record.time().unwrap_or(0), arrival);
-        }
-        let settled = self.settled.min(namer.generated.read_maps(analysis, all, &mut self.batch));
-        let (mut next, mut staged) = (Vec::new(), Vec::new());
-        loop {
-            // Helpers cost more CPU time for the same work, so they start only when it is needed.
-            let shares = self.pipeline.threads > 1
-                && self.pipeline.stage.is_none()
-                && self.shared.backlog.is_growing();
-            next.extend(std::iter::from_fn(|| self.next_in_order(settled)).take(STRIDE));
-            if next.is_empty() {
-                break;
-            }
-            // What a reading after lost records makes void must not be unwound through.
-            if shares && next.iter().all(|arrival| arrival.reread.is_none()) {
-                let records = next.iter_mut().map(|arrival| &mut arrival.record);
-                self.pipeline.analysis.unwind_ahead(records, self.pipeline.threads);
-            }
-            for Arrival { record, binary, reread } in next.drain(..) {
-                self.now = self.now.max(record.time().unwrap_or(0));
-                if let Some(reread) = reread {
-                    let voids =
-                        self.lost_mappings.begin(*reread, self.now, &self.pipeline.analysis);
-                    self.take_in_voids(voids);
-                    continue;
-                }
-                match &mut self.pipeline.stage {
-                    Some(stage) if binary.is_none() => {
-                        stage.pass(record, &mut self.pipeline.analysis, &mut staged);
-                        staged.drain(..).for_each(|record| self.take_in(record, None));
-                    }
-                    _ => self.take_in(record, binary),
-                }
-            }
-        }
-        if settled != u64::MAX {
-            self.now = self.now.max(settled);
-        }
-        self.lost_mappings.advance(self.now);
-    }
-
-    fn take_in_voids(&mut self, voids: Vec<sampan_data::Mmap>) {
-        for mut void in voids {
-            self.pipeline.analysis.add_mapping(&mut void, None);
-            self.batch.push(void.into());
-        }
-    }
-
-    fn next_in_order(&mut self, settled: u64) -> Option<Arrival> {
-        let Pipeline { idleness, most_frames, samples_are_late, .. } = &mut self.pipeline;
-        loop {
-            let mut arrival = self.queue.pop(settled)?;
-            if matches!(&arrival.record, Record::Switch(switch) if switch.stamp.task.is_some()) {
-                self.shared.backlog.release_switch();
-            }
-            let Record::Sample(sample) = &mut arrival.record else { return Some(arrival) };
-            self.shared.backlog.release(sample);
-            sample.ip = sample.ip.saturating_sub((*samples_are_late).into());
-            if idleness.as_mut().is_some_and(|idleness| idleness.is_idle(sample)) {
-                continue;
-            }
-            let frames =
-                || sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count();
-            if most_frames.is_some_and(|most| frames() >= most) {
-                sample.quality = StackQuality::Truncated(Truncation::DepthLimit);
-            }
-            return Some(arrival);
-        }
-    }
-
-    fn take_in(&mut self, mut record: Record, binary: Option<Arc<Binary>>) {
-        let Pipeline { analysis, namer, .. } = &mut self.pipeline;
-        namer.generated.note(&record, analysis, &mut self.batch);
-        let mut voids = Vec::new();
-        match &mut record {
-            Record::Sample(sample) => {
-                analysis.complete_chain(sample);
-                let time = sample.time.unwrap_or(self.now);
-                namer.generated.prepare(sample, time, analysis, &mut self.batch);
-                analysis.count(sample);
-            }
-            Record::Mmap(mmap) => {
-                analysis.add_mapping(mmap, binary);
-                voids = self.lost_mappings.check(mmap, analysis);
-            }
-            record => analysis.add(record),
-        }
-        match &record {
-            Record::Sample(sample) => {
-                self.progress.samples += 1;
-                self.stacks += 1;
-                self.cut_stacks += u64::from(
-                    sample.quality == StackQuality::Truncated(Truncation::StackCopyEnded),
-                );
-                self.progress.truncated +=
-                    u64::from(matches!(sample.quality, StackQuality::Truncated(_)));
-            }
-            Record::Lost(lost) | Record::LostSamples(lost) => self.progress.lost += lost.count,
-            Record::Ksymbol(code) => namer.kernel.note(code),
-            _ => {}
-        }
-        self.batch.push(record);
-        self.take_in_voids(voids);
-    }
-
-    fn name(&mut self, patience: Duration, end: bool) {
-        let Pipeline { analysis, namer, .. } = &mut self.pipeline;
-        namer.name(analysis, self.now, patience, end, &mut self.batch);
-    }
-
-    fn deliver(&mut self) {
-        let Pipeline { analysis, namer, storage, callbacks, header, .. } = &mut self.pipeline;
-        if let Some(storage) = storage {
-            storage.write(&self.batch);
-            (self.progress.bytes_written, self.progress.output_failed) = storage.status();
-        }
-        self.shared.set_progress(self.progress);
-        callbacks.give_records(&mut self.batch, header);
-        callbacks.give_progress(self.shared.progress(), false);
-        for gone in analysis.forget_what_is_gone(self.now, Mapped::read) {
-            namer.generated.forget(gone.pid, gone.ranges, gone.time);
-        }
-    }
-
-    /// Brings the profile and the storage up to this moment, and gives the totals since the start.
-    fn catch_up(&mut self, patience: Duration, end: bool) -> Summary {
-        let mut under_way = Vec::new();
-        self.pipeline.stage.iter_mut().for_each(|stage| stage.flush(self.now, &mut under_way));
-        under_way.into_iter().for_each(|record| self.take_in(record, None));
-        let mut whole = self.troubles.clone();
-        whole.duration_ns = self.shared.switchboard.elapsed().as_nanos() as u64;
-        let totals = self.shared.switchboard.totals();
-        whole.cpu_time_ns = totals.cpu_time.map(|time| time + whole.cpu_time_ns.unwrap_or(0));
-        whole.event_times = totals.event_times;
-        if self.cut_stacks * NOTABLE_CUTS > self.stacks {
-            whole.warnings.extend(self.pipeline.small_copies.clone());
-        }
-        self.name(patience, end);
+        inputs.into_iter().for_each(|input| self.pipeline.push(input));
+        self.totals.watermark = watermark;
+        self.advance(watermark == u64::MAX);
+        self.pipeline.symbolize_within(Duration::ZERO);
         self.deliver();
-        whole.warnings.extend(self.pipeline.namer.warnings());
-        whole.warnings.extend(self.pipeline.own_process.as_ref().and_then(OwnProcess::warning));
-        whole.warnings.extend(self.pipeline.descriptors.warning());
-        let storage = self.pipeline.storage.as_ref();
-        whole.warnings.extend(storage.and_then(|storage| storage.warning()).map(str::to_owned));
-        if self.pipeline.callbacks.panicked {
+        self.do_what_is_due();
+    }
+
+    fn advance(&mut self, is_urgent: bool) {
+        // More threads cost more CPU time for the same work, so they run only when they are needed.
+        self.pipeline.unwind_threads =
+            if self.shared.backlog.is_growing() { self.most_threads } else { 1 };
+        self.pipeline.advance(self.totals.watermark, is_urgent);
+    }
+
+    /// Hands the pipeline's output to the storage and the callbacks.
+    fn deliver(&mut self) {
+        let (records, totals, now) = (&mut self.pipeline.output, &mut self.totals, (self.clock)());
+        records.iter().for_each(|record| totals.count(record));
+        if let Some(storage) = &mut self.storage {
+            storage.write(records, now);
+            (totals.progress.bytes_written, totals.progress.output_failed) = storage.status();
+        }
+        self.shared.set_progress(totals.progress);
+        self.callbacks.give_records(records, &self.header);
+        self.callbacks.give_progress(self.shared.progress(), false, now);
+        self.pipeline.forget_what_is_gone(ProcMaps::read);
+    }
+
+    /// Brings the profile and the storage up to this moment, and gives the summary since the start.
+    fn catch_up(&mut self, symbolize: impl FnOnce(&mut Pipeline)) -> Summary {
+        self.pipeline.flush_stages();
+        let (mut whole, counted) = (self.totals.drop_stats.clone(), self.shared.event_set.totals());
+        whole.duration_ns = self.shared.event_set.elapsed().as_nanos() as u64;
+        whole.cpu_time_ns = counted.cpu_time.map(|time| time + whole.cpu_time_ns.unwrap_or(0));
+        whole.event_times = counted.event_times;
+        symbolize(&mut self.pipeline);
+        self.deliver();
+        if self.totals.cut_stacks * NOTABLE_CUTS > self.totals.stacks {
+            whole.warnings.extend(self.small_copies.clone());
+        }
+        whole.warnings.extend(self.pipeline.warnings());
+        whole.warnings.extend(self.own_process.as_ref().and_then(OwnProcess::warning));
+        whole.warnings.extend(self.storage.as_ref().and_then(|it| it.warning()).map(str::to_owned));
+        if self.callbacks.panicked {
             whole
                 .warnings
                 .push("A callback of the recorder panicked, and was not called again.".into());
         }
-        self.pipeline.analysis.add(&mut since(&whole, &self.profile_base).into());
+        self.pipeline.summarise(since(&whole, &self.totals.profile_base));
         whole
     }
 
+    /// Cuts the storage, and gives the owner a profile, if it is time for either.
     fn do_what_is_due(&mut self) {
-        let cuts = self.pipeline.storage.as_ref().is_some_and(|storage| storage.is_due());
-        let hands_over = self.pipeline.callbacks.wants_profile();
-        let is_postponed = self.pipeline.namer.is_behind() && Instant::now() < self.postponed_until;
+        let now = (self.clock)();
+        let cuts = self.storage.as_ref().is_some_and(|storage| storage.is_due(now));
+        let hands_over = self.callbacks.wants_profile(now);
+        let is_postponed = self.pipeline.is_symbolizing() && now < self.totals.postponed_until;
         if !(cuts || hands_over) || is_postponed {
             return;
         }
-        let whole = self.catch_up(NAMING_PATIENCE, false);
-        if self.pipeline.namer.is_behind() {
-            self.postponed_until = Instant::now() + NAMING_RETRY;
+        let whole = self.catch_up(|pipeline| pipeline.symbolize_within(SYMBOLIZER_PATIENCE));
+        if self.pipeline.is_symbolizing() {
+            self.totals.postponed_until = (self.clock)() + SYMBOLIZER_RETRY_NS;
             return;
         }
         if hands_over {
             let profile = self.take_profile(&whole);
-            self.pipeline.callbacks.give_profile(profile);
+            self.callbacks.give_profile(profile, (self.clock)());
         }
         if cuts {
             self.cut(&whole);
         }
     }
 
-    fn answer(&mut self, request: Request) {
-        self.take_in_settled(true);
-        let whole = self.catch_up(Duration::MAX, false);
+    pub(super) fn answer(&mut self, request: Request) {
+        self.advance(true);
+        let whole = self.catch_up(Pipeline::symbolize);
         // An owner who has stopped waiting needs no answer.
         match request {
-            Request::Profile(reply) => {
-                drop(reply.send(self.pipeline.analysis.builder().snapshot()))
-            }
+            Request::Profile(reply) => drop(reply.send(self.pipeline.profile().snapshot())),
             Request::TakeProfile(reply) => drop(reply.send(self.take_profile(&whole))),
             Request::Reset(reply) => {
+                if self.flight_recorder().is_some_and(|it| it.is_history()) {
+                    self.cut(&whole);
+                    self.flight_recorder().into_iter().for_each(FlightRecorder::clear);
+                }
                 self.empty_profile(&whole);
-                self.progress = Progress::default();
+                self.totals.progress = Progress::default();
                 self.deliver();
                 let _ = reply.send(());
             }
-            Request::Prelude(reply) => {
-                let Pipeline { analysis, callbacks, header, .. } = &mut self.pipeline;
-                callbacks.give_prelude(analysis.begin_anew(), header);
-                let _ = reply.send(());
+            Request::History(reply) => {
+                self.cut(&whole);
+                let recorder = self.flight_recorder().ok_or_else(storage::cannot_save);
+                drop(reply.send(recorder.and_then(|it| it.recording())));
             }
             Request::Save(reply) => {
                 self.cut(&whole);
-                let storage = self.pipeline.storage.as_mut();
-                drop(reply.send(
-                    storage.map_or_else(|| Err(storage::cannot_save()), |storage| storage.save()),
-                ));
+                let storage = self.storage.as_mut().ok_or_else(storage::cannot_save);
+                drop(reply.send(storage.and_then(|storage| storage.save())));
             }
         }
     }
 
+    fn flight_recorder(&mut self) -> Option<&mut FlightRecorder> {
+        self.storage.as_mut()?.as_flight_recorder()
+    }
+
     fn take_profile(&mut self, whole: &Summary) -> Profile {
-        let profile = self.pipeline.analysis.builder().snapshot();
+        let profile = self.pipeline.profile().snapshot();
         self.empty_profile(whole);
         profile
     }
 
     fn empty_profile(&mut self, whole: &Summary) {
-        self.pipeline.analysis.clear_samples();
-        self.profile_base = whole.clone();
+        self.pipeline.clear_samples();
+        self.totals.profile_base = whole.clone();
     }
 
     fn cut(&mut self, whole: &Summary) {
-        let Some(storage) = self.pipeline.storage.as_mut().filter(|storage| storage.has_parts())
-        else {
-            return;
-        };
-        let prelude = self.pipeline.analysis.begin_anew();
-        storage.cut(self.drained_at, since(whole, &self.part_base), prelude);
-        self.part_base = whole.clone();
-        if self.pipeline.forgets {
+        let Some(storage) = self.storage.as_mut().filter(|it| it.has_parts()) else { return };
+        let summary = since(whole, &std::mem::replace(&mut self.totals.part_base, whole.clone()));
+        let prelude = self.pipeline.synthesize_prelude();
+        storage.cut(Cut { time: self.totals.drained_at, summary, prelude }, (self.clock)());
+        // The final profile of `keep_last` is read from its file, so this one need not grow.
+        if self.flight_recorder().is_some_and(|it| !it.is_history()) {
             self.empty_profile(whole);
         }
     }
 
-    fn finish(mut self) -> (Profile, Result<()>) {
-        let whole = self.catch_up(Duration::MAX, true);
-        let Pipeline { analysis, storage, mut callbacks, header, .. } = self.pipeline;
-        let last = since(&whole, &self.part_base);
-        let stored = storage.map_or(Ok(None), |storage| storage.finish(self.drained_at, last));
-        callbacks.give_records(&mut vec![whole.into()], &header);
-        callbacks.give_progress(self.shared.progress(), true);
-        match stored {
+    pub(super) fn finish(mut self) -> (Profile, Result<()>) {
+        let whole = self.catch_up(Pipeline::symbolize_finally);
+        let (last, end) = (since(&whole, &self.totals.part_base), self.totals.drained_at);
+        let stored = self.storage.map_or(Ok(None), |storage| storage.finish(end, last));
+        let read =
+            |file: Arc<std::fs::File>| ProfileReader::new().keep_samples(true).open(path_of(&file));
+        let kept = stored.and_then(|file| file.map(read).transpose());
+        self.callbacks.give_records(&mut vec![whole.into()], &self.header);
+        self.callbacks.give_progress(self.shared.progress(), true, (self.clock)());
+        match kept {
             Ok(Some(kept)) => (kept, Ok(())),
-            stored => (analysis.into_builder().finish(), stored.map(drop)),
+            kept => (self.pipeline.into_profile().finish(), kept.map(drop)),
+        }
+    }
+}
+
+impl Totals {
+    fn count(&mut self, record: &Record) {
+        match record {
+            Record::Sample(sample) => {
+                self.progress.samples += 1;
+                self.progress.truncated +=
+                    u64::from(matches!(sample.quality, StackQuality::Truncated(_)));
+                self.stacks += 1;
+                self.cut_stacks += u64::from(
+                    sample.quality == StackQuality::Truncated(Truncation::StackCopyEnded),
+                );
+            }
+            Record::Lost(lost) | Record::LostSamples(lost) => self.progress.lost += lost.count,
+            _ => {}
         }
     }
 }

@@ -8,8 +8,7 @@ use sampan_data::Metadata;
 use super::session::{Measure, Session};
 use super::subjects::Selection;
 use super::{Snapshot, WallClockRecorder};
-use crate::analysis::facts::key;
-use crate::record::setup::this_machine;
+use crate::pipeline::metadata::{key, this_machine};
 use crate::{Error, ErrorKind, Result, Target};
 
 /// Configures snapshots. Every setting has a default.
@@ -131,16 +130,16 @@ impl Snapshotter {
 
     fn take(&mut self) -> Result<Snapshot> {
         let session = &mut *self.0;
-        session.analysis.clear_samples();
+        session.pipeline.clear_samples();
         let threads = session.sample(1);
-        session.records.clear();
+        session.pipeline.output.clear();
         let threads = threads?;
         if threads.is_empty() {
             let message =
                 "the target has no threads: it has exited, or is an empty cgroup; check it with ps";
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let profile = session.analysis.builder().snapshot();
+        let profile = session.pipeline.profile().snapshot();
         Ok(Snapshot { threads, profile, warnings: session.take_warnings() })
     }
 }

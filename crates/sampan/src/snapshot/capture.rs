@@ -12,8 +12,9 @@ use sampan_event::{Errno, Scope, explain_refusal, first_readable, limits, thread
 
 use super::one_shot::{self, OneShot, Refusal};
 use super::picture::Activity;
-use super::sleeping;
 use crate::Result;
+use crate::pipeline::synthesize::{STACK_LIMIT, sleeping_sample};
+use sampan_stack::unwind::Registers;
 
 /// How long we wait for the next of the threads that want a CPU to get one.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -83,7 +84,7 @@ impl Catcher {
         for &(pid, tid) in threads {
             if tid == thread::current() {
                 caught.push(self.own_thread(pid, tid));
-            } else if !self.at_rest(pid, tid, sleeping::STACK_LIMIT, &mut caught) {
+            } else if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
                 awake.push(Awake { pid, tid, since: Instant::now(), shot: self.arm(tid) });
             } else if Instant::now() >= next_sweep {
                 // Left armed, a thread that only wakes for moments would in the end be caught running.
@@ -116,7 +117,7 @@ impl Catcher {
                 return false;
             }
             let is_due = shot.is_err() || since.elapsed() >= self.grace;
-            let is_done = is_due && self.at_rest(*pid, *tid, sleeping::STACK_LIMIT, caught);
+            let is_done = is_due && self.at_rest(*pid, *tid, STACK_LIMIT, caught);
             if !is_done && matches!(shot, Err(Refusal::NoRoom)) {
                 *shot = self.arm(*tid);
             }
@@ -139,13 +140,13 @@ impl Catcher {
             listed = list();
             listed.clone()
         };
-        let frozen = ptrace::freeze(relist, sleeping::STACK_LIMIT)?;
+        let frozen = ptrace::freeze(relist, STACK_LIMIT)?;
         let mut frozen: FxHashMap<_, _> = frozen.into_iter().map(|it| (it.tid, it)).collect();
 
         let mut caught = Vec::with_capacity(listed.len());
         for (pid, tid) in listed {
             let Some(Frozen { ip, sp, registers, stack, .. }) = frozen.remove(&tid) else {
-                if !self.at_rest(pid, tid, sleeping::STACK_LIMIT, &mut caught) {
+                if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
                     caught.push(self.missed(pid, tid, None));
                 }
                 continue;
@@ -157,7 +158,7 @@ impl Catcher {
                 let then = earlier.sample.as_ref();
                 then.is_some_and(|then| {
                     then.ip.wrapping_sub(ip) <= 4
-                        && sp.is_none_or(|sp| sleeping::sp(then) == Some(sp))
+                        && sp.is_none_or(|sp| stack_pointer(then) == Some(sp))
                 })
             };
             caught.push(match before.remove(&tid).filter(has_not_moved) {
@@ -192,7 +193,7 @@ impl Catcher {
                 let mut thread = bare(Activity::of_letter(sleeper.state));
                 let system_call = sleeper.system_call;
                 thread.kernel_functions = std::mem::take(&mut sleeper.kernel_functions);
-                let sample = thread.sample.insert(sleeping::sample(pid, tid, 0, sleeper));
+                let sample = thread.sample.insert(sleeping_sample(pid, tid, 0, sleeper));
                 // A 32-bit program numbers its calls differently.
                 let is_64_bit = sample.user_regs.as_ref().is_some_and(|it| !it.is_32_bit);
                 thread.system_call = system_call.filter(|_| is_64_bit);
@@ -236,4 +237,9 @@ impl Catcher {
         });
         Caught::without_stack(pid, tid, Activity::Running)
     }
+}
+
+/// The stack pointer of a sample that has yet to be unwound.
+fn stack_pointer(sample: &Sample) -> Option<u64> {
+    Registers::from_sample(sampan_data::Arch::HOST, sample.user_regs.as_ref()?).sp()
 }

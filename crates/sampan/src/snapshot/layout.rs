@@ -12,7 +12,7 @@ use sampan_profile::{
 use serde_json::{Value, json};
 
 use super::{Snapshot, ThreadSnapshot};
-use crate::analysis::GuessMarker;
+use crate::pipeline::callchain::InferenceMarker;
 
 /// A longer function name pushes only its own source location to the right.
 const NAME_WIDTH: usize = 40;
@@ -127,7 +127,7 @@ fn write_group(f: &mut fmt::Formatter<'_>, group: &[ThreadSnapshot<'_>]) -> fmt:
     for recursion in rows.chunk_by(PartialEq::eq) {
         let (name, source) = &recursion[0];
         match recursion.len() {
-            _ if name == GuessMarker::CALLERS => table.row([name]),
+            _ if name == InferenceMarker::CALLERS => table.row([name]),
             1 => table.row([&**name, source]),
             times => table.row([&**name, &format!("{source} ({times} times)")]),
         }

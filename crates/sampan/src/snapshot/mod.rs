@@ -1,15 +1,15 @@
 //! What every thread of a process is doing right now.
 //!
-//! Each thread becomes a sample with registers and a stack copy, however it was caught. From there
-//! on it takes the path of a recording's samples.
+//! Each thread becomes a sample with registers and a stack copy, however it was caught. The
+//! pipeline does the rest, as for a recording.
 
 mod builder;
 mod capture;
+mod kernel_stack;
 mod layout;
 mod one_shot;
 mod picture;
 mod session;
-pub(crate) mod sleeping;
 mod subjects;
 mod wall_clock;
 

@@ -8,8 +8,8 @@ use sampan_data::{Comm, Mmap, Pid, Record, Stamp, Task, Tid};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::{procfs, thread};
 
-use crate::analysis::is_generated;
-use crate::record::existing;
+use crate::pipeline::synthesize;
+use crate::symbolize::is_jit;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
 
@@ -103,7 +103,7 @@ impl Subjects {
             let Some(stat) = procfs::thread_stat(pid, tid) else { continue };
             let names = &mut self.processes.entry(pid).or_default().names;
             match names.insert(tid, stat.name.clone()) {
-                None => records.extend(existing::thread(pid, tid, stat, time)),
+                None => records.extend(synthesize::thread(pid, tid, stat, time)),
                 Some(old) if old == stat.name => {}
                 Some(_) => {
                     let mut comm = Comm::new(pid, tid, stat.name);
@@ -122,20 +122,20 @@ impl Subjects {
     pub(super) fn map(&mut self, time: u64, records: &mut Vec<Record>) -> bool {
         let mut is_steady = true;
         for (&pid, process) in &mut self.processes {
-            let now: BTreeMap<_, _> = existing::code(pid, 0).map(|it| (it.start, it)).collect();
+            let now: BTreeMap<_, _> = synthesize::code(pid, 0).map(|it| (it.start, it)).collect();
             // What a process had when it exited still explains the stacks that were taken before.
             if now.is_empty() {
                 continue;
             }
             let is_in = |all: &BTreeMap<u64, Mmap>, one: &Mmap| all.get(&one.start) == Some(one);
-            is_steady &= process.mappings.values().all(|old| is_generated(old) || is_in(&now, old));
+            is_steady &= process.mappings.values().all(|old| is_jit(old) || is_in(&now, old));
             for new in now.values().filter(|new| !is_in(&process.mappings, new)) {
                 let mut new = new.clone();
                 new.stamp = Stamp::at(time);
                 records.push(new.into());
             }
             process.mappings = now;
-            if let Some(Record::CommandLine(line)) = existing::command_line(pid, time)
+            if let Some(Record::CommandLine(line)) = synthesize::command_line(pid, time)
                 && line.arguments != process.arguments
             {
                 process.arguments.clone_from(&line.arguments);

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use sampan_data::{Metadata, Summary};
 
 use super::session::{Measure, Session};
-use crate::record::output::Output;
+use crate::output::OutputFile;
+use crate::pipeline::Input;
 use crate::{Error, ErrorKind, Profile, Result};
 
 /// Samples every thread of a target at an interval, whether it runs or sleeps.
@@ -42,8 +43,8 @@ impl WallClockRecorder {
     ) -> Result<Self> {
         let (events, options) =
             ([Measure::WallClock(interval).event()], Session::writer_options(metadata));
-        let output = path.map(|path| Output::create(path, &events, &options)).transpose()?;
-        session.map_kernel();
+        let output = path.map(|path| OutputFile::create(path, &events, &options)).transpose()?;
+        session.pipeline.map_kernel();
         let stopping = Arc::new(AtomicBool::new(false));
         let asked = stopping.clone();
         let thread = thread::Builder::new()
@@ -86,7 +87,7 @@ impl Drop for WallClockRecorder {
 fn record(
     mut session: Session,
     interval: Duration,
-    mut output: Option<Output>,
+    mut output: Option<OutputFile>,
     stopping: &AtomicBool,
 ) -> Result<Profile> {
     session.leave_out_this_thread();
@@ -100,27 +101,27 @@ fn record(
         if let Err(error) = session.sample(due - std::mem::replace(&mut covered, due)) {
             break Err(error);
         }
-        output.iter_mut().for_each(|output| output.write(&session.records));
-        session.records.clear();
+        output.iter_mut().for_each(|output| output.write(&session.pipeline.output));
+        session.pipeline.output.clear();
         // Each snapshot comes at a random moment of its interval, or a loop in step would always be caught at one place.
         let next = covered + RandomState::new().hash_one(covered) % step;
         while !stopping.load(Ordering::Acquire) && elapsed() < next {
             thread::park_timeout(Duration::from_nanos(next.saturating_sub(elapsed())));
         }
-        if stopping.load(Ordering::Acquire) || output.as_ref().is_some_and(Output::has_failed) {
+        if stopping.load(Ordering::Acquire) || output.as_ref().is_some_and(OutputFile::has_failed) {
             break Ok(());
         }
     };
-    session.name_the_rest();
+    session.pipeline.symbolize_finally();
     let mut summary = Summary::default();
     (summary.duration_ns, summary.warnings) = (elapsed(), session.take_warnings());
-    session.add(summary.into());
+    session.pipeline.process(&mut [Input::Record(summary.into())]);
     // A recording that fails at its first snapshot replaces no file.
-    let has_samples = session.analysis.builder().snapshot().total().samples() > 0;
+    let has_samples = session.pipeline.profile().snapshot().total().samples() > 0;
     if let Some(mut output) = output.filter(|_| sampled.is_ok() || has_samples) {
-        output.write(&session.records);
+        output.write(&session.pipeline.output);
         output.commit()?;
         output.finish()?;
     }
-    sampled.map(|()| session.analysis.into_builder().finish())
+    sampled.map(|()| session.pipeline.into_profile().finish())
 }

@@ -57,7 +57,7 @@ struct Known {
 ///
 /// A binary is closed once the caller has dropped it and [`KEPT`] others have been opened since.
 #[derive(Default)]
-pub(crate) struct Binaries {
+pub(crate) struct LiveBinaries {
     known: FxHashMap<Key, Known>,
     recent: VecDeque<Arc<Binary>>,
     copies: Vec<Weak<dyn Source>>,
@@ -66,7 +66,7 @@ pub(crate) struct Binaries {
     own_vdso: OnceLock<Option<Arc<Binary>>>,
 }
 
-impl Binaries {
+impl LiveBinaries {
     /// The binary behind a mapping whose time is on the monotonic clock. A failure is not
     /// remembered, so a later mapping of the same file may succeed.
     pub fn open(&mut self, mmap: &Mmap) -> Option<Arc<Binary>> {

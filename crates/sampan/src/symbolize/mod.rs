@@ -1,26 +1,33 @@
-//! Finds the binaries behind mappings, decides which to trust, and names addresses with them.
+//! Turns an address into function names, files and lines, and finds and checks the binaries for that.
+//!
+//! [`Symbolizer`] is the one entry point. It asks the list of symbol sources in `sources/`.
 
 mod binary;
 mod debug_files;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod file;
-mod jit;
-mod jit_names;
 mod kernel;
 mod live;
 mod mapped;
 mod memory;
 pub(crate) mod probe;
+pub(crate) mod module;
+mod perf_map_file;
+mod perf_map_history;
 mod process;
 mod recorded;
+mod sources;
+mod symbolizer;
 
 pub(crate) use binary::Binary;
-pub(crate) use jit::{JitMap, MapFile};
-pub(crate) use jit_names::{JitNames, LOOKAHEAD_NS, Retraction};
 pub(crate) use kernel::{
     Kernel, module_mapping as kernel_module_mapping, module_name as kernel_module_name,
     modules as kernel_modules,
 };
-pub(crate) use live::{Binaries, names_a_file, undeleted};
+pub(crate) use live::{LiveBinaries, names_a_file, undeleted};
+pub(crate) use module::{FixedName, MappedFile, Module, Origin, is_jit};
+pub(crate) use perf_map_file::{PerfMapFile, PerfMapReader};
+pub(crate) use perf_map_history::{LOOKAHEAD_NS, PerfMapHistory, Retraction};
 pub(crate) use recorded::RecordedBinaries;
+pub(crate) use symbolizer::{Reply, Request, Symbol, Symbolizer, plain_name};

@@ -1,15 +1,14 @@
 //! System calls: how many, how many failed, how long they took, and where the slow ones were made.
 
-mod calls;
 mod histogram;
 mod results;
+mod stage;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use calls::Ledger;
-pub(crate) use calls::{Calls, Tracing};
 pub use results::{SlowCall, SystemCall, Trace};
+use stage::{SyscallStats, Tracing};
 
 use crate::lock::lock;
 use crate::{Recorder, Result, Target};
@@ -28,7 +27,7 @@ use crate::{Recorder, Result, Target};
 #[derive(Debug)]
 pub struct Tracer {
     recorder: Recorder,
-    ledger: Arc<Mutex<Ledger>>,
+    stats: Arc<Mutex<SyscallStats>>,
 }
 
 /// Configures a [`Tracer`].
@@ -61,13 +60,17 @@ impl TracerBuilder {
 
     /// Starts tracing.
     pub fn start(self) -> Result<Tracer> {
-        let ledger = Arc::default();
-        let tracing = Tracing { slower_than: self.slower_than, ledger: Arc::clone(&ledger) };
+        let stats = Arc::default();
+        let tracing = Tracing { slower_than: self.slower_than, stats: Arc::clone(&stats) };
         let builder =
             Recorder::builder().target(self.target.unwrap_or_else(Target::current_process));
         Ok(Tracer {
-            recorder: builder.tracing(tracing).keep_samples(true).paused(self.paused).start()?,
-            ledger,
+            recorder: builder
+                .extension(Arc::new(tracing))
+                .keep_samples(true)
+                .paused(self.paused)
+                .start()?,
+            stats,
         })
     }
 }
@@ -86,12 +89,12 @@ impl Tracer {
     /// The slow calls that have ended since this was last asked.
     pub fn take_slow_calls(&self) -> Result<Vec<SlowCall>> {
         let profile = self.recorder.take_profile()?;
-        Ok(lock(&self.ledger).take_slow_calls(&profile))
+        Ok(lock(&self.stats).take_slow_calls(&profile))
     }
 
     /// Ends the trace.
     pub fn stop(self) -> Result<Trace> {
         let profile = self.recorder.stop()?;
-        Ok(std::mem::take(&mut *lock(&self.ledger)).into_trace(&profile))
+        Ok(std::mem::take(&mut *lock(&self.stats)).into_trace(&profile))
     }
 }

@@ -7,9 +7,9 @@ use sampan_data::{Mmap, Pid};
 use sampan_event::procfs;
 use sampan_stack::elf::{FileOffset, Symbol, SymbolKind};
 
-use crate::analysis::is_generated;
-use crate::record::existing;
-use crate::symbolize::{Binaries, Binary, undeleted};
+use crate::pipeline::synthesize;
+use crate::symbolize::is_jit;
+use crate::symbolize::{Binary, LiveBinaries, undeleted};
 use crate::{Error, ErrorKind, Result};
 
 /// A place in the memory of a running process.
@@ -32,7 +32,7 @@ impl Variable {
     ///
     /// The program is searched first, and then the libraries that it has loaded so far.
     pub fn find(pid: impl Into<Pid>, name: &str) -> Result<Self> {
-        Ok(ResolvedVariable::search(pid.into(), name, &mut Binaries::default())?.variable)
+        Ok(ResolvedVariable::search(pid.into(), name, &mut LiveBinaries::default())?.variable)
     }
 
     /// The same place with another size, as for one field of a structure.
@@ -63,7 +63,7 @@ impl Variable {
 }
 
 impl ResolvedVariable {
-    pub(super) fn search(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<Self> {
+    pub(super) fn search(pid: Pid, text: &str, binaries: &mut LiveBinaries) -> Result<Self> {
         let (pid, text) = (procfs::process_of(pid.main_thread())?, text.trim());
         let invalid = || {
             let forms = "write NAME, LIBRARY:NAME, NAME+OFFSET or 0xADDRESS";
@@ -116,7 +116,11 @@ pub(super) fn number(text: &str) -> Option<u64> {
 }
 
 /// The binary that defines a variable, its symbol and its address in the process.
-fn definition(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<(Arc<Binary>, Symbol, u64)> {
+fn definition(
+    pid: Pid,
+    text: &str,
+    binaries: &mut LiveBinaries,
+) -> Result<(Arc<Binary>, Symbol, u64)> {
     if let Err(error) = procfs::mappings(pid) {
         let error = sampan_event::Error::io(format_args!("look into process {pid}"), error);
         return Err(error.cure("run as its user, or as root").into());
@@ -126,7 +130,7 @@ fn definition(pid: Pid, text: &str, binaries: &mut Binaries) -> Result<(Arc<Bina
         _ => (None, text),
     };
     let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    let mut code: Vec<Mmap> = existing::code(pid, 0).filter(|mmap| !is_generated(mmap)).collect();
+    let mut code: Vec<Mmap> = synthesize::code(pid, 0).filter(|mmap| !is_jit(mmap)).collect();
     code.retain(|mmap| library.is_none_or(|library| is_called(undeleted(&mmap.path), library)));
     code.dedup_by(|next, first| next.path == first.path);
     // A copy relocation gives a program its own copy of a library's variable, and that is the live one.

@@ -8,7 +8,7 @@ use sampan_event::{procfs, sleeper};
 use super::Variable;
 use super::condition::{Condition, Value};
 use super::find::ResolvedVariable;
-use crate::symbolize::Binaries;
+use crate::symbolize::LiveBinaries;
 use crate::{Error, ErrorKind, Result};
 
 const TYPES: &str = "i8, u8, i16, u16, i32, u32, i64, u64, f32 or f64";
@@ -85,7 +85,8 @@ impl TriggerBuilder {
             Type::parse(&name)
                 .ok_or_else(|| invalid(format!("{name:?} is not a type; use {TYPES}")))
         });
-        let (chosen, pid, mut binaries) = (chosen.transpose()?, pid.into(), Binaries::default());
+        let (chosen, pid, mut binaries) =
+            (chosen.transpose()?, pid.into(), LiveBinaries::default());
         let variables = condition.variables.iter().map(|name| {
             let found = ResolvedVariable::search(pid, name, &mut binaries)?;
             let kind = chosen.or_else(|| Type::of(&found)).ok_or_else(|| {

@@ -11,9 +11,9 @@ use sampan_data::{Attr, AttrFlags, Cpu, Decoder, Sample, Tid};
 use sampan_event::{Descriptor, Scope};
 
 use crate::clock::now;
+use crate::record::event_set::EventSet;
 use crate::record::period;
 use crate::record::rings::CpuRings;
-use crate::record::switchboard::Switchboard;
 
 /// Each takes a descriptor for each CPU.
 const MOST_THREADS: usize = 8;
@@ -58,7 +58,7 @@ impl JitteredClocks {
         &mut self,
         tid: Tid,
         rings: &[CpuRings],
-        switchboard: &Switchboard,
+        event_set: &EventSet,
         decoder: &mut Decoder,
     ) {
         if self.threads.len() >= MOST_THREADS {
@@ -80,7 +80,7 @@ impl JitteredClocks {
         };
         for clock in clocks.values() {
             decoder.add_id(self.own_event, clock.id);
-            switchboard.add_follower(&clock.descriptor);
+            event_set.add_follower(&clock.descriptor);
         }
         self.threads.insert(tid, Thread { since: now(), clocks });
     }

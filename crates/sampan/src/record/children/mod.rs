@@ -77,8 +77,8 @@ impl Children {
     }
 
     /// How soon [`end_pass`](Self::end_pass) must be called again, if sooner than usual.
-    pub(crate) fn patience(&self) -> Option<Duration> {
-        (!self.changes.is_empty()).then_some(PATIENCE).or(self.setuid.patience())
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        (!self.changes.is_empty()).then_some(PATIENCE).or(self.setuid.timeout())
     }
 
     /// Acts on the records up to `settled`. `u64::MAX` ends the recording.

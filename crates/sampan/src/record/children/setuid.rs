@@ -58,7 +58,7 @@ impl Setuid {
         self.families.insert(pid, family);
     }
 
-    pub(super) fn patience(&self) -> Option<Duration> {
+    pub(super) fn timeout(&self) -> Option<Duration> {
         (!self.families.is_empty()).then(|| Duration::from_nanos(self.due.saturating_sub(now())))
     }
 

@@ -15,7 +15,7 @@ use sampan_event::cpu_clock::own_thread_ns;
 use self::ledger::Ledger;
 pub(crate) use self::ledger::{Pace, Reading};
 use self::scheduler::SchedulerTimes;
-use super::switchboard::Switchboard;
+use super::event_set::EventSet;
 use crate::clock::now;
 
 /// How often the ledger is settled, unless that would take more than one part in `THRIFT` of a CPU.
@@ -166,7 +166,6 @@ impl CpuTime {
     /// Takes note of a sample that goes on to the profile or, if it `is_shed`, does not.
     pub(crate) fn note(&mut self, sample: &Sample, is_shed: bool) {
         let tracked = self.tracked.iter_mut().find(|it| it.event.index == sample.event);
-        // A look at a sleeping thread comes from no ring, and has no CPU.
         let (Some(Tracked { ledger, .. }), Some(cpu)) = (tracked, sample.cpu) else { return };
         if is_shed {
             return ledger.note_loss();
@@ -182,7 +181,7 @@ impl CpuTime {
     /// All records up to `settled` have been noted. `u64::MAX` ends the recording.
     pub(crate) fn end_pass(
         &mut self,
-        switchboard: &Switchboard,
+        event_set: &EventSet,
         settled: u64,
         is_urgent: bool,
     ) -> Vec<Unsampled> {
@@ -195,7 +194,7 @@ impl CpuTime {
         self.is_on_trial = false;
         let spent = own_thread_ns();
         let events: Vec<_> = self.tracked.iter().map(|it| it.event.index).collect();
-        let (readings, cpu_time) = switchboard.read(&events);
+        let (readings, cpu_time) = event_set.read(&events);
         let spans = self.tracked.iter().zip(&readings);
         let spans: Vec<_> =
             spans.map(|(it, new)| new.ran_ns.saturating_sub(it.reading.ran_ns)).collect();
@@ -205,7 +204,7 @@ impl CpuTime {
             Some(scheduler) if !self.has_switches && ran > 0 => scheduler.read(now(), true),
             _ => Vec::new(),
         };
-        let on_since = switchboard.on_since();
+        let on_since = event_set.on_since();
         let was_paused =
             std::mem::replace(&mut self.on_since, on_since) != on_since || on_since.is_none();
         if !was_paused {
@@ -233,7 +232,7 @@ impl CpuTime {
             tracked.reading = reading;
         }
         if settled != u64::MAX {
-            self.choose_source(switchboard, ran);
+            self.choose_source(event_set, ran);
         }
         (self.turns, self.exited) = (0, 0);
         self.due = start + SPAN_NS.max(THRIFT * (own_thread_ns() - spent));
@@ -300,13 +299,13 @@ impl CpuTime {
         is_own && self.has_switches && self.turns > SWITCHES_FOR_AN_EXIT * self.exited
     }
 
-    fn choose_source(&mut self, switchboard: &Switchboard, ran: u64) {
+    fn choose_source(&mut self, event_set: &EventSet, ran: u64) {
         let Switches::OwnEvent(event) = self.switches else { return };
         let is_flood =
             self.may_mute() && self.turns >= FLOOD && ran < self.turns * SHORTEST_TURN_NS;
         if is_flood || (!self.has_switches && self.exited >= CHURN) {
             (self.has_switches, self.is_on_trial) = (!is_flood, !is_flood);
-            switchboard.mute(event, is_flood);
+            event_set.mute(event, is_flood);
             self.tracked.iter_mut().for_each(|it| it.ledger.end_turns(now()));
             self.scheduler.iter_mut().filter(|_| is_flood).for_each(|it| _ = it.read(now(), false));
         }

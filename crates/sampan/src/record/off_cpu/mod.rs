@@ -1,18 +1,18 @@
-//! The time that threads spend off their CPUs.
+//! Off-CPU profiling: the time that threads spend sleeping or waiting for a CPU.
 //!
-//! Switch records give each wait its length. Its stack comes from a sample of the switch where the kernel may be
-//! sampled. Otherwise sleeps are sampled: `sleepers` looks at threads at random moments, `waits` checks by the switch
-//! records which sleep each look fell in, and `unsampled` has those sleeps stand for the ones that no look fell in.
+//! `PERF_RECORD_SWITCH` gives each wait its length. With the right to sample the kernel, its stack comes from a sample
+//! of the `context-switches` event. Without it, sleeps are sampled: `poller` reads the stacks of sleeping threads at
+//! random moments, `stage` finds by the switch records which sleep each poll fell in, and `unsampled` has those sleeps
+//! stand for the ones that no poll fell in.
 
-mod look;
-mod sleepers;
+mod poller;
+mod stage;
 #[cfg(test)]
 mod tests;
 mod unsampled;
-mod waits;
 
-pub(crate) use sleepers::Sleepers;
-pub(crate) use waits::Waits;
+pub(super) use poller::SleeperPoller;
+pub(super) use stage::stage;
 
 /// The helper event that gives the stack at each switch. It fires in the kernel, so it needs that privilege.
 pub(crate) const SWITCH_EVENT: &str = "context-switches/period=1/k";

@@ -1,44 +1,39 @@
-//! Waits made from made-up switches and looks, so that no clock has a say.
+//! Waits made from made-up switches and polls, so that no clock has a say.
 
 use std::collections::BTreeMap;
 
-use sampan_data::{Cpu, Metadata, Pid, Record, Stamp, Switch, Tid};
-use sampan_event::sleeper::Sleeper;
+use sampan_data::{Cpu, Pid, Record, Sample, Stamp, Switch, Tid};
 
-use super::Waits;
-use super::look::{Attempt, Look};
-use crate::analysis::Analysis;
-use crate::record::stage::Stage;
+use super::stage::OffCpuStage;
+use crate::pipeline::{Input, Stage, ThreadPoll};
 
 const PID: Pid = Pid::new(1);
 const TID: Tid = Tid::new(1);
 /// The caller of time that has no stack.
 const UNKNOWN: u64 = 0;
 
-fn switch(time: u64, out: bool) -> Record {
+fn switch(time: u64, out: bool) -> Input {
     let mut switch = Switch::default();
     (switch.stamp, switch.out) = (Stamp::at(time), out);
     (switch.stamp.task, switch.stamp.cpu) = (Some((PID, TID)), Some(Cpu::new(0)));
-    switch.into()
+    Input::Record(switch.into())
 }
 
-fn attempt(time: u64) -> Record {
-    Look::attempt(PID, TID, Attempt { time, cpu: Cpu::new(1), held_until: time + 10_000 })
+fn attempt(time: u64) -> Input {
+    Input::Poll(ThreadPoll { tid: TID, time, cpu: Cpu::new(1), held_until: time + 10_000 })
 }
 
-fn stack(time: u64, ip: u64) -> Record {
-    let (stack, kernel_functions) = Default::default();
-    let sleeper = Sleeper { state: 'S', system_call: None, ip, sp: 0, stack, kernel_functions };
-    Look::stack(PID, TID, [time, time + 10_000], sleeper)
+fn stack(since: u64, ip: u64) -> Input {
+    Input::PolledStack { sample: Sample::new(PID, TID, since + 10_000, ip), since }
 }
 
 /// The nanoseconds of each caller.
-fn times(mut records: Vec<Record>) -> BTreeMap<u64, u64> {
-    let mut analysis = Analysis::new(&Metadata::default(), None, false);
-    let (mut waits, mut out, mut times) = (Waits::new(true, false), Vec::new(), BTreeMap::new());
-    records.sort_by_key(Record::time);
-    records.into_iter().for_each(|record| waits.pass(record, &mut analysis, &mut out));
-    waits.flush(0, &mut out);
+fn times(mut inputs: Vec<Input>) -> BTreeMap<u64, u64> {
+    let (mut stage, mut out, mut times) =
+        (OffCpuStage::new(true, false), Vec::new(), BTreeMap::new());
+    inputs.sort_by_key(Input::time);
+    inputs.iter_mut().for_each(|input| stage.process(input, &mut out));
+    stage.flush(0, &mut out);
     for record in out {
         let Record::Sample(sample) = record else { panic!("{record:?}") };
         *times.entry(sample.ip).or_default() += sample.period;
@@ -54,14 +49,14 @@ fn shares(sleeps: &[(u64, u64, u64)]) -> BTreeMap<u64, u64> {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (-(1.0 - (seed >> 11) as f64 / (1_u64 << 53) as f64).ln() * 1e6) as u64
     };
-    let (mut records, mut now, mut look, mut total) = (Vec::new(), 0, pause(), 0);
+    let (mut records, mut now, mut poll, mut total) = (Vec::new(), 0, pause(), 0);
     for &(caller, blocked, queued) in sleeps.iter().cycle().take(100_000) {
         let (woken, end) = (now + blocked * 1000, now + (blocked + queued) * 1000);
         records.extend([switch(now, true), switch(end, false)]);
-        while look < end {
-            records.extend((now <= look).then(|| attempt(look)));
-            records.extend((now <= look && look < woken).then(|| stack(look, caller)));
-            look += pause();
+        while poll < end {
+            records.extend((now <= poll).then(|| attempt(poll)));
+            records.extend((now <= poll && poll < woken).then(|| stack(poll, caller)));
+            poll += pause();
         }
         (total, now) = (total + end - now, end + 20_000);
     }
@@ -101,4 +96,24 @@ fn a_stack_that_was_read_while_the_thread_ran_is_given_to_no_sleep() {
         switch(202_000, false),
     ];
     assert_eq!(times(records), [(UNKNOWN, 200_000)].into());
+}
+
+#[test]
+fn a_wait_ends_where_switch_records_go_missing() {
+    let gap = Input::SwitchGap { time: 30_000_000 };
+    let inputs = vec![switch(0, true), stack(5_000, 1), gap, switch(90_000_000, false)];
+    assert_eq!(times(inputs), [(1, 30_000_000)].into());
+}
+
+#[test]
+fn a_wait_that_is_flushed_is_counted_once() {
+    let (mut stage, mut out) = (OffCpuStage::new(true, false), Vec::new());
+    [switch(100, true), stack(200, 1)].iter_mut().for_each(|input| stage.process(input, &mut out));
+    stage.flush(50_100, &mut out);
+    stage.process(&mut switch(80_100, false), &mut out);
+    let waits = out.iter().map(|record| match record {
+        Record::Sample(sample) => (sample.time, sample.period, sample.ip),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(waits.collect::<Vec<_>>(), [(Some(50_100), 50_000, 1), (Some(80_100), 30_000, 1)]);
 }
