@@ -8,6 +8,7 @@ mod notify;
 
 mod recorder;
 mod regions;
+mod same_names;
 mod uprobes;
 mod writer;
 

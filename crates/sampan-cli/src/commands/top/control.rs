@@ -9,8 +9,6 @@ use sampan::internal::os::Waker;
 use sampan::internal::text::counted;
 use sampan::{Profile, Recorder};
 
-use super::history::History;
-
 /// The delay before the first profile, and the least between two.
 const MIN_REFRESH: Duration = Duration::from_millis(100);
 
@@ -27,7 +25,6 @@ pub(super) enum Update {
 
 pub(super) struct Control<'a> {
     pub recorder: &'a Recorder,
-    pub history: &'a History,
     pub refresh: Duration,
     pub updates: Sender<Update>,
     pub waker: Arc<Waker>,
@@ -40,9 +37,6 @@ impl Control<'_> {
         loop {
             let applied = match actions.recv_timeout(wait) {
                 Ok(action) => self.apply(action, &mut is_sampling),
-                Err(RecvTimeoutError::Timeout) if self.history.wants_prelude() => {
-                    self.recorder.send_prelude()
-                }
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
@@ -60,28 +54,15 @@ impl Control<'_> {
                 *is_sampling = on;
                 if on { self.recorder.resume() } else { self.recorder.pause() }
             }
-            Action::Reset => {
-                // With no samples on their way, the profile and the history forget the same ones.
-                self.recorder.pause()?;
-                self.recorder.reset()?;
-                self.history.forget_at_next_prelude();
-                self.recorder.send_prelude()?;
-                if *is_sampling { self.recorder.resume() } else { Ok(()) }
-            }
+            Action::Reset => self.recorder.reset(),
             Action::Save(path) => {
-                // Asking for the profile also brings the history up to date, with all names.
-                let saved = self.history.save(&path, self.recorder.profile()?.facts());
-                self.send(Update::Message(saved.map_or_else(
-                    |failure| failure,
-                    |saved| {
-                        let which = if saved.is_whole { "" } else { "the latest " };
-                        format!(
-                            "saved {which}{} to {}",
-                            counted(saved.samples, "sample"),
-                            path.display()
-                        )
-                    },
-                )));
+                self.send(Update::Message(match self.recorder.save_history(&path) {
+                    Ok((samples, is_whole)) => {
+                        let which = if is_whole { "" } else { "the latest " };
+                        format!("saved {which}{} to {}", counted(samples, "sample"), path.display())
+                    }
+                    Err(error) => error.to_string(),
+                }));
                 Ok(())
             }
         }

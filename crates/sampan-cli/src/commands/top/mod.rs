@@ -1,12 +1,11 @@
 //! `sampan top`: the terminal viewer, on a live target.
 
 mod control;
-mod history;
 mod tail;
 
 use std::os::fd::AsFd;
 use std::process::Stdio;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,7 +21,6 @@ use crate::sampling::SamplingArguments;
 use crate::target::TargetArguments;
 use crate::viewer::{self, Request, Sampling, Viewer};
 use control::{Action, Control, Update};
-use history::History;
 use tail::Tail;
 
 #[derive(clap::Args)]
@@ -64,39 +62,26 @@ fn top(arguments: &Arguments) -> Outcome {
         }
         command.stdout(stdout).stderr(stderr);
     })?;
-    let history = Arc::new(History::default());
-    let kept = history.clone();
     let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
     let builder = builder.shared_title(arguments.target.shared_title());
-    let recorder =
-        builder.on_batch(move |batch| kept.push(batch)).paused(run.is_delayed()).start()?;
+    let recorder = builder.keep_history().paused(run.is_delayed()).start()?;
     run.start()?;
-    let explored = explore(arguments, &mut run, &recorder, &history);
+    let explored = explore(arguments, &mut run, &recorder);
     drop(recorder);
     let status = run.finish();
     tail.print();
     explored.and(status)
 }
 
-fn explore(
-    arguments: &Arguments,
-    run: &mut Run,
-    recorder: &Recorder,
-    history: &History,
-) -> Outcome<()> {
+fn explore(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome<()> {
     let interrupts = Interrupts::catch().map_err(|error| Failure::io("catch signals", error))?;
     let mut sampling = if run.is_delayed() { Sampling::Stopped } else { Sampling::Running };
     thread::scope(|scope| {
         let ((sent, updates), (actions, received)) = (mpsc::channel(), mpsc::channel());
         let mut viewer = Viewer::open(arguments.target.title(), arguments.sources.annotator(None))?;
         let waker = viewer.waker().clone();
-        let control = Control {
-            recorder,
-            history,
-            refresh: arguments.refresh,
-            updates: sent,
-            waker: waker.clone(),
-        };
+        let control =
+            Control { recorder, refresh: arguments.refresh, updates: sent, waker: waker.clone() };
         scope.spawn(move || control.run(&received, sampling == Sampling::Running));
         // If that thread has died, its panic has closed the screen.
         let send = |action| drop(actions.send(action));

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{KERNEL_MAPPING, Metadata, Mmap, Record, SymbolFile, SymbolFileKind};
-use sampan_stack::elf::FileOffset;
 use sampan_demangle::demangle;
+use sampan_stack::elf::FileOffset;
 use sampan_stack::symbols::Kallsyms;
 
 use super::{Context, SymbolSource};
