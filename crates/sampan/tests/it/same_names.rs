@@ -86,14 +86,20 @@ impl Drop for Jit {
 /// Function, file, line and whether it is inlined, for each caller of `spin`.
 type Callers = Vec<(String, Option<String>, Option<u32>, bool)>;
 
-fn callers<'a>(frames: impl Iterator<Item = (&'a str, Option<&'a str>, Option<u32>, bool)>) -> Callers {
+fn callers<'a>(
+    frames: impl Iterator<Item = (&'a str, Option<&'a str>, Option<u32>, bool)>,
+) -> Callers {
     let callers = frames.skip_while(|frame| !frame.0.ends_with("::spin")).skip(1);
-    callers.map(|(name, file, line, inlined)| (name.into(), file.map(Into::into), line, inlined)).collect()
+    callers
+        .map(|(name, file, line, inlined)| (name.into(), file.map(Into::into), line, inlined))
+        .collect()
 }
 
 fn in_profile(profile: &Profile) -> BTreeSet<Callers> {
     let stacks = profile.stacks().filter(|(_, cost)| cost.samples() > 0).map(|(stack, _)| {
-        callers(stack.frames().map(|it| (it.function().name(), it.file(), it.line(), it.is_inlined())))
+        callers(
+            stack.frames().map(|it| (it.function().name(), it.file(), it.line(), it.is_inlined())),
+        )
     });
     stacks.collect()
 }
@@ -142,7 +148,7 @@ fn a_notifier_follows_a_perf_map_that_renames_an_address() {
     assert_eq!(next_overflow(&mut overflows)[0].0, "first");
     notifier.pause().unwrap();
     notifier.flush().unwrap();
-    while overflows.try_next().is_some() {}
+    while overflows.try_recv().is_ok() {}
     jit.announce("second");
     notifier.resume().unwrap();
     // Until the new line has been read, nothing dates it, so an overflow may have no name.
