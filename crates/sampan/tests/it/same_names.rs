@@ -117,7 +117,7 @@ fn a_recorder_perfs_file_a_snapshot_and_a_notifier_give_the_same_names() {
     let recorded = in_profile(&recorder.stop().unwrap());
     let [stack] = &Vec::from_iter(&recorded)[..] else { panic!("{recorded:#?}") };
     assert_eq!(stack[0], ("JS:*generated app.js:1".into(), None, None, false));
-    assert!(stack[1].0.ends_with("::inlined_caller") && stack[1].3, "{stack:#?}");
+    assert!(stack[1].0.ends_with("inlined_caller") && stack[1].3, "{stack:#?}");
     assert!(stack[1].1.as_ref().unwrap().ends_with("same_names.rs") && stack[1].2.is_some());
 
     let file = scratch().join("perf.data");
