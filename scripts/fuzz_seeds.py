@@ -275,7 +275,7 @@ PARSERS = {
     "folded": "sampan-profile/src/[fq]*/[fp][oa][lt]*.rs",
     "metrics": "sampan/src/count/metric.rs",
     "perf_data": "sampan*/src/read/**/*.rs",
-    "perf_map": "sampan-stack/src/symbols/[dkp]*.rs",
+    "perf_map": "sampan-stack/src/symbols/[kp]*.rs sampan-demangle/src/symbol.rs",
     "unwind": "sampan-stack/src/**/*.rs",
 }
 
@@ -283,7 +283,8 @@ PARSERS = {
 def dictionary(target: str) -> str:
     """The short strings of a target's parsers, and the runs of bytes that they spell out."""
     words = {b"SMPN\x01", SEPARATOR, b"\xff" * 8, b"18446744073709551615"}
-    for path in (CHECKOUT / "crates").glob(PARSERS[target]):
+    crates = CHECKOUT / "crates"
+    for path in (path for pattern in PARSERS[target].split() for path in crates.glob(pattern)):
         source = path.read_bytes()
         words.update(re.findall(rb'"([^"\\\s]{2,24})"', source))
         for run in re.findall(rb"\[((?:(?:0x\w\w|0), ){1,15}(?:0x\w\w|0))\b", source):

@@ -1,4 +1,4 @@
-//! Starting, steering and stopping overflow notifications.
+//! EntryPointTracer, steering and stopping overflow notifications.
 
 use std::ffi::{c_char, c_void};
 use std::os::fd::AsRawFd;

@@ -158,7 +158,7 @@ impl Output {
                 buffered(&mut stream)
             }
             WriteMode::Replace(destination, mode) => {
-                destination.draft(mode).and_then(|(mut draft, mut file)| {
+                destination.create_pending(mode).and_then(|(mut draft, mut file)| {
                     buffered(&mut file).and_then(|()| draft.replace())
                 })
             }
@@ -175,7 +175,7 @@ impl WriteMode {
         let mode = mode.unwrap_or(0o666);
         // The temporary file is only a test of permission. Kept until the end of a recording, it would be left behind
         // by SIGKILL.
-        match (existing, (!destination.is_stream()).then(|| destination.draft(mode))) {
+        match (existing, (!destination.is_stream()).then(|| destination.create_pending(mode))) {
             (None, Some(Err(error))) => Err(error),
             (Some(file), None) => Ok(Self::InPlace(file)),
             (Some(file), Some(Err(error))) => match error.kind() {

@@ -1,4 +1,4 @@
-//! The limits on input that several crates share. docs/limits.md states these and the others.
+//! The limits on input that several crates share. docs/limits.md lists those that a user can meet.
 
 use std::fmt;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::process::{PidfdFlags, Resource};
 use sampan_data::Pid;
 
-use crate::ptrace::entry::Starting;
+use crate::ptrace::entry::EntryPointTracer;
 use crate::{Error, ErrorKind, Result, describe, interrupt};
 
 /// A forked child that waits before its `exec`. Dropping it ends the child without running the command.
@@ -83,7 +83,7 @@ impl PausedCommand {
     /// As [`release`](Self::release), but calls `at_entry` while the program stands at its entry
     /// point. There is no result if it exits before that.
     pub fn release_with<T>(mut self, at_entry: impl FnOnce() -> T) -> Result<(Child, Option<T>)> {
-        let starting = Starting::seize(self.pid)?;
+        let starting = EntryPointTracer::seize(self.pid)?;
         let _ = self.gate.write_all(&[1]);
         let arrived = starting.run_to_entry();
         let result = arrived.as_ref().is_ok_and(|&arrived| arrived).then(at_entry);

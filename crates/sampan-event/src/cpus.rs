@@ -47,7 +47,7 @@ pub fn online() -> Vec<Cpu> {
 
 /// A number that changes each time a CPU comes online: the inode of its `topology` folder, which the kernel then makes
 /// anew.
-pub fn life(cpu: Cpu) -> Option<u64> {
+pub fn online_epoch(cpu: Cpu) -> Option<u64> {
     let folder = std::fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology")).ok()?;
     Some(std::os::unix::fs::MetadataExt::ino(&folder))
 }

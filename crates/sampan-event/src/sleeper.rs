@@ -13,7 +13,7 @@ const FIRST_READ: usize = 16 << 10;
 
 /// One moment of a thread that was not running.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sleeper {
+pub struct BlockedThread {
     /// The letter that `ps` shows: S, D, T, t and so on.
     pub state: char,
     /// The number of the system call that it is in.
@@ -30,9 +30,9 @@ pub struct Sleeper {
 
 /// What a look at a thread found.
 #[derive(Debug)]
-pub enum Look {
+pub enum ThreadRead {
     /// It stayed off its CPU from before the first read until after the last.
-    Asleep(Sleeper),
+    Asleep(BlockedThread),
     /// It runs or waits for a CPU, or it woke while we read.
     Awake,
     /// It has exited, and its parent has yet to wait for it.
@@ -44,29 +44,29 @@ pub enum Look {
 }
 
 /// Looks at a thread and, if it sleeps, copies up to `stack_limit` bytes of its stack.
-pub fn look(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> Look {
+pub fn read_thread(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> ThreadRead {
     let folder = format!("/proc/{pid}/task/{tid}");
     let open = |name: &str| procfs::open(&format!("{folder}/{name}")).map(File::from);
-    let Ok(status) = open("status") else { return Look::Gone };
-    let Some((state, switches)) = read_status(&status) else { return Look::Gone };
+    let Ok(status) = open("status") else { return ThreadRead::Gone };
+    let Some((state, switches)) = read_status(&status) else { return ThreadRead::Gone };
     match state {
-        'R' => return Look::Awake,
-        'Z' => return Look::Zombie,
-        'X' => return Look::Gone,
+        'R' => return ThreadRead::Awake,
+        'Z' => return ThreadRead::Zombie,
+        'X' => return ThreadRead::Gone,
         _ => {}
     }
     let read = || {
         let call = open("syscall")?;
         let before = read_anew(&call)?;
-        let Some((system_call, sp, ip)) = parse_call(&before) else { return Ok(Look::Awake) };
+        let Some((system_call, sp, ip)) = parse_call(&before) else { return Ok(ThreadRead::Awake) };
         let stack = copy_stack(tid, sp, stack_limit);
         let kernel = with_kernel.then(|| read_anew(&open("stack").ok()?).ok()).flatten();
         // A thread that woke and sleeps at the same place again has switched once more.
         if read_anew(&call)? != before || read_status(&status) != Some((state, switches)) {
-            return Ok(Look::Awake);
+            return Ok(ThreadRead::Awake);
         }
         let kernel_functions = parse_kernel_stack(&kernel.unwrap_or_default());
-        io::Result::Ok(Look::Asleep(Sleeper {
+        io::Result::Ok(ThreadRead::Asleep(BlockedThread {
             state,
             system_call,
             ip,
@@ -77,8 +77,8 @@ pub fn look(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> Look {
     };
     read().unwrap_or_else(|error| match error.kind() {
         // The files of an exiting thread belong to root.
-        io::ErrorKind::PermissionDenied if !procfs::is_exiting(tid) => Look::Denied(state),
-        _ => Look::Gone,
+        io::ErrorKind::PermissionDenied if !procfs::is_exiting(tid) => ThreadRead::Denied(state),
+        _ => ThreadRead::Gone,
     })
 }
 
@@ -93,10 +93,10 @@ impl SyscallFile {
 
     /// As [`look`], if the thread is blocked, for a caller who learns from `PERF_RECORD_SWITCH` whether it ran
     /// meanwhile. The state is not read, and is given as S.
-    pub fn glimpse(&self, stack_limit: usize) -> Option<Sleeper> {
+    pub fn read_blocked(&self, stack_limit: usize) -> Option<BlockedThread> {
         let (system_call, sp, ip) = parse_call(&read_anew(&self.0).ok()?)?;
         let stack = copy_stack(self.1, sp, stack_limit);
-        Some(Sleeper { state: 'S', system_call, ip, sp, stack, kernel_functions: Vec::new() })
+        Some(BlockedThread { state: 'S', system_call, ip, sp, stack, kernel_functions: Vec::new() })
     }
 }
 

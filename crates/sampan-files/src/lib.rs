@@ -16,6 +16,6 @@ mod write;
 pub use describe::describe;
 pub use descriptors::{DescriptorWatch, original_descriptor_limit, with_room_for_descriptors};
 pub use read::{Root, View, open_input, open_mapped, open_regular, read_start};
-pub use rights::{User, author_of, in_user_namespace, is_foreign, joint_author};
+pub use rights::{User, in_user_namespace, is_foreign, merge_untrusted_uids, untrusted_uid_of};
 pub use walk::path_of;
-pub use write::{Destination, Draft, sync};
+pub use write::{Destination, PendingFile, sync};

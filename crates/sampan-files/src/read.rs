@@ -76,11 +76,13 @@ pub fn open_mapped(link: &Path) -> Option<File> {
     open_at(CWD, file.link(), OFlags::RDONLY | OFlags::NONBLOCK, 0).ok()
 }
 
-/// Up to `limit` bytes of the regular file at a path that `author` wrote down.
-pub fn read_start(path: &Path, author: Option<u32>, limit: u64) -> Option<Vec<u8>> {
+/// Up to `limit` bytes of the regular file at a path that `untrusted_uid` wrote down.
+pub fn read_start(path: &Path, untrusted_uid: Option<u32>, limit: u64) -> Option<Vec<u8>> {
     // The author may lack search permission on a folder above our working folder.
-    let path = if author.is_some() { &std::path::absolute(path).ok()? } else { path };
-    let file = regular(ResolvedPath::resolve(None, path, &User::for_author(author), true).ok()?)?;
+    let path = if untrusted_uid.is_some() { &std::path::absolute(path).ok()? } else { path };
+    let file = regular(
+        ResolvedPath::resolve(None, path, &User::for_untrusted_uid(untrusted_uid), true).ok()?,
+    )?;
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)

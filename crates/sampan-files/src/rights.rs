@@ -30,9 +30,9 @@ impl User {
         Self::with_id(rustix::process::geteuid().as_raw())
     }
 
-    /// The user whose rights apply to the paths that `author` wrote down.
-    pub fn for_author(author: Option<u32>) -> Self {
-        author.filter(|&uid| is_foreign(uid)).map_or_else(Self::ourselves, Self::with_id)
+    /// The user whose rights apply to the paths that `untrusted_uid` wrote down.
+    pub fn for_untrusted_uid(untrusted_uid: Option<u32>) -> Self {
+        untrusted_uid.filter(|&uid| is_foreign(uid)).map_or_else(Self::ourselves, Self::with_id)
     }
 
     pub(super) fn with_id(uid: u32) -> Self {
@@ -108,7 +108,7 @@ pub fn is_foreign(uid: u32) -> bool {
 }
 
 /// If we are root, the other user who could have written this file, or the names in this folder.
-pub fn author_of(file: &Metadata) -> Option<u32> {
+pub fn untrusted_uid_of(file: &Metadata) -> Option<u32> {
     let is_shared = file.mode() & WRITE != 0 || file.mode() >> 3 & WRITE != 0 && file.gid() != 0;
     // An owner who shares a file with others vouches for them.
     [Some(file.uid()), is_shared.then_some(ANYBODY)]
@@ -118,7 +118,7 @@ pub fn author_of(file: &Metadata) -> Option<u32> {
 }
 
 /// The author of something that has parts by both. Several users are `u32::MAX`.
-pub fn joint_author(one: Option<u32>, other: Option<u32>) -> Option<u32> {
+pub fn merge_untrusted_uids(one: Option<u32>, other: Option<u32>) -> Option<u32> {
     one.into_iter().chain(other).reduce(|one, other| if one == other { one } else { ANYBODY })
 }
 

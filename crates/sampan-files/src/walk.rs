@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC};
 use rustix::io::Errno;
 
-use super::rights::{SEARCH, User, author_of, untrusted_owner_of};
+use super::rights::{SEARCH, User, untrusted_owner_of, untrusted_uid_of};
 
 /// The kernel's own limits on one path.
 const MOST_LINKS: usize = 40;
@@ -142,7 +142,10 @@ impl ResolvedPath {
     pub fn distrust_hard_link(&mut self) {
         let has_other_names = |file: &PathFd| !file.metadata.is_dir() && file.metadata.nlink() > 1;
         if self.file.as_ref().is_some_and(has_other_names) && !self.is_descriptor {
-            add_untrusted(&mut self.untrusted, author_of(&self.folder.metadata).map(User::with_id));
+            add_untrusted(
+                &mut self.untrusted,
+                untrusted_uid_of(&self.folder.metadata).map(User::with_id),
+            );
         }
     }
 

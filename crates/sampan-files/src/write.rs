@@ -77,15 +77,19 @@ impl Destination {
     }
 
     /// Creates the file that is to take its place.
-    pub fn draft(&self, mode: u32) -> io::Result<(Draft, File)> {
+    pub fn create_pending(&self, mode: u32) -> io::Result<(PendingFile, File)> {
         self.0.require(|other| self.may_replace(other))?;
         let folder = self.0.folder.file.clone();
         // Nobody can take a name in advance that they cannot guess.
         let temporary = format!(".sampan-{:016x}", RandomState::new().hash_one(std::process::id()));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let file = open_at(&folder, &temporary, flags, mode & 0o777)?;
-        let mut draft =
-            Draft { folder, name: self.0.name.clone(), temporary: Some(temporary), file: None };
+        let mut draft = PendingFile {
+            folder,
+            name: self.0.name.clone(),
+            temporary: Some(temporary),
+            file: None,
+        };
         draft.file = Some(file.try_clone()?);
         Ok((draft, file))
     }
@@ -96,7 +100,7 @@ impl Destination {
 }
 
 /// A new file under a temporary name. Dropping it before it has its real name removes it.
-pub struct Draft {
+pub struct PendingFile {
     folder: Arc<File>,
     name: OsString,
     temporary: Option<String>,
@@ -104,19 +108,19 @@ pub struct Draft {
     file: Option<File>,
 }
 
-impl Draft {
+impl PendingFile {
     /// Gives the finished file its name. If another has it, this one is on the disk first, so that a power cut
     /// leaves one of the two.
     pub fn replace(&mut self) -> io::Result<()> {
         if !self.has_its_name() && self.is_taken(&self.name) {
-            self.settle()?;
+            self.sync()?;
         }
         self.take_name()
     }
 
     /// Gives the file its name. One that had the name becomes `NAME.old`, and is on the disk before it replaces an
-    /// older one there. Call [`settle`](Self::settle) when the file is finished.
-    pub fn succeed(&mut self) -> io::Result<()> {
+    /// older one there. Call [`settle`](Self::sync) when the file is finished.
+    pub fn rename_keeping_old(&mut self) -> io::Result<()> {
         if self.has_its_name() {
             return Ok(());
         }
@@ -141,7 +145,7 @@ impl Draft {
     }
 
     /// Puts the finished file on the disk, unless it took a name that was free.
-    pub fn settle(&self) -> io::Result<()> {
+    pub fn sync(&self) -> io::Result<()> {
         self.file.as_ref().map_or(Ok(()), sync)
     }
 
@@ -175,7 +179,7 @@ pub fn sync(file: &File) -> io::Result<()> {
     }
 }
 
-impl Drop for Draft {
+impl Drop for PendingFile {
     fn drop(&mut self) {
         if let Some(temporary) = &self.temporary {
             let _ = unlinkat(&self.folder, temporary, AtFlags::empty());

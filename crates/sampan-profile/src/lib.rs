@@ -26,7 +26,7 @@ pub use model::builder::{
 pub use model::catalog::{Event, Module, ModuleKind, Thread, UNKNOWN_MODULE, Unit};
 pub use model::cost::Cost;
 pub use model::facts::Facts;
-pub use model::hybrid_events::Twins;
+pub use model::hybrid_events::HybridEvents;
 pub use model::profile::Profile;
 pub use model::stack::{Frame, Function, Sample, Stack};
 pub use query::calls::Calls;

@@ -15,7 +15,7 @@ use sampan_data::{Arch, Mmap, Reader, Record, Sample};
 use sampan_stack::elf::{Elf, FileOffset};
 use sampan_stack::space::{AddressSpace, Region};
 use sampan_stack::unwind::{
-    Code, Memory, Place, Registers, StackCopy, UnwindTables, Unwinder, Unwound,
+    Code, CodeLocation, Memory, Registers, StackCopy, UnwindTables, Unwinder, Unwound,
 };
 
 const ROUNDS: usize = 15;
@@ -55,11 +55,11 @@ impl Code for Mapped {
         self.0.generation()
     }
 
-    fn find(&mut self, address: u64) -> Place<'_> {
-        let Some(region) = self.0.find(address) else { return Place::Nothing };
-        let Some(tables) = &region.content else { return Place::Generated };
+    fn find(&mut self, address: u64) -> CodeLocation<'_> {
+        let Some(region) = self.0.find(address) else { return CodeLocation::Nothing };
+        let Some(tables) = &region.content else { return CodeLocation::Jit };
         let found = tables.elf().address_of(FileOffset(region.offset_of(address)));
-        found.map_or(Place::Generated, |address| Place::Binary(tables, address))
+        found.map_or(CodeLocation::Jit, |address| CodeLocation::Binary(tables, address))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What only the `sampan` command and the bindings need of the library. Any release may change it.
 
+pub use crate::symbolize::probe::event_catalog;
+
 /// Durations as people type them.
 pub mod duration {
     pub use crate::duration::{parse, parse_millis};

@@ -79,8 +79,6 @@
 //!   re-exports, and not items that are hidden from the documentation, nor the `sampan-*` crates
 //!   that it is made of.
 
-#[cfg(feature = "stacks")]
-pub mod annotate;
 mod attach;
 mod clock;
 mod count;
@@ -90,11 +88,11 @@ mod error;
 pub mod internal;
 mod lock;
 mod machine;
-mod metrics;
 mod notify;
 #[cfg(feature = "stacks")]
 mod output;
 mod own_cgroup;
+mod own_threads;
 #[cfg(feature = "stacks")]
 mod parallel;
 #[cfg(feature = "stacks")]
@@ -108,7 +106,6 @@ mod region;
 mod report;
 #[cfg(feature = "stacks")]
 mod sample_fields;
-mod service;
 #[cfg(feature = "stacks")]
 mod snapshot;
 #[cfg(feature = "stacks")]
@@ -128,6 +125,7 @@ mod trace;
 #[cfg(feature = "stacks")]
 mod variable;
 
+pub use count::metrics::{ListedMetric, MetricList, MetricListBuilder, TopDown, TopDownNode};
 pub use count::{
     Count, CountStatus, Counters, CountersBuilder, Counts, CpuCounts, Derived, Metric, TaskChange,
     TaskEvent, ThreadCounts,
@@ -136,7 +134,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
 };
-pub use metrics::{ListedMetric, MetricList, MetricListBuilder, TopDown, TopDownNode};
 pub use notify::{
     Arming, Notifier, NotifierBuilder, NotifierTotals, Overflow, Overflows, Registration,
     SignalContext,
@@ -152,6 +149,8 @@ pub use read::{Conversion, Converter, ProfileReader, RecordReader, open};
 pub use record::{CallGraph, Progress, Recorder, RecorderBuilder};
 pub use region::{Region, RegionTotal, Regions, RegionsBuilder, region};
 #[cfg(feature = "stacks")]
+pub use report::annotate;
+#[cfg(feature = "stacks")]
 pub use report::{BranchCount, BranchReport, MemoryCost, MemoryReport, MetricReport, Script};
 pub use sampan_data::{Cpu, Pid, Tid};
 #[cfg(feature = "stacks")]
@@ -160,8 +159,7 @@ pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, Wri
 pub use snapshot::{
     Activity, Snapshot, SnapshotBuilder, Snapshotter, ThreadSnapshot, WallClockRecorder,
 };
-#[doc(hidden)]
-pub use symbolize::probe::event_catalog;
+use symbolize::probe::event_catalog;
 pub use target::{PausedCommand, Target};
 #[cfg(feature = "stacks")]
 pub use trace::{SlowCall, SystemCall, Trace, Tracer, TracerBuilder};
@@ -210,8 +208,6 @@ pub use variable::{Access, Trigger, TriggerBuilder, Variable};
 #[cfg(feature = "stacks")]
 pub mod profile {
     pub use crate::report::MetricRow;
-    #[doc(hidden)]
-    pub use sampan_profile::program_of_command;
     pub use sampan_profile::{
         CallTree, Calls, Change, Cost, Digest, Error, Event, Facts, Frame, Function, FunctionCost,
         Gate, Group, GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread,

@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 
 use sampan_data::limits::LONGEST_NAME;
+use sampan_demangle::demangle;
 use sampan_event::names::{Catalog, set_filter};
-use sampan_stack::symbols::{Kallsyms, Module, PerfMap, PerfMapParser, demangle};
+use sampan_stack::symbols::{Kallsyms, Module, PerfMap, PerfMapParser};
 
 /// One mangled name, read with its parameters and without.
 pub fn cpp_names(input: &[u8]) {

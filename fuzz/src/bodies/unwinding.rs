@@ -5,11 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sampan_data::{Arch, Tid};
 use sampan_stack::disassembly::disassemble;
+use sampan_stack::elf::{DebugFiles, Wanted};
 use sampan_stack::elf::{Elf, Svma};
-use sampan_stack::symbols::{DebugFiles, Symbols, Wanted};
+use sampan_stack::symbols::Symbols;
 use sampan_stack::unwind::{
-    Bridger, Code, Joiner, MAX_FRAMES, Place, PreciseEvent, Registers, StackCopy, UnwindTables,
-    Unwinder, Unwound, sample_mask,
+    Code, CodeLocation, LiveStackExtender, MAX_FRAMES, PreciseEvent, Registers, StackCopy,
+    StackStitcher, UnwindTables, Unwinder, Unwound, sample_mask,
 };
 
 use super::sections::{self, TEXT};
@@ -83,14 +84,15 @@ fn walk(process: &mut Process, choice: u8, words: &[u64]) {
     };
     let registers = Registers::from_sample(arch, &sampled);
     let stack: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let (mut unwinder, mut joiner, mut bridger) = (Unwinder::new(), Joiner::new(), Bridger::new());
+    let (mut unwinder, mut stitcher, mut extender) =
+        (Unwinder::new(), StackStitcher::new(), LiveStackExtender::new());
     let (whole, thread) = (StackCopy::new(SP, &stack), Tid::new(1));
     let chains = [stack.len(), stack.len() / 2, stack.len()].map(|len| {
         let (copy, mut out) = (StackCopy::new(SP, &stack[..len]), Unwound::default());
         unwinder.unwind(&registers, &copy, process, &mut out);
         let walked = out.chain.clone();
-        joiner.join(thread, &mut out, &copy);
-        bridger.bridge(thread, &mut out, &whole, &mut unwinder, process);
+        stitcher.join(thread, &mut out, &copy);
+        extender.extend(thread, &mut out, &whole, &mut unwinder, process);
         assert!((1..=MAX_FRAMES).contains(&out.chain.len()));
         walked
     });
@@ -145,18 +147,18 @@ impl Code for Process {
         1
     }
 
-    fn find(&mut self, address: u64) -> Place<'_> {
+    fn find(&mut self, address: u64) -> CodeLocation<'_> {
         match address & !0xffff {
-            GENERATED => Place::Generated,
-            UNOPENED => Place::Unopened,
+            GENERATED => CodeLocation::Jit,
+            UNOPENED => CodeLocation::Unopened,
             _ if self.tables.elf().offset_of(Svma(address)).is_some() => {
-                Place::Binary(&self.tables, Svma(address))
+                CodeLocation::Binary(&self.tables, Svma(address))
             }
-            _ => Place::Nothing,
+            _ => CodeLocation::Nothing,
         }
     }
 
-    fn read_generated(&mut self, address: u64, len: u64) -> Option<Bytes> {
+    fn read_jit(&mut self, address: u64, len: u64) -> Option<Bytes> {
         let offset = address.checked_sub(GENERATED)?;
         self.tables.elf().bytes_at(Svma(self.text.checked_add(offset)?), len)
     }

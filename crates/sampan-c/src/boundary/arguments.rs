@@ -32,30 +32,33 @@ pub(crate) unsafe fn result<T: Tagged>(pointer: *mut T, name: &str) -> Outcome<B
 }
 
 /// The place for a number or a pointer.
-pub(crate) struct Place<'a, T>(&'a mut MaybeUninit<T>);
+pub(crate) struct OutParameter<'a, T>(&'a mut MaybeUninit<T>);
 
-impl<T> Place<'_, T> {
+impl<T> OutParameter<'_, T> {
     pub(crate) fn set(self, value: T) -> Outcome {
         self.0.write(value);
         Ok(())
     }
 }
 
-impl<T> Place<'_, *mut T> {
+impl<T> OutParameter<'_, *mut T> {
     /// Hands over a new handle.
     pub(crate) fn give(self, handle: T) -> Outcome {
         self.set(Box::into_raw(Box::new(handle)))
     }
 }
 
-pub(crate) unsafe fn place<'a, T>(pointer: *mut T, name: &str) -> Outcome<Place<'a, T>> {
+pub(crate) unsafe fn place<'a, T>(pointer: *mut T, name: &str) -> Outcome<OutParameter<'a, T>> {
     // SAFETY: see the top of the file.
     let place = unsafe { pointer.cast::<MaybeUninit<T>>().as_mut() };
-    place.map(Place).ok_or_else(|| Failure::null(name))
+    place.map(OutParameter).ok_or_else(|| Failure::null(name))
 }
 
 /// The place for a new handle, which is null until there is one.
-pub(crate) unsafe fn new<'a, T>(pointer: *mut *mut T, name: &str) -> Outcome<Place<'a, *mut T>> {
+pub(crate) unsafe fn new<'a, T>(
+    pointer: *mut *mut T,
+    name: &str,
+) -> Outcome<OutParameter<'a, *mut T>> {
     // SAFETY: see the top of the file.
     let place = unsafe { place(pointer, name) }?;
     place.0.write(ptr::null_mut());
@@ -68,7 +71,7 @@ pub(crate) unsafe fn free<T>(handle: *mut T) -> sampan_status {
         return SAMPAN_ERROR_NULL;
     }
     guard(|| {
-        // SAFETY: it came from `Place::give`, and nobody uses it any more.
+        // SAFETY: it came from `OutParameter::give`, and nobody uses it any more.
         drop(unsafe { Box::from_raw(handle) });
         Ok(())
     })

@@ -40,9 +40,9 @@ pub(super) fn encode(names: &Names, out: &mut Output) -> SizeCheck {
             out.varint(count as u64);
             out.bytes.extend_from_slice(&bytes);
             if definitions.iter().any(|&byte| byte != NO_DEFINITION) {
-                out.varint(names.author.unwrap_or(0).into());
+                out.varint(names.untrusted_uid.unwrap_or(0).into());
                 out.bytes.extend_from_slice(&definitions);
-            } else if let Some(uid) = names.author {
+            } else if let Some(uid) = names.untrusted_uid {
                 out.varint(uid.into());
             }
         })?;
@@ -158,7 +158,7 @@ pub(super) fn decode(input: &mut Cursor) -> Result<Names> {
         names.addresses.push(NamedAddress::new(last.offset.wrapping_add(step), address, frames));
     }
     // Without an author, the record ends here or has only its padding left.
-    names.author = input.varint().ok().map(|uid| uid as u32).filter(|&uid| uid != 0);
+    names.untrusted_uid = input.varint().ok().map(|uid| uid as u32).filter(|&uid| uid != 0);
     decode_definitions(&mut names.addresses, &own_counts, input)?;
     Ok(names)
 }

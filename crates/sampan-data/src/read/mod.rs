@@ -35,7 +35,7 @@ const LOOK_AHEAD: usize = 4096;
 /// are never given.
 pub struct Reader {
     stream: Stream,
-    joiner: DeferredCallchains,
+    stitcher: DeferredCallchains,
     pipe_mode: bool,
 }
 
@@ -86,13 +86,13 @@ impl Reader {
     }
 
     fn begin(mut stream: Stream, start: &HeaderStart) -> Result<Self> {
-        let mut joiner = DeferredCallchains::default();
+        let mut stitcher = DeferredCallchains::default();
         for _ in 0..LOOK_AHEAD {
             let Some(record) = stream.next()? else { break };
             let last =
                 matches!(record, Record::Sample(_) | Record::FinishedRound | Record::Names(_));
-            joiner.push(record);
-            if last || joiner.is_full() {
+            stitcher.push(record);
+            if last || stitcher.is_full() {
                 break;
             }
         }
@@ -101,19 +101,19 @@ impl Reader {
         if description.events.is_empty() {
             return Err(Error::Damaged("it describes no event"));
         }
-        Ok(Self { stream, joiner, pipe_mode: start.is_pipe_mode() })
+        Ok(Self { stream, stitcher, pipe_mode: start.is_pipe_mode() })
     }
 
     /// The next record of the file, or `None` at its end.
     pub fn next_record(&mut self) -> Result<Option<Record>> {
         loop {
-            let held = self.joiner.pop(self.stream.ended);
+            let held = self.stitcher.pop(self.stream.ended);
             if held.is_some() || self.stream.ended {
                 return Ok(held);
             }
             match self.stream.next()? {
-                Some(record) if self.joiner.lets_by(&record) => return Ok(Some(record)),
-                Some(record) => self.joiner.push(record),
+                Some(record) if self.stitcher.lets_by(&record) => return Ok(Some(record)),
+                Some(record) => self.stitcher.push(record),
                 None => {}
             }
         }

@@ -67,13 +67,13 @@ pub struct Names {
     pub addresses: Vec<NamedAddress>,
     /// If root looked the names up, the id of the other user who could have chosen their source paths.
     /// Several users are `u32::MAX`.
-    pub author: Option<u32>,
+    pub untrusted_uid: Option<u32>,
 }
 
 impl Names {
     /// The names of a module.
     pub fn new(module: impl Into<Vec<u8>>, addresses: Vec<NamedAddress>) -> Self {
-        Self { module: module.into(), addresses, author: None }
+        Self { module: module.into(), addresses, untrusted_uid: None }
     }
 }
 

@@ -127,7 +127,7 @@ impl Dice {
             13 => CommandLine::new(pid, self.word(), self.list(4, Self::name)).into(),
             14 => {
                 let mut names = Names::new(self.bytes(5), self.list(9, Self::named_address));
-                names.author = Some(self.word() as u32).filter(|uid| uid % 2 == 1);
+                names.untrusted_uid = Some(self.word() as u32).filter(|uid| uid % 2 == 1);
                 names.into()
             }
             15 => Record::FinishedRound,

@@ -75,7 +75,7 @@ pub struct Event {
     /// Its part in a top-down group.
     pub top_down: Option<TopDown>,
     /// How many of the events before it were written after it, as happens when a group is split or gets another
-    /// leader. Twins and parts count as one, and only the first of them has this.
+    /// leader. HybridEvents and parts count as one, and only the first of them has this.
     pub overtaken_by: usize,
     /// The unit is outside the cores, so it cannot tell tasks apart: open it on `cpus` for the whole machine.
     pub machine_wide: bool,

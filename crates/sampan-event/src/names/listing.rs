@@ -25,7 +25,7 @@ pub enum Family {
 
 /// A name that [`Catalog::parse`] takes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct CatalogEntry {
     /// The usual name.
     pub name: String,
     /// Other names for the same event.
@@ -36,7 +36,7 @@ pub struct Entry {
     pub description: String,
 }
 
-impl Entry {
+impl CatalogEntry {
     fn new(family: Family, name: String, description: String) -> Self {
         Self { name, aliases: Vec::new(), family, description }
     }
@@ -44,7 +44,7 @@ impl Entry {
 
 impl Catalog {
     /// The names of each family that is `wanted`, whether or not they open here.
-    pub fn entries(&self, wanted: impl Fn(Family) -> bool) -> Vec<Entry> {
+    pub fn entries(&self, wanted: impl Fn(Family) -> bool) -> Vec<CatalogEntry> {
         let families = [
             Family::Hardware,
             Family::Cache,
@@ -58,7 +58,7 @@ impl Catalog {
             Family::Software => generic_entries(family, &generic::SOFTWARE),
             Family::Cache => generic::cache_events()
                 .into_iter()
-                .map(|(name, description)| Entry::new(family, name, description))
+                .map(|(name, description)| CatalogEntry::new(family, name, description))
                 .collect(),
             Family::Pmu => self.pmu_entries(),
             Family::Vendor => vendor_entries(),
@@ -69,7 +69,7 @@ impl Catalog {
 
     /// The numbered instances of a unit are listed once, under the name that stands for them all. So is an event
     /// that all core types have in common.
-    fn pmu_entries(&self) -> Vec<Entry> {
+    fn pmu_entries(&self) -> Vec<CatalogEntry> {
         let (cores, mut seen) = (self.core_pmus(), HashSet::new());
         let mut entries = Vec::new();
         for pmu in self.pmus() {
@@ -96,14 +96,15 @@ impl Catalog {
                         names = std::iter::once(name.clone()).chain(twins).collect();
                     }
                 }
-                let entry = Entry::new(Family::Pmu, names.remove(0), event.definition + &unit);
-                entries.push(Entry { aliases: names, ..entry });
+                let entry =
+                    CatalogEntry::new(Family::Pmu, names.remove(0), event.definition + &unit);
+                entries.push(CatalogEntry { aliases: names, ..entry });
             }
         }
         entries
     }
 
-    fn tracepoint_entries(&self) -> Vec<Entry> {
+    fn tracepoint_entries(&self) -> Vec<CatalogEntry> {
         let Ok(tracefs) = self.tracefs() else { return Vec::new() };
         let mut entries = Vec::new();
         for subsystem in tracefs.subsystems() {
@@ -113,23 +114,23 @@ impl Catalog {
                 subsystem != "ftrace" || tracefs.read(&format!("ftrace/{name}/id")).is_ok()
             });
             entries.extend(names.map(|name| {
-                Entry::new(Family::Tracepoint, format!("{subsystem}:{name}"), String::new())
+                CatalogEntry::new(Family::Tracepoint, format!("{subsystem}:{name}"), String::new())
             }));
         }
         entries
     }
 }
 
-fn generic_entries(family: Family, table: &[generic::Generic]) -> Vec<Entry> {
-    let entry = |event: &generic::Generic| Entry {
+fn generic_entries(family: Family, table: &[generic::Generic]) -> Vec<CatalogEntry> {
+    let entry = |event: &generic::Generic| CatalogEntry {
         aliases: event.names[1..].iter().map(|&alias| alias.to_owned()).collect(),
-        ..Entry::new(family, event.names[0].to_owned(), event.description.to_owned())
+        ..CatalogEntry::new(family, event.names[0].to_owned(), event.description.to_owned())
     };
     table.iter().map(entry).collect()
 }
 
 /// libpfm takes a bare name from the first PMU that has it, so only the later ones need their PMU's name.
-fn vendor_entries() -> Vec<Entry> {
+fn vendor_entries() -> Vec<CatalogEntry> {
     let events = Libpfm::get().map(|library| library.events()).unwrap_or_default();
     let mut owners = std::collections::HashMap::new();
     let entry = |event: crate::libpfm::VendorEvent| {
@@ -137,7 +138,7 @@ fn vendor_entries() -> Vec<Entry> {
         let is_first = *owners.entry(base).or_insert_with(|| event.pmu.clone()) == event.pmu;
         // A generic name, such as `CYCLES`, would win over the vendor's.
         if !is_first || super::hardware::generic_event(&event.name).is_some() {
-            return Entry::new(
+            return CatalogEntry::new(
                 Family::Vendor,
                 format!("{}::{}", event.pmu, event.name),
                 event.description,
@@ -145,9 +146,9 @@ fn vendor_entries() -> Vec<Entry> {
         }
         let dotted =
             event.name.contains(':').then(|| event.name.to_ascii_lowercase().replace(':', "."));
-        Entry {
+        CatalogEntry {
             aliases: dotted.into_iter().collect(),
-            ..Entry::new(Family::Vendor, event.name, event.description)
+            ..CatalogEntry::new(Family::Vendor, event.name, event.description)
         }
     };
     events.into_iter().map(entry).collect()

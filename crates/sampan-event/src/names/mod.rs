@@ -25,7 +25,7 @@ mod vendor;
 
 pub use catalog::Catalog;
 pub use event::{Event, EventGroup, Source, TopDown, Tracepoint, set_filter};
-pub use listing::{Entry, Family};
+pub use listing::{CatalogEntry, Family};
 pub use probe::{UprobeResolver, UprobeTarget};
 pub use suggest::did_you_mean;
 pub use vendor::vendor_pmus;

@@ -14,9 +14,9 @@ const TRAP: (u64, u64) =
     if matches!(Arch::HOST, Arch::X86_64) { (0xcc, 0xff) } else { (0xd420_0000, 0xffff_ffff) };
 
 /// A child on its way to its entry point. Dropping it there lets it run on.
-pub(crate) struct Starting(Tracee, Pid);
+pub(crate) struct EntryPointTracer(Tracee, Pid);
 
-impl Starting {
+impl EntryPointTracer {
     /// Starts to trace a child that has yet to call `exec`.
     pub fn seize(pid: Pid) -> Result<Self> {
         let tid = pid.main_thread();
@@ -76,7 +76,7 @@ impl Starting {
     }
 }
 
-impl Drop for Starting {
+impl Drop for EntryPointTracer {
     fn drop(&mut self) {
         let _ = self.0.detach(0);
     }

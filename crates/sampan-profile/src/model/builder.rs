@@ -17,7 +17,7 @@ use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit,
 use super::cost::Cost;
 use super::duplicate_names::{self, Name};
 use super::facts::Facts;
-use super::hybrid_events::Twins;
+use super::hybrid_events::HybridEvents;
 use super::profile::Profile;
 use super::samples::{Aggregate, Row};
 use super::trie::{ROOT, Trie};
@@ -139,7 +139,7 @@ struct Location {
 #[derive(Clone, Debug, Default)]
 pub struct ProfileBuilder {
     events: Vec<Event>,
-    hybrid: Twins,
+    hybrid: HybridEvents,
     catalog: Catalog,
     locations: Vec<Location>,
     /// Locations that were merged into others, and whose ids are used again.
@@ -341,8 +341,9 @@ impl ProfileBuilder {
         self.first_time = None;
         self.set_event_times([]);
         let (shared_title, user_only) = (self.facts.shared_title.take(), self.facts.user_only);
-        let Facts { frequency, whole_machine, command, properties, warnings, author, .. } =
-            mem::take(&mut self.facts);
+        let Facts {
+            frequency, whole_machine, command, properties, warnings, untrusted_uid, ..
+        } = mem::take(&mut self.facts);
         self.facts = Facts {
             frequency,
             whole_machine,
@@ -351,7 +352,7 @@ impl ProfileBuilder {
             user_only,
             properties,
             warnings,
-            author,
+            untrusted_uid,
             ..Facts::default()
         };
     }

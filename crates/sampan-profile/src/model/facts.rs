@@ -52,7 +52,7 @@ pub struct Facts {
     /// The id of a user other than root who could have chosen the profile's paths, or `u32::MAX` for several.
     /// Root reads sources only where that user could.
     #[doc(hidden)]
-    pub author: Option<u32>,
+    pub untrusted_uid: Option<u32>,
 }
 
 impl Facts {
@@ -95,7 +95,7 @@ impl Default for Facts {
             shared_title: None,
             properties: Vec::new(),
             warnings: Vec::new(),
-            author: None,
+            untrusted_uid: None,
         }
     }
 }

@@ -21,7 +21,7 @@ const MOST_CANDIDATES: usize = 16;
 
 /// Which of a recording's events are one, and which core type each sample is of.
 #[derive(Clone, Debug, Default)]
-pub struct Twins {
+pub struct HybridEvents {
     /// For each recorded event: its index in `joined`, and the core type that it is bound to.
     recorded: Vec<(usize, Option<u32>)>,
     pub(crate) joined: Vec<Joined>,
@@ -39,7 +39,7 @@ pub(crate) struct Joined {
     first: usize,
 }
 
-impl Twins {
+impl HybridEvents {
     /// Looks at a recording's events, and at the core types that it lists.
     pub fn new(events: &[EventDesc], listed: &[CoreType]) -> Self {
         let mut hybrid = Self::default();

@@ -178,7 +178,8 @@ impl Facts {
         self.cycles = self.cycles.zip(other.cycles).map(|(own, more)| own.saturating_add(more));
         self.finished &= other.finished;
         self.whole_machine |= other.whole_machine;
-        self.author = sampan_files::joint_author(self.author, other.author);
+        self.untrusted_uid =
+            sampan_files::merge_untrusted_uids(self.untrusted_uid, other.untrusted_uid);
         // What describes only one of the two no longer describes the whole.
         self.frequency.take_if(|own| Some(*own) != other.frequency);
         self.command.take_if(|own| Some(&*own) != other.command.as_ref());

@@ -2,8 +2,8 @@
 
 use sampan_data::{Attr, AttrFlags, CoreType, Cpu, EventDesc, Pid, Tid};
 use sampan_profile::{
-    CompareOptions, Comparison, Digest, Format, FrameName, Gate, GroupBy, ModuleKind, NewSample,
-    Profile, ProfileBuilder, Query, StackId, Twins, Unit, WriteOptions,
+    CompareOptions, Comparison, Digest, Format, FrameName, Gate, GroupBy, HybridEvents, ModuleKind,
+    NewSample, Profile, ProfileBuilder, Query, StackId, Unit, WriteOptions,
 };
 
 const BIG: u64 = 4 << 32;
@@ -24,7 +24,7 @@ pub(crate) fn profile(
     costs: &[(usize, Option<u32>, &str, &[u64])],
 ) -> Profile {
     let mut builder = ProfileBuilder::new();
-    builder.set_twins(Twins::new(events, core_types));
+    builder.set_hybrid_events(HybridEvents::new(events, core_types));
     let ids: Vec<_> =
         events.iter().map(|it| builder.distinct_event(&it.name, Unit::Count)).collect();
     let thread = builder.thread(Pid::new(7), Tid::new(7), "app", "app");

@@ -2,8 +2,8 @@
 
 use sampan_data::{EventTime, Pid, Tid};
 use sampan_profile::{
-    CompareOptions, Comparison, Formula, FrameName, Gate, GroupBy, MetricTable, ModuleKind,
-    NewSample, Operand, Profile, ProfileBuilder, StackId, Twins, Unit,
+    CompareOptions, Comparison, Formula, FrameName, Gate, GroupBy, HybridEvents, MetricTable,
+    ModuleKind, NewSample, Operand, Profile, ProfileBuilder, StackId, Unit,
 };
 
 use crate::core_types::{event, profile};
@@ -73,7 +73,7 @@ fn multiplexed(percentages: [u64; 4]) -> Profile {
             .map(|(pmu, number)| event(&format!("{pmu}/{name}/"), 0, number << 32 | config))
     });
     let (events, mut builder) = (events.as_flattened(), ProfileBuilder::new());
-    builder.set_twins(Twins::new(events, &[]));
+    builder.set_hybrid_events(HybridEvents::new(events, &[]));
     let thread = builder.thread(Pid::new(7), Tid::new(7), "app", "app");
     let module = builder.module("/bin/app", None, ModuleKind::User);
     let mut times = Vec::new();

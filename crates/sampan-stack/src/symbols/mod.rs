@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use sampan_data::Definition;
-pub use sampan_demangle::demangle;
+use sampan_demangle::demangle;
 use sampan_demangle::{NameMatch, NamePattern, may_be_file_local, readable};
 
 use self::dwarf::Dwarf;
@@ -27,8 +27,8 @@ pub use self::kallsyms::{Kallsyms, KernelFunction, Module};
 pub(crate) use self::linkage::{Binding, Linkage};
 pub use self::perf_map::{PerfMap, PerfMapParser};
 use self::plt::{Callee, Plt};
+use crate::elf::DebugFiles;
 use crate::elf::debug_file::has_dwarf;
-pub use crate::elf::{DebugFiles, Wanted};
 use crate::elf::{Elf, Svma, Symbol, SymbolKind, SymbolTables, TableKind};
 use crate::unwind::GoTable;
 

@@ -8,7 +8,7 @@ use super::code::Text;
 use super::no_cfi::FrameLayout;
 use super::rule::{CompactRule, End, FullRule, Saved};
 use super::tables::{Context, Described};
-use super::{Code, Place};
+use super::{Code, CodeLocation};
 use crate::elf::Svma;
 
 const RECENT_BITS: u32 = 12;
@@ -191,7 +191,7 @@ impl Cache {
 
     /// The call that returns to `ip`.
     pub fn call_before<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Call {
-        let Place::Binary(tables, address) = code.find(ip.saturating_sub(1)) else {
+        let CodeLocation::Binary(tables, address) = code.find(ip.saturating_sub(1)) else {
             return Call::Indirect;
         };
         let after = address.0.wrapping_add(1);
@@ -224,16 +224,16 @@ impl Cache {
         // A call may be its function's last instruction, so its return address is looked up less 1.
         let back = u64::from(!exact);
         let (tables, address) = match code.find(ip.saturating_sub(back)) {
-            Place::Binary(tables, address) => (tables, Svma(address.0.wrapping_add(back))),
-            Place::Generated if exact => {
+            CodeLocation::Binary(tables, address) => (tables, Svma(address.0.wrapping_add(back))),
+            CodeLocation::Jit if exact => {
                 let text = Text::generated(code, ip, GENERATED_RADIUS);
                 return Rule::Generated(
                     text.map_or(FrameLayout::Unread, |text| A::scan(&text, exact)),
                 );
             }
-            Place::Generated => return Rule::Generated(FrameLayout::Unknown),
-            Place::Unopened => return Rule::End(Truncation::NoBinary.into()),
-            Place::Nothing => return Rule::NotCode,
+            CodeLocation::Jit => return Rule::Generated(FrameLayout::Unknown),
+            CodeLocation::Unopened => return Rule::End(Truncation::NoBinary.into()),
+            CodeLocation::Nothing => return Rule::NotCode,
         };
         let key = (tables.id(), Key::new(address.0, exact));
         if let Some(&rule) = self.by_binary.get(&key) {
@@ -278,16 +278,16 @@ impl Cache {
 
     fn check_call<A: Architecture>(&mut self, ip: u64, code: &mut impl Code) -> Callee {
         let follows_call = match code.find(ip.saturating_sub(1)) {
-            Place::Binary(tables, address) => tables
+            CodeLocation::Binary(tables, address) => tables
                 .text(Svma(address.0.wrapping_add(1)), CALL_RADIUS)
                 .is_some_and(|text| A::follows_call(&text)),
-            Place::Generated => {
+            CodeLocation::Jit => {
                 let text = Text::generated(code, ip, CALL_RADIUS);
                 let may_follow_call = text.is_none_or(|text| A::follows_call(&text));
                 return if may_follow_call { Callee::OfGenerated } else { Callee::None };
             }
-            Place::Unopened => return Callee::OfBinary,
-            Place::Nothing => return Callee::None,
+            CodeLocation::Unopened => return Callee::OfBinary,
+            CodeLocation::Nothing => return Callee::None,
         };
         match self.find::<A>(ip, false, code) {
             Rule::Full(index) if self.full(index).signal => Callee::OfBinary,

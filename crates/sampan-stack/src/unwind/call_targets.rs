@@ -6,7 +6,7 @@ use super::architecture::Architecture;
 use super::cache::{CALL_RADIUS, STUB_LEN};
 use super::code::function_at;
 use super::function_analysis::{AnalysisCache, FunctionAnalysis};
-use super::{Code, Place};
+use super::{Code, CodeLocation};
 use crate::elf::Svma;
 
 /// How many tail calls in a row are followed, and through how many functions in all.
@@ -55,7 +55,7 @@ impl CallTargetSearch {
         code: &mut impl Code,
     ) -> (Vec<(u64, Arc<FunctionAnalysis>)>, bool) {
         let distance = match code.find(ip.wrapping_sub(1)) {
-            Place::Binary(tables, address) => tables
+            CodeLocation::Binary(tables, address) => tables
                 .text(Svma(address.0.wrapping_add(1)), CALL_RADIUS)
                 .and_then(|text| A::direct_call(&text)),
             _ => None,
@@ -100,9 +100,9 @@ impl CallTargetSearch {
 
 /// Where a call of `target` arrives. For a linker's stub only the live process knows.
 pub(super) fn past_stub<A: Architecture>(target: u64, code: &mut impl Code) -> Option<u64> {
-    let Place::Binary(tables, address) = code.find(target) else { return None };
+    let CodeLocation::Binary(tables, address) = code.find(target) else { return None };
     match A::stub_slot(tables.text(address, STUB_LEN)?.at(0), target) {
-        Some(slot) => Some(u64::from_le_bytes(*code.read_generated(slot, 8)?.first_chunk()?)),
+        Some(slot) => Some(u64::from_le_bytes(*code.read_jit(slot, 8)?.first_chunk()?)),
         None => Some(target),
     }
 }

@@ -13,24 +13,24 @@ pub trait Code {
     fn generation(&self) -> u64;
 
     /// What lies at a run-time address.
-    fn find(&mut self, address: u64) -> Place<'_>;
+    fn find(&mut self, address: u64) -> CodeLocation<'_>;
 
     /// Up to `len` bytes of generated code or of a linker's table, if the process can still be read.
     ///
     /// Without them, a sample on the first or last instruction of a generated function that other
     /// generated code called skips that caller.
-    fn read_generated(&mut self, _address: u64, _len: u64) -> Option<Bytes> {
+    fn read_jit(&mut self, _address: u64, _len: u64) -> Option<Bytes> {
         None
     }
 }
 
 /// What lies at a run-time address.
 #[derive(Clone, Copy, Debug)]
-pub enum Place<'a> {
+pub enum CodeLocation<'a> {
     /// Code of a binary, with its address there.
     Binary(&'a UnwindTables, Svma),
     /// Executable memory that no binary describes, such as a JIT compiler's.
-    Generated,
+    Jit,
     /// A mapped binary that could not be opened.
     Unopened,
     /// Nothing executable.
@@ -39,14 +39,14 @@ pub enum Place<'a> {
 
 /// The run-time address of the function that holds `address`.
 pub(super) fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
-    let Place::Binary(tables, svma) = code.find(address) else { return None };
+    let CodeLocation::Binary(tables, svma) = code.find(address) else { return None };
     address.checked_sub(svma.0.checked_sub(tables.function_start(svma)?.0)?)
 }
 
 /// The id of the tables of the binary that `ip` returns to.
 pub(super) fn binary_at(ip: u64, code: &mut impl Code) -> Option<u64> {
     match code.find(ip.wrapping_sub(1)) {
-        Place::Binary(tables, _) => Some(tables.id()),
+        CodeLocation::Binary(tables, _) => Some(tables.id()),
         _ => None,
     }
 }
@@ -67,7 +67,7 @@ impl Text {
     pub fn generated(code: &mut impl Code, address: u64, radius: u64) -> Option<Self> {
         // The page before may not be mapped.
         [radius.min(address), radius.min(address % 4096)].into_iter().find_map(|before| {
-            Self::new(code.read_generated(address - before, before + radius)?, before as usize)
+            Self::new(code.read_jit(address - before, before + radius)?, before as usize)
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::architecture::Architecture;
-use super::{Code, Place};
+use super::{Code, CodeLocation};
 use crate::elf::Svma;
 
 /// The most bytes of a function that are read.
@@ -43,7 +43,7 @@ impl AnalysisCache {
         start: u64,
         code: &mut impl Code,
     ) -> Option<Arc<FunctionAnalysis>> {
-        let Place::Binary(tables, address) = code.find(start) else { return None };
+        let CodeLocation::Binary(tables, address) = code.find(start) else { return None };
         let key = (tables.id(), address.0);
         if let Some(analysis) = self.0.get(&key) {
             return Some(analysis.clone());

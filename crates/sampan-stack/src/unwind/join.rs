@@ -88,7 +88,7 @@ impl History {
 }
 
 /// Completes cut stacks. Show it every sample of a thread, in time order.
-pub struct Joiner {
+pub struct StackStitcher {
     /// Outermost frame first.
     shadows: FxHashMap<Tid, Vec<ShadowFrame>>,
     /// The capacity of all shadows.
@@ -98,7 +98,7 @@ pub struct Joiner {
     sampled: Vec<ShadowFrame>,
 }
 
-impl Default for Joiner {
+impl Default for StackStitcher {
     fn default() -> Self {
         Self {
             shadows: FxHashMap::default(),
@@ -109,8 +109,8 @@ impl Default for Joiner {
     }
 }
 
-impl Joiner {
-    /// A joiner that knows no thread.
+impl StackStitcher {
+    /// A stitcher that knows no thread.
     pub fn new() -> Self {
         Self::default()
     }

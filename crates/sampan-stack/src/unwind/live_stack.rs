@@ -15,7 +15,7 @@ use super::code::function_at;
 use super::rule::{End, Frame};
 use super::walk::{FrameFingerprint, without_pac};
 use super::x86_64::X86_64;
-use super::{Code, MAX_FRAMES, Memory, Place, Unwinder, Unwound};
+use super::{Code, CodeLocation, MAX_FRAMES, Memory, Unwinder, Unwound};
 use crate::elf::Svma;
 
 /// The most that the kernel copies for `PERF_SAMPLE_STACK_USER`.
@@ -37,21 +37,21 @@ struct LargeFrame {
     call: (u64, FrameFingerprint),
 }
 
-/// Completes the stacks that a [`Joiner`](super::Joiner) cannot, while their process lives.
+/// Completes the stacks that a [`StackStitcher`](super::StackStitcher) cannot, while their process lives.
 #[derive(Default)]
-pub struct Bridger {
+pub struct LiveStackExtender {
     large_frames: FxHashMap<Tid, Vec<LargeFrame>>,
     outer: Unwound,
 }
 
-impl Bridger {
+impl LiveStackExtender {
     /// One that knows no thread yet.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Completes `stack` if it was cut in a large frame. Only then is the `live` memory read.
-    pub fn bridge(
+    pub fn extend(
         &mut self,
         thread: Tid,
         stack: &mut Unwound,
@@ -155,7 +155,7 @@ impl Bridger {
 
 /// The function that the call before `ip` names, unless that call is indirect or goes to a stub.
 fn call_target<A: Architecture>(ip: u64, code: &mut impl Code) -> Option<u64> {
-    let Place::Binary(tables, svma) = code.find(ip.checked_sub(1)?) else { return None };
+    let CodeLocation::Binary(tables, svma) = code.find(ip.checked_sub(1)?) else { return None };
     let after = svma.0.checked_add(1)?;
     let distance = A::direct_call(&tables.text(Svma(after), CALL_RADIUS)?)?;
     let target = Svma(after.checked_add_signed(distance)?);

@@ -14,7 +14,7 @@ use super::call_targets::{CallMatch, CallTargetSearch};
 use super::code::{binary_at, function_at};
 use super::rule::{End, Frame, Saved};
 use super::walk::{UNKNOWN_CALLER, without_pac};
-use super::{Code, Memory, Place, Unwinder, Unwound};
+use super::{Code, CodeLocation, Memory, Unwinder, Unwound};
 use crate::elf::Svma;
 
 /// The most candidates that are followed to their end.
@@ -24,7 +24,7 @@ const MAX_TRIALS: usize = 256;
 ///
 /// The unwinder marks that by the second byte of an aarch64 instruction. A real address to look up is
 /// an instruction's first byte or, for a return address, a call's last byte.
-pub fn is_unplaced(arch: Arch, address: Svma) -> bool {
+pub fn lacks_call_site(arch: Arch, address: Svma) -> bool {
     arch == Arch::Aarch64 && address.0 % 4 == 1
 }
 
@@ -72,7 +72,7 @@ impl Unwinder {
         for record in (first..=u64::MAX - 16).step_by(8) {
             let Some(value) = memory.word(record + 8) else { break };
             let is_return = |&ip: &u64| {
-                !matches!(search.code.find(ip.wrapping_sub(1)), Place::Nothing)
+                !matches!(search.code.find(ip.wrapping_sub(1)), CodeLocation::Nothing)
                     && search.unwinder.cache.callee::<A>(ip, search.code) != Callee::None
             };
             let Some(returns_to) = without_pac::<A>(value).find(is_return) else { continue };
@@ -240,7 +240,7 @@ impl<M: Memory, C: Code> Search<'_, M, C> {
                 if calls.iter().any(|call| call.0 != caller) {
                     whole.chain[depth] = UNKNOWN_CALLER;
                 } else if calls.len() > 1 {
-                    // A return address is looked up less 1, so `is_unplaced` will recognise this one.
+                    // A return address is looked up less 1, so `lacks_call_site` will recognise this one.
                     whole.chain[depth] = caller + 2;
                 }
                 return Some(Candidate { whole, end, is_certain: true });

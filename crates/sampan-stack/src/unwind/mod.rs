@@ -2,8 +2,8 @@
 //!
 //! An [`Unwinder`] asks [`Code`] what lies at each address, makes a rule from that binary's
 //! [`UnwindTables`] or, failing those, from the instructions, and applies it to the [`Registers`]
-//! and [`Memory`]. On request, a [`Joiner`] then guesses the rest of the stacks that were deeper than
-//! their copy, and a [`Bridger`] of those that end in a frame too large for any copy.
+//! and [`Memory`]. On request, a [`StackStitcher`] then guesses the rest of the stacks that were deeper than
+//! their copy, and a [`LiveStackExtender`] of those that end in a frame too large for any copy.
 
 mod aarch64;
 mod architecture;
@@ -26,12 +26,12 @@ mod tables;
 mod walk;
 mod x86_64;
 
-pub use code::{Code, Place};
-pub use join::Joiner;
-pub use live_stack::Bridger;
+pub use code::{Code, CodeLocation};
+pub use join::StackStitcher;
+pub use live_stack::LiveStackExtender;
 pub use memory::{Memory, StackCopy};
-pub use missing_registers::is_unplaced;
-pub use precise::{PreciseEvent, Tie};
+pub use missing_registers::lacks_call_site;
+pub use precise::{PreciseEvent, SkidInfo};
 pub use registers::{Registers, sample_mask};
 pub(crate) use tables::GoTable;
 pub use tables::UnwindTables;

@@ -7,7 +7,7 @@ use super::architecture::Architecture;
 use super::cache::{Cache, Rule};
 use super::function_analysis::AnalysisCache;
 use super::no_cfi::Stepped;
-use super::precise::{CallMatchCache, Tie};
+use super::precise::{CallMatchCache, SkidInfo};
 use super::prefetch::Prefetcher;
 use super::rule::{End, Frame};
 use super::x86_64::X86_64;
@@ -35,7 +35,7 @@ pub struct Unwound {
     /// How many addresses at the outer end of the chain are guesses, if any were inferred.
     pub guessed: Option<usize>,
     /// For a precise event, how sure it is that the callers are those of its instruction.
-    pub tie: Option<Tie>,
+    pub skid: Option<SkidInfo>,
     /// One for each address that was unwound here, not joined on.
     pub(super) fingerprints: Vec<FrameFingerprint>,
     /// The frame whose return address lay beyond the copy.
@@ -58,7 +58,7 @@ impl Unwound {
         self.chain.clear();
         self.fingerprints.clear();
         self.guessed = None;
-        self.tie = None;
+        self.skid = None;
         self.cut = None;
     }
 

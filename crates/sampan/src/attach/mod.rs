@@ -57,7 +57,7 @@ pub(crate) fn open_live<R>(
 }
 
 /// The threads of `pids`. /proc/PID/task is read twice, since a thread that exits meanwhile can hide another.
-pub(crate) fn list(pids: &[Pid]) -> Vec<TaskId> {
+pub(crate) fn list_threads(pids: &[Pid]) -> Vec<TaskId> {
     let mut seen = FxHashSet::default();
     let threads = |&pid: &Pid| {
         [(); 2]
@@ -212,7 +212,7 @@ impl<R, F: FnMut(TaskId) -> Result<R>> Attacher<R, F> {
     }
 
     fn new_threads(&self, pids: &[Pid]) -> Vec<TaskId> {
-        list(pids).into_iter().filter(|(_, tid)| !self.known.contains(tid)).collect()
+        list_threads(pids).into_iter().filter(|(_, tid)| !self.known.contains(tid)).collect()
     }
 
     /// Opens the markers' rings, once. Says whether they are there.

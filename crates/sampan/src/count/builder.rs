@@ -13,11 +13,12 @@ use sampan_event::{Scope, cpus, procfs};
 use super::counter_set::{CounterSet, EnableWhen, OpenOptions};
 use super::follow::Follower;
 use super::hotplug::HotplugNotes;
+use super::metrics;
 use super::plan::{self, CountPlan, PlanOptions};
 use super::{Counters, Metric, ThreadCounts};
 use crate::attach::{self, TaskId};
 use crate::target::TargetKind;
-use crate::{Error, ErrorKind, Result, Target, metrics};
+use crate::{Error, ErrorKind, Result, Target};
 
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
                               cycles,instructions,branches,branch-misses";
@@ -384,7 +385,7 @@ impl TargetThreads {
     pub fn list(&self) -> Vec<TaskId> {
         match self {
             Self::Listed(tasks) => tasks.clone(),
-            Self::Processes(pids) => attach::list(pids),
+            Self::Processes(pids) => attach::list_threads(pids),
         }
     }
 

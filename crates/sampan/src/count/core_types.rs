@@ -12,7 +12,7 @@ use sampan_event::CounterReading;
 use super::Count;
 use super::counts::{Accuracy, CountInfo};
 
-/// Twins are enabled and read one after another, so their times agree only to one part in this many.
+/// HybridEvents are enabled and read one after another, so their times agree only to one part in this many.
 pub(crate) const SKEW: u64 = 200;
 /// A gap of fewer nanoseconds is such skew too, since the kernel multiplexes every millisecond at the fastest.
 const SHORTEST_TURN: u64 = 50_000;

@@ -9,7 +9,7 @@ use sampan_data::Attr;
 use sampan_event::CounterReading;
 
 use super::core_types::{self, CountMap};
-use super::layout::Position;
+use super::layout::CountPosition;
 use super::plan::FallbackSource;
 use crate::ErrorKind;
 
@@ -296,7 +296,7 @@ impl Counts {
             .add(reading.unwrap_or_default(), reading.map_or(Accuracy::Unknown, |_| accuracy));
     }
 
-    pub(crate) fn at(&self, position: Position) -> Option<&Count> {
+    pub(crate) fn at(&self, position: CountPosition) -> Option<&Count> {
         let count = self.get(position.count)?;
         position.twin.map_or(Some(count), |twin| count.twins.get(twin))
     }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use sampan_data::Cpu;
-use sampan_event::cpus::{self, life};
+use sampan_event::cpus::{self, online_epoch};
 
 use crate::target::TargetKind;
 
@@ -54,7 +54,7 @@ impl HotplugNotes {
 }
 
 fn epochs() -> BTreeMap<Cpu, Option<u64>> {
-    cpus::online().into_iter().map(|cpu| (cpu, life(cpu))).collect()
+    cpus::online().into_iter().map(|cpu| (cpu, online_epoch(cpu))).collect()
 }
 
 #[cfg(test)]

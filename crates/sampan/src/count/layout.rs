@@ -8,23 +8,23 @@ use sampan_event::names::{Event, TopDown};
 
 /// Where a count is found in [`Counts`](super::Counts).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Position {
+pub(crate) struct CountPosition {
     pub count: usize,
     /// Its index among the [core types](super::Count::by_core_type) of that count, if it is only one of them.
     pub twin: Option<usize>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Layout {
+pub(crate) struct SlotLayout {
     /// For each event, the slot that it adds to.
     pub slots: Vec<usize>,
     /// For each count, in the order asked for, the first event of each of its slots.
     pub counts: Vec<Vec<usize>>,
     /// For each event. One that was not asked for has none.
-    pub positions: Vec<Option<Position>>,
+    pub positions: Vec<Option<CountPosition>>,
 }
 
-impl Layout {
+impl SlotLayout {
     /// Events that are appended change no position of the earlier ones.
     pub fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
         let events: Vec<&Event> = events.into_iter().collect();
@@ -43,7 +43,7 @@ impl Layout {
             twins.sort_by_key(|&twin| &events[twin].core_type);
             for (place, &event) in twins.iter().enumerate() {
                 let twin = events[event].whole.as_ref().map(|_| place);
-                of_slots[layout.slots[event]] = Some(Position { count, twin });
+                of_slots[layout.slots[event]] = Some(CountPosition { count, twin });
             }
         }
         layout.positions = layout.slots.iter().map(|&slot| of_slots[slot]).collect();

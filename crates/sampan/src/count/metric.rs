@@ -1,13 +1,13 @@
-//! Metrics: arithmetic on counts. [`metrics`](crate::metrics) makes them.
+//! Metrics: arithmetic on counts. [`metrics`](crate::count::metrics) makes them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::counts::Accuracy;
-use super::layout::Position;
+use super::layout::CountPosition;
 use super::{Count, CountStatus, Counts};
 use crate::ErrorKind;
-use crate::metrics::{Category, Expression, Lack};
+use crate::count::metrics::{Category, Expression, Unavailability};
 
 /// A named expression over counts. See [`CountersBuilder::metric`](super::CountersBuilder::metric) and
 /// [`metric_groups`](super::CountersBuilder::metric_groups).
@@ -20,11 +20,11 @@ use crate::metrics::{Category, Expression, Lack};
 /// # Ok::<(), sampan::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Metric(Arc<(About, Expression<Input>)>);
+pub struct Metric(Arc<(MetricInfo, Expression<Input>)>);
 
 /// All of a metric but its formula.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct About {
+pub(crate) struct MetricInfo {
     pub name: String,
     pub unit: String,
     pub description: String,
@@ -33,7 +33,7 @@ pub(crate) struct About {
     pub machine_wide: bool,
     pub node: Option<Node>,
     /// Why its events are not open.
-    pub lack: Option<Lack>,
+    pub lack: Option<Unavailability>,
 }
 
 /// A metric's node in the top-down tree.
@@ -47,15 +47,15 @@ pub(crate) struct Node {
 /// A leaf of a formula. Each list is added up.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Input {
-    Value(Vec<Position>),
-    Quantity(Vec<Position>),
+    Value(Vec<CountPosition>),
+    Quantity(Vec<CountPosition>),
     /// The seconds that the values stand for.
-    CountedTime(Vec<Position>),
+    CountedTime(Vec<CountPosition>),
     Elapsed,
 }
 
 impl Input {
-    pub fn positions(&self) -> &[Position] {
+    pub fn positions(&self) -> &[CountPosition] {
         match self {
             Self::Value(all) | Self::Quantity(all) | Self::CountedTime(all) => all,
             Self::Elapsed => &[],
@@ -73,7 +73,7 @@ impl Input {
 }
 
 impl Metric {
-    pub(crate) fn new(about: About, expression: Expression<Input>) -> Self {
+    pub(crate) fn new(about: MetricInfo, expression: Expression<Input>) -> Self {
         Self(Arc::new((about, expression)))
     }
 
@@ -118,7 +118,7 @@ impl Metric {
     ///
     /// There is none if an event in it was not counted, or if it divides by zero.
     pub fn evaluate(&self, counts: &Counts, elapsed: Duration) -> Option<f64> {
-        let sum = |all: &[Position], of: fn(&Count) -> Option<f64>| {
+        let sum = |all: &[CountPosition], of: fn(&Count) -> Option<f64>| {
             let counts = all.iter().map(|&position| counts.at(position));
             let is_part =
                 |count: &Option<&Count>| all.len() == 1 || !count.is_some_and(is_elsewhere);
@@ -140,8 +140,10 @@ impl Metric {
             self.inputs(counts).filter(|count| count.info.unavailable.is_none()).peekable();
         match self.about() {
             _ if inputs.peek().is_none() => true,
-            About { machine_wide: true, .. } => inputs.all(|it| it.accuracy != Accuracy::NoCounter),
-            About { scope: Some(_), .. } => inputs.any(|count| {
+            MetricInfo { machine_wide: true, .. } => {
+                inputs.all(|it| it.accuracy != Accuracy::NoCounter)
+            }
+            MetricInfo { scope: Some(_), .. } => inputs.any(|count| {
                 count.core_type().is_some()
                     && (!count.time_enabled().is_zero() || count.accuracy > Accuracy::Approximate)
             }),
@@ -198,7 +200,7 @@ impl Metric {
         self.about().node.as_ref()
     }
 
-    fn about(&self) -> &About {
+    fn about(&self) -> &MetricInfo {
         &self.0.0
     }
 }
@@ -211,8 +213,8 @@ impl Metric {
         definition: &str,
         resolve: &mut dyn FnMut(&str) -> crate::Result<usize>,
     ) -> crate::Result<Self> {
-        crate::metrics::parse_inline(definition, &mut |name, _| {
-            Ok(vec![Position { count: resolve(name)?, twin: None }])
+        crate::count::metrics::parse_inline(definition, &mut |name, _| {
+            Ok(vec![CountPosition { count: resolve(name)?, twin: None }])
         })
     }
 
@@ -246,11 +248,11 @@ impl Metric {
             ("mem:0x10:w", 0),
         ];
 
-        let metric = crate::metrics::parse_inline(definition, &mut |name, _| {
+        let metric = crate::count::metrics::parse_inline(definition, &mut |name, _| {
             let place = EVENTS.iter().position(|event| event.0 == name);
             let unknown =
                 || crate::Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
-            place.map(|count| vec![Position { count, twin: None }]).ok_or_else(unknown)
+            place.map(|count| vec![CountPosition { count, twin: None }]).ok_or_else(unknown)
         })?;
         let count = |(_, raw)| Count {
             info: CountInfo { scale: 1.0, ..CountInfo::default() }.into(),

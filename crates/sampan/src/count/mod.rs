@@ -16,6 +16,7 @@ mod hotplug;
 mod hybrid_plan;
 pub(crate) mod layout;
 pub(crate) mod metric;
+pub(crate) mod metrics;
 mod open_check;
 pub(crate) mod plan;
 

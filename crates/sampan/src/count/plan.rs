@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use sampan_data::{Attr, AttrFlags, Cpu};
 use sampan_event::names::{Catalog, Event, EventGroup, Source};
-pub(crate) use sampan_event::thread::CALLER;
 use sampan_event::{Descriptor, Errno, NamedProbe, Scope, describe, explain_refusal, limits};
 
 use super::core_types::CountMap;
 use super::counts::{CountInfo, Counts, Unavailable};
 use super::hybrid_plan::CoreTypeCpus;
-use super::layout::Layout;
+use super::layout::SlotLayout;
 use crate::{Error, ErrorKind, Result};
 
 /// `PERF_COUNT_SW_CONTEXT_SWITCHES`, `CPU_MIGRATIONS` and `CGROUP_SWITCHES`, which stay 0 under `attr.exclude_kernel`.
@@ -65,7 +64,7 @@ pub(crate) struct PlanOptions<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct CountPlan {
     pub events: Vec<Event>,
-    pub layout: Layout,
+    pub layout: SlotLayout,
     /// One for each [slot](super::layout).
     pub infos: Vec<Arc<CountInfo>>,
     /// `None` if each slot is a count.
@@ -84,7 +83,7 @@ impl CountPlan {
         options: PlanOptions<'_>,
     ) -> Result<(Self, Vec<Descriptor>)> {
         let events = || groups.iter().flat_map(|group| &group.events);
-        let mut plan = Self { layout: Layout::of(events()), ..Self::default() };
+        let mut plan = Self { layout: SlotLayout::of(events()), ..Self::default() };
         let wholes: Vec<_> = events().map(|event| event.whole.clone()).collect();
         let core_types = match events().any(|event| event.core_type.is_some()) {
             true => Catalog::system().core_types(),

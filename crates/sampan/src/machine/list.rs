@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sampan_event::names::{Catalog, Entry, Family, glob};
+use sampan_event::names::{Catalog, CatalogEntry, Family, glob};
 use sampan_event::tracefs::field_names;
 
 use super::open_check::{self, AllowedLevels};
@@ -78,7 +78,7 @@ pub struct EventListBuilder {
 /// One event of an [`EventList`].
 #[derive(Clone, Debug)]
 pub struct ListedEvent {
-    entry: Entry,
+    entry: CatalogEntry,
     levels: Result<AllowedLevels, String>,
 }
 
@@ -153,7 +153,7 @@ impl EventListBuilder {
         EventList { left_out: found - events.len(), events, warnings: Vec::from_iter(warning) }
     }
 
-    fn matches(&self, entry: &Entry) -> bool {
+    fn matches(&self, entry: &CatalogEntry) -> bool {
         let names = || entry.aliases.iter().chain([&entry.name]);
         let matches = |pattern: &String| {
             if glob::is_pattern(pattern) {
@@ -176,7 +176,7 @@ impl EventListBuilder {
 }
 
 /// Tests whether an entry opens. On a hybrid CPU one core type is enough, and the description then says which.
-fn allowed_levels(catalog: &Catalog, entry: &mut Entry) -> Result<AllowedLevels, String> {
+fn allowed_levels(catalog: &Catalog, entry: &mut CatalogEntry) -> Result<AllowedLevels, String> {
     let groups = catalog.parse(&entry.name).map_err(|error| error.to_string())?;
     let (mut outcome, mut core_types) = (Err(String::new()), Vec::new());
     for (event, leader) in groups.iter().filter_map(|group| group.events.split_last()) {

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, Sender};
 
 use super::Overflow;
 use super::channel::ChannelSender;
-use super::feed::Hit;
+use super::sample::OverflowSample;
 use super::setup::NotifierSetup;
 #[cfg(feature = "stacks")]
 use super::stack::{StackCopy, Stacks};
@@ -31,7 +31,7 @@ pub(super) struct PendingOverflow {
 
 #[cfg(feature = "stacks")]
 impl PendingOverflow {
-    pub fn new(overflow: Overflow, hit: &Hit<'_>) -> Self {
+    pub fn new(overflow: Overflow, hit: &OverflowSample<'_>) -> Self {
         Self { overflow, copy: StackCopy::of(hit) }
     }
 
@@ -42,7 +42,7 @@ impl PendingOverflow {
 
 #[cfg(not(feature = "stacks"))]
 impl PendingOverflow {
-    pub fn new(overflow: Overflow, _: &Hit<'_>) -> Self {
+    pub fn new(overflow: Overflow, _: &OverflowSample<'_>) -> Self {
         Self { overflow }
     }
 

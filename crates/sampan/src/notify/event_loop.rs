@@ -20,7 +20,7 @@ use super::sideband_watcher::SidebandWatcher;
 use super::{NotifierTotals, Overflow};
 use crate::attach;
 use crate::lock::lock;
-use crate::{Error, ErrorKind, Result, clock, service};
+use crate::{Error, ErrorKind, Result, clock, own_threads};
 
 /// The epoll token of every descriptor but a thread's group leaders, whose token is the thread's id.
 const OTHER: u64 = 0;
@@ -214,8 +214,8 @@ impl EventLoop {
 
     /// The threads that are neither attached nor ours.
     fn unattached_threads(&self) -> Vec<Tid> {
-        let threads = attach::list(&[self.setup.pid]).into_iter().map(|(_, thread)| thread);
-        let own = service::own_threads();
+        let threads = attach::list_threads(&[self.setup.pid]).into_iter().map(|(_, thread)| thread);
+        let own = own_threads::list();
         threads.filter(|it| !own.contains(it) && !self.attached.contains_key(it)).collect()
     }
 
@@ -248,7 +248,7 @@ impl EventLoop {
         self.drain_sideband();
         // Threads that sampan started later have inherited the events too, and their overflows are dropped.
         let inherits = self.setup.scope == ThreadScope::Inherited;
-        let own = if inherits { service::own_threads() } else { Vec::new() };
+        let own = if inherits { own_threads::list() } else { Vec::new() };
         while let Some(message) = self.sorter.pop(limit) {
             match &message {
                 DispatchMessage::Overflow(it) if own.contains(&it.overflow.tid()) => {}
@@ -285,7 +285,7 @@ impl EventLoop {
         {
             return;
         }
-        let own = service::own_threads();
+        let own = own_threads::list();
         started.extend(if lost { self.unattached_threads() } else { Vec::new() });
         for thread in started.into_iter().filter(|thread| !own.contains(thread)) {
             if let Err(error) = self.hold(thread)

@@ -11,7 +11,7 @@ use super::hook::Hook;
 use super::overflow_ring::OverflowRing;
 use super::setup::NotifierSetup;
 use crate::attach::{self, sideband};
-use crate::{Error, Result, service};
+use crate::{Error, Result, own_threads};
 
 /// A hook, and the signal that calls it.
 pub(super) type HookAndSignal = (Hook, i32);
@@ -94,7 +94,7 @@ impl InheritedEvents {
             };
             self.rings.iter().map(on_cpu).collect::<Result<Vec<_>>>()
         };
-        let (roots, certain) = attach::attach(&[setup.pid], &service::own_threads(), open)?;
+        let (roots, certain) = attach::attach(&[setup.pid], &own_threads::list(), open)?;
         for root in roots {
             for (groups, CpuOverflowRing { owner, ring, .. }) in
                 root.into_iter().zip(&mut self.rings)

@@ -12,12 +12,12 @@ mod channel;
 mod dispatcher;
 mod event_loop;
 mod events;
-mod feed;
 mod group;
 mod hook;
 mod notifier;
 mod overflow;
 mod overflow_ring;
+mod sample;
 mod setup;
 mod sideband_watcher;
 #[cfg(feature = "stacks")]

@@ -18,7 +18,7 @@ use super::event_loop::{self, EventLoop};
 use super::setup::{NotifierSetup, ThreadScope};
 use super::{Arming, NotifierBuilder, NotifierTotals, invalid};
 use crate::lock::lock;
-use crate::service::Service;
+use crate::own_threads::IdleThread;
 use crate::{Error, ErrorKind, Result, Tid};
 
 const REAL_TIME: &str = "SIGURG and SIGWINCH are in use, so the hook has a real-time signal, which would end a \
@@ -81,16 +81,17 @@ impl Notifier {
         };
 
         let needs_loop_thread = sink.is_some() || setup.scope == ThreadScope::AttachOnFork;
-        let loop_thread = needs_loop_thread.then(|| Service::spawn("sampan-notify")).transpose()?;
+        let loop_thread =
+            needs_loop_thread.then(|| IdleThread::spawn("sampan-notify")).transpose()?;
         let dispatcher_thread =
-            sink.as_ref().map(|_| Service::spawn("sampan-deliver")).transpose()?;
+            sink.as_ref().map(|_| IdleThread::spawn("sampan-deliver")).transpose()?;
         let (to_dispatcher, messages) = mpsc::channel();
         let to_dispatcher = sink.as_ref().map(|_| to_dispatcher);
         let (event_loop, poller) = EventLoop::new(setup.clone(), hook.zip(signal), to_dispatcher)?;
         let mut notifier = Self {
             event_loop: Arc::new(Mutex::new(event_loop)),
             threads: Vec::new(),
-            dispatcher: dispatcher_thread.as_ref().map(Service::tid),
+            dispatcher: dispatcher_thread.as_ref().map(IdleThread::tid),
             abandoned: Arc::default(),
             notes: setup.plan.notes.clone(),
             claim,
@@ -98,7 +99,7 @@ impl Notifier {
             setup,
         };
         let unwinds = options.stack && sink.is_some();
-        let host = loop_thread.as_ref().map_or_else(thread::current, Service::tid);
+        let host = loop_thread.as_ref().map_or_else(thread::current, IdleThread::tid);
         let opened = lock(&notifier.event_loop).open(host, unwinds);
         drop(test_events);
         if !opened? {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use sampan_event::{CounterReading, SampleView};
 
-use super::feed::Hit;
 use super::group::OverflowGroup;
+use super::sample::OverflowSample;
 use super::setup::{NotifierSetup, ThreadScope};
 use crate::count::core_types::SKEW;
 use crate::{Counts, Cpu, Tid};
@@ -49,7 +49,7 @@ impl Overflow {
     }
 
     /// Copies a sample in. It neither allocates nor frees, as long as the groups of earlier samples are alive.
-    pub(super) fn fill(&mut self, hit: &Hit<'_>) {
+    pub(super) fn fill(&mut self, hit: &OverflowSample<'_>) {
         let setup = &hit.group.setup;
         let SampleView { ip, address, tid, cpu, time, read, .. } = hit.sample;
         let slots = &setup.plan.layout.slots;

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use sampan_data::record_kind::THROTTLE;
 use sampan_event::{Descriptor, RecordView, Ring};
 
-use super::feed::Hit;
 use super::group::OverflowGroup;
+use super::sample::OverflowSample;
 use super::setup::NotifierSetup;
 use crate::Result;
 use crate::attach::sideband;
@@ -55,7 +55,7 @@ impl OverflowRing {
     }
 
     /// Gives `visit` each overflow of this process that its member was armed for.
-    pub fn drain(&mut self, mut visit: impl FnMut(&Hit<'_>)) {
+    pub fn drain(&mut self, mut visit: impl FnMut(&OverflowSample<'_>)) {
         let Self { rings, sources, setup } = self;
         let mut take = |bytes: &[u8]| {
             let record = RecordView(bytes);
@@ -69,7 +69,7 @@ impl OverflowRing {
                 && let Some((group, member)) = sources.get(&sample.id)
                 && let Some(is_last) = group.use_arming(*member, sample.time)
             {
-                visit(&Hit { group, member: *member, is_last, record, sample });
+                visit(&OverflowSample { group, member: *member, is_last, record, sample });
             }
         };
         rings.iter_mut().for_each(|ring| ring.drain(&mut take));

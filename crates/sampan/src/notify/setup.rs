@@ -12,7 +12,7 @@ use super::builder::NotifierOptions;
 use super::totals::NotifierStats;
 use super::{Arming, invalid};
 use crate::attach::sideband;
-use crate::count::layout::Layout;
+use crate::count::layout::SlotLayout;
 use crate::count::plan::{self, CountPlan, PlanOptions};
 use crate::target::TargetKind;
 use crate::{Pid, Result, Target};
@@ -259,7 +259,8 @@ fn periods(
     options: &NotifierOptions,
     notes: &mut Vec<String>,
 ) -> Result<Vec<u64>> {
-    let members: Vec<&Event> = Layout::of(events).counts.iter().map(|it| &events[it[0]]).collect();
+    let members: Vec<&Event> =
+        SlotLayout::of(events).counts.iter().map(|it| &events[it[0]]).collect();
     if let Some(periods) = options.periods.as_ref().filter(|it| it.len() != members.len()) {
         let names: Vec<_> =
             members.iter().map(|it| it.whole.as_deref().unwrap_or(&it.name)).collect();

@@ -4,7 +4,7 @@ use sampan_data::{
     Attr, Decoder, EventDesc, Metadata, NamedFrame, Pid, Record, Sample, SampleType, StackQuality,
 };
 
-use super::feed::Hit;
+use super::sample::OverflowSample;
 use crate::pipeline::{Input, Location, Pipeline, ProcMaps, SidebandResolver};
 use crate::symbolize::Symbolizer;
 
@@ -66,7 +66,7 @@ impl OverflowFrame {
 pub(super) struct StackCopy(Sample);
 
 impl StackCopy {
-    pub fn of(hit: &Hit<'_>) -> Option<Self> {
+    pub fn of(hit: &OverflowSample<'_>) -> Option<Self> {
         let common = Some(hit.group.setup.common).filter(|attr| attr.sample_stack_user != 0)?;
         match Decoder::single(common).decode(hit.record.0) {
             Ok(Record::Sample(sample)) => Some(Self(sample)),

@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use sampan_files::{Destination, path_of};
 
-use super::draft::PRIVATE;
+use super::destination::PRIVATE;
 
 pub(super) struct DatedNames {
     limit: Option<usize>,
@@ -61,9 +61,9 @@ pub(super) fn names_file(name: &Path, file: &Metadata) -> bool {
 
 /// Copies `file` to `name`, and not through a link that has appeared there.
 pub(super) fn copy(file: &File, name: &Path) -> io::Result<()> {
-    let (mut draft, mut copy) = Destination::at(name)?.draft(PRIVATE)?;
+    let (mut draft, mut copy) = Destination::at(name)?.create_pending(PRIVATE)?;
     io::copy(&mut File::open(path_of(file))?, &mut copy)?;
-    draft.settle()?;
+    draft.sync()?;
     draft.replace()
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use sampan_data::{EventDesc, Record, Summary, Writer, WriterOptions};
 
-use super::Draft;
+use super::RecordingPath;
 use crate::{Error, ErrorKind, Result};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
@@ -42,7 +42,7 @@ fn is_seekable(path: &Path, file: &mut File) -> bool {
 
 /// After a failure it takes no more records, so that the file has no gap in the middle.
 pub(crate) struct OutputFile {
-    draft: Draft,
+    destination: RecordingPath,
     writer: Writer<File>,
     handle: Arc<File>,
     flushed: Instant,
@@ -56,13 +56,13 @@ impl OutputFile {
         events: &[EventDesc],
         options: &WriterOptions,
     ) -> Result<Self> {
-        let (draft, mut file) = Draft::create(path)?;
+        let (destination, mut file) = RecordingPath::create(path)?;
         check(path, &mut file, options)?;
         let handle =
             Arc::new(file.try_clone().map_err(|error| Error::writing(path, error.into()))?);
         let writer = begin(path, file, events, options)?;
         Ok(Self {
-            draft,
+            destination,
             writer,
             flushed: Instant::now(),
             handle,
@@ -73,7 +73,7 @@ impl OutputFile {
 
     /// Gives the file its name, in place of an older one.
     pub(crate) fn commit(&mut self) -> Result<()> {
-        self.draft.commit()
+        self.destination.commit()
     }
 
     pub(crate) fn write(&mut self, records: &[Record]) {
@@ -93,14 +93,14 @@ impl OutputFile {
             written = written.and_then(|()| self.writer.flush());
             self.flushed = Instant::now();
         }
-        written.map_err(|error| Error::writing(self.draft.path(), error))
+        written.map_err(|error| Error::writing(self.destination.path(), error))
     }
 
     /// Gives the file its name, once these first records are in it.
     pub(crate) fn begin_with(&mut self, records: &[Record]) -> Result<()> {
         let written = records.iter().try_for_each(|record| self.writer.write(record));
         let flushed = written.and_then(|()| self.writer.flush());
-        flushed.map_err(|error| Error::writing(self.draft.path(), error))?;
+        flushed.map_err(|error| Error::writing(self.destination.path(), error))?;
         self.commit()
     }
 
@@ -118,7 +118,7 @@ impl OutputFile {
     }
 
     pub(crate) fn is_committed(&self) -> bool {
-        self.draft.is_committed()
+        self.destination.is_committed()
     }
 
     /// Leaves an older file in its place until this one is complete.
@@ -136,11 +136,13 @@ impl OutputFile {
     pub(crate) fn finish(mut self) -> Result<()> {
         match self.failure {
             Some(error) => Err(error),
-            None if !self.draft.is_committed() && !self.commits_at_close => Ok(()),
+            None if !self.destination.is_committed() && !self.commits_at_close => Ok(()),
             None => {
-                self.writer.finish().map_err(|error| Error::writing(self.draft.path(), error))?;
-                self.draft.settle()?;
-                self.draft.commit()
+                self.writer
+                    .finish()
+                    .map_err(|error| Error::writing(self.destination.path(), error))?;
+                self.destination.sync()?;
+                self.destination.commit()
             }
         }
     }

@@ -2,7 +2,7 @@
 
 mod batch;
 mod dated_names;
-mod draft;
+mod destination;
 mod file;
 mod flight_recorder;
 mod series;
@@ -11,7 +11,7 @@ mod writer;
 
 pub(crate) use batch::BatchQueue;
 pub use batch::{Batch, Batches};
-pub(crate) use draft::Draft;
+pub(crate) use destination::RecordingPath;
 pub(crate) use file::OutputFile;
 pub(crate) use flight_recorder::{FlightRecorder, FlightRecording};
 pub(crate) use writer::Header;

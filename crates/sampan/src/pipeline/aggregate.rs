@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::{
     Attr, AttrFlags, CoreType, CpuMode, EventDesc, Metadata, Record, Sample, Unsampled,
 };
-use sampan_profile::{EventId, LabelId, NewSample, ProfileBuilder, Twins};
+use sampan_profile::{EventId, HybridEvents, LabelId, NewSample, ProfileBuilder};
 
 use super::callchain::{FrameAddress, branch_addresses, frame_addresses};
 use super::metadata;
@@ -34,7 +34,7 @@ impl ProfileAggregator {
     }
 
     pub(super) fn set_events(&mut self, events: &[EventDesc]) {
-        self.builder.set_twins(Twins::new(events, &self.core_types));
+        self.builder.set_hybrid_events(HybridEvents::new(events, &self.core_types));
         for EventDesc { name, attr, .. } in events.iter().skip(self.events.len()) {
             let is_hardware = !matches!(
                 attr.kind,

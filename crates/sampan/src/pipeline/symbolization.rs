@@ -4,8 +4,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::Pipeline;
+use crate::own_threads::IdleThread;
 use crate::parallel;
-use crate::service::Service;
 use crate::symbolize::{Origin, Reply, Request};
 
 /// Symbolizes one round of requests at a time, so that slow debug data never holds up unwinding.
@@ -17,7 +17,7 @@ pub(super) struct SymbolizerThread {
 
 impl Pipeline {
     /// Gives [`symbolize_within`](Self::symbolize_within) a thread to work on. It ends when the pipeline is dropped.
-    pub(crate) fn symbolize_on(&mut self, thread: Service<()>) {
+    pub(crate) fn symbolize_on(&mut self, thread: IdleThread<()>) {
         let ((requests, asked), (reply, replies)) = (mpsc::channel(), mpsc::channel());
         let (symbolizer, threads) = (self.symbolizer.clone(), self.symbolizer_threads());
         thread.run(move || {

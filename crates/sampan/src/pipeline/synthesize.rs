@@ -4,7 +4,7 @@ use sampan_data::{
     Arch, Comm, CommandLine, FileIdentity, Mmap, Pid, Record, Sample, Stamp, Task, ThreadState, Tid,
 };
 use sampan_event::procfs::{self, Mapping, TaskStat};
-use sampan_event::sleeper::Sleeper;
+use sampan_event::sleeper::BlockedThread;
 use sampan_stack::unwind::Registers;
 
 use crate::symbolize::module::{ANONYMOUS, MAP_SHARED};
@@ -16,7 +16,7 @@ pub(crate) const STACK_LIMIT: usize = 1 << 20;
 pub(crate) fn process(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
     let stamp = Stamp::at(time);
     let mut records = Vec::new();
-    for (_, tid) in crate::attach::list(&[pid]) {
+    for (_, tid) in crate::attach::list_threads(&[pid]) {
         let Some(stat) = procfs::thread_stat(pid, tid) else { continue };
         records.extend(thread(pid, tid, stat, time));
     }
@@ -63,8 +63,8 @@ pub(crate) fn command_line(pid: Pid, time: u64) -> Option<Record> {
 /// A sample of the first event, with period 1, of a thread that `sampan_event::sleeper::look` found asleep.
 ///
 /// It is unwound only if its event has `REGS_USER` and `STACK_USER`.
-pub(crate) fn sleeping_sample(pid: Pid, tid: Tid, time: u64, sleeper: Sleeper) -> Sample {
-    let Sleeper { ip, sp, stack, .. } = sleeper;
+pub(crate) fn sleeping_sample(pid: Pid, tid: Tid, time: u64, sleeper: BlockedThread) -> Sample {
+    let BlockedThread { ip, sp, stack, .. } = sleeper;
     let mut sample = Sample::new(pid, tid, time, ip);
     (sample.state, sample.user_stack) = (ThreadState::Sleeping, stack);
     if ip != 0 {

@@ -11,9 +11,9 @@ use sampan_data::{
 };
 
 use super::RecordReader;
-use crate::output::Draft;
+use crate::output::RecordingPath;
 use crate::{Error, ErrorKind, Result};
-use sampan_files::joint_author;
+use sampan_files::merge_untrusted_uids;
 
 const STACK_COPY: SampleType = SampleType::REGS_USER.union(SampleType::STACK_USER);
 
@@ -91,7 +91,7 @@ impl Converter {
         records.replay.pipeline.stages.clear();
         let detail = records.detail();
         (detail.function_offsets, detail.callers) = (false, !self.for_optimisers);
-        let (mut draft, file) = Draft::create(path)?;
+        let (mut destination, file) = RecordingPath::create(path)?;
         let failed = |error| match error {
             sampan_data::Error::Io(_) => Error::writing(path, error),
             other => Error::new(ErrorKind::InvalidData, other.to_string()),
@@ -118,7 +118,7 @@ impl Converter {
         }
         summary.warnings.extend(records.replay.flaws());
         let names = records.replay.pipeline.resolved_names().map(|mut names| {
-            names.author = joint_author(names.author, records.author);
+            names.untrusted_uid = merge_untrusted_uids(names.untrusted_uid, records.untrusted_uid);
             Record::from(names)
         });
         names
@@ -126,7 +126,7 @@ impl Converter {
             .try_for_each(|record| writer.write(&record))
             .map_err(failed)?;
         writer.finish().map_err(failed)?;
-        draft.replace()?;
+        destination.replace()?;
         Ok(Conversion { samples, warnings: records.warnings() })
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use sampan_data::{
     ByteOrder, EventDesc, Metadata, Reader, Record, SampleType, Skipped, Sorter, Warning, footprint,
 };
-use sampan_profile::Twins;
+use sampan_profile::HybridEvents;
 
 use super::groups;
 use crate::parallel;
@@ -24,14 +24,14 @@ const BATCH_MEMORY: usize = 32 << 20;
 pub(crate) struct Description {
     pub(crate) events: Vec<EventDesc>,
     pub(crate) metadata: Arc<Metadata>,
-    pub(crate) twins: Twins,
+    pub(crate) twins: HybridEvents,
     pub(crate) byte_order: ByteOrder,
 }
 
 impl Description {
     pub(super) fn of(reader: &Reader) -> Arc<Self> {
         let (events, metadata) = (reader.events().to_vec(), Arc::new(reader.metadata().clone()));
-        let twins = Twins::new(&events, &metadata.core_types);
+        let twins = HybridEvents::new(&events, &metadata.core_types);
         Arc::new(Self { events, metadata, twins, byte_order: reader.byte_order() })
     }
 }

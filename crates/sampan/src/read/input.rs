@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use sampan_data::{Marker, Metadata, Names, Reader, Record};
-use sampan_files::{author_of, open_input};
+use sampan_files::{open_input, untrusted_uid_of};
 use tempfile::SpooledTempFile;
 
 use crate::lock::lock;
@@ -22,7 +22,7 @@ pub(super) struct InputFile {
     /// The device and inode of a regular file.
     pub(super) identity: Option<(u64, u64)>,
     /// If we are root, the other user who could have written it.
-    pub(super) author: Option<u32>,
+    pub(super) untrusted_uid: Option<u32>,
     /// The bytes that tell the format. They have been taken from `rest`.
     start: Vec<u8>,
     rest: Rest,
@@ -50,13 +50,25 @@ impl InputFile {
         let start = read_start(&mut file, &name)?;
         let identity = metadata.is_file().then(|| (metadata.dev(), metadata.ino()));
         let rest = if metadata.is_file() { Rest::File(file) } else { Rest::Pipe(Box::new(file)) };
-        Ok(Self { name, identity, author: identity.and(author_of(&metadata)), start, rest })
+        Ok(Self {
+            name,
+            identity,
+            untrusted_uid: identity.and(untrusted_uid_of(&metadata)),
+            start,
+            rest,
+        })
     }
 
     pub(super) fn read(mut input: impl Read + Send + 'static) -> Result<Self> {
         let name = "the input".to_owned();
         let start = read_start(&mut input, &name)?;
-        Ok(Self { name, identity: None, author: None, start, rest: Rest::Pipe(Box::new(input)) })
+        Ok(Self {
+            name,
+            identity: None,
+            untrusted_uid: None,
+            start,
+            rest: Rest::Pipe(Box::new(input)),
+        })
     }
 
     /// Text has no signature, so it is whatever does not start as a perf.data does.

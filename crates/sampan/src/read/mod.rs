@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sampan_data::Warning;
-use sampan_files::joint_author;
+use sampan_files::merge_untrusted_uids;
 
 pub use self::convert::{Conversion, Converter};
 pub use self::data_source::DataSource;
@@ -22,8 +22,8 @@ use self::decoder::End;
 use self::input::InputFile;
 pub use self::records::{Entry, RecordReader};
 use self::replay::Replay;
+use crate::own_threads::IdleThread;
 use crate::pipeline::metadata;
-use crate::service::Service;
 use crate::{Profile, Result};
 
 /// Reads the perf.data file, or the [folded stacks](Profile::from_folded), at `path`.
@@ -110,11 +110,11 @@ impl ProfileReader {
         if source.may_be_folded() {
             return source.into_folded();
         }
-        let (name, author) = (source.name.clone(), source.author);
+        let (name, untrusted_uid) = (source.name.clone(), source.untrusted_uid);
         let mut replay = Replay::new(self, source.into_reader()?, name, Vec::new())?;
         // sampan's own names come after their samples, so only the end shows which are missing.
         if !input::carries_names(&replay.description.metadata)
-            && let Ok(thread) = Service::spawn("sampan-name")
+            && let Ok(thread) = IdleThread::spawn("sampan-name")
         {
             replay.pipeline.symbolize_on(thread);
         }
@@ -134,7 +134,7 @@ impl ProfileReader {
         warnings.into_iter().for_each(|warning| builder.warn(warning));
         let facts = builder.facts_mut();
         facts.finished = finished;
-        facts.author = joint_author(facts.author, author);
+        facts.untrusted_uid = merge_untrusted_uids(facts.untrusted_uid, untrusted_uid);
         facts.skipped += skipped.unknown + skipped.damaged + skipped.trace_records;
         facts.duration = facts.duration.or(sampled_span);
         Ok(builder.finish())

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use sampan_data::{Branch, FieldValue, Record, Sample, TracepointFormat};
-use sampan_files::joint_author;
+use sampan_files::merge_untrusted_uids;
 use sampan_profile::Selection;
 
 use super::input::InputFile;
@@ -39,19 +39,23 @@ pub struct RecordReader {
     /// The device and inode of the file.
     pub(super) identity: Option<(u64, u64)>,
     /// If we are root, the other user who could have written the recording or the names in it.
-    pub(super) author: Option<u32>,
+    pub(super) untrusted_uid: Option<u32>,
     /// How many of the resolver's records have been given.
     given: usize,
 }
 
 impl RecordReader {
     pub(super) fn new(options: &ProfileReader, source: InputFile) -> Result<Self> {
-        let (name, identity, author) = (source.name.clone(), source.identity, source.author);
+        let (name, identity, untrusted_uid) =
+            (source.name.clone(), source.identity, source.untrusted_uid);
         let (reader, stored) = source.into_reader_and_names()?;
-        let author = stored.iter().map(|names| names.author).fold(author, joint_author);
+        let untrusted_uid = stored
+            .iter()
+            .map(|names| names.untrusted_uid)
+            .fold(untrusted_uid, merge_untrusted_uids);
         let mut replay = Replay::new(options, reader, name, stored)?;
         replay.pipeline.resolver();
-        Ok(Self { replay, identity, author, given: 0 })
+        Ok(Self { replay, identity, untrusted_uid, given: 0 })
     }
 
     /// Which parts of the next samples are resolved. A report leaves out what it does not show.

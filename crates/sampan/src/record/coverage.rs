@@ -10,7 +10,7 @@ use super::event_set::EventSet;
 use super::filter::Events;
 use super::plan::Plan;
 use super::rings::CpuRings;
-use crate::attach::list;
+use crate::attach::list_threads;
 use crate::target::TargetKind;
 
 #[derive(Default)]
@@ -29,7 +29,8 @@ impl CoverageWatch {
     /// `existing` are the processes that were attached to, and `own` the recorder's threads.
     pub(crate) fn new(plan: &Plan, target: &TargetKind, existing: &[Pid], own: &[Tid]) -> Self {
         let listed = |is_sampled: &dyn Fn(Tid) -> bool, inherit| {
-            let first = list(existing).into_iter().filter(|&(_, tid)| is_sampled(tid)).collect();
+            let first =
+                list_threads(existing).into_iter().filter(|&(_, tid)| is_sampled(tid)).collect();
             Some(Threads::Listed { first, inherit })
         };
         let (threads, first) = match target {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::{Attr, Cpu, Tid};
 use sampan_event::Scope;
 use sampan_event::cgroup::Cgroup;
-use sampan_event::cpus::{self, life};
+use sampan_event::cpus::{self, online_epoch};
 
 use super::attach::attach_cpu;
 use super::event_set::OpenEvent;
@@ -45,7 +45,7 @@ impl Hotplug {
         demand: Demand,
         rings: &[CpuRings],
     ) -> Self {
-        let lives = rings.iter().map(|rings| (rings.cpu, life(rings.cpu))).collect();
+        let lives = rings.iter().map(|rings| (rings.cpu, online_epoch(rings.cpu))).collect();
         Self { plan, sideband, coverage, demand, lives, checked: Instant::now() }
     }
 
@@ -58,7 +58,10 @@ impl Hotplug {
         let mut online = cpus::online();
         online.retain(|&cpu| match self.coverage {
             Coverage::Threads => self.lives.insert(cpu, None).is_none(),
-            _ => self.lives.insert(cpu, life(cpu)).is_none_or(|before| before != self.lives[&cpu]),
+            _ => self
+                .lives
+                .insert(cpu, online_epoch(cpu))
+                .is_none_or(|before| before != self.lives[&cpu]),
         });
         online
     }

@@ -27,8 +27,8 @@ use super::worker::{Totals, Worker};
 use crate::clock::now;
 use crate::output::storage::{self, Storage, Template};
 use crate::output::{FlightRecorder, Header};
+use crate::own_threads::{self, IdleThread};
 use crate::pipeline::{Pipeline, SidebandResolver, metadata};
-use crate::service::{self, Service};
 use crate::symbolize::Symbolizer;
 use crate::target::TargetKind;
 use crate::{Error, Profile, Result, parallel};
@@ -61,7 +61,7 @@ pub(super) fn launch(
     callbacks: Callbacks,
 ) -> Result<(Threads, Arc<Shared>)> {
     let (drain_thread, worker_thread) =
-        (Service::spawn("sampan-drain")?, Service::spawn("sampan-unwind")?);
+        (IdleThread::spawn("sampan-drain")?, IdleThread::spawn("sampan-unwind")?);
     let waker = Arc::new(Waker::new().map_err(|error| Error::io("start recording", error))?);
     let backlog = Backlog::new(cpus::online().len());
     let Parts { rings, hotplug, filter, mut worker } =
@@ -90,8 +90,8 @@ pub(super) fn assemble(
     backlog: Backlog,
     drain: Tid,
 ) -> Result<Parts> {
-    let symbolizer_thread = Service::spawn("sampan-name")?;
-    let own: Vec<_> = [drain].into_iter().chain(service::own_threads()).collect();
+    let symbolizer_thread = IdleThread::spawn("sampan-name")?;
+    let own: Vec<_> = [drain].into_iter().chain(own_threads::list()).collect();
     let setup = Setup::new(target, options, &own)?;
     let mut writing = WriterOptions::default();
     (writing.metadata, writing.unwound) =

@@ -4,14 +4,14 @@ use sampan_data::{Label, Pid, Record, Tid};
 use sampan_event::procfs;
 
 use super::backlog::Backlog;
+use crate::own_threads;
 use crate::pipeline::Input;
-use crate::region::Labeller;
-use crate::service;
+use crate::region::RegionLabeller;
 use crate::target::TargetKind;
 
 pub(crate) struct OwnProcess {
     pid: Pid,
-    labeller: Labeller,
+    labeller: RegionLabeller,
     /// A recording of whole CPUs shows all that they do, our own work too.
     hides_our_threads: bool,
 }
@@ -27,7 +27,7 @@ impl OwnProcess {
             TargetKind::Threads(threads) => (threads.iter().copied().any(is_own), false),
             _ => (true, false),
         };
-        is_within.then(|| Self { pid, labeller: Labeller::new(), hides_our_threads })
+        is_within.then(|| Self { pid, labeller: RegionLabeller::new(), hides_our_threads })
     }
 
     /// Labels samples, drops those of our threads, and gives the labels that are new. No later sample is older than `watermark`.
@@ -38,7 +38,7 @@ impl OwnProcess {
         backlog: &Backlog,
     ) -> Vec<Label> {
         if self.hides_our_threads {
-            let ours = service::own_threads();
+            let ours = own_threads::list();
             inputs.retain_mut(|input| match input {
                 Input::Record(Record::Sample(sample)) if ours.contains(&sample.tid) => {
                     backlog.release(input);

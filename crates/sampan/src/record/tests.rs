@@ -267,8 +267,10 @@ fn a_limit_on_files_keeps_the_newest() {
 
 #[test]
 fn a_flight_recorder_writes_nothing_until_asked_and_then_exactly_its_window() {
-    let mut rig =
-        Rig::storing(Retention { last: Some(Duration::from_millis(3_995)), ..Retention::default() });
+    let mut rig = Rig::storing(Retention {
+        last: Some(Duration::from_millis(3_995)),
+        ..Retention::default()
+    });
     rig.run_until(10_000);
     assert_eq!(files(&rig.folder), [""; 0].map(PathBuf::from));
     assert_eq!(span(&rig.ask(Request::Save).unwrap()), (6_010, 10_000, 400));
@@ -279,8 +281,10 @@ fn a_flight_recorder_writes_nothing_until_asked_and_then_exactly_its_window() {
 
 #[test]
 fn a_wait_counts_only_as_far_back_as_the_flight_recorder_reaches() {
-    let mut rig =
-        Rig::storing(Retention { last: Some(Duration::from_millis(3_995)), ..Retention::default() });
+    let mut rig = Rig::storing(Retention {
+        last: Some(Duration::from_millis(3_995)),
+        ..Retention::default()
+    });
     let mut wait = sample(9_000 * MS);
     (wait.state, wait.period) = (ThreadState::Sleeping, 9_000 * MS);
     rig.add_batch([wait], 10_000 * MS);

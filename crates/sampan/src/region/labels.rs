@@ -15,7 +15,7 @@ use crate::{Tid, clock};
 const LONGEST_LAG: u64 = 10_000_000_000;
 
 /// While one exists, every thread logs when it enters and leaves regions.
-pub(crate) struct Labeller {
+pub(crate) struct RegionLabeller {
     registry: &'static Registry,
     horizon: Arc<AtomicU64>,
     threads: FxHashMap<Tid, RegisteredThread>,
@@ -23,7 +23,7 @@ pub(crate) struct Labeller {
     unknown: u64,
 }
 
-impl Labeller {
+impl RegionLabeller {
     pub fn new() -> Self {
         let (registry, horizon) = (Registry::get(), Arc::new(AtomicU64::new(0)));
         registry.state().horizons.push(horizon.clone());
@@ -71,7 +71,7 @@ impl Labeller {
     }
 }
 
-impl Drop for Labeller {
+impl Drop for RegionLabeller {
     fn drop(&mut self) {
         self.registry.recorders.fetch_sub(1, Ordering::SeqCst);
         let mut state = self.registry.state();

@@ -15,7 +15,7 @@ use std::marker::PhantomData;
 use sampan_event::fork::Generation;
 
 #[cfg(feature = "stacks")]
-pub(crate) use labels::Labeller;
+pub(crate) use labels::RegionLabeller;
 use registry::ThreadHandle;
 pub use totals::{RegionTotal, Regions, RegionsBuilder};
 

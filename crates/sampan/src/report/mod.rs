@@ -1,6 +1,7 @@
 //! The reports that need more than a profile's queries, such as `script`, branches, memory accesses and `stat`'s runs.
 
 pub(crate) mod advice;
+pub mod annotate;
 mod branches;
 mod memory;
 mod metrics;

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use sampan_data::{Pid, Sample, ThreadState, Tid};
 use sampan_event::ptrace::{self, Frozen};
-use sampan_event::sleeper::{self, Look};
+use sampan_event::sleeper::{self, ThreadRead};
 use sampan_event::{Errno, Scope, explain_refusal, first_readable, limits, thread};
 
+use super::model::Activity;
 use super::one_shot::{self, OneShot, Refusal};
-use super::picture::Activity;
 use crate::Result;
 use crate::pipeline::synthesize::{STACK_LIMIT, sleeping_sample};
 use sampan_stack::unwind::Registers;
@@ -181,15 +181,15 @@ impl Catcher {
         caught: &mut Vec<Caught>,
     ) -> bool {
         let bare = |activity| Caught::without_stack(pid, tid, activity);
-        match sleeper::look(pid, tid, stack_limit, self.kernel_asleep) {
-            Look::Awake => return false,
-            Look::Gone => {}
-            Look::Zombie => caught.push(bare(Activity::Zombie)),
-            Look::Denied(state) => {
+        match sleeper::read_thread(pid, tid, stack_limit, self.kernel_asleep) {
+            ThreadRead::Awake => return false,
+            ThreadRead::Gone => {}
+            ThreadRead::Zombie => caught.push(bare(Activity::Zombie)),
+            ThreadRead::Denied(state) => {
                 self.warnings.insert(DENIED.into());
                 caught.push(bare(Activity::of_letter(state)));
             }
-            Look::Asleep(mut sleeper) => {
+            ThreadRead::Asleep(mut sleeper) => {
                 let mut thread = bare(Activity::of_letter(sleeper.state));
                 let system_call = sleeper.system_call;
                 thread.kernel_functions = std::mem::take(&mut sleeper.kernel_functions);

@@ -7,12 +7,12 @@ mod builder;
 mod capture;
 mod kernel_stack;
 mod layout;
+mod model;
 mod one_shot;
-mod picture;
 mod session;
 mod subjects;
 mod wall_clock;
 
 pub use builder::{SnapshotBuilder, Snapshotter};
-pub use picture::{Activity, Snapshot, ThreadSnapshot};
+pub use model::{Activity, Snapshot, ThreadSnapshot};
 pub use wall_clock::WallClockRecorder;

@@ -9,8 +9,8 @@ use sampan_data::{
 
 use super::capture::{Catcher, Caught};
 use super::kernel_stack::KernelFunctions;
+use super::model::{Activity, Seen};
 use super::one_shot;
-use super::picture::{Activity, Seen};
 use super::subjects::{Selection, Subjects};
 use crate::Result;
 use crate::clock::now;

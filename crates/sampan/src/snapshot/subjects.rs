@@ -72,7 +72,7 @@ impl Selection {
         };
         let mut threads = BTreeSet::new();
         while let Some(pid) = processes.pop() {
-            for (_, tid) in crate::attach::list(&[pid]) {
+            for (_, tid) in crate::attach::list_threads(&[pid]) {
                 if threads.insert((pid, tid)) && matches!(self, Self::Family(_)) {
                     processes.extend(procfs::children(pid, tid));
                 }

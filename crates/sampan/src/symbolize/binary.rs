@@ -8,9 +8,9 @@ use sampan_data::BuildId;
 use sampan_demangle::readable;
 use sampan_stack::elf::{Elf, FileOffset, Svma, debug_file};
 use sampan_stack::symbols::{Frame, PerfMap, Symbols};
-use sampan_stack::unwind::{UnwindTables, is_unplaced};
+use sampan_stack::unwind::{UnwindTables, lacks_call_site};
 
-use super::debug_files::{Finder, Offline};
+use super::debug_files::{DebugFileFinder, Offline};
 use crate::lock::lock;
 
 /// A binary with its unwind tables and names, each loaded when first needed.
@@ -22,7 +22,7 @@ pub(crate) struct Binary {
     label: String,
     tables: OnceLock<UnwindTables>,
     symbols: Symbols,
-    finder: Arc<Finder>,
+    finder: Arc<DebugFileFinder>,
     /// Names that a JIT runtime gave to code in its own binary, by file offset.
     perf_map_names: Mutex<PerfMap>,
     /// For a debug file that stands in for its binary, what turns a file offset into an address.
@@ -30,7 +30,7 @@ pub(crate) struct Binary {
 }
 
 impl Binary {
-    pub(super) fn new(elf: Elf, finder: Finder) -> Self {
+    pub(super) fn new(elf: Elf, finder: DebugFileFinder) -> Self {
         let (elf, finder) = (Arc::new(elf), Arc::new(finder));
         let is_vdso = super::memory::is_vdso(finder.path());
         let symbols = if is_vdso { Symbols::of_vdso } else { Symbols::new };
@@ -66,8 +66,8 @@ impl Binary {
     }
 
     /// If we are root, the other user who may have chosen the source paths in the names given so far.
-    pub fn author(&self) -> Option<u32> {
-        self.finder.author()
+    pub fn untrusted_uid(&self) -> Option<u32> {
+        self.finder.untrusted_uid()
     }
 
     /// Whether it lacks names or unwind tables because its file was written over.
@@ -82,7 +82,7 @@ impl Binary {
 
     /// Takes the names that a process's perf map has within its `mapping` of this binary from
     /// `offset`. node lists its builtins so, and they have no other name once it is stripped.
-    pub fn learn<'a>(
+    pub fn add_perf_map_names<'a>(
         &self,
         names: impl Iterator<Item = (Range<u64>, &'a Arc<str>)>,
         mapping: Range<u64>,
@@ -120,7 +120,7 @@ impl Binary {
         if self.finder.mapped_file_changed() {
             return (address, Vec::new());
         }
-        if is_unplaced(self.elf.arch(), address) {
+        if lacks_call_site(self.elf.arch(), address) {
             frames = frames.pop().map(Frame::without_line).into_iter().collect();
         }
         let fallback = || {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use sampan_files::{Root, User, View, joint_author, open_regular};
+use sampan_files::{Root, User, View, merge_untrusted_uids, open_regular};
 use sampan_stack::elf::{DebugFiles, Elf, Source, Wanted};
 
 use super::file::{FileSource, MAPPED_SIZE};
@@ -13,7 +13,7 @@ use crate::lock::lock;
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 /// Finds the files that one binary refers to.
-pub(super) struct Finder {
+pub(super) struct DebugFileFinder {
     /// The binary's path when it ran.
     path: PathBuf,
     /// Searched before our own root: the target's root, or a `symfs` folder.
@@ -29,32 +29,32 @@ struct FoundFiles {
     large: Vec<Arc<FileSource>>,
     /// The binary's own file, unless it was copied.
     own: Option<Arc<FileSource>>,
-    author: Option<u32>,
+    untrusted_uid: Option<u32>,
 }
 
-impl Finder {
+impl DebugFileFinder {
     /// For the binary at `path` under `root`. Paths that it names are opened with the rights of `user`.
     pub fn new(path: &Path, root: Option<Arc<Root>>, user: User) -> Self {
-        Finder { path: path.to_owned(), root, user, found: Mutex::default() }
+        DebugFileFinder { path: path.to_owned(), root, user, found: Mutex::default() }
     }
 
     /// Notes a user who may have written the binary.
-    pub fn written_by(self, author: Option<u32>) -> Self {
-        self.add_author(author);
+    pub fn with_untrusted_uid(self, untrusted_uid: Option<u32>) -> Self {
+        self.add_author(untrusted_uid);
         self
     }
 
     /// The other user who may have written the binary, or any debug file found so far.
-    pub fn author(&self) -> Option<u32> {
-        self.found().author
+    pub fn untrusted_uid(&self) -> Option<u32> {
+        self.found().untrusted_uid
     }
 
-    fn add_author(&self, author: Option<u32>) {
+    fn add_author(&self, untrusted_uid: Option<u32>) {
         let mut found = self.found();
-        found.author = joint_author(found.author, author);
+        found.untrusted_uid = merge_untrusted_uids(found.untrusted_uid, untrusted_uid);
     }
 
-    /// Includes the binary's own file in [`Finder::mapped_file_changed`] and [`Finder::author`].
+    /// Includes the binary's own file in [`DebugFileFinder::mapped_file_changed`] and [`DebugFileFinder::author`].
     pub fn watching(self, file: &Arc<FileSource>) -> Self {
         self.watch(file);
         self.found().own = Some(file.clone());
@@ -80,7 +80,7 @@ impl Finder {
     }
 
     fn watch(&self, file: &Arc<FileSource>) {
-        self.add_author(file.author());
+        self.add_author(file.untrusted_uid());
         if file.len() >= MAPPED_SIZE {
             self.found().large.push(file.clone());
         }
@@ -141,7 +141,7 @@ impl Finder {
     }
 }
 
-impl DebugFiles for Finder {
+impl DebugFiles for DebugFileFinder {
     fn find(&self, wanted: Wanted<'_>, accept: &mut dyn FnMut(&Elf) -> bool) -> Option<Elf> {
         let found = Offline(self).find(wanted, accept);
         #[cfg(feature = "debuginfod")]
@@ -153,7 +153,7 @@ impl DebugFiles for Finder {
 }
 
 /// A finder that never downloads.
-pub(super) struct Offline<'a>(pub &'a Finder);
+pub(super) struct Offline<'a>(pub &'a DebugFileFinder);
 
 impl DebugFiles for Offline<'_> {
     fn find(&self, wanted: Wanted<'_>, accept: &mut dyn FnMut(&Elf) -> bool) -> Option<Elf> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use rustix::fs::{SeekFrom, seek};
-use sampan_files::author_of;
+use sampan_files::untrusted_uid_of;
 use sampan_stack::elf::{Elf, Source};
 
 use super::mapped;
@@ -54,7 +54,7 @@ pub(super) struct FileSource {
     head_has_build_id: OnceLock<bool>,
     has_mapped: AtomicBool,
     has_refused: AtomicBool,
-    author: Option<u32>,
+    untrusted_uid: Option<u32>,
     first_hole: OnceLock<u64>,
     holes_read: AtomicU64,
 }
@@ -72,7 +72,7 @@ impl FileSource {
             head_has_build_id: OnceLock::new(),
             has_mapped: AtomicBool::new(false),
             has_refused: AtomicBool::new(false),
-            author: author_of(&metadata),
+            untrusted_uid: untrusted_uid_of(&metadata),
             first_hole: OnceLock::new(),
             holes_read: AtomicU64::new(0),
         });
@@ -83,8 +83,8 @@ impl FileSource {
     }
 
     /// If we are root, the other user who could have written it.
-    pub fn author(&self) -> Option<u32> {
-        self.author
+    pub fn untrusted_uid(&self) -> Option<u32> {
+        self.untrusted_uid
     }
 
     /// Counts the holes in a range, and says whether there have been too many.

@@ -15,11 +15,11 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::ClockId;
 use sampan_data::{BuildId, FileIdentity, Mmap};
-use sampan_files::{User, View, author_of, is_foreign, open_mapped, open_regular};
+use sampan_files::{User, View, is_foreign, open_mapped, open_regular, untrusted_uid_of};
 use sampan_stack::elf::{Elf, Source};
 
 use super::binary::Binary;
-use super::debug_files::Finder;
+use super::debug_files::DebugFileFinder;
 use super::file::{self, FileSource, Version};
 use super::memory;
 use super::process::{self, Process};
@@ -136,12 +136,14 @@ impl LiveBinaries {
         let runner = runner.map(|view| view.user.uid);
         // With its process gone, whoever owns the binary is the one who chose its links.
         let (root, user) = view.map(|view| (view.root, view.user)).unzip();
-        let user = user.unwrap_or_else(|| User::for_author(source.author()));
-        let finder = Finder::new(undeleted(&mmap.path), root, user).written_by(runner);
+        let user = user.unwrap_or_else(|| User::for_untrusted_uid(source.untrusted_uid()));
+        let finder =
+            DebugFileFinder::new(undeleted(&mmap.path), root, user).with_untrusted_uid(runner);
         let known = match self.copy(&source, &metadata) {
-            Some(copy) => {
-                self.keep(Binary::new(copy, finder.written_by(source.author())), Weak::new())
-            }
+            Some(copy) => self.keep(
+                Binary::new(copy, finder.with_untrusted_uid(source.untrusted_uid())),
+                Weak::new(),
+            ),
             None => self.keep(Binary::new(elf, finder.watching(&source)), Arc::downgrade(&source)),
         };
         self.known.insert(key, known.clone());
@@ -169,8 +171,9 @@ impl LiveBinaries {
         });
         let elf = elf.filter(|elf| has_build_id(elf, mmap))?;
         let View { root, user } = process.view.clone();
-        let author = Some(user.uid).filter(|&uid| is_foreign(uid));
-        let finder = Finder::new(undeleted(&mmap.path), Some(root), user).written_by(author);
+        let untrusted_uid = Some(user.uid).filter(|&uid| is_foreign(uid));
+        let finder = DebugFileFinder::new(undeleted(&mmap.path), Some(root), user)
+            .with_untrusted_uid(untrusted_uid);
         Some(self.keep(Binary::new(elf, finder), Weak::new()))
     }
 
@@ -189,8 +192,11 @@ impl LiveBinaries {
 
     fn vdso(&mut self, mmap: &Mmap) -> Option<Arc<Binary>> {
         let binary = |elf, user: User| {
-            let author = Some(user.uid).filter(|&uid| is_foreign(uid));
-            Binary::new(elf, Finder::new(&mmap.path, None, user).written_by(author))
+            let untrusted_uid = Some(user.uid).filter(|&uid| is_foreign(uid));
+            Binary::new(
+                elf,
+                DebugFileFinder::new(&mmap.path, None, user).with_untrusted_uid(untrusted_uid),
+            )
         };
         let own = || Some(Arc::new(binary(memory::own_vdso()?, User::ourselves())));
         // A 32-bit process, whose addresses are all low, has another vDSO than ours.
@@ -251,7 +257,7 @@ fn candidates<'a>(
     let roots = std::iter::once_with(process::known_roots).flatten().take(SEARCHED_ROOTS);
     let elsewhere = roots.filter(move |_| process.is_none()).filter_map(move |root| {
         let file = View { root: root.clone(), user: User::ourselves() }.open(path)?;
-        let user = User::for_author(author_of(&file.metadata().ok()?));
+        let user = User::for_untrusted_uid(untrusted_uid_of(&file.metadata().ok()?));
         Some((file, Some(View { root, user })))
     });
     held.chain(ours.flatten()).map(move |file| (file, view())).chain(elsewhere)

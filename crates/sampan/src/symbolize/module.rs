@@ -114,7 +114,7 @@ impl Module {
             _ => None,
         };
         let mut names = Names::new(self.key.clone(), addresses);
-        names.author = binary.and_then(|binary| binary.author());
+        names.untrusted_uid = binary.and_then(|binary| binary.untrusted_uid());
         names
     }
 }

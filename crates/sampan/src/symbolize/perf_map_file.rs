@@ -116,7 +116,7 @@ impl PerfMapReader {
         loop {
             let (pieces, is_complete) = {
                 let mut file = lock(&file);
-                let is_complete = file.look();
+                let is_complete = file.poll();
                 file.pending_bytes = 0;
                 (std::mem::take(&mut file.pending), is_complete)
             };
@@ -184,7 +184,7 @@ impl PerfMapReader {
             return false;
         }
         let pending = old.take().map_or(Vec::new(), |mut old| {
-            old.look();
+            old.poll();
             std::mem::take(&mut old.pending)
         });
         drop(old);
@@ -208,7 +208,7 @@ impl PerfMapReader {
             opened.stale = Some(written);
             opened.move_to(metadata.len());
         }
-        opened.look();
+        opened.poll();
         self.file = Some(Arc::new(Mutex::new(opened)));
         true
     }
@@ -249,7 +249,7 @@ pub(crate) struct PerfMapFile {
 
 impl PerfMapFile {
     /// Reads and dates what has been written since the last look. Says whether it reached the end.
-    pub fn look(&mut self) -> bool {
+    pub fn poll(&mut self) -> bool {
         let began = now();
         let Ok(metadata) = self.file.metadata() else { return true };
         if self.was_rewritten(&metadata) {

@@ -263,7 +263,7 @@ impl PerfMapHistory {
         }
     }
 
-    /// About how many bytes the names take.
+    /// MetricInfo how many bytes the names take.
     pub fn memory(&self) -> u64 {
         self.memory
     }

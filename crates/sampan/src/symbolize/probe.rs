@@ -13,7 +13,7 @@ use sampan_event::{Error, ErrorKind, Result};
 use sampan_files::{Root, User};
 use sampan_stack::elf::{Elf, Symbol, SymbolKind, SymbolTables, TableKind};
 
-use super::debug_files::Finder;
+use super::debug_files::DebugFileFinder;
 use super::file::FileSource;
 
 /// This machine's events, uprobes included. Every event name that a user gives is parsed with it.
@@ -128,7 +128,8 @@ fn open(path: &Path) -> Result<(Arc<Elf>, SymbolTables)> {
         None => fs::canonicalize(path).map_err(failed)?,
     };
     let root = root.and_then(|root| Root::open(root, None)).map(Arc::new);
-    let finder = Finder::new(&real_path, root, User::for_author(source.author()));
+    let finder =
+        DebugFileFinder::new(&real_path, root, User::for_untrusted_uid(source.untrusted_uid()));
     let elf = Arc::new(elf);
     Ok((elf.clone(), SymbolTables::new(elf, Arc::new(finder))))
 }

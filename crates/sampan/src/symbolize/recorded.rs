@@ -10,7 +10,7 @@ use sampan_files::{User, View, open_regular};
 use sampan_stack::elf::Elf;
 
 use super::binary::Binary;
-use super::debug_files::{Finder, installed, perf_cache};
+use super::debug_files::{DebugFileFinder, installed, perf_cache};
 use super::file::FileSource;
 use super::live::{has_inode, names_a_file, undeleted};
 use super::memory;
@@ -46,9 +46,9 @@ impl RecordedBinaries {
         })
     }
 
-    /// Takes from the recorded paths only what `author` could read.
-    pub fn named_by(self, author: Option<u32>) -> Self {
-        Self { user: User::for_author(author), ..self }
+    /// Takes from the recorded paths only what `untrusted_uid` could read.
+    pub fn named_by(self, untrusted_uid: Option<u32>) -> Self {
+        Self { user: User::for_untrusted_uid(untrusted_uid), ..self }
     }
 
     /// The binary behind a mapping. `listed` is the id that the recording gives for its path
@@ -96,7 +96,10 @@ impl RecordedBinaries {
         #[cfg(feature = "debuginfod")]
         let found = found.or_else(|| load(super::debuginfod::fetch(id.as_bytes(), "executable")));
         if let Some((elf, source)) = found {
-            return Some(Binary::new(elf, self.finder(path, source.author()).watching(&source)));
+            return Some(Binary::new(
+                elf,
+                self.finder(path, source.untrusted_uid()).watching(&source),
+            ));
         }
         let debug =
             installed(id.as_bytes()).and_then(|link| anywhere(&link.with_extension("debug")));
@@ -107,7 +110,7 @@ impl RecordedBinaries {
             && let Some(bias) = bias_by_size(&elf, mmap)
         {
             return Some(
-                Binary::new(elf, self.finder(path, source.author()).watching(&source))
+                Binary::new(elf, self.finder(path, source.untrusted_uid()).watching(&source))
                     .with_assumed_bias(Some(bias)),
             );
         }
@@ -135,7 +138,8 @@ impl RecordedBinaries {
                 path.display()
             ));
         }
-        trusted.then(|| Binary::new(elf, self.finder(path, source.author()).watching(&source)))
+        trusted
+            .then(|| Binary::new(elf, self.finder(path, source.untrusted_uid()).watching(&source)))
     }
 
     /// The file at `path` under `symfs`, and the one of that name at its top. People fill such a
@@ -150,9 +154,9 @@ impl RecordedBinaries {
     }
 
     /// Whoever wrote a binary chose its links.
-    fn finder(&self, path: &Path, author: Option<u32>) -> Finder {
+    fn finder(&self, path: &Path, untrusted_uid: Option<u32>) -> DebugFileFinder {
         let root = self.symfs.as_ref().map(|(_, view)| view.root.clone());
-        Finder::new(path, root, User::for_author(author))
+        DebugFileFinder::new(path, root, User::for_untrusted_uid(untrusted_uid))
     }
 
     /// The file that the recording names.

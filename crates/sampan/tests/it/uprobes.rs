@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sampan::{Counters, Target, event_catalog};
+use sampan::internal::event_catalog;
+use sampan::{Counters, Target};
 use sampan_event::names::{Event, Source};
 use sampan_testkit::{
     Child, Guest, compile_c_file, program, repository, require_root, rerun, scratch, succeed,

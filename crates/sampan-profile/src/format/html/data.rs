@@ -162,7 +162,7 @@ impl Used {
         }
         let excerpts = files
             .zip(lines)
-            .map(|(path, lines)| source::excerpt(path, profile.facts.author, lines));
+            .map(|(path, lines)| source::excerpt(path, profile.facts.untrusted_uid, lines));
         header["source"] = if options.source { excerpts.collect() } else { Value::Null };
     }
 }

@@ -6,12 +6,12 @@ use sampan_data::ThreadState;
 
 use super::{NewSample, ProfileBuilder};
 use crate::model::catalog::Event;
-use crate::model::hybrid_events::Twins;
+use crate::model::hybrid_events::HybridEvents;
 use crate::model::samples::Context;
 
 impl ProfileBuilder {
     /// Says which events to join. `hybrid` must list the events in the order of their creation.
-    pub fn set_twins(&mut self, hybrid: Twins) {
+    pub fn set_hybrid_events(&mut self, hybrid: HybridEvents) {
         // Samples that were added refer to their core types by number.
         if hybrid.core_types.items().starts_with(self.hybrid.core_types.items()) {
             self.hybrid = hybrid;

@@ -7,13 +7,13 @@ use sampan_data::{EventDesc, Sample, SampleType, ThreadState};
 use super::{NO_CORE_TYPES, NO_CPUS, NO_TIMES, Query};
 use crate::query::events::{choose_core_types, find_event};
 use crate::query::time::{Ranges, times_waits};
-use crate::{Error, Module, ModuleKind, Thread, Twins};
+use crate::{Error, HybridEvents, Module, ModuleKind, Thread};
 
 /// A [`Query`] that judges samples one by one, as they are read.
 #[derive(Debug)]
 pub struct Selection {
     query: Query,
-    hybrid: Twins,
+    hybrid: HybridEvents,
     /// The index of the chosen event among the joined ones, and its name.
     event: Option<(usize, Arc<str>)>,
     /// The core type that the event's name chose.
@@ -32,7 +32,7 @@ impl Selection {
     /// # Errors
     ///
     /// If the query needs whole stacks, or what was not recorded.
-    pub fn new(query: &Query, events: &[EventDesc], hybrid: &Twins) -> Result<Self, Error> {
+    pub fn new(query: &Query, events: &[EventDesc], hybrid: &HybridEvents) -> Result<Self, Error> {
         let core_types = choose_core_types(hybrid.core_types.items(), &query.core_types)?;
         let lacks = |field| !events.iter().any(|event| event.attr.sample_type.contains(field));
         let by_stack = [&query.focus, &query.exclude, &query.hide, &query.labels];

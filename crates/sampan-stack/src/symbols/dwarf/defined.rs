@@ -9,8 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::units::Units;
 use super::{Dwarf, DwarfFile, Slice};
+use crate::elf::DebugFiles;
 use crate::elf::Svma;
-use crate::symbols::DebugFiles;
 
 impl Dwarf {
     /// For each of `names`, whether the unit at `address` defines it or, with `anywhere`, any unit.

@@ -11,7 +11,7 @@ use crate::unwind::call_targets::{CallMatch, CallTargetSearch, past_stub};
 use crate::unwind::code::function_at;
 use crate::unwind::x86_64::X86_64;
 use crate::unwind::x86_64::flow::{called_slot, flow, loaded_address};
-use crate::unwind::{Code, Place, Unwinder};
+use crate::unwind::{Code, CodeLocation, Unwinder};
 
 const MOST_CACHED: usize = 50_000;
 /// The most instructions of a resolver that are read.
@@ -94,7 +94,7 @@ impl Unwinder {
 }
 
 fn is_in_stubs(address: u64, code: &mut impl Code) -> bool {
-    let Place::Binary(tables, address) = code.find(address) else { return false };
+    let CodeLocation::Binary(tables, address) = code.find(address) else { return false };
     let section = tables.elf().sections().iter().find(|section| section.contains(address));
     section.is_some_and(|section| section.name.starts_with(b".plt"))
 }
@@ -110,10 +110,10 @@ fn slot_of_call(caller: u64, code: &mut impl Code) -> Option<u64> {
 /// The places in the binary around `near` that the call which returns to `caller` may be bound to.
 pub(super) fn bound_entries(caller: u64, near: u64, code: &mut impl Code) -> Vec<u64> {
     let Some(slot) = slot_of_call(caller, code) else { return Vec::new() };
-    let Place::Binary(tables, address) = code.find(caller) else { return Vec::new() };
+    let CodeLocation::Binary(tables, address) = code.find(caller) else { return Vec::new() };
     let (linkage, elf) = (tables.linkage().clone(), tables.elf().clone());
     let address = Svma(address.0.wrapping_add(slot.wrapping_sub(caller)));
-    let Place::Binary(tables, start) = code.find(near) else { return Vec::new() };
+    let CodeLocation::Binary(tables, start) = code.find(near) else { return Vec::new() };
     let mut entries = Vec::new();
     for binding in linkage.bindings(&elf, address, (tables.linkage(), tables.elf())) {
         let resolver = match binding {

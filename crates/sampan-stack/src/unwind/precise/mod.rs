@@ -23,7 +23,7 @@ use super::code::Text;
 use super::code::function_at;
 use super::x86_64::X86_64;
 use super::x86_64::flow::{Flow, LONGEST_INSTRUCTION, flow};
-use super::{Code, Memory, Place, Registers, UNKNOWN_CALLER, Unwinder, Unwound};
+use super::{Code, CodeLocation, Memory, Registers, UNKNOWN_CALLER, Unwinder, Unwound};
 
 /// How many callers are checked against the function that each is said to have called.
 const CHECKED_CALLS: usize = 4;
@@ -41,7 +41,7 @@ pub struct PreciseEvent {
 
 /// How sure it is that a stack's callers are those at the event, in spite of skid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tie {
+pub struct SkidInfo {
     /// The stack is true only if the thread has not run on, as when its first caller called through a pointer.
     is_assumed: bool,
     /// How many of the innermost frames are of the event's function, if that calls itself. Else 0.
@@ -83,9 +83,9 @@ impl Instruction {
 
 fn text_at(address: u64, code: &mut impl Code) -> Option<Text> {
     match code.find(address) {
-        Place::Binary(tables, address) => tables.text(address, LONGEST_INSTRUCTION),
-        Place::Generated => Text::generated(code, address, LONGEST_INSTRUCTION),
-        Place::Unopened | Place::Nothing => None,
+        CodeLocation::Binary(tables, address) => tables.text(address, LONGEST_INSTRUCTION),
+        CodeLocation::Jit => Text::generated(code, address, LONGEST_INSTRUCTION),
+        CodeLocation::Unopened | CodeLocation::Nothing => None,
     }
 }
 
@@ -204,8 +204,8 @@ impl Unwinder {
         };
         let own_callers = out.chain[1..].iter().take_while(is_own).count();
         let recursion = if calls_itself || own_callers > 0 { 1 + own_callers } else { 0 };
-        out.tie =
-            Some(Tie { is_assumed: call_match == CallMatch::Possible, recursion, shows_skid });
+        out.skid =
+            Some(SkidInfo { is_assumed: call_match == CallMatch::Possible, recursion, shows_skid });
     }
 
     /// Makes a chain of frame pointers, which starts where the interrupt arrived, that of a precise event.
@@ -273,7 +273,8 @@ impl Unwinder {
 impl Unwound {
     /// Drops the callers that are true only if there was no skid. With `may_guess`, marks them as guesses instead.
     pub fn allow_for_skid(&mut self, may_guess: bool) {
-        let Some(Tie { is_assumed, recursion, .. }) = self.tie.filter(|_| self.chain.len() > 1)
+        let Some(SkidInfo { is_assumed, recursion, .. }) =
+            self.skid.filter(|_| self.chain.len() > 1)
         else {
             return;
         };

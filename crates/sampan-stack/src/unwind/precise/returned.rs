@@ -14,7 +14,7 @@ use crate::unwind::code::function_at;
 use crate::unwind::function_analysis::FunctionAnalysis;
 use crate::unwind::rule::Frame;
 use crate::unwind::x86_64::X86_64;
-use crate::unwind::{Code, Memory, Place, Registers, Unwinder, Unwound};
+use crate::unwind::{Code, CodeLocation, Memory, Registers, Unwinder, Unwound};
 
 /// How many words of the stack are searched for the caller's own return address, and how many such are tried.
 const MOST_WORDS: u64 = 4096;
@@ -66,7 +66,7 @@ impl Unwinder {
         let mut words = (0..MOST_WORDS).map_while(|word| memory.word(sp.wrapping_add(8 * word)));
         for _ in 0..MOST_RETURN_ADDRESSES {
             let is_return = |&word: &u64| {
-                !matches!(code.find(word.wrapping_sub(1)), Place::Nothing)
+                !matches!(code.find(word.wrapping_sub(1)), CodeLocation::Nothing)
                     && self.cache.callee::<X86_64>(word, code) != Callee::None
             };
             let Some(word) = words.find(is_return) else { break };
@@ -139,7 +139,7 @@ impl Unwinder {
         let (mut followed, mut sources_left) = (0, MOST_CALLERS);
         while let Some(&target) = targets.get(followed) {
             followed += 1;
-            let Place::Binary(tables, address) = code.find(target) else { continue };
+            let CodeLocation::Binary(tables, address) = code.find(target) else { continue };
             let bias = target.wrapping_sub(address.0);
             let sources = tables.calls().sources(address).take(MOST_CALLERS + 1);
             let sources: Vec<_> = sources.map(|source| source.0.wrapping_add(bias)).collect();

@@ -10,8 +10,9 @@ use std::process::Command;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sampan_stack::elf::{DebugFiles, Wanted};
 use sampan_stack::elf::{Elf, Svma};
-use sampan_stack::symbols::{DebugFiles, Frame, Symbols, Wanted};
+use sampan_stack::symbols::{Frame, Symbols};
 use sampan_stack::unwind::UnwindTables;
 use sampan_testkit::{scratch, succeed, tool};
 

@@ -3,7 +3,7 @@
 use sampan_data::Arch;
 use sampan_data::StackQuality::{Complete, Inferred};
 use sampan_stack::elf::Svma;
-use sampan_stack::unwind::is_unplaced;
+use sampan_stack::unwind::lacks_call_site;
 
 use super::{GENERATED, Process, SP};
 
@@ -111,13 +111,13 @@ fn a_sleeping_leaf_has_its_call_site_only_if_its_caller_has_no_other() {
         code.unwind(&[(IP, leaf)], &[0, from_once]),
         (vec![leaf, site, from_once], Inferred)
     );
-    assert!(!is_unplaced(Arch::Aarch64, Svma(site - 1)));
+    assert!(!lacks_call_site(Arch::Aarch64, Svma(site - 1)));
 
     let (chain, _) = code.unwind(&[(IP, leaf)], &[0, from_twice]);
     assert_eq!((chain.len(), chain[2]), (3, from_twice));
     let caller = Svma(chain[1] - 1);
     assert_eq!(code.tables.function_start(caller), Some(Svma(code.at("calls_twice"))));
-    assert!(is_unplaced(Arch::Aarch64, caller));
+    assert!(lacks_call_site(Arch::Aarch64, caller));
 }
 
 fn survives_damaged_tables_and_stacks() {

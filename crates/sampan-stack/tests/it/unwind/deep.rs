@@ -2,7 +2,7 @@
 
 use sampan_data::StackQuality::{self, Complete, Inferred, Truncated};
 use sampan_data::{Arch, Tid, Truncation};
-use sampan_stack::unwind::{Bridger, Joiner, StackCopy, Unwinder};
+use sampan_stack::unwind::{LiveStackExtender, StackCopy, StackStitcher, Unwinder};
 
 use super::{Process, SP, bytes};
 
@@ -15,8 +15,8 @@ const THREAD: Tid = Tid::new(7);
 struct Recording {
     code: Process,
     unwinder: Unwinder,
-    joiner: Joiner,
-    bridger: Bridger,
+    stitcher: StackStitcher,
+    extender: LiveStackExtender,
     /// The value of a preserved register, and of every local variable.
     register: u64,
     locals: u64,
@@ -27,8 +27,8 @@ impl Recording {
         Self {
             code: Process::assemble(Arch::X86_64, include_str!("x86_64.s")),
             unwinder: Unwinder::new(),
-            joiner: Joiner::new(),
-            bridger: Bridger::new(),
+            stitcher: StackStitcher::new(),
+            extender: LiveStackExtender::new(),
             register: 0,
             locals: 0,
         }
@@ -48,9 +48,9 @@ impl Recording {
         let (sp, copy) = (SP - stack.len() as u64, &stack[..stack.len().min(COPY)]);
         let registers = [(IP, chain[0]), (RBX, self.register)];
         let mut out = self.code.unwind_with(&mut self.unwinder, &registers, sp, copy);
-        self.joiner.join(THREAD, &mut out, &StackCopy::new(sp, copy));
+        self.stitcher.join(THREAD, &mut out, &StackCopy::new(sp, copy));
         let live = StackCopy::new(SP - live.len() as u64, live);
-        self.bridger.bridge(THREAD, &mut out, &live, &mut self.unwinder, &mut &self.code);
+        self.extender.extend(THREAD, &mut out, &live, &mut self.unwinder, &mut &self.code);
         assert!(if out.quality == CUT {
             chain.starts_with(&out.chain)
         } else {
@@ -109,7 +109,7 @@ fn a_sample_in_code_without_tables_does_not_spoil_later_joins() {
 fn a_forgotten_thread_lends_no_frames() {
     let mut recording = Recording::new();
     recording.recursion("from_first", 60);
-    recording.joiner.forget(THREAD);
+    recording.stitcher.forget(THREAD);
     assert_eq!(recording.recursion("from_second", 100), CUT);
 }
 

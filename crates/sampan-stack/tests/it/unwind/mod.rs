@@ -13,7 +13,7 @@ use bytes::Bytes;
 use sampan_data::{Arch, StackQuality};
 use sampan_stack::elf::{Elf, Svma};
 use sampan_stack::unwind::{
-    Code, Place, Registers, StackCopy, UNKNOWN_CALLER, UnwindTables, Unwinder, Unwound,
+    Code, CodeLocation, Registers, StackCopy, UNKNOWN_CALLER, UnwindTables, Unwinder, Unwound,
 };
 use sampan_testkit::{scratch, succeed, tool};
 
@@ -84,14 +84,14 @@ impl Code for &Process {
         1
     }
 
-    fn find(&mut self, address: u64) -> Place<'_> {
+    fn find(&mut self, address: u64) -> CodeLocation<'_> {
         match address & !0xfff {
-            GENERATED => Place::Generated,
-            UNOPENED => Place::Unopened,
+            GENERATED => CodeLocation::Jit,
+            UNOPENED => CodeLocation::Unopened,
             _ if self.tables.elf().offset_of(Svma(address)).is_some() => {
-                Place::Binary(&self.tables, Svma(address))
+                CodeLocation::Binary(&self.tables, Svma(address))
             }
-            _ => Place::Nothing,
+            _ => CodeLocation::Nothing,
         }
     }
 }
@@ -137,7 +137,7 @@ fn survives_damage(mut process: Process, ip: u32, others: &[u32]) {
             let stack: Vec<_> = (0..80).map(|_| value()).collect();
             let out = process.unwind_with(&mut unwinder, &registers, SP, &bytes(&stack));
             for &address in out.chain[1..].iter().filter(|&&address| address != UNKNOWN_CALLER) {
-                assert!(!matches!((&process).find(address - 1), Place::Nothing));
+                assert!(!matches!((&process).find(address - 1), CodeLocation::Nothing));
             }
         }
     }

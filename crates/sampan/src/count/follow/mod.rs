@@ -32,7 +32,7 @@ use super::builder::TargetThreads;
 use super::counter_set::OpenOptions;
 use super::plan::CountPlan;
 use crate::lock::lock;
-use crate::service::Service;
+use crate::own_threads::IdleThread;
 use crate::{Error, Result};
 
 struct FollowerState {
@@ -63,7 +63,7 @@ impl Follower {
         let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
         poller.add(&waker, 0).map_err(failed)?;
         // The watcher starts before the events open, or it would inherit them when we count our own process.
-        let watcher = Service::spawn("sampan-follow")?;
+        let watcher = IdleThread::spawn("sampan-follow")?;
         let tid = watcher.tid();
 
         let threads = tasks.list().len();

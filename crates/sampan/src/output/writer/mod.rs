@@ -13,7 +13,7 @@ pub(crate) use builder::Header;
 pub use builder::WriterBuilder;
 pub use event::EventDescription;
 
-use super::{Draft, file};
+use super::{RecordingPath, file};
 use crate::pipeline::synthesize;
 use crate::symbolize::{Kernel, LiveBinaries};
 use crate::{Batch, Error, ErrorKind, Result};
@@ -59,7 +59,7 @@ use crate::{Batch, Error, ErrorKind, Result};
 /// but hides any error.
 pub struct Writer {
     settings: WriterBuilder,
-    draft: Draft,
+    destination: RecordingPath,
     /// The file, until its events are known.
     blank: Option<File>,
     begun: Option<Begun>,
@@ -80,10 +80,10 @@ impl Writer {
     }
 
     fn create(path: &Path, settings: WriterBuilder) -> Result<Self> {
-        let (draft, mut file) = Draft::create(path)?;
+        let (destination, mut file) = RecordingPath::create(path)?;
         file::check(path, &mut file, &settings.header(None).options)?;
         let owner = std::process::id();
-        let mut writer = Self { settings, draft, blank: Some(file), begun: None, owner };
+        let mut writer = Self { settings, destination, blank: Some(file), begun: None, owner };
         if writer.settings.has_events() {
             writer.begin(None)?;
         }
@@ -107,7 +107,7 @@ impl Writer {
         let Begun { writer, header, .. } = self.begun.as_mut().ok_or_else(no_events)?;
         records.iter().try_for_each(|record| check(record, header))?;
         let written = records.iter().try_for_each(|record| writer.write(record));
-        written.map_err(|error| Error::writing(self.draft.path(), error))
+        written.map_err(|error| Error::writing(self.destination.path(), error))
     }
 
     /// Adds the threads, names, mappings and build ids of a running process, as of time 0. Mappings of data are among
@@ -144,7 +144,7 @@ impl Writer {
     /// Makes every record so far a part of the file. After an error, such as a full disk, it may be tried again.
     pub fn flush(&mut self) -> Result<()> {
         let flushed = self.begun.as_mut().map_or(Ok(()), |begun| begun.writer.flush());
-        flushed.map_err(|error| Error::writing(self.draft.path(), error))
+        flushed.map_err(|error| Error::writing(self.destination.path(), error))
     }
 
     /// Completes the file, with its table of build ids.
@@ -154,19 +154,19 @@ impl Writer {
 
     fn begin(&mut self, recorder: Option<&Header>) -> Result<()> {
         let Some(blank) = &self.blank else { return Ok(()) };
-        let (path, header) = (self.draft.path(), self.settings.header(recorder));
+        let (path, header) = (self.destination.path(), self.settings.header(recorder));
         let file = blank.try_clone().map_err(|error| Error::writing(path, error.into()))?;
         let events: Vec<_> = header.events.iter().map(|event| event.described.clone()).collect();
         let writer = file::begin(path, file, &events, &header.options)?;
-        self.draft.commit()?;
+        self.destination.commit()?;
         (self.blank, self.begun) = (None, Some(Begun { writer, header, knows_kernel: false }));
         Ok(())
     }
 
     fn complete(&mut self) -> Result<()> {
         let finished = self.begun.take().ok_or_else(no_events)?.writer.finish();
-        finished.map_err(|error| Error::writing(self.draft.path(), error))?;
-        self.draft.settle()
+        finished.map_err(|error| Error::writing(self.destination.path(), error))?;
+        self.destination.sync()
     }
 }
 
@@ -205,6 +205,6 @@ impl Drop for Writer {
 
 impl std::fmt::Debug for Writer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Writer").field(&self.draft.path()).finish()
+        f.debug_tuple("Writer").field(&self.destination.path()).finish()
     }
 }

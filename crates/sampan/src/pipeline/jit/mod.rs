@@ -252,7 +252,11 @@ impl JitTracker {
             let count = files().map(|(_, range, _)| names.only_names(range).count()).sum();
             if std::mem::replace(names_in_binaries, count) != count {
                 files().for_each(|(binary, range, offset)| {
-                    binary.learn(names.only_names(range.clone()), range, FileOffset(offset))
+                    binary.add_perf_map_names(
+                        names.only_names(range.clone()),
+                        range,
+                        FileOffset(offset),
+                    )
                 });
             }
         }

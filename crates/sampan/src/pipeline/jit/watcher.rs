@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crate::lock::lock;
-use crate::service::Service;
+use crate::own_threads::IdleThread;
 use crate::symbolize::PerfMapFile;
 
 /// The wait between two looks is this part of the time since the last sign of reuse, within these bounds. After the
@@ -30,7 +30,7 @@ impl PerfMapWatcher {
     pub(crate) fn watch(&mut self, file: &Arc<Mutex<PerfMapFile>>) {
         let sender = self.0.get_or_insert_with(|| {
             let (sender, files) = mpsc::channel();
-            if let Ok(thread) = Service::spawn("sampan-jit") {
+            if let Ok(thread) = IdleThread::spawn("sampan-jit") {
                 thread.run(move || watch(&files));
             }
             sender
@@ -57,7 +57,7 @@ fn watch(files: &Receiver<Watched>) {
         }
         watched.retain(|(file, since)| {
             let Some(file) = file.upgrade() else { return false };
-            lock(&file).look();
+            lock(&file).poll();
             since.elapsed() / WAIT_PART < LONGEST_WAIT
         });
     }

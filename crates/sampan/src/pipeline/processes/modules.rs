@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, Mmap, NamedAddress, Names};
-use sampan_files::joint_author;
+use sampan_files::merge_untrusted_uids;
 use sampan_profile::{FrameName, LocationId, ModuleId, ModuleKind, ProfileBuilder};
 
 use crate::pipeline::location::ModuleOffset;
@@ -178,7 +178,7 @@ impl ModuleTable {
 
     pub(crate) fn set_names(&mut self, names: &Names, builder: &mut ProfileBuilder) {
         let facts = builder.facts_mut();
-        facts.author = joint_author(facts.author, names.author);
+        facts.untrusted_uid = merge_untrusted_uids(facts.untrusted_uid, names.untrusted_uid);
         let Some(module) = self.get(&names.module).cloned() else {
             let early = self.early_names.entry(names.module.clone()).or_default();
             return early.extend_from_slice(&names.addresses);

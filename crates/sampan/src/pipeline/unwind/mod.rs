@@ -13,7 +13,8 @@ use sampan_data::{
 };
 use sampan_stack::elf::FileOffset;
 use sampan_stack::unwind::{
-    Bridger, Code, Joiner, Place, PreciseEvent, Registers, StackCopy, Unwinder, Unwound,
+    Code, CodeLocation, LiveStackExtender, PreciseEvent, Registers, StackCopy, StackStitcher,
+    Unwinder, Unwound,
 };
 
 use self::live_memory::LiveMemory;
@@ -37,17 +38,17 @@ impl Code for MappedCode<'_> {
         self.space.generation()
     }
 
-    fn find(&mut self, address: u64) -> Place<'_> {
-        let Some(region) = self.space.find(address) else { return Place::Nothing };
-        let Origin::File(_) = &region.content.origin else { return Place::Generated };
-        let Some(binary) = region.content.binary() else { return Place::Unopened };
+    fn find(&mut self, address: u64) -> CodeLocation<'_> {
+        let Some(region) = self.space.find(address) else { return CodeLocation::Nothing };
+        let Origin::File(_) = &region.content.origin else { return CodeLocation::Jit };
+        let Some(binary) = region.content.binary() else { return CodeLocation::Unopened };
         match binary.elf().address_of(FileOffset(region.offset_of(address))) {
-            Some(address) => Place::Binary(binary.tables(), address),
-            None => Place::Generated,
+            Some(address) => CodeLocation::Binary(binary.tables(), address),
+            None => CodeLocation::Jit,
         }
     }
 
-    fn read_generated(&mut self, address: u64, len: u64) -> Option<Bytes> {
+    fn read_jit(&mut self, address: u64, len: u64) -> Option<Bytes> {
         self.live?.read(self.thread, address, len)
     }
 }
@@ -78,7 +79,7 @@ pub(super) struct SampleUnwinder {
     /// A stack for each sample of a run.
     walked: Vec<Unwound>,
     /// `None` unless callers may be guessed from what was read at another moment.
-    inference: Option<(Joiner, Bridger)>,
+    inference: Option<(StackStitcher, LiveStackExtender)>,
     skid: Evidence,
     kernel_frames: KernelFrames,
 }
@@ -192,9 +193,9 @@ impl SampleUnwinder {
             Record::Exit(exit) => exit.tid,
             _ => return,
         };
-        if let Some((joiner, bridger)) = &mut self.inference {
-            joiner.forget(tid);
-            bridger.forget(tid);
+        if let Some((stitcher, extender)) = &mut self.inference {
+            stitcher.forget(tid);
+            extender.forget(tid);
         }
         self.walkers
             .iter_mut()
@@ -229,8 +230,8 @@ impl SampleUnwinder {
         let Walker { unwinder, live } = &mut self.walkers[0];
         let mut code = MappedCode { space, thread: sample.tid, live: live.as_ref() };
         unwinder.tie_chain(event, &mut code, &mut chain);
-        self.skid.note(sample.event, chain.tie);
-        if self.skid.shows_skid(sample.event, chain.tie) {
+        self.skid.note(sample.event, chain.skid);
+        if self.skid.shows_skid(sample.event, chain.skid) {
             chain.allow_for_skid(false);
         }
         sample.callchain.extend_from_slice(&chain.chain);
@@ -263,7 +264,7 @@ impl SampleUnwinder {
         });
         // What later samples show of an event's skid holds for its first ones too.
         for (sample, stack) in samples.iter().zip(&walked) {
-            self.skid.note(sample.event, stack.tie);
+            self.skid.note(sample.event, stack.skid);
         }
         for (sample, stack) in samples.iter_mut().zip(&mut walked) {
             self.complete(sample, stack, space_of(sample.pid));
@@ -289,19 +290,19 @@ impl SampleUnwinder {
         };
         let registers = Registers::from_sample(self.arch, registers);
         let was_shortened = sample.quality == StackQuality::Truncated(Truncation::Shed);
-        if self.skid.shows_skid(sample.event, unwound.tie) {
+        if self.skid.shows_skid(sample.event, unwound.skid) {
             unwound.allow_for_skid(self.inference.is_some());
         }
-        if let Some((joiner, bridger)) = &mut self.inference {
+        if let Some((stitcher, extender)) = &mut self.inference {
             let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
-            joiner.join(sample.tid, unwound, &memory);
+            stitcher.join(sample.tid, unwound, &memory);
             // Reading the live stack takes longer than a recorder that sheds load can afford.
             if let Walker { unwinder, live: Some(live) } = &mut self.walkers[0]
                 && !was_shortened
             {
                 let mut code = MappedCode { space, thread: sample.tid, live: Some(live) };
                 let live = live.stack(sample.tid);
-                bridger.bridge(sample.tid, unwound, &live, unwinder, &mut code);
+                extender.extend(sample.tid, unwound, &live, unwinder, &mut code);
             }
         }
         // Late in `execve` the registers are still the old program's, and the new one has no frame yet.

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use sampan_data::{CpuMode, Sample, context};
-use sampan_stack::unwind::{Tie, UNKNOWN_CALLER};
+use sampan_stack::unwind::{SkidInfo, UNKNOWN_CALLER};
 
 /// An event is taken to skid once more than one in this many of its samples show that.
 const RARE: u64 = 50;
@@ -18,7 +18,7 @@ const MOST_ADDRESSES: usize = 100_000;
 pub(super) struct Evidence(FxHashMap<usize, (u64, u64)>);
 
 impl Evidence {
-    pub(super) fn note(&mut self, event: usize, tie: Option<Tie>) {
+    pub(super) fn note(&mut self, event: usize, tie: Option<SkidInfo>) {
         if let Some(tie) = tie {
             let (all, skidded) = self.0.entry(event).or_default();
             (*all, *skidded) = (*all + 1, *skidded + u64::from(tie.shows_skid));
@@ -26,7 +26,7 @@ impl Evidence {
     }
 
     /// Whether a sample is precise, and it or its event's others show skid.
-    pub(super) fn shows_skid(&self, event: usize, tie: Option<Tie>) -> bool {
+    pub(super) fn shows_skid(&self, event: usize, tie: Option<SkidInfo>) -> bool {
         let skids = || self.0.get(&event).is_some_and(|(all, skidded)| skidded * RARE > *all);
         tie.is_some_and(|tie| tie.shows_skid || skids())
     }

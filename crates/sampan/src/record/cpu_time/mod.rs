@@ -4,21 +4,21 @@
 //! tell exactly who ran, but cost the target about a microsecond for each switch. So they are turned off while it
 //! switches very often, and the scheduler's totals in `/proc` take their place.
 
-mod ledger;
+mod accounting;
 #[cfg(test)]
-mod ledger_tests;
+mod accounting_tests;
 mod scheduler;
 
 use sampan_data::{Cpu, Pid, Record, Sample, Tid, Unsampled};
 use sampan_event::cpu_clock::own_thread_ns;
 
-use self::ledger::Ledger;
-pub(crate) use self::ledger::{Pace, Reading};
+use self::accounting::CpuTimeAccounting;
+pub(crate) use self::accounting::{Pace, Reading};
 use self::scheduler::SchedulerTimes;
 use super::event_set::EventSet;
 use crate::clock::now;
 
-/// How often the ledger is settled, unless that would take more than one part in `THRIFT` of a CPU.
+/// How often the accounting is settled, unless that would take more than one part in `THRIFT` of a CPU.
 const SPAN_NS: u64 = 100_000_000;
 const THRIFT: u64 = 200;
 /// Switch records are turned off after this many in a span, if the average turn is shorter than `SHORTEST_TURN_NS`.
@@ -59,7 +59,7 @@ pub(crate) struct TimeEvent {
 
 struct Tracked {
     event: TimeEvent,
-    ledger: Ledger,
+    accounting: CpuTimeAccounting,
     /// The kernel's totals at the start of this span.
     reading: Reading,
 }
@@ -105,8 +105,8 @@ impl CpuTime {
         };
         let cpus = sampan_event::cpus::online().len();
         let track = |event: TimeEvent| {
-            let ledger = Ledger::new(event.index, event.pace, cpus, time);
-            Tracked { event, ledger, reading: Reading::default() }
+            let accounting = CpuTimeAccounting::new(event.index, event.pace, cpus, time);
+            Tracked { event, accounting, reading: Reading::default() }
         };
         Self {
             tracked: events.into_iter().map(track).collect(),
@@ -139,24 +139,24 @@ impl CpuTime {
                     self.turns += u64::from(switch.out);
                     let here = tracked
                         .filter(|it| it.event.cpus.as_ref().is_none_or(|it| it.contains(&cpu)));
-                    here.for_each(|it| it.ledger.switch(task, cpu, time, switch.out));
+                    here.for_each(|it| it.accounting.switch(task, cpu, time, switch.out));
                 }
                 return self.switches == Switches::OwnEvent(switch.stamp.event);
             }
             (Record::Fork(fork), Some(scheduler)) if self.inherit => {
-                tracked.for_each(|it| it.ledger.start((fork.pid, fork.tid), time));
+                tracked.for_each(|it| it.accounting.start((fork.pid, fork.tid), time));
                 scheduler.start((fork.pid, fork.tid), time)
             }
             (Record::Comm(comm), Some(scheduler)) if comm.exec && self.inherit => {
-                tracked.for_each(|it| it.ledger.start((comm.pid, comm.tid), time));
+                tracked.for_each(|it| it.accounting.start((comm.pid, comm.tid), time));
                 scheduler.exec((comm.pid, comm.tid), time)
             }
             (Record::Exit(exit), Some(_)) => {
-                tracked.for_each(|it| it.ledger.exit((exit.pid, exit.tid), time));
+                tracked.for_each(|it| it.accounting.exit((exit.pid, exit.tid), time));
                 self.exits.push(((exit.pid, exit.tid), time));
             }
             (Record::Lost(_) | Record::LostSamples(_) | Record::Throttle(_), _) => {
-                tracked.for_each(|it| it.ledger.note_loss())
+                tracked.for_each(|it| it.accounting.note_loss())
             }
             _ => {}
         }
@@ -166,14 +166,14 @@ impl CpuTime {
     /// Takes note of a sample that goes on to the profile or, if it `is_shed`, does not.
     pub(crate) fn note(&mut self, sample: &Sample, is_shed: bool) {
         let tracked = self.tracked.iter_mut().find(|it| it.event.index == sample.event);
-        let (Some(Tracked { ledger, .. }), Some(cpu)) = (tracked, sample.cpu) else { return };
+        let (Some(Tracked { accounting, .. }), Some(cpu)) = (tracked, sample.cpu) else { return };
         if is_shed {
-            return ledger.note_loss();
+            return accounting.note_loss();
         }
         let task =
             self.scheduler.as_ref().map_or((Pid::NONE, Tid::NONE), |_| (sample.pid, sample.tid));
         let time = sample.time.unwrap_or(0);
-        ledger.sample(task, cpu, Some(time).filter(|_| self.has_switches), sample.period);
+        accounting.sample(task, cpu, Some(time).filter(|_| self.has_switches), sample.period);
     }
 
     /// Gives what has become certain, if it is time for that or `is_urgent`.
@@ -212,19 +212,19 @@ impl CpuTime {
         }
         let mut found = Vec::new();
         for ((tracked, reading), span) in self.tracked.iter_mut().zip(readings).zip(spans) {
-            let Tracked { ledger, event, .. } = tracked;
-            credits.iter().for_each(|&(task, ran)| ledger.credit(task, ran));
+            let Tracked { accounting, event, .. } = tracked;
+            credits.iter().for_each(|&(task, ran)| accounting.credit(task, ran));
             if self.scheduler.is_none() {
-                ledger.credit((Pid::NONE, Tid::NONE), span);
+                accounting.credit((Pid::NONE, Tid::NONE), span);
             } else if on_since.is_none() {
-                ledger.end_turns(reading.time);
+                accounting.end_turns(reading.time);
             }
             let is_timer = matches!(event.pace, Pace::Timer { .. });
             if reading.counted_ns.saturating_sub(tracked.reading.counted_ns) < span {
-                ledger.note_loss();
+                accounting.note_loss();
             }
             let ran_ns = reading.ran_ns + if is_timer { self.switching_ns } else { 0 };
-            found.extend(ledger.settle(
+            found.extend(accounting.settle(
                 Reading { ran_ns, ..reading },
                 settled,
                 settled == u64::MAX,
@@ -289,7 +289,7 @@ impl CpuTime {
             let Some(at_most) = scheduler.exit(task.1, time) else { continue };
             self.exited += 1;
             if !self.has_switches {
-                self.tracked.iter_mut().for_each(|it| it.ledger.suspect(task, at_most));
+                self.tracked.iter_mut().for_each(|it| it.accounting.suspect(task, at_most));
             }
         }
     }
@@ -306,7 +306,7 @@ impl CpuTime {
         if is_flood || (!self.has_switches && self.exited >= CHURN) {
             (self.has_switches, self.is_on_trial) = (!is_flood, !is_flood);
             event_set.mute(event, is_flood);
-            self.tracked.iter_mut().for_each(|it| it.ledger.end_turns(now()));
+            self.tracked.iter_mut().for_each(|it| it.accounting.end_turns(now()));
             self.scheduler.iter_mut().filter(|_| is_flood).for_each(|it| _ = it.read(now(), false));
         }
     }
@@ -325,6 +325,6 @@ fn period_of(twins: &[&Tracked], time: u64) -> u64 {
     let sum = |part: fn(&Reading) -> u64| twins.iter().map(|it| part(&it.reading)).sum();
     match twins[0].event.pace {
         Pace::Timer { .. } => time,
-        Pace::Cycles { .. } => ledger::ratio(time, sum(|it| it.count), sum(|it| it.counted_ns)),
+        Pace::Cycles { .. } => accounting::ratio(time, sum(|it| it.count), sum(|it| it.counted_ns)),
     }
 }

@@ -9,7 +9,7 @@ use sampan_data::{Cpu, Pid, Stamp, Switch, Tid};
 use sampan_event::procfs;
 use sampan_event::sleeper::SyscallFile;
 
-use crate::attach::list;
+use crate::attach::list_threads;
 use crate::clock::now;
 use crate::pipeline::synthesize::{STACK_LIMIT, sleeping_sample};
 use crate::pipeline::{Input, ThreadPoll};
@@ -132,7 +132,7 @@ impl SleeperPoller {
         if !on {
             return vec![Input::SwitchGap { time }];
         }
-        let mut tasks = list(processes);
+        let mut tasks = list_threads(processes);
         tasks.retain(|&(pid, tid)| {
             let is_sampled = self.only.as_ref().is_none_or(|only| only.contains(&tid))
                 && !self.own.contains(&tid);
@@ -172,7 +172,7 @@ impl SleeperPoller {
         for (&tid, LastSwitch { pid, wants_poll, .. }) in due.into_iter().take(polls) {
             *wants_poll = false;
             let (file, time) = (SyscallFile::open(*pid, tid), now());
-            if let Some(sleeper) = file.as_ref().ok().and_then(|file| file.glimpse(limit)) {
+            if let Some(sleeper) = file.as_ref().ok().and_then(|file| file.read_blocked(limit)) {
                 let sample = sleeping_sample(*pid, tid, now(), sleeper);
                 inputs.push(Input::PolledStack { sample, since: time });
             }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sampan::{Recorder, Target};
 use sampan_data::limits::MOST_INLINED;
+use sampan_stack::elf::{DebugFiles, Wanted};
 use sampan_stack::elf::{Elf, FileOffset, Source};
-use sampan_stack::symbols::{DebugFiles, Frame, Symbols, Wanted};
+use sampan_stack::symbols::{Frame, Symbols};
 use sampan_testkit::{Child, compile_c, succeed, tool, wait_until};
 
 use super::{cap, folded};

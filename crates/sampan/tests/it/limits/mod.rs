@@ -1,4 +1,4 @@
-//! Input at and past each limit of docs/limits.md, in a process with little memory and CPU time.
+//! Input at and past each limit on its size, in a process with little memory and CPU time.
 
 mod binaries;
 mod recordings;

@@ -5,8 +5,9 @@ use std::io::{Read, repeat, sink};
 use sampan::{CompareOptions, Comparison, Counters, Format, Profile, Query, WriteOptions};
 use sampan_data::TracepointFormat;
 use sampan_data::limits::{DEEPEST_STACK, LONGEST_ARGUMENT, LONGEST_NAME, MOST_EVENTS};
+use sampan_demangle::demangle;
 use sampan_event::names;
-use sampan_stack::symbols::{Kallsyms, demangle};
+use sampan_stack::symbols::Kallsyms;
 
 use super::{assert_refused, cap, folded};
 

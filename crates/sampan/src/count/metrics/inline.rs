@@ -4,7 +4,7 @@ use sampan_event::names::{Catalog, Event, EventGroup, Source, TopDown};
 
 use super::grouping::fit_in_core;
 use super::inline_syntax::parse;
-use crate::count::layout::{Layout, Position};
+use crate::count::layout::{CountPosition, SlotLayout};
 use crate::{Metric, Result};
 
 /// Gives the metrics. If the counters cannot hold all events at once, those of each formula get a group.
@@ -13,7 +13,7 @@ pub(crate) fn add(definitions: &[String], groups: &mut Vec<EventGroup>) -> Resul
     let mut ungrouped = groups.clone();
     let (mut metrics, mut uses) = (Vec::new(), Vec::new());
     for definition in definitions {
-        let mut used: Vec<(String, Vec<Position>)> = Vec::new();
+        let mut used: Vec<(String, Vec<CountPosition>)> = Vec::new();
         metrics.push(parse(definition, &mut |name, is_guess| {
             let positions = resolve(name, &catalogs[usize::from(is_guess)], &mut ungrouped)?;
             if used.iter().all(|known| known.1 != positions) {
@@ -37,7 +37,7 @@ pub(crate) fn add(definitions: &[String], groups: &mut Vec<EventGroup>) -> Resul
             && let Ok(own) = catalogs[1].parse(&format!("{{{}}}", names.join(",")))
             && fit_at_once(&catalogs[1], &own)
         {
-            added.push((names.clone(), own.clone(), Layout::of(events(groups)).counts.len()));
+            added.push((names.clone(), own.clone(), SlotLayout::of(events(groups)).counts.len()));
             groups.extend(own);
         }
         let mut home = added.iter_mut().find(|known| holds_all(&known.0));
@@ -45,7 +45,7 @@ pub(crate) fn add(definitions: &[String], groups: &mut Vec<EventGroup>) -> Resul
             let Some((_, own, before)) = home.as_mut().filter(|_| names.contains(&name)) else {
                 return resolve(name, &catalogs[1], groups);
             };
-            let shifted = |it: Position| Position { count: it.count + *before, ..it };
+            let shifted = |it: CountPosition| CountPosition { count: it.count + *before, ..it };
             Ok(resolve(name, &catalogs[1], own)?.into_iter().map(shifted).collect())
         })?);
     }
@@ -66,15 +66,16 @@ fn fit_at_once(catalog: &Catalog, groups: &[EventGroup]) -> bool {
 }
 
 /// The names of a formula's events in the cores, unless one of `groups` has them all.
-fn scattered<'a>(used: &'a [(String, Vec<Position>)], groups: &[EventGroup]) -> Vec<&'a str> {
-    let mut positions = Layout::of(events(groups)).positions.into_iter();
+fn scattered<'a>(used: &'a [(String, Vec<CountPosition>)], groups: &[EventGroup]) -> Vec<&'a str> {
+    let mut positions = SlotLayout::of(events(groups)).positions.into_iter();
     let counts_in_core = |group: &EventGroup| {
         let own = group.events.iter().zip(positions.by_ref());
         let own = own.filter(|(event, _)| event.source == Source::Core);
         own.filter_map(|(_, position)| Some(position?.count)).collect()
     };
     let groups: Vec<Vec<usize>> = groups.iter().map(counts_in_core).collect();
-    let has = |group: &[usize], all: &[Position]| all.iter().all(|it| group.contains(&it.count));
+    let has =
+        |group: &[usize], all: &[CountPosition]| all.iter().all(|it| group.contains(&it.count));
     let in_core: Vec<_> =
         used.iter().filter(|(_, all)| groups.iter().any(|it| has(it, all))).collect();
     let are_together = groups.iter().any(|group| in_core.iter().all(|(_, all)| has(group, all)));
@@ -82,12 +83,16 @@ fn scattered<'a>(used: &'a [(String, Vec<Position>)], groups: &[EventGroup]) -> 
 }
 
 /// The counts whose sum `name` stands for in a metric. Missing events join `groups`.
-fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Result<Vec<Position>> {
+fn resolve(
+    name: &str,
+    catalog: &Catalog,
+    groups: &mut Vec<EventGroup>,
+) -> Result<Vec<CountPosition>> {
     let find = |groups: &[EventGroup], whole: bool, wanted: &dyn Fn(&Event) -> bool| {
-        let positions = events(groups).zip(Layout::of(events(groups)).positions);
+        let positions = events(groups).zip(SlotLayout::of(events(groups)).positions);
         let mut found = positions.filter(|(it, _)| wanted(it) && (!whole || it.whole.is_some()));
         let position = found.find_map(|(_, position)| position)?;
-        Some(Position { twin: position.twin.filter(|_| !whole), ..position })
+        Some(CountPosition { twin: position.twin.filter(|_| !whole), ..position })
     };
     let is_called = |known: &String| known.eq_ignore_ascii_case(name);
     let by_name = find(groups, true, &|event| event.whole.as_ref().is_some_and(is_called))
@@ -96,7 +101,8 @@ fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Resul
         return Ok(vec![position]);
     }
     let parsed = catalog.parse(name)?;
-    let (new, counts) = (events(&parsed).collect::<Vec<_>>(), Layout::of(events(&parsed)).counts);
+    let (new, counts) =
+        (events(&parsed).collect::<Vec<_>>(), SlotLayout::of(events(&parsed)).counts);
     let find_all = |groups: &[EventGroup]| {
         let position = |per_core_type: &Vec<usize>| {
             let first = new[per_core_type[0]];
@@ -108,7 +114,7 @@ fn resolve(name: &str, catalog: &Catalog, groups: &mut Vec<EventGroup>) -> Resul
     if let Some(positions) = find_all(groups) {
         return Ok(positions);
     }
-    let known = Layout::of(events(groups)).counts.len();
+    let known = SlotLayout::of(events(groups)).counts.len();
     groups.extend(parsed);
-    Ok((known..known + counts.len()).map(|count| Position { count, twin: None }).collect())
+    Ok((known..known + counts.len()).map(|count| CountPosition { count, twin: None }).collect())
 }

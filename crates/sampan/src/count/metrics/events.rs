@@ -6,7 +6,7 @@ use sampan_event::names::{Event, Source, TopDown};
 
 use super::definition::{Definitions, Encoding};
 use super::host::{Core, Host};
-use super::trial::{self, Lack};
+use super::trial::{self, Unavailability};
 
 /// An index into [`Events::all`].
 pub(super) type EventId = usize;
@@ -23,7 +23,7 @@ pub(super) struct MetricEvent {
     /// The `slots` that must lead its group.
     pub leader: Option<EventId>,
     /// Why it does not open.
-    pub lack: Option<Lack>,
+    pub lack: Option<Unavailability>,
 }
 
 impl MetricEvent {

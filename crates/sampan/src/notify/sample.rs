@@ -6,7 +6,7 @@ use sampan_event::{RecordView, SampleView};
 
 use super::group::OverflowGroup;
 
-pub(super) struct Hit<'a> {
+pub(super) struct OverflowSample<'a> {
     pub group: &'a Arc<OverflowGroup>,
     /// The index in the group of the event that overflowed.
     pub member: usize,

@@ -6,7 +6,7 @@ use super::category::Category;
 use super::definition::Definition;
 use super::host::Core;
 use super::resolve::{ResolvedMetric, Resolver};
-use super::trial::Lack;
+use super::trial::Unavailability;
 use super::{table, top_down};
 use crate::{Error, ErrorKind, Result};
 
@@ -110,8 +110,8 @@ impl<'a> Choice<'a, '_> {
         }
         let offers: Vec<_> =
             names.into_iter().flat_map(|name| self.offers(name, only_built_in)).collect();
-        let is_denied = |lack: &Lack| lack.kind == ErrorKind::PermissionDenied;
-        let is_mistake = |lack: &Lack| lack.kind == ErrorKind::InvalidInput;
+        let is_denied = |lack: &Unavailability| lack.kind == ErrorKind::PermissionDenied;
+        let is_mistake = |lack: &Unavailability| lack.kind == ErrorKind::InvalidInput;
         let (kept, left_out): (Vec<_>, Vec<_>) =
             offers.into_iter().partition(|it| it.lack.as_ref().is_none_or(is_denied));
         if let Some(Some(denial)) = kept.first().map(|it| &it.lack)
@@ -174,9 +174,10 @@ impl<'a> Choice<'a, '_> {
             if outside && inside && !self.is_everything {
                 let reason = "it sets counts of the whole machine against the target's own; \
                               count the whole machine, with -a";
-                offer.lack = Some(Lack { kind: ErrorKind::InvalidInput, reason: reason.into() });
+                offer.lack =
+                    Some(Unavailability { kind: ErrorKind::InvalidInput, reason: reason.into() });
             }
-            if let Some(Lack { kind: ErrorKind::Unsupported, reason }) = &mut offer.lack
+            if let Some(Unavailability { kind: ErrorKind::Unsupported, reason }) = &mut offer.lack
                 && !has_counters
             {
                 *reason = super::NO_COUNTERS.into();
@@ -231,6 +232,6 @@ impl<'a> Choice<'a, '_> {
     }
 }
 
-fn failure(name: &str, lack: &Lack) -> Error {
+fn failure(name: &str, lack: &Unavailability) -> Error {
     Error::new(lack.kind, format!("cannot count {name}: {}", lack.reason))
 }

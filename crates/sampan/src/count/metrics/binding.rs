@@ -7,10 +7,10 @@ use sampan_event::names::EventGroup;
 use super::expression::{Expression, Operator};
 use super::grouping::{Grouping, Location, Member, Placed, Share};
 use super::resolve::{ResolvedMetric, Resolver, events_of};
-use super::trial::{self, Lack};
+use super::trial::{self, Unavailability};
 use crate::ErrorKind;
-use crate::count::layout::{Layout, Position};
-use crate::count::metric::{About, Input, Metric, Node};
+use crate::count::layout::{CountPosition, SlotLayout};
+use crate::count::metric::{Input, Metric, MetricInfo, Node};
 
 /// Appends the metrics' events to `groups`.
 pub(super) fn bind(
@@ -29,7 +29,7 @@ pub(super) fn bind(
         placed[index] = formula(index).map(|formula| grouping.place(formula));
     }
     let shares = grouping.finish(groups);
-    let positions = Layout::of(groups.iter().flat_map(|group| &group.events)).positions;
+    let positions = SlotLayout::of(groups.iter().flat_map(|group| &group.events)).positions;
     let binder = Binder { resolver, shares, positions };
 
     let all: Vec<_> = offers.iter().zip(placed).collect();
@@ -52,7 +52,7 @@ struct Binder<'a> {
     resolver: &'a Resolver<'a>,
     shares: HashMap<Member, Vec<Share>>,
     /// For each event.
-    positions: Vec<Option<Position>>,
+    positions: Vec<Option<CountPosition>>,
 }
 
 impl Binder<'_> {
@@ -79,7 +79,7 @@ impl Binder<'_> {
             return metrics;
         }
         let mut add = |scope: String, wanted: &dyn Fn(&Location) -> bool| {
-            let about = About { scope: Some(scope), ..about.clone() };
+            let about = MetricInfo { scope: Some(scope), ..about.clone() };
             metrics.push(Metric::new(about, self.inputs(placed, wanted)));
         };
         let sockets: BTreeSet<_> = locations[0].iter().map(|location| location.socket).collect();
@@ -116,7 +116,7 @@ impl Binder<'_> {
             let per_core_type = others.iter_mut().filter_map(Iterator::next);
             Expression::Leaf(per_core_type.fold(leaf.clone(), Input::joined))
         });
-        Some(Metric::new(About { scope: None, ..self.about(first) }, sum))
+        Some(Metric::new(MetricInfo { scope: None, ..self.about(first) }, sum))
     }
 
     /// Stands in for a metric that is true only of all core types together, and that some of them lack.
@@ -126,8 +126,9 @@ impl Binder<'_> {
              its events as {0}@EVENT@",
             offer.core.pmu
         );
-        let lack = offer.lack.clone().or(Some(Lack { kind: ErrorKind::InvalidInput, reason }));
-        Metric::new(About { lack, ..self.about(offer) }, Expression::Number(f64::NAN))
+        let lack =
+            offer.lack.clone().or(Some(Unavailability { kind: ErrorKind::InvalidInput, reason }));
+        Metric::new(MetricInfo { lack, ..self.about(offer) }, Expression::Number(f64::NAN))
     }
 
     fn inputs(
@@ -163,10 +164,10 @@ impl Binder<'_> {
         self.resolver.events.all[member.event].first().machine_wide
     }
 
-    fn about(&self, offer: &ResolvedMetric<'_>) -> About {
+    fn about(&self, offer: &ResolvedMetric<'_>) -> MetricInfo {
         let ResolvedMetric { definition, core, .. } = offer;
         let mut events = offer.formula.iter().flat_map(|formula| self.resolver.needs(formula));
-        About {
+        MetricInfo {
             name: definition.name.clone(),
             unit: definition.unit.clone(),
             description: definition.description.clone(),

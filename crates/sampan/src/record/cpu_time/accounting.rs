@@ -68,7 +68,7 @@ struct CpuState {
     seen: u64,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct CpuTimeAccounting {
     event: usize,
     pace: Pace,
     accounts: FxHashMap<Tid, Account>,
@@ -106,7 +106,7 @@ pub(super) fn ratio(value: u64, part: u64, whole: u64) -> u64 {
     (u128::from(value) * u128::from(part) / u128::from(whole.max(1))) as u64
 }
 
-impl Ledger {
+impl CpuTimeAccounting {
     pub(crate) fn new(event: usize, pace: Pace, online_cpus: usize, now: u64) -> Self {
         Self {
             event,

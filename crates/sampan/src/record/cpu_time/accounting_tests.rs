@@ -1,16 +1,16 @@
-//! Plays a made-up kernel, whose true times are known, to the ledger.
+//! Plays a made-up kernel, whose true times are known, to the accounting.
 
 use std::collections::BTreeMap;
 
 use sampan_data::{Cpu, Pid, Tid};
 
-use super::ledger::{Ledger, Pace, Reading};
+use super::accounting::{CpuTimeAccounting, Pace, Reading};
 
 const MS: u64 = 1_000_000;
 const CPU: Cpu = Cpu::new(0);
 
 struct Kernel {
-    ledger: Ledger,
+    accounting: CpuTimeAccounting,
     now: u64,
     running_ns: u64,
     /// How far each context's period has come.
@@ -27,9 +27,9 @@ fn task(tid: u32) -> (Pid, Tid) {
 
 impl Kernel {
     fn new(pace: Pace) -> Self {
-        let (ledger, phases, found) =
-            (Ledger::new(0, pace, 1, 0), BTreeMap::new(), BTreeMap::new());
-        Self { ledger, now: MS, running_ns: 0, phases, swaps: false, found }
+        let (accounting, phases, found) =
+            (CpuTimeAccounting::new(0, pace, 1, 0), BTreeMap::new(), BTreeMap::new());
+        Self { accounting, now: MS, running_ns: 0, phases, swaps: false, found }
     }
 
     fn with_timer() -> Self {
@@ -38,10 +38,10 @@ impl Kernel {
 
     /// A thread gets the CPU and runs. Periods that end meanwhile give samples if `is_sampled`.
     fn start(&mut self, tid: u32, length: u64, is_sampled: bool) {
-        self.ledger.switch(task(tid), CPU, self.now, false);
+        self.accounting.switch(task(tid), CPU, self.now, false);
         let phase = self.phases.entry(if self.swaps { 0 } else { tid }).or_default();
         for end in (MS - *phase..=length).step_by(MS as usize).filter(|_| is_sampled) {
-            self.ledger.sample(task(tid), CPU, Some(self.now + end), MS);
+            self.accounting.sample(task(tid), CPU, Some(self.now + end), MS);
         }
         *phase = (*phase + length) % MS;
         self.now += length;
@@ -50,7 +50,7 @@ impl Kernel {
 
     fn turn(&mut self, tid: u32, length: u64, is_sampled: bool) {
         self.start(tid, length, is_sampled);
-        self.ledger.switch(task(tid), CPU, self.now, true);
+        self.accounting.switch(task(tid), CPU, self.now, true);
     }
 
     fn settle(&mut self, is_last: bool) {
@@ -60,7 +60,7 @@ impl Kernel {
             counted_ns: self.running_ns,
             count: self.running_ns,
         };
-        for it in self.ledger.settle(reading, self.now, is_last) {
+        for it in self.accounting.settle(reading, self.now, is_last) {
             let sums = self.found.entry(it.tid.get()).or_default();
             *sums = (sums.0 + it.period, sums.1 + it.in_kernel);
         }
@@ -79,13 +79,13 @@ fn a_short_thread_keeps_what_followed_its_last_sample_whenever_its_exit_is_seen(
     {
         let mut kernel = Kernel::new(pace);
         kernel.start(2, 3 * MS / 10, true);
-        kernel.ledger.exit(task(2), kernel.now);
-        kernel.ledger.exit(task(3), kernel.now + 15 * MS / 10);
+        kernel.accounting.exit(task(2), kernel.now);
+        kernel.accounting.exit(task(3), kernel.now + 15 * MS / 10);
         kernel.start(3, 15 * MS / 10, true);
         kernel.start(4, 7 * MS / 10, true);
         let exit = kernel.now;
         kernel.turn(1, 5 * MS, true);
-        kernel.ledger.exit(task(4), exit);
+        kernel.accounting.exit(task(4), exit);
         let expected = [(2, (3 * MS / 10, 0)), (3, (MS / 2, 0)), (4, (7 * MS / 10, 0))];
         assert_eq!(kernel.finish(), expected, "{pace:?}");
     }
@@ -95,8 +95,8 @@ fn a_short_thread_keeps_what_followed_its_last_sample_whenever_its_exit_is_seen(
 fn a_thread_that_is_preempted_after_its_exit_record_is_still_over() {
     let mut kernel = Kernel::with_timer();
     kernel.start(2, MS / 2, true);
-    kernel.ledger.exit(task(2), kernel.now);
-    kernel.ledger.switch(task(2), CPU, kernel.now + 1, true);
+    kernel.accounting.exit(task(2), kernel.now);
+    kernel.accounting.switch(task(2), CPU, kernel.now + 1, true);
     kernel.turn(1, 5 * MS, true);
     kernel.start(2, 0, true);
     kernel.settle(false);
@@ -112,7 +112,7 @@ fn periods_without_a_sample_are_the_kernels_unless_samples_were_lost() {
     kernel.settle(false);
     assert_eq!(kernel.found, [(2, (4 * MS, 4 * MS))].into(), "the quarter may still be sampled");
     kernel.turn(1, 3 * MS, false);
-    kernel.ledger.note_loss();
+    kernel.accounting.note_loss();
     assert_eq!(kernel.finish(), [(1, (3 * MS, 0)), (2, (4 * MS + MS / 4, 4 * MS))]);
 }
 
@@ -144,7 +144,7 @@ fn a_turn_whose_start_was_not_seen_gets_the_time_that_no_other_can_have_used() {
     let mut kernel = Kernel::with_timer();
     (kernel.now, kernel.running_ns) = (50 * MS, 40 * MS);
     kernel.settle(false);
-    kernel.ledger.switch(task(1), CPU, kernel.now, true);
+    kernel.accounting.switch(task(1), CPU, kernel.now, true);
     kernel.turn(2, 10 * MS, true);
     let found = kernel.finish();
     assert!(found[0].0 == 1 && found[0].1.0 > 40 * MS - MS / 20, "{found:?}");
@@ -154,10 +154,10 @@ fn a_turn_whose_start_was_not_seen_gets_the_time_that_no_other_can_have_used() {
 fn without_switch_records_the_dead_share_what_the_living_have_not_used() {
     let mut kernel = Kernel::with_timer();
     (kernel.now, kernel.running_ns) = (100 * MS, 30 * MS);
-    (0..20).for_each(|_| kernel.ledger.sample(task(1), CPU, None, MS));
-    kernel.ledger.credit(task(1), 20 * MS);
-    kernel.ledger.suspect(task(2), 995 * MS);
-    kernel.ledger.exit(task(2), 90 * MS);
+    (0..20).for_each(|_| kernel.accounting.sample(task(1), CPU, None, MS));
+    kernel.accounting.credit(task(1), 20 * MS);
+    kernel.accounting.suspect(task(2), 995 * MS);
+    kernel.accounting.exit(task(2), 90 * MS);
     let found = kernel.finish();
     assert_eq!(found, [(2, (10 * MS, 9 * MS))]);
 }

@@ -29,7 +29,7 @@ fn listed() -> MutexGuard<'static, Listed> {
 }
 
 /// The threads that sampan runs in this process.
-pub(crate) fn own_threads() -> Vec<Tid> {
+pub(crate) fn list() -> Vec<Tid> {
     listed().iter().map(|&(tid, _)| tid).collect()
 }
 
@@ -47,13 +47,13 @@ impl Drop for OwnThread {
 type Job<T> = Box<dyn FnOnce() -> T + Send>;
 
 /// A waiting thread. Dropping it ends the thread.
-pub(crate) struct Service<T> {
+pub(crate) struct IdleThread<T> {
     tid: Tid,
     job: mpsc::Sender<Job<T>>,
     thread: JoinHandle<Option<T>>,
 }
 
-impl<T: Send + 'static> Service<T> {
+impl<T: Send + 'static> IdleThread<T> {
     pub(crate) fn spawn(name: &str) -> Result<Self> {
         let (job, given) = mpsc::channel::<Job<T>>();
         let (tell, told) = mpsc::channel();

@@ -77,7 +77,7 @@ impl SourceLine {
 
 pub(super) fn gather(
     annotator: &Annotator,
-    author: Option<u32>,
+    untrusted_uid: Option<u32>,
     tallies: &FunctionCosts<'_>,
     code: &[Code],
     notes: &mut Vec<String>,
@@ -99,10 +99,10 @@ pub(super) fn gather(
     files.sort_by_cached_key(|(_, sampled)| Reverse(CostCounter::rank(sampled.values())));
     let files = files.into_iter().map(|(&path, sampled)| {
         let (found_at, text) =
-            candidates(annotator, Path::new(path), author).into_iter().find_map(read).unzip();
+            candidates(annotator, Path::new(path), untrusted_uid).into_iter().find_map(read).unzip();
         let mut lines = lines(path, text.as_deref().unwrap_or_default(), sampled, code);
         match &found_at {
-            None if author.is_some_and(is_foreign) && Path::new(path).exists() => {
+            None if untrusted_uid.is_some_and(is_foreign) && Path::new(path).exists() => {
                 notes.push(format!("{path} is not shown: another user's binary or recording names it, and that user may not read it; name the folder of the sources with --source"));
             }
             None => notes.push(format!(
@@ -160,22 +160,22 @@ fn lines(
 fn candidates(
     annotator: &Annotator,
     path: &Path,
-    author: Option<u32>,
+    untrusted_uid: Option<u32>,
 ) -> Vec<(PathBuf, Option<u32>)> {
     let relative = path.strip_prefix("/").unwrap_or(path);
     let parts: Vec<_> = relative.components().collect();
     let ends = (0..parts.len()).map(|skipped| &parts[skipped..]);
     let in_folders = ends.flat_map(|end| {
         // Our own user vouches for a source folder, but not for a path that climbs out of it.
-        let author = author.filter(|_| end.contains(&Component::ParentDir));
+        let untrusted_uid = untrusted_uid.filter(|_| end.contains(&Component::ParentDir));
         let end: PathBuf = end.iter().collect();
-        annotator.source_folders.iter().map(move |folder| (folder.join(&end), author))
+        annotator.source_folders.iter().map(move |folder| (folder.join(&end), untrusted_uid))
     });
     let in_symfs = annotator.symfs.iter().map(|root| root.join(relative));
-    in_folders.chain(in_symfs.chain([path.to_owned()]).map(|path| (path, author))).collect()
+    in_folders.chain(in_symfs.chain([path.to_owned()]).map(|path| (path, untrusted_uid))).collect()
 }
 
-fn read((path, author): (PathBuf, Option<u32>)) -> Option<(PathBuf, String)> {
-    let bytes = read_start(&path, author, LARGEST_FILE).filter(|bytes| !bytes.is_empty())?;
+fn read((path, untrusted_uid): (PathBuf, Option<u32>)) -> Option<(PathBuf, String)> {
+    let bytes = read_start(&path, untrusted_uid, LARGEST_FILE).filter(|bytes| !bytes.is_empty())?;
     Some((path, String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -3,8 +3,8 @@
 use sampan_data::limits::LONGEST_ARGUMENT;
 
 use super::expression::{Expression, Operator};
-use crate::count::layout::Position;
-use crate::count::metric::{About, Input, Metric};
+use crate::count::layout::CountPosition;
+use crate::count::metric::{Input, Metric, MetricInfo};
 use crate::{Error, ErrorKind, Result};
 
 /// Bounds the recursion of parsing and evaluating.
@@ -14,7 +14,7 @@ const MOST_NAME_PARTS: usize = 32;
 
 /// Gives the positions of the events that a name stands for. If the flag is set the name is a guess,
 /// and nobody reads the error.
-type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<Position>>;
+type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<CountPosition>>;
 
 pub(crate) fn parse(definition: &str, resolve: Resolve) -> Result<Metric> {
     if definition.len() > LONGEST_ARGUMENT {
@@ -33,7 +33,7 @@ pub(crate) fn parse(definition: &str, resolve: Resolve) -> Result<Metric> {
     if !parser.rest.trim().is_empty() {
         return Err(invalid(parser.expected("+, -, * or /")));
     }
-    Ok(Metric::new(About { name: name.trim().into(), ..About::default() }, expression))
+    Ok(Metric::new(MetricInfo { name: name.trim().into(), ..MetricInfo::default() }, expression))
 }
 
 type Parsed = Result<Expression<Input>, String>;

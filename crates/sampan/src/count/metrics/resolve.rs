@@ -11,7 +11,7 @@ use super::events::{Context, EventId, Events, MetricEvent};
 use super::expression::{Expression, Operator};
 use super::host::{Core, Host};
 use super::syntax::{self, Symbol};
-use super::trial::Lack;
+use super::trial::Unavailability;
 use crate::ErrorKind;
 
 /// The limits on a formula after its references are expanded. perf's largest reaches a tenth of them.
@@ -44,7 +44,7 @@ pub(super) struct ResolvedMetric<'a> {
     pub is_only_for_sum: bool,
     /// If it is built in, the table's parts that were chosen for it.
     pub parts: Option<Vec<&'a Definition>>,
-    pub lack: Option<Lack>,
+    pub lack: Option<Unavailability>,
 }
 
 pub(super) struct Resolver<'a> {
@@ -104,7 +104,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Why the built-in `name` cannot be counted on `core`.
-    pub fn lack_on(&mut self, core: &'a Core, name: &str) -> Option<Lack> {
+    pub fn lack_on(&mut self, core: &'a Core, name: &str) -> Option<Unavailability> {
         self.offer(Context { core, all_types: false, file: None }, name)?.lack
     }
 
@@ -155,9 +155,9 @@ impl<'a> Resolver<'a> {
                 (Some(formula.times(definition.scale)), lack)
             }
             Err(reason) if context.file.is_some() => {
-                (None, Some(Lack { kind: ErrorKind::InvalidInput, reason }))
+                (None, Some(Unavailability { kind: ErrorKind::InvalidInput, reason }))
             }
-            Err(reason) => (None, Some(Lack { kind: ErrorKind::Unsupported, reason })),
+            Err(reason) => (None, Some(Unavailability { kind: ErrorKind::Unsupported, reason })),
         };
         let is_bound = |formula| self.needs(formula).any(|it| it.first().core_type.is_some());
         let is_of_core_type = !context.all_types && formula.as_ref().is_some_and(is_bound);

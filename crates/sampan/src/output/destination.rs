@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use sampan_files::{Destination, Draft as NewFile};
+use sampan_files::{Destination, PendingFile};
 
 use crate::{Error, Result};
 
@@ -14,13 +14,13 @@ pub(super) const PRIVATE: u32 = 0o600;
 
 /// A new recording that has a temporary name until it is clear that the recording takes place, so that a failed
 /// start harms no existing file. Dropping it before [`commit`](Self::commit) removes it.
-pub(crate) struct Draft {
+pub(crate) struct RecordingPath {
     path: PathBuf,
     /// `None` for what is written where it is.
-    new: Option<NewFile>,
+    new: Option<PendingFile>,
 }
 
-impl Draft {
+impl RecordingPath {
     /// Opens the file for writing. `-` is standard output; a device or a pipe is written where it is.
     pub(crate) fn create(path: &Path) -> Result<(Self, File)> {
         let open = || {
@@ -36,7 +36,7 @@ impl Draft {
                 }
                 return Ok((None, stream.open(false)?));
             }
-            Destination::at(path)?.draft(PRIVATE).map(|(draft, file)| (Some(draft), file))
+            Destination::at(path)?.create_pending(PRIVATE).map(|(draft, file)| (Some(draft), file))
         };
         let (new, file) = open().map_err(|error| refused(path, error))?;
         Ok((Self { path: path.to_owned(), new }, file))
@@ -44,24 +44,24 @@ impl Draft {
 
     /// Gives the recording its name. A file that had the name becomes `NAME.old`.
     pub(crate) fn commit(&mut self) -> Result<()> {
-        let named = self.new.as_mut().map_or(Ok(()), NewFile::succeed);
+        let named = self.new.as_mut().map_or(Ok(()), PendingFile::rename_keeping_old);
         named.map_err(|error| refused(&self.path, error))
     }
 
     /// Gives the recording its name, in place of any file that had it.
     pub(crate) fn replace(&mut self) -> Result<()> {
-        let named = self.new.as_mut().map_or(Ok(()), NewFile::replace);
+        let named = self.new.as_mut().map_or(Ok(()), PendingFile::replace);
         named.map_err(|error| refused(&self.path, error))
     }
 
     /// Puts the finished recording on the disk, if it takes the place of another.
-    pub(crate) fn settle(&self) -> Result<()> {
-        let synced = self.new.as_ref().map_or(Ok(()), NewFile::settle);
+    pub(crate) fn sync(&self) -> Result<()> {
+        let synced = self.new.as_ref().map_or(Ok(()), PendingFile::sync);
         synced.map_err(|error| Error::writing(&self.path, error.into()))
     }
 
     pub(crate) fn is_committed(&self) -> bool {
-        self.new.as_ref().is_none_or(NewFile::has_its_name)
+        self.new.as_ref().is_none_or(PendingFile::has_its_name)
     }
 
     pub(crate) fn path(&self) -> &Path {

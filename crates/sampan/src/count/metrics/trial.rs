@@ -5,17 +5,17 @@ use sampan_event::names::{Event, Source};
 use sampan_event::{Descriptor, Errno, Scope, cpus, explain_refusal};
 
 use crate::ErrorKind;
-use crate::count::plan::CALLER;
+use sampan_event::thread::CALLER;
 
 /// Why a metric cannot be had, and the cure.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Lack {
+pub(crate) struct Unavailability {
     pub kind: ErrorKind,
     pub reason: String,
 }
 
 /// Tries `group`, its leader first, and blames its last event for a failure.
-pub(super) fn lack(group: &[&Event]) -> Option<Lack> {
+pub(super) fn lack(group: &[&Event]) -> Option<Unavailability> {
     let (event, errno) = (group.last()?, open(group).err()?);
     let error = explain_refusal("count it", &user_space_attr(event), scope(event), errno);
     let message = error.to_string();
@@ -28,7 +28,7 @@ pub(super) fn lack(group: &[&Event]) -> Option<Lack> {
         }
         _ => reason.into(),
     };
-    Some(Lack { kind: error.kind(), reason })
+    Some(Unavailability { kind: error.kind(), reason })
 }
 
 /// Opens `group` and closes it again. perf_event_open() fails for a group that the counters cannot hold.

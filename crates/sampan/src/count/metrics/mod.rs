@@ -37,7 +37,7 @@ pub(crate) use inline::add as add_inline;
 pub(crate) use inline_syntax::parse as parse_inline;
 pub use list::{ListedMetric, MetricList, MetricListBuilder};
 pub use top_down::{TopDown, TopDownNode};
-pub(crate) use trial::Lack;
+pub(crate) use trial::Unavailability;
 
 use self::choice::Choice;
 use self::host::Host;

@@ -80,11 +80,11 @@ impl Annotator {
                 function.name()
             ));
         };
-        let author = profile.facts().author;
-        let mut binaries = RecordedBinaries::new(self.symfs.as_deref())?.named_by(author);
+        let untrusted_uid = profile.facts().untrusted_uid;
+        let mut binaries = RecordedBinaries::new(self.symfs.as_deref())?.named_by(untrusted_uid);
         let mut notes = Vec::new();
         let code = code::gather(&tallies, function, &mut binaries, &mut notes);
-        let files = source::gather(self, author, &tallies, &code, &mut notes);
+        let files = source::gather(self, untrusted_uid, &tallies, &code, &mut notes);
         Ok(Annotation { whole: tallies.whole, files, code, notes })
     }
 }
