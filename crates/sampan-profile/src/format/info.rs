@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use super::Out;
 use super::humanize::{self, Qualities, count, percent};
 use super::text::{UNFINISHED, losses};
-use crate::{Cost, Event, Profile, pad_end, printable};
+use crate::{Cost, Event, Profile, WriteOptions, pad_end, printable};
 
-pub(super) fn write(profile: &Profile, out: &mut Out) -> io::Result<()> {
+pub(super) fn write(profile: &Profile, _: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let facts = profile.facts();
     let mut line = |label: &str, text: &str| {
         writeln!(out, "{} {}", pad_end(&format!("{}:", printable(label)), 16), printable(text))

@@ -9,7 +9,7 @@ use super::humanize::{self, Qualities};
 use super::{Out, metrics};
 use crate::{Cost, Event, Frame, GroupBy, ModuleKind, Profile, WriteOptions};
 
-pub(super) fn write_info(profile: &Profile, out: &mut Out) -> io::Result<()> {
+pub(super) fn write_info(profile: &Profile, _: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let total: Cost = profile.events().iter().map(Event::total).sum();
     // The one place where periods of different events are added: it serves as a checksum of the file.
     let period_sum = match profile.events() {

@@ -17,6 +17,7 @@ mod info;
 mod json;
 mod metrics;
 pub(crate) mod options;
+pub(crate) mod registry;
 pub mod style;
 mod svg;
 pub(crate) mod table_report;
@@ -44,43 +45,10 @@ impl Profile {
         options: &WriteOptions,
         mut out: impl Write,
     ) -> Result<(), Error> {
-        let out = &mut out as &mut dyn Write;
-        match format.is_for_sharing() && !options.arguments {
-            true => self.without_arguments().write_format(format, options, out),
-            false => self.write_format(format, options, out),
-        }
-    }
-
-    fn write_format(
-        &self,
-        format: Format,
-        options: &WriteOptions,
-        out: &mut dyn Write,
-    ) -> Result<(), Error> {
-        let mut out = BufWriter::with_capacity(1 << 16, out);
-        let weighed = &options.weigh(self);
-        match format {
-            Format::Text => text::write(self, options, &mut out)?,
-            Format::Tree => tree::write(self, options, &mut out)?,
-            Format::Callers => callers::write(self, options, &mut out)?,
-            Format::Folded => folded::write(weighed, options, &mut out)?,
-            Format::Svg => svg::write(weighed, options, &mut out)?,
-            Format::Html => html::write(self, options, &mut out)?,
-            Format::Json => json::write_report(self, options, &mut out)?,
-            Format::Csv => csv::write(self, options, &mut out)?,
-            Format::Info => info::write(self, &mut out)?,
-            Format::InfoJson => json::write_info(self, &mut out)?,
-            #[cfg(feature = "export")]
-            Format::Pprof => export::pprof::write(self, options, &mut out)?,
-            #[cfg(feature = "export")]
-            Format::Firefox => export::firefox::write(weighed, options, &mut out)?,
-            #[cfg(feature = "export")]
-            Format::Speedscope => export::speedscope::write(weighed, options, &mut out)?,
-            #[cfg(not(feature = "export"))]
-            Format::Pprof | Format::Firefox | Format::Speedscope => {
-                return Err(Error::NotBuiltIn(format));
-            }
-        }
+        let mut out = BufWriter::with_capacity(1 << 16, &mut out as &mut dyn Write);
+        let shared =
+            (format.is_for_sharing() && !options.arguments).then(|| self.without_arguments());
+        format.write(shared.as_ref().unwrap_or(self), options, &mut out)?;
         Ok(out.flush()?)
     }
 }
