@@ -1,6 +1,7 @@
 //! Opens the events of a CPU that comes online while we record.
 //!
-//! Events on threads survive their CPU's absence. Those on a whole CPU or a cgroup die with it, and stay dead.
+//! An event on a thread works again when its CPU comes back online. One on a whole CPU or a cgroup is removed by
+//! `perf_event_exit_cpu`, and must be opened anew.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -33,7 +34,7 @@ pub(crate) struct Hotplug {
     sideband: Attr,
     coverage: Coverage,
     demand: Demand,
-    lives: FxHashMap<Cpu, Option<u64>>,
+    epochs: FxHashMap<Cpu, Option<u64>>,
     checked: Instant,
 }
 
@@ -45,11 +46,11 @@ impl Hotplug {
         demand: Demand,
         rings: &[CpuRings],
     ) -> Self {
-        let lives = rings.iter().map(|rings| (rings.cpu, online_epoch(rings.cpu))).collect();
-        Self { plan, sideband, coverage, demand, lives, checked: Instant::now() }
+        let epochs = rings.iter().map(|rings| (rings.cpu, online_epoch(rings.cpu))).collect();
+        Self { plan, sideband, coverage, demand, epochs, checked: Instant::now() }
     }
 
-    /// The CPUs that need events, and have not been given before.
+    /// The CPUs that have come online since the last call.
     pub(crate) fn arrivals(&mut self) -> Vec<Cpu> {
         if self.checked.elapsed() < INTERVAL {
             return Vec::new();
@@ -57,11 +58,11 @@ impl Hotplug {
         self.checked = Instant::now();
         let mut online = cpus::online();
         online.retain(|&cpu| match self.coverage {
-            Coverage::Threads => self.lives.insert(cpu, None).is_none(),
+            Coverage::Threads => self.epochs.insert(cpu, None).is_none(),
             _ => self
-                .lives
+                .epochs
                 .insert(cpu, online_epoch(cpu))
-                .is_none_or(|before| before != self.lives[&cpu]),
+                .is_none_or(|before| before != self.epochs[&cpu]),
         });
         online
     }

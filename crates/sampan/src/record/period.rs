@@ -6,7 +6,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-/// Samples should pass through a loop of their own rate this often in a second, as far as these bounds allow.
+/// How often in a second the samples should sweep across a loop of the nominal rate, within the bounds on detuning.
 const SWEEPS: f64 = 10.0;
 const LEAST_DETUNING: std::ops::RangeInclusive<f64> = 0.01..=0.03;
 /// The width of the range that the detuning is drawn from.

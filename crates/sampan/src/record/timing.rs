@@ -1,6 +1,6 @@
 //! Tells from the kernel's times how long the target ran, and for how much of that each event had a counter.
 //!
-//! An event has a copy for each CPU. On a thread, the `time_enabled` of every copy goes on while the thread runs on
+//! An event is opened once for each CPU. On a thread, the `time_enabled` of every copy goes on while the thread runs on
 //! any CPU, also one of another core type. On a whole CPU or a cgroup, it is that CPU's alone.
 
 use rustc_hash::FxHashMap;
@@ -32,7 +32,7 @@ pub(crate) struct Timing {
     pub(crate) subject: Subject,
     /// For each event of the profile, whether it needs a counter. The others run whenever they are enabled.
     pub(crate) needs_counter: Vec<bool>,
-    /// A dummy event whose `time_running` is the target's time on each CPU, where `time_enabled` cannot tell that.
+    /// The index of a dummy event whose `time_running` is the target's time on each CPU, where `time_enabled` cannot tell that.
     pub(crate) stopwatch: Option<usize>,
 }
 
@@ -47,7 +47,7 @@ impl Timing {
         }
         let wanted = match (self.stopwatch, self.subject) {
             _ if self.needs_counter.get(event) != Some(&true) => running,
-            (Some(_), _) => self.stopped(copies, |cpu| enabled.contains_key(&cpu)),
+            (Some(_), _) => self.stopwatch_time(copies, |cpu| enabled.contains_key(&cpu)),
             // The copy that was turned on last and off first has seen only time that all have seen.
             (None, Subject::Threads) => enabled.into_values().min().unwrap_or(0),
             (None, _) => enabled.into_values().sum(),
@@ -64,12 +64,12 @@ impl Timing {
     /// How long the target ran while it was sampled. Without a stopwatch, `event` is on all CPUs and tells that.
     pub(crate) fn cpu_time(&self, event: usize, copies: &[CopyReading]) -> Option<u64> {
         (self.subject != Subject::Cpus).then(|| match self.stopwatch {
-            Some(_) => self.stopped(copies, |_| true),
+            Some(_) => self.stopwatch_time(copies, |_| true),
             None => self.of(event, copies).enabled_ns,
         })
     }
 
-    fn stopped(&self, copies: &[CopyReading], is_wanted: impl Fn(Cpu) -> bool) -> u64 {
+    fn stopwatch_time(&self, copies: &[CopyReading], is_wanted: impl Fn(Cpu) -> bool) -> u64 {
         let own = copies.iter().filter(|it| Some(it.event) == self.stopwatch && is_wanted(it.cpu));
         own.map(|copy| copy.running_ns).sum()
     }

@@ -1,4 +1,4 @@
-//! Takes one sample of a running thread, with a clock event that then disables itself.
+//! Takes one sample of a running thread, with a clock event that `PERF_EVENT_IOC_REFRESH` arms for one overflow.
 
 use std::os::fd::{AsFd, BorrowedFd};
 

@@ -1,8 +1,8 @@
 //! Which name the generated code at an address had at which time, by the lines of a perf map.
 //!
-//! A line has no time. We know only that it was written between two of our looks at the file, and that code may run a
-//! little before its line is written. So where lines disagree, each name holds from the look that found it until
-//! shortly before the look that last missed its successor, and in between the address has no name.
+//! A line has no time. We know only that it was written between two of our polls of the file, and that code may run a
+//! little before its line is written. So where lines disagree, a name holds from the poll that found it until
+//! shortly before the last poll that did not find its successor, and in between the address has no name.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -13,8 +13,8 @@ use sampan_stack::space::{AddressSpace, Region};
 const MILLISECOND: u64 = 1_000_000;
 /// How far the reading of a map stays ahead of the samples, and so the longest that a line may come after its code.
 pub(crate) const LOOKAHEAD_NS: u64 = 30 * MILLISECOND;
-/// The end of a name's tenure is in doubt, since the next code may have run before its line was written. That takes
-/// this part of the tenure, within these bounds, or more for a runtime that has been seen to be slower.
+/// The end of a name's lifetime is in doubt, since the next code may have run before its line was written. The doubt
+/// covers this fraction of the lifetime, within these bounds, or more for a runtime that has been seen to be slower.
 const DOUBTED_PART: u64 = 25;
 const DOUBTED_NS: [u64; 2] = [2 * MILLISECOND, 20 * MILLISECOND];
 /// The memory that a range takes besides its name.
@@ -29,7 +29,7 @@ pub(crate) struct Written {
 
 /// A name that has been replaced, with the time in which it was surely the latest line.
 #[derive(Clone)]
-struct Tenure {
+struct Lifetime {
     name: Arc<str>,
     time: Range<u64>,
 }
@@ -42,7 +42,7 @@ struct Slot {
     /// The range's first line was written after this time.
     first_named: u64,
     /// The earlier names that samples may still ask for. `None` if it never had another.
-    past: Option<Arc<[Tenure]>>,
+    past: Option<Arc<[Lifetime]>>,
 }
 
 /// Names that were given to `addresses` from the time `since` on, and can no longer be trusted.
@@ -106,7 +106,7 @@ impl PerfMapHistory {
                 continue;
             }
             let mut past = old.content.past.as_deref().unwrap_or_default().to_vec();
-            // Two lines for one address in one look may have waited in the runtime's buffer, for any length of time.
+            // Two lines for one address in one poll may have waited in the runtime's buffer, for any length of time.
             if old.content.written == written
                 && let Some(before) = past.pop_if(|before| before.time.end == written.after)
             {
@@ -116,11 +116,11 @@ impl PerfMapHistory {
             if self.is_late(shared.clone()) {
                 retractions.push(Retraction { addresses: shared.clone(), since: 0 });
             }
-            past.push(Tenure {
+            past.push(Lifetime {
                 name: old.content.name,
                 time: old.content.written.by..written.after,
             });
-            past.retain(|tenure| !tenure.time.is_empty() && tenure.time.end > self.now);
+            past.retain(|lifetime| !lifetime.time.is_empty() && lifetime.time.end > self.now);
             let (first_named, past) = (old.content.first_named, Some(past.into()));
             self.reused.map(Region {
                 start: shared.start,
@@ -248,7 +248,7 @@ impl PerfMapHistory {
         }
     }
 
-    /// Forgets the code in `addresses`, which were found unmapped in a look that began at `time`.
+    /// Forgets the code in `addresses`, which were found unmapped in a reading of `/proc` that began at `time`.
     pub fn forget(&mut self, addresses: Range<u64>, time: u64) {
         let is_gone = |region: &&Region<Slot>| region.content.written.by <= time;
         let gone = self.slots.overlapping(addresses.clone()).filter(is_gone);
@@ -285,13 +285,13 @@ impl PerfMapHistory {
         if time >= slot.written.by {
             return Some(&slot.name);
         }
-        let tenure = past
+        let lifetime = past
             .iter()
-            .rfind(|tenure| tenure.time.contains(&time) && held_until < tenure.time.end)?;
+            .rfind(|lifetime| lifetime.time.contains(&time) && held_until < lifetime.time.end)?;
         let [least, most] = DOUBTED_NS;
-        let part = (tenure.time.end - tenure.time.start) / DOUBTED_PART;
-        (tenure.time.end - time > part.clamp(least, most).max(self.lag + least))
-            .then_some(&tenure.name)
+        let part = (lifetime.time.end - lifetime.time.start) / DOUBTED_PART;
+        (lifetime.time.end - time > part.clamp(least, most).max(self.lag + least))
+            .then_some(&lifetime.name)
     }
 
     fn is_late(&self, addresses: Range<u64>) -> bool {

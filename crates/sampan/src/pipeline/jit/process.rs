@@ -12,7 +12,7 @@ use crate::clock;
 use crate::pipeline::processes::ProcessTable;
 use crate::symbolize::{Module, PerfMapHistory, PerfMapReader, Request, Retraction, plain_name};
 
-/// How long after its mapping has gone a name can be taken back.
+/// How long after its mapping has gone a name can be retracted.
 const RETRACTABLE_NS: u64 = 5_000_000_000;
 /// Each waiting address adds this to the time between two readings of their code, which keeps those cheap.
 const REREAD_NS: u64 = 250_000;
@@ -42,13 +42,13 @@ pub(super) struct JitProcess {
     pub(super) exited_at: Option<u64>,
     /// The times of the samples that have arrived and wait to be processed, if it has a map.
     pub(super) queued_samples: BTreeSet<u64>,
-    /// The addresses that were sampled before their line was written, since the last were sampled for.
+    /// The addresses that were sampled before their line was written, since the last round of symbolizing.
     pub(super) ran_early: FxHashSet<u64>,
     /// Addresses that had no line when they were sampled. Some runtimes write their map only as they exit.
     waiting: BTreeMap<Key, (Sampled, Option<Fingerprint>)>,
     /// The time by which the first of their lines was written, if any has been.
     first_line_at: Option<u64>,
-    /// Addresses that have a name, which a later line may discredit.
+    /// Addresses that have a name, which a later line may retract.
     named: BTreeMap<Key, Sampled>,
     code: CodeReader,
     reread_at: u64,
@@ -160,7 +160,7 @@ impl JitProcess {
         emit_names(resolved, made);
     }
 
-    /// Gives the new code at replaced_code addresses a mapping of its own, so that its samples wait for its line. Those
+    /// Gives the new code at overwritten addresses a mapping of its own, so that its samples wait for its line. Those
     /// from before it was seen may be the old code's.
     pub(super) fn remap_replaced_code(
         &mut self,

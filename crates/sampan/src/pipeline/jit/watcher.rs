@@ -1,4 +1,4 @@
-//! Looks at perf maps every few milliseconds while their runtimes reuse addresses, so that each line is closely dated.
+//! Polls perf maps every few milliseconds while their runtimes reuse addresses, so that each line is closely dated.
 //!
 //! It polls, because inotify tells that a write has happened but not how long ago, misses writes through `mmap`, and
 //! makes each of the runtime's writes dearer.
@@ -11,8 +11,8 @@ use crate::lock::lock;
 use crate::own_threads::IdleThread;
 use crate::symbolize::PerfMapFile;
 
-/// The wait between two looks is this part of the time since the last sign of reuse, within these bounds. After the
-/// longest, the recorder's own looks are as good.
+/// The wait between two polls is this part of the time since the last sign of reuse, within these bounds. After the
+/// longest, the recorder's own readings are as good.
 const WAIT_PART: u32 = 64;
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 const LONGEST_WAIT: Duration = Duration::from_millis(100);

@@ -1,9 +1,10 @@
-//! Keeps a thread's events its own, where short children would otherwise take its samples or add to them.
+//! Stops the kernel from swapping a thread's events with those of its short-lived children, which would skew samples.
 //!
 //! When a thread follows one with the same inherited events on a CPU, `perf_event_context_sched_out` swaps their
 //! contexts, and with them the periods under way. Among threads that live on, that is fair and saves several
 //! microseconds a switch. But a child that exits takes its parent's period along, and leaves it a new one. So a thread
-//! gets a guard once its children have begun to exit: an event that never runs, and that rules out the swap.
+//! gets a guard once its children have begun to exit: a disabled event of its own. With it, `context_equiv` no longer
+//! takes the two contexts for clones.
 
 use rustc_hash::FxHashMap;
 use sampan_data::{Attr, AttrFlags, SampleType, Tid};
@@ -26,7 +27,7 @@ struct Thread {
     born: u64,
     creator: Option<Tid>,
     /// If its creator was young, the nearest ancestor that was not.
-    elder: Option<Tid>,
+    old_ancestor: Option<Tid>,
     exits: u32,
     exits_in_family: u32,
     guards: Vec<Descriptor>,
@@ -61,21 +62,24 @@ impl Guards {
         }
         let parent = self.threads.entry(creator).or_default();
         let is_young = time.saturating_sub(parent.born) < YOUNG_NS;
-        let elder = parent.elder.or(parent.creator).filter(|_| is_young);
-        let child = Thread { born: time, creator: Some(creator), elder, ..Thread::default() };
+        let old_ancestor = parent.old_ancestor.or(parent.creator).filter(|_| is_young);
+        let child =
+            Thread { born: time, creator: Some(creator), old_ancestor, ..Thread::default() };
         self.threads.insert(tid, child);
     }
 
     /// Gives the thread's creator, if that has now turned out to start children in a loop.
     pub(super) fn exit(&mut self, tid: Tid) -> Option<Tid> {
-        let Thread { creator, elder, .. } = self.threads.remove(&tid)?;
+        let Thread { creator, old_ancestor, .. } = self.threads.remove(&tid)?;
         if let Some((tid, thread)) = creator.and_then(|it| Some((it, self.threads.get_mut(&it)?))) {
             thread.exits = thread.exits.saturating_add(1);
             // A context is a copy, and may be swapped, only if all of the parent's events were inherited.
             let attrs = self.attrs.iter().filter(|_| thread.exits == EXITS);
             thread.guards.extend(attrs.filter_map(|attr| open(attr, tid)));
         }
-        if let Some((tid, thread)) = elder.and_then(|it| Some((it, self.threads.get_mut(&it)?))) {
+        if let Some((tid, thread)) =
+            old_ancestor.and_then(|it| Some((it, self.threads.get_mut(&it)?)))
+        {
             thread.exits_in_family = thread.exits_in_family.saturating_add(1);
             if thread.exits_in_family == EXITS_IN_FAMILY {
                 thread.guards.extend(guard_family(&self.attrs, tid));

@@ -1,7 +1,7 @@
 //! Samples a thread that starts children in a loop with a clock of its own, whose period varies.
 //!
-//! The round of such a loop is much like the period in length, and drifts with the cost of `clone`, so it can fall into
-//! step with any fixed one. `PERF_EVENT_IOC_PERIOD` cannot reach the thread's inherited event. So the thread gets a
+//! One iteration of such a loop takes about one sampling period, and drifts with the cost of `clone`, so it can lock
+//! step with any fixed period. `PERF_EVENT_IOC_PERIOD` cannot reach the thread's inherited event. So the thread gets a
 //! second event, and the samples of the first are dropped.
 
 use std::sync::Arc;
@@ -27,8 +27,8 @@ struct Clock {
     periods: [u64; 2],
     changed_at: u64,
     samples: u64,
-    /// The time that the timer had run when it was restarted, on average. The next samples share it: the first
-    /// alone would be a fixed way into the loop, whose records wake the drain.
+    /// `PERF_EVENT_IOC_PERIOD` restarts the timer, which loses half a period on average. The next [`SAMPLES`] samples
+    /// share that time. Given to the first alone it would be biased, since the loop's records trigger the restart.
     carried: u64,
 }
 
@@ -91,7 +91,7 @@ impl JitteredClocks {
         clocks.for_each(|clock| decoder.remove_id(clock.id));
     }
 
-    /// Says whether a sample counts. One of these clocks' leaves as one of the inherited event, with its true period.
+    /// Says whether a sample counts. That of a jittered clock becomes one of the inherited event, with its true period.
     pub(crate) fn keeps(&mut self, sample: &mut Sample) -> bool {
         let (time, thread) = (sample.time.unwrap_or(0), self.threads.get_mut(&sample.tid));
         if sample.event != self.own_event {

@@ -53,21 +53,21 @@ impl Kernel {
         self.accounting.switch(task(tid), CPU, self.now, true);
     }
 
-    fn settle(&mut self, is_last: bool) {
+    fn close_interval(&mut self, is_last: bool) {
         let reading = Reading {
             time: self.now,
             ran_ns: self.running_ns,
             counted_ns: self.running_ns,
             count: self.running_ns,
         };
-        for it in self.accounting.settle(reading, self.now, is_last) {
+        for it in self.accounting.close_interval(reading, self.now, is_last) {
             let sums = self.found.entry(it.tid.get()).or_default();
             *sums = (sums.0 + it.period, sums.1 + it.in_kernel);
         }
     }
 
     fn finish(mut self) -> Vec<(u32, (u64, u64))> {
-        self.settle(true);
+        self.close_interval(true);
         self.found.into_iter().collect()
     }
 }
@@ -99,7 +99,7 @@ fn a_thread_that_is_preempted_after_its_exit_record_is_still_over() {
     kernel.accounting.switch(task(2), CPU, kernel.now + 1, true);
     kernel.turn(1, 5 * MS, true);
     kernel.start(2, 0, true);
-    kernel.settle(false);
+    kernel.close_interval(false);
     assert_eq!(kernel.found.len(), 1);
     assert!(kernel.found[&2].0.abs_diff(MS / 2) <= 1, "{:?}", kernel.found);
 }
@@ -109,7 +109,7 @@ fn periods_without_a_sample_are_the_kernels_unless_samples_were_lost() {
     let mut kernel = Kernel::with_timer();
     kernel.turn(1, 10 * MS, true);
     kernel.turn(2, 4 * MS + MS / 4, false);
-    kernel.settle(false);
+    kernel.close_interval(false);
     assert_eq!(kernel.found, [(2, (4 * MS, 4 * MS))].into(), "the quarter may still be sampled");
     kernel.turn(1, 3 * MS, false);
     kernel.accounting.note_loss();
@@ -121,7 +121,7 @@ fn cycles_whose_samples_were_lost_stay_with_the_threads_that_ran() {
     let mut kernel = Kernel::new(Pace::Cycles { excludes_kernel: false });
     kernel.turn(1, 30 * MS, false);
     kernel.turn(1, 10 * MS, true);
-    kernel.settle(false);
+    kernel.close_interval(false);
     kernel.turn(2, 10 * MS, true);
     assert_eq!(kernel.finish(), [(1, (30 * MS, 0))]);
 }
@@ -129,10 +129,10 @@ fn cycles_whose_samples_were_lost_stay_with_the_threads_that_ran() {
 #[test]
 fn threads_that_swap_their_events_have_no_more_unsampled_time_than_they_have_together() {
     let mut kernel = Kernel { swaps: true, ..Kernel::with_timer() };
-    for turn in 0..20_000u64 {
-        kernel.turn(1 + (turn * 7 % 200) as u32, 30_000 + turn * 7919 % 90_000, true);
-        if turn % 1000 == 0 {
-            kernel.settle(false);
+    for slice in 0..20_000u64 {
+        kernel.turn(1 + (slice * 7 % 200) as u32, 30_000 + slice * 7919 % 90_000, true);
+        if slice % 1000 == 0 {
+            kernel.close_interval(false);
         }
     }
     let truth = kernel.running_ns % MS;
@@ -143,7 +143,7 @@ fn threads_that_swap_their_events_have_no_more_unsampled_time_than_they_have_tog
 fn a_turn_whose_start_was_not_seen_gets_the_time_that_no_other_can_have_used() {
     let mut kernel = Kernel::with_timer();
     (kernel.now, kernel.running_ns) = (50 * MS, 40 * MS);
-    kernel.settle(false);
+    kernel.close_interval(false);
     kernel.accounting.switch(task(1), CPU, kernel.now, true);
     kernel.turn(2, 10 * MS, true);
     let found = kernel.finish();
@@ -156,7 +156,7 @@ fn without_switch_records_the_dead_share_what_the_living_have_not_used() {
     (kernel.now, kernel.running_ns) = (100 * MS, 30 * MS);
     (0..20).for_each(|_| kernel.accounting.sample(task(1), CPU, None, MS));
     kernel.accounting.credit(task(1), 20 * MS);
-    kernel.accounting.suspect(task(2), 995 * MS);
+    kernel.accounting.estimate(task(2), 995 * MS);
     kernel.accounting.exit(task(2), 90 * MS);
     let found = kernel.finish();
     assert_eq!(found, [(2, (10 * MS, 9 * MS))]);

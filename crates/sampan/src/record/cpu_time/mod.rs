@@ -1,8 +1,11 @@
-//! Reports the CPU time that no sample stands for, thread by thread.
+//! Reports the CPU time that no sample stands for, thread by thread, as `Unsampled` records.
 //!
-//! A thread's last period ends in no sample, nor does one that ends in a kernel that we may not sample. Switch records
-//! tell exactly who ran, but cost the target about a microsecond for each switch. So they are turned off while it
-//! switches very often, and the scheduler's totals in `/proc` take their place.
+//! A thread's last period ends in no sample. Nor does a period that ends in the kernel while `exclude_kernel` is set.
+//! To know whose time that is, we need each thread's CPU time. `PERF_RECORD_SWITCH` gives it exactly, but costs the
+//! target about a microsecond for each switch. So while the target switches very often, those records are turned off,
+//! and the totals in `/proc/PID/task/TID/schedstat` take their place.
+//!
+//! This file chooses between the two and reads the kernel. `accounting` has the arithmetic.
 
 mod accounting;
 #[cfg(test)]
@@ -18,22 +21,23 @@ use self::scheduler::SchedulerTimes;
 use super::event_set::EventSet;
 use crate::clock::now;
 
-/// How often the accounting is settled, unless that would take more than one part in `THRIFT` of a CPU.
-const SPAN_NS: u64 = 100_000_000;
-const THRIFT: u64 = 200;
-/// Switch records are turned off after this many in a span, if the average turn is shorter than `SHORTEST_TURN_NS`.
-const FLOOD: u64 = 200;
-const SHORTEST_TURN_NS: u64 = 200_000;
-/// Starting and ending a thread costs more than the records of this many switches, and only they can time it.
+/// The length of an accounting interval. It grows if closing one would take more than 1/`CPU_BUDGET_DIVISOR` of a CPU.
+const INTERVAL_NS: u64 = 100_000_000;
+const CPU_BUDGET_DIVISOR: u64 = 200;
+/// Switch records are turned off after this many in an interval, if the mean time slice is under `SHORTEST_SLICE_NS`.
+const FLOOD_SWITCHES: u64 = 200;
+const SHORTEST_SLICE_NS: u64 = 200_000;
+/// They stay on if a thread exits for each this many switches: `/proc` cannot time a short-lived thread, and the
+/// records cost less than creating it did.
 const SWITCHES_FOR_AN_EXIT: u64 = 50;
-/// Without switch records, this many exits in a span turn them on again.
-const CHURN: u64 = 4;
-/// The scheduler brings a running thread's total up to date at each tick, at least every 10 ms.
+/// Without switch records, this many exits in an interval turn them on again.
+const CHURN_EXITS: u64 = 4;
+/// The scheduler updates a running thread's `sum_exec_runtime` at each tick, which is at least every 10 ms.
 const LONGEST_LAG_NS: u64 = 10_000_000;
 
 /// What a recording knows of the threads that it samples.
 pub(crate) enum Threads {
-    /// Nothing, as in a cgroup, where periods run on from one thread to the next.
+    /// Nothing. An event on a cgroup belongs to its CPU, so one period may span several threads.
     Unknown,
     /// Those at the start, and whether the ones that they start are sampled too.
     Listed { first: Vec<(Pid, Tid)>, inherit: bool },
@@ -57,34 +61,34 @@ pub(crate) struct TimeEvent {
     pub(crate) cpus: Option<Vec<Cpu>>,
 }
 
-struct Tracked {
+struct TrackedEvent {
     event: TimeEvent,
     accounting: CpuTimeAccounting,
-    /// The kernel's totals at the start of this span.
+    /// The kernel's totals at the start of this interval.
     reading: Reading,
 }
 
 pub(crate) struct CpuTime {
-    tracked: Vec<Tracked>,
+    tracked: Vec<TrackedEvent>,
     /// `None` if threads are unknown.
     scheduler: Option<SchedulerTimes>,
     inherit: bool,
     switches: Switches,
     has_switches: bool,
-    /// Whether they have just been turned on, so that a flood of them ends the span early.
-    is_on_trial: bool,
-    /// The exit of an unknown thread waits for a pass over the rings, since its fork may be in one that has not been drained.
+    /// Whether switch records have just been turned on. A flood of them then ends the interval early.
+    are_switches_new: bool,
+    /// The exits of unknown threads wait for the watermark, since their `PERF_RECORD_FORK` may be in another ring.
     exits: Vec<((Pid, Tid), u64)>,
-    /// What this span has seen.
-    turns: u64,
+    /// The time slices and the exits in this interval.
+    slices: u64,
     exited: u64,
-    /// When sampling had been turned on, at the start of this span.
+    /// When sampling had been turned on, at the start of this interval.
     on_since: Option<u64>,
-    /// The target's time on all CPUs, at the start of this span.
+    /// The target's time on all CPUs, at the start of this interval.
     ran_ns: u64,
-    /// The CPU time that the scheduler has counted beyond the events', which stop for a part of each switch.
+    /// The CPU time that the scheduler has counted and the events have not: they stop for a part of each switch.
     switching_ns: u64,
-    /// By how much the scheduler's totals have fallen behind since that last grew.
+    /// By how much the scheduler's totals lag the events', for want of a tick.
     lag_ns: u64,
     due: u64,
 }
@@ -106,7 +110,7 @@ impl CpuTime {
         let cpus = sampan_event::cpus::online().len();
         let track = |event: TimeEvent| {
             let accounting = CpuTimeAccounting::new(event.index, event.pace, cpus, time);
-            Tracked { event, accounting, reading: Reading::default() }
+            TrackedEvent { event, accounting, reading: Reading::default() }
         };
         Self {
             tracked: events.into_iter().map(track).collect(),
@@ -114,19 +118,19 @@ impl CpuTime {
             inherit,
             switches,
             has_switches,
-            is_on_trial: true,
+            are_switches_new: true,
             exits: Vec::new(),
-            turns: 0,
+            slices: 0,
             exited: 0,
             on_since: None,
             ran_ns: 0,
             switching_ns: 0,
             lag_ns: 0,
-            due: time + SPAN_NS,
+            due: time + INTERVAL_NS,
         }
     }
 
-    /// Takes note of a record from a ring, and says whether it was for nobody else.
+    /// Takes note of a record from a ring, and says whether it was only for this accounting and goes no further.
     pub(crate) fn uses_up(&mut self, record: &Record) -> bool {
         let time = record.time().unwrap_or(0);
         let tracked = self.tracked.iter_mut();
@@ -136,7 +140,7 @@ impl CpuTime {
                     && self.has_switches
                     && task.1 != Tid::NONE
                 {
-                    self.turns += u64::from(switch.out);
+                    self.slices += u64::from(switch.out);
                     let here = tracked
                         .filter(|it| it.event.cpus.as_ref().is_none_or(|it| it.contains(&cpu)));
                     here.for_each(|it| it.accounting.switch(task, cpu, time, switch.out));
@@ -166,7 +170,9 @@ impl CpuTime {
     /// Takes note of a sample that goes on to the profile or, if it `is_shed`, does not.
     pub(crate) fn note(&mut self, sample: &Sample, is_shed: bool) {
         let tracked = self.tracked.iter_mut().find(|it| it.event.index == sample.event);
-        let (Some(Tracked { accounting, .. }), Some(cpu)) = (tracked, sample.cpu) else { return };
+        let (Some(TrackedEvent { accounting, .. }), Some(cpu)) = (tracked, sample.cpu) else {
+            return;
+        };
         if is_shed {
             return accounting.note_loss();
         }
@@ -176,28 +182,29 @@ impl CpuTime {
         accounting.sample(task, cpu, Some(time).filter(|_| self.has_switches), sample.period);
     }
 
-    /// Gives what has become certain, if it is time for that or `is_urgent`.
+    /// Closes the interval if it is due or `is_urgent`, and gives the unsampled time that has become certain.
     ///
-    /// All records up to `settled` have been noted. `u64::MAX` ends the recording.
+    /// All records up to `watermark` have been noted. `u64::MAX` ends the recording.
     pub(crate) fn end_pass(
         &mut self,
         event_set: &EventSet,
-        settled: u64,
+        watermark: u64,
         is_urgent: bool,
     ) -> Vec<Unsampled> {
-        self.book_exits(settled);
+        self.process_exits(watermark);
         let start = now();
-        let may_be_flood = self.is_on_trial && self.turns >= FLOOD && self.may_mute();
+        let may_be_flood =
+            self.are_switches_new && self.slices >= FLOOD_SWITCHES && self.may_mute();
         if start < self.due && !is_urgent && !may_be_flood {
             return Vec::new();
         }
-        self.is_on_trial = false;
+        self.are_switches_new = false;
         let spent = own_thread_ns();
         let events: Vec<_> = self.tracked.iter().map(|it| it.event.index).collect();
         let (readings, cpu_time) = event_set.read(&events);
-        let spans = self.tracked.iter().zip(&readings);
-        let spans: Vec<_> =
-            spans.map(|(it, new)| new.ran_ns.saturating_sub(it.reading.ran_ns)).collect();
+        let intervals = self.tracked.iter().zip(&readings);
+        let intervals: Vec<_> =
+            intervals.map(|(it, new)| new.ran_ns.saturating_sub(it.reading.ran_ns)).collect();
         let before = std::mem::replace(&mut self.ran_ns, cpu_time.unwrap_or(0));
         let ran = self.ran_ns.saturating_sub(before);
         let credits = match &mut self.scheduler {
@@ -211,35 +218,35 @@ impl CpuTime {
             self.note_switching(credits.iter().map(|(_, ran)| ran).sum(), ran);
         }
         let mut found = Vec::new();
-        for ((tracked, reading), span) in self.tracked.iter_mut().zip(readings).zip(spans) {
-            let Tracked { accounting, event, .. } = tracked;
+        for ((tracked, reading), interval) in self.tracked.iter_mut().zip(readings).zip(intervals) {
+            let TrackedEvent { accounting, event, .. } = tracked;
             credits.iter().for_each(|&(task, ran)| accounting.credit(task, ran));
             if self.scheduler.is_none() {
-                accounting.credit((Pid::NONE, Tid::NONE), span);
+                accounting.credit((Pid::NONE, Tid::NONE), interval);
             } else if on_since.is_none() {
-                accounting.end_turns(reading.time);
+                accounting.end_slices(reading.time);
             }
             let is_timer = matches!(event.pace, Pace::Timer { .. });
-            if reading.counted_ns.saturating_sub(tracked.reading.counted_ns) < span {
+            if reading.counted_ns.saturating_sub(tracked.reading.counted_ns) < interval {
                 accounting.note_loss();
             }
             let ran_ns = reading.ran_ns + if is_timer { self.switching_ns } else { 0 };
-            found.extend(accounting.settle(
+            found.extend(accounting.close_interval(
                 Reading { ran_ns, ..reading },
-                settled,
-                settled == u64::MAX,
+                watermark,
+                watermark == u64::MAX,
             ));
             tracked.reading = reading;
         }
-        if settled != u64::MAX {
+        if watermark != u64::MAX {
             self.choose_source(event_set, ran);
         }
-        (self.turns, self.exited) = (0, 0);
-        self.due = start + SPAN_NS.max(THRIFT * (own_thread_ns() - spent));
+        (self.slices, self.exited) = (0, 0);
+        self.due = start + INTERVAL_NS.max(CPU_BUDGET_DIVISOR * (own_thread_ns() - spent));
         found
     }
 
-    /// In one span, the scheduler has counted `scheduled` and the events `counted`.
+    /// In one interval, the scheduler has counted `scheduled` and the events `counted`.
     fn note_switching(&mut self, scheduled: u64, counted: u64) {
         let behind = self.lag_ns + counted;
         self.switching_ns += scheduled.saturating_sub(behind);
@@ -250,11 +257,12 @@ impl CpuTime {
         self.switching_ns
     }
 
-    /// The events that are one to the user: each by itself, or the twins that count one thing on each core type.
-    fn twins(&self) -> Vec<Vec<&Tracked>> {
-        let mut sets: Vec<Vec<&Tracked>> = Vec::new();
+    /// The events as the user named them: on a hybrid CPU, each is a set with a member for each core type.
+    fn by_user_event(&self) -> Vec<Vec<&TrackedEvent>> {
+        let mut sets: Vec<Vec<&TrackedEvent>> = Vec::new();
         for tracked in &self.tracked {
-            match sets.iter_mut().find(|set| set.iter().all(|it| it.is_twin_of(tracked))) {
+            match sets.iter_mut().find(|set| set.iter().all(|it| it.is_on_other_core_type(tracked)))
+            {
                 Some(set) => set.push(tracked),
                 None => sets.push(vec![tracked]),
             }
@@ -262,68 +270,70 @@ impl CpuTime {
         sets
     }
 
-    /// Nanoseconds that no event has counted, as a part of each event.
+    /// Converts nanoseconds that no event has counted into each event's unit.
     pub(crate) fn in_each_event(&self, time: Unsampled) -> impl Iterator<Item = Unsampled> {
-        self.twins().into_iter().map(move |twins| {
+        self.by_user_event().into_iter().map(move |members| {
             let mut part = time;
-            (part.event, part.period) = (twins[0].event.index, period_of(&twins, time.period));
+            (part.event, part.period) = (members[0].event.index, period_of(&members, time.period));
             part
         })
     }
 
     /// The target's cycles with those of `uncounted_ns`, if the first event is cycles and stands for all CPU time.
     ///
-    /// The time in which that had no counter, or was on no CPU of the target's, is taken at the average speed.
+    /// Time in which the event was multiplexed out, or the target on another core type, counts at the mean frequency.
     pub(crate) fn cycles(&self, uncounted_ns: u64) -> Option<u64> {
-        let twins = self.twins().into_iter().next()?;
-        let counted = twins.iter().map(|it| it.reading.counted_ns).sum();
-        (twins[0].event.pace == Pace::Cycles { excludes_kernel: false })
-            .then(|| period_of(&twins, self.ran_ns.max(counted) + uncounted_ns))
+        let members = self.by_user_event().into_iter().next()?;
+        let counted = members.iter().map(|it| it.reading.counted_ns).sum();
+        (members[0].event.pace == Pace::Cycles { excludes_kernel: false })
+            .then(|| period_of(&members, self.ran_ns.max(counted) + uncounted_ns))
     }
 
-    fn book_exits(&mut self, settled: u64) {
+    fn process_exits(&mut self, watermark: u64) {
         let Some(scheduler) = &mut self.scheduler else { return };
         let is_due =
-            |((_, tid), time): &mut ((Pid, Tid), u64)| *time <= settled || scheduler.knows(*tid);
+            |((_, tid), time): &mut ((Pid, Tid), u64)| *time <= watermark || scheduler.knows(*tid);
         for (task, time) in self.exits.extract_if(.., is_due).collect::<Vec<_>>() {
             let Some(at_most) = scheduler.exit(task.1, time) else { continue };
             self.exited += 1;
             if !self.has_switches {
-                self.tracked.iter_mut().for_each(|it| it.accounting.suspect(task, at_most));
+                self.tracked.iter_mut().for_each(|it| it.accounting.estimate(task, at_most));
             }
         }
     }
 
     fn may_mute(&self) -> bool {
         let is_own = matches!(self.switches, Switches::OwnEvent(_));
-        is_own && self.has_switches && self.turns > SWITCHES_FOR_AN_EXIT * self.exited
+        is_own && self.has_switches && self.slices > SWITCHES_FOR_AN_EXIT * self.exited
     }
 
+    /// Turns switch records off in a flood of them, and on again when threads come and go.
     fn choose_source(&mut self, event_set: &EventSet, ran: u64) {
         let Switches::OwnEvent(event) = self.switches else { return };
-        let is_flood =
-            self.may_mute() && self.turns >= FLOOD && ran < self.turns * SHORTEST_TURN_NS;
-        if is_flood || (!self.has_switches && self.exited >= CHURN) {
-            (self.has_switches, self.is_on_trial) = (!is_flood, !is_flood);
+        let is_flood = self.may_mute()
+            && self.slices >= FLOOD_SWITCHES
+            && ran < self.slices * SHORTEST_SLICE_NS;
+        if is_flood || (!self.has_switches && self.exited >= CHURN_EXITS) {
+            (self.has_switches, self.are_switches_new) = (!is_flood, !is_flood);
             event_set.mute(event, is_flood);
-            self.tracked.iter_mut().for_each(|it| it.accounting.end_turns(now()));
+            self.tracked.iter_mut().for_each(|it| it.accounting.end_slices(now()));
             self.scheduler.iter_mut().filter(|_| is_flood).for_each(|it| _ = it.read(now(), false));
         }
     }
 }
 
-impl Tracked {
-    fn is_twin_of(&self, other: &Self) -> bool {
+impl TrackedEvent {
+    fn is_on_other_core_type(&self, other: &Self) -> bool {
         let cpus = self.event.cpus.as_ref().zip(other.event.cpus.as_ref());
         self.event.pace == other.event.pace
             && cpus.is_some_and(|(own, others)| own.iter().all(|cpu| !others.contains(cpu)))
     }
 }
 
-/// The period of `twins` that stands for `time` nanoseconds.
-fn period_of(twins: &[&Tracked], time: u64) -> u64 {
-    let sum = |part: fn(&Reading) -> u64| twins.iter().map(|it| part(&it.reading)).sum();
-    match twins[0].event.pace {
+/// The period of `members` that stands for `time` nanoseconds.
+fn period_of(members: &[&TrackedEvent], time: u64) -> u64 {
+    let sum = |part: fn(&Reading) -> u64| members.iter().map(|it| part(&it.reading)).sum();
+    match members[0].event.pace {
         Pace::Timer { .. } => time,
         Pace::Cycles { .. } => accounting::ratio(time, sum(|it| it.count), sum(|it| it.counted_ns)),
     }

@@ -1,4 +1,4 @@
-//! The threads' CPU times as the scheduler counts them, for when switch records would cost too much.
+//! The threads' CPU times from `/proc/PID/task/TID/schedstat`, for when switch records would cost too much.
 
 use rustc_hash::FxHashMap;
 use sampan_data::{Pid, Tid};
@@ -47,8 +47,8 @@ impl SchedulerTimes {
         Some((time.saturating_sub(since) as f64 * load.unwrap_or(1.0)) as u64)
     }
 
-    /// Reads each thread, and gives what it has run since the last reading. Unless that one `is_recent`, this one only
-    /// serves the next.
+    /// Reads each thread, and gives what it has run since the last reading. If that one is not `is_recent`, the
+    /// difference tells nothing of the thread's present load.
     pub(super) fn read(&mut self, now: u64, is_recent: bool) -> Vec<((Pid, Tid), u64)> {
         let mut times = Vec::new();
         for (&tid, thread) in &mut self.threads {

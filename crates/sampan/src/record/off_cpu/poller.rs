@@ -1,4 +1,5 @@
-//! Polls the stacks of sleeping threads through `/proc/PID/task/TID/syscall`, on the drain's thread, at moments that do not depend on what they do.
+//! Polls the stacks of sleeping threads through `/proc/PID/task/TID/syscall`. It runs on the drain's thread, at random
+//! moments that do not depend on what the threads do.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -20,7 +21,7 @@ const MOST_POLLS: usize = 64;
 const INTERVAL_NS: u64 = 1_000_000;
 const QUIET_INTERVAL_NS: u64 = 8_000_000;
 const QUIET_NS: u64 = 1_000_000_000;
-/// The pause that each poll earns, so that polling takes only a part of one CPU however many threads there are.
+/// The pause that each poll adds to its round, so that polling takes only a part of one CPU however many threads there are.
 const PAUSE_PER_POLL_NS: u64 = 50_000;
 /// A round that is later than this had to wait for a CPU, and may have got it because a thread went to sleep.
 const LATE_NS: u64 = 200_000;

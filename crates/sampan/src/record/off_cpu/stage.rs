@@ -1,4 +1,4 @@
-//! The stage that makes a sample of each wait. The period of each is the time that it stands for, and its time is the wait's end.
+//! The stage that makes a sample of each wait. Its period is the time that it stands for, and its time is the wait's end.
 
 use std::ops::RangeInclusive;
 
@@ -21,7 +21,7 @@ struct Wait {
     pid: Pid,
     state: ThreadState,
     began: u64,
-    /// The time up to which it has been made a sample.
+    /// The time up to which a flush has already reported it.
     counted: u64,
     /// The first poll that fell in it.
     first_poll: Option<ThreadPoll>,
@@ -35,8 +35,8 @@ impl Wait {
         let (poll, length) = (self.first_poll?, now.saturating_sub(self.began));
         let was_held_up = cpu == Some(poll.cpu) && now <= poll.held_until + WAKING_NS;
         let least = if was_held_up { poll.time - self.began } else { length };
-        // A thread that is woken but has no CPU cannot be read. Callers differ in how much of their sleeps is like
-        // that, so such a sleep is sampled as unknown. But every sleep ends with a moment of it, whatever its caller.
+        // `/proc` gives no stack for a thread on a run queue. A poll that finds it there counts as a sample of an
+        // unknown stack, unless it only met the wake-up latency with which every sleep ends.
         let was_waking = was_held_up || now.saturating_sub(poll.time) <= WAKING_NS.min(length / 2);
         (self.stack.is_some() || !was_waking).then_some(least..=length)
     }

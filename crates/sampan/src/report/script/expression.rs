@@ -365,9 +365,6 @@ fn is_word(c: char) -> bool {
 
 fn integer(word: &str) -> Option<i64> {
     let digits = word.trim_end_matches(['u', 'U', 'l', 'L']);
-    let (digits, radix) = match digits.strip_prefix("0x").or_else(|| digits.strip_prefix("0X")) {
-        Some(digits) => (digits, 16),
-        None => (digits, if digits.starts_with('0') { 8 } else { 10 }),
-    };
-    u64::from_str_radix(digits, radix).ok().map(u64::cast_signed)
+    let octal = digits.strip_prefix('0').and_then(|digits| u64::from_str_radix(digits, 8).ok());
+    octal.or_else(|| sampan_event::parse_number(digits)).map(u64::cast_signed)
 }

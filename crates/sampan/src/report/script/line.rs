@@ -51,7 +51,7 @@ const SPECULATIONS: [&str; 4] =
 const LONGEST_KEPT: usize = 16 << 10;
 
 /// How the samples of one event are printed.
-struct Layout {
+struct EventLayout {
     fields: Fields,
     stacks: bool,
     /// The event's name, as wide as the longest.
@@ -64,7 +64,7 @@ pub(super) struct Printer<'a> {
     symbolizer: &'a Symbolizer,
     /// The event that a filter chose.
     chosen: Option<String>,
-    layouts: Vec<Layout>,
+    layouts: Vec<EventLayout>,
     /// For each set of fields, and each [`Location::key`], the address that it had last and its lines in a stack.
     frames: Vec<(Fields, Vec<(u64, String)>)>,
     /// The widest data source so far.
@@ -95,8 +95,8 @@ impl<'a> Printer<'a> {
         let as_recorded = self.script.choices.iter().any(|choice| choice.names(Field::Event));
         let name = |index: usize| {
             let joined = twins.name(index).filter(|_| !as_recorded);
-            let has_twins = twins.name(index) != Some(&events[index].name);
-            self.chosen.as_deref().filter(|_| has_twins).or(joined).unwrap_or(&events[index].name)
+            let is_hybrid = twins.name(index) != Some(&events[index].name);
+            self.chosen.as_deref().filter(|_| is_hybrid).or(joined).unwrap_or(&events[index].name)
         };
         let width = (0..events.len()).map(|index| name(index).len()).max().unwrap_or(0).min(200);
         let sampled = |attr: &sampan_data::Attr| {
@@ -106,7 +106,7 @@ impl<'a> Printer<'a> {
         let mut templates = FxHashMap::default();
         let layouts = events.iter().enumerate().map(|(index, event)| {
             let stacks = self.script.call_graph && sampled(&event.attr);
-            Layout {
+            EventLayout {
                 fields: fields::resolve(&self.script.choices, &event.attr, stacks),
                 stacks,
                 name: format!("{:>width$}: ", printable(name(index))),
@@ -154,7 +154,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Who, when and which event.
-    fn start(&self, layout: &Layout, entry: &Entry, sample: &Sample, text: &mut String) {
+    fn start(&self, layout: &EventLayout, entry: &Entry, sample: &Sample, text: &mut String) {
         let has = |field| layout.fields.has(field);
         if has(Field::Comm) {
             // Collapse scripts need a stack's first line to start with the name.
