@@ -1,4 +1,4 @@
-//! Shedding, rotation and periodic profiles, on made-up records and a made-up clock.
+//! Ordering, shedding, rotation and periodic profiles, on made-up records and a made-up clock.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,16 +19,16 @@ use super::timing::{Subject, Timing};
 use super::worker::Worker;
 use crate::output::FlightRecorder;
 use crate::output::storage::{self, Retention, Template};
-use crate::pipeline::{Input, Pipeline};
+use crate::pipeline::{Input, Pipeline, Stage};
 use crate::symbolize::Symbolizer;
 use crate::{Profile, ProfileReader};
 
 /// No real process has an id from here on.
-const PID: Pid = Pid::new(1 << 23);
-const MS: u64 = 1_000_000;
+pub(super) const PID: Pid = Pid::new(1 << 23);
+pub(super) const MS: u64 = 1_000_000;
 
 /// A recorder without rings or threads, whose clock moves only when the test says so.
-struct Rig {
+pub(super) struct Rig {
     filter: RecordFilter,
     worker: Worker,
     encoder: Encoder,
@@ -122,6 +122,20 @@ impl Rig {
         rig
     }
 
+    /// The profile of a flight recorder that keeps `last`, when `stage` has made samples of `inputs` up to `end_ms`.
+    pub(super) fn kept_by_flight_recorder(
+        last: Duration,
+        stage: impl Stage + 'static,
+        inputs: Vec<Input>,
+        end_ms: u64,
+    ) -> Profile {
+        let mut rig = Self::storing(Retention { last: Some(last), ..Retention::default() });
+        rig.worker.pipeline.stages = vec![Box::new(stage)];
+        inputs.into_iter().for_each(|input| rig.worker.pipeline.push(input));
+        (1..=end_ms / 100).for_each(|tenth| rig.add_batch([], tenth * 100 * MS));
+        rig.worker.finish().0
+    }
+
     /// Lets time pass up to `end_ms`, with a sample each 10 ms and a batch each 100 ms.
     fn run_until(&mut self, end_ms: u64) {
         for tenth in self.clock.load(Relaxed) / (100 * MS)..end_ms / 100 {
@@ -190,6 +204,24 @@ fn files(folder: &tempfile::TempDir) -> Vec<PathBuf> {
 }
 
 #[test]
+fn samples_that_reach_their_rings_a_pass_late_are_in_order_and_a_later_one_is_still_kept() {
+    let (mut rig, (sender, times)) = (Rig::new(), mpsc::channel());
+    rig.worker.callbacks.batch = Some(Box::new(move |batch| {
+        let samples = batch.iter().filter(|record| matches!(record, Record::Sample(_)));
+        samples.for_each(|sample| sender.send(sample.time().unwrap()).unwrap());
+    }));
+    // 5 is from a virtual CPU that was held up between reading the clock and publishing its record.
+    for pass in [&[10, 40, 20][..], &[50, 30], &[45, 5, 60]] {
+        let watermark = rig.filter.latest();
+        pass.iter().for_each(|&time| rig.drain(sample(time), 1));
+        rig.worker.add_batch(rig.filter.batch(watermark));
+    }
+    rig.worker.add_batch(rig.filter.batch(u64::MAX));
+    assert_eq!(rig.worker.finish().0.total().samples(), 8);
+    assert_eq!(times.iter().collect::<Vec<_>>(), [10, 20, 30, 40, 5, 45, 50, 60]);
+}
+
+#[test]
 fn under_overload_every_sample_is_kept_or_reported_as_shed_and_room_comes_back() {
     let mut rig = Rig::new();
     rig.drain_deep_stacks(32_000);
@@ -248,6 +280,23 @@ fn a_series_has_each_sample_in_one_file_and_each_file_opens_alone() {
         [(10, 1_000, 100), (1_010, 2_000, 100), (2_010, 2_500, 50), (2_510, 3_000, 50)]
     );
     assert_eq!(saved, files[2]);
+}
+
+#[test]
+fn a_series_switches_after_the_batch_that_fills_a_file() {
+    let mut rig = Rig::storing(Retention {
+        switches: true,
+        switch_at_size: Some(20_000),
+        ..Retention::default()
+    });
+    rig.worker.storage.as_mut().unwrap().commit().unwrap();
+    // The size is that of the last flush, so a large batch has to overflow the writer's buffer.
+    for times in [1..2, 2..30_001, 0..0, 30_001..60_001, 60_001..60_003] {
+        rig.add_batch(times.map(|ms| sample(ms * MS)), 61_000 * MS);
+    }
+    rig.worker.finish().1.unwrap();
+    let spans: Vec<_> = files(&rig.folder).iter().map(|file| span(file)).collect();
+    assert_eq!(spans, [(1, 30_000, 30_000), (30_001, 60_000, 30_000), (60_001, 60_002, 2)]);
 }
 
 #[test]

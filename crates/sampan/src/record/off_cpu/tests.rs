@@ -1,14 +1,15 @@
 //! Waits made from made-up switches and polls, so that no clock has a say.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use sampan_data::{Cpu, Pid, Record, Sample, Stamp, Switch, Tid};
+use sampan_data::{Cpu, Record, Sample, StackQuality, Stamp, Switch, ThreadState, Tid};
 
 use super::stage::OffCpuStage;
 use crate::pipeline::{Input, Stage, ThreadPoll};
+use crate::record::tests::{MS, PID, Rig};
 
-const PID: Pid = Pid::new(1);
-const TID: Tid = Tid::new(1);
+const TID: Tid = Tid::new(PID.get());
 /// The caller of time that has no stack.
 const UNKNOWN: u64 = 0;
 
@@ -17,6 +18,21 @@ fn switch(time: u64, out: bool) -> Input {
     (switch.stamp, switch.out) = (Stamp::at(time), out);
     (switch.stamp.task, switch.stamp.cpu) = (Some((PID, TID)), Some(Cpu::new(0)));
     Input::Record(switch.into())
+}
+
+fn preemption(time: u64) -> Input {
+    let mut input = switch(time, true);
+    if let Input::Record(Record::Switch(switch)) = &mut input {
+        switch.preempted = true;
+    }
+    input
+}
+
+/// A sample of the clock, which is event 0, or of `context-switches`, which is event 1.
+fn sample(event: usize, time: u64, ip: u64) -> Input {
+    let mut sample = Sample::new(PID, TID, time, ip);
+    (sample.event, sample.quality) = (event, StackQuality::Complete);
+    Input::Record(sample.into())
 }
 
 fn attempt(time: u64) -> Input {
@@ -116,4 +132,56 @@ fn a_wait_that_is_flushed_is_counted_once() {
         other => panic!("{other:?}"),
     });
     assert_eq!(waits.collect::<Vec<_>>(), [(Some(50_100), 50_000, 1), (Some(80_100), 30_000, 1)]);
+}
+
+/// The state, length and caller of each wait, and whether its stack is marked as a guess.
+fn waits(mut stage: OffCpuStage, mut inputs: Vec<Input>) -> Vec<(ThreadState, u64, u64, bool)> {
+    let mut out = Vec::new();
+    inputs.iter_mut().for_each(|input| stage.process(input, &mut out));
+    stage.flush(0, &mut out);
+    let waits = out.into_iter().map(|record| match record {
+        Record::Sample(it) => (it.state, it.period, it.ip, it.quality == StackQuality::Inferred),
+        other => panic!("{other:?}"),
+    });
+    waits.collect()
+}
+
+#[test]
+fn with_kernel_samples_each_wait_has_its_state_its_length_and_the_stack_of_its_switch() {
+    let preempted = [sample(0, 50, 1), sample(1, 99, 2), preemption(100), switch(400, false)];
+    let blocked = [sample(1, 499, 3), switch(500, true), switch(1_200, false)];
+    assert_eq!(
+        waits(OffCpuStage::new(false, true), preempted.into_iter().chain(blocked).collect()),
+        [(ThreadState::Waiting, 300, 2, false), (ThreadState::Sleeping, 700, 3, false)]
+    );
+}
+
+#[test]
+fn without_them_only_a_preempted_threads_stack_is_guessed_and_only_on_request() {
+    for (infers_stacks, caller) in [(false, UNKNOWN), (true, 1)] {
+        let inputs = vec![
+            sample(0, 50, 1),
+            preemption(100),
+            switch(400, false),
+            switch(500, true),
+            switch(1_200, false),
+        ];
+        assert_eq!(
+            waits(OffCpuStage::new(true, infers_stacks), inputs),
+            [
+                (ThreadState::Waiting, 300, caller, infers_stacks),
+                (ThreadState::Sleeping, 700, UNKNOWN, false)
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_flight_recorder_counts_a_wait_only_within_its_window() {
+    for (woken_ms, expected_ms) in [(9_000, 1_234), (6_500, 734), (5_000, 0)] {
+        let inputs = vec![switch(MS, true), switch(woken_ms * MS, false)];
+        let (last, stage) = (Duration::from_millis(1_234), OffCpuStage::new(false, false));
+        let kept = Rig::kept_by_flight_recorder(last, stage, inputs, 7_000);
+        assert_eq!(kept.total().period(), expected_ms * MS);
+    }
 }
