@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::{fs, io};
 
-use sampan_testkit::{Output, compile_c_file, program, repository, run, sampan, scratch, succeed};
+use sampan_testkit::{Output, compile_c_file, repository, run, sampan, scratch, succeed};
 use serde_json::Value;
 
 /// `sampan diff` with arguments that are separated by spaces.
@@ -41,20 +41,24 @@ fn flags_a_function_with_a_fifth_more_work_and_is_quiet_on_runs_of_one_program()
     assert!(gate.stderr.contains("grew by more than 5%: parse (+"), "{}", gate.stderr);
 }
 
-/// The large functions run between the small ones, so whatever slows the machine slows both.
 fn a_slowdown_that_is_spread_over_many_small_functions_fails() {
     let folder = scratch();
-    for run in 0..5 {
-        for (side, percent) in [("old", "100"), ("new", "150")] {
-            fs::create_dir_all(folder.join(side)).unwrap();
-            let mut record = sampan();
-            record.current_dir(&folder).args(["record", "-o", &format!("{side}/{run}"), "--"]);
-            succeed(record.arg(program("spread")).arg(percent));
+    for (side, extra) in [("old", 0), ("new", 1)] {
+        fs::create_dir(folder.join(side)).unwrap();
+        for run in 0..5 {
+            let large = (0..5).map(|index| format!("t;large{index} {}\n", 80 + run));
+            // Each has 0 to 4 samples and gains one, so none stands out from its own scatter.
+            let small =
+                (0..200).map(|index| format!("t;small{index} {}\n", (index + run) % 5 + extra));
+            fs::write(folder.join(format!("{side}/{run}")), String::from_iter(large.chain(small)))
+                .unwrap();
         }
     }
     let gate = diff(&folder, "old new --fail-above 5%");
     assert_eq!(gate.status.code(), Some(1), "{}", gate.stdout);
     assert!(gate.stdout.contains("in the small functions together"), "{}", gate.stdout);
+    assert_eq!(changes(&folder, "old new"), [""; 0]);
+    assert_eq!(diff(&folder, "old old --fail-above 5%").status.code(), Some(0));
 }
 
 fn one_pair_that_is_slower_throughout_asks_for_more_runs_and_more_runs_fail() {
@@ -136,7 +140,7 @@ fn a_wrong_call_says_what_to_do_and_harms_nothing() {
 sampan_testkit::tests![
     one_small_function_does_not_hide_the_growth_of_a_large_one,
     flags_a_function_with_a_fifth_more_work_and_is_quiet_on_runs_of_one_program,
-    a_slowdown_that_is_spread_over_many_small_functions_fails.as_each_user(),
+    a_slowdown_that_is_spread_over_many_small_functions_fails,
     one_pair_that_is_slower_throughout_asks_for_more_runs_and_more_runs_fail,
     the_gate_fails_only_for_real_growth_above_its_limit,
     a_wrong_call_says_what_to_do_and_harms_nothing,

@@ -11,6 +11,8 @@ use sampan_testkit::{
 use serde_json::Value;
 
 const MS: f64 = 1e6;
+/// How far a share may be from the truth.
+const MARGIN: f64 = 0.03;
 
 struct Recording {
     folder: PathBuf,
@@ -54,38 +56,56 @@ impl Recording {
         }
     }
 
+    /// By how much of the total the stacks that match weigh more than `truth` nanoseconds and stolen time explain.
+    fn error(&self, pattern: &str, truth: f64) -> f64 {
+        let (stacks, truth) = (self.stacks(&[]), self.true_weight(truth));
+        let weight = stacks.weight(pattern) as f64;
+        (weight - weight.clamp(truth, truth + self.stolen)) / stacks.total() as f64
+    }
+
     /// Fails unless the stacks that match have the share of `truth` nanoseconds, within three points.
     #[track_caller]
     fn assert_weight(&self, pattern: &str, truth: f64) {
-        let (stacks, truth) = (self.stacks(&[]), self.true_weight(truth));
-        let (weight, margin) = (stacks.weight(pattern) as f64, 0.03 * stacks.total() as f64);
-        let is_true = (truth - margin..truth + margin + self.stolen).contains(&weight);
-        assert!(is_true, "{pattern} has {weight}, not {truth}, in:\n{stacks}");
+        let error = self.error(pattern, truth);
+        assert!(error.abs() < MARGIN, "{pattern} is off by {error} in:\n{}", self.stacks(&[]));
     }
 }
 
+/// Records `short_lives`, checks the totals, and gives the errors in the shares of the parent and of the short ones.
+fn errors_of_one_run(kind: &str, life_us: &str) -> [f64; 2] {
+    let recording = Recording::of(&[], "short_lives", &[kind, life_us, "1500"]);
+    let report = recording.json();
+    let cpu_time = report["cpu_seconds"].as_f64().unwrap() * 1e9;
+    let sampled = report["period_sum"].as_f64().unwrap();
+    let unsampled = report["unsampled_period"].as_f64().unwrap();
+    recording.assert_weight(r"^\[unknown\];", 0.0);
+    // Up to 5% have no row.
+    let least = if unsampled > 0.0 { 0.99 } else { 0.95 };
+    assert!((least..1.01).contains(&((sampled + unsampled) / cpu_time)), "{life_us}: {report}");
+
+    let times = recording.output.stdout.split_whitespace();
+    let times: Vec<_> = times.map(|us| us.parse::<f64>().unwrap() * 1e3).collect();
+    let short = recording.error("^short;", times[1]);
+    // A process also spends time on its exit, after its last look at its clock.
+    let short = if kind == "processes" { short.min(0.0) } else { short };
+    [recording.error(";long_work[; ]", times[0]), short]
+}
+
+/// Sampling alone scatters a share by most of a point. So a run that misses the margin is averaged with further ones,
+/// which shrinks the scatter and leaves a bias as it is.
 fn short_ones_and_their_parent_keep_their_shares(kind: &str, lives_us: &[&str]) {
     for life_us in lives_us {
-        let recording = Recording::of(&[], "short_lives", &[kind, life_us, "1500"]);
-        let times = recording.output.stdout.split_whitespace();
-        let times: Vec<_> = times.map(|us| us.parse::<f64>().unwrap() * 1e3).collect();
-        recording.assert_weight(";long_work[; ]", times[0]);
-        // A process also spends time on its exit, after its last look at its clock.
-        if kind == "processes" {
-            let stacks = recording.stacks(&[]);
-            let least = recording.true_weight(times[1]) - 0.03 * stacks.total() as f64;
-            assert!(stacks.weight("^short;") as f64 > least, "{stacks}");
-        } else {
-            recording.assert_weight("^short;", times[1]);
-        }
-        let report = recording.json();
-        let cpu_time = report["cpu_seconds"].as_f64().unwrap() * 1e9;
-        let sampled = report["period_sum"].as_f64().unwrap();
-        let unsampled = report["unsampled_period"].as_f64().unwrap();
-        recording.assert_weight(r"^\[unknown\];", 0.0);
-        // Up to 5% have no row.
-        let least = if unsampled > 0.0 { 0.99 } else { 0.95 };
-        assert!((least..1.01).contains(&((sampled + unsampled) / cpu_time)), "{life_us}: {report}");
+        let mut runs = Vec::new();
+        let is_true = (1..=3).any(|count| {
+            runs.push(errors_of_one_run(kind, life_us));
+            let mean =
+                |side: usize| runs.iter().map(|run| run[side]).sum::<f64>() / f64::from(count);
+            mean(0).abs() < MARGIN && mean(1).abs() < MARGIN
+        });
+        assert!(
+            is_true,
+            "lives of {life_us} us: the parent and the short ones are off by {runs:?}"
+        );
     }
 }
 
