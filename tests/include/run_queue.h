@@ -2,6 +2,8 @@
 #ifndef RUN_QUEUE_H
 #define RUN_QUEUE_H
 
+#include <sys/resource.h>
+
 // The nanoseconds for which the thread has been ready to run but has had no CPU.
 static inline long time_on_run_queue(void) {
     long running, queued;
@@ -9,6 +11,13 @@ static inline long time_on_run_queue(void) {
     MUST(file && fscanf(file, "%ld %ld", &running, &queued) == 2);
     fclose(file);
     return queued;
+}
+
+// How often the thread has left its CPU without being preempted.
+static inline long times_asleep(void) {
+    struct rusage usage;
+    MUST(getrusage(RUSAGE_THREAD, &usage) == 0);
+    return usage.ru_nvcsw;
 }
 
 #endif

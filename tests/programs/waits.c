@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t held, wanted;
@@ -40,12 +39,6 @@ static long now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * 1000000000L + time.tv_nsec;
-}
-
-static long times_asleep(void) {
-    struct rusage usage;
-    MUST(getrusage(RUSAGE_THREAD, &usage) == 0);
-    return usage.ru_nvcsw;
 }
 
 int main(void) {

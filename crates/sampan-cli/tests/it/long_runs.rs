@@ -9,8 +9,11 @@ use std::time::Duration;
 use sampan::profile::Digest;
 use sampan::records::Record;
 use sampan::{CallGraph, Format, Profile, Recorder, Target, WriteOptions};
-use sampan_testkit::{Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_until};
+use sampan_testkit::{
+    Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_for, wait_until,
+};
 
+const SIGINT: i32 = 2;
 const SIGUSR2: i32 = 12;
 
 fn dated_files(folder: &Path) -> Vec<PathBuf> {
@@ -52,12 +55,12 @@ fn the_samples_of_all_files_add_up_and_each_file_stands_alone() {
         let (folder, (mut target, event)) = (scratch(), writers());
         let recorder =
             attach(&folder, &target, &["-e", &event, "--call-graph=dwarf,4096", "-m", "4M", when]);
-        let mut written = 0;
-        wait_until("four files", || {
-            ask(&mut target, "main 100");
-            written += 100;
-            dated_files(&folder).len() >= 4
-        });
+        // Each round is more than 20K in a file, and all three fit into the ring, however late it is drained.
+        for _ in 0..3 {
+            let before = dated_files(&folder).len();
+            ask(&mut target, "main 300");
+            wait_until("the next file", || dated_files(&folder).len() > before);
+        }
         assert!(recorder.finish().status.success());
         let mut sum = 0;
         for file in dated_files(&folder) {
@@ -82,7 +85,7 @@ fn the_samples_of_all_files_add_up_and_each_file_stands_alone() {
             );
             sum += stacks.total();
         }
-        assert_eq!(sum, written, "{when}");
+        assert_eq!(sum, 900, "{when}");
         assert!(!folder.join("perf.data").exists());
     }
 }
@@ -130,54 +133,39 @@ fn another_recording_under_the_same_name_is_never_lost() {
     }
 }
 
-fn a_flight_recorder_counts_a_wait_only_within_its_window() {
-    let folder = scratch();
-    succeed(sampan().current_dir(&folder).args([
-        "record",
-        "--off-cpu",
-        "--keep-last=100ms",
-        "--",
-        "sleep",
-        "0.7",
-    ]));
-    assert!(sampan::open(folder.join("perf.data")).unwrap().total().period() <= 110_000_000);
-}
-
 fn generated_code_keeps_its_names_in_every_file() {
     let folder = scratch();
-    let build = succeed(
-        Command::new("bash")
-            .arg(sampan_testkit::repository("tests/stack-cases/jit-map/build.sh"))
-            .arg(scratch()),
-    );
-    succeed(sampan().current_dir(&folder).args([
-        "record",
-        "--switch-output=100ms",
-        "--",
-        "sh",
-        "-c",
-        build.stdout.lines().last().unwrap(),
-    ]));
+    let mut record = sampan();
+    record.current_dir(&folder).args(["record", "--switch-output=100ms", "--"]);
+    // It writes one line into its perf map, and then runs that code for minutes.
+    let recorder =
+        Child::spawn(record.arg(program("jit_reuse")).args(["600000", "600000", "before"]));
+    let has_generated_code = |file: &&PathBuf| {
+        let profile = sampan::open(file).unwrap();
+        profile.functions().iter().any(|row| ["leaf_a", "[jit]"].contains(&row.function().name()))
+    };
+    wait_until("two files with generated code", || {
+        dated_files(&folder).iter().filter(has_generated_code).count() >= 2
+    });
+    recorder.signal(SIGINT);
+    recorder.finish();
     dated_files(&folder).iter().for_each(|file| crate::perf_maps::remove_those_of(file));
     let files: Vec<_> = dated_files(&folder).iter().map(|file| stacks(file)).collect();
-    assert!(files.iter().filter(|stacks| stacks.weight(";jit.(count|bridge)") > 0).count() >= 2);
+    assert!(files.iter().filter(|stacks| stacks.weight(";caller_a;.*;leaf_a ") > 0).count() >= 2);
     files.iter().for_each(|stacks| stacks.assert_absent(r";\[(jit|unknown)\]"));
 }
 
-fn a_flight_recorder_writes_only_the_last_moments() {
+fn a_flight_recorder_writes_only_at_a_signal_and_at_the_end() {
     let (folder, (mut target, event)) = (scratch(), writers());
     fs::write(folder.join("perf.data"), "earlier").unwrap();
-    let recorder = attach(&folder, &target, &["-e", &event, "--keep-last=2s"]);
-    ask(&mut target, "main 30");
-    std::thread::sleep(Duration::from_millis(2500));
-    assert_eq!(fs::read_to_string(folder.join("perf.data")).unwrap(), "earlier");
+    let recorder = attach(&folder, &target, &["-e", &event, "--keep-last=1h"]);
     ask(&mut target, "main 7");
+    assert_eq!(fs::read_to_string(folder.join("perf.data")).unwrap(), "earlier");
     recorder.signal(SIGUSR2);
     wait_until("the saved file", || dated_files(&folder).len() == 1);
-    std::thread::sleep(Duration::from_millis(2500));
     ask(&mut target, "main 5");
     assert!(recorder.finish().status.success());
-    for (file, count) in [(&dated_files(&folder)[0], 7), (&folder.join("perf.data"), 5)] {
+    for (file, count) in [(&dated_files(&folder)[0], 7), (&folder.join("perf.data"), 12)] {
         let stacks = stacks(file);
         assert_eq!(
             (stacks.weight("^writers;_start;.*;write_once "), stacks.total()),
@@ -187,25 +175,44 @@ fn a_flight_recorder_writes_only_the_last_moments() {
     assert_eq!(fs::read_to_string(folder.join("perf.data.old")).unwrap(), "earlier");
 }
 
+fn a_flight_recorder_leaves_out_what_is_older_than_its_window() {
+    let (folder, (mut target, event)) = (scratch(), writers());
+    let recorder = attach(&folder, &target, &["-e", &event, "--keep-last=50ms"]);
+    ask(&mut target, "main 30");
+    // A busy machine can only make the samples older.
+    std::thread::sleep(Duration::from_millis(60));
+    assert!(recorder.finish().status.success());
+    assert_eq!(sampan::open(folder.join("perf.data")).unwrap().total().samples(), 0);
+}
+
 fn a_flight_recorder_keeps_up_with_code_that_comes_and_goes_and_forgets_it() {
     let folder = scratch();
-    let record = ["record", "--keep-last=500ms", "--"];
-    succeed(sampan().current_dir(&folder).args(record).arg(program("churn")).args(["jit", "3"]));
-    let mut records = sampan::ProfileReader::new().open_records(folder.join("perf.data")).unwrap();
-    // The program's turn is in the address of its page.
-    let (mut turns, mut samples) = (Vec::new(), 0);
-    while let Some(entry) = records.next_entry().unwrap() {
-        match entry.record() {
-            Record::Mmap(mmap) if mmap.start >> 32 == 0x20 => {
-                turns.push((mmap.start as u32) / 8192)
+    let record = ["record", "--keep-last=500ms", "--", "sh", "-c", "echo; exec \"$0\" jit 600"];
+    let mut recorder =
+        Child::piped(sampan().current_dir(&folder).args(record).arg(program("churn")));
+    recorder.read_line();
+    wait_until("a saved file with samples, and without most of the mappings so far", || {
+        let saves = dated_files(&folder).len();
+        recorder.signal(SIGUSR2);
+        let saved = wait_for("the saved file", || dated_files(&folder).into_iter().nth(saves));
+        let mut records = sampan::ProfileReader::new().open_records(saved).unwrap();
+        // The program's turn is in the address of its page.
+        let (mut turns, mut samples) = (Vec::new(), 0);
+        while let Some(entry) = records.next_entry().unwrap() {
+            match entry.record() {
+                Record::Mmap(mmap) if mmap.start >> 32 == 0x20 => {
+                    turns.push((mmap.start as u32) / 8192)
+                }
+                Record::Sample(_) => samples += 1,
+                _ => {}
             }
-            Record::Sample(_) => samples += 1,
-            _ => {}
         }
-    }
-    assert!(samples >= 25, "{samples} samples");
-    let made = turns.iter().max().unwrap() + 1;
-    assert!((turns.len() as u32) < made / 2 + 512, "{} of {made} mappings", turns.len());
+        let made = turns.iter().max().map_or(0, |last| last + 1);
+        println!("{samples} samples, and {} of {made} mappings", turns.len());
+        samples >= 25 && (turns.len() as u32) < made / 2
+    });
+    recorder.signal(SIGINT);
+    assert_eq!(recorder.finish().status.code(), Some(128 + SIGINT));
 }
 
 fn profiles_are_handed_over_with_no_gap_and_a_digest_sums_them() {
@@ -223,6 +230,8 @@ fn profiles_are_handed_over_with_no_gap_and_a_digest_sums_them() {
     wait_until("five profiles", || {
         ask(&mut target, "main 50");
         written += 50;
+        // Otherwise the ring could overflow while the recorder waits for a CPU.
+        wait_until("the samples", || recorder.progress().samples == written);
         profiles.lock().unwrap().len() >= 5
     });
     let last = recorder.stop().unwrap();
@@ -242,9 +251,9 @@ sampan_testkit::tests![
     the_samples_of_all_files_add_up_and_each_file_stands_alone,
     a_signal_switches_and_only_our_own_oldest_files_are_removed,
     another_recording_under_the_same_name_is_never_lost,
-    a_flight_recorder_counts_a_wait_only_within_its_window,
     generated_code_keeps_its_names_in_every_file,
-    a_flight_recorder_writes_only_the_last_moments,
+    a_flight_recorder_writes_only_at_a_signal_and_at_the_end,
+    a_flight_recorder_leaves_out_what_is_older_than_its_window,
     a_flight_recorder_keeps_up_with_code_that_comes_and_goes_and_forgets_it.as_each_user(),
     profiles_are_handed_over_with_no_gap_and_a_digest_sums_them,
 ];

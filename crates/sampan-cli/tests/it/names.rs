@@ -119,8 +119,11 @@ fn a_deleted_library_is_read_from_memory() {
     host.read_line();
     fs::remove_file(library).unwrap();
     let folder = scratch();
-    let arguments = ["record", "-o", "perf.data", "-d", "1s", "-p", &host.id().to_string()];
-    succeed(User::Ordinary.sampan().current_dir(&folder).args(arguments));
+    let arguments = ["record", "-o", "perf.data", "-d", "100ms", "-p", &host.id().to_string()];
+    sampan_testkit::wait_until("a run in which the target got a CPU", || {
+        succeed(User::Ordinary.sampan().current_dir(&folder).args(arguments));
+        sampan::open(folder.join("perf.data")).unwrap().total().samples() >= 20
+    });
     Folded::parse(&report(&folder, &[]).stdout).assert_share(";main;exported[; ]", 0.9);
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use sampan_testkit::{Child, Folded, is_root, program, run, sampan, scratch, succeed, tool};
+use sampan_testkit::{Child, Folded, is_root, program, run, sampan, scratch, succeed, wait_until};
 
 fn stacks(folder: &Path, flags: &[&str]) -> Folded {
     Folded::parse(
@@ -70,42 +70,51 @@ fn short_sleeps_and_long_ones_have_their_true_shares() {
     let total = took.iter().sum::<u64>();
     let waits = stacks(&folder, &["--state=off-cpu"]);
     let (unplaced, margin) = (unknown(&waits, "sleep_lengths"), total * 3 / 100);
+    // A run queue makes a short sleep as long as another caller's, which stands for it if no poll fell in it.
+    let moved = if may_sample_kernel() { 0 } else { queued };
+    let found = [0, 1, 2, 3].map(|caller| waits.weight(&format!(";main;nap_{caller};")));
+    let excess = |caller: usize| found[caller].saturating_sub(lasted[caller] + margin);
+    let in_excess: u64 = (0..4).map(excess).sum();
+    assert!(in_excess <= moved, "{in_excess} too much: {output}{waits}");
     for (caller, took) in took.into_iter().enumerate() {
-        let found = waits.weight(&format!(";main;nap_{caller};"));
-        assert!(found <= lasted[caller] + margin, "too much for {caller}: {output}{waits}");
-        assert!(found + unplaced + margin >= took, "too little for {caller}: {output}{waits}");
+        let most = found[caller] + unplaced + in_excess + margin;
+        assert!(most >= took, "too little for {caller}: {output}{waits}");
     }
     // A thread that waits for a CPU cannot be read, and on so busy a machine the recorder waits as well.
-    let allowed = if may_sample_kernel() { 0 } else { 2 * queued };
-    assert!(unplaced <= allowed + margin, "{output}{waits}");
+    assert!(unplaced <= 2 * moved + margin, "{output}{waits}");
 }
 
 fn waiting_for_a_cpu_is_not_sleeping_and_its_stack_is_not_guessed() {
-    let (folder, cpu) = (scratch(), rustix::thread::sched_getcpu().to_string());
+    let contends = ";main;contends[ ;]";
+    // Gives the waits for a CPU, and the least that they must weigh by the scheduler's own count.
     let waiting = |flags: &[&str]| {
-        let mut record = sampan();
+        let (folder, mut record) = (scratch(), sampan());
         record.current_dir(&folder).args(["record", "--off-cpu"]).args(flags).arg("--");
-        record.arg(tool("taskset")).args(["-c", &cpu]);
-        succeed(record.arg(program("phases")).args(["bystander", "first", "first"]));
-        stacks(&folder, &["--state=waiting"])
+        let output = succeed(record.arg(program("rivals")));
+        let [queued, naps] = numbers(&output.stdout)[..] else { panic!("{output}") };
+        // The scheduler also counts the time from a wake-up to the switch, which is part of a sleep here.
+        let slept = stacks(&folder, &["--state=sleeping"]).weight(contends);
+        assert!(slept == 0 || naps > 0, "{slept}: {output}");
+        (stacks(&folder, &["--state=waiting"]), queued.saturating_sub(slept) / 10 * 9)
     };
-    // Two threads take turns on one CPU, so each waits at least about as long as it runs.
-    let (first, least) = (";main;obey;first[ ;]", 120_000_000);
-    let found = waiting(&[]);
-    assert!(stacks(&folder, &["--state=sleeping"]).weight(first) < 10_000_000);
+    let (found, least) = waiting(&[]);
     if may_sample_kernel() {
-        return assert!(found.weight(first) > least, "{found}");
+        return assert!(found.weight(contends) > least, "{least}: {found}");
     }
     found.assert_absent("main");
-    assert!(unknown(&found, "phases") > least, "{found}");
-    let guessed = waiting(&["--infer-stacks"]);
-    assert!(guessed.weight(&format!(r";\[inferred[^;]*;.*{first}")) > least, "{guessed}");
+    assert!(unknown(&found, "rivals") > least, "{least}: {found}");
+    let (guessed, least) = waiting(&["--infer-stacks"]);
+    assert!(
+        guessed.weight(&format!(r";\[inferred[^;]*;.*{contends}")) > least,
+        "{least}: {guessed}"
+    );
 }
 
 fn a_state_that_was_not_measured_is_not_0() {
     let folder = scratch();
     let call = |words: &str| run(sampan().current_dir(&folder).args(words.split(' ')));
-    let summary = call("snapshot --every 5ms -- sleep 0.1").stderr;
+    let target = Child::piped(&mut Command::new(program("phases")));
+    let summary = call(&format!("snapshot --every 5ms -d 10ms -p {}", target.id())).stderr;
     assert!(summary.contains(" running or waiting for a CPU, "), "{summary}");
     assert_eq!(summary.matches("waiting").count(), 1, "{summary}");
     let refusal = call("report --state waiting");
@@ -126,7 +135,7 @@ fn a_thread_that_sleeps_from_before_the_start_to_after_the_end_is_there() {
     target.read_line();
     let state =
         || sampan_event::procfs::thread_stat(target.id().into(), target.id().into()).unwrap().state;
-    sampan_testkit::wait_until("it to sleep", || state() == 'S');
+    wait_until("it to sleep", || state() == 'S');
     let flags =
         ["record", "--off-cpu", "-D", "50ms", "-d", "400ms", "-p", &target.id().to_string()];
     succeed(sampan().current_dir(&folder).args(flags));

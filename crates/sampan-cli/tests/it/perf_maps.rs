@@ -3,8 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use sampan_testkit::{Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_until};
+use sampan_testkit::{
+    Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_for, wait_until,
+};
 
+const SIGINT: i32 = 2;
 const RIGHT: &str = ";caller_a[a-z_]*;.*;leaf_a |;caller_b;.*;leaf_b ";
 const WRONG: &str = ";caller_a[a-z_]*;.*leaf_b|;caller_b;.*leaf_a";
 const GENERATED: &str = r";(leaf_a|leaf_b|\[jit\]) ";
@@ -80,7 +83,14 @@ fn a_child_keeps_the_name_that_it_inherited() {
 }
 
 fn the_last_moments_have_their_names() {
-    let stacks = record(&["--keep-last=700ms"], &program("jit_reuse"), "300 900 before");
+    let folder = scratch();
+    let mut record = sampan();
+    record.current_dir(&folder).args(["record", "--keep-last=700ms", "--"]);
+    record.arg(program("jit_reuse")).args(["300", "900", "before"]);
+    let stacks = wait_for("a run in which the program got a CPU towards the end", || {
+        succeed(&mut record);
+        Some(checked_stacks(&folder, 0)).filter(|stacks| stacks.weight(GENERATED) >= 100)
+    });
     assert!(share_of_right_names(&stacks) >= 0.5, "{stacks}");
 }
 
@@ -91,12 +101,17 @@ fn attaching_and_snapshots_start_from_the_latest_line() {
     wait_until("three lines", || {
         std::fs::read_to_string(&map).is_ok_and(|text| text.lines().count() >= 3)
     });
-    let folders =
-        [&["record"][..], &["snapshot", "--every=5ms", "-o", "perf.data"]].map(|command| {
-            let folder = scratch();
-            succeed(sampan().current_dir(&folder).args(command).args(["-d", "1s", "-p", &pid]));
-            folder
+    let commands = [(&["record"][..], 600), (&["snapshot", "--every=5ms", "-o", "perf.data"], 100)];
+    let folders = commands.map(|(command, enough)| {
+        let folder = scratch();
+        let recorder = Child::spawn(sampan().current_dir(&folder).args(command).args(["-p", &pid]));
+        wait_until("enough samples in the file", || {
+            sampan::open(folder.join("perf.data")).is_ok_and(|it| it.total().samples() >= enough)
         });
+        recorder.signal(SIGINT);
+        assert!(recorder.finish().status.success());
+        folder
+    });
     for folder in folders {
         let stacks = checked_stacks(&folder, 10);
         assert!(share_of_right_names(&stacks) >= 0.5, "{stacks}");

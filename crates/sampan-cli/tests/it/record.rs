@@ -52,6 +52,14 @@ fn wait_for_samples(folder: &Path, least: u64) -> u64 {
     wait_for("samples in the file", || samples().filter(|&count| count >= least))
 }
 
+/// Records a command that never ends, and does so again if a busy machine left it next to no CPU time.
+fn record_for_300_ms(folder: &Path, flags: &[&str]) {
+    wait_until("a run in which the command got a CPU", || {
+        succeed(&mut record_phases(folder, &[flags, &["-d", "300ms"]].concat(), &["forever"]));
+        profile(folder).total().samples() >= 20
+    });
+}
+
 /// The functions of each sample as perf names them, innermost first.
 fn stacks_by_perf(perf: &Path, folder: &Path) -> Vec<Vec<String>> {
     let flags = ["script", "-F", "ip,sym", "--no-inline", "--max-stack", "9000"];
@@ -230,7 +238,7 @@ fn an_attached_recording_ends_with_its_target_and_leaves_it_running_otherwise() 
 
 fn a_duration_ends_a_command_that_runs_on() {
     let folder = scratch();
-    succeed(&mut record_phases(&folder, &["-d", "300ms"], &["forever"]));
+    record_for_300_ms(&folder, &[]);
     assert!(profile(&folder).facts().duration.unwrap().as_millis() >= 300);
     stacks(&folder).assert_share(";main;obey;first[ ;]", 0.5);
 }
@@ -239,7 +247,7 @@ fn a_delay_leaves_out_the_start_but_keeps_its_mappings() {
     let folder = scratch();
     succeed(&mut record_phases(&folder, &["-D", "1h"], &["first"]));
     assert_eq!(profile(&folder).total().samples(), 0);
-    succeed(&mut record_phases(&folder, &["-D", "100ms", "-d", "300ms"], &["forever"]));
+    record_for_300_ms(&folder, &["-D", "100ms"]);
     stacks(&folder).assert_share("^phases;_start;.*;main;obey;first[ ;]", 0.5);
 }
 

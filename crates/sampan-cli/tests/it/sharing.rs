@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::read::{GzDecoder, ZlibDecoder};
 use sampan_testkit::{
     Child, Folded, browser, perf_6_1, program, sampan, sampan_path, scratch, succeed, tool,
+    wait_until,
 };
 use serde_json::Value;
 
@@ -89,7 +90,10 @@ fn a_process_that_puts_its_arguments_into_its_title_and_name_leaks_neither() {
     target.read_line();
     let pid = target.id().to_string();
     for how in [&["record"][..], &["snapshot", "--every", "20ms"]] {
-        call(&folder, &[how, &["-p", &pid, "-d", "300ms"]].concat());
+        wait_until("a run in which the target got a CPU", || {
+            call(&folder, &[how, &["-p", &pid, "-d", "100ms"]].concat());
+            sampan::open(folder.join("perf.data")).unwrap().total().samples() > 0
+        });
         assert_eq!(leaks(&folder, &[]), [""; 0]);
         assert_eq!(json(&folder, &["info", "--json"])["command"], format!("process {pid}: db"));
     }

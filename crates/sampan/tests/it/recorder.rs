@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use sampan::records::{Record, StackQuality};
 use sampan::{
     CallGraph, ErrorKind, Format, Profile, Recorder, RecorderBuilder, Target, WriteOptions,
 };
-use sampan_testkit::{Child, Folded, program, scratch, succeed};
+use sampan_testkit::{Child, Folded, program, scratch, wait_until};
 
 fn folded_text(profile: &Profile) -> String {
     let mut text = Vec::new();
@@ -37,6 +38,12 @@ fn one_sample_for_each_write(threads: u64) -> BTreeMap<String, u64> {
 fn ask(child: &mut Child, order: &str) {
     child.send_line(order);
     child.read_line();
+}
+
+fn pin(child: &Child, cpu: usize) {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(Some(rustix::process::Pid::from_child(child)), &only).unwrap();
 }
 
 /// The `phases` program, once it has started.
@@ -106,7 +113,8 @@ fn attaches_to_threads_that_exist_and_follows_those_that_come() {
         "^phases;_start;.*;main;obey;second ",
         "^late one;.*;late;second ",
     ] {
-        stacks.assert_share(pattern, 0.05);
+        // Shares would depend on how long the others wait for a CPU while the bystander runs.
+        assert!(stacks.weight(pattern) >= 50_000_000, "{pattern} in:\n{stacks}");
     }
 }
 
@@ -172,9 +180,8 @@ fn pause_resume_and_reset_are_exact() {
 
 fn a_fixed_period_takes_every_nth_event() {
     let (mut child, builder) = writers();
-    let cpu = rustix::thread::sched_getcpu();
     // Each CPU counts towards its own period.
-    succeed(Command::new("taskset").args(["-pc", &cpu.to_string(), &child.id().to_string()]));
+    pin(&child, sched_getcpu());
     let recorder = builder.period(7).start().unwrap();
     ask(&mut child, "main 700");
     let total = recorder.stop().unwrap().total();
@@ -188,6 +195,23 @@ fn every_event_is_a_sample_or_a_counted_loss() {
     let profile = recorder.stop().unwrap();
     assert!(profile.facts().lost > 0);
     assert_eq!(profile.total().samples() + profile.facts().lost, 20_000);
+}
+
+/// One thread's sample is in its ring before the next is taken, so not even a virtual CPU that is held up excuses disorder.
+fn samples_from_the_rings_of_different_cpus_come_in_time_order() {
+    let ((mut child, builder), (sender, times)) = (writers(), mpsc::channel());
+    let builder = builder.on_batch(move |batch| {
+        let samples = batch.iter().filter(|record| matches!(record, Record::Sample(_)));
+        samples.for_each(|sample| sender.send(sample.time().unwrap()).unwrap());
+    });
+    let (recorder, allowed) = (builder.start().unwrap(), sched_getaffinity(None).unwrap());
+    for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle().take(40) {
+        pin(&child, cpu);
+        ask(&mut child, "main 25");
+    }
+    recorder.stop().unwrap();
+    let times: Vec<_> = times.try_iter().collect();
+    assert!(times.len() == 1000 && times.is_sorted(), "{times:?}");
 }
 
 fn batches_the_table_and_the_file_agree_with_the_profile() {
@@ -211,8 +235,6 @@ fn batches_the_table_and_the_file_agree_with_the_profile() {
         samples.iter().all(|sample| sample.user_stack.is_empty() && !sample.callchain.is_empty())
     );
     let mut times: Vec<_> = samples.iter().map(|sample| sample.time.unwrap()).collect();
-    // A virtual CPU can be held up between reading the clock and publishing its record.
-    assert!(times.windows(2).filter(|pair| pair[0] > pair[1]).count() <= 1);
     times.sort_unstable();
     assert!(profile.samples().unwrap().map(|sample| sample.time()).eq(times));
 
@@ -239,20 +261,26 @@ fn a_callback_that_panics_does_not_end_the_recording() {
 fn a_slow_consumer_makes_it_shed_samples_and_say_so() {
     let (mut child, builder) = writers();
     let gate = Arc::new(Mutex::new(()));
-    let (closed, waiting) = (gate.lock().unwrap(), gate.clone());
+    let (waiting, mut written) = (gate.clone(), 0);
     let recorder = builder
         .call_graph(CallGraph::Dwarf)
         .stack_copy_size(8192)
         .on_batch(move |_| drop(waiting.lock()))
         .start()
         .unwrap();
-    ask(&mut child, "main 100000");
-    drop(closed);
+    // A drain that gets no CPU loses samples in the ring instead, and then the backlog does not fill.
+    wait_until("samples to be shed", || {
+        let closed = gate.lock().unwrap();
+        ask(&mut child, "main 50000");
+        written += 50_000;
+        drop(closed);
+        recorder.profile().unwrap().facts().shed > 0
+    });
     ask(&mut child, "short 5");
     let profile = recorder.stop().unwrap();
     let facts = profile.facts();
     assert!(facts.shed > 0, "{facts:?}");
-    assert_eq!(profile.total().samples() + facts.shed + facts.lost, 100_015);
+    assert_eq!(profile.total().samples() + facts.shed + facts.lost, written + 15);
 }
 
 fn dropping_a_recorder_completes_its_file_and_frees_its_descriptors() {
@@ -320,6 +348,7 @@ sampan_testkit::tests![
     pause_resume_and_reset_are_exact.as_each_user(),
     a_fixed_period_takes_every_nth_event,
     every_event_is_a_sample_or_a_counted_loss,
+    samples_from_the_rings_of_different_cpus_come_in_time_order,
     batches_the_table_and_the_file_agree_with_the_profile.as_each_user(),
     a_callback_that_panics_does_not_end_the_recording,
     a_slow_consumer_makes_it_shed_samples_and_say_so,

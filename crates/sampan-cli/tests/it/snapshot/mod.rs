@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use sampan_event::procfs;
-use sampan_testkit::{Child, sampan, succeed, wait_until};
+use sampan_testkit::{Child, sampan, succeed, wait_for, wait_until};
 use serde_json::Value;
 
 /// The threads of `waiters.c` that sleep, besides the main one.
@@ -21,6 +21,10 @@ fn start(program: &Path, mode: &[&str]) -> Child {
     wait_until("the threads sleep", || {
         let asleep = |(name, state): &(String, char)| SLEEPERS.contains(&&**name) && *state == 'S';
         states(&target).iter().filter(|thread| asleep(thread)).count() == SLEEPERS.len() + 1
+    });
+    let pid = target.id();
+    wait_until("the main thread sleeps or has exited", || {
+        "SZ".contains(procfs::thread_stat(pid.into(), pid.into()).unwrap().state)
     });
     target
 }
@@ -39,11 +43,17 @@ fn snapshot(target: &Child, flags: &[&str]) -> Command {
     command
 }
 
+/// The threads of a snapshot. It is taken again if a busy machine kept a running thread from a CPU, and so from a sample.
 fn threads(target: &Child, flags: &[&str]) -> Vec<Value> {
-    let process: Value =
-        serde_json::from_str(&succeed(snapshot(target, flags).arg("--json")).stdout).unwrap();
-    assert_eq!(process["pid"], target.id());
-    process["threads"].as_array().unwrap().clone()
+    wait_for("a snapshot in which each running thread has a stack", || {
+        let process: Value =
+            serde_json::from_str(&succeed(snapshot(target, flags).arg("--json")).stdout).unwrap();
+        assert_eq!(process["pid"], target.id());
+        let threads = process["threads"].as_array().unwrap();
+        let is_missed =
+            |thread: &Value| thread["state"] == "running" && frames(thread).count() == 0;
+        (!threads.iter().any(is_missed)).then(|| threads.clone())
+    })
 }
 
 fn frames(thread: &Value) -> impl Iterator<Item = &Value> {

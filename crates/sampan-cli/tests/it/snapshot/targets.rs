@@ -1,7 +1,6 @@
 //! Snapshots of targets that change, cannot run, or may not be looked into.
 
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use sampan::{Activity, Snapshot, Target};
 use sampan_event::procfs;
@@ -112,17 +111,15 @@ fn killing_sampan_while_it_holds_the_target_leaves_that_running() {
     let mut command = snapshot(&target, &["--stop", "--every=100us"]);
     let holder = Child::spawn(command.current_dir(&folder));
     let is_held = || states(&target).iter().any(|(_, state)| *state == 't');
-    let start = Instant::now();
-    loop {
-        assert!(start.elapsed() < Duration::from_secs(60), "never caught it holding the target");
+    wait_until("it is caught holding the target", || {
         holder.signal(SIGSTOP);
         wait_for_states(&holder, "T");
-        if is_held() {
-            break;
+        let is_caught = is_held();
+        if !is_caught {
+            holder.signal(SIGCONT);
         }
-        holder.signal(SIGCONT);
-        std::thread::sleep(Duration::from_millis(1));
-    }
+        is_caught
+    });
     holder.signal(SIGKILL);
     wait_for_states(&target, "RS");
     target.send_line("");

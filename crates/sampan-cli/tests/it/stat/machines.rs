@@ -99,8 +99,9 @@ fn the_sum_follows_perfs_rows_in_every_layout() {
 }
 
 fn intervals_add_up_on_each_core_type() {
-    let rows = Rows::of(&["-e", "cycles", "-I", "20ms"], [60, 60]);
-    assert!(rows.0.len() > 3);
+    let rows = sampan_testkit::wait_for("a run in which sampan got a CPU before the end", || {
+        Some(Rows::of(&["-e", "cycles", "-I", "20ms"], [60, 60])).filter(|rows| rows.0.len() > 3)
+    });
     for interval in rows.0.chunks(3) {
         assert_eq!(value(&interval[0]) + value(&interval[1]), value(&interval[2]));
     }
