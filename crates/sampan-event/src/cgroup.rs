@@ -26,12 +26,8 @@ impl Cgroup {
         } else {
             root.join(name.strip_prefix("/").unwrap_or(name))
         };
-        let folder = rustix::fs::open(
-            &path,
-            OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
-        .map_err(|errno| {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = rustix::fs::open(&path, flags, Mode::empty()).map_err(|errno| {
             Error::io(format_args!("open the cgroup {}", path.display()), errno)
                 .cure("/proc/PID/cgroup names the cgroup of a process")
         })?;
@@ -49,19 +45,11 @@ impl Cgroup {
         while let Some(folder) = folders.pop() {
             let members = std::fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
             // A process outside our pid namespace is listed as 0.
-            pids.extend(
-                members
-                    .lines()
-                    .filter_map(|line| line.parse().ok())
-                    .filter(|&pid| pid != 0)
-                    .map(Pid::new),
-            );
-            let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-            folders.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| entry.path()),
-            );
+            let listed = members.lines().filter_map(|line| line.parse().ok());
+            pids.extend(listed.filter(|&pid| pid != 0).map(Pid::new));
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+                folders.extend(entry.file_type().is_ok_and(|it| it.is_dir()).then(|| entry.path()));
+            }
         }
         pids
     }
@@ -85,9 +73,8 @@ pub fn own_folder() -> Result<PathBuf> {
     };
     let (root, name) = (mount_point()?, find("perf_event").or_else(|| find("")).unwrap_or("/"));
     // A container may have only its own part of the hierarchy mounted.
-    Ok(Some(root.join(name.trim_start_matches('/')))
-        .filter(|folder| folder.is_dir())
-        .unwrap_or(root))
+    let folder = root.join(name.trim_start_matches('/'));
+    Ok(if folder.is_dir() { folder } else { root })
 }
 
 /// Where the hierarchy that performance events follow is mounted.
@@ -108,7 +95,10 @@ fn find_mount(mountinfo: &[u8]) -> Option<PathBuf> {
         mountinfo.split(|&byte| byte == b'\n').find_map(|line| {
             let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
             let [.., b"-", kind, _, options] = fields[..] else { return None };
-            fields.get(4).filter(|_| wanted(kind, options)).map(|path| procfs::unescape(path))
+            fields
+                .get(4)
+                .filter(|_| wanted(kind, options))
+                .map(|path| procfs::unescape(path, |_| true))
         })
     };
     find(|kind, options| {

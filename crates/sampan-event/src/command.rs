@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -105,23 +106,16 @@ impl PausedCommand {
     }
 
     fn explain(&self, error: io::Error) -> Error {
-        let (kind, reason) = match error.kind() {
-            io::ErrorKind::NotFound
-                if self.program.contains('/')
-                    && std::fs::exists(&self.program).unwrap_or(false) =>
-            {
-                (
-                    ErrorKind::CommandNotFound,
-                    "its interpreter is missing; check its #! line or its loader".into(),
-                )
+        let exists = || self.program.contains('/') && Path::new(&self.program).exists();
+        let is_missing = error.kind() == io::ErrorKind::NotFound;
+        let kind =
+            if is_missing { ErrorKind::CommandNotFound } else { ErrorKind::CommandNotRunnable };
+        let reason = match is_missing {
+            true if exists() => {
+                "its interpreter is missing; check its #! line or its loader".into()
             }
-            io::ErrorKind::NotFound => {
-                (ErrorKind::CommandNotFound, "no such command; check its spelling and PATH".into())
-            }
-            _ => (
-                ErrorKind::CommandNotRunnable,
-                format!("{}; check that it is an executable file", describe(&error)),
-            ),
+            true => "no such command; check its spelling and PATH".into(),
+            false => format!("{}; check that it is an executable file", describe(&error)),
         };
         Error::new(kind, format!("cannot run {:?}: {reason}", self.program)).caused_by(error)
     }
@@ -140,13 +134,10 @@ impl Drop for PausedCommand {
 
 /// A pidfd, which becomes readable when every thread of the process has exited.
 pub fn open_pidfd(pid: Pid) -> io::Result<OwnedFd> {
-    let pid = i32::try_from(pid.get())
-        .ok()
-        .and_then(rustix::process::Pid::from_raw)
-        .ok_or(rustix::io::Errno::SRCH)?;
-    Ok(sampan_files::with_room_for_descriptors(|| {
-        rustix::process::pidfd_open(pid, PidfdFlags::empty())
-    })?)
+    let pid = i32::try_from(pid.get()).ok().and_then(rustix::process::Pid::from_raw);
+    let pid = pid.ok_or(rustix::io::Errno::SRCH)?;
+    let open = || rustix::process::pidfd_open(pid, PidfdFlags::empty());
+    Ok(sampan_files::with_room_for_descriptors(open)?)
 }
 
 /// The CPU time, in user space and in the kernel, of the children that have been waited for.

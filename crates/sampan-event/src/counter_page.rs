@@ -124,7 +124,7 @@ impl Drop for CounterPage {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod machine {
+pub(crate) mod machine {
     use std::arch::asm;
 
     /// Intel's top-down register holds fractions, which only the kernel turns into counts.
@@ -151,7 +151,7 @@ mod machine {
 }
 
 #[cfg(target_arch = "aarch64")]
-mod machine {
+pub(crate) mod machine {
     use std::arch::asm;
 
     macro_rules! register {
@@ -186,7 +186,7 @@ mod machine {
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-mod machine {
+pub(crate) mod machine {
     /// # Safety
     /// It reads nothing.
     pub unsafe fn counter(_index: u32) -> Option<u64> {

@@ -24,7 +24,8 @@ pub fn process_ns(pid: Pid) -> Option<u64> {
 /// so it is measured, once, for a few milliseconds.
 pub fn tsc_frequency() -> Option<f64> {
     static FREQUENCY: std::sync::OnceLock<Option<f64>> = std::sync::OnceLock::new();
-    // Of several readings, the one that was interrupted least.
+    let tsc = || cfg!(target_arch = "x86_64").then(crate::counter_page::machine::timer);
+    // Of several pairs of TSC and clock readings, this takes the one that was interrupted least.
     let moment = || {
         let reading = |_| {
             let (before, time, after) = (tsc()?, clock_gettime(ClockId::MonotonicRaw), tsc()?);
@@ -38,17 +39,6 @@ pub fn tsc_frequency() -> Option<f64> {
         let (_, last_tick, end) = moment()?;
         Some(last_tick.checked_sub(first_tick)? as f64 * 1e9 / (end - start) as f64)
     })
-}
-
-#[cfg(target_arch = "x86_64")]
-fn tsc() -> Option<u64> {
-    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
-    Some(unsafe { std::arch::x86_64::_rdtsc() })
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn tsc() -> Option<u64> {
-    None
 }
 
 fn nanoseconds(seconds: i64, nanoseconds: i64) -> u64 {

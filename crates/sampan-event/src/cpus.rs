@@ -63,15 +63,13 @@ pub fn have_counters() -> bool {
 
 /// The kinds of core in a hybrid CPU. Empty if all cores are alike.
 pub fn core_types() -> Vec<CoreType> {
-    let pmus = crate::pmu::Pmu::all("/sys".as_ref());
-    let describe = |pmu: &crate::pmu::Pmu| {
-        let cpus = pmu.core_cpus().unwrap_or_default();
+    let catalog = crate::names::Catalog::system();
+    let describe = |(name, cpus): (String, Vec<Cpu>)| {
         let runs = cpus.chunk_by(|a, b| a.get() + 1 == b.get());
         let ranges: Vec<_> = runs.map(|run| format!("{}-{}", run[0], run[run.len() - 1])).collect();
-        CoreType::new(&pmu.name, pmu.kind(), &ranges.join(","))
+        CoreType::new(&name, catalog.pmu_kind(&name), &ranges.join(","))
     };
-    let cores: Vec<_> = pmus.iter().filter(|pmu| pmu.is_core()).map(describe).collect();
-    if cores.len() > 1 && cores.iter().all(|it| it.name != "cpu") { cores } else { Vec::new() }
+    catalog.core_types().into_iter().map(describe).collect()
 }
 
 #[cfg(test)]

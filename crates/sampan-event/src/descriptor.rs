@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use perf_event_open_sys::{bindings, ioctls};
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 use rustix::io::Errno;
 use sampan_data::{Attr, AttrFlags, Cpu, Tid};
 
@@ -54,11 +54,7 @@ impl Descriptor {
         opened
     }
 
-    fn open_as_given(
-        attr: &Attr,
-        scope: Scope<'_>,
-        leader: Option<&Descriptor>,
-    ) -> Result<Self, Errno> {
+    fn open_as_given(attr: &Attr, scope: Scope<'_>, leader: Option<&Self>) -> Result<Self, Errno> {
         let mut flags = bindings::PERF_FLAG_FD_CLOEXEC;
         let (pid, cpu) = match scope {
             Scope::Thread(tid, cpu) => (i32::try_from(tid.get()).map_err(|_| Errno::SRCH)?, cpu),
@@ -74,13 +70,7 @@ impl Descriptor {
             let mut bytes = attr.to_bytes(Attr::SIZE);
             // SAFETY: `bytes` is as long as the size it states. The kernel reads it, and on E2BIG writes its size field.
             let fd = unsafe {
-                perf_event_open_sys::perf_event_open(
-                    bytes.as_mut_ptr().cast(),
-                    pid,
-                    cpu,
-                    leader,
-                    flags.into(),
-                )
+                perf_event_open(bytes.as_mut_ptr().cast(), pid, cpu, leader, flags.into())
             };
             if fd < 0 {
                 return Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO));

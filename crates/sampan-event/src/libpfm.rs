@@ -184,15 +184,10 @@ impl Libpfm {
                 let attribute =
                     filled(|info| (self.attribute_info)(index, attribute, FOR_PERF_EVENT, info));
                 if let Some(mask) = attribute.filter(|attribute| attribute.kind == UNIT_MASK) {
-                    events.push(VendorEvent {
-                        pmu: pmu.clone(),
-                        name: format!("{name}:{}", text(mask.label.name)),
-                        description: format!(
-                            "{}: {}",
-                            description.trim_end_matches('.'),
-                            text(mask.label.description)
-                        ),
-                    });
+                    let (mask, detail) = (text(mask.label.name), text(mask.label.description));
+                    let name = format!("{name}:{mask}");
+                    let description = format!("{}: {detail}", description.trim_end_matches('.'));
+                    events.push(VendorEvent { pmu: pmu.clone(), name, description });
                 }
             }
             if events.len() == before {

@@ -39,9 +39,6 @@ pub fn ring_allowance(online_cpus: usize) -> Option<u64> {
         return None;
     }
     let per_cpu = kernel_setting::<u64>("perf_event_mlock_kb").unwrap_or(516).saturating_mul(1024);
-    Some(
-        getrlimit(Resource::Memlock)
-            .current?
-            .saturating_add(per_cpu.saturating_mul(online_cpus as u64)),
-    )
+    let own = getrlimit(Resource::Memlock).current?;
+    Some(own.saturating_add(per_cpu.saturating_mul(online_cpus as u64)))
 }

@@ -4,7 +4,7 @@
 //! is a tracepoint like any other. Its definition lasts as long as this value.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
@@ -74,10 +74,8 @@ impl NamedProbe {
         };
         // O_APPEND, and never O_TRUNC, which would erase everybody's probes.
         let mut definitions = open(list, OFlags::WRONLY | OFlags::APPEND)?;
-        remove_orphans(
-            &io::read_to_string(open(list, OFlags::RDONLY)?).unwrap_or_default(),
-            &definitions,
-        );
+        let existing = io::read_to_string(open(list, OFlags::RDONLY)?).unwrap_or_default();
+        remove_orphans(&existing, &definitions);
 
         let (owner, time) =
             (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
@@ -88,8 +86,7 @@ impl NamedProbe {
         definitions.write_all(format!("{kind}:{name} {location}\n").as_bytes())?;
         let probe = Self { definitions, name, owner, _cleaner };
 
-        let mut id = String::new();
-        open(&format!("events/{}/id", probe.name), OFlags::RDONLY)?.read_to_string(&mut id)?;
+        let id = io::read_to_string(open(&format!("events/{}/id", probe.name), OFlags::RDONLY)?)?;
         let config = id.trim().parse().map_err(io::Error::other)?;
         event.attr = Attr { kind: Attr::TYPE_TRACEPOINT, config, flags, ..Attr::default() };
         Ok(probe)

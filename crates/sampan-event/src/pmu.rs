@@ -74,7 +74,7 @@ impl Pmu {
         *self.is_core.get_or_init(|| {
             let has = |file| self.folder.join(file).exists();
             let is = |prefix| self.name.starts_with(prefix);
-            // A unit outside the cores may list the CPUs that it serves too, beside its `cpumask`.
+            // An uncore PMU may have a `cpus` file too, beside its `cpumask`.
             let is_outside = || is("uncore_") || has("cpumask") && !is("cpu_") && !is("armv");
             self.name == "cpu" || has("cpus") && !is_outside()
         })
@@ -90,14 +90,9 @@ impl Pmu {
         cpus::parse_list(&self.read("cpus")?).ok()
     }
 
-    /// One CPU for each socket or die that has such a unit. Only PMUs outside the cores have this mask.
+    /// The `cpumask` of an uncore PMU: one CPU for each socket or die that has such a PMU.
     pub fn uncore_cpus(&self) -> Option<Vec<Cpu>> {
         cpus::parse_list(&self.read("cpumask")?).ok()
-    }
-
-    /// A file of its `caps` folder.
-    pub fn capability(&self, name: &str) -> Option<String> {
-        self.read(&format!("caps/{name}"))
     }
 
     pub fn event_names(&self) -> &[String] {
@@ -126,11 +121,8 @@ impl Pmu {
 
     /// The format of a term, in any letter case.
     pub fn format(&self, term: &str) -> Option<Format> {
-        let read = |term| self.read(&format!("format/{term}"));
-        Format::parse(
-            &read(term.to_owned())
-                .or_else(|| read(spelling(&self.term_names(), term)?.to_owned()))?,
-        )
+        let read = |term: &str| self.read(&format!("format/{term}"));
+        Format::parse(&read(term).or_else(|| read(spelling(&self.term_names(), term)?))?)
     }
 
     pub fn read(&self, file: &str) -> Option<String> {
@@ -180,29 +172,25 @@ fn family(name: &str) -> String {
             name.split('_').map(|word| word.trim_end_matches(|it: char| it.is_ascii_digit()));
         return words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
     }
-    match name.rsplit_once('_') {
+    let is_number = |text: &str| {
         // Arm's system PMUs are numbered by their hexadecimal address.
-        Some((family, number))
-            if number.contains(|digit: char| digit.is_ascii_digit())
-                && (number.bytes().all(|digit| digit.is_ascii_digit())
-                    || number.len() > 4
-                        && number.bytes().all(|digit| digit.is_ascii_hexdigit())) =>
-        {
-            family.to_owned()
-        }
-        _ => name.to_owned(),
-    }
+        let radix = if text.len() > 4 { 16 } else { 10 };
+        text.contains(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_digit(radix))
+    };
+    let numbered = name.rsplit_once('_').filter(|(_, number)| is_number(number));
+    numbered.map_or(name, |(family, _)| family).to_owned()
 }
 
 /// How `names` spells `name`. An exact match wins over one in another letter case.
-pub(crate) fn spelling<'a>(names: &'a [String], name: &str) -> Option<&'a str> {
+fn spelling<'a>(names: &'a [String], name: &str) -> Option<&'a str> {
     let exact = names.iter().find(|known| *known == name);
     exact
         .or_else(|| names.iter().find(|known| known.eq_ignore_ascii_case(name)))
         .map(String::as_str)
 }
 
-fn file_names(folder: &Path) -> Vec<String> {
+/// The names in a folder, sorted.
+pub(crate) fn file_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> =
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();

@@ -61,22 +61,19 @@ pub(crate) fn open(path: &str) -> io::Result<std::os::fd::OwnedFd> {
     })?)
 }
 
-fn numbered_entries(path: &str) -> io::Result<Vec<u32>> {
-    let entries = rustix::fs::Dir::new(open(path)?)?;
-    Ok(entries
-        .map_while(|entry| entry.ok())
-        .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
-        .collect())
+fn numbered_entries<T>(path: &str, id: fn(u32) -> T) -> io::Result<Vec<T>> {
+    let entries = rustix::fs::Dir::new(open(path)?)?.map_while(|entry| entry.ok());
+    Ok(entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).map(id).collect())
 }
 
 /// Every process that we can see.
 pub fn processes() -> io::Result<Vec<Pid>> {
-    Ok(numbered_entries("/proc")?.into_iter().map(Pid::new).collect())
+    numbered_entries("/proc", Pid::new)
 }
 
-/// The threads of a process. One that starts or exits meanwhile can hide another, so list until nothing changes.
+/// The threads of a process. readdir() can skip one while another starts or exits, so list until nothing changes.
 pub fn threads(pid: Pid) -> io::Result<Vec<Tid>> {
-    Ok(numbered_entries(&format!("/proc/{pid}/task"))?.into_iter().map(Tid::new).collect())
+    numbered_entries(&format!("/proc/{pid}/task"), Tid::new)
 }
 
 /// The processes that a thread has started and that have not been waited for.
@@ -95,7 +92,7 @@ pub fn status_field(tid: Tid, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
-/// From the text of a thread's `status`: its state, and how often it has left its CPU.
+/// From the text of a thread's `status`: its state, and its voluntary and involuntary context switches in all.
 pub fn state_and_switches(status: &str) -> Option<(char, u64)> {
     let state =
         status.lines().find_map(|line| line.strip_prefix("State:"))?.trim().chars().next()?;
@@ -149,8 +146,8 @@ fn parse_stat(line: &[u8]) -> Option<TaskStat> {
     })
 }
 
-/// The first thing that `look` finds in the `/proc` folder of a process or, once the leader has exited and its
-/// folder is empty, in that of another thread.
+/// Calls `look` on `/proc/PID`. Once the main thread has exited, files such as `maps` are empty there, so then it
+/// tries `/proc/PID/task/TID` of each other thread.
 fn through_any_thread<T>(
     pid: Pid,
     look: impl Fn(&str) -> io::Result<Vec<T>>,
@@ -190,7 +187,7 @@ pub fn mappings(pid: Pid) -> io::Result<Vec<Mapping>> {
     })
 }
 
-/// In `maps`, a newline and the four characters `\012` look alike. The mapping's link tells them apart.
+/// In `maps`, a newline and the four characters `\012` look alike. The link in `map_files` has the exact path.
 fn with_exact_path(folder: &str, mut mapping: Mapping) -> Mapping {
     if mapping.path.as_bytes().contains(&b'\n') {
         // Only `/proc/TID` has the links, not `/proc/PID/task/TID`.
@@ -219,25 +216,17 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
         device: (hex(major)? as u32, hex(minor)? as u32),
         inode: inode.parse().ok()?,
         // Here the kernel escapes only newlines, not even the backslash.
-        path: OsString::from_vec(unescape_where(path, |byte| byte == b'\n')),
+        path: OsString::from_vec(unescape(path, |byte| byte == b'\n')),
     })
 }
 
-/// Undoes the kernel's `\040` escapes.
-pub(crate) fn unescape(text: &[u8]) -> Vec<u8> {
-    unescape_where(text, |_| true)
-}
-
-fn unescape_where(mut text: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
+/// Undoes the kernel's octal escapes, such as `\040`, of the bytes that `is_escaped` accepts.
+pub(crate) fn unescape(mut text: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
     let mut plain = Vec::with_capacity(text.len());
     while let Some(&first) = text.first() {
-        let digits = text
-            .get(1..4)
-            .filter(|_| first == b'\\')
-            .and_then(|digits| std::str::from_utf8(digits).ok());
-        let escaped = digits
-            .and_then(|digits| u8::from_str_radix(digits, 8).ok())
-            .filter(|&byte| is_escaped(byte));
+        let octal = |digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok();
+        let digits = text.get(1..4).filter(|_| first == b'\\');
+        let escaped = digits.and_then(octal).filter(|&byte| is_escaped(byte));
         plain.push(escaped.unwrap_or(first));
         text = &text[if escaped.is_some() { 4 } else { 1 }..];
     }
@@ -251,7 +240,7 @@ pub(crate) fn may_inspect(tid: Tid) -> bool {
 
 /// Whether a thread has exited, or has begun to.
 pub fn is_exiting(tid: Tid) -> bool {
-    // The figures of its memory go first.
+    // do_exit() drops the mm early, and `status` then has no VmSize. A kernel thread never has one.
     status_field(tid, "VmSize").is_none()
         && status_field(tid, "Kthread").is_none_or(|kernel| kernel == "0")
 }

@@ -8,7 +8,7 @@ use sampan_data::{Pid, Tid};
 
 use crate::procfs;
 
-/// Most stacks are shallower than this, and end at a page that cannot be read.
+/// The size of the first read of a stack. Most stacks end, at an unmapped page, within it.
 const FIRST_READ: usize = 16 << 10;
 
 /// One moment of a thread that was not running.
@@ -28,7 +28,7 @@ pub struct BlockedThread {
     pub kernel_functions: Vec<String>,
 }
 
-/// What a look at a thread found.
+/// The result of [`read_thread`].
 #[derive(Debug)]
 pub enum ThreadRead {
     /// It stayed off its CPU from before the first read until after the last.
@@ -39,7 +39,7 @@ pub enum ThreadRead {
     Zombie,
     /// It no longer exists.
     Gone,
-    /// It is off its CPU, in this state, but we may not debug it.
+    /// It is blocked, in this state, but ptrace_may_access() denies us its stack.
     Denied(char),
 }
 
@@ -61,19 +61,13 @@ pub fn read_thread(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) ->
         let Some((system_call, sp, ip)) = parse_call(&before) else { return Ok(ThreadRead::Awake) };
         let stack = copy_stack(tid, sp, stack_limit);
         let kernel = with_kernel.then(|| read_anew(&open("stack").ok()?).ok()).flatten();
-        // A thread that woke and sleeps at the same place again has switched once more.
+        // The thread may have woken and blocked at the same place again. Its count of context switches shows that.
         if read_anew(&call)? != before || read_status(&status) != Some((state, switches)) {
             return Ok(ThreadRead::Awake);
         }
         let kernel_functions = parse_kernel_stack(&kernel.unwrap_or_default());
-        io::Result::Ok(ThreadRead::Asleep(BlockedThread {
-            state,
-            system_call,
-            ip,
-            sp,
-            stack,
-            kernel_functions,
-        }))
+        let thread = BlockedThread { state, system_call, ip, sp, stack, kernel_functions };
+        io::Result::Ok(ThreadRead::Asleep(thread))
     };
     read().unwrap_or_else(|error| match error.kind() {
         // The files of an exiting thread belong to root.
@@ -86,12 +80,12 @@ pub fn read_thread(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) ->
 pub struct SyscallFile(File, Tid);
 
 impl SyscallFile {
-    /// Opens that of one thread.
+    /// Opens the file.
     pub fn open(pid: Pid, tid: Tid) -> io::Result<Self> {
         Ok(Self(procfs::open(&format!("/proc/{pid}/task/{tid}/syscall"))?.into(), tid))
     }
 
-    /// As [`look`], if the thread is blocked, for a caller who learns from `PERF_RECORD_SWITCH` whether it ran
+    /// As [`read_thread`], if the thread is blocked, for a caller who learns from `PERF_RECORD_SWITCH` whether it ran
     /// meanwhile. The state is not read, and is given as S.
     pub fn read_blocked(&self, stack_limit: usize) -> Option<BlockedThread> {
         let (system_call, sp, ip) = parse_call(&read_anew(&self.0).ok()?)?;
@@ -116,7 +110,7 @@ fn read_status(file: &File) -> Option<(char, u64)> {
     procfs::state_and_switches(&read_anew(file).ok()?)
 }
 
-/// The line is `running`, or the call's number or -1, any arguments, and the two pointers.
+/// The system call's number, `sp` and `ip`. The line is `running`, or `NUMBER [ARGUMENTS] SP IP` with -1 for no call.
 fn parse_call(line: &str) -> Option<(Option<u64>, u64, u64)> {
     let mut words = line.split_whitespace();
     let number = words.next()?.parse().ok();
@@ -136,7 +130,7 @@ pub(crate) fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
     let mut stack = Vec::new();
     while stack.len() < limit {
         let start = stack.len();
-        // Unlike `resize`, this is quick in any build, and the thread may wake at any moment.
+        // The thread may wake at any moment, and `Vec::resize` is slow in an unoptimised build.
         let mut longer = vec![0; (4 * start).max(FIRST_READ).min(limit)];
         longer[..start].copy_from_slice(&stack);
         stack = longer;

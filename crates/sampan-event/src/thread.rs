@@ -5,20 +5,6 @@ use sampan_data::Tid;
 /// The id by which `perf_event_open` means the calling thread.
 pub const CALLER: Tid = Tid::new(0);
 
-/// The first published `struct sched_attr`.
-#[repr(C)]
-#[derive(Default)]
-struct SchedAttr {
-    size: u32,
-    policy: u32,
-    flags: u64,
-    nice: i32,
-    priority: u32,
-    runtime: u64,
-    deadline: u64,
-    period: u64,
-}
-
 /// The id of the calling thread.
 pub fn current() -> Tid {
     Tid::new(rustix::thread::gettid().as_raw_pid().cast_unsigned())
@@ -33,12 +19,10 @@ pub fn prefer_low_latency() {
     let present = rustix::process::getpriority_process(None).unwrap_or(0);
     // From Linux 6.12 a short sched_runtime lets a waking thread preempt others under EEVDF, and needs no privilege.
     for nice in [present.min(-10), present] {
-        let attr = SchedAttr {
-            size: size_of::<SchedAttr>() as u32,
-            nice,
-            runtime: 500_000,
-            ..SchedAttr::default()
-        };
+        // SAFETY: all zeros is a valid `sched_attr`, and means SCHED_OTHER.
+        let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
+        (attr.size, attr.sched_nice, attr.sched_runtime) =
+            (size_of_val(&attr) as u32, nice, 500_000);
         // SAFETY: the kernel reads `attr.size` bytes of `attr`.
         if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) } == 0 {
             return;

@@ -41,15 +41,11 @@ impl Tracefs {
     /// Where none is mounted, this makes a mount that is attached to no folder: no other process sees it, and it
     /// ends with this value.
     pub fn find() -> Result<Self, TracefsError> {
-        let mut reason = None;
-        for mount in std::iter::once(PathBuf::from(USUAL_MOUNT))
-            .chain(std::iter::once_with(mounts).flatten())
-        {
+        let (mut reason, others) = (None, std::iter::once_with(mounts).flatten());
+        for mount in std::iter::once(PathBuf::from(USUAL_MOUNT)).chain(others) {
             match Self::at(&mount) {
                 Ok(tracefs) => return Ok(tracefs),
-                Err(unreadable @ TracefsError::Unreadable(_)) => {
-                    _ = reason.get_or_insert(unreadable)
-                }
+                Err(error @ TracefsError::Unreadable(_)) => reason = reason.or(Some(error)),
                 Err(_) => {}
             }
         }
@@ -133,23 +129,16 @@ impl TracefsError {
 
     /// What to do about it.
     pub fn cure(&self) -> String {
-        let group = rustix::process::getgid().as_raw();
+        let options = format!("gid={},mode=750", rustix::process::getgid().as_raw());
         match self {
-            Self::NotMounted if rustix::process::geteuid().is_root() => {
-                format!(
-                    "mount it on the host, and start the container with -v {USUAL_MOUNT}:{USUAL_MOUNT}:ro"
-                )
-            }
+            Self::NotMounted if rustix::process::geteuid().is_root() => format!(
+                "mount it on the host, and start the container with -v {USUAL_MOUNT}:{USUAL_MOUNT}:ro"
+            ),
             Self::NotMounted => {
-                format!(
-                    "run as root, or: sudo mount -t tracefs -o gid={group},mode=750 tracefs {USUAL_MOUNT}"
-                )
+                format!("run as root, or: sudo mount -t tracefs -o {options} tracefs {USUAL_MOUNT}")
             }
             Self::Unreadable(mount) => {
-                format!(
-                    "run as root, or: sudo mount -o remount,gid={group},mode=750 {}",
-                    mount.display()
-                )
+                format!("run as root, or: sudo mount -o remount,{options} {}", mount.display())
             }
             Self::NotInKernel => {
                 "boot a kernel built with CONFIG_FTRACE and CONFIG_EVENT_TRACING".to_owned()
@@ -158,10 +147,9 @@ impl TracefsError {
     }
 
     pub(crate) fn error(&self) -> Error {
-        let kind = if *self == Self::NotInKernel {
-            ErrorKind::Unsupported
-        } else {
-            ErrorKind::PermissionDenied
+        let kind = match self {
+            Self::NotInKernel => ErrorKind::Unsupported,
+            _ => ErrorKind::PermissionDenied,
         };
         Error::new(kind, self.cause()).cure(self.cure())
     }
@@ -208,7 +196,7 @@ fn mounts() -> Vec<PathBuf> {
 fn mounts_in(table: &[u8]) -> Vec<PathBuf> {
     let mount = |line: &[u8]| {
         let mut fields = line.split(|&byte| byte == b' ').skip(1);
-        let path = PathBuf::from(OsString::from_vec(procfs::unescape(fields.next()?)));
+        let path = PathBuf::from(OsString::from_vec(procfs::unescape(fields.next()?, |_| true)));
         match fields.next()? {
             b"tracefs" => Some(path),
             b"debugfs" => Some(path.join("tracing")),

@@ -1,7 +1,10 @@
 //! Finds the program or library that a uprobe names.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use crate::pmu::file_names;
 
 /// The file that a path, a program's name or a library's name (`libc`, `libssl.so.3`) stands for.
 pub(super) fn locate(name: &str) -> Option<PathBuf> {
@@ -31,11 +34,7 @@ pub(super) fn locate(name: &str) -> Option<PathBuf> {
 /// `libc.so` is often a linker script, so the search goes on to `libc.so.6`.
 fn library_in(folder: &Path, name: &str) -> Option<PathBuf> {
     let stem = if name.contains(".so") { name.to_owned() } else { format!("{name}.so") };
-    let mut files: Vec<String> = fs::read_dir(folder)
-        .ok()?
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
+    let mut files = file_names(folder);
     files.retain(|file| {
         file.strip_prefix(&stem)
             .is_some_and(|version| version.is_empty() || version.starts_with('.'))
@@ -47,9 +46,6 @@ fn library_in(folder: &Path, name: &str) -> Option<PathBuf> {
 
 fn is_elf(path: &Path) -> bool {
     let mut magic = [0; 4];
-    path.is_file()
-        && File::open(path)
-            .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut magic))
-            .is_ok()
-        && magic == *b"\x7fELF"
+    let read = |mut file: File| file.read_exact(&mut magic);
+    path.is_file() && File::open(path).and_then(read).is_ok() && magic == *b"\x7fELF"
 }

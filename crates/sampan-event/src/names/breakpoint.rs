@@ -7,12 +7,11 @@ use sampan_data::Attr;
 
 use super::modifiers::Modifiers;
 use super::resolve::Resolved;
-use super::syntax::number;
 use super::{Event, Source, invalid};
-use crate::Result;
+use crate::{Result, parse_number};
 
 const DATA_LENGTH: u64 = 4;
-/// x86-64 demands the size of a `long`, and aarch64 that of an instruction.
+/// `attr.bp_len` for `HW_BREAKPOINT_X` must be the size of a `long` on x86-64, and of an instruction on aarch64.
 const CODE_LENGTH: u64 = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
 
 /// Parses the text after `mem:`.
@@ -20,11 +19,11 @@ pub(super) fn parse(text: &str) -> Result<Resolved> {
     let (range, rest) = text.split_once(':').unwrap_or((text, ""));
     let (address, length) =
         range.split_once('/').map_or((range, None), |(address, length)| (address, Some(length)));
-    let address = number(address.trim()).ok_or_else(|| {
+    let address = parse_number(address.trim()).ok_or_else(|| {
         invalid(format!("{address:?} is not an address; write mem:0xADDRESS[/LENGTH][:rwx], or name a variable to `sampan watch`"))
     })?;
     let length = length.map(|text| {
-        let length = number(text.trim()).filter(|&length| length > 0);
+        let length = parse_number(text.trim()).filter(|&length| length > 0);
         length.ok_or_else(|| invalid(format!("{text:?} is not a length; use 1, 2, 4 or 8")))
     });
 

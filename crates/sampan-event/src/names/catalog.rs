@@ -12,27 +12,20 @@ use crate::pmu::Pmu;
 use crate::tracefs::{Tracefs, TracefsError};
 
 /// The events of a machine.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Catalog {
-    sysfs: PathBuf,
+    sysfs: Option<PathBuf>,
     tracefs_mount: Option<PathBuf>,
     pmus: OnceLock<Vec<Pmu>>,
     tracefs: OnceLock<Result<Tracefs, TracefsError>>,
-    pub(super) advises: bool,
+    pub(super) skips_advice: bool,
     pub(super) uprobe_resolver: Option<UprobeResolver>,
 }
 
 impl Catalog {
     /// The events of this machine.
     pub fn system() -> Self {
-        Self {
-            sysfs: "/sys".into(),
-            tracefs_mount: None,
-            pmus: OnceLock::new(),
-            tracefs: OnceLock::new(),
-            advises: true,
-            uprobe_resolver: None,
-        }
+        Self::default()
     }
 
     /// Accepts uprobes. This crate reads no ELF files, so `resolver` finds their offsets.
@@ -42,7 +35,7 @@ impl Catalog {
 
     /// Reads PMUs from a tree laid out like `/sys`.
     pub fn with_sysfs(self, root: impl Into<PathBuf>) -> Self {
-        Self { sysfs: root.into(), pmus: OnceLock::new(), ..self }
+        Self { sysfs: Some(root.into()), pmus: OnceLock::new(), ..self }
     }
 
     /// Reads tracepoints from a tree laid out like `/sys/kernel/tracing`.
@@ -52,7 +45,7 @@ impl Catalog {
 
     /// Suggests no similar names for an unknown one, since that means listing every event.
     pub fn without_advice(self) -> Self {
-        Self { advises: false, ..self }
+        Self { skips_advice: true, ..self }
     }
 
     /// Parses a list such as `cycles:u,{instructions,branches},sched:*`.
@@ -100,7 +93,7 @@ impl Catalog {
 
     /// The name of the PMU of this `type`.
     pub fn pmu_name(&self, kind: u32) -> Option<&str> {
-        self.pmus().iter().find(|pmu| pmu.kind() == Some(kind)).map(|pmu| &*pmu.name)
+        self.pmu_of_kind(kind).map(|pmu| &*pmu.name)
     }
 
     /// A file in the folder of the PMU called `name`, such as `caps/slots`.
@@ -108,17 +101,21 @@ impl Catalog {
         self.pmu(name)?.read(file)
     }
 
-    /// How many branches the cores remember for a sample, where the kernel says so.
+    /// The number of entries in a branch stack (LBR), if the core PMU has `caps/branches`.
     pub fn branch_stack_depth(&self) -> Option<u32> {
-        self.core_pmus().iter().find_map(|pmu| pmu.capability("branches")?.parse().ok())
+        self.core_pmus().iter().find_map(|pmu| pmu.read("caps/branches")?.parse().ok())
     }
 
     pub(super) fn pmus(&self) -> &[Pmu] {
-        self.pmus.get_or_init(|| Pmu::all(&self.sysfs))
+        self.pmus.get_or_init(|| Pmu::all(self.sysfs.as_deref().unwrap_or("/sys".as_ref())))
     }
 
     pub(super) fn pmu(&self, name: &str) -> Option<&Pmu> {
         self.pmus().iter().find(|pmu| pmu.name == name)
+    }
+
+    pub(super) fn pmu_of_kind(&self, kind: u32) -> Option<&Pmu> {
+        self.pmus().iter().find(|pmu| pmu.kind() == Some(kind))
     }
 
     pub(super) fn core_pmus(&self) -> Vec<&Pmu> {

@@ -39,7 +39,7 @@ pub enum Source {
 pub enum TopDown {
     /// `slots`, which must lead the group.
     Slots,
-    /// The same, where nobody asked for it.
+    /// A `slots` that was added because the group had none.
     AddedSlots,
     /// A fraction of `slots`, such as `topdown-retiring`.
     Metric,
@@ -63,21 +63,20 @@ pub struct Event {
     pub unit: String,
     /// The factor that turns the count into `unit`.
     pub scale: f64,
-    /// The only CPUs to open it on: those of one core type, or one for each socket that has the unit.
+    /// The only CPUs to open it on: those of one core type, or an uncore PMU's `cpumask`.
     pub cpus: Option<Vec<Cpu>>,
     /// On a hybrid CPU, the PMU of the core type that it counts on.
     pub core_type: Option<String>,
-    /// If its name stood for every core type, the name of the event that it forms with its twins on the others:
-    /// `cycles:u` for `cpu_core/cycles/u`.
+    /// If the typed name was expanded to one event for each core type, that name: `cycles:u` for `cpu_core/cycles/u`.
     pub whole: Option<String>,
     /// The `type` and `config` of the generic hardware or cache event that it counts, however it is encoded.
     pub generic: Option<(u32, u64)>,
     /// Its part in a top-down group.
     pub top_down: Option<TopDown>,
-    /// How many of the events before it were written after it, as happens when a group is split or gets another
-    /// leader. HybridEvents and parts count as one, and only the first of them has this.
+    /// How many events now precede it that the user wrote after it, because a group was split or got another leader.
+    /// The events that one name expands to count as one, and only the first of them has this number.
     pub overtaken_by: usize,
-    /// The unit is outside the cores, so it cannot tell tasks apart: open it on `cpus` for the whole machine.
+    /// Whether its PMU is an uncore one, which cannot count per task. Open it on `cpus` for the whole machine.
     pub machine_wide: bool,
     /// 0, unless the count is to be added to that of the latest event of the same name whose `part` is 0.
     /// Each memory controller is a part, and so is each function of one name that is probed.
@@ -139,12 +138,9 @@ impl Event {
         !matches!(self.source, Source::Uprobe | Source::Kprobe)
     }
 
-    /// Whether each occurrence is worth a sample, so that the natural period is 1.
+    /// Whether it is a tracepoint, breakpoint or probe, for which the default `sample_period` is 1.
     pub fn is_discrete(&self) -> bool {
-        matches!(
-            self.source,
-            Source::Tracepoint | Source::Breakpoint | Source::Uprobe | Source::Kprobe
-        )
+        self.takes_filter() || self.source == Source::Breakpoint
     }
 
     /// Leaves out the kernel and the hypervisor, and says so in the name as perf does.
@@ -159,8 +155,8 @@ impl Event {
         }
     }
 
-    /// Names it as the twin, on its core type, of the event `whole`.
-    pub(super) fn into_twin(self, whole: &str) -> Self {
+    /// Names it `PMU/whole/`, as the share of the event `whole` that one core type counts.
+    pub(super) fn named_by_core_type(self, whole: &str) -> Self {
         let name = format!("{}/{whole}/", self.core_type.as_deref().unwrap_or_default());
         Self { name, whole: Some(whole.to_owned()), ..self }
     }
@@ -189,11 +185,8 @@ impl Event {
 
 /// Gives `filter` to every tracepoint and probe in `groups`, as `--filter` does for the `-e` before it.
 pub fn set_filter(groups: &mut [EventGroup], filter: &str) -> Result<()> {
-    let mut events = groups
-        .iter_mut()
-        .flat_map(|group| &mut group.events)
-        .filter(|event| event.takes_filter())
-        .peekable();
+    let events = groups.iter_mut().flat_map(|group| &mut group.events);
+    let mut events = events.filter(|event| event.takes_filter()).peekable();
     if events.peek().is_none() {
         return Err(invalid(format!(
             "the filter {filter:?} follows no tracepoint; put it after one, as in -e syscalls:sys_enter_write --filter 'fd == 1'"

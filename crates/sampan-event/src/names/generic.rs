@@ -2,36 +2,29 @@
 
 use sampan_data::Attr;
 
-use super::syntax::{hexadecimal, strip_prefix};
+use super::syntax::strip_prefix;
+use crate::parse_number;
 
-/// An event of one of the kernel's fixed types. Its position in its table is its `config`.
-pub(super) struct Generic {
-    /// The usual name, then its aliases.
-    pub names: &'static [&'static str],
-    pub description: &'static str,
-}
-
-const fn generic(names: &'static [&'static str], description: &'static str) -> Generic {
-    Generic { names, description }
-}
+/// An event's usual name followed by its aliases, and its description. Its index in its table is its `attr.config`.
+pub(super) type Generic = (&'static [&'static str], &'static str);
 
 pub(super) const HARDWARE: [Generic; 10] = [
-    generic(&["cycles", "cpu-cycles"], "CPU cycles, at whatever frequency the core runs"),
-    generic(&["instructions"], "Instructions retired"),
-    generic(&["cache-references"], "Cache accesses, usually of the last level"),
-    generic(&["cache-misses"], "Cache misses, usually of the last level"),
-    generic(&["branches", "branch-instructions"], "Branch instructions retired"),
-    generic(&["branch-misses"], "Branches that were mispredicted"),
-    generic(&["bus-cycles"], "Cycles of the bus clock"),
-    generic(
+    (&["cycles", "cpu-cycles"], "CPU cycles, at whatever frequency the core runs"),
+    (&["instructions"], "Instructions retired"),
+    (&["cache-references"], "Cache accesses, usually of the last level"),
+    (&["cache-misses"], "Cache misses, usually of the last level"),
+    (&["branches", "branch-instructions"], "Branch instructions retired"),
+    (&["branch-misses"], "Branches that were mispredicted"),
+    (&["bus-cycles"], "Cycles of the bus clock"),
+    (
         &["stalled-cycles-frontend", "idle-cycles-frontend"],
         "Cycles stalled on fetching and decoding",
     ),
-    generic(
+    (
         &["stalled-cycles-backend", "idle-cycles-backend"],
         "Cycles stalled on execution units or memory",
     ),
-    generic(&["ref-cycles"], "Cycles at a constant reference frequency"),
+    (&["ref-cycles"], "Cycles at a constant reference frequency"),
 ];
 
 /// The `type` and `config` of generic events, and what Arm's architecture calls them. Of two names, the driver takes
@@ -61,65 +54,47 @@ pub(super) const ARM_NAMES: [(u32, u64, &str); 22] = [
     (Attr::TYPE_HW_CACHE, 5 | MISS, "br_mis_pred"),
 ];
 
-/// The bit that turns a cache's accesses into its misses.
+/// `PERF_COUNT_HW_CACHE_RESULT_MISS`, at its place in `attr.config`.
 const MISS: u64 = 1 << 16;
 
 pub(super) const SOFTWARE: [Generic; 12] = [
-    generic(&["cpu-clock"], "Time by each CPU's high-resolution timer"),
-    generic(&["task-clock"], "Time that the task spent on a CPU"),
-    generic(&["page-faults", "faults"], "Page faults"),
-    generic(&["context-switches", "cs"], "Times that a task left its CPU"),
-    generic(&["cpu-migrations", "migrations"], "Moves of a task to another CPU"),
-    generic(&["minor-faults"], "Page faults served from memory"),
-    generic(&["major-faults"], "Page faults that waited for storage"),
-    generic(&["alignment-faults"], "Unaligned accesses that the kernel repaired"),
-    generic(&["emulation-faults"], "Instructions that the kernel emulated"),
-    generic(&["dummy"], "Counts nothing; carries mapping and task records"),
-    generic(&["bpf-output"], "Samples written by BPF programs"),
-    generic(&["cgroup-switches"], "Context switches to a task of another cgroup"),
+    (&["cpu-clock"], "Time by each CPU's high-resolution timer"),
+    (&["task-clock"], "Time that the task spent on a CPU"),
+    (&["page-faults", "faults"], "Page faults"),
+    (&["context-switches", "cs"], "Times that a task left its CPU"),
+    (&["cpu-migrations", "migrations"], "Moves of a task to another CPU"),
+    (&["minor-faults"], "Page faults served from memory"),
+    (&["major-faults"], "Page faults that waited for storage"),
+    (&["alignment-faults"], "Unaligned accesses that the kernel repaired"),
+    (&["emulation-faults"], "Instructions that the kernel emulated"),
+    (&["dummy"], "Counts nothing; carries mapping and task records"),
+    (&["bpf-output"], "Samples written by BPF programs"),
+    (&["cgroup-switches"], "Context switches to a task of another cgroup"),
 ];
 
 /// The `config` of `name` in `table`, and the name in its usual letter case.
 pub(super) fn find(table: &[Generic], name: &str) -> Option<(u64, &'static str)> {
-    (0..).zip(table).find_map(|(config, event)| {
-        Some((config, *event.names.iter().find(|known| known.eq_ignore_ascii_case(name))?))
+    (0..).zip(table).find_map(|(config, (names, _))| {
+        Some((config, *names.iter().find(|known| known.eq_ignore_ascii_case(name))?))
     })
 }
 
-struct Cache {
-    names: &'static [&'static str],
-    description: &'static str,
-    /// Whether it has loads, stores and prefetches.
-    operations: [bool; 3],
-}
-
-const fn cache(
-    names: &'static [&'static str],
-    description: &'static str,
-    operations: [bool; 3],
-) -> Cache {
-    Cache { names, description, operations }
-}
-
-const CACHES: [Cache; 7] = [
-    cache(&["L1-dcache", "l1-d", "l1d", "L1-data"], "the level 1 data cache", [true; 3]),
-    cache(
+/// Each cache's names, its description, and whether it has loads, stores and prefetches.
+const CACHES: [(&[&str], &str, [bool; 3]); 7] = [
+    (&["L1-dcache", "l1-d", "l1d", "L1-data"], "the level 1 data cache", [true; 3]),
+    (
         &["L1-icache", "l1-i", "l1i", "L1-instruction"],
         "the level 1 instruction cache",
         [true, false, true],
     ),
-    cache(&["LLC", "L2"], "the last-level cache", [true; 3]),
-    cache(&["dTLB", "d-tlb", "Data-TLB"], "the data TLB", [true; 3]),
-    cache(&["iTLB", "i-tlb", "Instruction-TLB"], "the instruction TLB", [true, false, false]),
-    cache(
-        &["branch", "branches", "bpu", "btb", "bpc"],
-        "the branch predictor",
-        [true, false, false],
-    ),
-    cache(&["node"], "the local NUMA node's memory", [true; 3]),
+    (&["LLC", "L2"], "the last-level cache", [true; 3]),
+    (&["dTLB", "d-tlb", "Data-TLB"], "the data TLB", [true; 3]),
+    (&["iTLB", "i-tlb", "Instruction-TLB"], "the instruction TLB", [true, false, false]),
+    (&["branch", "branches", "bpu", "btb", "bpc"], "the branch predictor", [true, false, false]),
+    (&["node"], "the local NUMA node's memory", [true; 3]),
 ];
 
-/// Each starts with its singular and its plural.
+/// The spellings of each `PERF_COUNT_HW_CACHE_OP_*`, starting with its singular and its plural.
 const OPERATIONS: [&[&str]; 3] = [
     &["load", "loads", "read"],
     &["store", "stores", "write"],
@@ -143,7 +118,7 @@ fn word(
 
 /// The `config` of `CACHE[-OPERATION][-RESULT]`, and the name in its usual letter case.
 pub(super) fn find_cache(name: &str) -> Option<(u64, String)> {
-    let (cache, first, mut rest) = word(CACHES.iter().map(|cache| cache.names), name)?;
+    let (cache, first, mut rest) = word(CACHES.map(|(names, ..)| names), name)?;
     let mut words = vec![first];
     let (mut operation, mut result) = (None, None);
     while let Some(text) = rest {
@@ -158,33 +133,25 @@ pub(super) fn find_cache(name: &str) -> Option<(u64, String)> {
         rest = after;
     }
     let (operation, result) = (operation.unwrap_or(0), result.unwrap_or(0));
-    CACHES[cache].operations[operation]
-        .then(|| ((cache | operation << 8 | result << 16) as u64, words.join("-")))
+    let (.., operations) = CACHES[cache];
+    operations[operation].then(|| ((cache | operation << 8 | result << 16) as u64, words.join("-")))
 }
 
-/// The usual name and a description of every cache event.
-pub(super) fn cache_events() -> Vec<(String, String)> {
-    let mut events = Vec::new();
-    for Cache { names, description, operations } in &CACHES {
-        for (words, _) in OPERATIONS.iter().zip(operations).filter(|(_, exists)| **exists) {
-            let (cache, singular, plural) = (names[0], words[0], words[1]);
-            events.push((
-                format!("{cache}-{plural}"),
-                format!("All {plural} that reach {description}"),
-            ));
-            events.push((
-                format!("{cache}-{singular}-misses"),
-                format!("The {plural} that miss {description}"),
-            ));
+/// Gives `add` the usual name and a description of every cache event.
+pub(super) fn cache_events(mut add: impl FnMut(String, String)) {
+    for (names, description, operations) in CACHES {
+        for (words, _) in OPERATIONS.iter().zip(operations).filter(|&(_, exists)| exists) {
+            let (cache, one, many) = (names[0], words[0], words[1]);
+            add(format!("{cache}-{many}"), format!("All {many} that reach {description}"));
+            add(format!("{cache}-{one}-misses"), format!("The {many} that miss {description}"));
         }
     }
-    events
 }
 
 /// The code in `rNNN` or `r0xNNN`.
 pub(super) fn raw_code(name: &str) -> Option<u64> {
     let digits = strip_prefix(name, "r")?;
-    hexadecimal(strip_prefix(digits, "0x").unwrap_or(digits))
+    parse_number(&format!("0x{}", strip_prefix(digits, "0x").unwrap_or(digits)))
 }
 
 #[cfg(test)]
@@ -198,12 +165,12 @@ mod tests {
             [(Attr::TYPE_HARDWARE, &HARDWARE[..]), (Attr::TYPE_SOFTWARE, &SOFTWARE)]
         {
             for (config, event) in (0..).zip(table) {
-                assert_eq!(name_of(kind, config), event.names[0]);
+                assert_eq!(name_of(kind, config), event.0[0]);
             }
             assert!(name_of(kind, table.len() as u64).contains("config="), "the parser lacks one");
         }
-        for (name, _) in cache_events() {
+        cache_events(|name, _| {
             assert_eq!(name_of(Attr::TYPE_HW_CACHE, find_cache(&name).unwrap().0), name);
-        }
+        });
     }
 }

@@ -14,14 +14,14 @@ use crate::{Error, Result};
 /// An event, and the position of its name between the braces.
 type Member = (usize, Event);
 
-/// `room` is how many more events the list may have.
+/// Resolves one item of a list. `room` is how many more events the list may have, and is reduced by them.
 pub(super) fn groups(
     catalog: &Catalog,
     item: &Item<'_>,
     room: &mut usize,
 ) -> Result<Vec<EventGroup>> {
     let mut members = Vec::new();
-    for (place, member) in item.members.iter().enumerate() {
+    for (position, member) in item.members.iter().enumerate() {
         let resolved = || {
             let of_group = Modifiers::parse(item.group_modifiers.unwrap_or_default())?;
             let (mut events, own) = resolve(catalog, member)?;
@@ -35,11 +35,9 @@ pub(super) fn groups(
         *room = room.checked_sub(resolved.len()).ok_or_else(|| {
             invalid(format!("the list stands for more than {MOST_EVENTS} events; choose fewer"))
         })?;
-        members.extend(
-            resolved
-                .into_iter()
-                .map(|event| (place, Event { top_down: top_down::role(catalog, &event), ..event })),
-        );
+        for event in resolved {
+            members.push((position, Event { top_down: top_down::role(catalog, &event), ..event }));
+        }
     }
     let mut groups = match item.group_modifiers {
         None => members.into_iter().map(|member| vec![member]).collect(),
@@ -98,21 +96,17 @@ fn note_written_order(groups: &mut [Vec<Member>]) {
 /// The type of the PMU, if the event is bound to some of the CPUs.
 fn unit(event: &Event) -> Option<u32> {
     event.cpus.as_ref()?;
-    Some(if event.source == Source::Core {
-        super::hardware::pmu_kind(&event.attr)
-    } else {
-        event.attr.kind
-    })
+    let is_core = event.source == Source::Core;
+    Some(if is_core { super::hardware::pmu_kind(&event.attr) } else { event.attr.kind })
 }
 
+/// Moves `pinned` and `exclusive` to the leader, since the kernel refuses them on other members.
 fn led_by_first(mut events: Vec<Event>) -> EventGroup {
     let wanted: AttrFlags =
         events.iter().map(|event| event.attr.flags & AttrFlags::OF_LEADER).collect();
-    for (place, event) in events.iter_mut().enumerate() {
-        event.attr.flags.remove(AttrFlags::OF_LEADER);
-        if place == 0 {
-            event.attr.flags.insert(wanted);
-        }
+    events.iter_mut().for_each(|event| event.attr.flags.remove(AttrFlags::OF_LEADER));
+    if let Some(leader) = events.first_mut() {
+        leader.attr.flags.insert(wanted);
     }
     EventGroup { events }
 }

@@ -6,7 +6,7 @@ use super::{Catalog, Event, Source, generic, sysfs};
 use crate::Result;
 use crate::pmu::{NamedEvent, Pmu};
 
-/// A generic event names its PMU in the upper half of `config`.
+/// `PERF_PMU_TYPE_SHIFT`: a generic event names its PMU in the upper half of `attr.config`.
 const PMU_SHIFT: u32 = 32;
 
 /// The event for a generic hardware or cache name, or for `rNNN`.
@@ -21,7 +21,7 @@ pub(super) fn generic_event(name: &str) -> Option<Event> {
     Some(Event { generic, ..Event::new(name, Source::Core, kind, config) })
 }
 
-/// The event itself or, on a hybrid CPU, one for each core type. Unbound, it would count on only one of them.
+/// The event itself or, on a hybrid CPU, one for each core type. One that names no PMU would count on only one type.
 pub(super) fn on_each_core_type(catalog: &Catalog, event: Event) -> Result<Vec<Event>> {
     if !catalog.is_hybrid() {
         return Ok(vec![event]);
@@ -30,12 +30,12 @@ pub(super) fn on_each_core_type(catalog: &Catalog, event: Event) -> Result<Vec<E
         let mut bound = sysfs::blank_event(catalog, pmu)?;
         bind(catalog, pmu, &event.attr, &mut bound)?;
         (bound.attr.flags, bound.levels_chosen) = (event.attr.flags, event.levels_chosen);
-        Ok(bound.into_twin(&event.name))
+        Ok(bound.named_by_core_type(&event.name))
     };
     catalog.core_pmus().into_iter().filter(|pmu| !pmu.is_offline()).map(bound).collect()
 }
 
-/// Makes `event`, a blank one of `pmu`, count what the unbound attribute `generic` does.
+/// Encodes the hardware, cache or raw event `generic` for `pmu`, into `event` from [`sysfs::blank_event`].
 pub(super) fn bind(catalog: &Catalog, pmu: &Pmu, generic: &Attr, event: &mut Event) -> Result<()> {
     if generic.kind == Attr::TYPE_RAW {
         event.attr.config = generic.config;
@@ -72,7 +72,7 @@ pub(super) fn generic_meaning(pmu: &Pmu, name: &str) -> Option<(u32, u64)> {
         .filter(|_| pmu.is_core())
 }
 
-/// The type of the PMU that a bound event counts on.
+/// The `type` of the PMU that an event from [`bind`] counts on.
 pub(super) fn pmu_kind(attr: &Attr) -> u32 {
     match attr.kind {
         Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE => (attr.config >> PMU_SHIFT) as u32,

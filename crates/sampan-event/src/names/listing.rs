@@ -1,9 +1,9 @@
 //! Every event name that a catalog knows.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Catalog, generic};
-use crate::libpfm::Libpfm;
+use crate::libpfm::{Libpfm, VendorEvent};
 use crate::pmu::Pmu;
 
 /// Where a name comes from.
@@ -36,42 +36,32 @@ pub struct CatalogEntry {
     pub description: String,
 }
 
-impl CatalogEntry {
-    fn new(family: Family, name: String, description: String) -> Self {
-        Self { name, aliases: Vec::new(), family, description }
-    }
-}
-
 impl Catalog {
     /// The names of each family that is `wanted`, whether or not they open here.
     pub fn entries(&self, wanted: impl Fn(Family) -> bool) -> Vec<CatalogEntry> {
-        let families = [
-            Family::Hardware,
-            Family::Cache,
-            Family::Software,
-            Family::Pmu,
-            Family::Vendor,
-            Family::Tracepoint,
-        ];
-        let entries = |family| match family {
-            Family::Hardware => generic_entries(family, &generic::HARDWARE),
-            Family::Software => generic_entries(family, &generic::SOFTWARE),
-            Family::Cache => generic::cache_events()
-                .into_iter()
-                .map(|(name, description)| CatalogEntry::new(family, name, description))
-                .collect(),
-            Family::Pmu => self.pmu_entries(),
-            Family::Vendor => vendor_entries(),
-            Family::Tracepoint => self.tracepoint_entries(),
-        };
-        families.into_iter().filter(|&family| wanted(family)).flat_map(entries).collect()
+        use Family::{Cache, Hardware, Pmu, Software, Tracepoint, Vendor};
+        let mut entries = Vec::new();
+        for family in [Hardware, Cache, Software, Pmu, Vendor, Tracepoint] {
+            let mut add = |mut aliases: Vec<String>, description| {
+                entries.push(CatalogEntry { name: aliases.remove(0), aliases, family, description })
+            };
+            match family {
+                _ if !wanted(family) => {}
+                Hardware => list_generic(&generic::HARDWARE, add),
+                Software => list_generic(&generic::SOFTWARE, add),
+                Cache => generic::cache_events(|name, description| add(vec![name], description)),
+                Pmu => self.list_pmu_events(add),
+                Vendor => list_vendor_events(add),
+                Tracepoint => self.list_tracepoints(add),
+            }
+        }
+        entries
     }
 
-    /// The numbered instances of a unit are listed once, under the name that stands for them all. So is an event
-    /// that all core types have in common.
-    fn pmu_entries(&self) -> Vec<CatalogEntry> {
+    /// Gives `add` the names of each event in sysfs, the usual one first, and its description. Numbered PMUs such as
+    /// `uncore_imc_3` are listed once, as `uncore_imc`. So is an event that all core types have in common.
+    fn list_pmu_events(&self, mut add: impl FnMut(Vec<String>, String)) {
         let (cores, mut seen) = (self.core_pmus(), HashSet::new());
-        let mut entries = Vec::new();
         for pmu in self.pmus() {
             let instances =
                 self.pmus().iter().filter(|other| other.family() == pmu.family()).count();
@@ -92,64 +82,47 @@ impl Catalog {
                         continue;
                     }
                     if is_common {
-                        let twins = cores.iter().map(|pmu| format!("{}/{name}/", pmu.name));
-                        names = std::iter::once(name.clone()).chain(twins).collect();
+                        let of_each_type = cores.iter().map(|pmu| format!("{}/{name}/", pmu.name));
+                        names = std::iter::once(name.clone()).chain(of_each_type).collect();
                     }
                 }
-                let entry =
-                    CatalogEntry::new(Family::Pmu, names.remove(0), event.definition + &unit);
-                entries.push(CatalogEntry { aliases: names, ..entry });
+                add(names, event.definition + &unit);
             }
         }
-        entries
     }
 
-    fn tracepoint_entries(&self) -> Vec<CatalogEntry> {
-        let Ok(tracefs) = self.tracefs() else { return Vec::new() };
-        let mut entries = Vec::new();
+    fn list_tracepoints(&self, mut add: impl FnMut(Vec<String>, String)) {
+        let Ok(tracefs) = self.tracefs() else { return };
         for subsystem in tracefs.subsystems() {
-            let names = tracefs.tracepoints(&subsystem).into_iter();
-            // Most of ftrace's own events have no id to open them by.
-            let names = names.filter(|name| {
-                subsystem != "ftrace" || tracefs.read(&format!("ftrace/{name}/id")).is_ok()
-            });
-            entries.extend(names.map(|name| {
-                CatalogEntry::new(Family::Tracepoint, format!("{subsystem}:{name}"), String::new())
-            }));
+            for name in tracefs.tracepoints(&subsystem) {
+                // Most of ftrace's own events have no id to open them by.
+                if subsystem != "ftrace" || tracefs.read(&format!("ftrace/{name}/id")).is_ok() {
+                    add(vec![format!("{subsystem}:{name}")], String::new());
+                }
+            }
         }
-        entries
     }
 }
 
-fn generic_entries(family: Family, table: &[generic::Generic]) -> Vec<CatalogEntry> {
-    let entry = |event: &generic::Generic| CatalogEntry {
-        aliases: event.names[1..].iter().map(|&alias| alias.to_owned()).collect(),
-        ..CatalogEntry::new(family, event.names[0].to_owned(), event.description.to_owned())
-    };
-    table.iter().map(entry).collect()
+fn list_generic(table: &[generic::Generic], mut add: impl FnMut(Vec<String>, String)) {
+    for &(names, description) in table {
+        add(names.iter().map(|&name| name.to_owned()).collect(), description.to_owned());
+    }
 }
 
 /// libpfm takes a bare name from the first PMU that has it, so only the later ones need their PMU's name.
-fn vendor_entries() -> Vec<CatalogEntry> {
+fn list_vendor_events(mut add: impl FnMut(Vec<String>, String)) {
     let events = Libpfm::get().map(|library| library.events()).unwrap_or_default();
-    let mut owners = std::collections::HashMap::new();
-    let entry = |event: crate::libpfm::VendorEvent| {
-        let base = event.name.split(':').next().unwrap_or_default().to_ascii_uppercase();
-        let is_first = *owners.entry(base).or_insert_with(|| event.pmu.clone()) == event.pmu;
+    let mut owners = HashMap::new();
+    for VendorEvent { pmu, name, description } in events {
+        let base = name.split(':').next().unwrap_or_default().to_ascii_uppercase();
+        let is_first = *owners.entry(base).or_insert_with(|| pmu.clone()) == pmu;
         // A generic name, such as `CYCLES`, would win over the vendor's.
-        if !is_first || super::hardware::generic_event(&event.name).is_some() {
-            return CatalogEntry::new(
-                Family::Vendor,
-                format!("{}::{}", event.pmu, event.name),
-                event.description,
-            );
+        if !is_first || super::hardware::generic_event(&name).is_some() {
+            add(vec![format!("{pmu}::{name}")], description);
+        } else {
+            let dotted = name.contains(':').then(|| name.to_ascii_lowercase().replace(':', "."));
+            add([name].into_iter().chain(dotted).collect(), description);
         }
-        let dotted =
-            event.name.contains(':').then(|| event.name.to_ascii_lowercase().replace(':', "."));
-        CatalogEntry {
-            aliases: dotted.into_iter().collect(),
-            ..CatalogEntry::new(Family::Vendor, event.name, event.description)
-        }
-    };
-    events.into_iter().map(entry).collect()
+    }
 }

@@ -32,7 +32,7 @@ pub use vendor::vendor_pmus;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Parses names that are fixed in the source, with [`Catalog::system`]. That refuses uprobes.
+/// Parses names that are written in sampan's own code, with [`Catalog::system`], which refuses uprobes.
 pub fn parse(text: &str) -> Result<Vec<EventGroup>> {
     Catalog::system().parse(text)
 }

@@ -25,7 +25,7 @@ impl Modifiers {
         let levels_of_precision = text.matches(['p', 'P']).count();
         let letters = text.chars().filter(|&letter| letter != ':' && letter != ' ').map(|letter| match letter {
             'P' if levels_of_precision > 1 => Ok('p'),
-            // `S` has perf read a group at its leader's samples. Here each member samples, to the same end.
+            // In perf, `S` sets PERF_SAMPLE_READ on a group's leader. We accept and ignore it, since each member samples.
             'h' | 'H' | 'p' | 'P' | 'S' => Ok(letter),
             'u' | 'U' | 'k' | 'K' | 'e' | 'E' => Ok(letter.to_ascii_lowercase()),
             'd' | 'D' | 'g' | 'G' | 'i' | 'I' => Ok(letter.to_ascii_uppercase()),
@@ -41,20 +41,12 @@ impl Modifiers {
         &self.0
     }
 
-    /// `:letters`, or nothing.
-    pub fn suffix(&self) -> String {
-        if self.0.is_empty() { String::new() } else { format!(":{}", self.0) }
-    }
-
     /// Applies an event's own modifiers and those of its group, which add to them.
     pub fn apply(&self, of_group: &Self, event: &mut Event) -> Result<()> {
         let letters = format!("{}{}", self.0, of_group.0);
         let named = |choices: &[(char, AttrFlags)]| -> AttrFlags {
-            choices
-                .iter()
-                .filter(|(letter, _)| letters.contains(*letter))
-                .map(|&(_, flag)| flag)
-                .collect()
+            let typed = choices.iter().filter(|(letter, _)| letters.contains(*letter));
+            typed.map(|&(_, flag)| flag).collect()
         };
         let flags = &mut event.attr.flags;
 

@@ -9,9 +9,9 @@ use super::binary_path;
 use super::modifiers::Modifiers;
 use super::resolve::Resolved;
 use super::suggest::did_you_mean;
-use super::syntax::{Term, number, strip_prefix};
+use super::syntax::{Term, strip_prefix};
 use super::{Catalog, Event, Source, invalid, terms};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, parse_number};
 
 const RETURN_SUFFIX: &str = "%return";
 
@@ -52,8 +52,9 @@ impl<'a> ProbePoint<'a> {
         let suffix = text.rfind('%').filter(|&at| text[at..].eq_ignore_ascii_case(RETURN_SUFFIX));
         let (rest, on_return) =
             (&text[..suffix.unwrap_or(text.len())], on_return || suffix.is_some());
-        let with_offset =
-            rest.rsplit_once('+').and_then(|(function, offset)| Some((function, number(offset)?)));
+        let with_offset = rest
+            .rsplit_once('+')
+            .and_then(|(function, offset)| Some((function, parse_number(offset)?)));
         let (function, offset) = with_offset.unwrap_or((rest, 0));
         if function.is_empty() {
             return Err(invalid("the function to probe is missing"));
@@ -80,7 +81,7 @@ pub(super) fn with_prefix(catalog: &Catalog, head: &str) -> Result<Option<Resolv
     Ok(None)
 }
 
-/// `PATH:FUNCTION`. A number is an offset in the file.
+/// Parses the uprobe `PATH:FUNCTION`. A number in place of the function is an offset in the file.
 pub(super) fn in_program(catalog: &Catalog, text: &str, on_return: bool) -> Result<Resolved> {
     // A path can hold colons too.
     let mut splits = text.match_indices(':').map(|(at, _)| (text[..at].trim(), &text[at + 1..]));
@@ -92,7 +93,7 @@ pub(super) fn in_program(catalog: &Catalog, text: &str, on_return: bool) -> Resu
         invalid(format!("no program or library is called {file:?}; give its path"))
     })?;
 
-    let target = match number(point.function) {
+    let target = match parse_number(point.function) {
         Some(start) => UprobeTarget::FileOffset(start.saturating_add(point.offset)),
         None => UprobeTarget::Function { name: point.function, offset: point.offset },
     };
@@ -113,11 +114,11 @@ pub(super) fn in_program(catalog: &Catalog, text: &str, on_return: bool) -> Resu
     Ok((offsets.into_iter().map(at).collect(), point.modifiers))
 }
 
-/// `FUNCTION` in the kernel. A number is an address.
+/// Parses the kprobe `FUNCTION`. A number in place of the function is an address.
 fn in_kernel(catalog: &Catalog, text: &str, on_return: bool) -> Result<Resolved> {
     let point = ProbePoint::parse(text, on_return)?;
     let mut event = blank_probe(catalog, Source::Kprobe, point.text.to_owned(), point.on_return)?;
-    match number(point.function) {
+    match parse_number(point.function) {
         Some(address) => event.attr.config2 = address.saturating_add(point.offset),
         None => {
             check_kernel_function(point.function)?;

@@ -1,4 +1,4 @@
-//! Decides which kind of event a name is. Cheap lookups come first, and only an error reads every name.
+//! Decides which kind of event a name is. Cheap lookups come first. All names are listed only to suggest one in an error.
 
 use sampan_data::Attr;
 
@@ -14,10 +14,12 @@ use crate::{Error, Result};
 /// Events, and the modifiers that are still to be applied to them.
 pub(super) type Resolved = (Vec<Event>, Modifiers);
 
-/// `cpu-clock` and `task-clock` count nanoseconds.
+/// `PERF_COUNT_SW_TASK_CLOCK`. It and `PERF_COUNT_SW_CPU_CLOCK` before it count nanoseconds.
 const LAST_CLOCK: u64 = 1;
 /// The PMU with the most terms has some 40.
 const MOST_TERMS: usize = 256;
+/// Names that perf computes by itself, without the kernel.
+const TOOL_EVENTS: [&str; 3] = ["duration_time", "user_time", "system_time"];
 
 pub(super) fn resolve(catalog: &Catalog, written: &EventSyntax<'_>) -> Result<Resolved> {
     let terms = written.terms.as_deref();
@@ -33,8 +35,8 @@ pub(super) fn resolve(catalog: &Catalog, written: &EventSyntax<'_>) -> Result<Re
 
     let (mut events, modifiers) = match by_name(catalog, written.head)? {
         Some(resolved) => resolved,
-        None if catalog.advises => return Err(unknown(catalog, written)),
-        None => return Err(invalid("there is no such event")),
+        None if catalog.skips_advice => return Err(invalid("there is no such event")),
+        None => return Err(unknown(catalog, written)),
     };
     let modifiers = Modifiers::parse(&format!("{}{}", modifiers.letters(), written.modifiers))?;
     for event in &mut events {
@@ -42,22 +44,23 @@ pub(super) fn resolve(catalog: &Catalog, written: &EventSyntax<'_>) -> Result<Re
             *name = spell(name, terms, &modifiers);
         }
         for term in terms.unwrap_or_default() {
-            let pmu = catalog.pmus().iter().find(|pmu| pmu.kind() == Some(event.attr.kind));
-            terms::apply(event, pmu.filter(|_| !event.is_discrete()), *term)?;
+            let pmu = catalog.pmu_of_kind(event.attr.kind).filter(|_| !event.is_discrete());
+            terms::apply(event, pmu, *term)?;
         }
     }
     terms::number_parts(&mut events);
     Ok((events, modifiers))
 }
 
-/// On a hybrid CPU, `name` may be `pmu/name/` already.
+/// The name to show, with its terms and modifiers. On a hybrid CPU, `name` may be `pmu/name/` already.
 fn spell(name: &str, terms: Option<&[Term<'_>]>, modifiers: &Modifiers) -> String {
     let letters = modifiers.letters();
     match (name.strip_suffix('/'), terms) {
         (Some(_), None) => format!("{name}{letters}"),
         (Some(open), Some(terms)) => format!("{open},{}/{letters}", terms::spell(terms)),
         (None, Some(terms)) => format!("{name}/{}/{letters}", terms::spell(terms)),
-        (None, None) => format!("{name}{}", modifiers.suffix()),
+        (None, None) if letters.is_empty() => name.to_owned(),
+        (None, None) => format!("{name}:{letters}"),
     }
 }
 
@@ -100,9 +103,10 @@ fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {
     if let Err(error) = modifiers
         && matches!(plain(catalog, first), Ok(Some(_)))
     {
-        return Err(not_in_program
-            .into_iter()
-            .fold(error, |error, other| error.cure(format_args!("if it is a probe: {other}"))));
+        return Err(match not_in_program {
+            Some(other) => error.cure(format_args!("if it is a probe: {other}")),
+            None => error,
+        });
     }
     of_vendor?;
     let Some(error) = not_in_program else { return Ok(None) };
@@ -118,7 +122,7 @@ fn by_name(catalog: &Catalog, head: &str) -> Result<Option<Resolved>> {
     }
 }
 
-/// A name with no colon or slash in it.
+/// Resolves a name with no colon or slash in it: a software, hardware, cache, raw or sysfs event.
 fn plain(catalog: &Catalog, name: &str) -> Result<Option<Vec<Event>>> {
     if let Some((config, name)) = generic::find(&generic::SOFTWARE, name) {
         let mut event = Event::new(name, Source::Software, Attr::TYPE_SOFTWARE, config);
@@ -137,11 +141,8 @@ fn unknown(catalog: &Catalog, written: &EventSyntax<'_>) -> Error {
     let head = written.head;
     if written.terms.is_some() && !head.contains(':') {
         let pmus = catalog.pmus().iter().flat_map(|pmu| [pmu.name.as_str(), pmu.family()]);
-        let generic = generic::HARDWARE
-            .iter()
-            .chain(&generic::SOFTWARE)
-            .flat_map(|event| event.names)
-            .copied();
+        let generic = generic::HARDWARE.iter().chain(&generic::SOFTWARE);
+        let generic = generic.flat_map(|(names, _)| names.iter().copied());
         let advice = match did_you_mean(head, pmus.chain(generic)) {
             _ if head.eq_ignore_ascii_case("cpu") && catalog.core_pmus().is_empty() => {
                 "it exposes no hardware counters, as is usual in a virtual machine".to_owned()
@@ -159,10 +160,7 @@ fn unknown(catalog: &Catalog, written: &EventSyntax<'_>) -> Error {
             "write PMU/TERM=VALUE,.../ with both slashes, or PATH:FUNCTION for a probe",
         );
     }
-    if ["duration_time", "user_time", "system_time"]
-        .iter()
-        .any(|name| name.eq_ignore_ascii_case(head))
-    {
+    if TOOL_EVENTS.iter().any(|name| name.eq_ignore_ascii_case(head)) {
         return invalid(
             "the kernel has no such event; `sampan stat` reports a command's times without being asked",
         );

@@ -1,4 +1,4 @@
-//! Cuts an event list into groups, events and terms, without knowing any name.
+//! Splits an event list into groups, events and terms. It checks only the syntax, and looks up no name.
 
 /// An event, or a group in braces, as the user wrote it.
 #[derive(Debug, PartialEq)]
@@ -75,7 +75,7 @@ fn group(mut rest: &str) -> Result<(Item<'_>, &str), &'static str> {
     }
 }
 
-/// Reads one event, and returns it with the text from its separator on.
+/// Parses one event. Also returns the remaining text, which starts at the comma or brace after the event.
 fn event(text: &str) -> Result<(EventSyntax<'_>, &str), &'static str> {
     let text = text.trim_start();
     // The name of a C++ or Rust function can hold commas within its brackets.
@@ -156,22 +156,6 @@ pub(super) fn definition(text: &str) -> impl Iterator<Item = Term<'_>> {
 
 fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '-' | '.')
-}
-
-/// A decimal number, or a hexadecimal one after `0x`.
-pub(super) fn number(text: &str) -> Option<u64> {
-    match strip_prefix(text, "0x") {
-        Some(digits) => hexadecimal(digits),
-        None => text.bytes().all(|digit| digit.is_ascii_digit()).then(|| text.parse().ok())?,
-    }
-}
-
-/// Hexadecimal digits and nothing else.
-pub(super) fn hexadecimal(digits: &str) -> Option<u64> {
-    digits
-        .bytes()
-        .all(|digit| digit.is_ascii_hexdigit())
-        .then(|| u64::from_str_radix(digits, 16).ok())?
 }
 
 /// [`str::strip_prefix`] in any letter case.

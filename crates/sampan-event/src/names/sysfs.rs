@@ -5,8 +5,8 @@ use sampan_data::Attr;
 use super::modifiers::Modifiers;
 use super::syntax::{self, Term};
 use super::{Catalog, Event, Source, generic, glob, hardware, invalid, terms, vendor};
-use crate::Result;
 use crate::pmu::{NamedEvent, Pmu};
+use crate::{Result, parse_number};
 
 /// The PMUs that `name` stands for: one by its own name, all of a family, or those that a glob matches.
 pub(super) fn pmus_called<'a>(catalog: &'a Catalog, name: &str) -> Vec<&'a Pmu> {
@@ -48,7 +48,7 @@ pub(super) fn blank_event(catalog: &Catalog, pmu: &Pmu) -> Result<Event> {
     Ok(event)
 }
 
-/// `head/terms/` on each of `pmus` that understands it.
+/// Resolves `head/terms/` on each of `pmus` that has those terms. It fails only if none has.
 pub(super) fn from_terms(
     catalog: &Catalog,
     pmus: &[&Pmu],
@@ -69,7 +69,7 @@ pub(super) fn from_terms(
     if events.is_empty() { Err(first_error.unwrap_or_else(offline)) } else { Ok(events) }
 }
 
-/// `family` is the name by which `pmu` was chosen together with others.
+/// Resolves the terms on one PMU. `family` is the name or glob that was typed, if it matched several PMUs.
 fn on_pmu(
     catalog: &Catalog,
     pmu: &Pmu,
@@ -98,7 +98,7 @@ fn on_pmu(
     // Core types are shown apart; the instances of an uncore unit are added up.
     event.name = family.filter(|_| !pmu.is_core()).unwrap_or(&pmu.name).to_owned() + &rest;
     event.whole = family.filter(|_| event.core_type.is_some()).map(|it| it.to_owned() + &rest);
-    // Wherever they stand, the user's terms replace those of a named event.
+    // The user's terms are applied last, so that they override those in a named event's sysfs file.
     settings.into_iter().try_for_each(|term| terms::apply(&mut event, Some(pmu), term))?;
     Ok(event)
 }
@@ -113,9 +113,7 @@ fn select(
 ) -> Result<Option<String>> {
     let name = match term.value {
         None if pmu.format(term.key).is_none() => term.key,
-        Some(value)
-            if term.key.eq_ignore_ascii_case("event") && syntax::number(value).is_none() =>
-        {
+        Some(value) if term.key.eq_ignore_ascii_case("event") && parse_number(value).is_none() => {
             value
         }
         _ => return Ok(None),
@@ -170,7 +168,7 @@ pub(super) fn from_name(catalog: &Catalog, name: &str) -> Result<Option<Vec<Even
         let mut event = blank_event(catalog, pmu)?;
         define(&mut event, pmu, named, &[])?;
         if event.core_type.is_some() {
-            events.push(event.into_twin(named.name));
+            events.push(event.named_by_core_type(named.name));
             continue;
         }
         event.name = if found.iter().any(|(other, _)| other.family() != pmu.family()) {

@@ -3,10 +3,10 @@
 use sampan_data::AttrFlags;
 
 use super::suggest::did_you_mean;
-use super::syntax::{self, Term};
+use super::syntax::Term;
 use super::{Event, invalid};
-use crate::Result;
 use crate::pmu::{Format, Pmu};
+use crate::{Result, parse_number};
 
 const OF_EVERY_EVENT: [&str; 3] = ["name", "period", "freq"];
 
@@ -19,12 +19,9 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, term: Term<'_>) -> Res
             .ok_or_else(|| invalid(format!("{key} needs a value")))
     };
     let number = |text: &str| {
-        let message = || {
-            format!(
-                "{key} takes a number of at most 64 bits, in decimal or after 0x, and not {text:?}"
-            )
-        };
-        syntax::number(text).ok_or_else(|| invalid(message()))
+        let expected = "a number of at most 64 bits, in decimal or after 0x";
+        parse_number(text)
+            .ok_or_else(|| invalid(format!("{key} takes {expected}, and not {text:?}")))
     };
     match key.as_str() {
         "name" => {
@@ -61,12 +58,8 @@ pub(super) fn apply(event: &mut Event, pmu: Option<&Pmu>, term: Term<'_>) -> Res
 
 fn unknown(event: &Event, pmu: Option<&Pmu>, key: &str) -> crate::Error {
     let mut terms = pmu.map(Pmu::term_names).unwrap_or_default();
-    terms.extend(
-        OF_EVERY_EVENT
-            .into_iter()
-            .chain(event.takes_filter().then_some("filter"))
-            .map(str::to_owned),
-    );
+    terms.extend(OF_EVERY_EVENT.map(str::to_owned));
+    terms.extend(event.takes_filter().then(|| "filter".to_owned()));
     let events = pmu.map(Pmu::event_names).unwrap_or_default();
     let advice = did_you_mean(key, terms.iter().chain(events));
     let advice = advice.unwrap_or_else(|| format!("its terms are {}", terms.join(", ")));
@@ -84,7 +77,7 @@ pub(super) fn spell(terms: &[Term<'_>]) -> String {
         let key = term.key.to_ascii_lowercase();
         match term.value {
             None => key,
-            Some(value) if syntax::number(value).is_some() => {
+            Some(value) if parse_number(value).is_some() => {
                 format!("{key}={}", value.to_ascii_lowercase())
             }
             Some(value) if value.contains('\'') => format!("{key}=\"{value}\""),
@@ -94,7 +87,7 @@ pub(super) fn spell(terms: &[Term<'_>]) -> String {
     terms.iter().map(spell).collect::<Vec<_>>().join(",")
 }
 
-/// Marks the events of one written name that are shown under the same name as parts of one count.
+/// Sets [`Event::part`], so that the counts of events with the same name are added up.
 pub(super) fn number_parts(events: &mut [Event]) {
     let mut seen = std::collections::HashMap::<String, usize>::new();
     for event in events.iter_mut().filter(|event| event.core_type.is_none()) {

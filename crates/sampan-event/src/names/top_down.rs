@@ -13,8 +13,8 @@ const SLOTS: u64 = 0x400;
 /// The unit masks of code 0 that select a field of `PERF_METRICS`. See `is_metric_event`.
 const METRICS: RangeInclusive<u8> = 0x80..=0x87;
 
-/// Tells by the encoding, so that `r8000` and a vendor's name are known too. An efficiency core has events of the
-/// same names, which are ordinary ones.
+/// Recognises a top-down event by its encoding, so that `r8000` and libpfm's names work too. An efficiency core has
+/// ordinary events of the same names, so the PMU must also have `slots`.
 pub(super) fn role(catalog: &Catalog, event: &Event) -> Option<TopDown> {
     let role = match ((event.attr.config & CODE) as u16).to_be_bytes() {
         _ if event.source != Source::Core => return None,
@@ -36,7 +36,7 @@ pub(super) fn leader_for(metric: &Event) -> Event {
         top_down: Some(TopDown::AddedSlots),
         ..Event::new(name, Source::Core, metric.attr.kind, SLOTS)
     };
-    // The fractions are of what the leader counts, so its privilege levels are the ones that hold.
+    // Each metric is a fraction of the leader's count, so the leader needs the metric's exclude_* flags.
     slots.attr.flags = metric.attr.flags - sampan_data::AttrFlags::FREQ;
     slots
 }

@@ -35,7 +35,7 @@ fn matching(mut names: Vec<String>, pattern: &str) -> Vec<String> {
     names
 }
 
-/// `None` for the tracer's own events, which have no id.
+/// Reads a tracepoint's `id` and `format`. `None` for ftrace's own events, which have no id.
 fn event(tracefs: &Tracefs, subsystem: String, name: String) -> Result<Option<Event>> {
     let read = |file| tracefs.read(&format!("{subsystem}/{name}/{file}"));
     let failed = |error| Error::io(format_args!("read the tracepoint {subsystem}:{name}"), error);
@@ -43,10 +43,8 @@ fn event(tracefs: &Tracefs, subsystem: String, name: String) -> Result<Option<Ev
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         id => id.map_err(failed)?,
     };
-    let id = id
-        .trim()
-        .parse()
-        .map_err(|_| invalid(format!("tracefs gives no id for {subsystem}:{name}")))?;
+    let no_id = |_| invalid(format!("tracefs gives no id for {subsystem}:{name}"));
+    let id = id.trim().parse().map_err(no_id)?;
     let format = read("format").map_err(failed)?;
     let event =
         Event::new(format!("{subsystem}:{name}"), Source::Tracepoint, Attr::TYPE_TRACEPOINT, id);
@@ -84,12 +82,8 @@ fn fields_in(filter: &str) -> Vec<String> {
     });
     let unquoted = unquoted.collect::<String>().replace("||", "&&");
     let field = |comparison: &str| {
-        let start = comparison.trim_start_matches(|character: char| {
-            character.is_whitespace() || "(!".contains(character)
-        });
-        let word = start
-            .split(|character: char| !character.is_ascii_alphanumeric() && character != '_')
-            .next()?;
+        let start = comparison.trim_start_matches(|c: char| c.is_whitespace() || "(!".contains(c));
+        let word = start.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?;
         (!word.is_empty()).then(|| word.to_owned())
     };
     unquoted.split("&&").filter_map(field).collect()
@@ -98,7 +92,7 @@ fn fields_in(filter: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn words_in_strings_are_no_fields() {
+    fn a_quoted_word_in_a_filter_is_not_a_field() {
         let fields = super::fields_in("!(fd == 1 || flags & 2) && name.ustring ~ \"a && b\"");
         assert_eq!(fields, ["fd", "flags", "name"]);
     }

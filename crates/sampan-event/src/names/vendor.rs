@@ -16,7 +16,7 @@ const ARM_COMMON_EVENTS: u64 = 0x40;
 
 /// The event, if libpfm is installed and knows its name.
 pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
-    // `:e`, `:i` and `:I` are libpfm's edge, invert and a unit mask before they are perf's modifiers.
+    // To libpfm, `:e`, `:i` and `:I` can mean edge, invert and a unit mask. That wins over perf's modifiers.
     let split = text.rsplit_once(':').filter(|(_, letters)| are_modifiers(letters));
     let (name, letters) = match split {
         Some(split @ (_, letters)) if letters.chars().all(|letter| "ukhp".contains(letter)) => {
@@ -31,7 +31,7 @@ pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
         Err(reason) => return Err(refused(name, &reason)),
     };
 
-    let pmu = catalog.pmus().iter().find(|pmu| pmu.kind() == Some(attr.kind));
+    let pmu = catalog.pmu_of_kind(attr.kind);
     if catalog.is_hybrid() && pmu.map_or(attr.kind == Attr::TYPE_RAW, Pmu::is_core) {
         return Ok(Some((on_each_core_type(catalog, name)?, Modifiers::parse(letters)?)));
     }
@@ -42,12 +42,7 @@ pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
         }
         (None, _) => Event::new("", Source::Other, 0, 0),
     };
-    let event = Event {
-        name: name.to_owned(),
-        attr,
-        levels_chosen: attr.flags.intersects(LEVELS),
-        ..blank
-    };
+    let event = Event { name: name.to_owned(), ..with_attr(blank, attr) };
     let events = match attr.kind {
         Attr::TYPE_HARDWARE | Attr::TYPE_HW_CACHE => hardware::on_each_core_type(catalog, event)?,
         _ => vec![event],
@@ -55,16 +50,19 @@ pub(super) fn parse(catalog: &Catalog, text: &str) -> Result<Option<Resolved>> {
     Ok(Some((events, Modifiers::parse(letters)?)))
 }
 
-/// The core types encode one name differently, and some may lack it.
+fn with_attr(blank: Event, attr: Attr) -> Event {
+    Event { attr, levels_chosen: attr.flags.intersects(LEVELS), ..blank }
+}
+
+/// One event for each core type that has `name`, since each type has its own encoding.
 fn on_each_core_type(catalog: &Catalog, name: &str) -> Result<Vec<Event>> {
     let mut events = Vec::new();
     for pmu in catalog.core_pmus().into_iter().filter(|pmu| !pmu.is_offline()) {
         let Some(attr) = encode_for(catalog, pmu, name) else { continue };
-        let levels_chosen = attr.flags.intersects(LEVELS);
-        let twin = Event { attr, levels_chosen, ..sysfs::blank_event(catalog, pmu)? };
+        let event = with_attr(sysfs::blank_event(catalog, pmu)?, attr);
         events.push(match name.contains("::") {
-            true => Event { name: name.to_owned(), ..twin },
-            false => twin.into_twin(name),
+            true => Event { name: name.to_owned(), ..event },
+            false => event.named_by_core_type(name),
         });
     }
     if events.is_empty() {
@@ -113,7 +111,7 @@ fn encode(name: &str) -> Result<Option<Attr>, String> {
     // libpfm would ignore everything from a comma on.
     let Some(library) = Libpfm::get().filter(|_| !name.contains(',')) else { return Ok(None) };
     Ok(library.encode(name)?.map(|mut attr| {
-        // libpfm leaves out the hypervisor and guests for PMUs on which it knows no such choice.
+        // libpfm sets exclude_hv and exclude_guest on every PMU for which it has no such modifier, so undo that.
         attr.flags.remove(AttrFlags::EXCLUDE_GUEST | AttrFlags::EXCLUDE_HV);
         attr.flags.set(AttrFlags::EXCLUDE_HV, attr.flags.intersects(LEVELS));
         attr

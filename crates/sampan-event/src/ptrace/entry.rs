@@ -13,7 +13,7 @@ use crate::{Result, procfs};
 const TRAP: (u64, u64) =
     if matches!(Arch::HOST, Arch::X86_64) { (0xcc, 0xff) } else { (0xd420_0000, 0xffff_ffff) };
 
-/// A child on its way to its entry point. Dropping it there lets it run on.
+/// Traces a child up to its entry point (`AT_ENTRY`). Dropping it sends `PTRACE_DETACH`, and the child runs on.
 pub(crate) struct EntryPointTracer(Tracee, Pid);
 
 impl EntryPointTracer {
@@ -41,7 +41,8 @@ impl EntryPointTracer {
                     tracee.poke(entry, word)?;
                     registers.set_ip(entry);
                     tracee.set_registers(registers)?;
-                    // If we were killed during this stop, the child would get the SIGTRAP and die. So it moves to a PTRACE_INTERRUPT stop.
+                    // If we were killed during this stop, the child would get the SIGTRAP and die. So move it to a
+                    // PTRACE_INTERRUPT stop, which has no signal.
                     tracee.interrupt().and_then(|()| tracee.resume(0))?;
                     return self.stops();
                 }
@@ -51,7 +52,7 @@ impl EntryPointTracer {
                     tracee.poke(entry, word & !TRAP.1 | TRAP.0)?;
                     trap = Some((entry, word));
                 }
-                // A 32-bit program is held where it is, without its libraries.
+                // A 32-bit program gets no breakpoint. It is held at its exec(), before its libraries are loaded.
                 (None, None) => return Ok(true),
                 _ => {}
             }
@@ -60,18 +61,14 @@ impl EntryPointTracer {
         Ok(false)
     }
 
-    /// Waits until the child stops or exits, and leaves its exit status for its owner.
+    /// Waits, and says whether the child stopped rather than exited. `WNOWAIT` leaves its exit status for `Child::wait`.
     fn stops(&self) -> io::Result<bool> {
         let pid = rustix::process::Pid::from_raw(self.1.get().cast_signed()).ok_or(Errno::SRCH)?;
         let options = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT;
-        loop {
-            match rustix::process::waitid(WaitId::Pid(pid), options) {
-                Ok(status) => return Ok(status.is_some_and(|it| it.trapped() || it.stopped())),
-                // After a failed `exec`, the thread that spawned it has collected it.
-                Err(Errno::CHILD) => return Ok(false),
-                Err(Errno::INTR) => {}
-                Err(errno) => return Err(errno.into()),
-            }
+        match rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options)) {
+            // After a failed exec(), the thread in `Command::spawn` has reaped the child.
+            Err(Errno::CHILD) => Ok(false),
+            status => Ok(status?.is_some_and(|it| it.trapped() || it.stopped())),
         }
     }
 }

@@ -13,8 +13,8 @@ use crate::{Error, Result, procfs, sleeper, thread};
 
 /// How long a thread may wait for a CPU, which it needs in order to stop.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
-/// After this long, a thread in an uninterruptible sleep is not waited for. It runs none of its
-/// own code before it stops.
+/// How long to wait for a thread in an uninterruptible sleep (state D). Giving up is harmless: it stops before it
+/// returns to user space.
 const D_STATE_TIMEOUT: Duration = Duration::from_millis(2);
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
@@ -40,7 +40,8 @@ pub fn freeze(
     list: impl FnMut() -> Vec<(Pid, Tid)> + Send,
     stack_limit: usize,
 ) -> Result<Vec<Frozen>> {
-    // PTRACE_DETACH fails for a thread that never stopped. Only its tracer's exit releases it, so the tracer is a thread of its own.
+    // PTRACE_DETACH fails for a thread that never stopped. Only its tracer's exit releases it, so the tracer is
+    // a thread of its own.
     let trace = move || (thread::current(), stop_and_copy(list, stack_limit));
     let (tracer, frozen) = std::thread::scope(|scope| {
         let tracer = std::thread::Builder::new().name("sampan-stop".into());

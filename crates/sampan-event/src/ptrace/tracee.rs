@@ -1,4 +1,4 @@
-//! The requests that a tracer makes. All of them must come from the thread that seized the tracee.
+//! Wraps the ptrace() requests. All of them must come from the thread that seized the tracee.
 
 use std::ffi::{c_int, c_long, c_void};
 use std::io;
@@ -11,17 +11,17 @@ use crate::{Error, ErrorKind, limits, procfs};
 /// Room for the general registers of either architecture.
 const MAX_WORDS: usize = 34;
 
-/// For each sampling number in [`X86_64_SAMPLED`], the place of that register in `user_regs_struct`.
-const X86_64_PLACES: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
+/// For each `PERF_REG_X86_*` in the mask [`X86_64_SAMPLED`], the index of that register in `user_regs_struct`.
+const X86_64_INDEXES: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
 const X86_64_SAMPLED: u64 = 0x00ff_01ff;
-/// aarch64 numbers its registers alike for both.
+/// On aarch64, `PERF_REG_ARM64_*` and `user_pt_regs` have the same order.
 const AARCH64_SAMPLED: u64 = (1 << 33) - 1;
 
 const IS_X86: bool = matches!(Arch::HOST, Arch::X86_64);
 const IP: usize = if IS_X86 { 16 } else { 32 };
 const SP: usize = if IS_X86 { 19 } else { 31 };
 
-/// The general registers, as the kernel gives them to a tracer.
+/// The general registers, as `PTRACE_GETREGSET` gives them for `NT_PRSTATUS`.
 pub(super) struct RegisterSet {
     words: [u64; MAX_WORDS],
     /// The bytes that are filled. A 32-bit program has a smaller set.
@@ -34,7 +34,7 @@ impl RegisterSet {
     }
 
     pub fn ip(&self) -> u64 {
-        // The 13th of x86's 32-bit words, and the 16th of Arm's.
+        // A 32-bit program has `eip` in its 13th 32-bit word, and Arm's `pc` in its 16th.
         let narrow = if IS_X86 { self.words[6] & 0xffff_ffff } else { self.words[7] >> 32 };
         if self.is_64_bit() { self.words[IP] } else { narrow }
     }
@@ -47,14 +47,14 @@ impl RegisterSet {
         self.words[IP] = ip;
     }
 
-    /// The same registers as a sample would have them.
+    /// The registers in the layout of `PERF_SAMPLE_REGS_USER`.
     pub fn as_sampled(&self) -> Registers {
         if !self.is_64_bit() {
             let mut registers = Registers::new(1 << if IS_X86 { 8 } else { IP }, vec![self.ip()]);
             registers.is_32_bit = true;
             registers
         } else if IS_X86 {
-            Registers::new(X86_64_SAMPLED, X86_64_PLACES.map(|place| self.words[place]).into())
+            Registers::new(X86_64_SAMPLED, X86_64_INDEXES.map(|index| self.words[index]).into())
         } else {
             Registers::new(AARCH64_SAMPLED, self.words[..=IP].into())
         }
@@ -95,7 +95,7 @@ impl Tracee {
         Ok(word)
     }
 
-    /// The signal that the thread was about to take when it stopped, or 0 if it stopped for us.
+    /// The signal that the thread was about to take when it stopped, or 0 for a `PTRACE_EVENT_*` stop.
     pub fn signal(self) -> io::Result<c_int> {
         // SAFETY: all zeros is a valid `siginfo_t`, and the request only fills it.
         let info = unsafe {
@@ -144,7 +144,7 @@ impl Tracee {
     }
 }
 
-/// Says why a thread cannot be seized.
+/// Turns a failure of `PTRACE_SEIZE` into its cause and its cure.
 pub(super) fn explain(action: std::fmt::Arguments<'_>, tid: Tid, cause: io::Error) -> Error {
     let tracer = procfs::status_field(tid, "TracerPid").filter(|tracer| tracer != "0");
     let reason = if let Some(tracer) = tracer {

@@ -1,5 +1,6 @@
 //! Installs our handler on a signal that the host program does not use, and restores the old `sigaction` afterwards.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,14 +35,8 @@ impl Claim {
             .rev()
             .filter(|&signal| is_ours(signal) || action(signal).sa_sigaction == libc::SIG_DFL);
         // A signal that is blocked may be in use all the same, through `sigwait` or a descriptor.
-        let mut read_elsewhere = None;
-        let signal = free.min_by_key(|&signal| {
-            let blocked = mask::is_blocked(signal);
-            let is_read = blocked
-                && *read_elsewhere.get_or_insert_with(read_through_descriptors) >> (signal - 1) & 1
-                    != 0;
-            (!is_ours(signal), is_read, blocked)
-        });
+        let is_read = signalfd_test();
+        let signal = free.min_by_key(|&it| (!is_ours(it), is_read(it), mask::is_blocked(it)));
         let message = "cannot set a hook: every real-time signal is in use; choose another signal";
         Ok(Self::take(signal.ok_or_else(|| Error::new(ErrorKind::Exhausted, message))?, &mut taken))
     }
@@ -49,9 +44,7 @@ impl Claim {
     /// Takes SIGURG or SIGWINCH, which are ignored by default, if one is free. A pending signal outlives `exec` and its
     /// handler does not, so any other could end the new program.
     pub fn harmless() -> Result<Self> {
-        let is_read = |signal: c_int| {
-            mask::is_blocked(signal) && read_through_descriptors() >> (signal - 1) & 1 != 0
-        };
+        let is_read = signalfd_test();
         let free = [libc::SIGURG, libc::SIGWINCH].into_iter().filter(|&signal| !is_read(signal));
         free.filter_map(|signal| Self::of(signal).ok()).next().ok_or_else(|| {
             let message = "cannot set a hook on events in the kernel: SIGURG and SIGWINCH are in \
@@ -135,15 +128,18 @@ fn taken() -> MutexGuard<'static, Taken> {
     TAKEN.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A bit for each signal that some `signalfd` of this process reads.
-fn read_through_descriptors() -> u64 {
+/// Gives a test of whether a signal is blocked so that a `signalfd` can read it. That lists our descriptors at most once.
+fn signalfd_test() -> impl Fn(c_int) -> bool {
     let signals = |descriptor: std::fs::DirEntry| {
         let info = std::fs::read_to_string(descriptor.path()).ok()?;
         let mask = info.lines().find_map(|line| line.strip_prefix("sigmask:"))?;
         u64::from_str_radix(mask.trim(), 16).ok()
     };
-    let descriptors = std::fs::read_dir("/proc/thread-self/fdinfo").into_iter().flatten().flatten();
-    descriptors.filter_map(signals).fold(0, |all, signals| all | signals)
+    let read = LazyCell::new(move || {
+        let descriptors = std::fs::read_dir("/proc/thread-self/fdinfo").into_iter().flatten();
+        descriptors.flatten().filter_map(signals).fold(0, |all, signals| all | signals)
+    });
+    move |signal| mask::is_blocked(signal) && *read >> (signal - 1) & 1 != 0
 }
 
 fn is_ours(signal: c_int) -> bool {

@@ -40,7 +40,7 @@ fn a_generic_event_opens_on_each_core_type() {
     assert!(both.iter().all(|event| event.part == 0 && !event.machine_wide));
 }
 
-fn a_shown_name_means_the_same_event() {
+fn a_shown_name_parses_back_to_the_same_event() {
     let catalog = catalog(&hybrid());
     for event in events(
         &catalog,
@@ -88,7 +88,7 @@ fn each_of_three_core_types_gets_the_event_that_it_has() {
     assert!(outside.machine_wide && outside.core_type.is_none() && cpus(&outside) == [0]);
 }
 
-fn twins_know_the_name_of_their_whole() {
+fn the_event_of_each_core_type_keeps_the_name_that_was_typed() {
     let catalog = catalog(&hybrid());
     for (text, whole) in [
         ("CYCLES:u", Some("cycles:u")),
@@ -211,7 +211,7 @@ fn every_listed_name_and_alias_parses() {
     }
 }
 
-fn the_retreat_to_user_space_is_named_as_in_perf() {
+fn an_event_restricted_to_user_space_is_named_as_in_perf() {
     let catalog = catalog(&server());
     for (text, name) in [
         ("cs", "cs:u"),
@@ -245,11 +245,11 @@ fn the_arm_pmu_counts_by_its_own_names() {
 
 tests![
     a_generic_event_opens_on_each_core_type,
-    a_shown_name_means_the_same_event,
+    a_shown_name_parses_back_to_the_same_event,
     a_hybrid_group_becomes_a_group_for_each_core_type,
     big_and_little_cores_use_their_own_names,
     each_of_three_core_types_gets_the_event_that_it_has,
-    twins_know_the_name_of_their_whole,
+    the_event_of_each_core_type_keeps_the_name_that_was_typed,
     slots_leads_the_top_down_events_of_the_big_cores,
     the_instances_of_an_uncore_unit_are_parts_of_one_count,
     units_of_different_kinds_are_not_added_up,
@@ -258,6 +258,6 @@ tests![
     tracepoints_match_globs_and_carry_their_format,
     a_filter_goes_to_the_tracepoints_of_a_list,
     every_listed_name_and_alias_parses,
-    the_retreat_to_user_space_is_named_as_in_perf,
+    an_event_restricted_to_user_space_is_named_as_in_perf,
     the_arm_pmu_counts_by_its_own_names.only_in(Guest::OneCpu),
 ];
