@@ -53,7 +53,7 @@ pub enum TableKind {
 }
 
 impl TableKind {
-    /// All of them, in the order in which they are asked.
+    /// All of them, in the order in which they are searched.
     pub const ALL: [Self; 4] = [Self::Full, Self::DebugFile, Self::Dynamic, Self::MiniDebugInfo];
 }
 
@@ -76,7 +76,8 @@ impl SymbolTables {
         let mut found: Vec<_> =
             TableKind::ALL.into_iter().flat_map(|table| self.search(table, &pattern)).collect();
         found.retain(|(_, symbol)| symbol.kind != SymbolKind::Imported);
-        // Only `.symtab` spells out versions, and the sort keeps it first.
+        // Keep the best match at each address. Only `.symtab` shows that a symbol is an old version, so that verdict
+        // stands; the stable sort keeps `.symtab` first.
         found.sort_by_key(|(_, symbol)| symbol.address);
         found.dedup_by(|later, first| {
             let same = later.1.address == first.1.address;
@@ -124,10 +125,8 @@ impl SymbolTables {
             let name = &name[..memchr::memchr(0, &name[..name.len().min(LONGEST_NAME)])?];
             let name = str::from_utf8(name).ok()?;
             let (address, size, local) = (Svma(entry.address), entry.size, entry.local);
-            Some((
-                choose(name, kind)?,
-                Symbol { linker_name: name.into(), address, size, kind, local },
-            ))
+            let chosen = choose(name, kind)?;
+            Some((chosen, Symbol { linker_name: name.into(), address, size, kind, local }))
         });
         found.collect()
     }
@@ -148,8 +147,13 @@ impl SymbolTables {
         SymbolTable::full(&elf).map(|table| (elf, table))
     }
 
+    /// The separate debug file, if there is one, and then the binary.
+    pub(crate) fn debug_file_and_binary(&self) -> impl Iterator<Item = &Arc<Elf>> {
+        self.debug_file().into_iter().chain([&self.elf])
+    }
+
     /// The separate debug file, unless the binary holds its own debug data.
-    pub(crate) fn debug_file(&self) -> Option<&Arc<Elf>> {
+    fn debug_file(&self) -> Option<&Arc<Elf>> {
         let find = || {
             let is_stripped = !has_dwarf(&self.elf) || SymbolTable::full(&self.elf).is_none();
             is_stripped.then(|| debug_file(&self.elf, &*self.files).map(Arc::new))?

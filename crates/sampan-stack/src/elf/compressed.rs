@@ -8,8 +8,8 @@ use bytes::Bytes;
 
 use super::{Elf, FileOffset, LARGEST_SECTION, Section};
 
-/// A section may unpack to this many bytes, and to so many more for each that is stored. Debug data
-/// shrinks some five times.
+/// Against decompression bombs, a section may unpack to at most the allowance plus the ratio times its stored size.
+/// Real debug data has a ratio of about 5.
 const UNPACKED_ALLOWANCE: u64 = 16 << 20;
 const UNPACKED_RATIO: u64 = 256;
 /// The most that MiniDebugInfo may expand to.
@@ -49,7 +49,7 @@ pub(super) fn decompress_xz(packed: &[u8]) -> Option<Bytes> {
     Some(unpacked.into())
 }
 
-/// The checksum of the whole file, as `.gnu_debuglink` holds it.
+/// The CRC-32 of the whole file, as `.gnu_debuglink` holds it.
 pub(super) fn crc32(elf: &Elf) -> Option<u32> {
     const STEP: u64 = 1 << 20;
     let size = Some(elf.source().len()).filter(|&size| size <= LARGEST_CHECKSUMMED)?;
@@ -64,7 +64,7 @@ fn expand(format: u32, mut data: &[u8], size: u64) -> Option<Bytes> {
     if size > largest_unpacked(data) {
         return None;
     }
-    // The stated size is only a claim: beyond a usual ratio, memory grows with the real output.
+    // The header's size may be false, so reserve at most 16 times the input, and grow only with the real output.
     let mut out = Vec::new();
     out.try_reserve_exact(size.min(data.len() as u64 * 16) as usize).ok()?;
     match format {

@@ -64,7 +64,7 @@ pub fn debug_file(binary: &Elf, files: &dyn DebugFiles) -> Option<Elf> {
     let checksum = link.last_chunk().map(|bytes| u32::from_le_bytes(*bytes));
     let wanted = Wanted::Debug { build_id: binary.build_id_bytes(), link: name };
     files.find(wanted, &mut |candidate| {
-        // A link may carry the binary's own name, and so lead back to it.
+        // `.gnu_debuglink` may hold the binary's own file name, and so lead back to the stripped binary.
         let adds_something = has_dwarf(candidate)
             || SymbolTable::full(candidate).is_some()
                 && candidate.source().len() != binary.source().len();

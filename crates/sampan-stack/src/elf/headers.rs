@@ -9,7 +9,7 @@ use super::{ElfError, FileOffset, Source, Svma};
 
 /// The most bytes of section headers, or of their names, that are read.
 const MAX_TABLE: u64 = 64 << 20;
-/// A section with a longer name has none.
+/// A longer section name is read as empty.
 const LONGEST_SECTION_NAME: usize = 256;
 
 /// An entry of the program header table.

@@ -27,8 +27,8 @@ mod compressed {
     }
 }
 
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use bytes::Bytes;
 use object::LittleEndian as Le;
@@ -49,8 +49,8 @@ use symbol_table::SymbolTable;
 const MAX_SMALL_TABLE: u64 = 1 << 20;
 /// How many sections and segments of notes are searched.
 const MOST_NOTE_TABLES: usize = 64;
-/// The most bytes that are read at once: as many as ordinary DWARF can refer to. The file's size is no
-/// bound, since a sparse file can have any.
+/// The most bytes that are read at once: as many as 32-bit DWARF can refer to. The file's size does not
+/// limit memory use, since a sparse file can be of any size.
 const LARGEST_SECTION: u64 = 4 << 30;
 
 /// Why a source is not usable as a binary.
@@ -73,7 +73,7 @@ pub enum ElfError {
 /// A little-endian ELF binary of either class. Only its headers and build id are held in memory.
 pub struct Elf {
     source: Arc<dyn Source>,
-    is_64: bool,
+    pub(crate) is_64: bool,
     headers: Headers,
     build_id: Option<Bytes>,
 }
@@ -104,19 +104,9 @@ impl Elf {
         &self.source
     }
 
-    /// Whether its class is 64-bit.
-    pub(crate) fn is_64(&self) -> bool {
-        self.is_64
-    }
-
     /// Its `ET_*` type.
     pub fn kind(&self) -> elf::FileType {
         self.headers.kind
-    }
-
-    /// Its `EM_*` machine.
-    pub fn machine(&self) -> elf::Machine {
-        self.headers.machine
     }
 
     /// The processor that it is for.
@@ -163,11 +153,6 @@ impl Elf {
     /// The header of the section called `name`, even if it was stripped of its contents.
     pub fn section_by_name(&self, name: &str) -> Option<&Section> {
         self.sections().iter().find(|section| section.name == name.as_bytes())
-    }
-
-    /// The header of the first section of an `SHT_*` type.
-    pub(crate) fn section_by_type(&self, kind: elf::SectionType) -> Option<&Section> {
-        self.sections().iter().find(|section| section.kind == kind)
     }
 
     /// The contents of the section called `name`, or of its `.zdebug` form, decompressed.
@@ -243,23 +228,8 @@ impl Elf {
         (len <= LARGEST_SECTION).then(|| read_checked(&*self.source, offset.0, len).ok())?
     }
 
-    /// The dynamic table. Empty for a static program.
-    pub fn dynamic(&self) -> Dynamic {
-        let bytes = self
-            .segment(elf::PT_DYNAMIC)
-            .and_then(|table| self.read(table.offset, table.file_size.min(MAX_SMALL_TABLE)))
-            .unwrap_or_default();
-        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        let size = if self.is_64 { 8 } else { 4 };
-        let entries = bytes
-            .chunks_exact(2 * size)
-            .map(|entry| (word(&entry[..size]) as i64, word(&entry[size..])))
-            .take_while(|&(tag, _)| tag != 0);
-        Dynamic { entries: entries.collect(), bias: self.source.load_bias() }
-    }
-
     /// The contents of the first note of this owner and type.
-    pub fn note(&self, owner: &[u8], kind: elf::NoteType) -> Option<Bytes> {
+    pub(crate) fn note(&self, owner: &[u8], kind: elf::NoteType) -> Option<Bytes> {
         // Sections come first: in a separate debug file the segments describe the original.
         let sections = self.sections().iter().filter(|section| section.kind == elf::SHT_NOTE);
         let segments = self.headers.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
@@ -274,33 +244,5 @@ impl Elf {
             let note = notes.find(|note| note.name() == owner && note.n_type(Le) == kind)?;
             Some(Bytes::copy_from_slice(note.desc()))
         })
-    }
-}
-
-impl fmt::Debug for Elf {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Elf")
-            .field("machine", &self.headers.machine)
-            .field("build_id", &self.build_id)
-            .finish_non_exhaustive()
-    }
-}
-
-/// The entries of a binary's dynamic table.
-#[derive(Clone, Debug)]
-pub struct Dynamic {
-    entries: Vec<(i64, u64)>,
-    bias: u64,
-}
-
-impl Dynamic {
-    /// The value of the first entry with a `DT_*` tag.
-    pub fn value(&self, tag: elf::DynamicTag) -> Option<u64> {
-        self.entries.iter().find(|entry| entry.0 == tag.0).map(|entry| entry.1)
-    }
-
-    /// The address in the first entry with a `DT_*` tag, whether or not a loader has relocated it.
-    pub fn address(&self, tag: elf::DynamicTag) -> Option<Svma> {
-        self.value(tag).map(|value| Svma(value.checked_sub(self.bias).unwrap_or(value)))
     }
 }

@@ -5,14 +5,10 @@ use std::io;
 use bytes::Bytes;
 
 /// The bytes of a binary, by file offset: an open file, a buffer, or an image in a process's memory.
+#[allow(clippy::len_without_is_empty, reason = "an empty source is just too short to parse")]
 pub trait Source: Send + Sync {
     /// The size in bytes.
     fn len(&self) -> u64;
-
-    /// Whether there are no bytes at all.
-    fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
 
     /// Reads exactly `len` bytes. Callers keep the range within [`Source::len`].
     fn read(&self, offset: u64, len: u64) -> io::Result<Bytes>;

@@ -6,7 +6,7 @@ use object::read::elf::Sym;
 use object::{elf, pod};
 use sampan_data::limits::LONGEST_NAME;
 
-use super::{Elf, FileOffset, Svma};
+use super::{Elf, FileOffset, MAX_SMALL_TABLE, Svma};
 
 /// The entries read at once.
 const BATCH: u64 = 8192;
@@ -48,23 +48,34 @@ impl SymbolTable {
 
     /// The table of what is imported and exported, which is found even without section headers.
     pub fn dynamic(elf: &Elf) -> Option<SymbolTable> {
-        Self::of_section(elf, elf::SHT_DYNSYM).or_else(|| {
-            let dynamic = elf.dynamic();
-            let count = match dynamic.address(elf::DT_HASH) {
-                Some(hash) => words(elf, hash, 2)?.nth(1)?.into(),
-                None => count_by_gnu_hash(elf, dynamic.address(elf::DT_GNU_HASH)?)?,
-            };
-            Some(SymbolTable {
-                entries: elf.offset_of(dynamic.address(elf::DT_SYMTAB)?)?.0,
-                count,
-                strings: elf.offset_of(dynamic.address(elf::DT_STRTAB)?)?.0,
-                strings_size: dynamic.value(elf::DT_STRSZ)?,
-            })
+        Self::of_section(elf, elf::SHT_DYNSYM).or_else(|| Self::of_dynamic_segment(elf))
+    }
+
+    fn of_dynamic_segment(elf: &Elf) -> Option<SymbolTable> {
+        let segment = elf.segment(elf::PT_DYNAMIC)?;
+        let bytes = elf.read(segment.offset, segment.file_size.min(MAX_SMALL_TABLE))?;
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        let size = if elf.is_64 { 8 } else { 4 };
+        let entries = bytes.chunks_exact(2 * size).map(|it| (word(&it[..size]), word(&it[size..])));
+        let entries = entries.take_while(|&(tag, _)| tag != 0);
+        let value = |tag: elf::DynamicTag| Some(entries.clone().find(|it| it.0 as i64 == tag.0)?.1);
+        // In an image in memory, the loader may have added its bias to the addresses.
+        let bias = elf.source().load_bias();
+        let address = |tag| value(tag).map(|value| Svma(value.checked_sub(bias).unwrap_or(value)));
+        let count = match address(elf::DT_HASH) {
+            Some(hash) => words(elf, hash, 2)?.nth(1)?.into(),
+            None => count_by_gnu_hash(elf, address(elf::DT_GNU_HASH)?)?,
+        };
+        Some(SymbolTable {
+            entries: elf.offset_of(address(elf::DT_SYMTAB)?)?.0,
+            count,
+            strings: elf.offset_of(address(elf::DT_STRTAB)?)?.0,
+            strings_size: value(elf::DT_STRSZ)?,
         })
     }
 
     fn of_section(elf: &Elf, kind: elf::SectionType) -> Option<SymbolTable> {
-        let entries = elf.section_by_type(kind)?;
+        let entries = elf.sections().iter().find(|section| section.kind == kind)?;
         let strings = elf.sections().get(entries.link as usize)?;
         Some(SymbolTable {
             entries: entries.offset.0,
@@ -96,11 +107,7 @@ impl SymbolTable {
     fn read(self, elf: &Elf, first: u64, count: u64) -> Option<Vec<SymbolEntry>> {
         let size = entry_size(elf);
         let bytes = elf.read(FileOffset(self.entries.checked_add(first * size)?), count * size)?;
-        if elf.is_64() {
-            decode::<elf::Sym64<Le>>(&bytes)
-        } else {
-            decode::<elf::Sym32<Le>>(&bytes)
-        }
+        if elf.is_64 { decode::<elf::Sym64<Le>>(&bytes) } else { decode::<elf::Sym32<Le>>(&bytes) }
     }
 
     /// The name at `offset` in the strings.
@@ -122,11 +129,7 @@ impl SymbolTable {
 }
 
 fn entry_size(elf: &Elf) -> u64 {
-    if elf.is_64() {
-        size_of::<elf::Sym64<Le>>() as u64
-    } else {
-        size_of::<elf::Sym32<Le>>() as u64
-    }
+    (if elf.is_64 { size_of::<elf::Sym64<Le>>() } else { size_of::<elf::Sym32<Le>>() }) as u64
 }
 
 fn decode<S: Sym<Endian = Le>>(bytes: &[u8]) -> Option<Vec<SymbolEntry>> {
@@ -149,12 +152,12 @@ fn words(elf: &Elf, address: Svma, count: u64) -> Option<impl Iterator<Item = u3
     Some(words.into_iter())
 }
 
-/// A GNU hash table states no count. The last symbol is the end of the chain that starts last.
+/// The number of dynamic symbols. `DT_GNU_HASH` does not state it, so this finds the end of the last hash chain.
 fn count_by_gnu_hash(elf: &Elf, table: Svma) -> Option<u64> {
     let mut header = words(elf, table, 3)?.map(u64::from);
     let (bucket_count, first_hashed, bloom_words) =
         (header.next()?, header.next()?, header.next()?);
-    let buckets = table.0.checked_add(16 + bloom_words * if elf.is_64() { 8 } else { 4 })?;
+    let buckets = table.0.checked_add(16 + bloom_words * if elf.is_64 { 8 } else { 4 })?;
     let last_chain = u64::from(words(elf, Svma(buckets), bucket_count)?.max()?);
     let chain = buckets.checked_add(4 * (bucket_count + last_chain.checked_sub(first_hashed)?))?;
     let length = words(elf, Svma(chain), BATCH)?.position(|hash| hash & 1 == 1)?;

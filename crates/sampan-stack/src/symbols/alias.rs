@@ -12,18 +12,13 @@ pub(super) struct Alias {
 }
 
 /// The symbols that start at one address.
+#[derive(Default)]
 pub(super) struct Aliases {
     pub start: Svma,
     /// Best first.
     pub names: Vec<Alias>,
-    /// How many more there are.
+    /// How many further symbols start there, whose names were not read.
     pub unread: usize,
-}
-
-impl Default for Aliases {
-    fn default() -> Self {
-        Self { start: Svma(0), names: Vec::new(), unread: 0 }
-    }
 }
 
 /// Orders aliases, best first: the name that callers write is visible from outside, has few

@@ -90,19 +90,15 @@ impl<'a> Candidate<'a> {
         let is_allocator = ["_Zn", "_Zdl", "_Zda"].iter().any(|start| bare.starts_with(start));
         let is_mangled = (bare.starts_with("_Z") || bare.starts_with("_R")) && shown != bare;
         let signature = demangle_with_parameters(bare).unwrap_or_else(|| shown.clone());
-        (version.starts_with('@') && !is_allocator).then_some(Self {
-            alias,
-            shown,
-            signature,
-            is_mangled,
-        })
+        let counts = version.starts_with('@') && !is_allocator;
+        counts.then_some(Self { alias, shown, signature, is_mangled })
     }
 
     /// Two source files may each have a private function of one name.
     fn is_same_function(&self, other: &Self) -> bool {
-        let are_twins =
+        let are_from_two_files =
             self.alias.local && other.alias.local && self.alias.name == other.alias.name;
-        self.signature == other.signature && !are_twins
+        self.signature == other.signature && !are_from_two_files
     }
 
     /// Whether this is a library's internal name for the `other`, as `__libc_malloc` is for `malloc`.

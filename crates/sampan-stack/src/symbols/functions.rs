@@ -44,7 +44,7 @@ pub(super) struct Functions {
     sized: Vec<Function>,
     /// Code symbols without a size, as hand-written assembly has.
     labels: Vec<Function>,
-    /// Whether private functions are listed too, so that no code hides between two symbols.
+    /// Whether the table has local functions too. If not, an unlisted function may lie between two symbols.
     complete: bool,
     /// The latest aliases that were compared, and their names. Addresses mostly come in order,
     /// and each name takes a read of the file.
@@ -95,10 +95,10 @@ impl Functions {
 
     /// The name of the symbol whose stated size covers `address`.
     pub fn covering(&self, address: Svma) -> Option<Bytes> {
-        self.best_name(up_to(&self.sized, self.holder(address)?.start), address)
+        Some(self.aliases(address)?.names.first()?.name.clone())
     }
 
-    /// All the names of that code.
+    /// All the symbols that start where the one that covers `address` does.
     pub fn aliases(&self, address: Svma) -> Option<Arc<Aliases>> {
         self.named(up_to(&self.sized, self.holder(address)?.start), address)
     }
@@ -117,13 +117,13 @@ impl Functions {
         thunks.filter_map(|function| self.table.name(&self.elf, function.name))
     }
 
-    /// The source file that the table gives for that symbol, if it is a local one.
+    /// The `STT_FILE` name of the symbol that covers `address`, if that is a local one.
     pub fn file(&self, address: Svma) -> Option<Bytes> {
         let file = Some(self.holder(address)?.file).filter(|&file| file != 0)?;
         self.table.name(&self.elf, file)
     }
 
-    /// The addresses of that symbol.
+    /// The addresses of the symbol that covers `address`.
     pub fn extent(&self, address: Svma) -> Option<Range<Svma>> {
         let Function { start, size, .. } = *self.holder(address)?;
         Some(Svma(start)..Svma(start.saturating_add(size.into())))
@@ -151,14 +151,10 @@ impl Functions {
                 Some(labels).filter(|_| !interrupted)?
             }
         };
-        self.best_name(labels, address)
+        Some(self.named(labels, address)?.names.first()?.name.clone())
     }
 
-    /// The best name among the last of `functions` and its aliases.
-    fn best_name(&self, functions: &[Function], address: Svma) -> Option<Bytes> {
-        Some(self.named(functions, address)?.names.first()?.name.clone())
-    }
-
+    /// The names of the last of `functions` and of its aliases.
     fn named(&self, functions: &[Function], address: Svma) -> Option<Arc<Aliases>> {
         let start = functions.last()?.start;
         let all = functions.iter().rev().take_while(|function| function.start == start);
@@ -179,7 +175,7 @@ impl Functions {
             .filter_map(|&Function { name, local, weak, .. }| {
                 Some(Alias { name: self.table.name(&self.elf, name)?, local, weak })
             })
-            // Assemblers mark where code and data alternate, and may keep their own labels.
+            // Arm's mapping symbols (`$x`, `$d`) and an assembler's local labels (`.L`) name no function.
             .filter(|Alias { name, .. }| {
                 !matches!(name[..], [b'$', b'x' | b'd'] | [b'$', _, b'.', ..] | [b'.', b'L', ..])
             })

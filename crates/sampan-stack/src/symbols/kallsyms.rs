@@ -1,8 +1,8 @@
 //! The kernel's symbols, from the text of `/proc/kallsyms` and `/proc/modules`.
 //!
-//! kallsyms gives no sizes, so a function ends where the next symbol starts. That would give the
-//! last function of every region its name for the gap behind it, so each region is closed: the
-//! kernel's by its end markers, a module by its size, generated code by its page.
+//! kallsyms gives no sizes, so a function ends where the next symbol starts. The last function of a
+//! region must not cover the gap after it. So the kernel's code ends at labels such as `_etext`, a
+//! module's at its size in `/proc/modules`, and BPF's or other generated code after 4 KB.
 
 use std::ops::Range;
 
@@ -15,6 +15,11 @@ const LONGEST_UNSIZED: u64 = 4096;
 const LONGEST_LINE: usize = 4096;
 /// How many of the symbols at one address are looked at.
 const MOST_ALIASES: usize = 256;
+/// The symbols that the linker script puts around code, and the ends of further ones such as `__irqentry_text_start`.
+const LABELS: [&str; 8] =
+    ["_text", "_stext", "_etext", "_sinittext", "_einittext", "__init_begin", "__init_end", "_end"];
+const LABEL_SUFFIXES: [&str; 5] =
+    ["text_start", "text_end", "text_begin", "_thunk_start", "_thunk_end"];
 
 /// A loaded kernel module.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,20 +77,10 @@ impl<'a> Line<'a> {
     /// Whether this is code, rather than data or a label that the linker script puts around code.
     fn is_function(&self) -> bool {
         let name = self.name.strip_prefix(b"__pi_").unwrap_or(self.name);
-        let is_label =
-            matches!(name, b"_text" | b"_stext" | b"_etext" | b"_sinittext" | b"_einittext")
-                || matches!(name, b"__init_begin" | b"__init_end" | b"_end")
-                || name.starts_with(b"$")
-                || name.starts_with(b"__")
-                    && [
-                        &b"text_start"[..],
-                        b"text_end",
-                        b"text_begin",
-                        b"_thunk_start",
-                        b"_thunk_end",
-                    ]
-                    .iter()
-                    .any(|suffix| name.ends_with(suffix));
+        let is_bound = |suffix: &str| name.starts_with(b"__") && name.ends_with(suffix.as_bytes());
+        let is_label = LABELS.iter().any(|label| name == label.as_bytes())
+            || name.starts_with(b"$")
+            || LABEL_SUFFIXES.into_iter().any(is_bound);
         matches!(self.kind, b't' | b'T' | b'w' | b'W') && !is_label
     }
 }

@@ -1,6 +1,6 @@
 //! Names for addresses: in binaries, in the kernel and in generated code.
 //!
-//! No name is better than a wrong one, so nothing here falls back on the nearest symbol.
+//! A wrong name is worse than none, so nothing here falls back on the nearest symbol.
 
 mod alias;
 mod dwarf;
@@ -18,8 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use sampan_data::Definition;
-use sampan_demangle::demangle;
-use sampan_demangle::{NameMatch, NamePattern, may_be_file_local, readable};
+use sampan_demangle::{NameMatch, NamePattern, demangle, may_be_file_local, readable};
 
 use self::dwarf::Dwarf;
 use self::functions::Functions;
@@ -27,9 +26,8 @@ pub use self::kallsyms::{Kallsyms, KernelFunction, Module};
 pub(crate) use self::linkage::{Binding, Linkage};
 pub use self::perf_map::{PerfMap, PerfMapParser};
 use self::plt::{Callee, Plt};
-use crate::elf::DebugFiles;
 use crate::elf::debug_file::has_dwarf;
-use crate::elf::{Elf, Svma, Symbol, SymbolKind, SymbolTables, TableKind};
+use crate::elf::{DebugFiles, Elf, Svma, Symbol, SymbolKind, SymbolTables, TableKind};
 use crate::unwind::GoTable;
 
 /// A function that is running at an address, perhaps inlined into another.
@@ -69,7 +67,7 @@ pub struct Symbols {
     go: OnceLock<Option<GoTable>>,
     dwarf: OnceLock<Option<Mutex<Dwarf>>>,
     linker_folds: OnceLock<bool>,
-    /// By its start, the name of code that may stand for several functions, if it does.
+    /// Caches [`Self::folded_name`] by the start of the function.
     folded: Mutex<FxHashMap<u64, Option<String>>>,
 }
 
@@ -113,7 +111,7 @@ impl Symbols {
         };
         let definition = may_be_file_local(&symbol).then(|| match &outermost {
             Some(frame) if !frame.function.is_empty() => frame.definition.clone(),
-            // With line tables only, a function that inlines nothing has no entry.
+            // With `-gline-tables-only`, a function that inlines nothing has no `DW_TAG_subprogram`.
             Some(_) => {
                 Some(Definition::new(self.dwarf_frames(self.start(address)?).pop()?.file?, 0))
             }
@@ -135,7 +133,7 @@ impl Symbols {
         self.with_dwarf(|dwarf| dwarf.frames(address, &*self.tables.files)).unwrap_or_default()
     }
 
-    /// The name of the code at `address`, if it stands for several functions.
+    /// The name `a or b` for the code at `address`, if identical code folding made it of several functions.
     fn folded_name(&self, address: Svma) -> Option<String> {
         let (table, aliases) =
             self.all_functions().find_map(|table| Some((table, table.aliases(address)?)))?;
@@ -149,15 +147,14 @@ impl Symbols {
         }
         let mut folded = self.folded.lock().unwrap_or_else(PoisonError::into_inner);
         let name = folded.entry(aliases.start.0).or_insert_with(|| {
-            // gcc sends the calls of a public function straight to its twin, and leaves a jump in
-            // its place. Unlike a wrapper in the source, it has no code in the debug data.
+            // gcc's -fipa-icf redirects the calls of a public function to the identical one, and leaves only a jump
+            // under its name. Unlike a wrapper in the source, that thunk has no address range in DWARF.
             let thunks =
                 may_have_thunks.then(|| table.thunks_to(aliases.start)).into_iter().flatten();
             let thunks = thunks.map(|name| demangle(&name)).filter(|name| has_codeless(Some(name)));
             let thunks = thunks.collect();
             let linker_folds = *self.linker_folds.get_or_init(|| {
-                let mut files = self.tables.debug_file().into_iter().chain([&self.tables.elf]);
-                files.any(|elf| folding::has_folding_linker(elf))
+                self.tables.debug_file_and_binary().any(|elf| folding::has_folding_linker(elf))
             });
             folding::folded_name(&aliases, thunks, linker_folds, |names| {
                 self.with_dwarf(|dwarf| {
@@ -197,19 +194,20 @@ impl Symbols {
     fn stub(&self, address: Svma) -> Option<Bytes> {
         match self.plt.callee(&self.tables.elf, address)? {
             Callee::Named(name) => Some(name),
-            Callee::ChosenBy(resolver) => {
-                self.all_functions().find_map(|table| table.covering(resolver))
-            }
+            Callee::ChosenBy(resolver) => self.covering(resolver),
         }
+    }
+
+    fn covering(&self, address: Svma) -> Option<Bytes> {
+        self.all_functions().find_map(|table| table.covering(address))
     }
 
     fn symbol(&self, address: Svma, function_start: FunctionStart) -> Option<Bytes> {
         let in_vdso =
             self.is_vdso.then(|| vdso::name(&self.tables.elf, address, function_start(address)));
-        let covering = |address| self.all_functions().find_map(|table| table.covering(address));
         let in_go =
             || self.go.get_or_init(|| GoTable::read(&self.tables.elf)).as_ref()?.name(address);
-        in_vdso.flatten().or_else(|| covering(address)).or_else(in_go).or_else(|| {
+        in_vdso.flatten().or_else(|| self.covering(address)).or_else(in_go).or_else(|| {
             let start = function_start(address);
             let labelling =
                 |address| self.all_functions().find_map(|table| table.labelling(address, start));
@@ -218,7 +216,7 @@ impl Symbols {
             let next = Svma(address.0.wrapping_add(1));
             let leads_in = || start == Some(address) && function_start(next) == start;
             labelling(address)
-                .or_else(|| leads_in().then(|| covering(next).or_else(|| labelling(next)))?)
+                .or_else(|| leads_in().then(|| self.covering(next).or_else(|| labelling(next)))?)
         })
     }
 
@@ -231,12 +229,7 @@ impl Symbols {
 
     fn with_dwarf<T>(&self, action: impl FnOnce(&mut Dwarf) -> T) -> Option<T> {
         let dwarf = self.dwarf.get_or_init(|| {
-            let holder = self
-                .tables
-                .debug_file()
-                .into_iter()
-                .chain([&self.tables.elf])
-                .find(|elf| has_dwarf(elf))?;
+            let holder = self.tables.debug_file_and_binary().find(|elf| has_dwarf(elf))?;
             Some(Mutex::new(Dwarf::load(holder, &*self.tables.files)))
         });
         Some(action(&mut dwarf.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner)))

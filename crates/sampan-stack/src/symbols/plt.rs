@@ -1,6 +1,6 @@
-//! Names the stubs through which a binary calls into others.
+//! Names the stubs in the procedure linkage table (PLT), through which a binary calls into others.
 //!
-//! Linkers order and shape stubs differently, but every stub jumps through a slot, and the slot's
+//! Linkers order and shape stubs differently, but every stub jumps through a GOT slot, and the slot's
 //! relocation names the function.
 
 use std::sync::OnceLock;
@@ -9,9 +9,11 @@ use bytes::Bytes;
 use object::LittleEndian as Le;
 use object::{elf, pod};
 use rustc_hash::FxHashMap;
+use sampan_data::Arch;
 
 use crate::elf::symbol_table::SymbolTable;
 use crate::elf::{Elf, Section, Svma};
+use crate::unwind::aarch64_stub_slot;
 
 /// How many loaded sections of relocations are read. Linkers make two or three.
 const MOST_TABLES: usize = 16;
@@ -42,9 +44,9 @@ impl Plt {
             |section: &&Section| section.name.starts_with(b".plt") || section.name == ".iplt";
         let section =
             elf.sections().iter().find(|section| section.contains(address)).filter(is_plt)?;
-        let slot = match elf.machine() {
-            elf::EM_X86_64 => x86_64_slot(elf, section, address.0),
-            elf::EM_AARCH64 => aarch64_slot(elf, section, address.0),
+        let slot = match elf.arch() {
+            Arch::X86_64 => x86_64_slot(elf, section, address.0),
+            Arch::Aarch64 => aarch64_slot(elf, section, address.0),
             _ => None,
         }?;
         self.callee_in_slot(elf, slot)
@@ -119,17 +121,10 @@ fn x86_64_slot(elf: &Elf, section: &Section, address: u64) -> Option<u64> {
 
 fn aarch64_slot(elf: &Elf, section: &Section, address: u64) -> Option<u64> {
     const BTI_C: u32 = 0xd503_245f;
-    let instruction =
-        |at: u64| Some(u32::from_le_bytes(*elf.bytes_at(Svma(at), 4)?.first_chunk()?));
     let address = address & !3;
-    let last = if instruction(address)? == BTI_C { address.checked_add(4)? } else { address };
-    // A stub of at most six instructions opens with adrp x16, page; ldr x17, [x16, offset].
-    (section.address.0..=last).rev().step_by(4).take(6).find_map(|at| {
-        let adrp = instruction(at).filter(|word| word & 0x9f00_001f == 0x9000_0010)?;
-        let ldr =
-            instruction(at.checked_add(4)?).filter(|word| word & 0xffc0_03ff == 0xf940_0211)?;
-        let pages = ((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3).cast_signed() << 11 >> 11;
-        let page = (at & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
-        page.checked_add(u64::from(ldr >> 10 & 0xfff) * 8)
-    })
+    let first = u32::from_le_bytes(*elf.bytes_at(Svma(address), 4)?.first_chunk()?);
+    let last = if first == BTI_C { address.checked_add(4)? } else { address };
+    // A stub has at most six instructions, so its `adrp` and `ldr` start at one of these addresses.
+    let mut starts = (section.address.0..=last).rev().step_by(4).take(6);
+    starts.find_map(|at| aarch64_stub_slot(&elf.bytes_at(Svma(at), 8)?, at))
 }

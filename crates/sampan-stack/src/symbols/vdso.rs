@@ -2,13 +2,14 @@
 
 use bytes::Bytes;
 use object::elf;
+use sampan_data::Arch;
 
 use crate::elf::symbol_table::SymbolTable;
 use crate::elf::{Elf, Svma};
 
 /// The exported function that holds `address`, or else the only one that jumps to `function_start`.
 ///
-/// Of its two names this is the one with the kernel's prefix, which tells it from libc's wrapper.
+/// Each is exported under two names. This gives the one with `__vdso_` or `__kernel_`, unlike libc's wrapper.
 pub(super) fn name(elf: &Elf, address: Svma, function_start: Option<Svma>) -> Option<Bytes> {
     let table = SymbolTable::dynamic(elf)?;
     let exported: Vec<_> = table
@@ -38,12 +39,10 @@ fn final_jump(elf: &Elf, code: &[u8]) -> Option<i64> {
     let (rest, last) = code
         .split_last_chunk::<4>()
         .map_or((code, 0), |(rest, last)| (rest, i32::from_le_bytes(*last)));
-    match (elf.machine(), rest, code) {
-        (elf::EM_X86_64 | elf::EM_386, [.., 0xe9], _) => Some(last.into()),
-        (elf::EM_X86_64 | elf::EM_386, _, [.., 0xeb, distance]) => {
-            Some(distance.cast_signed().into())
-        }
-        (elf::EM_AARCH64, ..) if last >> 26 == 0b101 => Some(i64::from(last << 6 >> 4) - 4),
+    match (elf.arch(), rest, code) {
+        (Arch::X86_64 | Arch::X86, [.., 0xe9], _) => Some(last.into()),
+        (Arch::X86_64 | Arch::X86, _, [.., 0xeb, distance]) => Some(distance.cast_signed().into()),
+        (Arch::Aarch64, ..) if last >> 26 == 0b101 => Some(i64::from(last << 6 >> 4) - 4),
         _ => None,
     }
 }

@@ -89,8 +89,13 @@ fn recent_index(ip: u64, generation: u64) -> usize {
     (ip ^ ip >> RECENT_BITS ^ generation) as usize % RECENT
 }
 
+fn scan_jit<A: Architecture>(ip: u64, exact: bool, code: &mut impl Code) -> FrameLayout {
+    let text = Text::generated(code, ip, GENERATED_RADIUS);
+    text.map_or(FrameLayout::Unread, |text| A::scan(&text, exact))
+}
+
 pub(super) struct Cache {
-    /// By run-time address, for one look.
+    /// A direct-mapped table by run-time address, so that a hit takes one load.
     recent: Box<[Recent; RECENT]>,
     /// By binary and address in it, which outlasts changes of mappings and serves every process.
     by_binary: FxHashMap<(u64, Key), Rule>,
@@ -183,10 +188,8 @@ impl Cache {
         if self.after_calls.len() >= MAX_ENTRIES / 8 {
             self.after_calls.clear();
         }
-        *self.after_calls.entry((code.generation(), ip)).or_insert_with(|| {
-            let text = Text::generated(code, ip, GENERATED_RADIUS);
-            text.map_or(FrameLayout::Unread, |text| A::scan(&text, false))
-        })
+        let key = (code.generation(), ip);
+        *self.after_calls.entry(key).or_insert_with(|| scan_jit::<A>(ip, false, code))
     }
 
     /// The call that returns to `ip`.
@@ -198,7 +201,7 @@ impl Cache {
         if self.calls.len() >= MAX_ENTRIES {
             self.calls.clear();
         }
-        *self.calls.entry((tables.id(), after)).or_insert_with(|| {
+        *self.calls.entry((tables.id, after)).or_insert_with(|| {
             let Some(text) = tables.text(Svma(after), CALL_RADIUS).filter(A::follows_call) else {
                 return Call::None;
             };
@@ -225,17 +228,12 @@ impl Cache {
         let back = u64::from(!exact);
         let (tables, address) = match code.find(ip.saturating_sub(back)) {
             CodeLocation::Binary(tables, address) => (tables, Svma(address.0.wrapping_add(back))),
-            CodeLocation::Jit if exact => {
-                let text = Text::generated(code, ip, GENERATED_RADIUS);
-                return Rule::Generated(
-                    text.map_or(FrameLayout::Unread, |text| A::scan(&text, exact)),
-                );
-            }
+            CodeLocation::Jit if exact => return Rule::Generated(scan_jit::<A>(ip, true, code)),
             CodeLocation::Jit => return Rule::Generated(FrameLayout::Unknown),
             CodeLocation::Unopened => return Rule::End(Truncation::NoBinary.into()),
             CodeLocation::Nothing => return Rule::NotCode,
         };
-        let key = (tables.id(), Key::new(address.0, exact));
+        let key = (tables.id, Key::new(address.0, exact));
         if let Some(&rule) = self.by_binary.get(&key) {
             return rule;
         }
@@ -257,6 +255,12 @@ impl Cache {
         };
         self.by_binary.insert(key, rule);
         rule
+    }
+
+    /// Whether a word from a stack points into code, just after a call. Most do not, and stay out of the cache.
+    pub fn is_return<A: Architecture>(&mut self, word: u64, code: &mut impl Code) -> bool {
+        !matches!(code.find(word.wrapping_sub(1)), CodeLocation::Nothing)
+            && self.callee::<A>(word, code) != Callee::None
     }
 
     /// Judges a value that may be a return address.

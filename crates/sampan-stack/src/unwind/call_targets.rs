@@ -54,15 +54,10 @@ impl CallTargetSearch {
         analyses: &mut AnalysisCache,
         code: &mut impl Code,
     ) -> (Vec<(u64, Arc<FunctionAnalysis>)>, bool) {
-        let distance = match code.find(ip.wrapping_sub(1)) {
-            CodeLocation::Binary(tables, address) => tables
-                .text(Svma(address.0.wrapping_add(1)), CALL_RADIUS)
-                .and_then(|text| A::direct_call(&text)),
-            _ => None,
-        };
-        distance.map_or((Vec::new(), true), |by| {
-            self.entered_at::<A>(ip.wrapping_add_signed(by), analyses, code)
-        })
+        match direct_call_target::<A>(ip, code) {
+            Some(target) => self.entered_at::<A>(target, analyses, code),
+            None => (Vec::new(), true),
+        }
     }
 
     /// The function at `target` and those that it jumps on to, and whether there may be others.
@@ -96,6 +91,13 @@ impl CallTargetSearch {
         }
         (reached, may_be_other)
     }
+}
+
+/// The target of the call in a binary that returns to `ip`, if that call is direct.
+pub(super) fn direct_call_target<A: Architecture>(ip: u64, code: &mut impl Code) -> Option<u64> {
+    let CodeLocation::Binary(tables, call) = code.find(ip.wrapping_sub(1)) else { return None };
+    let text = tables.text(Svma(call.0.wrapping_add(1)), CALL_RADIUS)?;
+    Some(ip.wrapping_add_signed(A::direct_call(&text)?))
 }
 
 /// Where a call of `target` arrives. For a linker's stub only the live process knows.

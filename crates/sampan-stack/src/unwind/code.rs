@@ -25,7 +25,7 @@ pub trait Code {
 }
 
 /// What lies at a run-time address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum CodeLocation<'a> {
     /// Code of a binary, with its address there.
     Binary(&'a UnwindTables, Svma),
@@ -46,7 +46,7 @@ pub(super) fn function_at(address: u64, code: &mut impl Code) -> Option<u64> {
 /// The id of the tables of the binary that `ip` returns to.
 pub(super) fn binary_at(ip: u64, code: &mut impl Code) -> Option<u64> {
     match code.find(ip.wrapping_sub(1)) {
-        CodeLocation::Binary(tables, _) => Some(tables.id()),
+        CodeLocation::Binary(tables, _) => Some(tables.id),
         _ => None,
     }
 }

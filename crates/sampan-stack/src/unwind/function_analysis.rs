@@ -32,6 +32,13 @@ pub(super) struct FunctionAnalysis {
     pub has_indirect_jump: bool,
 }
 
+impl FunctionAnalysis {
+    /// The return addresses of all its calls.
+    pub fn call_sites(&self) -> impl Iterator<Item = u64> {
+        self.calls.iter().map(|call| call.0).chain(self.indirect_calls.iter().copied())
+    }
+}
+
 /// The functions analysed so far, by the id of their binary's tables and their address in it.
 #[derive(Default)]
 pub(super) struct AnalysisCache(FxHashMap<(u64, u64), Arc<FunctionAnalysis>>);
@@ -44,7 +51,7 @@ impl AnalysisCache {
         code: &mut impl Code,
     ) -> Option<Arc<FunctionAnalysis>> {
         let CodeLocation::Binary(tables, address) = code.find(start) else { return None };
-        let key = (tables.id(), address.0);
+        let key = (tables.id, address.0);
         if let Some(analysis) = self.0.get(&key) {
             return Some(analysis.clone());
         }

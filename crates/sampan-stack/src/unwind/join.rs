@@ -72,6 +72,12 @@ struct History {
     ambiguous: Vec<u32>,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self { seen: vec![(0, 0); HISTORY], ambiguous: vec![0; HISTORY] }
+    }
+}
+
 impl History {
     fn note(&mut self, thread: Tid, frame: &ShadowFrame) {
         let (index, tag) = frame.key(thread);
@@ -88,6 +94,7 @@ impl History {
 }
 
 /// Completes cut stacks. Show it every sample of a thread, in time order.
+#[derive(Default)]
 pub struct StackStitcher {
     /// Outermost frame first.
     shadows: FxHashMap<Tid, Vec<ShadowFrame>>,
@@ -96,17 +103,6 @@ pub struct StackStitcher {
     history: History,
     /// The frames of the sample in hand, outermost first.
     sampled: Vec<ShadowFrame>,
-}
-
-impl Default for StackStitcher {
-    fn default() -> Self {
-        Self {
-            shadows: FxHashMap::default(),
-            shadow_frames: 0,
-            history: History { seen: vec![(0, 0); HISTORY], ambiguous: vec![0; HISTORY] },
-            sampled: Vec::new(),
-        }
-    }
 }
 
 impl StackStitcher {

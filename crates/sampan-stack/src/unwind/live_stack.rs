@@ -10,13 +10,13 @@ use sampan_data::{Arch, StackQuality, Tid, Truncation};
 
 use super::aarch64::Aarch64;
 use super::architecture::Architecture;
-use super::cache::{CALL_RADIUS, Rule};
+use super::cache::Rule;
+use super::call_targets::direct_call_target;
 use super::code::function_at;
 use super::rule::{End, Frame};
 use super::walk::{FrameFingerprint, without_pac};
 use super::x86_64::X86_64;
-use super::{Code, CodeLocation, MAX_FRAMES, Memory, Unwinder, Unwound};
-use crate::elf::Svma;
+use super::{Code, MAX_FRAMES, Memory, Unwinder, Unwound};
 
 /// The most that the kernel copies for `PERF_SAMPLE_STACK_USER`.
 const COPY: u64 = 64 << 10;
@@ -145,19 +145,10 @@ impl LiveStackExtender {
         if unwinder.walk::<A>(&mut frame.clone(), live, code, &mut self.outer) != End::Root {
             return false;
         }
-        match self.outer.chain.get(1).map(|&ip| call_target::<A>(ip, code)) {
-            Some(Some(target)) => target == function,
-            Some(None) => is_calling,
-            None => false,
-        }
+        let Some(&returns_to) = self.outer.chain.get(1) else { return false };
+        // A direct call names the function, unless it goes to a PLT stub, which starts no function.
+        let target = direct_call_target::<A>(returns_to, code);
+        let named = target.filter(|&target| function_at(target, code) == Some(target));
+        named.map_or(is_calling, |target| target == function)
     }
-}
-
-/// The function that the call before `ip` names, unless that call is indirect or goes to a stub.
-fn call_target<A: Architecture>(ip: u64, code: &mut impl Code) -> Option<u64> {
-    let CodeLocation::Binary(tables, svma) = code.find(ip.checked_sub(1)?) else { return None };
-    let after = svma.0.checked_add(1)?;
-    let distance = A::direct_call(&tables.text(Svma(after), CALL_RADIUS)?)?;
-    let target = Svma(after.checked_add_signed(distance)?);
-    (tables.function_start(target)? == target).then_some(ip.wrapping_add_signed(distance))
 }

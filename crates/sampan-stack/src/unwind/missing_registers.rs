@@ -14,7 +14,7 @@ use super::call_targets::{CallMatch, CallTargetSearch};
 use super::code::{binary_at, function_at};
 use super::rule::{End, Frame, Saved};
 use super::walk::{UNKNOWN_CALLER, without_pac};
-use super::{Code, CodeLocation, Memory, Unwinder, Unwound};
+use super::{Code, Memory, Unwinder, Unwound};
 use crate::elf::Svma;
 
 /// The most candidates that are followed to their end.
@@ -71,10 +71,7 @@ impl Unwinder {
         let (mut trials, mut best) = (0, None::<Candidate>);
         for record in (first..=u64::MAX - 16).step_by(8) {
             let Some(value) = memory.word(record + 8) else { break };
-            let is_return = |&ip: &u64| {
-                !matches!(search.code.find(ip.wrapping_sub(1)), CodeLocation::Nothing)
-                    && search.unwinder.cache.callee::<A>(ip, search.code) != Callee::None
-            };
+            let is_return = |&ip: &u64| search.unwinder.cache.is_return::<A>(ip, search.code);
             let Some(returns_to) = without_pac::<A>(value).find(is_return) else { continue };
             // A leaf has no record of its own, and nothing stale lies below its stack pointer.
             let is_in_place = record == first && (lacks_link || is_fixed);
@@ -114,26 +111,14 @@ impl Unwinder {
         &mut self,
         frame: &Frame,
         inside: u64,
-        memory: &impl Memory,
         code: &mut impl Code,
-        inner: &Unwound,
     ) -> bool {
         let function = function_at(inside, code);
         let ip = without_pac::<A>(frame.ip).next().unwrap_or(frame.ip);
-        if self.cache.callee::<A>(ip, code) == Callee::None {
-            return false;
-        }
-        let mut search = Search {
-            unwinder: self,
-            memory,
-            code,
-            frame,
-            function,
-            inner,
-            in_doubt: false,
-            targets: CallTargetSearch::default(),
-        };
-        search.check_call::<A>(ip, function) != CallMatch::Contradicted
+        let mut search = CallTargetSearch::default();
+        self.cache.callee::<A>(ip, code) != Callee::None
+            && search.check_call::<A>(ip, function, &mut self.analyses, code)
+                != CallMatch::Contradicted
     }
 }
 

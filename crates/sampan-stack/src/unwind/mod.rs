@@ -26,6 +26,7 @@ mod tables;
 mod walk;
 mod x86_64;
 
+pub(crate) use aarch64::aarch64_stub_slot;
 pub use code::{Code, CodeLocation};
 pub use join::StackStitcher;
 pub use live_stack::LiveStackExtender;

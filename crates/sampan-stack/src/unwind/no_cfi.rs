@@ -37,14 +37,6 @@ pub(super) enum FrameLayout {
 }
 
 impl FrameLayout {
-    /// Nothing has been pushed since the call.
-    fn frameless<A: Architecture>() -> Self {
-        match A::LINK {
-            Some(_) => Self::InLink { size: None },
-            None => Self::OnStack { return_address: 0, fp: None },
-        }
-    }
-
     /// The caller that this layout suggests, if its return address follows a call.
     fn suggestion<A: Architecture>(
         self,
@@ -224,7 +216,11 @@ fn unread<A: Architecture>(
     }
     // What looks like a return address may be left over from a call that has returned. It counts
     // only if a binary made that call and the frame pointer does not lead to generated code.
-    let caller = FrameLayout::frameless::<A>().caller::<A>(frame, memory)?;
+    let frameless = match A::LINK {
+        Some(_) => FrameLayout::InLink { size: None },
+        None => FrameLayout::OnStack { return_address: 0, fp: None },
+    };
+    let caller = frameless.caller::<A>(frame, memory)?;
     let by_fp = by_frame_pointer::<A>(fp, frame, memory).ok().map(|other| other.ip);
     let is_in_doubt = by_fp.is_some_and(|ip| ip == caller.ip || callee(ip) == Callee::OfGenerated);
     let is_in_binary = matches!(callee(caller.ip), Callee::OfBinary | Callee::OfRoot);

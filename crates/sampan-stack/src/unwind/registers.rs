@@ -67,16 +67,11 @@ impl Registers {
         }
     }
 
-    /// The same, but for the instruction and stack pointers.
+    /// A copy of an x86-64 thread's registers, with other instruction and stack pointers.
     pub(super) fn moved(&self, ip: u64, sp: u64) -> Self {
         let mut moved = Self { ip: Some(ip), ..self.clone() };
-        stack_pointer(self.arch).into_iter().for_each(|register| moved.general.set(register, sp));
+        moved.general.set(X86_64::SP, sp);
         moved
-    }
-
-    pub(super) fn has_frame_pointer(&self) -> bool {
-        let register = if self.arch == Arch::X86_64 { X86_64::FP } else { Aarch64::FP };
-        self.general.get(register).is_some()
     }
 
     /// The instruction pointer.
@@ -86,15 +81,11 @@ impl Registers {
 
     /// The stack pointer, where a sample's copy of the stack starts.
     pub fn sp(&self) -> Option<u64> {
-        self.general.get(stack_pointer(self.arch)?)
-    }
-}
-
-fn stack_pointer(arch: Arch) -> Option<u8> {
-    match arch {
-        Arch::X86_64 => Some(X86_64::SP),
-        Arch::Aarch64 => Some(Aarch64::SP),
-        _ => None,
+        match self.arch {
+            Arch::X86_64 => self.general.get(X86_64::SP),
+            Arch::Aarch64 => self.general.get(Aarch64::SP),
+            _ => None,
+        }
     }
 }
 

@@ -116,11 +116,14 @@ impl Unwinder {
             _ => Truncation::NoRegisters.into(),
         };
         self.prefetcher.learn(sp, &out.fingerprints);
+        let lacks = |register| registers.general.get(register).is_none();
         let recovered = match registers.arch {
             _ if end != Truncation::NoRegisters.into() || out.chain.is_empty() => None,
-            _ if registers.has_frame_pointer() => None,
-            Arch::X86_64 => self.recover::<X86_64>(&frame, memory, code, out),
-            _ => self.recover::<Aarch64>(&frame, memory, code, out),
+            Arch::X86_64 if lacks(X86_64::FP) => self.recover::<X86_64>(&frame, memory, code, out),
+            Arch::Aarch64 if lacks(Aarch64::FP) => {
+                self.recover::<Aarch64>(&frame, memory, code, out)
+            }
+            _ => None,
         };
         if end == Truncation::StackCopyEnded.into() {
             out.cut = Some((registers.arch, frame));
@@ -179,7 +182,7 @@ impl Unwinder {
                     has_left_stack |= rule.signal
                         && frame.registers.last(A::SP).wrapping_sub(sp) > MAX_SIGNAL_FRAME;
                     let is_in_doubt = stepped.is_ok() && rule.may_redirect_return();
-                    if is_in_doubt && !self.may_have_called::<A>(frame, inside, memory, code, out) {
+                    if is_in_doubt && !self.may_have_called::<A>(frame, inside, code) {
                         return Truncation::BadFrame.into();
                     }
                     stepped

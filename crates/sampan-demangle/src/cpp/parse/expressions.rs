@@ -48,7 +48,7 @@ impl<'a> Parser<'a> {
         Some(match code {
             "pp" => ("", |parser| parser.step("++"), ""),
             "mm" => ("", |parser| parser.step("--"), ""),
-            "cl" => ("", Self::call, ""),
+            "cl" => ("", |parser| parser.call(Self::expression, Self::expression), ""),
             "ix" => ("", |parser| parser.joined(Self::operand, "[", Self::expression), "]"),
             "qu" => ("", |parser| parser.joined(Self::operand, "?", Self::alternatives), ""),
             "nw" => ("new ", Self::allocation, ""),
@@ -94,11 +94,6 @@ impl<'a> Parser<'a> {
 
     fn step(&mut self, text: &'static str) -> Option<Id> {
         if self.eat("_") { self.prefix(text) } else { self.between("", Self::operand, text) }
-    }
-
-    fn call(&mut self) -> Option<Id> {
-        let (callee, arguments) = (self.expression()?, self.list(Self::expression)?);
-        self.add(Node::Call(callee, arguments))
     }
 
     fn alternatives(&mut self) -> Option<Id> {
@@ -190,10 +185,14 @@ impl<'a> Parser<'a> {
         self.numbered("{parm#")
     }
 
+    fn call(&mut self, callee: Rule<'a>, argument: Rule<'a>) -> Option<Id> {
+        let (callee, arguments) = (callee(self)?, self.list(argument)?);
+        self.add(Node::Call(callee, arguments))
+    }
+
     fn vendor_expression(&mut self) -> Option<Id> {
         self.expect("u")?;
-        let (name, arguments) = (self.source_name()?, self.list(Self::template_argument)?);
-        self.add(Node::Call(name, arguments))
+        self.call(Self::source_name, Self::template_argument)
     }
 
     fn literal(&mut self) -> Option<Id> {

@@ -15,7 +15,7 @@ impl Printer<'_> {
                 self.listed("{", members, "}")
             }
             Node::Fold(inner) => {
-                self.context.leave_expansion();
+                self.context.member = None;
                 self.between("(", inner, ")")
             }
             _ => None,

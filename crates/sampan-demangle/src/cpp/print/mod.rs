@@ -94,7 +94,7 @@ impl Printer<'_> {
             Node::Nested(..) | Node::Local(..) => Self::path,
             Node::Template(..) => Self::template,
             Node::TemplateParameter(_) => Self::template_parameter,
-            Node::Expansion(_) => Self::expansion,
+            Node::Expansion(_) => |printer, id| printer.expand(id).map(drop),
             Node::Conversion(_) => Self::conversion,
             Node::Lambda { .. } => Self::lambda,
             Node::Function(..) => Self::mentioned_function,

@@ -21,13 +21,7 @@ pub struct Context {
     /// In the name of a template, that template. A conversion operator refers ahead to its arguments.
     template: Option<Id>,
     /// The member that a pack stands for, in an expansion.
-    member: Option<u32>,
-}
-
-impl Context {
-    pub fn leave_expansion(&mut self) {
-        self.member = None;
-    }
+    pub member: Option<u32>,
 }
 
 impl Printer<'_> {
@@ -114,12 +108,8 @@ impl Printer<'_> {
         self.numbered("#", number)
     }
 
-    pub(super) fn expansion(&mut self, id: Id) -> Option<()> {
-        self.expand(id).and(Some(()))
-    }
-
     /// Prints an expansion, and returns the number of its members if that is known.
-    fn expand(&mut self, id: Id) -> Option<Option<usize>> {
+    pub(super) fn expand(&mut self, id: Id) -> Option<Option<usize>> {
         let Node::Expansion(pattern) = *self.tree.node(id) else { return None };
         let (start, last, outer_len) = (self.text.0.len(), self.last, self.pack_len.take());
         // Printing the first member finds the pack.

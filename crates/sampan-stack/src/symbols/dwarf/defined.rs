@@ -9,8 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::units::Units;
 use super::{Dwarf, DwarfFile, Slice};
-use crate::elf::DebugFiles;
-use crate::elf::Svma;
+use crate::elf::{DebugFiles, Svma};
 
 impl Dwarf {
     /// For each of `names`, whether the unit at `address` defines it or, with `anywhere`, any unit.
@@ -27,7 +26,7 @@ impl Dwarf {
             names.iter().map(|name| defined.contains(&hash(name.as_bytes()))).collect()
         };
         let found = look_up(&self.functions_of(&holders, files));
-        // With link-time optimisation, a unit has the code of functions that others define.
+        // With link-time optimisation, a unit called `<artificial>` has the code of functions that other units define.
         let units = Units::new(&self.main, self.shared.as_ref(), None);
         let is_linked = |&offset: &usize| {
             let name = units.open_once(offset).and_then(|unit| unit.name);
@@ -68,8 +67,8 @@ impl Dwarf {
             let Some(skeleton) = units.open_once(offset) else { continue };
             let split = self.split_files.find(units.view(DwarfFile::Main, &skeleton), files);
             let units = Units::new(&self.main, self.shared.as_ref(), split.as_ref());
-            let (place, unit) = units.with_entries(skeleton);
-            let unit = units.view(place, &unit);
+            let (file, unit) = units.with_entries(skeleton);
+            let unit = units.view(file, &unit);
             // An assembler makes a DIE for each symbol, aliases too.
             if language(unit) != Some(gimli::DW_LANG_Mips_Assembler) {
                 add_functions(unit, &mut defined);

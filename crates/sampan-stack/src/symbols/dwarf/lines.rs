@@ -15,10 +15,10 @@ pub(super) struct Position {
     pub line: u32,
 }
 
-/// The kernel's limit on a path. A file whose path is longer has none.
+/// `PATH_MAX`. A longer path is treated as unknown.
 const LONGEST_PATH: usize = 4096;
 
-/// Stands in the row that follows a run of code.
+/// The position of a `DW_LNE_end_sequence` row, which marks the end of a run of code.
 const END: Position = Position { file: u32::MAX, line: 0 };
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    /// Reads as much of the table as is sound, leaving out code placed before `code_start`.
+    /// Reads the table up to its first malformed row, leaving out code placed before `code_start`.
     pub fn parse(unit: UnitRef<Slice>, code_start: u64) -> Self {
         let Some(program) = unit.line_program.clone() else { return Self::default() };
         let mut program = program.rows();

@@ -25,12 +25,11 @@ use self::scopes::Scopes;
 use self::split::SplitFiles;
 use self::units::{Declared, DeclaredFile, DieRef, DwarfFile, File, Units};
 use super::Frame;
-use crate::elf::DebugFiles;
-use crate::elf::{Elf, Svma};
+use crate::elf::{DebugFiles, Elf, Svma};
 
 type Slice<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
-/// How many earlier ranges are searched for one that overlaps its successors.
+/// Ranges may overlap, so this many of those that start before an address are tested for it.
 const OVERLAP: usize = 16;
 /// More ranges than any real unit or list of units has. A crafted one can name one long list from
 /// every entry.
@@ -39,12 +38,8 @@ const MOST_RANGES: usize = 1 << 23;
 /// The items that hold `address`, from a list in order of their starts.
 fn holders<T>(items: &[(Range<u64>, T)], address: u64) -> impl Iterator<Item = &T> {
     let before = &items[..items.partition_point(|(range, _)| range.start <= address)];
-    before
-        .iter()
-        .rev()
-        .take(OVERLAP)
-        .filter(move |(range, _)| address < range.end)
-        .map(|(_, item)| item)
+    let nearest = before.iter().rev().take(OVERLAP);
+    nearest.filter(move |(range, _)| address < range.end).map(|(_, item)| item)
 }
 
 /// What one compilation unit says about its code.
@@ -55,7 +50,7 @@ struct UnitCode {
     /// Whether one source file may have several functions of one name, as all but C's may.
     has_namespaces: bool,
     names: FxHashMap<DieRef, (String, Option<Definition>)>,
-    /// The names of [`Scopes::codeless`].
+    /// The names of the functions in [`Scopes::codeless`], read on first use.
     codeless: OnceCell<FxHashSet<String>>,
 }
 
@@ -175,7 +170,7 @@ impl Dwarf {
                     Some(DeclaredFile::OfSkeleton(index)) => {
                         lines.file(index).map(|path| (path, 0))
                     }
-                    // With line tables only, an inlined function has neither its path nor its place.
+                    // With `-gline-tables-only`, an inlined function has no namespace and no `DW_AT_decl_file`.
                     None => scopes.early_position(scope.origin, lines).and_then(|position| {
                         let is_bare = *has_namespaces && scope.is_inlined();
                         Some((lines.file(position.file)?, if is_bare { position.line } else { 0 }))
@@ -211,14 +206,8 @@ impl Dwarf {
             defined::language(units.view(place, &unit)),
             Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17)
         );
-        Some(UnitCode {
-            lines,
-            scopes,
-            split,
-            has_namespaces,
-            names: FxHashMap::default(),
-            codeless: OnceCell::new(),
-        })
+        let (names, codeless) = Default::default();
+        Some(UnitCode { lines, scopes, split, has_namespaces, names, codeless })
     }
 
     /// Whether the integer variable at `address`, or else the one declared as `name`, is signed.

@@ -12,6 +12,9 @@ use super::{MOST_RANGES, Slice, holders};
 
 /// Only so many of a unit's functions without code are kept.
 const MOST_CODELESS: usize = 4096;
+/// A function with one of these is only declared, was inlined, or had code that the linker discarded.
+const NOT_CODELESS: [gimli::DwAt; 4] =
+    [gimli::DW_AT_declaration, gimli::DW_AT_inline, gimli::DW_AT_low_pc, gimli::DW_AT_ranges];
 
 /// A function, or a call inlined into one.
 pub(super) struct Scope {
@@ -45,7 +48,7 @@ pub(super) struct Scopes {
 }
 
 impl Scopes {
-    /// Reads as much of the unit as is sound, leaving out code placed before `code_start`.
+    /// Reads the unit up to its first malformed entry, leaving out code placed before `code_start`.
     pub fn parse(unit: UnitRef<Slice>, place: DwarfFile, code_start: u64) -> Self {
         let mut this = Self::default();
         this.read(unit, place, code_start);
@@ -72,12 +75,8 @@ impl Scopes {
                 }
             };
             entries.read_attributes(abbreviation.attributes(), &mut attributes).ok()?;
-            let value = |name| {
-                attributes
-                    .iter()
-                    .find(|attribute| attribute.name() == name)
-                    .map(gimli::Attribute::value)
-            };
+            let value =
+                |name| attributes.iter().find(|it| it.name() == name).map(gimli::Attribute::value);
 
             let index = self.scopes.len() as u32;
             let ranges = if parent.is_some() { &mut self.calls } else { &mut self.functions };
@@ -89,16 +88,10 @@ impl Scopes {
                 }
             });
             let has_code = ranges.len() > known;
-            let excuses = [
-                gimli::DW_AT_declaration,
-                gimli::DW_AT_inline,
-                gimli::DW_AT_low_pc,
-                gimli::DW_AT_ranges,
-            ];
             if parent.is_none()
                 && !has_code
                 && self.codeless.len() < MOST_CODELESS
-                && excuses.into_iter().all(|name| value(name).is_none())
+                && NOT_CODELESS.into_iter().all(|name| value(name).is_none())
             {
                 self.codeless.push(DieRef::new(place, &unit, offset));
             }

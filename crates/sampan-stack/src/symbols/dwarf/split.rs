@@ -9,8 +9,7 @@ use gimli::{DwoId, SectionId, UnitRef};
 
 use super::Slice;
 use super::units::File;
-use crate::elf::Elf;
-use crate::elf::{DebugFiles, Wanted};
+use crate::elf::{DebugFiles, Elf, Wanted};
 
 #[derive(Default)]
 pub(super) struct SplitFiles {
@@ -42,7 +41,7 @@ impl SplitFiles {
     }
 }
 
-/// The file's sections, unless it is left over from another build.
+/// The sections of a `.dwo` file, unless its `DW_AT_dwo_id` shows that it is left over from another build.
 fn load_dwo(elf: &Elf, id: DwoId) -> Option<File> {
     // gcc puts each type unit in a section of its own, all with this one name.
     let infos = elf.sections().iter().rev().filter(|section| section.name == ".debug_info.dwo");

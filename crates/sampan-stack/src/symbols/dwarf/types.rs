@@ -25,9 +25,8 @@ pub(super) fn find_variable(
             continue;
         }
         let here = DieRef::new(origin, &unit, entry.offset());
-        if entry.attr_value(gimli::DW_AT_location).and_then(|at| fixed_address(unit, at))
-            == Some(address)
-        {
+        let location = entry.attr_value(gimli::DW_AT_location);
+        if location.and_then(|at| fixed_address(unit, at)) == Some(address) {
             return Some(Variable::Defined(here));
         }
         let own_name =

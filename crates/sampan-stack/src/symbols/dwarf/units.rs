@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset, UnitRef};
+use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset, UnitRef, UnitType};
 use rustc_hash::FxHashMap;
 
 use super::{Slice, lines};
@@ -37,10 +37,7 @@ impl File {
         let mut starts = Vec::new();
         let mut headers = sections.borrow(slice).units();
         while let Ok(Some(header)) = headers.next() {
-            if !matches!(
-                header.type_(),
-                gimli::UnitType::Type { .. } | gimli::UnitType::SplitType { .. }
-            ) {
+            if !matches!(header.type_(), UnitType::Type { .. } | UnitType::SplitType { .. }) {
                 starts.push(header.offset().0);
             }
         }
@@ -139,7 +136,7 @@ impl<'a> Units<'a> {
         unit.unit_ref(&self.dwarfs[origin as usize])
     }
 
-    /// Opens a unit of the main file and keeps nothing of it.
+    /// Opens a unit of the main file, without caching its abbreviations.
     pub fn open_once(&self, offset: usize) -> Option<Unit<'a>> {
         let dwarf = &self.dwarfs[DwarfFile::Main as usize];
         dwarf.unit(dwarf.unit_header(DebugInfoOffset(offset)).ok()?).ok()

@@ -1,8 +1,8 @@
 //! aarch64: its registers, and the well-known code that has no usable tables.
 
-mod function_analysis;
 mod scan;
 
+use self::scan::signed;
 use super::architecture::Architecture;
 use super::code::Text;
 use super::function_analysis::FunctionAnalysis;
@@ -49,6 +49,11 @@ fn lazy_binding(size: i64) -> FullRule {
 
 fn instructions(bytes: &[u8]) -> impl Iterator<Item = u32> {
     bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
+}
+
+/// [`Architecture::stub_slot`], for naming PLT stubs.
+pub(crate) fn aarch64_stub_slot(code: &[u8], address: u64) -> Option<u64> {
+    Aarch64::stub_slot(code, address)
 }
 
 impl Architecture for Aarch64 {
@@ -113,16 +118,38 @@ impl Architecture for Aarch64 {
         instructions(text.at(-4)).next().is_some_and(scan::is_call)
     }
 
+    /// A frame's size is left open: nearly every function here saves its caller's frame pointer.
     fn analyze(code: &[u8]) -> FunctionAnalysis {
-        function_analysis::analyze(code)
+        let mut analysis = FunctionAnalysis::default();
+        for (at, instruction) in (0..).step_by(4).zip(instructions(code)) {
+            let target = |shift, bits| at + 4 * signed(instruction, shift, bits);
+            match instruction >> 24 {
+                0x94..=0x97 => analysis.calls.push((at as u64 + 4, target(0, 26))),
+                0x14..=0x17 => analysis.exits.push(target(0, 26)),
+                // `b.cond`, `cbz` and `cbnz`.
+                0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => analysis.exits.push(target(5, 19)),
+                // `br`.
+                _ => analysis.has_indirect_jump |= instruction & 0xffff_fc1f == 0xd61f_0000,
+            }
+        }
+        analysis
     }
 
+    /// Decodes `adrp x16, PAGE; ldr x17, [x16, OFFSET]`.
     fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-        function_analysis::stub_slot(code, address)
+        let words = (address..=u64::MAX).step_by(4).zip(instructions(code));
+        let mut stub = words.filter(|word| !scan::is_hint(word.1));
+        let ((at, page), (_, load)) = (stub.next()?, stub.next()?);
+        if page & 0x9f00_001f != 0x9000_0010 || load & 0xffc0_03ff != 0xf940_0211 {
+            return None;
+        }
+        let pages = signed(page, 5, 19) << 2 | i64::from(page >> 29 & 3);
+        let page = (at & !0xfff).wrapping_add_signed(pages << 12);
+        page.checked_add(u64::from(load >> 10 & 0xfff) * 8)
     }
 
     fn direct_call(text: &Text) -> Option<i64> {
         let call = instructions(text.at(-4)).next().filter(|call| call >> 26 == 0x25)?;
-        Some(4 * scan::signed(call, 0, 26) - 4)
+        Some(4 * signed(call, 0, 26) - 4)
     }
 }

@@ -111,11 +111,11 @@ fn slot_of_call(caller: u64, code: &mut impl Code) -> Option<u64> {
 pub(super) fn bound_entries(caller: u64, near: u64, code: &mut impl Code) -> Vec<u64> {
     let Some(slot) = slot_of_call(caller, code) else { return Vec::new() };
     let CodeLocation::Binary(tables, address) = code.find(caller) else { return Vec::new() };
-    let (linkage, elf) = (tables.linkage().clone(), tables.elf().clone());
+    let (linkage, elf) = (tables.linkage.clone(), tables.elf().clone());
     let address = Svma(address.0.wrapping_add(slot.wrapping_sub(caller)));
     let CodeLocation::Binary(tables, start) = code.find(near) else { return Vec::new() };
     let mut entries = Vec::new();
-    for binding in linkage.bindings(&elf, address, (tables.linkage(), tables.elf())) {
+    for binding in linkage.bindings(&elf, address, (&tables.linkage, tables.elf())) {
         let resolver = match binding {
             Binding::Function(entry) => {
                 entries.push(entry.0);

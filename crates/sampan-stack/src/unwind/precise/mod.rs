@@ -19,8 +19,7 @@ use sampan_data::{Arch, StackQuality, Truncation};
 pub(super) use self::call_checks::CallMatchCache;
 use super::cache::Callee;
 use super::call_targets::CallMatch;
-use super::code::Text;
-use super::code::function_at;
+use super::code::{Text, function_at};
 use super::x86_64::X86_64;
 use super::x86_64::flow::{Flow, LONGEST_INSTRUCTION, flow};
 use super::{Code, CodeLocation, Memory, Registers, UNKNOWN_CALLER, Unwinder, Unwound};
@@ -254,11 +253,8 @@ impl Unwinder {
             if self.cache.callee::<X86_64>(caller, code) == Callee::None {
                 // A signal's trampoline follows no call, and the frame after it has made none.
                 let is_signal = self.returns_to_signal_frame(caller.wrapping_sub(1), code);
-                return if is_signal {
-                    first.unwrap_or(CallMatch::Possible)
-                } else {
-                    CallMatch::Contradicted
-                };
+                let so_far = first.unwrap_or(CallMatch::Possible);
+                return if is_signal { so_far } else { CallMatch::Contradicted };
             }
             let call_match = self.check_caller(caller, inside, code);
             if call_match == CallMatch::Contradicted {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Instruction;
 use super::call_checks::bound_entries;
 use crate::unwind::architecture::Architecture;
-use crate::unwind::cache::{Callee, Rule};
+use crate::unwind::cache::Rule;
 use crate::unwind::call_targets::{CallMatch, CallTargetSearch};
 use crate::unwind::code::function_at;
 use crate::unwind::function_analysis::FunctionAnalysis;
@@ -65,17 +65,13 @@ impl Unwinder {
         // A return address on the stack names the caller, unless that was called through a pointer.
         let mut words = (0..MOST_WORDS).map_while(|word| memory.word(sp.wrapping_add(8 * word)));
         for _ in 0..MOST_RETURN_ADDRESSES {
-            let is_return = |&word: &u64| {
-                !matches!(code.find(word.wrapping_sub(1)), CodeLocation::Nothing)
-                    && self.cache.callee::<X86_64>(word, code) != Callee::None
-            };
+            let is_return = |&word: &u64| self.cache.is_return::<X86_64>(word, code);
             let Some(word) = words.find(is_return) else { break };
             for (start, analysis) in self.called_before(word, instruction, code) {
                 if !tried.contains(&start) {
                     tried.push(start);
-                    let direct = analysis.calls.iter().map(|call| call.0);
-                    let sites = direct.chain(analysis.indirect_calls.iter().copied());
-                    let fit = self.fit(&mut search, (start, &analysis), sites, code);
+                    let fit =
+                        self.fit(&mut search, (start, &analysis), analysis.call_sites(), code);
                     fits.extend(fit.filter(|fit| fit.is_named[1]));
                 }
             }

@@ -98,11 +98,8 @@ impl Unwinder {
                 // Otherwise it has returned, and has been called again, perhaps from elsewhere.
                 let is_same_call = self.may_follow(event, inside, code);
                 let is_whole = depth > 0 || !loses_caller;
-                return (is_same_call && is_whole).then_some((
-                    depth + 1,
-                    None,
-                    CallMatch::Confirmed,
-                ));
+                let found = (depth + 1, None, CallMatch::Confirmed);
+                return (is_same_call && is_whole).then_some(found);
             }
             if depth == 0 && !loses_caller && flows_to(event.ip, interrupt, code) {
                 return Some((1, None, CallMatch::Confirmed));
@@ -146,10 +143,7 @@ impl Unwinder {
         let analysis = function.and_then(|start| self.analyses.get::<X86_64>(start, code));
         let Some((start, analysis)) = function.zip(analysis) else { return LatestCall::Unknown };
         let offset = address.wrapping_sub(start);
-        let sites = || {
-            analysis.calls.iter().map(|call| call.0).chain(analysis.indirect_calls.iter().copied())
-        };
-        let latest = sites().filter(|&site| site <= offset).max();
+        let latest = analysis.call_sites().filter(|&site| site <= offset).max();
         let since = latest.unwrap_or(0)..=offset;
         let is_straight = !analysis.has_indirect_jump
             && !analysis.inner_jumps.iter().any(|it| since.contains(it));
@@ -157,7 +151,7 @@ impl Unwinder {
             Some(site) if is_straight || site == offset => {
                 LatestCall::Returned(start.wrapping_add(site))
             }
-            None if is_straight || sites().next().is_none() => LatestCall::None,
+            None if is_straight || analysis.call_sites().next().is_none() => LatestCall::None,
             _ => LatestCall::Unknown,
         }
     }

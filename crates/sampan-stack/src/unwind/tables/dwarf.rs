@@ -96,7 +96,7 @@ impl DebugFrames {
 }
 
 fn address_size(elf: &Elf) -> u8 {
-    if elf.is_64() { 8 } else { 4 }
+    if elf.is_64 { 8 } else { 4 }
 }
 
 impl Index {
@@ -175,10 +175,8 @@ impl<F: Format> Frames<F> {
             u8::try_from(register.0).ok().filter(|&number| usize::from(number) < A::SAMPLED.len())
         };
         let code = |expression: &UnwindExpression<usize>| {
-            Some(
-                self.bytes
-                    .slice_ref(self.bytes.get(expression.offset..)?.get(..expression.length)?),
-            )
+            let code = self.bytes.get(expression.offset..)?.get(..expression.length)?;
+            Some(self.bytes.slice_ref(code))
         };
         let saved = |register, rule: &RegisterRule<usize>| match rule {
             RegisterRule::Undefined => Some(Saved::Lost),

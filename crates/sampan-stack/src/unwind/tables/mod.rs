@@ -3,7 +3,6 @@
 mod dwarf;
 mod go;
 
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -37,7 +36,8 @@ pub(super) enum Described {
 
 /// The unwind tables of one binary. Each is read when it is first needed.
 pub struct UnwindTables {
-    id: u64,
+    /// Tells these tables from all others that this process has made.
+    pub(super) id: u64,
     elf: Arc<Elf>,
     find_debug_file: Option<Box<FindDebugFile>>,
     eh_frames: OnceLock<Option<EhFrames>>,
@@ -45,7 +45,7 @@ pub struct UnwindTables {
     debug_frames: OnceLock<Option<DebugFrames>>,
     /// Only precise events need these two.
     calls: OnceLock<CallIndex>,
-    linkage: Arc<Linkage>,
+    pub(super) linkage: Arc<Linkage>,
 }
 
 impl UnwindTables {
@@ -89,17 +89,8 @@ impl UnwindTables {
             .or_else(|| self.debug_frames()?.function_start(address))
     }
 
-    /// Tells these tables from all others that this process has made.
-    pub(super) fn id(&self) -> u64 {
-        self.id
-    }
-
     pub(super) fn calls(&self) -> &CallIndex {
         self.calls.get_or_init(|| CallIndex::read(&self.elf))
-    }
-
-    pub(super) fn linkage(&self) -> &Arc<Linkage> {
-        &self.linkage
     }
 
     /// Describes the frame of a thread that stands at `ip` or, unless `exact`, will return there.
@@ -163,11 +154,5 @@ impl UnwindTables {
     fn debug_frames(&self) -> Option<&DebugFrames> {
         let separate = || DebugFrames::read(&*self.find_debug_file.as_ref()?()?);
         self.debug_frames.get_or_init(|| DebugFrames::read(&self.elf).or_else(separate)).as_ref()
-    }
-}
-
-impl fmt::Debug for UnwindTables {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UnwindTables").field("elf", &self.elf).finish_non_exhaustive()
     }
 }

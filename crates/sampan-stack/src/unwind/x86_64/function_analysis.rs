@@ -2,8 +2,7 @@
 
 use yaxpeax_x86::long_mode::{Opcode, Operand, RegSpec};
 
-use super::ENDBR64;
-use super::scan::{decode, immediate};
+use super::scan::{decode, immediate, is, operand};
 use crate::unwind::function_analysis::FunctionAnalysis;
 
 /// A frame that grows by this much may do so in a loop, which probes each page.
@@ -14,12 +13,8 @@ pub(super) fn analyze(code: &[u8]) -> FunctionAnalysis {
     let (mut end, mut in_prologue) = (0, true);
     while let Some((instruction, len)) = code.get(end as usize..).and_then(decode) {
         end += len;
-        let operand = |index| match index < instruction.operand_count() {
-            true => instruction.operand(index),
-            false => Operand::Nothing,
-        };
-        let (opcode, first, second) = (instruction.opcode(), operand(0), operand(1));
-        let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
+        let (opcode, first, second) =
+            (instruction.opcode(), operand(&instruction, 0), operand(&instruction, 1));
         let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
         let target = immediate(&first).map(|by| end as i64 + by);
         let growth = match (opcode, immediate(&second)) {
@@ -59,14 +54,4 @@ pub(super) fn analyze(code: &[u8]) -> FunctionAnalysis {
         }
     }
     analysis
-}
-
-/// The slot that `jmp *SLOT(%rip)` at `address` reads.
-pub(super) fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-    const BND: &[u8] = &[0xf2];
-    let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
-    let jump = jump.strip_prefix(BND).unwrap_or(jump);
-    let [0xff, 0x25, distance @ ..] = *jump.first_chunk::<6>()? else { return None };
-    let end = address.wrapping_add((code.len() - jump.len() + 6) as u64);
-    Some(end.wrapping_add_signed(i32::from_le_bytes(distance).into()))
 }

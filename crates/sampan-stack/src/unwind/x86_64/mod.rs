@@ -98,8 +98,14 @@ impl Architecture for X86_64 {
         function_analysis::analyze(code)
     }
 
+    /// Decodes `jmp *SLOT(%rip)`.
     fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-        function_analysis::stub_slot(code, address)
+        const BND: &[u8] = &[0xf2];
+        let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
+        let jump = jump.strip_prefix(BND).unwrap_or(jump);
+        let [0xff, 0x25, distance @ ..] = *jump.first_chunk::<6>()? else { return None };
+        let end = address.wrapping_add((code.len() - jump.len() + 6) as u64);
+        Some(end.wrapping_add_signed(i32::from_le_bytes(distance).into()))
     }
 
     fn direct_call(text: &Text) -> Option<i64> {

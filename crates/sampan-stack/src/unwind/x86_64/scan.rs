@@ -117,12 +117,8 @@ impl Path {
     }
 
     fn run(&mut self, instruction: &Instruction, text: &Text) -> Outcome {
-        let operand = |index| match index < instruction.operand_count() {
-            true => instruction.operand(index),
-            false => Operand::Nothing,
-        };
+        let operand = |index| operand(instruction, index);
         let first = operand(0);
-        let is = |operand: &Operand, reg| *operand == Operand::Register { reg };
         let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
         let found = |layout: Option<FrameLayout>| layout.map_or(Outcome::Lost, Outcome::Found);
         let summed = std::mem::replace(&mut self.summed, sum(instruction));
@@ -201,6 +197,15 @@ fn sum(instruction: &Instruction) -> Option<RegSpec> {
         (Operand::Register { reg }, Operand::Register { .. }) => Some(reg),
         _ => None,
     }
+}
+
+/// `Operand::Nothing` if the instruction has fewer operands.
+pub(super) fn operand(instruction: &Instruction, index: u8) -> Operand {
+    if index < instruction.operand_count() { instruction.operand(index) } else { Operand::Nothing }
+}
+
+pub(super) fn is(operand: &Operand, reg: RegSpec) -> bool {
+    *operand == Operand::Register { reg }
 }
 
 pub(super) fn immediate(operand: &Operand) -> Option<i64> {

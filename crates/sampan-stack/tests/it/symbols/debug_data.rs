@@ -182,7 +182,7 @@ fn agrees_with_llvm_on_libc_and_picks_its_public_names() {
     assert!(compare(&ours, libc, &addresses) > 300);
 }
 
-fn discarded_code_lends_no_frames() {
+fn debug_data_of_discarded_code_gives_no_frames() {
     // Its debug data stays, at address zero, and is long enough to reach over the real code.
     let source = format!(
         "volatile int v;
@@ -251,7 +251,7 @@ fn damaged_binaries_cause_no_panic() {
 sampan_testkit::tests![..every_build()];
 sampan_testkit::tests![
     agrees_with_llvm_on_libc_and_picks_its_public_names,
-    discarded_code_lends_no_frames,
+    debug_data_of_discarded_code_gives_no_frames,
     debug_data_of_another_build_is_not_used,
     damaged_binaries_cause_no_panic,
 ];

@@ -85,7 +85,7 @@ fn a_recursion_seen_under_two_callers_is_not_joined() {
     assert_eq!(recording.recursion("from_first", 100), CUT);
 }
 
-fn other_registers_or_variables_reveal_another_call() {
+fn frames_with_other_registers_or_variables_are_not_joined() {
     for (register, locals) in [(1, 0), (0, 1)] {
         let mut recording = Recording::new();
         recording.recursion("from_first", 60);
@@ -106,14 +106,14 @@ fn a_sample_in_code_without_tables_does_not_spoil_later_joins() {
     assert_eq!(recording.recursion("from_first", 100), Inferred);
 }
 
-fn a_forgotten_thread_lends_no_frames() {
+fn a_stack_is_not_joined_to_that_of_a_forgotten_thread() {
     let mut recording = Recording::new();
     recording.recursion("from_first", 60);
     recording.stitcher.forget(THREAD);
     assert_eq!(recording.recursion("from_second", 100), CUT);
 }
 
-fn a_giant_frame_is_bridged_while_it_lives_and_just_after() {
+fn the_live_stack_gives_a_giant_frames_callers_during_its_call_and_just_after() {
     let mut recording = Recording::new();
     let thread = recording.giant("from_first");
     assert_eq!(recording.sample(thread.clone(), &[]), CUT);
@@ -121,13 +121,13 @@ fn a_giant_frame_is_bridged_while_it_lives_and_just_after() {
     assert_eq!(recording.sample(thread, &[]), Inferred);
 }
 
-fn a_giant_frame_is_not_bridged_to_a_call_of_another_function() {
+fn the_live_stack_is_not_used_if_it_shows_a_call_of_another_function() {
     let mut recording = Recording::new();
     let (_, moved_on) = recording.giant("from_other_call");
     assert_eq!(recording.sample(recording.giant("from_first"), &moved_on), CUT);
 }
 
-fn a_giant_frame_seen_under_two_callers_is_not_bridged_again() {
+fn the_live_stack_is_not_used_for_a_giant_frame_seen_under_two_callers() {
     let mut recording = Recording::new();
     let [first, second] = ["from_first", "from_second"].map(|outer| recording.giant(outer));
     assert_eq!(recording.sample(first.clone(), &first.1), Inferred);
@@ -138,10 +138,10 @@ fn a_giant_frame_seen_under_two_callers_is_not_bridged_again() {
 sampan_testkit::tests![
     joins_follow_a_descent_that_overlaps_earlier_samples,
     a_recursion_seen_under_two_callers_is_not_joined,
-    other_registers_or_variables_reveal_another_call,
+    frames_with_other_registers_or_variables_are_not_joined,
     a_sample_in_code_without_tables_does_not_spoil_later_joins,
-    a_forgotten_thread_lends_no_frames,
-    a_giant_frame_is_bridged_while_it_lives_and_just_after,
-    a_giant_frame_is_not_bridged_to_a_call_of_another_function,
-    a_giant_frame_seen_under_two_callers_is_not_bridged_again,
+    a_stack_is_not_joined_to_that_of_a_forgotten_thread,
+    the_live_stack_gives_a_giant_frames_callers_during_its_call_and_just_after,
+    the_live_stack_is_not_used_if_it_shows_a_call_of_another_function,
+    the_live_stack_is_not_used_for_a_giant_frame_seen_under_two_callers,
 ];
