@@ -54,10 +54,7 @@
 /** Indices into `Header.hues`, as in palette.rs. */
 const HUE = { waiting: 8, truncated: 9, neutral: 10 };
 
-/**
- * @param {string} base64
- * @returns {Promise<Uint8Array>}
- */
+/** @param {string} base64 */
 async function inflate(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
@@ -86,14 +83,14 @@ function numbers(bytes) {
  * Reads the paths, and adds to each the steps that are no functions: its thread, a truncation, a wait.
  * @param {() => number} next
  * @param {Header} header
- * @param {(text: string, hue: number) => number} placeFor
+ * @param {(text: string, hue: number) => number} frameFor
  */
-function readPaths(next, header, placeFor) {
-  const threadPlaces = header.threads.map(([name, , process]) =>
-    placeFor((header.wholeMachine && process) || name || "[unknown]", HUE.neutral),
+function readPaths(next, header, frameFor) {
+  const threadFrames = header.threads.map(([name, , process]) =>
+    frameFor((header.wholeMachine && process) || name || "[unknown]", HUE.neutral),
   );
-  const truncated = placeFor("[truncated]", HUE.truncated);
-  const waits = [placeFor("[waiting for a CPU]", HUE.waiting), placeFor("[sleeping]", HUE.waiting)];
+  const truncated = frameFor("[truncated]", HUE.truncated);
+  const waits = [frameFor("[waiting for a CPU]", HUE.waiting), frameFor("[sleeping]", HUE.waiting)];
   const count = header.paths;
   const steps = new Int32Array(header.steps + 3 * count);
   const starts = new Int32Array(count + 1);
@@ -104,7 +101,7 @@ function readPaths(next, header, placeFor) {
   for (let path = 0; path < count; path++) {
     threads[path] = next();
     const flags = next();
-    steps[end++] = threadPlaces[threads[path]];
+    steps[end++] = threadFrames[threads[path]];
     if (flags & 1) steps[end++] = truncated;
     const shared = next();
     steps.copyWithin(end, previous, previous + shared);

@@ -13,19 +13,6 @@
  * @property {{margin: number, top: number, row: number, character: number, narrowest: number}} layout
  */
 
-/**
- * @typedef {object} Frame
- * @property {number} depth
- * @property {number} name
- * @property {number} color
- * @property {boolean} inlined
- * @property {number} start
- * @property {number} weight
- * @property {number} own
- * @property {number} samples
- * @property {string} [note]
- */
-
 (() => {
   const SVG = "http://www.w3.org/2000/svg";
   const HTML = "http://www.w3.org/1999/xhtml";
@@ -39,7 +26,7 @@
   const { margin, top, row, character, narrowest } = data.layout;
 
   let position = 0;
-  /** @type {Frame[]} */
+  /** @typedef {(typeof frames)[number]} Frame */
   const frames = data.frames.map(([depth, name, look, step, weight, own, samples], index) => {
     position += step;
     return { depth, name, color: look >> 1, inlined: look % 2 === 1, start: position, weight, own, samples, note: data.notes[index] };
