@@ -1,6 +1,7 @@
 // A loop of a fixed length in the thread's CPU time: 70% of each round is in `most`, and 30% in `rest`.
 //
 // Usage: in_step ROUND_NS ROUNDS
+// It prints the nanoseconds that each really took, since a stall of the host lengthens one of them.
 #include "burn.h"
 
 static inline __attribute__((always_inline)) long cpu_ns(void) {
@@ -9,8 +10,11 @@ static inline __attribute__((always_inline)) long cpu_ns(void) {
     return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
+// The latest reading of the clock.
+static long now;
+
 #define SPIN_UNTIL(end)                         \
-    while (cpu_ns() < (end)) {                  \
+    while ((now = cpu_ns()) < (end)) {          \
         for (int i_ = 0; i_ < 10000; i_++) {    \
             __asm__ volatile("" : "+r"(i_));    \
         }                                       \
@@ -21,10 +25,15 @@ FN static void rest(long end) { SPIN_UNTIL(end) }
 
 int main(int count, char **words) {
     MUST(count == 3);
-    long round = atol(words[1]), start = cpu_ns();
+    long round = atol(words[1]), start = now = cpu_ns(), in_most = 0, in_rest = 0;
     for (long left = atol(words[2]); left > 0; left--, start += round) {
+        long began = now;
         most(start + round * 7 / 10);
+        long between = now;
         rest(start + round);
+        in_most += between - began;
+        in_rest += now - between;
     }
+    printf("%ld %ld\n", in_most, in_rest);
     return 0;
 }

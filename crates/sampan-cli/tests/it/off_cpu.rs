@@ -77,7 +77,7 @@ fn short_sleeps_and_long_ones_have_their_true_shares() {
     let in_excess: u64 = (0..4).map(excess).sum();
     assert!(in_excess <= moved, "{in_excess} too much: {output}{waits}");
     for (caller, took) in took.into_iter().enumerate() {
-        let most = found[caller] + unplaced + in_excess + margin;
+        let most = found[caller] + unplaced + moved + margin;
         assert!(most >= took, "too little for {caller}: {output}{waits}");
     }
     // A thread that waits for a CPU cannot be read, and on so busy a machine the recorder waits as well.

@@ -85,7 +85,7 @@ fn a_child_keeps_the_name_that_it_inherited() {
 fn the_last_moments_have_their_names() {
     let folder = scratch();
     let mut record = sampan();
-    record.current_dir(&folder).args(["record", "--keep-last=700ms", "--"]);
+    record.current_dir(&folder).args(["record", "--keep-last=700ms", "-F", "4000", "--"]);
     record.arg(program("jit_reuse")).args(["300", "900", "before"]);
     let stacks = wait_for("a run in which the program got a CPU towards the end", || {
         succeed(&mut record);

@@ -41,6 +41,11 @@ impl Recording {
         Folded::parse(&self.run(&[&["report", "--format=folded"], flags].concat()))
     }
 
+    /// What the program measured itself.
+    fn printed_times(&self) -> Vec<f64> {
+        self.output.stdout.split_whitespace().map(|time| time.parse().unwrap()).collect()
+    }
+
     fn json(&self) -> Value {
         serde_json::from_str(&self.run(&["report", "--format=json"])).unwrap()
     }
@@ -83,8 +88,7 @@ fn errors_of_one_run(kind: &str, life_us: &str) -> [f64; 2] {
     let least = if unsampled > 0.0 { 0.99 } else { 0.95 };
     assert!((least..1.01).contains(&((sampled + unsampled) / cpu_time)), "{life_us}: {report}");
 
-    let times = recording.output.stdout.split_whitespace();
-    let times: Vec<_> = times.map(|us| us.parse::<f64>().unwrap() * 1e3).collect();
+    let times: Vec<_> = recording.printed_times().iter().map(|us| us * 1e3).collect();
     let short = recording.error("^short;", times[1]);
     // A process also spends time on its exit, after its last look at its clock.
     let short = if kind == "processes" { short.min(0.0) } else { short };
@@ -183,11 +187,20 @@ fn time_in_the_kernel_is_sampled_or_named_under_its_own_thread() {
     }
 }
 
+/// Context switches shift the loop against the timer at random, so a run that misses the margin is averaged with
+/// further ones. A timer in step would be off by 0.3 or 0.7 in each.
 fn a_loop_in_step_with_the_rate_has_its_true_shares() {
     for (hertz, round_ns, rounds) in [("999", "1001001", "1500"), ("4000", "250000", "3000")] {
-        let stacks = Recording::of(&["-F", hertz], "in_step", &[round_ns, rounds]).stacks(&[]);
-        let share = stacks.weight(";most[; ]") as f64 / stacks.weight(";(most|rest)[; ]") as f64;
-        assert!((share - 0.7).abs() < 0.04, "{share} at {hertz} Hz, in:\n{stacks}");
+        let mut errors = Vec::new();
+        let is_true = (1..=5).any(|count| {
+            let recording = Recording::of(&["-F", hertz], "in_step", &[round_ns, rounds]);
+            let (stacks, times) = (recording.stacks(&[]), recording.printed_times());
+            let share =
+                stacks.weight(";most[; ]") as f64 / stacks.weight(";(most|rest)[; ]") as f64;
+            errors.push((share - times[0] / (times[0] + times[1])).abs());
+            errors.iter().sum::<f64>() / f64::from(count) < 0.04
+        });
+        assert!(is_true, "at {hertz} Hz it is off by {errors:?}");
     }
 }
 

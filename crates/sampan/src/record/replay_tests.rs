@@ -94,15 +94,16 @@ fn a_worker_that_is_behind_unwinds_every_real_sample_on_several_threads() {
         capture(&mut spinning_shell(), 100, 2);
     // By then the shell has started.
     let (samples, start) = (&mut samples[80..], now());
-    for cpu in 0..64 {
-        (0..6).for_each(|turn| filter.add_raw(sample_of(samples, cpu, turn, start + turn)));
-    }
-    assert!(worker.shared.backlog.is_growing());
+    // How much of its stack the kernel copies differs from run to run, and with it the turns that fill the backlog.
+    let turns = (1..=1000).find(|&turn| {
+        (0..64).for_each(|cpu| filter.add_raw(sample_of(samples, cpu, turn, start + turn)));
+        worker.shared.backlog.is_growing()
+    });
     worker.most_threads = 4;
     worker.add_batch(filter.batch(u64::MAX));
     let (profile, _) = worker.finish();
     let whole = profile.stacks().filter(|(stack, _)| stack.quality() == StackQuality::Complete);
-    assert_eq!(whole.map(|(_, cost)| cost.samples()).sum::<u64>(), 64 * 6);
+    assert_eq!(whole.map(|(_, cost)| cost.samples()).sum::<u64>(), 64 * turns.unwrap());
 }
 
 fn kilobytes(field: &str) -> u64 {
