@@ -3,6 +3,7 @@
 So whatever may not grow is a single fact: an exhaustive enum with its variants, say.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,11 @@ Json = dict[str, Any]
 UNSTABLE = {"Freeze", "UnsafeUnpin", "StructuralPartialEq", "TrivialClone"}
 # The standard library moves items between its private modules, so only these keep a part of a path.
 AMBIGUOUS = {"Error", "Result", "Write", "Iter", "IntoIter"}
+
+
+def item_of(fact: str) -> str:
+    """The path of the item that a fact is about, such as `Counts::value` or `Progress.lost`."""
+    return re.split(r"[^\w:.]|: ", fact)[0]
 
 
 class Library:

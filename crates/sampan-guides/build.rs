@@ -1,5 +1,7 @@
 //! Turns the pages into `pages.rs`, so that their Rust is compiled, and a guest has them too.
+//! `released.rs` has the code of the release's pages that today's no longer hold.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -8,26 +10,39 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 const BESIDE_DOCS: [&str; 4] =
     ["README.md", "ARCHITECTURE.md", "crates/sampan/README.md", "crates/sampan-cli/README.md"];
 
+/// The code of the release's guides, under the same paths.
+const RELEASED: &str = "tests/interface/released";
+
 fn main() {
-    let checkout = Path::new("../..");
-    let mut pages = Vec::new();
-    // The packaged crate has no pages.
-    if let Ok(docs) = fs::read_dir(checkout.join("docs")) {
-        let names = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-        for path in names.filter(|name| name.ends_with(".md")).chain(BESIDE_DOCS.map(String::from))
-        {
-            pages.push(page(&path, &fs::read_to_string(checkout.join(&path)).unwrap()));
-        }
-        for path in BESIDE_DOCS.into_iter().chain(["docs"]) {
-            println!("cargo::rerun-if-changed=../../{path}");
-        }
-    }
-    pages.sort();
-    let output = PathBuf::from(env::var_os("OUT_DIR").unwrap()).join("pages.rs");
-    fs::write(output, format!("&[\n{}]\n", pages.concat())).unwrap();
+    let today = read_pages(Path::new("../.."));
+    let released = read_pages(&Path::new("../..").join(RELEASED));
+    let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap());
+    let all = today.iter().map(|(path, markdown)| page(path, markdown, ""));
+    fs::write(folder.join("pages.rs"), format!("&[\n{}]\n", all.collect::<String>())).unwrap();
+    let changed = released.iter().map(|(path, markdown)| {
+        page(&format!("{RELEASED}/{path}"), markdown, today.get(path).map_or("", String::as_str))
+    });
+    fs::write(folder.join("released.rs"), format!("&[\n{}]\n", changed.collect::<String>()))
+        .unwrap();
 }
 
-fn page(path: &str, markdown: &str) -> String {
+/// The pages' texts by their paths. The packaged crate has none.
+fn read_pages(root: &Path) -> BTreeMap<String, String> {
+    let Ok(docs) = fs::read_dir(root.join("docs")) else { return BTreeMap::new() };
+    for path in BESIDE_DOCS.into_iter().chain(["docs"]).map(|path| root.join(path)) {
+        if path.exists() {
+            println!("cargo::rerun-if-changed={}", path.display());
+        }
+    }
+    let names = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    let paths = names.filter(|name| name.ends_with(".md")).chain(BESIDE_DOCS.map(String::from));
+    paths
+        .filter_map(|path| Some((path.clone(), fs::read_to_string(root.join(path)).ok()?)))
+        .collect()
+}
+
+/// Leaves out the code that the page `tested` holds verbatim, since that is run already.
+fn page(path: &str, markdown: &str, tested: &str) -> String {
     let (mut blocks, mut spans, mut links, mut anchors) = (String::new(), vec![], vec![], vec![]);
     let (mut kind, mut text) = (String::new(), String::new());
     for (event, range) in Parser::new_ext(markdown, Options::ENABLE_TABLES).into_offset_iter() {
@@ -39,7 +54,7 @@ fn page(path: &str, markdown: &str) -> String {
                 };
                 text.clear();
             }
-            Event::End(TagEnd::CodeBlock) => {
+            Event::End(TagEnd::CodeBlock) if !tested.contains(&markdown[range.clone()]) => {
                 blocks += &block(path, markdown[..range.start].lines().count() + 1, &kind, &text);
             }
             Event::Start(Tag::Heading { .. }) => text.clear(),
@@ -50,7 +65,9 @@ fn page(path: &str, markdown: &str) -> String {
             Event::Text(more) => text += &more,
             Event::Code(span) => {
                 text += &span;
-                spans.push(span.to_string());
+                if !tested.contains(&markdown[range]) {
+                    spans.push(span.to_string());
+                }
             }
             _ => {}
         }

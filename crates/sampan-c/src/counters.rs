@@ -262,7 +262,7 @@ pub unsafe extern "C" fn sampan_counters_get_warning(
     warning: *mut *const c_char,
 ) -> sampan_status {
     call!(handle(counters), place(warning) => {
-        warning.set(counters.strings.at(lock(&counters.counters)?.notes(), index)?)
+        warning.set(counters.strings.at(lock(&counters.counters)?.warnings(), index)?)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use sampan::{MetricList, MetricListBuilder, TopDown};
+use sampan::{MetricList, MetricListBuilder, TopDown, Warning};
 
 use crate::boundary::{Failure, Outcome, Strings, lock, optional_path, optional_text};
 use crate::counters::sampan_counters;
@@ -83,7 +83,7 @@ tagged!(sampan_top_down, sampan_top_down_node, sampan_metric_list_options, sampa
 /// The metrics that a search found.
 pub struct sampan_metric_list {
     metrics: Vec<sampan::ListedMetric>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
     strings: Strings,
 }
 

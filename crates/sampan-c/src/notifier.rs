@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 
 use sampan::{
     Arming, Notifier, NotifierBuilder, NotifierTotals, Overflow, Overflows, Registration,
-    SignalContext,
+    SignalContext, Warning,
 };
 
 use crate::boundary::{
@@ -83,7 +83,7 @@ pub struct sampan_notifier {
     notifier: Running<Notifier>,
     queue: Option<Overflows>,
     events: Vec<String>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
     strings: Strings,
 }
 

@@ -308,7 +308,7 @@ pub unsafe extern "C" fn sampan_recorder_stop(
 ) -> sampan_status {
     call!(handle(recorder), new(profile) => {
         let mut kept = lock(&recorder.last_profile)?;
-        let (last, written) = recorder.recorder.take()?.stop_leniently()?;
+        let (last, written) = recorder.recorder.take()?.stop_keeping_profile()?;
         let last = kept.insert(last);
         written?;
         profile.give(last.clone().into())

@@ -89,6 +89,7 @@ impl BuildId {
 
     /// Whether both name one binary. Older recordings pad short ids with zeros, which `==` would
     /// count as a difference.
+    #[doc(hidden)]
     pub fn matches(&self, other: &Self) -> bool {
         self.bytes == other.bytes
     }

@@ -16,6 +16,7 @@ mod order;
 mod read;
 mod record;
 mod tracepoint;
+mod warning;
 mod write;
 
 pub use arch::Arch;
@@ -28,7 +29,8 @@ pub use format::{kind as record_kind, misc as record_misc};
 pub use ids::{BuildId, Cpu, Pid, Tid};
 pub use metadata::{Metadata, SymbolFile, SymbolFileKind, SymbolRange};
 pub use order::{Sorter, TimeQueue, footprint};
-pub use read::{Reader, Skipped, Warning, is_recording, may_be_recording};
+pub use read::{Flaw, Reader, Skipped, is_recording, may_be_recording};
 pub use record::*;
 pub use tracepoint::{Field, FieldValue, TracepointFormat};
+pub use warning::{Warning, WarningKind};
 pub use write::{Writer, WriterOptions};

@@ -171,7 +171,7 @@ pub fn footprint(record: &Record) -> usize {
             (sample.callchain.len() + registers) * 8 + sample.user_stack.len() + details
         }
         Record::Mmap(mmap) => mmap.path.as_os_str().len(),
-        Record::CommandLine(command) => command.arguments.iter().map(|text| text.len() + 24).sum(),
+        Record::CommandLine(command) => command.arguments.iter().map(|text| text.len() + 32).sum(),
         Record::DeferredCallchain(deferred) => deferred.callchain.len() * 8,
         Record::Other(other) => other.data.len(),
         Record::Comm(comm) => comm.name.len(),
@@ -184,7 +184,7 @@ pub fn footprint(record: &Record) -> usize {
         }
         Record::Label(label) => label.text.len(),
         Record::Names(names) => names_size(names, |text| text.len()),
-        Record::Summary(summary) => summary.warnings.iter().map(|text| text.len() + 24).sum(),
+        Record::Summary(summary) => summary.warnings.iter().map(|text| text.len() + 32).sum(),
         _ => 0,
     };
     size_of::<Record>() + heap

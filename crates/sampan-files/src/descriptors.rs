@@ -63,12 +63,6 @@ impl DescriptorWatch {
     pub fn ran_out(self) -> bool {
         SHORTAGES.load(Ordering::Relaxed) != self.0
     }
-
-    /// What the reader of a profile should then know.
-    pub fn warning(self) -> Option<String> {
-        let text = "Descriptors ran out, so some threads, stacks or names may be missing; raise the hard limit (ulimit -Hn).";
-        self.ran_out().then(|| text.into())
-    }
 }
 
 /// The limit before it was raised, if it was.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule};
+use sampan::internal::text::quality_word;
 use sampan::profile::{Frame, Sample, Stack};
 
 use crate::arrow;
 use crate::failure::{Failure, Outcome};
-use crate::value::{Value, quality_name, row, state_name};
+use crate::value::{Value, row, state_name};
 
 /// Stands for a missing value, in the columns that may have any.
 pub const MISSING: i64 = -1;
@@ -100,7 +101,7 @@ pub fn of_samples(profile: &sampan::Profile) -> Outcome<Value> {
         file: of_frame(|frame| frame.file()),
         line: numbers(samples, |it| it.stack().frames().next()?.line().map(i64::from)),
         stack: by_stack(samples, |stack| Some(folded(stack))),
-        quality: by_stack(samples, |stack| Some(quality_name(stack.quality()).into())),
+        quality: by_stack(samples, |stack| Some(quality_word(stack.quality()).into())),
         state: by_stack(samples, |stack| Some(state_name(stack.state()).into())),
         label: by_stack(samples, |stack| stack.label().map(String::from)),
         core_type: by_stack(samples, |stack| stack.core_type().map(String::from)),

@@ -63,7 +63,7 @@ pub struct Counters {
     handle: Handle<sampan::Counters>,
     metrics: Vec<Metric>,
     /// As of the latest pause, which may add some.
-    notes: Mutex<Vec<String>>,
+    notes: Mutex<Vec<sampan::Warning>>,
 }
 
 #[pymethods]
@@ -95,19 +95,19 @@ impl Counters {
         } else {
             patiently(py, || Ok(builder.open()?))?
         };
-        let (metrics, notes) = (counters.metrics().to_vec(), counters.notes().to_vec());
+        let (metrics, notes) = (counters.metrics().to_vec(), counters.warnings().to_vec());
         Ok(Self { handle: Handle::new("count", counters), metrics, notes: notes.into() })
     }
 
     #[getter]
-    fn notes(&self) -> Vec<String> {
-        lock(&self.notes).clone()
+    fn notes(&self) -> Value {
+        list(lock(&self.notes).iter())
     }
 
     fn pause(&self, py: Python<'_>) -> PyResult<()> {
         let pause = |counters: &mut sampan::Counters| {
             counters.disable()?;
-            counters.notes().clone_into(&mut lock(&self.notes));
+            counters.warnings().clone_into(&mut lock(&self.notes));
             Ok(())
         };
         self.handle.if_open(py, pause).map(drop)

@@ -46,7 +46,7 @@ impl Notifier {
         let (notifier, overflows) =
             py.detach(|| builder.paused(true).channel()).map_err(Failure::from)?;
         let events = notifier.events().map(String::from).collect();
-        let notes = notifier.notes().to_vec();
+        let notes = notifier.notes().iter().map(ToString::to_string).collect();
         Ok(Self { handle: Handle::new("notifier", notifier), overflows, events, notes })
     }
 

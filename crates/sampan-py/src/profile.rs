@@ -328,6 +328,6 @@ fn describe_annotation(name: &str, annotation: &Annotation, profile: &sampan::Pr
         function: name,
         lines: list(lines),
         instructions: list(instructions),
-        notes: list(annotation.notes()),
+        notes: list(annotation.warnings()),
     }
 }

@@ -116,8 +116,8 @@ impl SampleReader {
         })
     }
 
-    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        self.0.with(py, |records| Ok(records.warnings()))
+    fn warnings(&self, py: Python<'_>) -> PyResult<Value> {
+        self.0.with(py, |records| Ok(list(&records.warnings())))
     }
 }
 

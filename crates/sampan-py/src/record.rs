@@ -105,7 +105,7 @@ impl Recorder {
         // Stopping reports whatever is wrong, and must happen in any case.
         self.handle.if_open(py, |recorder| Ok(recorder.pause().is_ok()))?;
         self.handle.finish(py, |recorder| {
-            let (profile, written) = recorder.stop_leniently()?;
+            let (profile, written) = recorder.stop_keeping_profile()?;
             Ok(row! { profile: profile, error: written.err() })
         })
     }

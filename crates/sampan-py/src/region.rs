@@ -77,7 +77,7 @@ fn totals(regions: &sampan::Regions) -> Value {
     row! {
         by_name: list(regions.totals().iter().map(describe)),
         by_path: list(regions.totals_by_path().iter().map(describe)),
-        notes: list(regions.notes()),
+        notes: list(&regions.warnings()),
         text: regions.to_string(),
     }
 }

@@ -35,7 +35,7 @@ fn describe(snapshot: &Snapshot) -> Outcome<Value> {
             tid: thread.tid(),
             name: thread.name(),
             command: thread.command(),
-            state: thread.activity().name(),
+            state: thread.activity().to_string(),
             system_call: thread.system_call(),
             quality: thread.quality(),
             frames: list(thread.frames().map(describe_frame)),

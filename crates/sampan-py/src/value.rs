@@ -7,6 +7,7 @@ use std::time::Duration;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
+use sampan::internal::text::quality_word;
 use sampan::profile::ModuleKind;
 use sampan::records::{StackQuality, ThreadState};
 
@@ -78,6 +79,7 @@ conversions! {
     String => |it| Self::Text(it);
     &str => |it| Self::Text(it.into());
     &String => |it| Self::Text(it.clone());
+    &sampan::Warning => |it| it.as_str().into();
     &OsStr => |it| Self::OsText(it.into());
     &Path => |it| Self::OsText(it.into());
     &sampan::Counts => |it| Self::Counts(it.clone());
@@ -86,7 +88,7 @@ conversions! {
     sampan::Pid => |it| signed_id(it.get());
     sampan::Tid => |it| signed_id(it.get());
     sampan::Cpu => |it| signed_id(it.get());
-    StackQuality => |it| quality_name(it).into();
+    StackQuality => |it| quality_word(it).into();
     ThreadState => |it| state_name(it).into();
     ModuleKind => |it| Self::from(match it {
         ModuleKind::User => "user",
@@ -99,15 +101,6 @@ conversions! {
 /// An unknown id is -1, as the kernel means it.
 fn signed_id(id: u32) -> Value {
     Value::Signed(id.cast_signed().into())
-}
-
-pub fn quality_name(quality: StackQuality) -> &'static str {
-    match quality {
-        StackQuality::Complete => "complete",
-        StackQuality::Inferred => "inferred",
-        StackQuality::Truncated(_) => "truncated",
-        _ => "unknown",
-    }
 }
 
 pub const STATES: [(&str, ThreadState); 3] = [

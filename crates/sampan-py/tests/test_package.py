@@ -13,7 +13,9 @@ import sampan
 from conftest import ROOT, python, running, tool
 
 MANUAL = (ROOT / "docs/python.md").read_text()
-SNIPPETS = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+# The release's snippets must keep working too.
+RELEASED = (ROOT / "tests/interface/released/docs/python.md").read_text()
+SNIPPETS = list(dict.fromkeys(re.findall(r"```python\n(.*?)```", MANUAL + RELEASED, re.DOTALL)))
 # What the manual's snippets take for granted.
 PRELUDE = """\
 import sys, time

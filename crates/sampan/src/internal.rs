@@ -18,13 +18,17 @@ pub mod report {
     pub use crate::report::watch::watch_summary;
 }
 
+/// A place in a call tree that outlives a borrow of the tree.
+#[cfg(feature = "stacks")]
+pub use sampan_profile::NodeId;
+
 /// Tables, numbers and names as text for a terminal.
 #[cfg(feature = "stacks")]
 pub mod text {
     pub use sampan_profile::{
         TextColumn, TextTable, UNKNOWN_MODULE, count, counted, display_width, duration,
         event_total, fit, keep_end, pad_end, pad_start, percent, printable, program_of_command,
-        program_of_process, style, write_json,
+        program_of_process, quality_word, style, write_json,
     };
 }
 

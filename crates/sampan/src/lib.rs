@@ -74,10 +74,10 @@
 //! - The library does not print, exit, or panic on bad input. An [`Error`] says what failed, why, and
 //!   what to do about it.
 //! - It changes no setting of the machine. Where it must do with less, such as `cpu-clock` in place of
-//!   `cycles`, the result's notes or warnings say so.
-//! - A program written for one release builds with the later ones. That covers this crate and what it
-//!   re-exports, and not items that are hidden from the documentation, nor the `sampan-*` crates
-//!   that it is made of.
+//!   `cycles`, a [`Warning`] of the result says so.
+//! - A program that follows one release's guides and examples builds with the later releases. The changelog
+//!   has the upgrade steps for any other public item that changes. Items that are hidden from the
+//!   documentation, and the `sampan-*` crates that this one is made of, may change without notice.
 
 mod attach;
 mod clock;
@@ -132,7 +132,7 @@ pub use count::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use machine::{
-    Diagnosis, EventFamily, EventList, EventListBuilder, Finding, ListedEvent, Verdict,
+    Diagnosis, EventFamily, EventList, EventListBuilder, Finding, FindingStatus, ListedEvent,
 };
 pub use notify::{
     Arming, Notifier, NotifierBuilder, NotifierTotals, Overflow, Overflows, Registration,
@@ -152,7 +152,7 @@ pub use region::{Region, RegionTotal, Regions, RegionsBuilder, region};
 pub use report::annotate;
 #[cfg(feature = "stacks")]
 pub use report::{BranchCount, BranchReport, MemoryCost, MemoryReport, MetricReport, Script};
-pub use sampan_data::{Cpu, Pid, Tid};
+pub use sampan_data::{Cpu, Pid, Tid, Warning, WarningKind};
 #[cfg(feature = "stacks")]
 pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, WriteOptions};
 #[cfg(feature = "stacks")]
@@ -210,8 +210,8 @@ pub mod profile {
     pub use crate::report::MetricRow;
     pub use sampan_profile::{
         CallTree, Calls, Change, Cost, Digest, Error, Event, Facts, Frame, Function, FunctionCost,
-        Gate, Group, GroupBy, Module, ModuleKind, Node, NodeId, NodeKind, Sample, Stack, Thread,
-        Unit, Verdict, Weight,
+        Gate, Group, GroupBy, Module, ModuleKind, Node, NodeKind, Sample, Stack, Thread, Unit,
+        Verdict, Weight,
     };
 }
 
@@ -235,10 +235,9 @@ pub mod records {
     #[cfg(feature = "stacks")]
     pub use crate::read::{DataSource, Entry};
     pub use sampan_data::{
-        Branch, BuildId, BuildIdRecord, Cgroup, Comm, CommandLine, CounterValue, CpuMode,
-        EventTime, FieldValue, FileIdentity, Ksymbol, Label, Lost, Mmap, NamedFrame, ReadRecord,
-        ReadValues, Record, Registers, Sample, SampleDetails, StackQuality, Stamp, Summary, Switch,
-        Task, ThreadState, Throttle, Truncation, Unsampled, context,
+        Branch, BuildId, Comm, CpuMode, FieldValue, FileIdentity, Lost, Mmap, NamedFrame, Record,
+        Registers, Sample, SampleDetails, StackQuality, Stamp, Task, ThreadState, Truncation,
+        context,
     };
 
     #[cfg(feature = "stacks")]

@@ -31,8 +31,8 @@ impl Strings {
     }
 
     /// One item of a list, or the end.
-    pub(crate) fn at(&self, list: &[String], index: usize) -> Outcome<*const c_char> {
-        Ok(self.of(list.get(index).ok_or(Failure::END)?))
+    pub(crate) fn at(&self, list: &[impl AsRef<str>], index: usize) -> Outcome<*const c_char> {
+        Ok(self.of(list.get(index).ok_or(Failure::END)?.as_ref()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Compiles and runs each snippet of `docs/c.md`.
+//! Compiles and runs each snippet of `docs/c.md`, and those of the release that it no longer has.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -26,8 +26,8 @@ struct Snippet {
     code: String,
 }
 
-fn snippets() -> Vec<Snippet> {
-    let page = fs::read_to_string(repository("docs/c.md")).unwrap();
+fn snippets(path: &str) -> Vec<Snippet> {
+    let page = fs::read_to_string(repository(path)).unwrap();
     let (parts, mut heading) = (page.split("```").collect::<Vec<_>>(), "");
     let snippets = parts.chunks_exact(2).map(|pair| {
         let last = pair[0].lines().rfind(|line| line.starts_with('#'));
@@ -82,9 +82,9 @@ fn run_build(snippet: &Snippet) {
     assert_eq!(output.stdout, "1000 writes\n".repeat(programs));
 }
 
-fn test(snippet: Snippet) -> Test {
+fn test(age: &str, snippet: Snippet) -> Test {
     let topic = snippet.heading.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "_");
-    let name = format!("the_{}_snippet_works::{topic}", snippet.language);
+    let name = format!("the_{age}{}_snippet_works::{topic}", snippet.language);
     Test::new(name, move || match &*snippet.language {
         "c" => run_c(&snippet),
         "sh" | "cmake" => run_build(&snippet),
@@ -92,4 +92,12 @@ fn test(snippet: Snippet) -> Test {
     })
 }
 
-sampan_testkit::tests![..snippets().into_iter().map(test).collect()];
+fn all() -> Vec<Test> {
+    let today = snippets("docs/c.md");
+    let mut released = snippets("tests/interface/released/docs/c.md");
+    released.retain(|old| today.iter().all(|new| new.code != old.code));
+    let today = today.into_iter().map(|snippet| test("", snippet));
+    today.chain(released.into_iter().map(|snippet| test("released_", snippet))).collect()
+}
+
+sampan_testkit::tests![..all()];

@@ -145,7 +145,7 @@ impl Text<'_> {
             percent(whole.share_of(profile.total())),
             printable(profile.event().map_or("all", |event| event.name()))
         )?;
-        for note in annotation.notes() {
+        for note in annotation.warnings() {
             writeln!(self.out, "{} {}", self.paint(YELLOW, "Note:"), printable(note))?;
         }
         let mut sections = Vec::new();
@@ -213,7 +213,7 @@ fn to_json(function: Function<'_>, annotation: &Annotation) -> Value {
     json!({
         "function": function.name(), "module": function.module(),
         "self": cost(annotation.self_cost()), "total": cost(annotation.total_cost()),
-        "notes": annotation.notes(),
+        "notes": Vec::from_iter(annotation.warnings().iter().map(|it| it.as_str())),
         "lines": lines.collect::<Value>(), "instructions": instructions.collect::<Value>(),
     })
 }

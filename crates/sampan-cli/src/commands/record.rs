@@ -100,7 +100,7 @@ fn record(arguments: &Arguments) -> Outcome {
     run.start()?;
     watch(arguments, &mut run, &recorder)?;
 
-    let (profile, written) = recorder.stop_leniently()?;
+    let (profile, written) = recorder.stop_keeping_profile()?;
     let options = WriteOptions::new().arguments(arguments.arguments);
     let drawn = flamegraph.map_or(Ok(()), |output| output.report(&profile, format, &options));
     let status = run.finish();

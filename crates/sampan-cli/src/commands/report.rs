@@ -171,7 +171,7 @@ impl Arguments {
     fn write_tables(&self, format: Format, query: &Query, output: Output) -> Outcome<()> {
         let (recordings, options) = (self.input.records(query)?, self.options());
         // Text and JSON include the warnings, but CSV cannot.
-        let warn = |warnings: &[String]| {
+        let warn = |warnings: &[sampan::Warning]| {
             for warning in warnings.iter().filter(|_| format == Format::Csv) {
                 say(format_args!("warning: {warning}"));
             }

@@ -80,7 +80,7 @@ fn watch(arguments: &Arguments) -> Outcome {
     let cannot_write = || recorder.progress().output_failed && arguments.target.command.is_empty();
     while run.wait(Some(Instant::now() + CHECK), None) != Wake::End && !cannot_write() {}
 
-    let (profile, written) = recorder.stop_leniently()?;
+    let (profile, written) = recorder.stop_keeping_profile()?;
     let status = run.finish();
     if !arguments.quiet {
         // A failure to write standard error cannot be reported anywhere.

@@ -7,7 +7,8 @@ use std::collections::{BinaryHeap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use sampan::profile::{CallTree, Cost, Node, NodeId};
+use sampan::internal::NodeId;
+use sampan::profile::{CallTree, Cost, Node};
 
 use super::data::{Data, Search, rank};
 use super::job::{Job, Jobs};

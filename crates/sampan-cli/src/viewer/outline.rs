@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use sampan::internal::NodeId;
 use sampan::internal::text::fit;
-use sampan::profile::{Node, NodeId};
+use sampan::profile::Node;
 
 use super::call_tree::{
     ROOT, Shape, Step, Tree, TreeCursor, costliest_child, ranked_children, step,

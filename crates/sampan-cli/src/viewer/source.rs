@@ -54,7 +54,7 @@ impl Listing {
         };
         Self {
             whole: annotation.total_cost(),
-            notes: annotation.notes().into(),
+            notes: annotation.warnings().iter().map(ToString::to_string).collect(),
             sides: [
                 listing::source(&annotation),
                 listing::instructions(&annotation, &name.function),

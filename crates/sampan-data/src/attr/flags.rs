@@ -1,7 +1,7 @@
 //! The sets of bits in an event's attribute, under the kernel's names.
 
 bitflags::bitflags! {
-    /// The switches of an event. Bits 15 and 16 are [`Attr::precise_ip`](super::Attr::precise_ip).
+    /// The switches of an event that sampan uses; others pass through. Bits 15 and 16 are [`Attr::precise_ip`](super::Attr::precise_ip).
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct AttrFlags: u64 {
         /// Start switched off.
@@ -54,20 +54,10 @@ bitflags::bitflags! {
         const USE_CLOCKID = 1 << 25;
         /// Report context switches.
         const CONTEXT_SWITCH = 1 << 26;
-        /// Fill the ring from its end.
-        const WRITE_BACKWARD = 1 << 27;
-        /// Report namespaces.
-        const NAMESPACES = 1 << 28;
         /// Report kernel symbols that come and go.
         const KSYMBOL = 1 << 29;
-        /// Report BPF programs.
-        const BPF_EVENT = 1 << 30;
-        /// Write to the hardware trace.
-        const AUX_OUTPUT = 1 << 31;
         /// Report new cgroups.
         const CGROUP = 1 << 32;
-        /// Report changes to kernel code.
-        const TEXT_POKE = 1 << 33;
         /// Identify mapped files by build id.
         const BUILD_ID = 1 << 34;
         /// Follow threads only.

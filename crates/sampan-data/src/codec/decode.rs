@@ -79,21 +79,6 @@ impl Decoder {
         self.events_by_id.get(&id).copied()
     }
 
-    /// The time of a whole kernel record, without decoding the rest.
-    pub fn time(&self, record: &[u8]) -> Option<u64> {
-        let (kind, _, mut body) = self.split(record).ok()?;
-        match kind {
-            kind::SAMPLE => {
-                let fields = self.sample_event(body).ok()?.1.sample_type;
-                let before = SampleType::IDENTIFIER | SampleType::IP | SampleType::TID;
-                body.take(words_size(fields & before)).ok()?;
-                body.word_if(fields.contains(SampleType::TIME)).ok()?
-            }
-            kind::FIRST_OF_TOOLS.. => None,
-            _ => self.stamp(&mut body).ok()?.time,
-        }
-    }
-
     /// Decodes one whole record, header included.
     pub fn decode(&self, record: &[u8]) -> Result<Record> {
         let (kind, misc, body) = self.split(record)?;

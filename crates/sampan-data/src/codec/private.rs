@@ -7,7 +7,7 @@ use super::names;
 use crate::bytes::{ByteOrder, Cursor, Output, SizeCheck};
 use crate::format::kind::EVENT_TYPE;
 use crate::record::*;
-use crate::{Cpu, Pid, Result, Tid};
+use crate::{Cpu, Pid, Result, Tid, Warning, WarningKind};
 
 const MAGIC: &[u8; 4] = b"SMPN";
 pub(crate) const VERSION: u8 = 1;
@@ -108,19 +108,7 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
             time: input.varint()?,
             arguments: list(input, |input| Ok(OsString::from_vec(input.counted()?.to_vec())))?,
         }),
-        SUMMARY => Record::Summary(Summary {
-            cpu_time_ns: input.varint()?.checked_sub(1),
-            samples_shed: input.varint()?,
-            stacks_shortened: input.varint()?,
-            duration_ns: input.varint()?,
-            warnings: list(input, |input| input.counted_text())?,
-            // A record from before this field may end here, with no padding.
-            cycles: input.varint().unwrap_or(0).checked_sub(1),
-            event_times: list(input, |input| {
-                Ok(EventTime::new(input.varint()?, input.varint()?).with_count(input.varint()?))
-            })
-            .unwrap_or_default(),
-        }),
+        SUMMARY => Record::Summary(decode_summary(input)?),
         UNSAMPLED => {
             let (pid, tid) = (Pid::new(input.varint()? as u32), Tid::new(input.varint()? as u32));
             let time = input.varint()?;
@@ -137,6 +125,26 @@ pub(crate) fn decode(body: &[u8]) -> Result<Private> {
         }
         _ => return Ok(Private::Skipped),
     }))
+}
+
+fn decode_summary(input: &mut Cursor) -> Result<Summary> {
+    let mut summary = Summary {
+        cpu_time_ns: input.varint()?.checked_sub(1),
+        samples_shed: input.varint()?,
+        stacks_shortened: input.varint()?,
+        duration_ns: input.varint()?,
+        warnings: list(input, |input| Ok(Warning::new(WarningKind::Other, input.counted_text()?)))?,
+        // An earlier record may end before any of the later fields, with no padding.
+        cycles: input.varint().unwrap_or(0).checked_sub(1),
+        event_times: list(input, |input| {
+            Ok(EventTime::new(input.varint()?, input.varint()?).with_count(input.varint()?))
+        })
+        .unwrap_or_default(),
+    };
+    for warning in &mut summary.warnings {
+        warning.kind = WarningKind::from_code(input.varint().unwrap_or(0));
+    }
+    Ok(summary)
 }
 
 fn list<T>(input: &mut Cursor, item: impl Fn(&mut Cursor) -> Result<T>) -> Result<Vec<T>> {
@@ -202,7 +210,7 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> SizeCheck {
         out.varint(summary.samples_shed);
         out.varint(summary.stacks_shortened);
         out.varint(summary.duration_ns);
-        texts(summary.warnings.iter().map(String::as_bytes), out);
+        let kept = texts(summary.warnings.iter().map(|warning| warning.as_bytes()), out);
         out.varint(summary.cycles.map_or(0, |cycles| cycles.saturating_add(1)));
         let times = &summary.event_times[..summary.event_times.len().min(MOST_EVENT_TIMES)];
         out.varint(times.len() as u64);
@@ -211,6 +219,7 @@ pub(super) fn summary(summary: &Summary, out: &mut Output) -> SizeCheck {
             out.varint(time.running_ns);
             out.varint(time.count);
         }
+        summary.warnings[..kept].iter().for_each(|warning| out.varint(warning.kind as u64));
     })
 }
 
@@ -225,8 +234,8 @@ pub(super) fn unsampled(unsampled: &Unsampled, out: &mut Output) -> SizeCheck {
     })
 }
 
-/// Appends as much of a list of texts as there is room for.
-fn texts<'a>(texts: impl Iterator<Item = &'a [u8]>, out: &mut Output) {
+/// Appends as much of a list of texts as there is room for, and tells how many.
+fn texts<'a>(texts: impl Iterator<Item = &'a [u8]>, out: &mut Output) -> usize {
     let mut room = TEXT_ROOM;
     let fit = |text: &'a [u8]| {
         room = room.checked_sub(3)?;
@@ -237,4 +246,5 @@ fn texts<'a>(texts: impl Iterator<Item = &'a [u8]>, out: &mut Output) {
     let kept: Vec<_> = texts.map_while(fit).collect();
     out.varint(kept.len() as u64);
     kept.iter().for_each(|text| out.counted(text));
+    kept.len()
 }

@@ -1,6 +1,6 @@
 //! Gathers the events and the metadata from wherever a recording keeps them.
 
-use super::{Warning, simpleperf};
+use super::{Flaw, simpleperf};
 use crate::bytes::{ByteOrder, Cursor, text};
 use crate::codec::decode_build_id;
 use crate::core_type::MOST_CORE_TYPES;
@@ -24,7 +24,7 @@ pub(super) struct Description {
     pub events: Vec<EventDesc>,
     pub decoder: Decoder,
     pub metadata: Metadata,
-    pub warnings: Vec<Warning>,
+    pub flaws: Vec<Flaw>,
     /// How many events came before the first sample, once that is known.
     pub early_events: Option<usize>,
     ids: usize,
@@ -35,13 +35,13 @@ pub(super) struct Description {
 impl Description {
     pub fn new(order: ByteOrder) -> Self {
         let (decoder, metadata) = (Decoder::with_order(&[], order), Metadata::default());
-        let (events, warnings, pmus) = Default::default();
-        Self { order, events, decoder, metadata, warnings, early_events: None, ids: 0, pmus }
+        let (events, flaws, pmus) = Default::default();
+        Self { order, events, decoder, metadata, flaws, early_events: None, ids: 0, pmus }
     }
 
-    pub fn warn(&mut self, warning: Warning) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
+    pub fn add_flaw(&mut self, flaw: Flaw) {
+        if !self.flaws.contains(&flaw) {
+            self.flaws.push(flaw);
         }
     }
 
@@ -140,7 +140,7 @@ impl Description {
         if !content.is_empty()
             && self.feature(number, &mut Cursor::new(content, self.order)).is_err()
         {
-            self.warn(Warning::DamagedSection(number));
+            self.add_flaw(Flaw::DamagedSection(number));
         }
     }
 
@@ -177,7 +177,7 @@ impl Description {
                     .collect::<Result<_>>()?;
             }
             feature::EVENT_DESC => self.event_names(input)?,
-            // Damage here is not worth a warning: events name their PMUs too.
+            // Damage here is not worth a flaw: events name their PMUs too.
             feature::PMU_MAPPINGS => _ = self.pmu_mappings(input),
             feature::HYBRID_TOPOLOGY => self.hybrid_topology(input)?,
             feature::SIMPLEPERF_META_INFO => simpleperf::meta_info(input, self),

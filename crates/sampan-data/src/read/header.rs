@@ -2,7 +2,7 @@
 
 use std::io::{Read, Seek, SeekFrom};
 
-use super::Warning;
+use super::Flaw;
 use super::description::Description;
 use crate::bytes::{ByteOrder, Cursor};
 use crate::format::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, feature};
@@ -120,12 +120,12 @@ pub(super) fn read_file(
     }
     // perf states the size, and writes the sections, only as it ends.
     if data_size == 0 {
-        description.warn(Warning::Unfinished);
+        description.add_flaw(Flaw::Unfinished);
     } else {
         read_features(parts, data_offset.saturating_add(data_size), &features, description)?;
     }
     if data_offset.saturating_add(data_size) > len {
-        description.warn(Warning::CutShort);
+        description.add_flaw(Flaw::CutShort);
     }
     file.seek(SeekFrom::Start(data_offset.min(len)))?;
     Ok((data_size != 0).then_some(data_size))
@@ -171,7 +171,7 @@ fn read_features(
     description: &mut Description,
 ) -> Result<()> {
     let Some(table) = parts.read([table_offset, numbers.len() as u64 * 16])? else {
-        description.warn(Warning::CutShort);
+        description.add_flaw(Flaw::CutShort);
         return Ok(());
     };
     let table = &mut Cursor::new(&table, description.order);
@@ -180,11 +180,11 @@ fn read_features(
         if number == feature::RESERVED {
             continue;
         } else if place[0].saturating_add(place[1]) > parts.len {
-            description.warn(Warning::CutShort);
+            description.add_flaw(Flaw::CutShort);
         } else if Description::uses_feature(number) {
             match parts.read(place)? {
                 Some(content) => description.add_feature(number, &content),
-                None => description.warn(Warning::DamagedSection(number)),
+                None => description.add_flaw(Flaw::DamagedSection(number)),
             }
         }
     }

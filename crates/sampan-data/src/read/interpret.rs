@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::description::Description;
 use super::window::RawRecord;
-use super::{Skipped, Warning, simpleperf};
+use super::{Flaw, Skipped, simpleperf};
 use crate::codec::private::{self, Private, SampleNote};
 use crate::format::{feature, kind};
 use crate::order::names_size;
@@ -44,7 +44,7 @@ impl Interpreter {
     pub fn interpret(&mut self, frame: RawRecord) -> Option<Record> {
         self.try_interpret(frame).unwrap_or_else(|error| {
             if let Error::PastLimit(most, what) = error {
-                self.description.warn(Warning::PastLimit(most, what));
+                self.description.add_flaw(Flaw::PastLimit(most, what));
                 self.is_past_limit = true;
             } else {
                 self.count_damaged();
@@ -55,7 +55,7 @@ impl Interpreter {
 
     pub fn count_damaged(&mut self) {
         self.skipped.damaged += 1;
-        self.description.warn(Warning::DamagedRecords);
+        self.description.add_flaw(Flaw::DamagedRecords);
     }
 
     fn try_interpret(
@@ -129,7 +129,9 @@ impl Interpreter {
                 return Some(record);
             }
             Private::SampleNote(note) => self.note = Some(note),
-            Private::OtherVersion(version) => self.description.warn(Warning::OtherVersion(version)),
+            Private::OtherVersion(version) => {
+                self.description.add_flaw(Flaw::OtherVersion(version))
+            }
             Private::Skipped | Private::Foreign => {}
         }
         None

@@ -3,26 +3,26 @@
 mod decompress;
 mod deferred;
 mod description;
+mod flaw;
 mod header;
 mod interpret;
 mod simpleperf;
 mod stream;
-mod warning;
 mod window;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+pub use flaw::{Flaw, Skipped};
 pub use header::{is_recording, may_be_recording};
-pub use warning::{Skipped, Warning};
 
 use self::deferred::DeferredCallchains;
 use self::description::Description;
 use self::header::HeaderStart;
 use self::interpret::Interpreter;
 use self::stream::Stream;
-use crate::{ByteOrder, Error, EventDesc, Metadata, Record, Result, Sorter};
+use crate::{ByteOrder, Error, EventDesc, Metadata, Record, Result};
 
 /// How many records are read ahead, at most, for the description that precedes the first sample.
 const LOOK_AHEAD: usize = 4096;
@@ -31,7 +31,7 @@ const LOOK_AHEAD: usize = 4096;
 ///
 /// The events and the metadata are known once it is open. In pipe mode more may follow, but an
 /// event is always known before its first record. Damage among the records is no error: see
-/// [`warnings`](Self::warnings) at the end. [`Record::Other`] and [`Record::DeferredCallchain`]
+/// [`flaws`](Self::flaws) at the end. [`Record::Other`] and [`Record::DeferredCallchain`]
 /// are never given.
 pub struct Reader {
     stream: Stream,
@@ -119,20 +119,6 @@ impl Reader {
         }
     }
 
-    /// The next record in time order, or `None` at the end. Pass the same sorter each time.
-    pub fn next_in_order(&mut self, sorter: &mut Sorter) -> Result<Option<Record>> {
-        loop {
-            if let Some(record) = sorter.pop() {
-                return Ok(Some(record));
-            }
-            let Some(record) = self.next_record()? else {
-                sorter.finish();
-                return Ok(sorter.pop());
-            };
-            sorter.push(record);
-        }
-    }
-
     /// The events. Each has a name.
     pub fn events(&self) -> &[EventDesc] {
         &self.description().events
@@ -154,8 +140,8 @@ impl Reader {
     }
 
     /// The flaws found so far, each once.
-    pub fn warnings(&self) -> &[Warning] {
-        &self.description().warnings
+    pub fn flaws(&self) -> &[Flaw] {
+        &self.description().flaws
     }
 
     /// What has been passed over so far.
@@ -165,16 +151,13 @@ impl Reader {
 
     /// Whether the recording has been read to an end that its recorder gave it.
     pub fn is_finished(&self) -> bool {
-        let early = |warning: &Warning| {
+        let early = |flaw: &Flaw| {
             matches!(
-                warning,
-                Warning::Unfinished
-                    | Warning::CutShort
-                    | Warning::Unreadable(_)
-                    | Warning::PastLimit(..)
+                flaw,
+                Flaw::Unfinished | Flaw::CutShort | Flaw::Unreadable(_) | Flaw::PastLimit(..)
             )
         };
-        self.stream.ended && !self.warnings().iter().any(early)
+        self.stream.ended && !self.flaws().iter().any(early)
     }
 
     fn description(&self) -> &Description {

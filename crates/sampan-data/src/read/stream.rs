@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Take};
 
-use super::Warning;
+use super::Flaw;
 use super::decompress::Decompressor;
 use super::interpret::Interpreter;
 use super::window::{Next, RawRecord, Window};
@@ -60,7 +60,7 @@ impl Stream {
                     Ok(0) => {}
                     Ok(_) => continue,
                     Err(error) => {
-                        self.end(Some(Warning::Unreadable(format!("zstd: {error}"))));
+                        self.end(Some(Flaw::Unreadable(format!("zstd: {error}"))));
                         break;
                     }
                 }
@@ -120,7 +120,7 @@ impl Stream {
         } else if self.window.refill(|room| self.input.read(room))? == 0 {
             let whole = self.window.is_empty()
                 && self.packed.as_ref().is_none_or(|packed| packed.1.is_empty());
-            self.end((!whole).then_some(Warning::CutShort));
+            self.end((!whole).then_some(Flaw::CutShort));
         }
         Ok(())
     }
@@ -129,20 +129,20 @@ impl Stream {
     fn payload(&mut self, size: u64, out: &mut impl io::Write) -> Result<bool> {
         let whole = self.window.pass(size, &mut self.input, out)?;
         if !whole {
-            self.end(Some(Warning::CutShort));
+            self.end(Some(Flaw::CutShort));
         }
         Ok(whole)
     }
 
-    fn end(&mut self, warning: Option<Warning>) {
+    fn end(&mut self, flaw: Option<Flaw>) {
         self.ended = true;
-        let unfinished = self.interpreter.awaits_summary.then_some(Warning::Unfinished);
-        for warning in warning.into_iter().chain(unfinished) {
-            self.interpreter.description.warn(warning);
+        let unfinished = self.interpreter.awaits_summary.then_some(Flaw::Unfinished);
+        for flaw in flaw.into_iter().chain(unfinished) {
+            self.interpreter.description.add_flaw(flaw);
         }
     }
 }
 
-fn impossible_size() -> Warning {
-    Warning::Unreadable("a record has an impossible size".into())
+fn impossible_size() -> Flaw {
+    Flaw::Unreadable("a record has an impossible size".into())
 }

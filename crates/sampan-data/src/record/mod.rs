@@ -65,6 +65,7 @@ macro_rules! records {
             }
 
             /// The stamp, to change it.
+            #[doc(hidden)]
             pub fn stamp_mut(&mut self) -> Option<&mut Stamp> {
                 match self {
                     $(Self::$stamped(record) => Some(&mut record.stamp),)*
@@ -91,16 +92,22 @@ records! {
     /// event, without a time, that repeats what `Lost` records have counted.
     LostSamples(Lost),
     /// The kernel paused an event that fired too often.
+    #[doc(hidden)]
     Throttle(Throttle),
     /// The kernel resumed a throttled event.
+    #[doc(hidden)]
     Unthrottle(Throttle),
     /// A thread's final counts.
+    #[doc(hidden)]
     Read(ReadRecord),
     /// A thread got or left a CPU.
+    #[doc(hidden)]
     Switch(Switch),
     /// Kernel code, such as a BPF program, came or went.
+    #[doc(hidden)]
     Ksymbol(Ksymbol),
     /// A cgroup's id and path.
+    #[doc(hidden)]
     Cgroup(Cgroup),
     /// The user frames of earlier samples. Reading a file joins them to those samples.
     #[doc(hidden)]
@@ -113,20 +120,25 @@ records! {
     /// An event overflowed.
     Sample(Sample),
     /// The build id of a file.
+    #[doc(hidden)]
     BuildId(BuildIdRecord),
     /// How sampan made the recording.
     #[doc(hidden)]
     Marker(Marker),
     /// The text of a label.
+    #[doc(hidden)]
     Label(Label),
     /// Names for addresses in one module.
     #[doc(hidden)]
     Names(Names),
     /// The arguments of a process.
+    #[doc(hidden)]
     CommandLine(CommandLine),
     /// CPU time that no sample stands for.
+    #[doc(hidden)]
     Unsampled(Unsampled),
     /// The totals that close a finished recording.
+    #[doc(hidden)]
     Summary(Summary),
 }
 
@@ -143,19 +155,18 @@ impl Record {
 }
 
 macro_rules! into_record {
-    ($($(#[$attribute:meta])* $variant:ident($payload:ty)),*) => {$(
-        $(#[$attribute])*
+    ($(#[$attribute:meta] $($variant:ident($payload:ty)),*;)*) => {$($(
+        #[$attribute]
         impl From<$payload> for Record {
             fn from(payload: $payload) -> Self {
                 Self::$variant(payload)
             }
         }
-    )*};
+    )*)*};
 }
 
 into_record! {
-    Sample(Sample), Mmap(Mmap), Comm(Comm), Read(ReadRecord), Switch(Switch), Ksymbol(Ksymbol),
-    Cgroup(Cgroup), BuildId(BuildIdRecord), Label(Label), CommandLine(CommandLine), Summary(Summary),
-    Unsampled(Unsampled),
-    #[doc(hidden)] Marker(Marker), #[doc(hidden)] Names(Names)
+    #[doc = "Wraps it."] Sample(Sample), Mmap(Mmap), Comm(Comm);
+    #[doc(hidden)] Read(ReadRecord), Switch(Switch), Ksymbol(Ksymbol), Cgroup(Cgroup), BuildId(BuildIdRecord),
+        Label(Label), CommandLine(CommandLine), Summary(Summary), Unsampled(Unsampled), Marker(Marker), Names(Names);
 }

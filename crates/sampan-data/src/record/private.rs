@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use crate::{Cpu, Pid, Tid};
+use crate::{Cpu, Pid, Tid, Warning};
 
 /// Says that sampan wrote the recording, and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -114,7 +114,6 @@ pub struct NamedFrame {
 /// What tells a function from others of its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Definition {
     /// Its source file.
     pub file: Arc<str>,
@@ -197,7 +196,7 @@ pub struct Summary {
     /// How long the recording ran, in nanoseconds.
     pub duration_ns: u64,
     /// What a reader of the profile should know.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The cycles that the target used, sampled or not, if cycles were sampled, also in the kernel.
     pub cycles: Option<u64>,
     /// How long each event had a counter, by its index. Empty if none needed one.
@@ -223,7 +222,6 @@ impl EventTime {
     }
 
     /// The same with its count.
-    #[doc(hidden)]
     pub fn with_count(self, count: u64) -> Self {
         Self { count, ..self }
     }

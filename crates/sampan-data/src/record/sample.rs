@@ -7,7 +7,7 @@ pub mod context {
     use super::CpuMode;
 
     /// The hypervisor's.
-    pub const HYPERVISOR: u64 = 32u64.wrapping_neg();
+    const HYPERVISOR: u64 = 32u64.wrapping_neg();
     /// The kernel's.
     pub const KERNEL: u64 = 128u64.wrapping_neg();
     /// The process's.
@@ -15,12 +15,11 @@ pub mod context {
     /// The process's, but in a later record. One cookie follows in their place.
     #[doc(hidden)]
     pub const USER_DEFERRED: u64 = 640u64.wrapping_neg();
-    /// A guest's.
-    pub const GUEST: u64 = 2048u64.wrapping_neg();
     /// A guest kernel's.
+    #[doc(hidden)]
     pub const GUEST_KERNEL: u64 = 2176u64.wrapping_neg();
     /// A guest process's.
-    pub const GUEST_USER: u64 = 2560u64.wrapping_neg();
+    const GUEST_USER: u64 = 2560u64.wrapping_neg();
 
     /// Whether an entry is a marker.
     pub const fn is_marker(entry: u64) -> bool {
@@ -149,10 +148,12 @@ pub struct Sample {
     /// does not say may be a guess in any part.
     pub guessed_frames: Option<u16>,
     /// The id of a [`Label`](super::Label).
+    #[doc(hidden)]
     pub label: Option<u32>,
     /// What the thread was doing.
     pub state: ThreadState,
     /// The fields that few events ask for.
+    #[doc(hidden)]
     pub details: Option<Box<SampleDetails>>,
 }
 
@@ -187,6 +188,7 @@ impl Sample {
     }
 
     /// The last branches taken, newest first.
+    #[doc(hidden)]
     pub fn branches(&self) -> &[Branch] {
         self.details.as_ref().map_or(&[], |details| &details.branches)
     }
@@ -199,14 +201,17 @@ pub struct SampleDetails {
     /// The address of the data.
     pub address: Option<u64>,
     /// The id of the inherited event.
+    #[doc(hidden)]
     pub stream_id: Option<u64>,
     /// The running totals of the event or of its group.
+    #[doc(hidden)]
     pub read: Option<ReadValues>,
     /// A tracepoint's or PMU's own data, in the producer's byte order.
     pub raw: Vec<u8>,
     /// The last branches taken, newest first.
     pub branches: Vec<Branch>,
     /// The hardware's index of the newest branch.
+    #[doc(hidden)]
     pub branch_hw_index: Option<u64>,
     /// The cost, usually a latency in cycles.
     pub weight: Option<u64>,
@@ -217,18 +222,22 @@ pub struct SampleDetails {
     /// Where the data came from, as the bits of `perf_mem_data_src`.
     pub data_source: Option<u64>,
     /// Why a transaction ended.
+    #[doc(hidden)]
     pub transaction: Option<u64>,
     /// The registers at the interrupt.
+    #[doc(hidden)]
     pub interrupt_regs: Option<Registers>,
     /// The physical address of the data.
     pub physical_address: Option<u64>,
     /// The id of the thread's cgroup.
+    #[doc(hidden)]
     pub cgroup: Option<u64>,
     /// The size of the data's page.
     pub data_page_size: Option<u64>,
     /// The size of the code's page.
     pub code_page_size: Option<u64>,
     /// A piece of hardware trace.
+    #[doc(hidden)]
     pub aux: Vec<u8>,
 }
 
@@ -278,12 +287,16 @@ pub struct Branch {
     /// Its kind, a `PERF_BR_` number.
     pub kind: u8,
     /// How it was speculated, a `PERF_BR_SPEC_` number.
+    #[doc(hidden)]
     pub speculation: u8,
     /// Its kind, a `PERF_BR_NEW_` number, where `kind` is 15.
+    #[doc(hidden)]
     pub extended_kind: u8,
     /// Its privilege level, a `PERF_BR_PRIV_` number.
+    #[doc(hidden)]
     pub privilege: u8,
     /// Packed counts of events since the branch before.
+    #[doc(hidden)]
     pub counters: u64,
 }
 

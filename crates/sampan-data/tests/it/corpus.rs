@@ -11,7 +11,17 @@ use crate::fixtures::*;
 fn totals(mut reader: Reader) -> Vec<u64> {
     let (mut samples, mut periods, mut mmaps, mut comms, mut branches) = (0, 0, 0, 0, 0);
     let sorter = &mut Sorter::new();
-    while let Some(record) = reader.next_in_order(sorter).unwrap() {
+    let mut next_in_order = || loop {
+        if let Some(record) = sorter.pop() {
+            return Some(record);
+        }
+        let Some(record) = reader.next_record().unwrap() else {
+            sorter.finish();
+            return sorter.pop();
+        };
+        sorter.push(record);
+    };
+    while let Some(record) = next_in_order() {
         match record {
             Record::Sample(sample) => {
                 samples += 1;
@@ -23,7 +33,7 @@ fn totals(mut reader: Reader) -> Vec<u64> {
             _ => {}
         }
     }
-    assert_eq!(reader.warnings(), []);
+    assert_eq!(reader.flaws(), []);
     vec![samples, periods, mmaps, comms, branches, reader.events().len() as u64]
 }
 

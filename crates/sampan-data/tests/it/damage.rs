@@ -57,7 +57,7 @@ fn data_size_zero_gives_every_record_and_a_warning() {
     let mut bytes = file.into_inner();
     bytes[48..56].fill(0);
     let (read, reader) = read(&bytes);
-    assert_eq!((read, reader.warnings()), (samples(0..9), &[Warning::Unfinished][..]));
+    assert_eq!((read, reader.flaws()), (samples(0..9), &[Flaw::Unfinished][..]));
 }
 
 fn spoilt_bytes_never_panic() {
@@ -124,7 +124,7 @@ fn a_full_disk_leaves_every_flushed_record_and_writing_can_resume() {
             if flushed.get() > 0 {
                 let (read, reader) = read(bytes);
                 assert!(read.starts_with(&samples(0..flushed.get())));
-                assert!(reader.warnings().iter().all(|warning| *warning == Warning::Unfinished));
+                assert!(reader.flaws().iter().all(|warning| *warning == Flaw::Unfinished));
             }
         };
         let disk = Disk { file: &file, room: &room, watch: &watch };

@@ -101,10 +101,10 @@ fn private_records_have_room_to_grow() {
     let later_kind = raw_record(65, b"SMPN\x01\x63\0\0whatever");
     let longer_label = raw_record(65, b"SMPN\x01\x03\0\0\x05\x02hi more");
     let (records, reader) = read(&pipe(&[later_kind, longer_label]));
-    assert_eq!((records, reader.warnings()), (vec![Label::new(5, "hi").into()], &[][..]));
+    assert_eq!((records, reader.flaws()), (vec![Label::new(5, "hi").into()], &[][..]));
 
     let (records, reader) = read(&pipe(&[raw_record(65, b"SMPN\x02\x03\0\0\x05\x02hi")]));
-    assert_eq!((records, reader.warnings()), (vec![], &[Warning::OtherVersion(2)][..]));
+    assert_eq!((records, reader.flaws()), (vec![], &[Flaw::OtherVersion(2)][..]));
 }
 
 fn simpleperf_pieces_are_joined() {

@@ -5,6 +5,7 @@ mod desk;
 mod packages;
 mod pages;
 mod references;
+mod released;
 mod shell;
 
 use std::path::Path;

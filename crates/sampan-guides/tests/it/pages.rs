@@ -5,9 +5,15 @@ use sampan_guides::{Block, Page};
 #[allow(unused_variables, clippy::all, reason = "a snippet names what it gets, to explain it")]
 pub static ALL: &[Page] = include!(concat!(env!("OUT_DIR"), "/pages.rs"));
 
-/// The pages whose code is run here. The bindings run that of theirs.
+/// The code of the release's guides that today's no longer hold verbatim.
+#[allow(unused_variables, clippy::all, reason = "a snippet names what it gets, to explain it")]
+pub static RELEASED: &[Page] = include!(concat!(env!("OUT_DIR"), "/released.rs"));
+
+/// The pages whose code is run here, of today and of the release. The bindings run that of theirs.
 pub fn guides() -> impl Iterator<Item = &'static Page> {
-    ALL.iter().filter(|page| !["docs/c.md", "docs/python.md"].contains(&page.path))
+    let is_of_binding =
+        |path: &str| path.ends_with("docs/c.md") || path.ends_with("docs/python.md");
+    ALL.iter().chain(RELEASED).filter(move |page| !is_of_binding(page.path))
 }
 
 fn work() {

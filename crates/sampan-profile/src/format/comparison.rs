@@ -1,5 +1,6 @@
 //! Writes a comparison as a table: text, CSV or JSON.
 
+use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ const ROWS: usize = 15;
 
 impl Comparison {
     /// The formats that [`write`](Self::write) knows.
+    #[doc(hidden)]
     pub const FORMATS: &[Format] = &[Format::Text, Format::Svg, Format::Json, Format::Csv];
 
     /// Writes a table, or for [`Format::Svg`] a differential flame graph. The output is buffered here, and flushed.
@@ -34,27 +36,16 @@ impl Comparison {
         options: &WriteOptions,
         mut out: impl Write,
     ) -> Result<(), Error> {
-        let out = &mut out as &mut dyn Write;
+        let mut out = BufWriter::new(&mut out as &mut dyn Write);
+        let mut shown = Cow::Borrowed(self);
         if format.is_for_sharing() && !options.arguments {
-            let mut shared = self.clone();
-            shared.profiles = self.profiles.each_ref().map(Profile::without_arguments);
-            return shared.write_format(format, options, out);
+            shown.to_mut().profiles = self.profiles.each_ref().map(Profile::without_arguments);
         }
-        self.write_format(format, options, out)
-    }
-
-    fn write_format(
-        &self,
-        format: Format,
-        options: &WriteOptions,
-        out: &mut dyn Write,
-    ) -> Result<(), Error> {
-        let mut out = BufWriter::new(out);
         match Error::choose("format of a comparison", format.name(), Self::FORMATS, Format::name)? {
-            Format::Svg => svg::differential::write(self, options, &mut out)?,
-            Format::Json => self.write_json(options, &mut out)?,
-            Format::Csv => self.write_csv(options, &mut out)?,
-            _ => self.write_text(options, &mut out)?,
+            Format::Svg => svg::differential::write(&shown, options, &mut out)?,
+            Format::Json => shown.write_json(options, &mut out)?,
+            Format::Csv => shown.write_csv(options, &mut out)?,
+            _ => shown.write_text(options, &mut out)?,
         }
         Ok(out.flush()?)
     }

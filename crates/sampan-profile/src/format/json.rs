@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use sampan_data::Warning;
 use serde_json::{Map, Value, json};
 
 use super::escape::{SafeJson, write_json, write_json_array};
@@ -107,7 +108,7 @@ fn totals(
         "whole_machine": facts.whole_machine,
         "command": facts.command,
         "properties": facts.properties.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
-        "warnings": facts.warnings,
+        "warnings": Vec::from_iter(facts.warnings.iter().map(Warning::as_str)),
     })
 }
 

@@ -106,6 +106,7 @@ impl WriteOptions {
     }
 
     /// Makes `text` short, as at the end of a recording: no command line, and 10 rows by default.
+    #[doc(hidden)]
     pub fn brief(mut self, brief: bool) -> Self {
         self.brief = brief;
         self

@@ -27,6 +27,7 @@ macro_rules! formats {
 
         impl Format {
             /// Every format.
+            #[doc(hidden)]
             pub const ALL: &[Format] = &[$(Self::$format),*];
 
             fn describe(self) -> (&'static str, &'static [&'static str], u8) {
@@ -81,6 +82,7 @@ formats! {
 
 impl Format {
     /// Its name in lower case, which `parse` reads.
+    #[doc(hidden)]
     pub fn name(self) -> &'static str {
         self.describe().0
     }
@@ -96,11 +98,13 @@ impl Format {
     }
 
     /// Whether it shows when samples were taken, given a profile that has [single samples](Profile::samples).
+    #[doc(hidden)]
     pub fn has_timeline(self) -> bool {
         self.has(TIMELINE)
     }
 
     /// Whether it is unfit for a terminal.
+    #[doc(hidden)]
     pub fn is_binary(self) -> bool {
         self.has(BINARY)
     }

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
+use sampan_data::Warning;
 use serde_json::{Map, Value, json};
 
 use super::escape::write_json;
@@ -73,13 +74,13 @@ struct Table {
 #[derive(Debug)]
 pub struct Tables<'a> {
     facts: Vec<(&'static str, Cell)>,
-    warnings: &'a [String],
+    warnings: &'a [Warning],
     tables: Vec<Table>,
 }
 
 impl<'a> Tables<'a> {
     /// A report with only its warnings.
-    pub fn new(warnings: &'a [String]) -> Self {
+    pub fn new(warnings: &'a [Warning]) -> Self {
         Self { facts: Vec::new(), warnings, tables: Vec::new() }
     }
 
@@ -132,7 +133,7 @@ impl<'a> Tables<'a> {
 
     fn write_json(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {
         let mut all = object(self.facts.iter().map(|(name, value)| (*name, value)));
-        all.insert("warnings".into(), json!(self.warnings));
+        all.insert("warnings".into(), self.warnings.iter().map(Warning::as_str).collect());
         for table in &self.tables {
             let rows = table.shown(options, usize::MAX);
             let rows = rows.map(|row| object(table.columns.iter().copied().zip(row)));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use sampan_data::ThreadState;
+use sampan_data::{ThreadState, Warning};
 
 use super::humanize::{self, Qualities, counted, percent};
 use super::style::{self, BOLD, DIM, YELLOW, styled};
@@ -106,7 +106,7 @@ pub(super) fn write_summary(
         line("Metrics:", &values)?;
     }
     let unfinished = (!facts.finished).then_some(UNFINISHED);
-    for warning in unfinished.into_iter().chain(facts.warnings.iter().map(String::as_str)) {
+    for warning in unfinished.into_iter().chain(facts.warnings.iter().map(Warning::as_str)) {
         writeln!(out, "{}", summary_line(options, YELLOW, "Warning:", &printable(warning)))?;
     }
     Ok(())

@@ -11,7 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 use sampan_data::limits::DEEPEST_STACK;
-use sampan_data::{BuildId, Cpu, Definition, Pid, StackQuality, ThreadState, Tid};
+use sampan_data::{
+    BuildId, Cpu, Definition, Pid, StackQuality, ThreadState, Tid, Warning, warning,
+};
 
 use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit, text};
 use super::cost::Cost;
@@ -320,15 +322,13 @@ impl ProfileBuilder {
     }
 
     /// Adds a warning, unless the same one is there already.
-    pub fn warn(&mut self, warning: impl Into<String>) {
+    pub fn warn(&mut self, warning: Warning) {
         let warning = match self.facts.warnings.len() {
-            ..MOST_WARNINGS => warning.into(),
-            MOST_WARNINGS => "There are more warnings, which are left out.".into(),
+            ..MOST_WARNINGS => warning,
+            MOST_WARNINGS => warning!(Other, "There are more warnings, which are left out."),
             _ => return,
         };
-        if !self.facts.warnings.contains(&warning) {
-            self.facts.warnings.push(warning);
-        }
+        warning.add_to(&mut self.facts.warnings);
     }
 
     /// Forgets the samples, their stacks, and the counts and times among the facts.

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use sampan_data::{Warning, WarningKind, warning};
+
 /// What is known of a recording as a whole. Filters do not change it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -48,7 +50,7 @@ pub struct Facts {
     /// Names and values that describe the machine and the recorder, such as `("kernel", "6.12.0")`.
     pub properties: Vec<(String, String)>,
     /// Whatever a reader should know before trusting the profile, a sentence each.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The id of a user other than root who could have chosen the profile's paths, or `u32::MAX` for several.
     /// Root reads sources only where that user could.
     #[doc(hidden)]
@@ -58,17 +60,11 @@ pub struct Facts {
 impl Facts {
     /// Also puts a warning of `count` in place of the one for the old number.
     pub(crate) fn set_stacks_shortened(&mut self, count: u64) {
-        let old = self.shortened_warning();
-        self.warnings.retain(|warning| Some(warning) != old.as_ref());
         self.stacks_shortened = count;
-        self.warnings.extend(self.shortened_warning());
-    }
-
-    pub(crate) fn shortened_warning(&self) -> Option<String> {
-        let count = self.stacks_shortened;
-        (count > 0).then(|| {
-            format!("To keep up, the recorder shortened {count} stack copies; record at a lower frequency.")
-        })
+        self.warnings.retain(|warning| warning.kind() != WarningKind::Overloaded);
+        self.warnings.extend((count > 0).then(|| {
+    warning!(Overloaded, "To keep up, the recorder shortened {count} stack copies; record at a lower frequency.")
+}));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sampan_data::EventTime;
+use sampan_data::{EventTime, WarningKind, warning};
 
 use super::catalog::{Event, Part};
 use super::profile::Profile;
@@ -103,8 +103,8 @@ impl Profile {
         })
     }
 
-    /// The warnings that follow from the events' times. They are made anew whenever those change.
-    pub(crate) fn multiplexing_warnings(&self) -> Vec<String> {
+    /// Replaces the warnings that follow from the events' times. It is called whenever those change.
+    pub(crate) fn warn_of_multiplexing(&mut self) {
         // The kernel schedules a group as a whole, so its members get one warning.
         let mut warnings: Vec<(Vec<&str>, String)> = Vec::new();
         for event in &self.events {
@@ -119,17 +119,9 @@ impl Profile {
                 _ => warnings.push((vec![event.name()], shortage)),
             }
         }
-        warnings
-            .iter()
-            .map(|(names, shortage)| format!("{} {shortage}", names.join(", ")))
-            .collect()
-    }
-
-    pub(crate) fn warn_of_multiplexing(&mut self, outdated: &[String]) {
-        let current = self.multiplexing_warnings();
-        self.facts
-            .warnings
-            .retain(|warning| !outdated.contains(warning) && !current.contains(warning));
-        self.facts.warnings.extend(current);
+        self.facts.warnings.retain(|warning| warning.kind() != WarningKind::Multiplexed);
+        for (names, shortage) in warnings {
+            self.facts.warnings.push(warning!(Multiplexed, "{} {shortage}", names.join(", ")));
+        }
     }
 }

@@ -59,7 +59,7 @@ impl Profile {
             event.sampled_count = event.total.period;
         }
         profile.withhold_if_minor();
-        profile.warn_of_multiplexing(&[]);
+        profile.warn_of_multiplexing();
         profile.sampled_time = profile.measure_sampled_time();
         profile
     }
@@ -156,6 +156,7 @@ impl Profile {
     }
 
     /// The stack with this [id](Stack::id), which may be of any event.
+    #[doc(hidden)]
     pub fn stack(&self, id: usize) -> Option<Stack<'_>> {
         (id < self.entries.len()).then(|| Stack::new(self, id as u32))
     }
@@ -175,6 +176,7 @@ impl Profile {
     }
 
     /// The sample at this index among [`samples`](Self::samples), in constant time.
+    #[doc(hidden)]
     pub fn sample(&self, index: usize) -> Option<Sample<'_>> {
         let row = self.sample_rows.as_ref().map_or(Some(&index), |rows| rows.get(index))?;
         Some(Sample::new(self, self.table.as_ref()?.get(*row)?))

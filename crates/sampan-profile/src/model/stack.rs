@@ -74,6 +74,7 @@ impl<'a> Stack<'a> {
     }
 
     /// A small number that no other stack in this profile has.
+    #[doc(hidden)]
     pub fn id(&self) -> usize {
         self.entry as usize
     }

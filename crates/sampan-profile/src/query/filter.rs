@@ -144,6 +144,7 @@ impl Query {
     }
 
     /// Whether the profile must have [single samples](Profile::samples).
+    #[doc(hidden)]
     pub fn needs_samples(&self) -> bool {
         !self.cpus.is_empty() || !self.times.is_empty()
     }

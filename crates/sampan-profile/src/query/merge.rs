@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use sampan_data::{Warning, warning};
+
 use crate::model::catalog::{Catalog, FrameRow};
 use crate::model::interner::Interner;
 use crate::model::multiplexing::sum_of_times;
@@ -32,7 +34,6 @@ impl Profile {
             .iter()
             .all(|profile| profile.table.is_some() || profile.entries.is_empty());
         let old_decimals: Vec<_> = self.events.iter().map(|event| event.decimals).collect();
-        let outdated = [self.multiplexing_warnings(), other.multiplexing_warnings()].concat();
         let events = self.adopt_events(other);
         let rebuilt = rebuilt_module(&self.catalog, &other.catalog);
         let catalog = Arc::make_mut(&mut self.catalog);
@@ -90,10 +91,8 @@ impl Profile {
         self.sampled_time =
             self.sampled_time.zip(other.sampled_time).map(|(own, more)| own.saturating_add(more));
         self.facts.merge(&other.facts);
-        self.warn_of_multiplexing(&outdated);
-        if let Some(warning) = rebuilt.filter(|warning| !self.facts.warnings.contains(warning)) {
-            self.facts.warnings.push(warning);
-        }
+        self.warn_of_multiplexing();
+        rebuilt.into_iter().for_each(|warning| warning.add_to(&mut self.facts.warnings));
     }
 
     /// For each of the other's events, its index here.
@@ -125,7 +124,7 @@ impl Profile {
 }
 
 /// A warning if the two have different builds of a binary, whose functions may share no more than their names.
-fn rebuilt_module(own: &Catalog, other: &Catalog) -> Option<String> {
+fn rebuilt_module(own: &Catalog, other: &Catalog) -> Option<Warning> {
     let builds = |catalog: &Catalog| -> BTreeSet<_> {
         let modules = catalog.modules.items().iter();
         modules.filter_map(|it| Some((it.name.clone(), it.build_id?.to_string()))).collect()
@@ -133,7 +132,8 @@ fn rebuilt_module(own: &Catalog, other: &Catalog) -> Option<String> {
     let (own, other) = (builds(own), builds(other));
     let names: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
     let (name, _) = other.difference(&own).find(|(name, _)| names.contains(name))?;
-    Some(format!(
+    Some(warning!(
+        Inexact,
         "The merged recordings have different builds of {name}; functions of one name share a row, \
          although their code and lines may differ."
     ))
@@ -186,12 +186,7 @@ impl Facts {
         self.shared_title.take_if(|own| Some(&*own) != other.shared_title.as_ref());
         self.started = self.started.zip(other.started).map(|(own, more)| own.min(more));
         self.properties.retain(|property| other.properties.contains(property));
+        other.warnings.iter().for_each(|warning| warning.clone().add_to(&mut self.warnings));
         self.set_stacks_shortened(self.stacks_shortened.saturating_add(other.stacks_shortened));
-        let summed = other.shortened_warning();
-        for warning in &other.warnings {
-            if !self.warnings.contains(warning) && Some(warning) != summed.as_ref() {
-                self.warnings.push(warning.clone());
-            }
-        }
     }
 }

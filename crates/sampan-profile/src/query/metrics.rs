@@ -166,11 +166,6 @@ impl MetricTable {
         table
     }
 
-    /// Each formula's value for the whole profile.
-    pub fn whole(&self) -> &[Option<f64>] {
-        &self.whole
-    }
-
     /// Each formula's value for a row's self cost, or for its total cost.
     pub fn values(&self, group: &Group, by_total: bool) -> Vec<Option<f64>> {
         let values = self.rows.get(&key(group)).into_iter().flatten();

@@ -64,6 +64,7 @@ pub enum GroupBy {
 
 impl GroupBy {
     /// Every choice.
+    #[doc(hidden)]
     pub const ALL: &[GroupBy] = &[
         Self::Function,
         Self::Module,
@@ -77,7 +78,7 @@ impl GroupBy {
     ];
 
     /// Its name in lower case, which `parse` reads.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Function => "function",
             Self::Module => "module",

@@ -81,6 +81,7 @@ impl CallTree {
     }
 
     /// The node with an id that came from this tree.
+    #[doc(hidden)]
     pub fn node(&self, id: NodeId) -> Option<Node<'_>> {
         if id.depth == 0 {
             return Some(self.root());
@@ -148,6 +149,7 @@ impl<'a> Node<'a> {
     }
 
     /// Its id, for [`CallTree::node`].
+    #[doc(hidden)]
     pub fn id(&self) -> NodeId {
         self.id
     }
@@ -191,11 +193,6 @@ impl<'a> Node<'a> {
     /// The cost of the stacks that pass through here or end here.
     pub fn total_cost(&self) -> Cost {
         self.tree.cost(self.id.start, self.end)
-    }
-
-    /// The node above it.
-    pub fn parent(&self) -> Option<Node<'a>> {
-        self.tree.node(NodeId { depth: self.id.depth.checked_sub(1)?, ..self.id })
     }
 
     /// The nodes beneath it, in the order of their names.

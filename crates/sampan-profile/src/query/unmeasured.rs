@@ -1,6 +1,6 @@
 //! What a profile has not measured, so that it never shows as 0.
 
-use sampan_data::ThreadState;
+use sampan_data::{ThreadState, Warning, warning};
 
 use crate::{Error, Profile};
 
@@ -22,15 +22,14 @@ impl Profile {
     }
 
     /// Fails if none of `states` can have been recorded, and gives a warning if some may not have been.
-    pub(super) fn check_states(&self, states: &[ThreadState]) -> Result<Option<String>, Error> {
+    pub(super) fn check_states(&self, states: &[ThreadState]) -> Result<Option<Warning>, Error> {
         if states == [ThreadState::Waiting] && self.running_includes_waiting() {
             let why = "snapshots count a wait for a CPU as running; use `record --off-cpu`";
             return Err(Error::CannotFilter { what: "state", why });
         }
         let wants_only_waits = !states.is_empty() && !states.contains(&ThreadState::Running);
         let has_none = || self.stacks().all(|(stack, _)| stack.state() == ThreadState::Running);
-        let warning =
-            "This profile says nothing of time off the CPU; `record --off-cpu` measures it.";
-        Ok((wants_only_waits && has_none()).then(|| warning.into()))
+        let text = "This profile says nothing of time off the CPU; `record --off-cpu` measures it.";
+        Ok((wants_only_waits && has_none()).then(|| warning!(Unavailable, "{text}")))
     }
 }

@@ -112,7 +112,10 @@ fn a_title_that_is_one_string_keeps_only_what_is_certain() {
 
 fn a_title_of_the_users_own_stays_and_a_warning_loses_the_arguments_that_it_quotes() {
     let mut example = process("tool", "/bin/tool", "tool|--key|secret|");
-    example.builder.warn("The process tool --key secret still runs.");
+    example.builder.warn(sampan_data::Warning::new(
+        Default::default(),
+        "The process tool --key secret still runs.",
+    ));
     let facts = example.builder.facts_mut();
     (facts.command, facts.shared_title) = (Some("my run".into()), Some("my run".into()));
     let profile = example.finish();

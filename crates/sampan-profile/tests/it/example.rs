@@ -123,7 +123,7 @@ pub fn odd() -> Profile {
     }
     example.builder.facts_mut().command = Some(text.to_string());
     example.builder.facts_mut().properties.push((text.to_string(), text.to_string()));
-    example.builder.warn(text);
+    example.builder.warn(sampan_data::Warning::new(Default::default(), text));
     example.finish()
 }
 

@@ -22,7 +22,7 @@ fn formats() -> impl Iterator<Item = Format> {
 fn troubled() -> Profile {
     let mut example = Example::of(&[("main;run+step", 5), ("main;sys_read", 2)]);
     example.add("lost", |sample, _| sample.quality = StackQuality::Truncated(Truncation::NoBinary));
-    example.builder.warn("kernel frames are hidden");
+    example.builder.warn(sampan_data::Warning::new(Default::default(), "kernel frames are hidden"));
     let facts = example.builder.facts_mut();
     (facts.lost, facts.mmaps, facts.finished) = (2, 4, false);
     (facts.cpu_time, facts.duration) =

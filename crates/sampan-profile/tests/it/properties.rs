@@ -95,7 +95,7 @@ fn each_node_is_the_sum_of_its_parts() {
         );
         assert_eq!(tree.node(node.id()).unwrap().total_cost(), node.total_cost());
         for child in node.children() {
-            assert_eq!(child.parent().unwrap().id(), node.id());
+            assert_eq!(child.depth(), node.depth() + 1);
             visit(tree, child);
         }
     }

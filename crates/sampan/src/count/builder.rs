@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sampan_data::{AttrFlags, Cpu, Pid};
+use sampan_data::{AttrFlags, Cpu, Pid, Warning, warning};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::names::{self, EventGroup};
 use sampan_event::thread::CALLER;
@@ -12,7 +12,7 @@ use sampan_event::{Scope, cpus, procfs};
 
 use super::counter_set::{CounterSet, EnableWhen, OpenOptions};
 use super::follow::Follower;
-use super::hotplug::HotplugNotes;
+use super::hotplug::HotplugWarnings;
 use super::metrics;
 use super::plan::{self, CountPlan, PlanOptions};
 use super::{Counters, Metric, ThreadCounts};
@@ -111,7 +111,7 @@ impl CountersBuilder {
     /// commas between them. [`MetricList`](crate::MetricList) has those of this machine.
     ///
     /// The events of each formula are grouped, so that multiplexing does not distort it. A group that this CPU has
-    /// no formulas for adds a [note](Counters::notes). The default events are counted only if nothing else is.
+    /// no formulas for adds a [note](Counters::warnings). The default events are counted only if nothing else is.
     pub fn metric_groups(mut self, names: impl Into<String>) -> Self {
         self.named.names.push(names.into());
         self
@@ -185,9 +185,9 @@ impl CountersBuilder {
     }
 
     fn open_all(self) -> Result<Counters> {
-        let mut notes = Vec::new();
-        let target = self.resolve_target(&mut notes)?;
-        let (groups, metrics) = self.events_and_metrics(&target, &mut notes)?;
+        let mut warnings = Vec::new();
+        let target = self.resolve_target(&mut warnings)?;
+        let (groups, metrics) = self.events_and_metrics(&target, &mut warnings)?;
         let alone = matches!(self.target.0, TargetKind::CurrentThread | TargetKind::Threads(_));
         let inherit = matches!(target, ResolvedTarget::Tasks(_)) && self.inherit.unwrap_or(!alone);
         let test_scope = match &target {
@@ -201,7 +201,7 @@ impl CountersBuilder {
         let own_thread = self.target.0 == TargetKind::CurrentThread && !inherit;
         let options = PlanOptions { test_scope, inherit, allow_missing, is_read: true, own_thread };
         let (mut plan, test_events) = CountPlan::new(groups, options)?;
-        notes.append(&mut plan.notes);
+        warnings.append(&mut plan.warnings);
         let start = match (self.enabled, &self.target.0) {
             (Some(true) | None, TargetKind::Command(_)) => EnableWhen::AtExec,
             (Some(true), _) => EnableWhen::Now,
@@ -219,8 +219,8 @@ impl CountersBuilder {
             counts: plan.blank_counts(),
             plan: Arc::new(plan),
             metrics,
-            notes,
-            hotplug: HotplugNotes::watch(&self.target.0, self.per_thread && inherit),
+            warnings,
+            hotplug: HotplugWarnings::watch(&self.target.0, self.per_thread && inherit),
             enabled: start != EnableWhen::Later,
             inherit,
             per_thread: self.per_thread,
@@ -244,7 +244,7 @@ impl CountersBuilder {
     fn events_and_metrics(
         &self,
         target: &ResolvedTarget,
-        notes: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<(Vec<EventGroup>, Vec<Metric>)> {
         let watched = if let ResolvedTarget::Cpus(cpus) = target { Some(&cpus[..]) } else { None };
         // Adds the events of -d and of the metrics. The flag says whether the named metrics added any.
@@ -254,7 +254,7 @@ impl CountersBuilder {
             }
             let mut all = metrics::add_inline(&self.metrics, &mut groups)?;
             let before = groups.len();
-            all.extend(self.named.add_to(&mut groups, watched, self.allow_missing, notes)?);
+            all.extend(self.named.add_to(&mut groups, watched, self.allow_missing, warnings)?);
             Result::<_>::Ok((groups.len() > before, (groups, all)))
         };
         if !self.events.is_empty() {
@@ -284,7 +284,7 @@ impl CountersBuilder {
         Ok(groups)
     }
 
-    fn resolve_target(&self, notes: &mut Vec<String>) -> Result<ResolvedTarget> {
+    fn resolve_target(&self, warnings: &mut Vec<Warning>) -> Result<ResolvedTarget> {
         let processes = |mut pids: Vec<Pid>| {
             pids.sort();
             pids.dedup();
@@ -306,11 +306,11 @@ impl CountersBuilder {
                 processes(pids.iter().map(process).collect::<Result<_>>()?)
             }
             TargetKind::Cgroup(name) if self.per_thread => {
-                notes.push(
+                warnings.push(warning!(
+                    Fallback,
                     "per thread, a cgroup stands for the processes that are in it now, and \
                             for all that they start"
-                        .into(),
-                );
+                ));
                 processes(Cgroup::open(name)?.processes())
             }
             TargetKind::Everything if self.per_thread => {
@@ -321,8 +321,8 @@ impl CountersBuilder {
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
             TargetKind::Cgroup(name) => ResolvedTarget::Cgroup(Cgroup::open(name)?),
-            TargetKind::Everything => ResolvedTarget::Cpus(those_online(cpus::online(), notes)?),
-            TargetKind::Cpus(cpus) => ResolvedTarget::Cpus(those_online(cpus.clone(), notes)?),
+            TargetKind::Everything => ResolvedTarget::Cpus(those_online(cpus::online(), warnings)?),
+            TargetKind::Cpus(cpus) => ResolvedTarget::Cpus(those_online(cpus.clone(), warnings)?),
         })
     }
 
@@ -347,8 +347,8 @@ impl CountersBuilder {
                 counters.sets = scopes.map(on_cpu).collect::<Result<_>>()?;
             }
             ResolvedTarget::Tasks(tasks) if self.per_thread && counters.inherit => {
-                let (live, notes) = (self.live_threads, &mut counters.notes);
-                counters.follower = Some(Follower::start(&plan, &tasks, options, live, notes)?);
+                let (live, warnings) = (self.live_threads, &mut counters.warnings);
+                counters.follower = Some(Follower::start(&plan, &tasks, options, live, warnings)?);
             }
             ResolvedTarget::Tasks(tasks) => {
                 let open = |task: TaskId| {
@@ -356,7 +356,7 @@ impl CountersBuilder {
                     set.check()?;
                     Ok((set, self.per_thread.then(|| ThreadCounts::named_now(task))))
                 };
-                for (set, thread) in tasks.open(options, None, &mut counters.notes, open)? {
+                for (set, thread) in tasks.open(options, None, &mut counters.warnings, open)? {
                     counters.sets.push(set);
                     counters.threads.extend(thread);
                 }
@@ -394,18 +394,18 @@ impl TargetThreads {
         &self,
         options: OpenOptions,
         ours: Option<crate::Tid>,
-        notes: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
         mut open: impl FnMut(TaskId) -> Result<R>,
     ) -> Result<Vec<R>> {
         let roots = match self {
             Self::Processes(pids) if options.flags.contains(AttrFlags::INHERIT) => {
                 let (roots, certain) = attach::attach(pids, ours.as_slice(), open)?;
                 if !certain {
-                    notes.push(
+                    warnings.push(warning!(
+                        LostData,
                         "threads started faster than they could be told apart, so some of \
                                 those that started while attaching may be missing"
-                            .into(),
-                    );
+                    ));
                 }
                 roots
             }
@@ -422,7 +422,7 @@ impl TargetThreads {
     }
 }
 
-fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
+fn those_online(asked: Vec<Cpu>, warnings: &mut Vec<Warning>) -> Result<Vec<Cpu>> {
     let online = cpus::online();
     let (present, absent): (Vec<_>, Vec<_>) =
         asked.into_iter().partition(|cpu| online.contains(cpu));
@@ -432,9 +432,12 @@ fn those_online(asked: Vec<Cpu>, notes: &mut Vec<String>) -> Result<Vec<Cpu>> {
     }
     match absent[..] {
         [] => {}
-        [cpu] => notes.push(format!("CPU {cpu} is not online, and is skipped")),
-        [cpu, ..] => notes
-            .push(format!("{} CPUs, from {cpu} on, are not online, and are skipped", absent.len())),
+        [cpu] => warnings.push(warning!(Unavailable, "CPU {cpu} is not online, and is skipped")),
+        [cpu, ..] => warnings.push(warning!(
+            Unavailable,
+            "{} CPUs, from {cpu} on, are not online, and are skipped",
+            absent.len()
+        )),
     }
     Ok(present)
 }

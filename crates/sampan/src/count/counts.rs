@@ -10,6 +10,7 @@ use sampan_event::CounterReading;
 
 use super::core_types::{self, CountMap};
 use super::layout::CountPosition;
+use super::metrics::Unavailability;
 use super::plan::FallbackSource;
 use crate::ErrorKind;
 
@@ -35,14 +36,7 @@ pub(crate) struct CountInfo {
     /// Whether the NMI watchdog holds one of the counters that it could use.
     pub meets_watchdog: bool,
     pub fallback: Option<FallbackSource>,
-    pub unavailable: Option<Unavailable>,
-}
-
-/// Why an event is not open.
-#[derive(Clone, Debug)]
-pub(crate) struct Unavailable {
-    pub kind: ErrorKind,
-    pub reason: String,
+    pub unavailable: Option<Unavailability>,
 }
 
 /// Whether a [`Count`] has a value.
@@ -198,7 +192,7 @@ impl Count {
 
     /// Why there is no value, and what would give one.
     pub fn reason(&self) -> Option<&str> {
-        if let Some(Unavailable { reason, .. }) = &self.info.unavailable {
+        if let Some(Unavailability { reason, .. }) = &self.info.unavailable {
             return Some(reason);
         }
         let is_starved = self.accuracy == Accuracy::Starved

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use sampan_data::Cpu;
+use sampan_data::{Cpu, Warning, warning};
 use sampan_event::cpus::{self, online_epoch};
 
 use crate::target::TargetKind;
 
-pub(super) struct HotplugNotes {
+pub(super) struct HotplugWarnings {
     /// The only CPUs that matter, if not all do.
     only: Option<Vec<Cpu>>,
     follows_threads: bool,
@@ -18,7 +18,7 @@ pub(super) struct HotplugNotes {
     noted: Vec<Cpu>,
 }
 
-impl HotplugNotes {
+impl HotplugWarnings {
     /// `None` for counters that are bound to no CPU.
     pub(super) fn watch(target: &TargetKind, follows_threads: bool) -> Option<Self> {
         let only = match target {
@@ -30,12 +30,12 @@ impl HotplugNotes {
         Some(Self { only, follows_threads, epochs: epochs(), noted: Vec::new() })
     }
 
-    pub(super) fn new_notes(&mut self) -> Vec<String> {
-        self.notes_for(epochs())
+    pub(super) fn new_warnings(&mut self) -> Vec<Warning> {
+        self.warnings_for(epochs())
     }
 
-    fn notes_for(&mut self, now: BTreeMap<Cpu, Option<u64>>) -> Vec<String> {
-        let mut notes = Vec::new();
+    fn warnings_for(&mut self, now: BTreeMap<Cpu, Option<u64>>) -> Vec<Warning> {
+        let mut warnings = Vec::new();
         for (cpu, life) in now {
             let is_counted =
                 self.epochs.get(&cpu).is_some_and(|&then| then == life || self.follows_threads);
@@ -46,10 +46,13 @@ impl HotplugNotes {
                     true => "the threads that started or exited there may lack their rows",
                     false => "what it did from then on is not counted",
                 };
-                notes.push(format!("CPU {cpu} came online, and {loss}; count anew to include it"));
+                warnings.push(warning!(
+                    LostData,
+                    "CPU {cpu} came online, and {loss}; count anew to include it"
+                ));
             }
         }
-        notes
+        warnings
     }
 }
 
@@ -65,15 +68,15 @@ mod tests {
     fn a_cpu_that_arrives_or_returns_is_noted_once() {
         let epochs =
             |epochs: &[u64]| (0..).map(Cpu::new).zip(epochs.iter().copied().map(Some)).collect();
-        let mut hotplug = HotplugNotes {
+        let mut hotplug = HotplugWarnings {
             only: None,
             follows_threads: false,
             epochs: epochs(&[7, 8]),
             noted: vec![],
         };
-        assert!(hotplug.notes_for(epochs(&[7, 8])).is_empty());
-        let notes = hotplug.notes_for(epochs(&[7, 20, 21]));
-        assert_eq!(notes.iter().map(|note| &note[..5]).collect::<Vec<_>>(), ["CPU 1", "CPU 2"]);
-        assert!(hotplug.notes_for(epochs(&[7, 22, 21])).is_empty());
+        assert!(hotplug.warnings_for(epochs(&[7, 8])).is_empty());
+        let warnings = hotplug.warnings_for(epochs(&[7, 20, 21]));
+        assert_eq!(warnings.iter().map(|note| &note[..5]).collect::<Vec<_>>(), ["CPU 1", "CPU 2"]);
+        assert!(hotplug.warnings_for(epochs(&[7, 22, 21])).is_empty());
     }
 }

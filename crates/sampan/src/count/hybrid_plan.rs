@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use sampan_data::{AttrFlags, Cpu};
+use sampan_data::{AttrFlags, Cpu, warning};
 use sampan_event::names::{self, Event};
 use sampan_event::{Scope, cpus};
 
@@ -43,7 +43,8 @@ impl CountPlan {
         for parts in map.counts.iter().filter(|it| !options.is_read && !it.lacking.is_empty()) {
             let Some(whole) = &parts.whole else { continue };
             let lacking: Vec<_> = parts.lacking.iter().map(|&it| &*core_types[it].0).collect();
-            self.note(&format!(
+            self.warn(warning!(
+                Unavailable,
                 "{} does not count on {}, which lacks it",
                 whole.name,
                 lacking.join(" or ")

@@ -105,6 +105,7 @@ impl Metric {
     }
 
     /// Whether it was asked for by its name or group, and not with a formula.
+    #[doc(hidden)]
     pub fn is_named(&self) -> bool {
         self.about().is_named
     }
@@ -135,6 +136,7 @@ impl Metric {
 
     /// Whether `counts` are of the part of the machine that it is about. They are not if the target never ran on its
     /// core type, or if they are a thread's or a CPU's and its units are counted elsewhere.
+    #[doc(hidden)]
     pub fn applies_to(&self, counts: &Counts) -> bool {
         let mut inputs =
             self.inputs(counts).filter(|count| count.info.unavailable.is_none()).peekable();
@@ -185,7 +187,7 @@ impl Metric {
     }
 
     /// The counts that it is computed from, with repeats.
-    pub fn inputs<'a>(&self, counts: &'a Counts) -> impl Iterator<Item = &'a Count> {
+    pub(crate) fn inputs<'a>(&self, counts: &'a Counts) -> impl Iterator<Item = &'a Count> {
         self.0.1.leaves().flat_map(Input::positions).filter_map(|&position| counts.at(position))
     }
 

@@ -25,6 +25,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
+use sampan_data::Warning;
 use sampan_event::procfs;
 
 pub use breakdown::{CpuCounts, ThreadCounts};
@@ -36,7 +37,7 @@ pub use metric::Metric;
 
 use self::counter_set::CounterSet;
 use self::follow::Follower;
-use self::hotplug::HotplugNotes;
+use self::hotplug::HotplugWarnings;
 use self::plan::CountPlan;
 use crate::{Error, ErrorKind, Result, TopDown};
 
@@ -61,9 +62,9 @@ pub struct Counters {
     plan: Arc<CountPlan>,
     counts: Counts,
     metrics: Vec<Metric>,
-    notes: Vec<String>,
+    warnings: Vec<Warning>,
     /// `None` if no event is bound to a CPU.
-    hotplug: Option<HotplugNotes>,
+    hotplug: Option<HotplugWarnings>,
     enabled: bool,
     inherit: bool,
     per_thread: bool,
@@ -83,7 +84,7 @@ impl Counters {
     /// Stops counting. The counts stay.
     pub fn disable(&mut self) -> Result<()> {
         self.switch(false)?;
-        self.note_hotplug();
+        self.warn_of_hotplug();
         Ok(())
     }
 
@@ -139,7 +140,7 @@ impl Counters {
         if !self.per_thread {
             return Err(misuse("these counters were opened without the option per_thread"));
         }
-        self.note_hotplug();
+        self.warn_of_hotplug();
         if let Some(follower) = &self.follower {
             let threads = follower.with(|it| it.threads())?.into_iter();
             let combine =
@@ -165,7 +166,7 @@ impl Counters {
         if self.follower.is_some() || self.sets.iter().any(|set| set.cpu.is_none()) {
             return Err(misuse("only CPUs, a cgroup or the whole machine have counts per CPU"));
         }
-        self.note_hotplug();
+        self.warn_of_hotplug();
         let mut cpus = BTreeMap::new();
         for set in &mut self.sets {
             let cpu = set.cpu.unwrap_or_default();
@@ -212,12 +213,12 @@ impl Counters {
     ///
     /// [`disable`](Self::disable), [`threads`](Self::threads) and [`cpus`](Self::cpus) add one for each CPU that has
     /// come online and is not counted.
-    pub fn notes(&self) -> &[String] {
-        &self.notes
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 
-    fn note_hotplug(&mut self) {
-        self.notes.extend(self.hotplug.iter_mut().flat_map(HotplugNotes::new_notes));
+    fn warn_of_hotplug(&mut self) {
+        self.warnings.extend(self.hotplug.iter_mut().flat_map(HotplugWarnings::new_warnings));
     }
 
     fn switch(&mut self, on: bool) -> Result<()> {

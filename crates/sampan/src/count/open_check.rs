@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use sampan_data::{Attr, AttrFlags};
+use sampan_data::{Attr, AttrFlags, warning};
 use sampan_event::names::{Event, Source, TopDown};
 use sampan_event::{Descriptor, Errno, Scope, cpus, explain_refusal, refusal_reason};
 
-use super::counts::{CountInfo, Unavailable};
+use super::counts::CountInfo;
+use super::metrics::Unavailability;
 use super::plan::{CountPlan, PlanOptions, PlannedGroup, happens_in_user_space, is_kernel_only};
 use crate::{ErrorKind, Result};
 
@@ -28,22 +29,22 @@ impl CountPlan {
         let mut kept = Vec::new();
         groups.into_iter().try_for_each(|members| self.try_group(members, options, &mut kept))?;
         if !matches!(options.test_scope, Scope::Cpu(_)) {
-            self.note_machine_wide();
+            self.warn_of_machine_wide();
         }
         Ok(kept)
     }
 
-    fn note_machine_wide(&mut self) {
+    fn warn_of_machine_wide(&mut self) {
         let events = self.groups.iter().filter(|it| it.machine_wide).flat_map(|it| &it.events);
         let mut names: Vec<_> = events.map(|&event| &*self.events[event].name).collect();
         names.dedup();
-        let note = match names[..] {
+        let text = match names[..] {
             [] => return,
             [name] => format!("{name} cannot tell tasks apart, so it counts the whole machine"),
             _ => "units outside the cores cannot tell tasks apart, so they count the whole machine"
                 .into(),
         };
-        self.note(&note);
+        self.warn(warning!(Inexact, "{text}"));
     }
 
     /// Merges the groups of Intel's top-down events. A core has one `slots` counter, so separate groups would be
@@ -189,7 +190,7 @@ impl CountPlan {
     }
 
     fn mark_unavailable(&mut self, event: usize, kind: ErrorKind, reason: &str) {
-        self.info(event).unavailable.get_or_insert(Unavailable { kind, reason: reason.into() });
+        self.info(event).unavailable.get_or_insert(Unavailability { kind, reason: reason.into() });
     }
 
     fn info(&mut self, event: usize) -> &mut CountInfo {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use sampan_data::{Attr, AttrFlags, Cpu};
+use sampan_data::{Attr, AttrFlags, Cpu, Warning};
 use sampan_event::names::{Catalog, Event, EventGroup, Source};
 use sampan_event::{Descriptor, Errno, NamedProbe, Scope, describe, explain_refusal, limits};
 
 use super::core_types::CountMap;
-use super::counts::{CountInfo, Counts, Unavailable};
+use super::counts::{CountInfo, Counts};
 use super::hybrid_plan::CoreTypeCpus;
 use super::layout::SlotLayout;
+use super::metrics::Unavailability;
 use crate::{Error, ErrorKind, Result};
 
 /// `PERF_COUNT_SW_CONTEXT_SWITCHES`, `CPU_MIGRATIONS` and `CGROUP_SWITCHES`, which stay 0 under `attr.exclude_kernel`.
@@ -71,7 +72,7 @@ pub(crate) struct CountPlan {
     pub(super) map: Option<Arc<CountMap>>,
     /// Only the events that open.
     pub groups: Vec<PlannedGroup>,
-    pub notes: Vec<String>,
+    pub warnings: Vec<Warning>,
     probes: Vec<NamedProbe>,
 }
 
@@ -103,7 +104,7 @@ impl CountPlan {
         for events in plan.layout.counts.iter().filter(|_| !options.allow_missing) {
             let infos = || events.iter().map(|&event| &plan.infos[plan.layout.slots[event]]);
             let lacking = infos().find_map(|info| Some((info, info.unavailable.as_ref()?)));
-            let Some((info, Unavailable { kind, reason })) = lacking else { continue };
+            let Some((info, Unavailability { kind, reason })) = lacking else { continue };
             let (name, cure) = match infos().find(|info| info.unavailable.is_none()) {
                 Some(open) => (&info.asked, format!("; {:?} counts one core type", open.asked)),
                 None => (wholes[events[0]].as_ref().unwrap_or(&info.asked), String::new()),
@@ -213,10 +214,8 @@ impl CountPlan {
         Ok(())
     }
 
-    pub(super) fn note(&mut self, note: &str) {
-        if !self.notes.iter().any(|known| known == note) {
-            self.notes.push(note.into());
-        }
+    pub(super) fn warn(&mut self, warning: Warning) {
+        warning.add_to(&mut self.warnings);
     }
 }
 

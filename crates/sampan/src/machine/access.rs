@@ -232,7 +232,7 @@ fn container() -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Verdict;
+    use crate::FindingStatus;
 
     fn ordinary_user() -> UserAccess {
         UserAccess {
@@ -283,8 +283,16 @@ mod tests {
         };
         assert_eq!(
             verdicts(false),
-            [Verdict::Ok, Verdict::Limited, Verdict::Missing, Verdict::Missing]
+            [
+                FindingStatus::Ok,
+                FindingStatus::Limited,
+                FindingStatus::Missing,
+                FindingStatus::Missing
+            ]
         );
-        assert_eq!(verdicts(true), [Verdict::Ok, Verdict::Ok, Verdict::Ok, Verdict::Missing]);
+        assert_eq!(
+            verdicts(true),
+            [FindingStatus::Ok, FindingStatus::Ok, FindingStatus::Ok, FindingStatus::Missing]
+        );
     }
 }

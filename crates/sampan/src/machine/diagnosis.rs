@@ -26,7 +26,7 @@ pub struct Diagnosis {
 /// How much of something is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Verdict {
+pub enum FindingStatus {
     /// All of it.
     Ok,
     /// A part of it.
@@ -39,7 +39,7 @@ pub enum Verdict {
 #[derive(Clone, Debug)]
 pub struct Finding {
     topic: &'static str,
-    verdict: Verdict,
+    verdict: FindingStatus,
     detail: String,
     cure: Option<String>,
 }
@@ -68,7 +68,7 @@ impl Diagnosis {
 
 impl Finding {
     pub(super) fn ok(topic: &'static str, detail: impl Into<String>) -> Self {
-        Self { topic, verdict: Verdict::Ok, detail: detail.into(), cure: None }
+        Self { topic, verdict: FindingStatus::Ok, detail: detail.into(), cure: None }
     }
 
     pub(super) fn limited(
@@ -76,7 +76,12 @@ impl Finding {
         detail: impl Into<String>,
         cure: impl Into<String>,
     ) -> Self {
-        Self { topic, verdict: Verdict::Limited, detail: detail.into(), cure: Some(cure.into()) }
+        Self {
+            topic,
+            verdict: FindingStatus::Limited,
+            detail: detail.into(),
+            cure: Some(cure.into()),
+        }
     }
 
     pub(super) fn missing(
@@ -84,7 +89,7 @@ impl Finding {
         detail: impl Into<String>,
         cure: impl Into<String>,
     ) -> Self {
-        Self { verdict: Verdict::Missing, ..Self::limited(topic, detail, cure) }
+        Self { verdict: FindingStatus::Missing, ..Self::limited(topic, detail, cure) }
     }
 
     /// What was examined, as a name that does not change: `hardware-counters`, `tracepoints`.
@@ -93,7 +98,7 @@ impl Finding {
     }
 
     /// How much of it is there.
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> FindingStatus {
         self.verdict
     }
 
@@ -102,14 +107,14 @@ impl Finding {
         &self.detail
     }
 
-    /// How to get the rest. Every verdict but [`Verdict::Ok`] has one.
+    /// How to get the rest. Every verdict but [`FindingStatus::Ok`] has one.
     pub fn cure(&self) -> Option<&str> {
         self.cure.as_deref()
     }
 }
 
 /// `ok`, `limited` or `missing`.
-impl fmt::Display for Verdict {
+impl fmt::Display for FindingStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Ok => "ok",

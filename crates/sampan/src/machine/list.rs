@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sampan_data::{Warning, warning};
 use sampan_event::names::{Catalog, CatalogEntry, Family, glob};
 use sampan_event::tracefs::field_names;
 
@@ -63,7 +64,7 @@ impl fmt::Display for EventFamily {
 pub struct EventList {
     events: Vec<ListedEvent>,
     left_out: usize,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 /// Says which events to list. By default: all that this user can open.
@@ -94,12 +95,13 @@ impl EventList {
     }
 
     /// How many events matched, but were left out because they do not open.
+    #[doc(hidden)]
     pub fn left_out(&self) -> usize {
         self.left_out
     }
 
     /// What could not be searched, each with its cause and cure.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 }
@@ -148,8 +150,9 @@ impl EventListBuilder {
         let found = events.len();
         events.retain(|event| self.include_unavailable || event.is_available());
         let lack = wanted(Family::Tracepoint).then(|| catalog.tracefs().err()).flatten();
-        let warning = lack
-            .map(|lack| format!("tracepoints are not listed: {}; {}", lack.cause(), lack.cure()));
+        let warning = lack.map(|lack| {
+            warning!(Unavailable, "tracepoints are not listed: {}; {}", lack.cause(), lack.cure())
+        });
         EventList { left_out: found - events.len(), events, warnings: Vec::from_iter(warning) }
     }
 

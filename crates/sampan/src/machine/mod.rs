@@ -8,5 +8,5 @@ mod open_check;
 mod resources;
 mod sources;
 
-pub use diagnosis::{Diagnosis, Finding, Verdict};
+pub use diagnosis::{Diagnosis, Finding, FindingStatus};
 pub use list::{EventFamily, EventList, EventListBuilder, ListedEvent};

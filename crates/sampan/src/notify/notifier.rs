@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use sampan_data::{Warning, warning};
 use sampan_event::fork::Generation;
 use sampan_event::signal::{Claim, Unblocked};
 use sampan_event::thread;
@@ -48,7 +49,7 @@ pub struct Notifier {
     /// The thread that calls the closure.
     dispatcher: Option<Tid>,
     abandoned: Arc<AtomicBool>,
-    notes: Vec<String>,
+    warnings: Vec<Warning>,
     claim: Option<Claim>,
     _unblocked: Option<Arc<Unblocked>>,
 }
@@ -69,7 +70,7 @@ impl Notifier {
             Some(signal) => Claim::of(signal),
             None if setup.overflows_in_kernel() => Claim::harmless(),
             None => Claim::harmless().or_else(|_| {
-                setup.plan.notes.push(REAL_TIME.into());
+                setup.plan.warnings.push(warning!(Other, "{REAL_TIME}"));
                 Claim::real_time()
             }),
         });
@@ -93,7 +94,7 @@ impl Notifier {
             threads: Vec::new(),
             dispatcher: dispatcher_thread.as_ref().map(IdleThread::tid),
             abandoned: Arc::default(),
-            notes: setup.plan.notes.clone(),
+            warnings: setup.plan.warnings.clone(),
             claim,
             _unblocked: signal.filter(|_| covers_caller).and_then(Unblocked::here),
             setup,
@@ -103,8 +104,11 @@ impl Notifier {
         let opened = lock(&notifier.event_loop).open(host, unwinds);
         drop(test_events);
         if !opened? {
-            let note = "threads started so fast during the attach that some may be missing";
-            notifier.notes.push(note.into());
+            let note = warning!(
+                LostData,
+                "threads started so fast during the attach that some may be missing"
+            );
+            notifier.warnings.push(note);
         }
 
         if let Some((thread, sink)) = dispatcher_thread.zip(sink) {
@@ -206,8 +210,8 @@ impl Notifier {
     }
 
     /// Where the notifier does less than was asked, and why: sentences for the user.
-    pub fn notes(&self) -> &[String] {
-        &self.notes
+    pub fn notes(&self) -> &[Warning] {
+        &self.warnings
     }
 
     /// Stops, and waits until each overflow has been delivered. The closure or the hook is not running afterwards,

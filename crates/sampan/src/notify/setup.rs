@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType, Tid};
+use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType, Tid, Warning, warning};
 use sampan_event::fork::Generation;
 use sampan_event::names::{Event, EventGroup, Source};
 use sampan_event::thread::CALLER;
@@ -62,9 +62,9 @@ impl NotifierSetup {
         }
         let scope = scope(options, hooked)?;
         let mut groups = parse(&options.members)?;
-        let mut notes = Vec::new();
+        let mut warnings = Vec::new();
         let asked: Vec<Event> = groups.iter().flat_map(|group| group.events.clone()).collect();
-        let periods = periods(&asked, options, &mut notes)?;
+        let periods = periods(&asked, options, &mut warnings)?;
         if hooked {
             groups.iter_mut().flat_map(|group| &mut group.events).for_each(keep_to_user_space);
         }
@@ -78,14 +78,14 @@ impl NotifierSetup {
             own_thread: false,
         };
         let (mut plan, test_events) = CountPlan::new(groups, purpose)?;
-        plan.notes.append(&mut notes);
+        plan.warnings.append(&mut warnings);
         for (event, asked) in plan.events.iter_mut().zip(&asked) {
             let by_frequency = asked.attr.flags.contains(AttrFlags::FREQ);
             event.attr.flags.set(AttrFlags::FREQ, by_frequency && options.periods.is_none());
             event.attr.set_precise_ip(asked.attr.precise_ip());
         }
 
-        let mut common = common_attr(inherit, &mut plan.notes);
+        let mut common = common_attr(inherit, &mut plan.warnings);
         // A sample has 10 fixed words, then a value and a number of losses for each member and for two dummies.
         let mut sample_size = 8 * (10 + 2 * (plan.events.len() + 2));
         let ring_size = ring_size(options, &scope, hooked, sample_size, plan.groups.len());
@@ -257,7 +257,7 @@ fn checked(period: u64) -> Result<u64> {
 fn periods(
     events: &[Event],
     options: &NotifierOptions,
-    notes: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Vec<u64>> {
     let members: Vec<&Event> =
         SlotLayout::of(events).counts.iter().map(|it| &events[it[0]]).collect();
@@ -287,7 +287,8 @@ fn periods(
             && !by_frequency
             && (1..Attr::SHORTEST_CLOCK_PERIOD).contains(&period)
         {
-            notes.push(format!(
+            warnings.push(warning!(
+                Fallback,
                 "{} overflows every {} ns, not {period}: the kernel's clocks go no faster",
                 event.name,
                 Attr::SHORTEST_CLOCK_PERIOD
@@ -309,7 +310,7 @@ fn keep_to_user_space(event: &mut Event) {
     }
 }
 
-fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
+fn common_attr(inherit: bool, warnings: &mut Vec<Warning>) -> Attr {
     let mut attr = Attr::default();
     sideband::add_sample_id(&mut attr);
     attr.sample_type |= SampleType::IP | SampleType::ADDR | SampleType::CPU | SampleType::READ;
@@ -320,7 +321,7 @@ fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
     if !attr.read_format.contains(ReadFormat::LOST) {
         let note = "losses at the very end are unknown: before Linux 6.0 a full ring tells of them only with its \
                     next overflow";
-        notes.push(note.into());
+        warnings.push(warning!(Inexact, "{note}"));
     }
     // attr.remove_on_exec is new in Linux 5.13. Without it, a forked child's descriptor keeps the event past our exec.
     attr.flags.set(AttrFlags::REMOVE_ON_EXEC, opens(&sideband::dummy(AttrFlags::REMOVE_ON_EXEC)));
@@ -328,11 +329,11 @@ fn common_attr(inherit: bool, notes: &mut Vec<String>) -> Attr {
         attr.flags |= inheritance();
         if !opens(&Attr { sample_type: attr.sample_type, ..sideband::dummy(AttrFlags::INHERIT) }) {
             attr.sample_type -= SampleType::READ;
-            notes.push(
+            warnings.push(warning!(
+                Unavailable,
                 "overflows have no counts: before Linux 6.12 an inherited event gives none; turn \
                  inherit off to get them"
-                    .into(),
-            );
+            ));
         }
     }
     attr

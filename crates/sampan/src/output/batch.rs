@@ -32,12 +32,6 @@ impl Batch {
         &self.header.events
     }
 
-    /// A batch with only the records that `keep` accepts.
-    #[must_use]
-    pub fn filter(&self, mut keep: impl FnMut(&Record) -> bool) -> Self {
-        Self::new(self.iter().filter(|record| keep(record)).cloned().collect(), self.header.clone())
-    }
-
     fn sample_bytes(&self) -> usize {
         self.iter().filter(|record| matches!(record, Record::Sample(_))).map(footprint).sum()
     }

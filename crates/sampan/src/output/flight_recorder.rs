@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sampan_data::{
-    EventDesc, Reader, Record, Summary, ThreadState, Writer, WriterOptions, footprint,
+    EventDesc, Reader, Record, Summary, ThreadState, Writer, WriterOptions, footprint, warning,
 };
 use sampan_files::path_of;
 use tempfile::{SpooledData, SpooledTempFile};
@@ -195,7 +195,7 @@ impl FlightRecording {
                 end.saturating_sub(start.max(self.start)) as f64 / (end - start).max(1) as f64;
             add_share(&mut summary, &part.summary, within);
         }
-        summary.warnings.extend((!self.is_whole()).then(|| advice.into()));
+        summary.warnings.extend((!self.is_whole()).then(|| warning!(LostData, "{advice}")));
         Ok((summary, samples))
     }
 }

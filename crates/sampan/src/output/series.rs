@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sampan_data::{Record, Summary};
+use sampan_data::{Record, Summary, Warning, warning};
 use sampan_files::sync;
 
 use super::OutputFile;
@@ -118,8 +118,8 @@ impl Storage for Series {
         (self.earlier_bytes + bytes, has_failed && !self.is_under_way)
     }
 
-    fn warning(&self) -> Option<&'static str> {
-        self.has_gap.then_some(GAP)
+    fn warning(&self) -> Option<Warning> {
+        self.has_gap.then(|| warning!(LostData, "{GAP}"))
     }
 
     fn is_due(&self, now: u64) -> bool {

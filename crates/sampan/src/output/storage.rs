@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::{EventDesc, Record, Summary, WriterOptions};
+use sampan_data::{EventDesc, Record, Summary, Warning, WriterOptions};
 
 use super::dated_names::names_file;
 use super::series::Series;
@@ -60,7 +60,7 @@ pub(crate) trait Storage: Send {
     fn status(&self) -> (u64, bool);
 
     /// What a reader should know of how the recording was stored so far.
-    fn warning(&self) -> Option<&'static str> {
+    fn warning(&self) -> Option<Warning> {
         None
     }
 

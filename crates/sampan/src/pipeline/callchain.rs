@@ -172,7 +172,7 @@ mod tests {
             [(Kernel, 900), (Kernel, 799), (User, 50), (User, 39)]
         );
         assert_eq!(
-            frames_of(GuestKernel, 7, &[context::GUEST, context::GUEST_KERNEL, 7]),
+            frames_of(GuestKernel, 7, &[2048u64.wrapping_neg(), context::GUEST_KERNEL, 7]),
             [(GuestKernel, 7)]
         );
     }

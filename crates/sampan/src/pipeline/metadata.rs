@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use sampan_data::{Attr, AttrFlags, EventDesc, Marker, Metadata, Summary};
+use sampan_data::{Attr, AttrFlags, EventDesc, Marker, Metadata, Summary, Warning, WarningKind};
 use sampan_profile::{ProfileBuilder, Unit};
 
 /// The keys of the properties that the recorder adds to its marker.
@@ -17,6 +17,8 @@ pub(crate) mod key {
     pub(crate) const WHOLE_MACHINE: &str = "whole-machine";
     /// Something that was known from the start and that a reader should know. It may repeat.
     pub(crate) const WARNING: &str = "warning";
+    /// The code of the kind of the next `WARNING`.
+    pub(crate) const WARNING_KIND: &str = "warning-kind";
 }
 
 /// What every recording says of the machine and of the recorder.
@@ -37,8 +39,13 @@ pub(crate) fn unit(attr: &Attr) -> Unit {
 }
 
 pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metadata: &Metadata) {
-    for (_, warning) in metadata.properties.iter().filter(|(name, _)| name == key::WARNING) {
-        builder.warn(warning);
+    let mut code = None;
+    for (name, value) in &metadata.properties {
+        if name == key::WARNING_KIND {
+            code = value.parse().ok();
+        } else if name == key::WARNING {
+            builder.warn(Warning::new(WarningKind::from_code(code.take().unwrap_or(0)), value));
+        }
     }
     if let Some(origin) = metadata.property(key::CLOCK_ORIGIN).and_then(|text| text.parse().ok()) {
         builder.set_clock_origin(UNIX_EPOCH + Duration::from_nanos(origin));
@@ -65,7 +72,7 @@ pub(crate) fn describe(builder: &mut ProfileBuilder, events: &[EventDesc], metad
 }
 
 pub(crate) fn summarise(builder: &mut ProfileBuilder, summary: &Summary) {
-    summary.warnings.iter().for_each(|warning| builder.warn(warning));
+    summary.warnings.iter().for_each(|warning| builder.warn(warning.clone()));
     let facts = builder.facts_mut();
     (facts.shed, facts.stacks_shortened) = (summary.samples_shed, summary.stacks_shortened);
     facts.cpu_time = summary.cpu_time_ns.map(Duration::from_nanos);

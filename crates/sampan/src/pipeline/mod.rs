@@ -31,7 +31,7 @@ mod upkeep_tests;
 
 use std::sync::Arc;
 
-use sampan_data::{Arch, EventDesc, Metadata, Record, Summary, TimeQueue};
+use sampan_data::{Arch, EventDesc, Metadata, Record, Summary, TimeQueue, Warning, warning};
 use sampan_files::DescriptorWatch;
 use sampan_profile::ProfileBuilder;
 
@@ -164,10 +164,11 @@ impl Pipeline {
     }
 
     /// Why some code has no names.
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.symbolizer.warnings();
-        warnings.extend(self.jit.as_ref().and_then(|jit| jit.warning).map(Into::into));
-        warnings.extend(self.descriptors.warning());
+        warnings.extend(self.jit.as_ref().and_then(|jit| jit.warning.clone()));
+        let text = "Descriptors ran out, so some threads, stacks or names may be missing; raise the hard limit (ulimit -Hn).";
+        warnings.extend(self.descriptors.ran_out().then(|| warning!(LostData, "{text}")));
         warnings
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use sampan_data::{
     AttrFlags, BranchSampleType, ByteOrder, EventDesc, Record, SampleType, Summary,
-    TracepointFormat, Writer, WriterOptions,
+    TracepointFormat, Warning, Writer, WriterOptions,
 };
 
 use super::RecordReader;
@@ -41,7 +41,7 @@ pub struct Converter {
 #[derive(Clone, Debug)]
 pub struct Conversion {
     samples: u64,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 impl Conversion {
@@ -51,7 +51,7 @@ impl Conversion {
     }
 
     /// What could not be read or named, a sentence each.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 }

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use sampan_data::{
-    ByteOrder, EventDesc, Metadata, Reader, Record, SampleType, Skipped, Sorter, Warning, footprint,
+    ByteOrder, EventDesc, Flaw, Metadata, Reader, Record, SampleType, Skipped, Sorter, footprint,
 };
 use sampan_profile::HybridEvents;
 
@@ -41,7 +41,7 @@ impl Description {
 pub(super) struct End {
     pub(super) finished: bool,
     pub(super) skipped: Skipped,
-    pub(super) warnings: Vec<Warning>,
+    pub(super) flaws: Vec<Flaw>,
     /// The time from the first sample to the last.
     pub(super) sampled_span: Option<Duration>,
 }
@@ -138,7 +138,7 @@ impl Decoding {
         let (finished, skipped) = (reader.is_finished(), reader.skipped());
         let span = self.sampled.filter(|(first, last)| first < last);
         let sampled_span = span.map(|(first, last)| Duration::from_nanos(last - first));
-        let end = End { finished, skipped, sampled_span, warnings: reader.warnings().to_vec() };
+        let end = End { finished, skipped, sampled_span, flaws: reader.flaws().to_vec() };
         self.sender.send(Message::End(result.map(|_| end))).ok()
     }
 

@@ -12,7 +12,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sampan_data::Warning;
+use sampan_data::Flaw;
 use sampan_files::merge_untrusted_uids;
 
 pub use self::convert::{Conversion, Converter};
@@ -124,7 +124,7 @@ impl ProfileReader {
         replay.pipeline.symbolize();
 
         // Every report says that by itself, from the facts.
-        replay.end.warnings.retain(|warning| *warning != Warning::Unfinished);
+        replay.end.flaws.retain(|flaw| *flaw != Flaw::Unfinished);
         let warnings = replay.warnings();
         let Replay {
             pipeline, description, end: End { finished, skipped, sampled_span, .. }, ..

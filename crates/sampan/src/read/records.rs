@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::sync::Arc;
 
-use sampan_data::{Branch, FieldValue, Record, Sample, TracepointFormat};
+use sampan_data::{Branch, FieldValue, Record, Sample, TracepointFormat, Warning};
 use sampan_files::merge_untrusted_uids;
 use sampan_profile::Selection;
 
@@ -125,7 +125,7 @@ impl RecordReader {
     }
 
     /// What a reader should know, a sentence each: damage, and why code has no names. Complete at the end.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<Warning> {
         self.replay.warnings()
     }
 }

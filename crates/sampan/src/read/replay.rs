@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sampan_data::{Names, Reader, Warning};
+use sampan_data::{Flaw, Names, Reader, Warning, warning};
 
 use super::ProfileReader;
 use super::decoder::{DecoderThread, Description, End, Message};
@@ -49,7 +49,7 @@ impl Replay {
     /// Has the pipeline process the next records, and says whether there were any.
     pub(super) fn next_batch(&mut self) -> Result<bool> {
         if self.pipeline.tasks() > MOST_TASKS {
-            self.end.warnings = vec![Warning::PastLimit(MOST_TASKS, "threads at once")];
+            self.end.flaws = vec![Flaw::PastLimit(MOST_TASKS, "threads at once")];
             return Ok(false);
         }
         while let Some(message) = self.decoder.next() {
@@ -72,18 +72,17 @@ impl Replay {
     }
 
     /// What is wrong with the recording, or could not be read in it. Known at its end.
-    pub(super) fn flaws(&self) -> Vec<String> {
+    pub(super) fn flaws(&self) -> Vec<Warning> {
         let trace = (self.end.skipped.trace_records > 0).then(|| {
-            format!(
-                "{} bytes of hardware trace were skipped; `perf inject --itrace` turns them into samples",
+            warning!(Unavailable, "{} bytes of hardware trace were skipped; `perf inject --itrace` turns them into samples",
                 self.end.skipped.trace_bytes
             )
         });
-        self.end.warnings.iter().map(ToString::to_string).chain(trace).collect()
+        self.end.flaws.iter().map(|flaw| warning!(DamagedInput, "{flaw}")).chain(trace).collect()
     }
 
     /// The same, and why some code has no names.
-    pub(super) fn warnings(&self) -> Vec<String> {
+    pub(super) fn warnings(&self) -> Vec<Warning> {
         [self.flaws(), self.pipeline.warnings()].concat()
     }
 }

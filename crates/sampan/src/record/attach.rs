@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use sampan_data::{Attr, AttrFlags, Cpu, Pid, Tid};
+use sampan_data::{Attr, AttrFlags, Cpu, Pid, Tid, warning};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal, procfs};
 
@@ -156,9 +156,10 @@ impl Attacher<'_> {
         })?;
         self.events = earlier.into_iter().chain(opened.into_iter().flatten()).collect();
         if !certain {
-            self.plan.warnings.insert(
-                "Threads started so fast during the attach that some may be missing.".into(),
-            );
+            self.plan.warn(warning!(
+                LostData,
+                "Threads started so fast during the attach that some may be missing."
+            ));
         }
         Ok(pids)
     }

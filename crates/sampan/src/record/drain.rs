@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
-use sampan_data::Cpu;
+use sampan_data::{Cpu, warning};
 use sampan_event::{Poller, Waker, first_readable};
 
 use super::filter::RecordFilter;
@@ -90,7 +90,7 @@ impl Drain {
                     Ok(()) => "its first moments were not recorded".into(),
                     Err(error) => format!("was not recorded: {error}"),
                 };
-                self.filter.warn(format!("CPU {cpu} came online and {outcome}."));
+                self.filter.warn(warning!(LostData, "CPU {cpu} came online and {outcome}."));
             }
             let tick = self.filter.coverage.timeout().map_or(TICK, |sooner| sooner.min(TICK));
             if timeout.is_some() {

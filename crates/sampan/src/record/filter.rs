@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sampan_data::{Attr, Decoder, EventDesc, Lost, Record, Summary};
+use sampan_data::{Attr, Decoder, EventDesc, Lost, Record, Summary, Warning, warning};
 
 use super::backlog::{Admission, is_switch_or_poll};
 use super::coverage::CoverageWatch;
@@ -107,10 +107,8 @@ impl RecordFilter {
         self.poller.as_ref()?.timeout()
     }
 
-    pub(crate) fn warn(&mut self, warning: String) {
-        if !self.drop_stats.warnings.contains(&warning) {
-            self.drop_stats.warnings.push(warning);
-        }
+    pub(crate) fn warn(&mut self, warning: Warning) {
+        warning.add_to(&mut self.drop_stats.warnings);
     }
 
     /// Takes the bytes of one record from a ring.
@@ -182,12 +180,12 @@ impl RecordFilter {
         let mut drop_stats = Box::new(self.drop_stats.clone());
         self.coverage.summarise(&mut drop_stats);
         if self.lost_sideband {
-            let warning = "The kernel dropped records of mappings and threads, so some frames may lack their names and callers.";
-            drop_stats.warnings.push(warning.into());
+            let text = "The kernel dropped records of mappings and threads, so some frames may lack their names and callers.";
+            drop_stats.warnings.push(warning!(MissingNames, "{text}"));
         }
         if self.dropped_switches {
-            let warning = "To keep up, the recorder dropped context switches, so some waits are missing; record fewer threads.";
-            drop_stats.warnings.push(warning.into());
+            let text = "To keep up, the recorder dropped context switches, so some waits are missing; record fewer threads.";
+            drop_stats.warnings.push(warning!(LostData, "{text}"));
         }
         DrainedBatch { inputs: self.sideband.take(), watermark, drop_stats, drained_at: now() }
     }

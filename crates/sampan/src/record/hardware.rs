@@ -1,6 +1,6 @@
 //! What a sample holds only with help from the CPU: branch stacks, data addresses and weights.
 
-use sampan_data::{Attr, AttrFlags, SampleType};
+use sampan_data::{Attr, AttrFlags, SampleType, Warning, warning};
 use sampan_event::names::{Catalog, Event, EventGroup, Source, TopDown};
 
 use super::options::{CallGraph, Options, Rate};
@@ -104,7 +104,7 @@ pub(super) fn fix_period_for_brs(
     catalog: &Catalog,
     event: &mut Event,
     options: &Options,
-) -> Option<String> {
+) -> Option<Warning> {
     let may_be_brs = options.branches.is_some() && event.source == Source::Core;
     if !may_be_brs || pmu_of(catalog, BRS_EVENT, event).is_none() {
         return None;
@@ -120,7 +120,7 @@ pub(super) fn fix_period_for_brs(
     let period = TAKEN_BRANCHES_A_SECOND.checked_div(hertz)?.max(LEAST_BRS_PERIOD) | 1;
     (event.attr.sample_period, event.attr.flags) = (period, event.attr.flags - AttrFlags::FREQ);
     asked.map(|hertz| {
-        format!("Sampled every {period} taken branches, not at {hertz} Hz: AMD's BRS needs a fixed period.")
+        warning!(Fallback, "Sampled every {period} taken branches, not at {hertz} Hz: AMD's BRS needs a fixed period.")
     })
 }
 

@@ -1,6 +1,6 @@
 //! What differs for the samples of the recorder's own process: regions label them, and sampan's threads give none.
 
-use sampan_data::{Label, Pid, Record, Tid};
+use sampan_data::{Label, Pid, Record, Tid, Warning, warning};
 use sampan_event::procfs;
 
 use super::backlog::Backlog;
@@ -55,10 +55,10 @@ impl OwnProcess {
         self.labeller.label(samples, watermark)
     }
 
-    pub(crate) fn warning(&self) -> Option<String> {
+    pub(crate) fn warning(&self) -> Option<Warning> {
         let unknown = self.labeller.unknown();
         (unknown > 0).then(|| {
-            "Some samples lack their region: regions were entered faster than the recorder could follow.".into()
+            warning!(LostData, "Some samples lack their region: regions were entered faster than the recorder could follow.")
         })
     }
 }

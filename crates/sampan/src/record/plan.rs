@@ -3,9 +3,9 @@
 mod ibs;
 mod opening;
 
-use std::collections::BTreeSet;
-
-use sampan_data::{Arch, Attr, AttrFlags, Cpu, EventDesc, ReadFormat, SampleType};
+use sampan_data::{
+    Arch, Attr, AttrFlags, Cpu, EventDesc, ReadFormat, SampleType, Warning, warning,
+};
 use sampan_event::names::{self, Catalog, Event, Source};
 use sampan_event::{NamedProbe, limits};
 
@@ -108,7 +108,7 @@ pub(crate) struct Plan {
     /// Those that the profile shows, then helpers whose samples a stage uses up.
     pub(crate) events: Vec<Sampled>,
     helpers: usize,
-    pub(crate) warnings: BTreeSet<String>,
+    pub(crate) warnings: Vec<Warning>,
     /// Whether mappings of data are followed too.
     pub(crate) maps_data: bool,
     pub(crate) switches: Switches,
@@ -122,6 +122,10 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    pub(crate) fn warn(&mut self, warning: Warning) {
+        warning.add_to(&mut self.warnings);
+    }
+
     pub(crate) fn new(events: &str, options: &Options) -> Result<Self> {
         let mut groups = crate::event_catalog().parse(events)?;
         if let Some(filter) = &options.filter {
@@ -131,7 +135,7 @@ impl Plan {
         let mut plan = Self {
             events: Vec::new(),
             helpers: 0,
-            warnings: BTreeSet::new(),
+            warnings: Vec::new(),
             maps_data: options.data,
             switches: Switches::Nowhere,
             counts_time: !options.for_optimisers
@@ -150,12 +154,14 @@ impl Plan {
             {
                 event.restrict_to_user();
             }
-            plan.warnings.extend(hardware::fix_period_for_brs(&catalog, &mut event, options));
+            let fixed = hardware::fix_period_for_brs(&catalog, &mut event, options);
+            fixed.into_iter().for_each(|warning| plan.warn(warning));
             plan.set_rate(&mut event, options)?;
             set_fields(&mut event, options.call_graph);
             hardware::set_fields(&mut event.attr, options)?;
             if event.attr.is_clock() && (options.data || options.weights) {
-                plan.warnings.insert(format!(
+                plan.warn(warning!(
+                    Unavailable,
                     "{} has no data addresses or weights, so they are all 0.",
                     event.name
                 ));
@@ -234,7 +240,7 @@ impl Plan {
         if in_kernel {
             return self.add_helper(off_cpu::SWITCH_EVENT, true, options);
         }
-        self.warnings.insert(off_cpu::WITHOUT_PRIVILEGE.into());
+        self.warn(warning!(MissingPrivilege, "{}", off_cpu::WITHOUT_PRIVILEGE));
         Ok(())
     }
 
@@ -353,8 +359,7 @@ impl Plan {
             Rate::Frequency(hertz) => {
                 let most = limits::max_sample_rate().unwrap_or(hertz);
                 if hertz > most {
-                    self.warnings.insert(format!(
-                        "Sampled at {most} Hz, not {hertz}: kernel.perf_event_max_sample_rate allows no more."
+                    self.warn(warning!(Fallback, "Sampled at {most} Hz, not {hertz}: kernel.perf_event_max_sample_rate allows no more."
                     ));
                 }
                 hertz.min(most)
@@ -362,7 +367,8 @@ impl Plan {
             Rate::Period(period)
                 if event.attr.is_clock() && period < Attr::SHORTEST_CLOCK_PERIOD =>
             {
-                self.warnings.insert(format!(
+                self.warn(warning!(
+                    Fallback,
                     "Sampled every {} ns, not {period}: the kernel's clock events go no faster.",
                     Attr::SHORTEST_CLOCK_PERIOD
                 ));

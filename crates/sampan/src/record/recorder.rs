@@ -99,12 +99,13 @@ impl Recorder {
 
     /// Ends the recording, completes its file and gives the profile.
     pub fn stop(self) -> Result<Profile> {
-        let (profile, written) = self.stop_leniently()?;
+        let (profile, written) = self.stop_keeping_profile()?;
         written.map(|()| profile)
     }
 
     /// As [`stop`](Self::stop), but gives the profile even if the file could not be written, with that error beside it.
-    pub fn stop_leniently(mut self) -> Result<(Profile, Result<()>)> {
+    #[doc(hidden)]
+    pub fn stop_keeping_profile(mut self) -> Result<(Profile, Result<()>)> {
         self.finish().ok_or_else(broken)
     }
 

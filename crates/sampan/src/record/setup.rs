@@ -1,6 +1,6 @@
 //! Gets the kernel ready to record, settling for less where it must, and describes what it got.
 
-use sampan_data::{Attr, Marker, Metadata, Tid, TracepointFormat};
+use sampan_data::{Attr, Marker, Metadata, Tid, TracepointFormat, Warning, warning};
 use sampan_event::{cpus, limits, names};
 
 use super::attach::{Attached, attach};
@@ -21,7 +21,7 @@ pub(crate) struct Setup {
     pub(crate) rings: Vec<CpuRings>,
     pub(crate) demand: Demand,
     /// What to say if stacks turn out deeper than copies that had to be smaller than usual.
-    pub(crate) small_copies: Option<String>,
+    pub(crate) small_copies: Option<Warning>,
 }
 
 impl Setup {
@@ -68,9 +68,10 @@ impl Setup {
         match Self::with_events("cycles", target, options, own) {
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Exhausted) => {
                 let mut setup = Self::with_events("cpu-clock", target, options, own)?;
-                setup.plan.warnings.insert(
-                    "Sampled cpu-clock, since this machine's counters cannot sample cycles.".into(),
-                );
+                setup.plan.warn(warning!(
+                    Fallback,
+                    "Sampled cpu-clock, since this machine's counters cannot sample cycles."
+                ));
                 Ok(setup)
             }
             result => result,
@@ -117,7 +118,8 @@ impl Setup {
         let (mut rings, sizes) = rings::map(&online, demand, own[0])?;
         let more_memory = "`ulimit -l` and kernel.perf_event_mlock_kb allow no more";
         if demand.ring.is_some_and(|wanted| sizes.samples < wanted) {
-            plan.warnings.insert(format!(
+            plan.warn(warning!(
+                Fallback,
                 "Each CPU's ring has only {} KiB: {more_memory}.",
                 sizes.samples / 1024
             ));
@@ -130,7 +132,8 @@ impl Setup {
             plan.set_stack_copy(bytes);
             if bytes < Attr::MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none()
             {
-                small_copies = Some(format!(
+                small_copies = Some(warning!(
+                    TruncatedStacks,
                     "Only {} KiB of each stack were copied: {}.",
                     bytes / 1024,
                     if demand.allowance.is_some() {
@@ -167,7 +170,10 @@ impl Setup {
         if matches!(target, TargetKind::Everything | TargetKind::Cpus(_)) {
             add(key::WHOLE_MACHINE, "yes");
         }
-        self.plan.warnings.iter().for_each(|warning| add(key::WARNING, warning));
+        for warning in &self.plan.warnings {
+            add(key::WARNING_KIND, &(warning.kind() as u8).to_string());
+            add(key::WARNING, warning);
+        }
         metadata
     }
 }

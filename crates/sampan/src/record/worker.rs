@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use sampan_data::{Record, StackQuality, Summary, Truncation};
+use sampan_data::{Record, StackQuality, Summary, Truncation, Warning, warning};
 use sampan_files::path_of;
 
 use super::callbacks::Callbacks;
@@ -30,7 +30,7 @@ pub(super) struct Worker {
     pub(super) clock: Box<dyn Fn() -> u64 + Send>,
     pub(super) own_process: Option<OwnProcess>,
     /// The warning for stack copies that are smaller than usual, if they are.
-    pub(super) small_copies: Option<String>,
+    pub(super) small_copies: Option<Warning>,
     /// How many threads unwind while the backlog grows.
     pub(super) most_threads: usize,
     pub(super) storage: Option<Box<dyn Storage>>,
@@ -120,11 +120,10 @@ impl Worker {
         }
         whole.warnings.extend(self.pipeline.warnings());
         whole.warnings.extend(self.own_process.as_ref().and_then(OwnProcess::warning));
-        whole.warnings.extend(self.storage.as_ref().and_then(|it| it.warning()).map(str::to_owned));
+        whole.warnings.extend(self.storage.as_ref().and_then(|it| it.warning()));
         if self.callbacks.panicked {
-            whole
-                .warnings
-                .push("A callback of the recorder panicked, and was not called again.".into());
+            let text = "A callback of the recorder panicked, and was not called again.";
+            whole.warnings.push(warning!(Other, "{text}"));
         }
         self.pipeline.summarise(since(&whole, &self.totals.profile_base));
         whole

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use sampan_data::{Warning, warning};
 use sampan_event::fork::{Generation, PerProcess};
 
 use super::thread_regions::{RegionCounters, ThreadRegions};
@@ -48,7 +49,7 @@ pub(super) struct TotalsSession {
     pub zero: Counts,
     /// The totals of the threads that have exited, by path.
     pub finished: BTreeMap<(Arc<str>, Arc<str>), RegionTotal>,
-    pub notes: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Registry {
@@ -117,8 +118,8 @@ impl ThreadHandle {
         let is_same = state.sessions == number;
         let Some(session) = state.session.as_mut().filter(|_| is_same) else { return };
         if let Err(error) = &opened {
-            let note = format!("on some thread only calls are counted: {error}");
-            session.notes.extend(Some(note).filter(|note| !session.notes.contains(note)));
+            let text = "on some thread only calls are counted";
+            warning!(LostData, "{text}: {error}").add_to(&mut session.warnings);
         }
         let mut regions = lock(&self.regions);
         regions.counters = Some(RegionCounters::new(opened.ok(), session.zero.clone()));

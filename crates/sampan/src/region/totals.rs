@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use sampan_data::Warning;
 use sampan_event::fork::Generation;
 
 use super::registry::{Registry, RegistryState, TotalsSession};
@@ -118,7 +119,7 @@ impl RegionsBuilder {
         let mut counters = builder.clone().open()?;
         let mut zero = counters.read()?.clone();
         zero.clear();
-        let notes = counters.notes().to_vec();
+        let warnings = counters.warnings().to_vec();
         drop(counters);
 
         let registry = Registry::get();
@@ -128,7 +129,7 @@ impl RegionsBuilder {
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         state.session =
-            Some(TotalsSession { counters: builder, zero, finished: BTreeMap::new(), notes });
+            Some(TotalsSession { counters: builder, zero, finished: BTreeMap::new(), warnings });
         state.sessions += 1;
         registry.session.store(state.sessions, Ordering::Relaxed);
         Ok(Regions { registry, generation: Generation::current() })
@@ -179,8 +180,8 @@ impl Regions {
     }
 
     /// Where less was counted than was asked, and why: sentences for the user.
-    pub fn notes(&self) -> Vec<String> {
-        self.with(|_, session| session.notes.clone())
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.with(|_, session| session.warnings.clone())
     }
 
     fn with<T: Default>(&self, work: impl FnOnce(&RegistryState, &mut TotalsSession) -> T) -> T {

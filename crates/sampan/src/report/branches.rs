@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use sampan_data::Branch;
+use sampan_data::{Branch, Warning, warning};
 use sampan_profile::{Cell, Tables};
 
 use crate::pipeline::Location;
@@ -35,7 +35,7 @@ pub struct BranchReport {
     event: String,
     samples: u64,
     branches: Vec<BranchCount>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 /// How often one branch was seen to be taken.
@@ -142,18 +142,13 @@ impl BranchReport {
         Ok(Self { event, samples, branches, warnings })
     }
 
-    /// The name of the event.
-    pub fn event(&self) -> &str {
-        &self.event
-    }
-
     /// The branches, the most frequent first.
     pub fn branches(&self) -> &[BranchCount] {
         &self.branches
     }
 
     /// What a reader should know, a sentence each.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 
@@ -222,11 +217,13 @@ impl OneEvent {
     }
 
     /// The event's name, if one came. It adds a warning of any others, and leaves each warning once.
-    pub(super) fn finish(self, warnings: &mut Vec<String>) -> Option<String> {
+    pub(super) fn finish(self, warnings: &mut Vec<Warning>) -> Option<String> {
         let mut names = self.names.into_iter();
         let chosen = names.next();
         warnings.extend(
-            names.map(|name| format!("the samples of {name} are not shown; choose it with -e")),
+            names.map(|name| {
+                warning!(Other, "the samples of {name} are not shown; choose it with -e")
+            }),
         );
         let mut seen = rustc_hash::FxHashSet::default();
         warnings.retain(|warning| seen.insert(warning.clone()));

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::io::Write;
 
 use rustc_hash::FxHashMap;
+use sampan_data::Warning;
 use sampan_profile::{Cell, Tables};
 
 use super::branches::OneEvent;
@@ -18,7 +19,7 @@ pub struct MemoryReport {
     functions: Vec<MemoryCost>,
     /// The samples with a latency of each number of bits, and their sum.
     latencies: [(u64, u64); 65],
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 /// The accesses that one source served, perhaps only those of one function.
@@ -118,11 +119,6 @@ impl MemoryReport {
         })
     }
 
-    /// The name of the event.
-    pub fn event(&self) -> &str {
-        &self.event
-    }
-
     /// A row for each source, by latency and then by samples.
     pub fn sources(&self) -> &[MemoryCost] {
         &self.sources
@@ -134,7 +130,7 @@ impl MemoryReport {
     }
 
     /// What a reader should know, a sentence each.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 

@@ -81,11 +81,6 @@ impl MetricReport {
         self.formulas.iter().map(Formula::name)
     }
 
-    /// Their values for the whole profile.
-    pub fn whole(&self) -> Vec<Option<f64>> {
-        MetricTable::new(&self.profile, &self.formulas, GroupBy::State).whole().to_vec()
-    }
-
     /// The rows of [`Profile::groups`], with their values.
     pub fn rows(&self, by: GroupBy) -> Vec<MetricRow> {
         let table = MetricTable::new(&self.profile, &self.formulas, by);

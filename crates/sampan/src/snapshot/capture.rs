@@ -1,11 +1,10 @@
 //! Gets the registers and stack of each thread: where it lies, in flight, or with all stopped.
 
-use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Pid, Sample, ThreadState, Tid};
+use sampan_data::{Pid, Sample, ThreadState, Tid, Warning, WarningKind, warning};
 use sampan_event::ptrace::{self, Frozen};
 use sampan_event::sleeper::{self, ThreadRead};
 use sampan_event::{Errno, Scope, explain_refusal, first_readable, limits, thread};
@@ -55,7 +54,7 @@ pub(super) struct Catcher {
     /// For how long a thread that was awake is waited for, even if it goes to sleep. Without this,
     /// one that runs in short bursts is always caught asleep.
     pub grace: Duration,
-    pub warnings: BTreeSet<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// A thread that was awake at the last look.
@@ -73,7 +72,7 @@ impl Catcher {
             kernel_asleep,
             kernel_running: with_kernel,
             grace: Duration::ZERO,
-            warnings: BTreeSet::new(),
+            warnings: Vec::new(),
         }
     }
 
@@ -186,7 +185,7 @@ impl Catcher {
             ThreadRead::Gone => {}
             ThreadRead::Zombie => caught.push(bare(Activity::Zombie)),
             ThreadRead::Denied(state) => {
-                self.warnings.insert(DENIED.into());
+                warning!(MissingPrivilege, "{DENIED}").add_to(&mut self.warnings);
                 caught.push(bare(Activity::of_letter(state)));
             }
             ThreadRead::Asleep(mut sleeper) => {
@@ -226,15 +225,22 @@ impl Catcher {
     }
 
     fn missed(&mut self, pid: Pid, tid: Tid, refusal: Option<Refusal>) -> Caught {
-        self.warnings.insert(match refusal {
-            None => MISSED.into(),
-            Some(Refusal::NoRoom) => NO_ROOM.into(),
+        let warning = match refusal {
+            None => warning!(LostData, "{MISSED}"),
+            Some(Refusal::NoRoom) => warning!(LostData, "{NO_ROOM}"),
             Some(Refusal::Kernel(errno)) => {
                 let (event, scope) = (one_shot::event(false), Scope::Thread(tid, None));
                 let why = explain_refusal("sample it", &event, scope, errno);
-                format!("A running thread has no stack unless it is stopped: {why}.")
+                let is_denied = why.kind() == crate::ErrorKind::PermissionDenied;
+                let kind =
+                    if is_denied { WarningKind::MissingPrivilege } else { WarningKind::LostData };
+                Warning::new(
+                    kind,
+                    format!("A running thread has no stack unless it is stopped: {why}."),
+                )
             }
-        });
+        };
+        warning.add_to(&mut self.warnings);
         Caught::without_stack(pid, tid, Activity::Running)
     }
 }

@@ -24,6 +24,7 @@ impl Snapshot {
     }
 
     /// As [`write_json`](Self::write_json), with whole command lines, although they may hold secrets.
+    #[doc(hidden)]
     pub fn write_json_with_arguments(&self, out: impl io::Write) -> io::Result<()> {
         self.write_json_from(self.profile(), out)
     }
@@ -37,7 +38,7 @@ impl Snapshot {
                 "pid": threads[0].pid().get(),
                 "command": threads.last().and_then(named).map_or(command(threads), Thread::process),
                 "threads": threads.iter().map(|it| thread_json(it, named(it))).collect::<Value>(),
-                "warnings": self.warnings(),
+                "warnings": Vec::from_iter(self.warnings().iter().map(|it| it.as_str())),
             });
             write_json(&mut out, &process)?;
             out.write_all(b"\n")?;
@@ -65,7 +66,7 @@ fn thread_json(thread: &ThreadSnapshot<'_>, named: Option<&Thread>) -> Value {
     json!({
         "tid": thread.tid().get(),
         "name": named.map_or(thread.name(), Thread::name),
-        "state": thread.activity().name(),
+        "state": thread.activity().to_string(),
         "system_call": thread.system_call(),
         "stack": quality_word(thread.quality()),
         "frames": thread.frames().map(frame).collect::<Value>(),

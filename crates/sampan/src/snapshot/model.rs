@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Pid, StackQuality, Tid, Truncation};
+use sampan_data::{Pid, StackQuality, Tid, Truncation, Warning};
 use sampan_profile::{Frame, Stack};
 
 use super::SnapshotBuilder;
@@ -37,23 +37,18 @@ impl Activity {
             _ => Self::Sleeping,
         }
     }
+}
 
-    /// Its name in lower case.
-    pub fn name(self) -> &'static str {
-        match self {
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
             Self::Running => "running",
             Self::Uninterruptible => "uninterruptible",
             Self::Sleeping => "sleeping",
             Self::Stopped => "stopped",
             Self::Traced => "traced",
             Self::Zombie => "zombie",
-        }
-    }
-}
-
-impl fmt::Display for Activity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        })
     }
 }
 
@@ -81,7 +76,7 @@ pub(super) struct Seen {
 pub struct Snapshot {
     pub(super) threads: Vec<Seen>,
     pub(super) profile: Profile,
-    pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<Warning>,
 }
 
 impl Snapshot {
@@ -110,7 +105,7 @@ impl Snapshot {
     }
 
     /// Why some stacks or names are missing, a sentence each.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sampan_data::{
     Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
-    WriterOptions,
+    Warning, WriterOptions,
 };
 
 use super::capture::{Catcher, Caught};
@@ -120,7 +120,7 @@ impl Session {
     }
 
     /// What a reader of the samples since the last call should know.
-    pub(super) fn take_warnings(&mut self) -> Vec<String> {
+    pub(super) fn take_warnings(&mut self) -> Vec<Warning> {
         std::mem::take(&mut self.catcher.warnings)
             .into_iter()
             .chain(self.pipeline.warnings())

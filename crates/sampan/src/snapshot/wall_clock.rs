@@ -55,6 +55,7 @@ impl WallClockRecorder {
     }
 
     /// Whether a failure has ended the recording. [`stop`](Self::stop) tells which.
+    #[doc(hidden)]
     pub fn has_failed(&self) -> bool {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap};
+use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap, Warning, warning};
 use sampan_event::procfs;
 use sampan_files::open_regular;
 use sampan_stack::space::{AddressSpace, Region};
@@ -58,7 +58,7 @@ struct Symbols {
     table: Kallsyms,
     /// What turns a recorded address in the kernel's own code into one in the table.
     shift: u64,
-    warning: Option<String>,
+    warning: Option<Warning>,
 }
 
 impl Kernel {
@@ -183,8 +183,8 @@ impl Kernel {
     }
 
     /// Why the kernel's code has no names, once one has been asked for.
-    pub fn warning(&self) -> Option<&str> {
-        self.symbols.get()?.warning.as_deref()
+    pub fn warning(&self) -> Option<Warning> {
+        self.symbols.get()?.warning.clone()
     }
 }
 
@@ -232,7 +232,7 @@ impl Recorded {
 impl Symbols {
     fn none(reason: &str) -> Self {
         Symbols {
-            warning: Some(format!("kernel functions have no names: {reason}")),
+            warning: Some(warning!(MissingNames, "kernel functions have no names: {reason}")),
             ..Self::default()
         }
     }

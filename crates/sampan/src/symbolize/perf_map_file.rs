@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use rustix::time::ClockId;
-use sampan_data::Pid;
+use sampan_data::{Pid, Warning, warning};
 use sampan_files::{User, View};
 use sampan_stack::symbols::PerfMapParser;
 
@@ -156,9 +156,9 @@ impl PerfMapReader {
     }
 
     /// What to tell the user if the map was too large to be read whole.
-    pub fn warning(&self) -> Option<&'static str> {
-        self.is_cut
-            .then_some("A perf map was too large to read whole, so generated code lacks its names.")
+    pub fn warning(&self) -> Option<Warning> {
+        let text = "A perf map was too large to read whole, so generated code lacks its names.";
+        self.is_cut.then(|| warning!(MissingNames, "{text}"))
     }
 
     /// A process may change its user or root before it writes the file.

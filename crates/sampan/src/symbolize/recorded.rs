@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{BuildId, FileIdentity, Mmap};
+use sampan_data::{BuildId, FileIdentity, Mmap, Warning, warning};
 use sampan_files::{User, View, open_regular};
 use sampan_stack::elf::Elf;
 
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct RecordedBinaries {
     symfs: Option<(PathBuf, View)>,
     known: FxHashMap<(FileIdentity, PathBuf), Option<Arc<Binary>>>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
     /// Whose rights apply to the paths in the recording.
     user: User,
 }
@@ -67,7 +67,7 @@ impl RecordedBinaries {
     }
 
     /// A sentence for each file that was there but was not used.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 
@@ -116,8 +116,7 @@ impl RecordedBinaries {
         }
         let (other, _) = at_path().find_map(FileSource::parse)?;
         let has = id_of(&other).map_or("none".to_owned(), |id| id.to_string());
-        self.warnings.push(format!(
-            "{} is not the file that was recorded, so it was not used: its build id is {has}, not {id}; \
+        self.warnings.push(warning!(MissingNames, "{} is not the file that was recorded, so it was not used: its build id is {has}, not {id}; \
              put the recorded one under a folder and pass that as --symfs",
             path.display()
         ));
@@ -132,8 +131,7 @@ impl RecordedBinaries {
         let trusted = self.symfs.is_some() || path == mmap.path && has_inode(&file, mmap.identity);
         let (elf, source) = FileSource::parse(file)?;
         if !trusted {
-            self.warnings.push(format!(
-                "{} is not the file that was recorded, so it was not used: it has another inode, and the \
+            self.warnings.push(warning!(MissingNames, "{} is not the file that was recorded, so it was not used: it has another inode, and the \
                  recording holds no build id for it; if it is a copy of that file, pass --symfs /",
                 path.display()
             ));

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use sampan_data::{Metadata, NamedAddress, NamedFrame, Names, Record};
+use sampan_data::{Metadata, NamedAddress, NamedFrame, Names, Record, Warning};
 
 use super::sources::{self, Context, SymbolSource};
 use super::{Kernel, Module, Origin, RecordedBinaries};
@@ -136,7 +136,7 @@ impl Symbolizer {
     }
 
     /// Why some code has no names.
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
         let sources = self.sources.iter().filter(|_| self.lacked_names.load(Relaxed));
         sources.flat_map(|source| source.warnings()).collect()
     }

@@ -126,7 +126,7 @@ fn written() -> Vec<Record> {
     let mut summary = Summary::default();
     (summary.cpu_time_ns, summary.duration_ns) = (Some(2000), 3000);
     (summary.samples_shed, summary.stacks_shortened) = (4, 1);
-    summary.warnings.push("A warning at the end.".into());
+    summary.warnings.push(sampan_data::warning!(Other, "A warning at the end."));
     records.push(summary.into());
     records
 }
@@ -156,6 +156,13 @@ fn every_kind_of_private_record_keeps_its_meaning() {
     let profile = sampan::open(path("written.data")).unwrap();
     assert!(profile.facts().warnings.iter().any(|warning| warning == "A warning at the start."));
     assert!(profile.facts().warnings.iter().any(|warning| warning == "A warning at the end."));
+    assert!(
+        profile
+            .facts()
+            .warnings
+            .iter()
+            .all(|it| it.contains("shortened") || it.kind() == sampan::WarningKind::Other)
+    );
 }
 
 sampan_testkit::tests![

@@ -10,6 +10,7 @@ mod recorder;
 mod regions;
 mod same_names;
 mod uprobes;
+mod warnings;
 mod writer;
 
 sampan_testkit::main!();

@@ -7,10 +7,9 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sampan::records::{
-    Branch, Comm, EventDescription, Mmap, Record, Sample, Task, Throttle, context,
-};
+use sampan::records::{Branch, Comm, EventDescription, Mmap, Record, Sample, Task, context};
 use sampan::{ErrorKind, Format, Pid, Profile, Recorder, Target, WriteOptions, Writer};
+use sampan_data::Throttle;
 use sampan_testkit::{Child, perf_6_1, program, scratch, succeed, tests, tool};
 
 const PID: Pid = Pid::new(4_100_000);

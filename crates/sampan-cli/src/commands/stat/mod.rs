@@ -122,7 +122,7 @@ impl Stat<'_> {
     }
 
     fn take_notes(&mut self, rows: &[StatRow], counters: &Counters, is_last: bool) {
-        let mut notes = counters.notes().to_vec();
+        let mut notes = Vec::from_iter(counters.warnings().iter().map(ToString::to_string));
         // Among the rows that a program reads, `<not supported>` says enough.
         let is_terse = !self.layout.is_table() && self.output.is_standard_error();
         let is_plain =

@@ -8,7 +8,7 @@ mod programs;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::Pid;
+use sampan_data::{Pid, Warning};
 
 pub use self::programs::program_of_command;
 use self::programs::{Binaries, Evidence, NAME_BYTES, plain_start, with_script};
@@ -196,17 +196,19 @@ fn cut_title(title: &str, threads: &[Thread], binaries: &Binaries<'_>) -> String
 
 /// `lines` are command lines, each with what may stay of it.
 fn cut_warnings<'a>(
-    warnings: &[String],
+    warnings: &[Warning],
     lines: impl Iterator<Item = (&'a str, &'a str)>,
-) -> Vec<String> {
-    let longest = warnings.iter().map(String::len).max().unwrap_or(0);
+) -> Vec<Warning> {
+    let longest = warnings.iter().map(|warning| warning.len()).max().unwrap_or(0);
     let mut lines: Vec<_> =
         lines.filter(|(line, _)| line.len() <= longest && line.contains(' ')).collect();
     // One command line may be the start of another.
     lines.sort_by_key(|(line, _)| std::cmp::Reverse(line.len()));
-    let cut = |warning: &String| {
+    let cut = |warning: &Warning| {
         let quoted = lines.iter().filter(|(line, _)| warning.contains(line));
-        quoted.fold(warning.clone(), |warning, (line, program)| warning.replace(line, program))
+        let text =
+            quoted.fold(warning.to_string(), |text, (line, program)| text.replace(line, program));
+        Warning::new(warning.kind(), text)
     };
     warnings.iter().map(cut).collect()
 }

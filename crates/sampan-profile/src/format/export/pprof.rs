@@ -8,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use sampan_data::{StackQuality, ThreadState};
+use sampan_data::{StackQuality, ThreadState, Warning};
 
 use crate::format::text::UNFINISHED;
 use crate::format::{Out, humanize};
@@ -276,7 +276,8 @@ impl<'a> Encoder<'a> {
         };
         let samples = proto::ValueType { name: self.string("samples"), unit: self.string("count") };
         let periods = proto::ValueType { name: self.string(name), unit: self.string(&unit) };
-        let notes = facts.command.iter().chain(&facts.warnings).map(String::as_str);
+        let notes =
+            facts.command.as_deref().into_iter().chain(facts.warnings.iter().map(Warning::as_str));
         let comment = notes
             .chain((!facts.finished).then_some(UNFINISHED))
             .map(|note| self.string(note))

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sampan_data::{StackQuality, ThreadState, Tid};
+use sampan_data::{StackQuality, ThreadState, Tid, Warning};
 use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
@@ -185,7 +185,7 @@ fn summary(profile: &Profile) -> Value {
     let properties = (facts.properties.iter())
         .map(|(name, value)| format!("{}: {}", printable(name), printable(value)));
     let unfinished = (!facts.finished).then_some(UNFINISHED);
-    let warnings = unfinished.into_iter().chain(facts.warnings.iter().map(String::as_str));
+    let warnings = unfinished.into_iter().chain(facts.warnings.iter().map(Warning::as_str));
     json!({
         "samples": samples,
         "losses": losses(profile),

@@ -17,7 +17,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Attr, AttrFlags, Cpu, SampleType, Tid};
+use sampan_data::{Attr, AttrFlags, Cpu, SampleType, Tid, Warning, warning};
 use sampan_event::names::Source;
 use sampan_event::{Descriptor, Scope, SidebandKind, SidebandRecord, cpus, limits, procfs};
 
@@ -65,17 +65,18 @@ pub(super) struct RootEvents {
 }
 
 impl RootEvents {
-    /// Sends the records of the counter for `slot` to the ring on `owner`, and notes their id.
+    /// Sends the records of the counter for `slot` to the ring on `owner`, and warnings their id.
     fn connect(&mut self, counter: &Descriptor, owner: &Descriptor, slot: usize) -> Result<()> {
         sideband::connect(counter, owner).map(|id| self.ids.push((id, Some(slot))))
     }
 }
 
-/// The note for the roots that have no trackers.
-pub(super) fn untracked_note(roots: &[RootEvents]) -> Option<String> {
+/// The warning for the roots that have no trackers.
+pub(super) fn untracked_warning(roots: &[RootEvents]) -> Option<Warning> {
     let untracked = roots.iter().filter(|root| root.trackers.is_empty()).count();
     (untracked > 0).then(|| {
-        format!(
+        warning!(
+            Inexact,
             "the counts of {untracked} threads include the threads that they start, for want of \
              descriptors; raise the hard limit (ulimit -Hn)"
         )

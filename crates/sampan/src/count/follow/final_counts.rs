@@ -7,21 +7,20 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
-use sampan_data::AttrFlags;
+use sampan_data::{AttrFlags, Warning, warning};
 use sampan_event::thread::CALLER;
 use sampan_event::{Scope, SidebandKind, cpus, procfs};
 
 use crate::attach::sideband::{self, SidebandRing};
 use crate::count::plan::CountPlan;
 
-/// The note for the events that have neither final counts nor a fallback.
-pub(super) fn note(plan: &CountPlan) -> Option<String> {
+/// The warning for the events that have neither final counts nor a fallback.
+pub(super) fn warning(plan: &CountPlan) -> Option<Warning> {
     let without_fallback =
         plan.count_infos().filter(|it| it.unavailable.is_none() && it.fallback.is_none());
     let names: Vec<_> = without_fallback.map(|info| &*info.name).collect();
     (!names.is_empty()).then(|| {
-        format!(
-            "{}: this kernel does not report a thread's counts at its exit, so a thread that starts \
+        warning!(Inexact, "{}: this kernel does not report a thread's counts at its exit, so a thread that starts \
              later lacks its first moments and stays provisional; the total is exact; Linux 6.19 \
              makes each thread's exact too",
             names.join(", ")

@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use sampan_data::Warning;
 use sampan_event::{Poller, Waker};
 
 pub use task_event::{TaskChange, TaskEvent};
@@ -54,10 +55,10 @@ impl Follower {
         tasks: &TargetThreads,
         options: OpenOptions,
         live_threads: bool,
-        notes: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
         let uses_fallback = !final_counts::are_reported();
-        notes.extend(uses_fallback.then(|| final_counts::note(plan)).flatten());
+        warnings.extend(uses_fallback.then(|| final_counts::warning(plan)).flatten());
         let live_threads = live_threads || uses_fallback;
         let failed = |error| Error::io("start the thread that follows threads", error);
         let (poller, waker) = (Poller::new().map_err(failed)?, Waker::new().map_err(failed)?);
@@ -69,8 +70,8 @@ impl Follower {
         let threads = tasks.list().len();
         let mut events =
             FollowEvents::new(plan.clone(), options, live_threads, uses_fallback, tid, threads)?;
-        let roots = tasks.open(options, Some(tid), notes, |task| events.open(task))?;
-        notes.extend(events::untracked_note(&roots));
+        let roots = tasks.open(options, Some(tid), warnings, |task| events.open(task))?;
+        warnings.extend(events::untracked_warning(&roots));
         events.poll_descriptors().try_for_each(|owner| poller.add(owner, 0)).map_err(failed)?;
         let accounting = Mutex::new(ThreadAccounting::new(events, roots));
         let shared = Arc::new(FollowerState { accounting, waker, stop: AtomicBool::new(false) });

@@ -1,5 +1,6 @@
 //! From the names that the user gave to the metrics that they stand for on this machine.
 
+use sampan_data::{Warning, warning};
 use sampan_event::names::did_you_mean;
 
 use super::category::Category;
@@ -14,7 +15,7 @@ const OWN_FILE: &str = "--metrics-file reads more from what `perf list --json` p
 
 pub(super) struct Choice<'a, 'r> {
     pub resolver: &'r mut Resolver<'a>,
-    pub notes: &'r mut Vec<String>,
+    pub warnings: &'r mut Vec<Warning>,
     pub allow_missing: bool,
     /// Whether the target is the whole machine.
     pub is_everything: bool,
@@ -47,7 +48,7 @@ impl<'a> Choice<'a, '_> {
             }
             let before = self.chosen.len();
             self.add_members(name, members, has_own_tree)?;
-            self.note_limits(before);
+            self.warn_of_limits(before);
             return Ok(());
         }
         // perf's groups for Arm that cut across ours.
@@ -125,8 +126,11 @@ impl<'a> Choice<'a, '_> {
         if kept.is_empty() {
             match left_out.next() {
                 Some((_, lack)) if is_mistake(lack) => return Err(failure(group, lack)),
-                Some((_, lack)) => self.note(format!("cannot count {group}: {}", lack.reason)),
-                None => self.note(format!("cannot count {group}: this CPU lacks that core type")),
+                Some((_, lack)) => self.warn(lack.warning(format_args!("cannot count {group}"))),
+                None => self.warn(warning!(
+                    Unavailable,
+                    "cannot count {group}: this CPU lacks that core type"
+                )),
             }
             return Ok(());
         }
@@ -134,7 +138,7 @@ impl<'a> Choice<'a, '_> {
         for (definition, lack) in left_out {
             let is_of_file = self.resolver.file.called(&definition.name).next().is_some();
             if is_mistake(lack) || is_of_file && !only_built_in {
-                self.note(format!("{} is left out: {}", definition.name, lack.reason));
+                self.warn(lack.warning(format_args!("{} is left out", definition.name)));
             }
         }
         kept.into_iter().for_each(|offer| self.choose(offer));
@@ -142,7 +146,7 @@ impl<'a> Choice<'a, '_> {
     }
 
     /// Says which core types have no top-down tree, if others have one. Gives whether there are any.
-    pub fn note_missing_trees(&mut self) -> bool {
+    pub fn warn_of_missing_trees(&mut self) -> bool {
         let has_tree = |core: &&Core| {
             let own = self.chosen.iter().filter(|it| it.core.pmu == core.pmu);
             let nodes = own.filter_map(|it| Some((it.definition.category?, &*it.definition.name)));
@@ -156,7 +160,11 @@ impl<'a> Choice<'a, '_> {
             let mut nodes = core.table.offered().filter(|it| it.is_in("TopdownL1"));
             let lack = nodes.find_map(|node| self.resolver.lack_on(core, &node.name));
             let why = lack.map_or("there are no formulas for it".into(), |lack| lack.reason);
-            self.note(format!("there is no top-down tree for the time on {}: {why}", core.pmu));
+            self.warn(warning!(
+                Unavailable,
+                "there is no top-down tree for the time on {}: {why}",
+                core.pmu
+            ));
         }
         !without.is_empty()
     }
@@ -196,7 +204,7 @@ impl<'a> Choice<'a, '_> {
     }
 
     /// Says where the built-in metrics from `start` on are fewer than users expect.
-    fn note_limits(&mut self, start: usize) {
+    fn warn_of_limits(&mut self, start: usize) {
         let added = &self.chosen[start..];
         let uses_cores = added
             .iter()
@@ -206,29 +214,34 @@ impl<'a> Choice<'a, '_> {
             it.definition.category.is_some() && Category::is_of_cycles(&it.definition.name)
         });
         if let Some(offer) = of_cycles {
-            self.note(format!(
+            self.warn(warning!(
+                Fallback,
                 "{} has no events for issue slots, so its tree has only the cycles that stalled",
                 offer.core.name()
             ));
         }
         if let Some(sentence) = self.resolver.host.not_in_table().filter(|_| uses_cores) {
-            self.note(format!("{sentence}; {OWN_FILE}"));
+            self.warn(warning!(Fallback, "{sentence}; {OWN_FILE}"));
         }
     }
 
     fn lacks(&mut self, what: &str) {
         let host = self.resolver.host;
-        self.note(match host.not_in_table() {
-            _ if !host.has_counters => format!("there are no {what}: {}", super::NO_COUNTERS),
-            Some(sentence) => format!("{sentence}, and no {what}; {OWN_FILE}"),
-            None => format!("sampan has no {what} on {}; {OWN_FILE}", host.cores[0].name()),
+        self.warn(match host.not_in_table() {
+            _ if !host.has_counters => {
+                warning!(Unavailable, "there are no {what}: {}", super::NO_COUNTERS)
+            }
+            Some(sentence) => warning!(Unavailable, "{sentence}, and no {what}; {OWN_FILE}"),
+            None => warning!(
+                Unavailable,
+                "sampan has no {what} on {}; {OWN_FILE}",
+                host.cores[0].name()
+            ),
         });
     }
 
-    fn note(&mut self, note: String) {
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
+    fn warn(&mut self, warning: Warning) {
+        warning.add_to(self.warnings);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use sampan_data::{Warning, warning};
 use sampan_event::names::glob;
 
 use super::definition::Definition;
@@ -21,7 +22,7 @@ use crate::{ErrorKind, Result};
 #[derive(Clone, Debug)]
 pub struct MetricList {
     metrics: Vec<ListedMetric>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 /// The choices for a [`MetricList`].
@@ -57,7 +58,7 @@ impl MetricList {
     }
 
     /// Why the list is shorter than on other machines: sentences for the user.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 }
@@ -109,11 +110,12 @@ impl MetricListBuilder {
             }
         }
         let mut warnings: Vec<_> = match host.has_counters {
-            true => host.not_in_table().into_iter().collect(),
-            false => vec![super::NO_COUNTERS.into()],
+            true => Vec::from_iter(host.not_in_table().map(|it| warning!(Fallback, "{it}"))),
+            false => vec![warning!(Unavailable, "{}", super::NO_COUNTERS)],
         };
         if left_out > 0 {
-            warnings.push(format!(
+            warnings.push(warning!(
+                Unavailable,
                 "of the file's metrics, {left_out} cannot be counted here; --all says why"
             ));
         }

@@ -26,7 +26,7 @@ mod trial;
 
 use std::path::PathBuf;
 
-use sampan_data::Cpu;
+use sampan_data::{Cpu, Warning};
 use sampan_event::cpus;
 use sampan_event::names::{self, EventGroup};
 
@@ -89,7 +89,7 @@ impl Request {
         groups: &mut Vec<EventGroup>,
         watched: Option<&[Cpu]>,
         allow_missing: bool,
-        notes: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Vec<Metric>> {
         if self.is_empty() {
             return Ok(Vec::new());
@@ -106,7 +106,7 @@ impl Request {
         let is_everything = watched == Some(&cpus::online());
         let mut choice = Choice {
             resolver: &mut resolver,
-            notes,
+            warnings,
             allow_missing,
             is_everything,
             chosen: Vec::new(),
@@ -115,7 +115,7 @@ impl Request {
         if self.names.is_empty() {
             choice.add_group("the file's metrics", file.offered().collect())?;
         }
-        let lacks_a_tree = choice.note_missing_trees();
+        let lacks_a_tree = choice.warn_of_missing_trees();
         let chosen = choice.chosen;
         if lacks_a_tree {
             // The trees' times then do not add up to the run's, so `task-clock` supplies the whole.

@@ -42,6 +42,7 @@ pub struct TopDownNode {
 impl TopDown {
     /// The tree of each core type that ran, for [the metrics](crate::Counters::metrics) of some counters. The type
     /// with the most time is first.
+    #[doc(hidden)]
     pub fn of(metrics: &[Metric], counts: &Counts) -> Vec<Self> {
         let nodes = metrics.iter().filter(|it| it.node().is_some() && it.applies_to(counts));
         // Shares of slots do not depend on the time.

@@ -1,34 +1,41 @@
 //! Asks the kernel whether events open, alone or together. Nothing is counted.
 
-use sampan_data::{Attr, AttrFlags};
+use sampan_data::{Attr, AttrFlags, Warning, warning};
 use sampan_event::names::{Event, Source};
-use sampan_event::{Descriptor, Errno, Scope, cpus, explain_refusal};
+use sampan_event::{Descriptor, Errno, Scope, cpus, refusal_reason};
 
 use crate::ErrorKind;
 use sampan_event::thread::CALLER;
 
-/// Why a metric cannot be had, and the cure.
+/// Why an event or a metric cannot be had, and the cure.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Unavailability {
     pub kind: ErrorKind,
     pub reason: String,
 }
 
+impl Unavailability {
+    /// "`what`: the reason".
+    pub(super) fn warning(&self, what: impl std::fmt::Display) -> Warning {
+        match self.kind {
+            ErrorKind::PermissionDenied => warning!(MissingPrivilege, "{what}: {}", self.reason),
+            _ => warning!(Unavailable, "{what}: {}", self.reason),
+        }
+    }
+}
+
 /// Tries `group`, its leader first, and blames its last event for a failure.
 pub(super) fn lack(group: &[&Event]) -> Option<Unavailability> {
     let (event, errno) = (group.last()?, open(group).err()?);
-    let error = explain_refusal("count it", &user_space_attr(event), scope(event), errno);
-    let message = error.to_string();
-    let reason = message.strip_prefix("cannot count it: ").unwrap_or(&message);
     // Uncore PMUs reject `exclude_kernel`, so advice to add `:u` would be wrong.
-    let reason = reason.split(", or add :u").next().unwrap_or(reason);
-    let reason = match error.kind() {
-        ErrorKind::PermissionDenied if event.machine_wide => {
-            format!("units outside the cores count the whole machine, and {reason}")
-        }
-        _ => reason.into(),
-    };
-    Some(Unavailability { kind: error.kind(), reason })
+    let reason = refusal_reason(&user_space_attr(event), scope(event), errno, false);
+    let (kind, mut reason) = reason.unwrap_or_else(|| {
+        (ErrorKind::Exhausted, sampan_event::Error::io("count it", errno).to_string())
+    });
+    if kind == ErrorKind::PermissionDenied && event.machine_wide {
+        reason.insert_str(0, "units outside the cores count the whole machine, and ");
+    }
+    Some(Unavailability { kind, reason })
 }
 
 /// Opens `group` and closes it again. perf_event_open() fails for a group that the counters cannot hold.

@@ -98,7 +98,7 @@ impl EventDescription {
     }
 
     /// The ids that it was given.
-    pub fn ids(&self) -> &[u64] {
+    pub(crate) fn ids(&self) -> &[u64] {
         &self.described.ids
     }
 

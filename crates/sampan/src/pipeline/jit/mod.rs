@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{CpuMode, Mmap, Pid, Record, Sample};
+use sampan_data::{CpuMode, Mmap, Pid, Record, Sample, Warning};
 use sampan_stack::elf::FileOffset;
 
 use self::process::JitProcess;
@@ -38,7 +38,7 @@ pub(crate) struct JitTracker {
     has_open_maps: bool,
     tidied_at: u64,
     frames: Vec<FrameAddress>,
-    pub(crate) warning: Option<&'static str>,
+    pub(crate) warning: Option<Warning>,
 }
 
 impl JitTracker {
@@ -88,7 +88,7 @@ impl JitTracker {
                 }
                 process.read(false, &mut self.watcher, made);
                 self.warning =
-                    self.warning.or(process.map.as_ref().and_then(PerfMapReader::warning));
+                    self.warning.take().or(process.map.as_ref().and_then(PerfMapReader::warning));
             }
             // A process that has not begun counts too, or its first samples would get ahead of its lines.
             let mut maps = self.processes.values().filter_map(|process| process.map.as_ref());
@@ -222,7 +222,7 @@ impl JitTracker {
                 process.read(true, &mut None, made);
                 process.finish(pid, u64::MAX, table, made);
                 self.warning =
-                    self.warning.or(process.map.as_ref().and_then(PerfMapReader::warning));
+                    self.warning.take().or(process.map.as_ref().and_then(PerfMapReader::warning));
                 return false;
             }
             process.forget_gone_code(pid, now, table, made);

@@ -8,7 +8,7 @@ mod setuid;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Attr, Pid, Record, Tid, TimeQueue, Unsampled};
+use sampan_data::{Attr, Pid, Record, Tid, TimeQueue, Unsampled, Warning, warning};
 use sampan_event::procfs;
 
 use self::guards::Guards;
@@ -123,8 +123,9 @@ impl Children {
         std::mem::take(&mut self.news)
     }
 
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        self.setuid.warning().into_iter().chain(self.left_running.clone())
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
+        let left_running = self.left_running.iter().map(|text| warning!(LostData, "{text}"));
+        self.setuid.warning().into_iter().chain(left_running)
     }
 
     /// A daemon outlives the command that started it, and with it the recording.

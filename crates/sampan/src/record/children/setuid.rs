@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sampan_data::{Pid, Unsampled};
+use sampan_data::{Pid, Unsampled, Warning, warning};
 use sampan_event::{cpu_clock, procfs};
 
 use super::list;
@@ -91,11 +91,10 @@ impl Setuid {
         self.ended.drain(..)
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
+    pub(super) fn warning(&self) -> Option<Warning> {
         let names: Vec<_> = self.names.iter().cloned().collect();
         (!names.is_empty()).then(|| {
-            format!(
-                "The program {} is setuid or unreadable, so the kernel stopped sampling it, and its functions and its \
+            warning!(MissingPrivilege, "The program {} is setuid or unreadable, so the kernel stopped sampling it, and its functions and its \
                  children's are missing. Record as the user that it runs as.",
                 list(&names)
             )

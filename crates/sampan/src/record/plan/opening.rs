@@ -1,6 +1,6 @@
 //! Opens an event of the plan: what it gives up when the kernel refuses it, and why it is refused in the end.
 
-use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType};
+use sampan_data::{Attr, AttrFlags, ReadFormat, SampleType, warning};
 use sampan_event::names::{Event, Source};
 use sampan_event::{Descriptor, Errno, Scope, explain_refusal};
 
@@ -21,11 +21,10 @@ impl Plan {
         let action = format!("sample {:?}", event.name);
         if flags.contains(AttrFlags::INHERIT) && !event.inheritable() && tracepoint.is_none() {
             flags -= AttrFlags::INHERIT;
-            self.warnings.insert(format!(
-                "{} leaves out threads and processes that started later, since tracefs cannot be written; \
+            warning!(MissingPrivilege, "{} leaves out threads and processes that started later, since tracefs cannot be written; \
                  record as root, or record a cgroup.",
                 event.name
-            ));
+            ).add_to(&mut self.warnings);
         }
         let mut without_guests = None;
         let descriptor = loop {

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use sampan_data::{Arch, FileIdentity, Mmap, Pid};
+use sampan_data::{Arch, FileIdentity, Mmap, Pid, Warning, warning};
 use sampan_stack::disassembly::disassemble;
 use sampan_stack::elf::Svma;
 use sampan_stack::symbols::Frame;
@@ -118,11 +118,11 @@ pub(super) fn gather(
     tallies: &FunctionCosts<'_>,
     function: Function<'_>,
     binaries: &mut RecordedBinaries,
-    notes: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Vec<Code> {
     let mut parts = Vec::new();
     for (&module, sampled) in &tallies.addresses {
-        let binary = open(module, function, sampled, binaries, notes);
+        let binary = open(module, function, sampled, binaries, warnings);
         let mut by_extent = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (&address, &tally) in sampled {
             let extent = binary.as_ref().and_then(|binary| extent(binary, Svma(address)));
@@ -132,9 +132,10 @@ pub(super) fn gather(
                 .insert(address, tally);
         }
         if binary.is_some() && by_extent.contains_key(&None) {
-            notes.push(
-                "some code is not shown: no symbol or unwind table says where it starts".into(),
-            );
+            warnings.push(warning!(
+                Unavailable,
+                "some code is not shown: no symbol or unwind table says where it starts"
+            ));
         }
         parts.extend(by_extent.into_iter().map(|(extent, sampled)| Part {
             module,
@@ -146,8 +147,7 @@ pub(super) fn gather(
         (Reverse(CostCounter::rank(part.sampled.values())), part.module.path())
     });
     if parts.len() > MOST_PARTS {
-        notes.push(format!(
-            "it was sampled within {} functions, and instructions are shown for the costliest {MOST_PARTS}",
+        warnings.push(warning!(Unavailable, "it was sampled within {} functions, and instructions are shown for the costliest {MOST_PARTS}",
             parts.len()
         ));
     }
@@ -164,7 +164,7 @@ fn open(
     function: Function<'_>,
     sampled: &BTreeMap<u64, CostCounter>,
     binaries: &mut RecordedBinaries,
-    notes: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Option<Arc<Binary>> {
     let path = Path::new(OsStr::from_bytes(module.path()));
     let mut mapping = Mmap::new(Pid::NONE, 0, 0, 0, path);
@@ -182,7 +182,7 @@ fn open(
         (ModuleKind::Jit | ModuleKind::Unknown, _) => {
             "the code was in no file, and a recording does not hold it".into()
         }
-        (_, None) => binaries.warnings().get(warned).cloned().unwrap_or_else(|| {
+        (_, None) => binaries.warnings().get(warned).map(Warning::to_string).unwrap_or_else(|| {
             format!("{path} was not found; put it under a folder and pass that as --symfs")
         }),
         (_, Some(binary)) if !matches!(binary.elf().arch(), Arch::X86_64 | Arch::Aarch64) => {
@@ -190,12 +190,12 @@ fn open(
         }
         (_, Some(binary)) if module.build_id().is_some() => return Some(binary),
         (_, Some(binary)) if fits(&binary) => {
-            notes.push(format!("{path} has no build id, so a rebuild since the recording may go unnoticed; link it with --build-id"));
+            warnings.push(warning!(Inexact, "{path} has no build id, so a rebuild since the recording may go unnoticed; link it with --build-id"));
             return Some(binary);
         }
         _ => format!("{path} has changed since it was recorded; record it again"),
     };
-    notes.push(format!("no instructions: {why}"));
+    warnings.push(warning!(Unavailable, "no instructions: {why}"));
     None
 }
 

@@ -31,6 +31,7 @@ pub use source::{SourceFile, SourceLine};
 use crate::profile::{Cost, Function};
 use crate::symbolize::RecordedBinaries;
 use crate::{Error, ErrorKind, Profile, Result};
+use sampan_data::Warning;
 use tally::{CostCounter, FunctionCosts};
 
 /// Makes [`Annotation`]s. It finds binaries by build id, as [`ProfileReader`](crate::ProfileReader) does.
@@ -61,7 +62,7 @@ impl Annotator {
     }
 
     /// Annotates a function, wherever it was inlined too. A missing binary or source file is no error:
-    /// the result has what the profile itself knows, and a [note](Annotation::notes).
+    /// the result has what the profile itself knows, and a [note](Annotation::warnings).
     ///
     /// # Errors
     ///
@@ -82,10 +83,10 @@ impl Annotator {
         };
         let untrusted_uid = profile.facts().untrusted_uid;
         let mut binaries = RecordedBinaries::new(self.symfs.as_deref())?.named_by(untrusted_uid);
-        let mut notes = Vec::new();
-        let code = code::gather(&tallies, function, &mut binaries, &mut notes);
-        let files = source::gather(self, untrusted_uid, &tallies, &code, &mut notes);
-        Ok(Annotation { whole: tallies.whole, files, code, notes })
+        let mut warnings = Vec::new();
+        let code = code::gather(&tallies, function, &mut binaries, &mut warnings);
+        let files = source::gather(self, untrusted_uid, &tallies, &code, &mut warnings);
+        Ok(Annotation { whole: tallies.whole, files, code, warnings })
     }
 }
 
@@ -95,7 +96,7 @@ pub struct Annotation {
     whole: CostCounter,
     files: Vec<SourceFile>,
     code: Vec<Code>,
-    notes: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 impl Annotation {
@@ -120,7 +121,7 @@ impl Annotation {
     }
 
     /// What is missing or doubtful, and why, a sentence each.
-    pub fn notes(&self) -> &[String] {
-        &self.notes
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 }

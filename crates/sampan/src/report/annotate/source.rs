@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use sampan_data::{Warning, warning};
 use sampan_files::{is_foreign, read_start};
 
 use super::tally::{CostCounter, FunctionCosts};
@@ -80,12 +81,13 @@ pub(super) fn gather(
     untrusted_uid: Option<u32>,
     tallies: &FunctionCosts<'_>,
     code: &[Code],
-    notes: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Vec<SourceFile> {
     if tallies.lines.is_empty() {
-        notes.push("no source lines: the function had no debug data when it was recorded; compile it with -g, or install its debug package".into());
+        warnings.push(warning!(MissingNames, "no source lines: the function had no debug data when it was recorded; compile it with -g, or install its debug package"));
     } else if tallies.without_line > 0 {
-        notes.push(format!(
+        warnings.push(warning!(
+            MissingNames,
             "the debug data gives no line for {} of its samples",
             sampan_profile::count(tallies.without_line)
         ));
@@ -103,14 +105,12 @@ pub(super) fn gather(
         let mut lines = lines(path, text.as_deref().unwrap_or_default(), sampled, code);
         match &found_at {
             None if untrusted_uid.is_some_and(is_foreign) && Path::new(path).exists() => {
-                notes.push(format!("{path} is not shown: another user's binary or recording names it, and that user may not read it; name the folder of the sources with --source"));
+                warnings.push(warning!(MissingPrivilege, "{path} is not shown: another user's binary or recording names it, and that user may not read it; name the folder of the sources with --source"));
             }
-            None => notes.push(format!(
-                "{path} was not found; name the folder of the sources with --source"
+            None => warnings.push(warning!(Unavailable, "{path} was not found; name the folder of the sources with --source"
             )),
             Some(found) if lines.iter().any(|line| line.text.is_none()) => {
-                notes.push(format!(
-                    "{} is shorter than the file that was compiled, so it is not shown",
+                warnings.push(warning!(Unavailable, "{} is shorter than the file that was compiled, so it is not shown",
                     found.display()
                 ));
                 lines = self::lines(path, "", sampled, code);
@@ -119,7 +119,7 @@ pub(super) fn gather(
             Some(found)
                 if found == Path::new(path) && built.is_some() && modified(found) > built =>
             {
-                notes.push(format!("{path} is newer than its binary, so its lines may have moved"));
+                warnings.push(warning!(Inexact, "{path} is newer than its binary, so its lines may have moved"));
             }
             Some(_) => {}
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use sampan_data::{NamedAddress, NamedFrame};
+use sampan_data::{NamedAddress, NamedFrame, Warning, warning};
 use sampan_stack::elf::FileOffset;
 
 use super::{Context, SymbolSource};
@@ -38,13 +38,13 @@ impl SymbolSource for ElfSymbols {
         Some(Symbol::new(NamedAddress::new(offset, address.0, frames.collect()), into_function))
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<Warning> {
         let mut warnings: Vec<_> =
             self.binaries.iter().flat_map(|binaries| lock(binaries).warnings().to_vec()).collect();
         // The threads that look for binaries come in no fixed order.
-        warnings.sort();
+        warnings.sort_by(|a, b| str::cmp(a, b));
         warnings.extend(self.overwritten.get().map(|path| {
-            format!("{} was written over during the recording, so some of its code has no names; replace it with mv or install, not cp.", path.display())
+            warning!(MissingNames, "{} was written over during the recording, so some of its code has no names; replace it with mv or install, not cp.", path.display())
         }));
         warnings
     }

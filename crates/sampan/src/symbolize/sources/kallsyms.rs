@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use sampan_data::{
-    BuildId, BuildIdRecord, CpuMode, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap, Record,
+    BuildId, BuildIdRecord, CpuMode, FileIdentity, KERNEL_MAPPING, Ksymbol, Mmap, Record, Warning,
 };
 
 use super::{Context, SymbolSource};
@@ -84,7 +84,7 @@ impl SymbolSource for KernelSymbols {
         }
     }
 
-    fn warnings(&self) -> Vec<String> {
-        self.kernel.get().and_then(|kernel| kernel.warning()).map(Into::into).into_iter().collect()
+    fn warnings(&self) -> Vec<Warning> {
+        self.kernel.get().and_then(|kernel| kernel.warning()).into_iter().collect()
     }
 }

@@ -10,7 +10,7 @@ mod stored;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use sampan_data::{Metadata, Names, Record};
+use sampan_data::{Metadata, Names, Record, Warning};
 
 use super::{Kernel, Module, RecordedBinaries, Symbol};
 
@@ -46,7 +46,7 @@ pub(super) trait SymbolSource: Send + Sync {
     fn observe(&self, _record: &mut Record) {}
 
     /// Why it could not name some of what it was asked.
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<Warning> {
         Vec::new()
     }
 }

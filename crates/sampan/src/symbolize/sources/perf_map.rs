@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
-use sampan_data::Pid;
+use sampan_data::{Pid, Warning};
 
 use super::{Context, SymbolSource};
 use crate::lock::lock;
@@ -20,7 +20,7 @@ pub(super) struct RecordedPerfMaps {
     symfs: Option<PathBuf>,
     /// The reader is kept because it holds the map's share of the memory allowance.
     maps: Mutex<FxHashMap<Pid, (PerfMapHistory, PerfMapReader)>>,
-    warning: OnceLock<&'static str>,
+    warning: OnceLock<Warning>,
 }
 
 impl RecordedPerfMaps {
@@ -56,7 +56,7 @@ impl SymbolSource for RecordedPerfMaps {
         Some(Symbol::in_function(address, start, name))
     }
 
-    fn warnings(&self) -> Vec<String> {
-        self.warning.get().map(|&warning| warning.into()).into_iter().collect()
+    fn warnings(&self) -> Vec<Warning> {
+        self.warning.get().cloned().into_iter().collect()
     }
 }

@@ -56,7 +56,7 @@ fn an_event_is_one_count_with_a_part_for_each_core_type() {
         let ((), counts) =
             counters.measure(|| [(0, 300), (1, 40)].map(|(cpu, n)| work(cpu, n, 0))[0]).unwrap();
         assert_eq!((counts.len(), values(&counts, name)), (1, [300, 40, 340].map(Some)));
-        assert!(counts[0].core_type().is_none() && counters.notes().is_empty());
+        assert!(counts[0].core_type().is_none() && counters.warnings().is_empty());
         assert_eq!(counts.value(counts[0].on(big).unwrap().name()), Some(300));
     }
 }

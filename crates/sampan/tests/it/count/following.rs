@@ -67,7 +67,7 @@ fn assert_exact(counters: &mut Counters, last: u64, rounds: u64) {
     numbers.sort();
     assert_eq!(numbers, Vec::from_iter(1..=last));
     assert_eq!(counters.read().unwrap()[0].value(), Some(rounds * last * (last + 1) / 2));
-    assert_eq!((counters.lost_records(), counters.notes()), (0, &[][..]));
+    assert_eq!((counters.lost_records(), counters.warnings()), (0, &[][..]));
 }
 
 fn open_events() -> usize {
@@ -110,7 +110,8 @@ fn an_event_that_leaves_no_trace_is_provisional_only_if_a_note_says_so() {
     writers.obey("burn 1");
     writers.child.finish();
     let thread = counters.threads().unwrap().pop().unwrap();
-    let is_noted = counters.notes().iter().any(|it| it.starts_with("sched:sched_stat_runtime: "));
+    let is_noted =
+        counters.warnings().iter().any(|it| it.starts_with("sched:sched_stat_runtime: "));
     assert!(!thread.counts()[0].is_provisional());
     assert!(is_noted || !thread.counts()[1].is_provisional(), "{thread:?}");
 }

@@ -60,7 +60,7 @@ fn an_unknown_cpu_has_no_tree_and_a_note() {
     let counts = measure(&mut counters);
     assert!(counters.top_down(&counts).is_empty() && counters.metrics().is_empty());
     assert!(counts.value("cycles") > Some(0) && counts.find("LLC-loads").is_some(), "{counts}");
-    assert!(counters.notes()[0].contains("(GenuineIntel, family 6, model 0xfe) is not in"));
+    assert!(counters.warnings()[0].contains("(GenuineIntel, family 6, model 0xfe) is not in"));
 }
 
 sampan_testkit::tests![

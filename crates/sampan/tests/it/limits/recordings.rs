@@ -299,7 +299,8 @@ fn a_flood_of_warnings_is_cut_short() {
     cap(64);
     let summaries = (0..20).map(|round| {
         let mut summary = Summary::default();
-        summary.warnings = (0..5000).map(|number| format!("{round} {number}")).collect();
+        summary.warnings =
+            (0..5000).map(|number| sampan_data::warning!(Other, "{round} {number}")).collect();
         summary.into()
     });
     let profile = read(&[encoded(summaries)]);

@@ -5,7 +5,7 @@ use std::fmt;
 /// A flaw in a recording that leaves the rest of it readable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Warning {
+pub enum Flaw {
     /// The recorder never closed the file.
     Unfinished,
     /// The file ends early.
@@ -22,7 +22,7 @@ pub enum Warning {
     OtherVersion(u8),
 }
 
-impl fmt::Display for Warning {
+impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unfinished => f.write_str("the recording is unfinished: its recorder was killed, ran out of space or is still running; every whole record was read"),
