@@ -47,7 +47,8 @@ pub(crate) struct Resolver {
 }
 
 /// The locations of recent run-time addresses, with the generations of their address spaces.
-struct Cache(Vec<Option<(FrameAddress, [u64; 2], Arc<ModuleOffset>)>>);
+struct Cache(Vec<Option<CachedLocation>>);
+type CachedLocation = (FrameAddress, [u64; 2], Arc<ModuleOffset>);
 
 impl Cache {
     #[inline]

@@ -23,6 +23,7 @@ static SPINNER: AtomicU32 = AtomicU32::new(0);
 static STOP: AtomicBool = AtomicBool::new(false);
 
 #[inline(never)]
+#[allow(clippy::missing_spin_loop, reason = "the hint would add an inlined frame")]
 extern "C" fn spin() {
     SPINNER.store(sampan_event::thread::current().get(), SeqCst);
     while !STOP.load(SeqCst) {}
