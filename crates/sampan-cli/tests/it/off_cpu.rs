@@ -70,18 +70,14 @@ fn short_sleeps_and_long_ones_have_their_true_shares() {
     let total = took.iter().sum::<u64>();
     let waits = stacks(&folder, &["--state=off-cpu"]);
     let (unplaced, margin) = (unknown(&waits, "sleep_lengths"), total * 3 / 100);
-    // A run queue makes a short sleep as long as another caller's, which stands for it if no poll fell in it.
-    let moved = if may_sample_kernel() { 0 } else { queued };
-    let found = [0, 1, 2, 3].map(|caller| waits.weight(&format!(";main;nap_{caller};")));
-    let excess = |caller: usize| found[caller].saturating_sub(lasted[caller] + margin);
-    let in_excess: u64 = (0..4).map(excess).sum();
-    assert!(in_excess <= moved, "{in_excess} too much: {output}{waits}");
     for (caller, took) in took.into_iter().enumerate() {
-        let most = found[caller] + unplaced + moved + margin;
-        assert!(most >= took, "too little for {caller}: {output}{waits}");
+        let found = waits.weight(&format!(";main;nap_{caller};"));
+        assert!(found <= lasted[caller] + margin, "too much for {caller}: {output}{waits}");
+        assert!(found + unplaced + margin >= took, "too little for {caller}: {output}{waits}");
     }
     // A thread that waits for a CPU cannot be read, and on so busy a machine the recorder waits as well.
-    assert!(unplaced <= 2 * moved + margin, "{output}{waits}");
+    let allowed = if may_sample_kernel() { 0 } else { 2 * queued };
+    assert!(unplaced <= allowed + margin, "{output}{waits}");
 }
 
 fn waiting_for_a_cpu_is_not_sleeping_and_its_stack_is_not_guessed() {

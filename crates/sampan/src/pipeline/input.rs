@@ -22,6 +22,11 @@ pub(crate) enum Input {
         sample: Sample,
         since: u64,
     },
+    /// For the off-CPU stage: the polls that were due at `time` had to wait for a CPU.
+    PollsLate {
+        time: u64,
+        until: u64,
+    },
     /// For the off-CPU stage: context switches are missing from this time on, because of a pause or an overload.
     SwitchGap {
         time: u64,
@@ -59,7 +64,9 @@ impl Input {
             Self::Mapping(mmap, _) => mmap.stamp.time,
             Self::Rescan(rescan) => Some(rescan.lost_at),
             Self::SampleInSyscall(sample) | Self::PolledStack { sample, .. } => sample.time,
-            Self::Poll(ThreadPoll { time, .. }) | Self::SwitchGap { time } => Some(*time),
+            Self::Poll(ThreadPoll { time, .. })
+            | Self::PollsLate { time, .. }
+            | Self::SwitchGap { time } => Some(*time),
             Self::Consumed => None,
         }
         .unwrap_or(0)

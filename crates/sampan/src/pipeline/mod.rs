@@ -190,8 +190,8 @@ impl Pipeline {
                 let voids = self.lost_mappings.begin(rescan, &self.processes);
                 self.add_voids(voids);
             }
-            Input::Poll(_) | Input::PolledStack { .. } | Input::SwitchGap { .. } => {}
-            Input::Consumed => {}
+            Input::Poll(_) | Input::PolledStack { .. } | Input::PollsLate { .. } => {}
+            Input::SwitchGap { .. } | Input::Consumed => {}
         }
     }
 

@@ -162,6 +162,9 @@ impl SleeperPoller {
         });
         // Emptying the rings delays a round too, but that is our own doing.
         let planned = self.next_round + pass.as_nanos() as u64 + LATE_NS;
+        inputs.extend(
+            (start > planned).then_some(Input::PollsLate { time: self.next_round, until: start }),
+        );
         let mut due: Vec<_> = (self.threads.iter_mut())
             .filter(|(_, latest)| latest.wants_poll && latest.time <= planned)
             .collect();

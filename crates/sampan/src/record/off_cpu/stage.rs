@@ -16,6 +16,8 @@ const CLOCK: usize = 0;
 const DYING_NS: u64 = 1_000_000_000;
 /// How long a woken thread may take to get onto an idle CPU.
 const WAKING_NS: u64 = 60_000;
+/// Waiting for a CPU that another task has takes longer than this, about one time slice.
+const QUEUED_NS: u64 = 500_000;
 
 struct Wait {
     pid: Pid,
@@ -39,6 +41,13 @@ impl Wait {
         // unknown stack, unless it only met the wake-up latency with which every sleep ends.
         let was_waking = was_held_up || now.saturating_sub(poll.time) <= WAKING_NS.min(length / 2);
         (self.stack.is_some() || !was_waking).then_some(least..=length)
+    }
+
+    /// Whether a sleep without a stack may owe its length to a run queue. No other sleep may then stand for it: those of
+    /// its length belong to other callers, and the load that delayed the thread has also delayed the polls.
+    fn may_have_queued(&self, now: u64, polls_late_until: u64) -> bool {
+        now.saturating_sub(self.began) > QUEUED_NS
+            && (self.first_poll.is_some() || self.began < polls_late_until)
     }
 }
 
@@ -72,6 +81,8 @@ pub(super) struct OffCpuStage {
     /// The stack of the latest sample, if the user has asked for guesses.
     running: Option<FxHashMap<Tid, SavedStack>>,
     exited: FxHashMap<Tid, u64>,
+    /// When the latest round of polls that was late began.
+    late_until: u64,
 }
 
 impl OffCpuStage {
@@ -83,6 +94,7 @@ impl OffCpuStage {
             leaving: FxHashMap::default(),
             running: (polls_sleepers && infers_stacks).then(FxHashMap::default),
             exited: FxHashMap::default(),
+            late_until: 0,
         }
     }
 
@@ -113,7 +125,9 @@ impl OffCpuStage {
                 self.unsampled.entry(tid).or_insert_with(|| (wait.pid, MissedSleeps::default()));
             period = match wait.sampled_length(now, cpu) {
                 Some(length) => period + unsampled.hit(length),
-                None if wait.stack.is_some() => period,
+                None if wait.stack.is_some() || wait.may_have_queued(now, self.late_until) => {
+                    period
+                }
                 None => unsampled.missed(period),
             };
         }
@@ -156,6 +170,7 @@ impl Stage for OffCpuStage {
         let now = input.time();
         match input {
             Input::SwitchGap { .. } => self.end_all(now, out),
+            Input::PollsLate { until, .. } => self.late_until = *until,
             Input::Poll(poll) => {
                 self.wait_since(poll.tid, now).map(|wait| wait.first_poll.get_or_insert(*poll));
             }

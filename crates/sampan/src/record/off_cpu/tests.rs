@@ -185,3 +185,21 @@ fn a_flight_recorder_counts_a_wait_only_within_its_window() {
         assert_eq!(kept.total().period(), expected_ms * MS);
     }
 }
+
+#[test]
+fn a_sleep_that_a_run_queue_may_have_made_long_goes_to_no_other_caller() {
+    // The second sleep, of the same length, is read. In the first, the poll was late, or found the thread runnable.
+    let late = Input::PollsLate { time: 100_000, until: 3_000_000 };
+    for (poll, expected) in
+        [(late, 3_000_000), (attempt(2_990_000), 3_000_000), (Input::Consumed, 6_000_000)]
+    {
+        let first = [switch(0, true), poll, switch(3_000_000, false)];
+        let second = [
+            switch(4_000_000, true),
+            attempt(5_000_000),
+            stack(5_000_000, 1),
+            switch(7_000_000, false),
+        ];
+        assert_eq!(times(first.into_iter().chain(second).collect())[&1], expected);
+    }
+}
