@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::io;
 
 use sampan::ErrorKind;
-use sampan::internal::os;
 
 use crate::terminal;
 
@@ -38,7 +37,7 @@ impl Failure {
         if cause.kind() == io::ErrorKind::BrokenPipe {
             return Self { status: 0, message: None };
         }
-        Self::new(os::Error::io(action, cause))
+        Self::new(sampan::Error::io(action, cause))
     }
 
     /// The same failure, in a call that has `-- CMD`.
@@ -83,11 +82,5 @@ impl From<sampan::Error> for Failure {
             _ => FAILED,
         };
         Self { status, ..Self::new(error) }
-    }
-}
-
-impl From<os::Error> for Failure {
-    fn from(error: os::Error) -> Self {
-        sampan::Error::from(error).into()
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use sampan::internal::os::{self, Destination, is_recording, read_start};
+use sampan::internal::os::{Destination, is_recording, read_start};
 use sampan::{Format, Profile, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
@@ -104,7 +104,7 @@ pub(crate) fn is_same_destination(one: &Path, other: &Path) -> bool {
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Failure {
-    Failure::new(os::Error::unwritable(path, error))
+    Failure::new(sampan::Error::unwritable(path, error))
 }
 
 impl Output {

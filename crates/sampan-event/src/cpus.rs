@@ -2,19 +2,15 @@
 
 use sampan_data::{CoreType, Cpu};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Well above the kernel's largest `NR_CPUS`, and low enough that no list can exhaust memory.
 const MOST_CPUS: u32 = 1 << 16;
 
 /// Parses a list such as `0-3,8` into sorted, distinct CPUs.
 pub fn parse_list(text: &str) -> Result<Vec<Cpu>> {
-    let invalid = || {
-        Error::new(
-            ErrorKind::InvalidInput,
-            format!("{text:?} is not a list of CPUs; write one like 0-3,8"),
-        )
-    };
+    let invalid =
+        || Error::invalid(format!("{text:?} is not a list of CPUs; write one like 0-3,8"));
     let number = |text: &str| {
         text.trim().parse().ok().filter(|&cpu: &u32| cpu < MOST_CPUS).ok_or_else(invalid)
     };

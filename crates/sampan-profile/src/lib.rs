@@ -9,7 +9,7 @@ mod model;
 mod query;
 
 pub use compare::{Change, CompareOptions, Comparison, Gate, Verdict};
-pub use error::Error;
+pub use error::bad_folded_line;
 pub use format::arguments::{program_of_command, program_of_process};
 pub use format::digest::Digest;
 pub use format::escape::{printable, write_json};
@@ -35,3 +35,4 @@ pub use query::filter::{Query, Selection};
 pub use query::metrics::{Formula, MetricTable, Operand};
 pub use query::ranking::{FunctionCost, Group, GroupBy};
 pub use query::tree::{CallTree, Node, NodeId, NodeKind};
+use sampan_files::{Error, ErrorKind};

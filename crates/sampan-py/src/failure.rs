@@ -63,15 +63,6 @@ impl From<sampan::Error> for Failure {
     }
 }
 
-impl From<sampan::profile::Error> for Failure {
-    fn from(error: sampan::profile::Error) -> Self {
-        match error {
-            sampan::profile::Error::Io(cause) => Self::io("write the report", cause),
-            other => Self::invalid(other.to_string()),
-        }
-    }
-}
-
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
         Python::attach(|py| failure.exception(py).map_or_else(|error| error, PyErr::from_value))

@@ -39,7 +39,7 @@ pub fn settings(options: &Options<'_>) -> PyResult<(Format, WriteOptions)> {
 /// Text, or bytes for a binary format.
 pub fn render(
     format: Format,
-    write: impl FnOnce(&mut Vec<u8>) -> Result<(), sampan::profile::Error>,
+    write: impl FnOnce(&mut Vec<u8>) -> sampan::Result<()>,
 ) -> Outcome<Value> {
     let mut bytes = Vec::new();
     write(&mut bytes)?;

@@ -39,7 +39,7 @@ pub mod os {
     pub use sampan_event::limits::max_sample_rate;
     pub use sampan_event::thread::prefer_low_latency;
     pub use sampan_event::{
-        Error, NamedProbe, Waker, children_cpu_time, first_readable, interrupt, open_pidfd, procfs,
+        NamedProbe, Waker, children_cpu_time, first_readable, interrupt, open_pidfd, procfs,
     };
     pub use sampan_files::{Destination, describe, read_start};
 }

@@ -83,7 +83,6 @@ mod attach;
 mod clock;
 mod count;
 mod duration;
-mod error;
 #[doc(hidden)]
 pub mod internal;
 mod lock;
@@ -130,7 +129,6 @@ pub use count::{
     Count, CountStatus, Counters, CountersBuilder, Counts, CpuCounts, Derived, Metric, TaskChange,
     TaskEvent, ThreadCounts,
 };
-pub use error::{Error, ErrorKind, Result};
 pub use machine::{
     Diagnosis, EventFamily, EventList, EventListBuilder, Finding, FindingStatus, ListedEvent,
 };
@@ -153,6 +151,7 @@ pub use report::annotate;
 #[cfg(feature = "stacks")]
 pub use report::{BranchCount, BranchReport, MemoryCost, MemoryReport, MetricReport, Script};
 pub use sampan_data::{Cpu, Pid, Tid, Warning, WarningKind};
+pub use sampan_files::{Error, ErrorKind, Result};
 #[cfg(feature = "stacks")]
 pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, WriteOptions};
 #[cfg(feature = "stacks")]
@@ -188,7 +187,7 @@ pub use variable::{Access, Trigger, TriggerBuilder, Variable};
 ///     let names: Vec<_> = stack.frames().map(|frame| frame.function().name()).collect();
 ///     assert_eq!((names, cost.samples()), (vec!["run", "main"], 40));
 /// }
-/// # Ok::<(), sampan::profile::Error>(())
+/// # Ok::<(), sampan::Error>(())
 /// ```
 ///
 /// A [`Comparison`] tells a real change from noise:
@@ -203,15 +202,15 @@ pub use variable::{Access, Trigger, TriggerBuilder, Variable};
 /// let comparison = Comparison::new(&run(4000)?, &run(8000)?, &CompareOptions::new())?;
 /// let slower: Vec<_> = comparison.regressions(0.05).map(|(function, _)| function.name()).collect();
 /// assert_eq!(slower, ["parse"]);
-/// # Ok::<(), sampan::profile::Error>(())
+/// # Ok::<(), sampan::Error>(())
 /// ```
 #[cfg(feature = "stacks")]
 pub mod profile {
     pub use crate::report::MetricRow;
     pub use sampan_profile::{
-        CallTree, Calls, Change, Cost, Digest, Error, Event, Facts, Frame, Function, FunctionCost,
-        Gate, Group, GroupBy, Module, ModuleKind, Node, NodeKind, Sample, Stack, Thread, Unit,
-        Verdict, Weight,
+        CallTree, Calls, Change, Cost, Digest, Event, Facts, Frame, Function, FunctionCost, Gate,
+        Group, GroupBy, Module, ModuleKind, Node, NodeKind, Sample, Stack, Thread, Unit, Verdict,
+        Weight,
     };
 }
 

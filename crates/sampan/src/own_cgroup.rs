@@ -33,10 +33,8 @@ impl OwnCgroup {
             MADE.fetch_add(1, Ordering::Relaxed)
         ));
         let refused = |error| {
-            let error = sampan_event::Error::io(
-                format_args!("make a cgroup in {}", parent.display()),
-                error,
-            );
+            let error =
+                crate::Error::io(format_args!("make a cgroup in {}", parent.display()), error);
             error.cure("run as root, where the cgroup file system may be written")
         };
         std::fs::create_dir(&path).map_err(refused)?;

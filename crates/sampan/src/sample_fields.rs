@@ -2,7 +2,7 @@
 
 use sampan_data::{BranchSampleType as Branches, SampleType};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The filters that choose branches, under perf's names.
 const KINDS: [(&str, Branches); 11] = [
@@ -42,7 +42,7 @@ pub(crate) fn parse_branch_filters(filters: &str) -> Result<Branches> {
         let Some(&(_, filter)) = known().find(|known| known.0 == name) else {
             let names = known().map(|known| known.0).collect::<Vec<_>>().join(", ");
             let message = format!("{word:?} is not a branch filter; there are {names}");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         };
         chosen |= filter;
     }

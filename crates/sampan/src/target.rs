@@ -107,7 +107,7 @@ impl PausedCommand {
 
     /// Runs the command.
     pub fn release(self) -> Result<Child> {
-        Ok(self.0.release()?)
+        self.0.release()
     }
 
     /// Runs the command until its libraries are loaded, calls `prepare` before any code of the

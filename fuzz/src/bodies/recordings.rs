@@ -75,7 +75,8 @@ fn report(profile: &Profile, option: usize) {
     let is_turned = option / Format::ALL.len() % 2 == 1;
     let profile = profile.filter(&Query::new().fold_recursion(is_turned)).unwrap();
     match profile.write(format, &WriteOptions::new().inverted(is_turned).width(60), sink()) {
-        Ok(()) | Err(sampan::profile::Error::NotBuiltIn(_)) => {}
+        Ok(()) => {}
+        Err(error) if error.kind() == sampan::ErrorKind::Unsupported => {}
         Err(error) => panic!("{format}: {error}"),
     }
 }

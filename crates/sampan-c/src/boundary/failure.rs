@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use sampan::{ErrorKind, profile};
+use sampan::ErrorKind;
 
 use crate::status::*;
 
@@ -82,15 +82,6 @@ impl From<sampan::Error> for Failure {
         };
         let number = error.io_error().and_then(io::Error::raw_os_error).unwrap_or(0);
         Self { status, message: error.to_string(), number }
-    }
-}
-
-impl From<profile::Error> for Failure {
-    fn from(error: profile::Error) -> Self {
-        match error {
-            profile::Error::Io(error) => Self::io("write the report", &error),
-            other => Self::invalid(other.to_string()),
-        }
     }
 }
 

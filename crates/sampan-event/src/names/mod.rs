@@ -30,7 +30,7 @@ pub use probe::{UprobeResolver, UprobeTarget};
 pub use suggest::did_you_mean;
 pub use vendor::vendor_pmus;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Parses names that are written in sampan's own code, with [`Catalog::system`], which refuses uprobes.
 pub fn parse(text: &str) -> Result<Vec<EventGroup>> {
@@ -38,5 +38,5 @@ pub fn parse(text: &str) -> Result<Vec<EventGroup>> {
 }
 
 fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }

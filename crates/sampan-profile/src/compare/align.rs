@@ -50,11 +50,10 @@ pub(super) fn align([old, new]: [Vec<Profile>; 2]) -> [Vec<Profile>; 2] {
 
 /// One side's runs, with the event of the first new run selected.
 fn same_event(sides: [&[Profile]; 2], side: usize) -> Result<Vec<Profile>, Error> {
-    let empty = |side: usize| Error::CannotCompare {
-        why: format!(
-            "the {} profile has no samples; record for longer, or filter less",
-            ["old", "new"][side]
-        ),
+    let refuse = |why| Error::invalid(format!("cannot compare the profiles: {why}"));
+    let empty = |side: usize| {
+        let which = ["old", "new"][side];
+        refuse(format!("the {which} profile has no samples; record for longer, or filter less"))
     };
     let wanted = sides[1].first().and_then(Profile::event).ok_or_else(|| empty(1))?;
     let select = |run: &Profile| {
@@ -69,7 +68,7 @@ fn same_event(sides: [&[Profile]; 2], side: usize) -> Result<Vec<Profile>, Error
             found.filter(|found| found.event().is_some() && is_alike(found)).ok_or_else(|| {
                 let [own, wanted] = [own, wanted].map(|event| printable(event.name()));
                 let why = format!("one is of \"{own}\" and one of \"{wanted}\"; record both alike");
-                Error::CannotCompare { why }
+                refuse(why)
             })?;
         if found.total() == crate::Cost::default() { Err(empty(side)) } else { Ok(found) }
     };

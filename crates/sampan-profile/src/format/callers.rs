@@ -7,9 +7,13 @@ use super::Out;
 use super::style::{BOLD, DIM};
 use super::text::{paint, room, share_cell, write_summary};
 use super::width::{display_width, fit};
-use crate::{Error, FunctionCost, Profile, WriteOptions, printable};
+use crate::{FunctionCost, Profile, WriteOptions, printable};
 
-pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> Result<(), Error> {
+pub(super) fn write(
+    profile: &Profile,
+    options: &WriteOptions,
+    out: &mut Out,
+) -> std::io::Result<()> {
     let mut rows = Vec::new();
     for name in &options.functions {
         let new: Vec<_> =

@@ -1,7 +1,7 @@
 //! Writes a comparison as a table: text, CSV or JSON.
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use super::style::{BOLD, DIM, RED, YELLOW};
 use super::text::{UNFINISHED, losses, summary_line, write_more};
 use super::{Out, csv, humanize, svg};
 use crate::compare::SAME_CORES;
+use crate::error::choose;
 use crate::{
     Change, Comparison, Error, Format, Profile, TextColumn, TextTable, Unit, Verdict, WriteOptions,
     display_width, fit, printable,
@@ -36,18 +37,17 @@ impl Comparison {
         options: &WriteOptions,
         mut out: impl Write,
     ) -> Result<(), Error> {
-        let mut out = BufWriter::new(&mut out as &mut dyn Write);
         let mut shown = Cow::Borrowed(self);
         if format.is_for_sharing() && !options.arguments {
             shown.to_mut().profiles = self.profiles.each_ref().map(Profile::without_arguments);
         }
-        match Error::choose("format of a comparison", format.name(), Self::FORMATS, Format::name)? {
-            Format::Svg => svg::differential::write(&shown, options, &mut out)?,
-            Format::Json => shown.write_json(options, &mut out)?,
-            Format::Csv => shown.write_csv(options, &mut out)?,
-            _ => shown.write_text(options, &mut out)?,
-        }
-        Ok(out.flush()?)
+        let format = choose("format of a comparison", format.name(), Self::FORMATS, Format::name)?;
+        super::write_buffered(&mut out, |out| match format {
+            Format::Svg => svg::differential::write(&shown, options, out),
+            Format::Json => shown.write_json(options, out),
+            Format::Csv => shown.write_csv(options, out),
+            _ => shown.write_text(options, out),
+        })
     }
 
     /// A cost, for people.

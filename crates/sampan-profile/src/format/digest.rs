@@ -1,6 +1,6 @@
 //! The totals of many profiles, without their stacks.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -81,7 +81,6 @@ impl Digest {
 
     /// Writes what [`Format::Text`](crate::Format::Text) would for all the profiles together.
     pub fn write(&self, options: &WriteOptions, mut out: impl Write) -> Result<(), Error> {
-        let mut out = BufWriter::new(&mut out as &mut dyn Write);
         let shown = self.outline.event().map(|event| &event.name);
         let mut rows: Vec<_> = self
             .functions
@@ -97,13 +96,14 @@ impl Digest {
                 b.detail(),
             ))
         });
-        text::write_summary(&self.outline, options, &mut out)?;
-        text::write_table(
-            &self.outline,
-            rows,
-            &options.clone().group_by(GroupBy::Function),
-            &mut out,
-        )?;
-        Ok(out.flush()?)
+        super::write_buffered(&mut out, |out| {
+            text::write_summary(&self.outline, options, out)?;
+            text::write_table(
+                &self.outline,
+                rows,
+                &options.clone().group_by(GroupBy::Function),
+                out,
+            )
+        })
     }
 }

@@ -9,12 +9,13 @@ use sampan_data::{Pid, StackQuality, Tid, Truncation};
 
 use super::folded_dialects::{Roots, split_tag};
 use super::text_lines::Lines;
+use crate::error::bad_folded_line;
 use crate::model::catalog::text;
 use crate::model::interner::Interner;
 use crate::model::trie::{ROOT, Trie};
 use crate::{
-    Cost, Error, FrameName, LocationId, ModuleKind, NewSample, Profile, ProfileBuilder, StackId,
-    Thread, Unit, printable,
+    Cost, Error, ErrorKind, FrameName, LocationId, ModuleKind, NewSample, Profile, ProfileBuilder,
+    StackId, Thread, Unit, printable,
 };
 
 /// Weights are held with this many decimal places until it is known how many they need.
@@ -33,17 +34,25 @@ impl Profile {
     ///
     /// If the reader fails, a line is not a stack and one weight, or the weights add up to more than 64 bits hold.
     pub fn from_folded(reader: impl Read) -> Result<Profile, Error> {
+        Self::from_folded_or(reader, bad_folded_line)
+    }
+
+    /// The same, with the caller's words for the number of a bad line and what is wrong with it.
+    #[doc(hidden)]
+    pub fn from_folded_or(
+        reader: impl Read,
+        describe: fn(u64, &str) -> String,
+    ) -> Result<Profile, Error> {
+        let bad = |line, problem: &str| Error::new(ErrorKind::InvalidData, describe(line, problem));
         let (mut lines, mut stacks, mut number) = (Lines::new(reader), Stacks::default(), 0);
-        while let Some(line) = lines.next()? {
+        while let Some(line) = lines.next().map_err(|cause| Error::io("read the profile", cause))? {
             number += 1;
-            stacks
-                .add_line(line)
-                .map_err(|problem| Error::BadFoldedLine { line: number, problem })?;
+            stacks.add_line(line).map_err(|problem| bad(number, &problem))?;
         }
         if stacks.with_two_weights == stacks.lines.len() && stacks.roots.has_callees() {
             let problem = "this line and all before it have two weights, as difffolded.pl writes them; put each \
                            column in a file of its own, and give those to `sampan diff`";
-            return Err(Error::BadFoldedLine { line: number, problem: problem.into() });
+            return Err(bad(number, problem));
         }
         Ok(stacks.finish())
     }

@@ -38,8 +38,11 @@ impl Formula {
         out: impl Write,
     ) -> Result<(), Error> {
         if !matches!(format, Format::Text | Format::Csv | Format::Json) {
-            let (name, choices) = (format.name().into(), "text, csv, json".into());
-            return Err(Error::UnknownName { what: "format of metrics", name, choices });
+            return Err(crate::error::unknown_name(
+                "format of metrics",
+                format.name(),
+                "text, csv, json",
+            ));
         }
         // A process's row is found by its name, which loses its arguments in a format for sharing.
         let shown = match format.is_for_sharing() && !options.arguments {

@@ -27,7 +27,7 @@ pub(crate) mod text_table;
 mod tree;
 pub(crate) mod width;
 
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 
 use crate::{Error, Format, Profile, WriteOptions};
 
@@ -45,13 +45,21 @@ impl Profile {
         options: &WriteOptions,
         mut out: impl Write,
     ) -> Result<(), Error> {
-        let mut out = BufWriter::with_capacity(1 << 16, &mut out as &mut dyn Write);
         let shared =
             (format.is_for_sharing() && !options.arguments).then(|| self.without_arguments());
-        format.write(shared.as_ref().unwrap_or(self), options, &mut out)?;
-        Ok(out.flush()?)
+        write_buffered(&mut out, |out| format.write(shared.as_ref().unwrap_or(self), options, out))
     }
 }
 
 /// Where the formats write: one type, so that each is compiled once.
 type Out<'a> = BufWriter<&'a mut dyn Write>;
+
+/// Has `write` write through a buffer, and flushes it. `write` may pass an [`Error`] inside its `io::Error`.
+fn write_buffered(
+    out: &mut dyn Write,
+    write: impl FnOnce(&mut Out) -> io::Result<()>,
+) -> Result<(), Error> {
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    let written = write(&mut out).and_then(|()| out.flush());
+    written.map_err(|error| error.downcast().unwrap_or_else(|it| Error::io("write the report", it)))
+}

@@ -36,13 +36,16 @@ macro_rules! formats {
                 }
             }
 
-            pub(super) fn write(self, profile: &Profile, options: &WriteOptions, out: &mut Out) -> Result<(), Error> {
+            pub(super) fn write(self, profile: &Profile, options: &WriteOptions, out: &mut Out) -> std::io::Result<()> {
                 let weighed = self.has(WEIGHED).then(|| options.weigh(profile));
                 let profile = weighed.as_ref().unwrap_or(profile);
                 match self {
-                    $($(#[cfg(feature = $feature)])? Self::$format => Ok($write(profile, options, out)?),)*
+                    $($(#[cfg(feature = $feature)])? Self::$format => $write(profile, options, out),)*
                     #[allow(unreachable_patterns, reason = "it is reached without a feature")]
-                    _ => Err(Error::NotBuiltIn(self)),
+                    _ => {
+                        let message = format!("cannot write {self}: sampan was built without its \"export\" feature");
+                        Err(Error::new(crate::ErrorKind::Unsupported, message).into())
+                    }
                 }
             }
         }
@@ -128,6 +131,6 @@ impl FromStr for Format {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Error::choose("format", name, Self::ALL, Self::name)
+        crate::error::choose("format", name, Self::ALL, Self::name)
     }
 }

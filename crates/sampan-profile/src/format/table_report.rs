@@ -1,6 +1,6 @@
 //! Reports that are a few facts and some tables, as text, CSV or JSON.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use sampan_data::Warning;
 use serde_json::{Map, Value, json};
@@ -9,6 +9,7 @@ use super::escape::write_json;
 use super::style::{BOLD, DIM};
 use super::text::paint;
 use super::{csv, humanize};
+use crate::error::unknown_name;
 use crate::{Error, Format, TextColumn, TextTable, WriteOptions, fit, printable};
 
 /// The rows of a table in text, unless the options say otherwise.
@@ -103,21 +104,14 @@ impl<'a> Tables<'a> {
         &self,
         format: Format,
         options: &WriteOptions,
-        out: impl Write,
+        mut out: impl Write,
     ) -> Result<(), Error> {
-        let mut out = BufWriter::new(out);
-        match format {
-            Format::Text => self.write_text(options, &mut out)?,
-            Format::Json => self.write_json(options, &mut out)?,
-            Format::Csv => {
-                self.tables.last().map_or(Ok(()), |table| table.write_csv(options, &mut out))?
-            }
-            other => {
-                let (name, choices) = (other.name().into(), "text, csv, json".into());
-                return Err(Error::UnknownName { what: "format of tables", name, choices });
-            }
-        }
-        Ok(out.flush()?)
+        super::write_buffered(&mut out, |out| match format {
+            Format::Text => self.write_text(options, out),
+            Format::Json => self.write_json(options, out),
+            Format::Csv => self.tables.last().map_or(Ok(()), |table| table.write_csv(options, out)),
+            _ => Err(unknown_name("format of tables", format.name(), "text, csv, json").into()),
+        })
     }
 
     fn write_text(&self, options: &WriteOptions, out: &mut impl Write) -> io::Result<()> {

@@ -47,9 +47,13 @@ pub(crate) fn find_event<'a>(
             first(&|known, part| !has_modifiers && is_spelt_otherwise(known, part, true))
         })
         .or_else(|| first(&|known, _| matches(name, known)))
-        .ok_or_else(|| Error::NoSuchEvent {
-            name: name.into(),
-            recorded: events.map(|(name, _)| name.into()).collect(),
+        .ok_or_else(|| {
+            let recorded = crate::error::quoted_list("; it has", events.map(|(name, _)| name))
+                .unwrap_or_default();
+            Error::invalid(format!(
+                "the profile has no event \"{}\"{recorded}",
+                crate::printable(name)
+            ))
         })
 }
 
@@ -64,10 +68,10 @@ pub(super) fn choose_core_types(known: &[Arc<str>], names: &[String]) -> Result<
         };
         if known.is_empty() {
             let why = "the recording names no core types; they are those of a joined CPU";
-            return Err(Error::CannotFilter { what: "core type", why });
+            return Err(crate::error::cannot_filter("core type", why));
         } else if !known.iter().any(is_named) {
             let choices = crate::printable(&known.join(", ")).into_owned();
-            return Err(Error::UnknownName { what: "core type", name: name.clone(), choices });
+            return Err(crate::error::unknown_name("core type", name, &choices));
         }
         chosen.iter_mut().zip(known).for_each(|(chosen, known)| *chosen |= is_named(known));
     }

@@ -229,7 +229,7 @@ impl Profile {
             && result.total().samples > 0
             && result.selected_entries().all(is_untyped)
         {
-            return Err(Error::CannotFilter { what: "core type", why: NO_CORE_TYPES });
+            return Err(crate::error::cannot_filter("core type", NO_CORE_TYPES));
         }
         if let Some(part) = part {
             let core_type = self.catalog.core_types.find(&part.core_type);
@@ -287,7 +287,7 @@ impl Profile {
             Some(rows) if by_cpu && rows.iter().all(|row| row.cpu().is_none()) => ("CPU", NO_CPUS),
             _ => return Ok(()),
         };
-        Err(Error::CannotFilter { what, why })
+        Err(crate::error::cannot_filter(what, why))
     }
 
     /// For each entry, its context if the query keeps it.

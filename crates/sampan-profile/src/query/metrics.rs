@@ -187,7 +187,7 @@ impl Operand {
         if !is_exact && find_event(others.map(|(_, it)| (&*it.name, &it.parts[..])), name).is_ok() {
             let choices = profile.events.iter().map(|it| crate::printable(&it.name).into_owned());
             let choices = choices.collect::<Vec<_>>().join(", ");
-            return Err(Error::UnknownName { what: "single event", name: name.into(), choices });
+            return Err(crate::error::unknown_name("single event", name, &choices));
         }
         let only = found.parts.first().filter(|_| found.parts.len() == 1);
         let is_partial = only.is_some() && EventName::parse(name).pmu.is_none();

@@ -37,11 +37,12 @@ impl Profile {
     pub(crate) fn no_such_function(&self, pattern: &str) -> Error {
         let wanted = pattern.to_lowercase();
         let names = self.functions().into_iter().map(|row| row.function().name());
-        let similar = names
-            .filter(|name| name.to_lowercase().contains(&wanted))
-            .take(3)
-            .map(String::from)
-            .collect();
-        Error::NoSuchFunction { pattern: pattern.into(), similar }
+        let similar = names.filter(|name| name.to_lowercase().contains(&wanted)).take(3);
+        let advice = crate::error::quoted_list("try", similar);
+        let advice = advice.as_deref().unwrap_or("\"*\" in a name matches any text");
+        Error::invalid(format!(
+            "no function in the profile matches \"{}\"; {advice}",
+            crate::printable(pattern)
+        ))
     }
 }

@@ -123,7 +123,7 @@ impl FromStr for GroupBy {
             "tid" | "comm" => Ok(Self::Thread),
             "cputype" | "core_type" => Ok(Self::CoreType),
             "pid" => Ok(Self::Process),
-            _ => Error::choose("sort key", name, Self::ALL, Self::name),
+            _ => crate::error::choose("sort key", name, Self::ALL, Self::name),
         }
     }
 }

@@ -25,7 +25,7 @@ impl Profile {
     pub(super) fn check_states(&self, states: &[ThreadState]) -> Result<Option<Warning>, Error> {
         if states == [ThreadState::Waiting] && self.running_includes_waiting() {
             let why = "snapshots count a wait for a CPU as running; use `record --off-cpu`";
-            return Err(Error::CannotFilter { what: "state", why });
+            return Err(crate::error::cannot_filter("state", why));
         }
         let wants_only_waits = !states.is_empty() && !states.contains(&ThreadState::Running);
         let has_none = || self.stacks().all(|(stack, _)| stack.state() == ThreadState::Running);

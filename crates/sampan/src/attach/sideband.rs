@@ -29,7 +29,7 @@ pub(crate) fn dummy(flags: AttrFlags) -> Attr {
 
 pub(crate) fn open(attr: &Attr, scope: Scope<'_>) -> Result<Descriptor> {
     Descriptor::open(attr, scope, None)
-        .map_err(|errno| explain_refusal("follow threads", attr, scope, errno).into())
+        .map_err(|errno| explain_refusal("follow threads", attr, scope, errno))
 }
 
 /// A disabled dummy to map a CPU's ring on. It gives `POLLIN` after each `watermark` bytes, until thread `host` exits.

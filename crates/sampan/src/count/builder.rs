@@ -302,7 +302,7 @@ impl CountersBuilder {
             }
             TargetKind::Processes(pids) => {
                 // Tools such as top show a thread's id where a process's is expected.
-                let process = |pid: &Pid| Ok(procfs::process_of(pid.main_thread())?);
+                let process = |pid: &Pid| procfs::process_of(pid.main_thread());
                 processes(pids.iter().map(process).collect::<Result<_>>()?)
             }
             TargetKind::Cgroup(name) if self.per_thread => {
@@ -318,7 +318,7 @@ impl CountersBuilder {
             }
             TargetKind::Cpus(_) if self.per_thread => {
                 let message = "chosen CPUs cannot be counted per thread; name processes instead";
-                return Err(Error::new(ErrorKind::InvalidInput, message));
+                return Err(Error::invalid(message));
             }
             TargetKind::Cgroup(name) => ResolvedTarget::Cgroup(Cgroup::open(name)?),
             TargetKind::Everything => ResolvedTarget::Cpus(those_online(cpus::online(), warnings)?),

@@ -39,7 +39,7 @@ use self::counter_set::CounterSet;
 use self::follow::Follower;
 use self::hotplug::HotplugWarnings;
 use self::plan::CountPlan;
-use crate::{Error, ErrorKind, Result, TopDown};
+use crate::{Error, Result, TopDown};
 
 /// Open counters for a set of events. Dropping them closes them.
 ///
@@ -243,5 +243,5 @@ impl fmt::Debug for Counters {
 }
 
 fn misuse(message: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }

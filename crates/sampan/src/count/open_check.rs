@@ -183,9 +183,7 @@ impl CountPlan {
                 self.mark_unavailable(index, kind, &reason);
                 Ok(None)
             }
-            _ => {
-                Err(explain_refusal(&format!("count {:?}", asked.name), &attr, scope, errno).into())
-            }
+            _ => Err(explain_refusal(&format!("count {:?}", asked.name), &attr, scope, errno)),
         }
     }
 

@@ -11,7 +11,7 @@ use super::counts::{CountInfo, Counts};
 use super::hybrid_plan::CoreTypeCpus;
 use super::layout::SlotLayout;
 use super::metrics::Unavailability;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// `PERF_COUNT_SW_CONTEXT_SWITCHES`, `CPU_MIGRATIONS` and `CGROUP_SWITCHES`, which stay 0 under `attr.exclude_kernel`.
 const IN_KERNEL_ONLY: [u64; 3] = [3, 4, 11];
@@ -149,7 +149,7 @@ impl CountPlan {
                     "the kernel rejects the filter {filter:?} for {name:?} ({}); write one like 'fd == 1'",
                     describe(&error)
                 );
-                Error::new(ErrorKind::InvalidInput, message)
+                Error::invalid(message)
             })?;
         }
         Ok(descriptor)
@@ -230,7 +230,7 @@ fn info_of_group(group: &EventGroup, core_types: &[CoreTypeCpus], has_watchdog: 
 }
 
 /// The error if this user may not open the probe at all, in which case advice about tracefs would mislead.
-fn permission_error(probe: &Event, options: PlanOptions<'_>) -> Option<sampan_event::Error> {
+fn permission_error(probe: &Event, options: PlanOptions<'_>) -> Option<Error> {
     let mut user_only = probe.clone();
     user_only.restrict_to_user();
     let errno = Descriptor::open(&user_only.attr, options.test_scope, None).err()?;

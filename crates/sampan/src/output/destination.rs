@@ -38,26 +38,26 @@ impl RecordingPath {
             }
             Destination::at(path)?.create_pending(PRIVATE).map(|(draft, file)| (Some(draft), file))
         };
-        let (new, file) = open().map_err(|error| refused(path, error))?;
+        let (new, file) = open().map_err(|error| Error::unwritable(path, error))?;
         Ok((Self { path: path.to_owned(), new }, file))
     }
 
     /// Gives the recording its name. A file that had the name becomes `NAME.old`.
     pub(crate) fn commit(&mut self) -> Result<()> {
         let named = self.new.as_mut().map_or(Ok(()), PendingFile::rename_keeping_old);
-        named.map_err(|error| refused(&self.path, error))
+        named.map_err(|error| Error::unwritable(&self.path, error))
     }
 
     /// Gives the recording its name, in place of any file that had it.
     pub(crate) fn replace(&mut self) -> Result<()> {
         let named = self.new.as_mut().map_or(Ok(()), PendingFile::replace);
-        named.map_err(|error| refused(&self.path, error))
+        named.map_err(|error| Error::unwritable(&self.path, error))
     }
 
     /// Puts the finished recording on the disk, if it takes the place of another.
     pub(crate) fn sync(&self) -> Result<()> {
         let synced = self.new.as_ref().map_or(Ok(()), PendingFile::sync);
-        synced.map_err(|error| Error::writing(&self.path, error.into()))
+        synced.map_err(|error| write_error(&self.path, error))
     }
 
     pub(crate) fn is_committed(&self) -> bool {
@@ -69,6 +69,10 @@ impl RecordingPath {
     }
 }
 
-fn refused(path: &Path, error: io::Error) -> Error {
-    sampan_event::Error::unwritable(path, error).into()
+/// A failure to write the recording at `path`.
+pub(crate) fn write_error(path: &Path, error: impl Into<sampan_data::Error>) -> Error {
+    match error.into() {
+        sampan_data::Error::Io(cause) => Error::io(format_args!("write {}", path.display()), cause),
+        other => Error::invalid(other.to_string()),
+    }
 }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use sampan_data::{EventDesc, Record, Summary, Writer, WriterOptions};
 
 use super::RecordingPath;
-use crate::{Error, ErrorKind, Result};
+use crate::output::write_error;
+use crate::{Error, Result};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
 
@@ -22,7 +23,7 @@ pub(super) fn check(path: &Path, file: &mut File, options: &WriterOptions) -> Re
         }
         _ => return Ok(()),
     };
-    Err(Error::new(ErrorKind::InvalidInput, message))
+    Err(Error::invalid(message))
 }
 
 /// Writes the header of a file, or that of pipe mode.
@@ -33,7 +34,7 @@ pub(super) fn begin(
     options: &WriterOptions,
 ) -> Result<Writer<File>> {
     let begin = if is_seekable(path, &mut file) { Writer::new } else { Writer::pipe };
-    begin(file, events, options).map_err(|error| Error::writing(path, error))
+    begin(file, events, options).map_err(|error| write_error(path, error))
 }
 
 fn is_seekable(path: &Path, file: &mut File) -> bool {
@@ -58,8 +59,7 @@ impl OutputFile {
     ) -> Result<Self> {
         let (destination, mut file) = RecordingPath::create(path)?;
         check(path, &mut file, options)?;
-        let handle =
-            Arc::new(file.try_clone().map_err(|error| Error::writing(path, error.into()))?);
+        let handle = Arc::new(file.try_clone().map_err(|error| write_error(path, error))?);
         let writer = begin(path, file, events, options)?;
         Ok(Self {
             destination,
@@ -93,14 +93,14 @@ impl OutputFile {
             written = written.and_then(|()| self.writer.flush());
             self.flushed = Instant::now();
         }
-        written.map_err(|error| Error::writing(self.destination.path(), error))
+        written.map_err(|error| write_error(self.destination.path(), error))
     }
 
     /// Gives the file its name, once these first records are in it.
     pub(crate) fn begin_with(&mut self, records: &[Record]) -> Result<()> {
         let written = records.iter().try_for_each(|record| self.writer.write(record));
         let flushed = written.and_then(|()| self.writer.flush());
-        flushed.map_err(|error| Error::writing(self.destination.path(), error))?;
+        flushed.map_err(|error| write_error(self.destination.path(), error))?;
         self.commit()
     }
 
@@ -140,7 +140,7 @@ impl OutputFile {
             None => {
                 self.writer
                     .finish()
-                    .map_err(|error| Error::writing(self.destination.path(), error))?;
+                    .map_err(|error| write_error(self.destination.path(), error))?;
                 self.destination.sync()?;
                 self.destination.commit()
             }

@@ -11,7 +11,7 @@ mod writer;
 
 pub(crate) use batch::BatchQueue;
 pub use batch::{Batch, Batches};
-pub(crate) use destination::RecordingPath;
+pub(crate) use destination::{RecordingPath, write_error};
 pub(crate) use file::OutputFile;
 pub(crate) use flight_recorder::{FlightRecorder, FlightRecording};
 pub(crate) use writer::Header;

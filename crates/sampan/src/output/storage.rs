@@ -13,7 +13,7 @@ use sampan_data::{EventDesc, Record, Summary, Warning, WriterOptions};
 use super::dated_names::names_file;
 use super::series::Series;
 use super::{FlightRecorder, OutputFile};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// How a long recording is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,10 +89,7 @@ pub(crate) trait Storage: Send {
 }
 
 pub(crate) fn cannot_save() -> Error {
-    Error::new(
-        ErrorKind::InvalidInput,
-        "only a recorder that switches its output, or keeps its last moments, can save",
-    )
+    Error::invalid("only a recorder that switches its output, or keeps its last moments, can save")
 }
 
 /// Checks that the output can be written, and begins it.
@@ -104,7 +101,7 @@ pub(crate) fn create(
     if retention == Retention::default() {
         return Ok(Box::new(template.create()?));
     }
-    let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
+    let refuse = |message| Err(Error::invalid(message));
     let is_special =
         template.path == Path::new("-") || template.path.metadata().is_ok_and(|old| !old.is_file());
     // Later parts must not follow the program into another folder.

@@ -12,6 +12,7 @@ use sampan_data::{
 
 use super::RecordReader;
 use crate::output::RecordingPath;
+use crate::output::write_error;
 use crate::{Error, ErrorKind, Result};
 use sampan_files::merge_untrusted_uids;
 
@@ -93,7 +94,7 @@ impl Converter {
         (detail.function_offsets, detail.callers) = (false, !self.for_optimisers);
         let (mut destination, file) = RecordingPath::create(path)?;
         let failed = |error| match error {
-            sampan_data::Error::Io(_) => Error::writing(path, error),
+            sampan_data::Error::Io(_) => write_error(path, error),
             other => Error::new(ErrorKind::InvalidData, other.to_string()),
         };
         let mut writer = self.begin(&records, file, path).map_err(failed)?;
@@ -143,7 +144,7 @@ impl Converter {
             } else {
                 return Ok(());
             };
-        Err(Error::new(ErrorKind::InvalidInput, problem))
+        Err(Error::invalid(problem))
     }
 
     fn begin(

@@ -11,7 +11,7 @@ use sampan_files::{open_input, untrusted_uid_of};
 use tempfile::SpooledTempFile;
 
 use crate::lock::lock;
-use crate::{Error, ErrorKind, Profile, Result, profile};
+use crate::{Error, ErrorKind, Profile, Result};
 
 /// How much of a pipe's copy stays in memory.
 const SPOOL_SIZE: usize = 4 << 20;
@@ -182,8 +182,6 @@ fn read_start(input: &mut impl Read, name: &str) -> Result<Vec<u8>> {
 }
 
 fn read_folded(start: Vec<u8>, rest: impl Read, name: &str) -> Result<Profile> {
-    let invalid =
-        |why: String| Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"));
     let is_binary = start
         .iter()
         .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != 0)
@@ -192,12 +190,15 @@ fn read_folded(start: Vec<u8>, rest: impl Read, name: &str) -> Result<Profile> {
     if is_binary && let Err(error) = Reader::from_read(Cursor::new(start.clone())) {
         return Err(unreadable(name, error));
     }
-    Profile::from_folded(start.chain(rest)).map_err(|error| match error {
-        profile::Error::Io(cause) => unreadable(name, cause.into()),
-        profile::Error::BadFoldedLine { line: 1, problem, .. } => invalid(format!(
+    let read = Profile::from_folded_or(start.chain(rest), |line, problem| match line {
+        1 => format!(
             "not a recording, nor folded stacks (in line 1, {problem}); make one with `sampan record` or `perf record`"
-        )),
-        other => invalid(other.to_string()),
+        ),
+        _ => sampan_profile::bad_folded_line(line, problem),
+    });
+    read.map_err(|error| match error.io_error() {
+        Some(_) => unreadable(name, io::Error::from(error).into()),
+        None => Error::new(error.kind(), format!("cannot read {name}: {error}")),
     })
 }
 
@@ -210,8 +211,8 @@ pub(super) fn unreadable(name: &str, error: sampan_data::Error) -> Error {
                 }
                 _ => "name the file of a recording, or make one with `sampan record`",
             };
-            let error = sampan_event::Error::io(format_args!("read {name}"), cause);
-            if error.kind() == ErrorKind::Exhausted { error } else { error.cure(cure) }.into()
+            let error = Error::io(format_args!("read {name}"), cause);
+            if error.kind() == ErrorKind::Exhausted { error } else { error.cure(cure) }
         }
         sampan_data::Error::Unsupported(reason) => {
             Error::new(ErrorKind::Unsupported, format!("cannot read {name}: {reason}"))

@@ -220,8 +220,7 @@ impl Attacher<'_> {
                             &attr,
                             scope,
                             errno,
-                        )
-                        .into());
+                        ));
                     }
                 }
                 break;

@@ -13,7 +13,7 @@ use crate::clock::DEFAULT_FREQUENCY;
 use crate::output::storage::Retention;
 use crate::output::{Batch, BatchQueue, Batches};
 use crate::pipeline::Stage;
-use crate::{Error, ErrorKind, PausedCommand, Profile, Result, Target};
+use crate::{Error, PausedCommand, Profile, Result, Target};
 
 /// An optimiser wants a count for every block of code, and a sample without a stack costs little.
 const FREQUENCY_FOR_OPTIMISERS: u64 = 4999;
@@ -112,7 +112,7 @@ pub(crate) struct Options {
 impl Options {
     /// Refuses settings that contradict each other, and fills in those that others imply.
     fn checked(mut self) -> Result<Self> {
-        let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
+        let refuse = |message| Err(Error::invalid(message));
         if self.branches.is_some() && self.call_graph == CallGraph::Lbr {
             return refuse(
                 "the CPU records either branches or a call stack, not both; choose another call graph",

@@ -17,7 +17,7 @@ use super::off_cpu;
 use super::options::{CallGraph, Options, Purpose, Rate};
 use super::period;
 use super::timing::{Subject, Timing};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// What to expect of an event whose rate we cannot know.
 const ASSUMED_RATE: usize = 10_000;
@@ -354,7 +354,7 @@ impl Plan {
             Rate::Frequency(0) | Rate::Period(0) | Rate::Period(0x8000_0000_0000_0000..) => {
                 let message =
                     "the frequency or period of sampling must be at least 1, and less than 2^63";
-                return Err(Error::new(ErrorKind::InvalidInput, message));
+                return Err(Error::invalid(message));
             }
             Rate::Frequency(hertz) => {
                 let most = limits::max_sample_rate().unwrap_or(hertz);
@@ -423,8 +423,7 @@ impl Plan {
 }
 
 fn not_a_clock() -> Error {
-    Error::new(
-        ErrorKind::InvalidInput,
+    Error::invalid(
         "waits are time, so they can only join a profile of cpu-clock; name no other event",
     )
 }

@@ -24,7 +24,7 @@ pub(crate) struct CpuRings {
 
 /// Maps the largest rings that the kernel allows. `reader` is the thread that will drain them.
 pub(crate) fn map(cpus: &[Cpu], demand: Demand, reader: Tid) -> Result<(Vec<CpuRings>, RingSizes)> {
-    Ok(map_first_that_fits("record", demand.ring_sizes(), |sizes| {
+    map_first_that_fits("record", demand.ring_sizes(), |sizes| {
         let mut rings = Vec::new();
         for &cpu in cpus {
             let scope = Scope::Thread(reader, Some(cpu));
@@ -36,7 +36,7 @@ pub(crate) fn map(cpus: &[Cpu], demand: Demand, reader: Tid) -> Result<(Vec<CpuR
             }
         }
         Ok((rings, sizes))
-    })?)
+    })
 }
 
 /// Discards the sideband records so far, so that every record that is kept is newer than every discarded one.

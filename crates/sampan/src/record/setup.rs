@@ -29,8 +29,7 @@ impl Setup {
     pub(crate) fn new(target: &TargetKind, options: &Options, own: &[Tid]) -> Result<Self> {
         if matches!(options.purpose, Purpose::OffCpu { in_kernel: true }) {
             if matches!(target, TargetKind::Cpus(_)) {
-                return Err(Error::new(
-                    ErrorKind::InvalidInput,
+                return Err(Error::invalid(
                     "a waiting thread is on no CPU; choose processes, a cgroup or the whole machine",
                 ));
             }

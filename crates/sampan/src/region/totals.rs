@@ -11,7 +11,7 @@ use sampan_event::fork::Generation;
 use super::registry::{Registry, RegistryState, TotalsSession};
 use super::thread_regions::RegionPath;
 use crate::lock::lock;
-use crate::{Counters, Counts, Error, ErrorKind, Result};
+use crate::{Counters, Counts, Error, Result};
 
 /// One group, so that a reading is one system call.
 const SOFTWARE_EVENTS: &str = "{task-clock,page-faults}";
@@ -126,7 +126,7 @@ impl RegionsBuilder {
         let mut state = registry.state();
         if state.session.is_some() {
             let message = "regions are being totalled already; end that totalling first";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         state.session =
             Some(TotalsSession { counters: builder, zero, finished: BTreeMap::new(), warnings });

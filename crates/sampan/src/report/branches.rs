@@ -10,7 +10,7 @@ use sampan_profile::{Cell, Tables};
 
 use crate::pipeline::Location;
 use crate::read::RecordReader;
-use crate::{Error, ErrorKind, Format, Result, WriteOptions, profile};
+use crate::{Error, ErrorKind, Format, Result, WriteOptions};
 
 /// The branches in the branch stacks of one event: the first that has any.
 ///
@@ -153,12 +153,7 @@ impl BranchReport {
     }
 
     /// Writes the report as [`Format::Text`], [`Format::Csv`] or [`Format::Json`].
-    pub fn write(
-        &self,
-        format: Format,
-        options: &WriteOptions,
-        out: impl Write,
-    ) -> Result<(), profile::Error> {
+    pub fn write(&self, format: Format, options: &WriteOptions, out: impl Write) -> Result<()> {
         let sum = |part: fn(&BranchCount) -> u64| self.branches.iter().map(part).sum::<u64>();
         let (total, judged) = (sum(|row| row.count), sum(|row| row.judged));
         let mut tables = Tables::new(&self.warnings);

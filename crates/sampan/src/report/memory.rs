@@ -9,7 +9,7 @@ use sampan_profile::{Cell, Tables};
 
 use super::branches::OneEvent;
 use crate::read::RecordReader;
-use crate::{Error, ErrorKind, Format, Result, WriteOptions, profile};
+use crate::{Error, ErrorKind, Format, Result, WriteOptions};
 
 /// The memory accesses that one event sampled: the first whose samples have a data source or a latency.
 #[derive(Clone, Debug)]
@@ -135,12 +135,7 @@ impl MemoryReport {
     }
 
     /// Writes the report as [`Format::Text`] or [`Format::Json`], or its functions as [`Format::Csv`].
-    pub fn write(
-        &self,
-        format: Format,
-        options: &WriteOptions,
-        out: impl Write,
-    ) -> Result<(), profile::Error> {
+    pub fn write(&self, format: Format, options: &WriteOptions, out: impl Write) -> Result<()> {
         let mut all = MemoryCost::default();
         self.sources.iter().for_each(|row| all.add(row.samples, row.latency, row.longest));
         // Stores and page faults have no latency, so their share is one of samples.

@@ -5,8 +5,8 @@ use std::io::Write;
 
 use sampan_profile::{Formula, MetricTable, Operand};
 
-use crate::profile::{self, Group, GroupBy};
-use crate::{Error, ErrorKind, Format, Metric, Profile, Result, WriteOptions};
+use crate::profile::{Group, GroupBy};
+use crate::{Error, Format, Metric, Profile, Result, WriteOptions};
 
 /// The value of formulas, such as instructions per cycle, in each function of a profile of several events.
 ///
@@ -69,7 +69,7 @@ impl MetricReport {
             let formula = formula(profile, definition.as_ref())?;
             if formulas.iter().any(|known| known.name() == formula.name()) {
                 let message = format!("two metrics are called {:?}; rename one", formula.name());
-                return Err(Error::new(ErrorKind::InvalidInput, message));
+                return Err(Error::invalid(message));
             }
             formulas.push(formula);
         }
@@ -97,12 +97,7 @@ impl MetricReport {
     /// # Errors
     ///
     /// If the writer fails, or there are metrics and the format is not text, CSV or JSON.
-    pub fn write(
-        &self,
-        format: Format,
-        options: &WriteOptions,
-        out: impl Write,
-    ) -> Result<(), profile::Error> {
+    pub fn write(&self, format: Format, options: &WriteOptions, out: impl Write) -> Result<()> {
         match &self.formulas[..] {
             [] => self.profile.write(format, options, out),
             formulas => Formula::write(formulas, &self.profile, format, options, out),
@@ -122,7 +117,7 @@ fn formula(profile: &Profile, definition: &str) -> Result<Formula> {
     let metric = Metric::over_values(definition, &mut |name| {
         if name.contains('*') {
             let message = format!("{name:?} is a pattern; name each event, and add them with +");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let operand = Operand::find(profile, name)?;
         // An event that comes twice is one operand, so that its error counts once.

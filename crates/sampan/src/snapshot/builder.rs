@@ -80,7 +80,7 @@ impl SnapshotBuilder {
     pub fn arm(self) -> Result<Snapshotter> {
         if self.output.is_some() {
             let message = "only snapshots at an interval make a recording; give one, or no file";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let (mut session, _) = self.session(Measure::Threads)?;
         session.libc_lines = self.libc_lines;
@@ -91,7 +91,7 @@ impl SnapshotBuilder {
     pub fn every(self, interval: Duration) -> Result<WallClockRecorder> {
         if !(Duration::from_micros(100)..=Duration::from_secs(86_400)).contains(&interval) {
             let message = "the interval between snapshots must be from 100us to a day; try 100ms";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let (session, metadata) = self.session(Measure::WallClock(interval))?;
         WallClockRecorder::start(session, interval, metadata, self.output.as_deref())

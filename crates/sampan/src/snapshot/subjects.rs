@@ -11,7 +11,7 @@ use sampan_event::{procfs, thread};
 use crate::pipeline::synthesize;
 use crate::symbolize::is_jit;
 use crate::target::TargetKind;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Whose stacks to take.
 pub(super) enum Selection {
@@ -29,9 +29,8 @@ impl Selection {
             let pid = procfs::process_of(tid)?;
             match procfs::mappings(pid) {
                 Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                    let error =
-                        sampan_event::Error::io(format_args!("look into process {pid}"), error);
-                    Err(Error::from(error.cure("run as its user, or as root")))
+                    let error = Error::io(format_args!("look into process {pid}"), error);
+                    Err(error.cure("run as its user, or as root"))
                 }
                 _ => Ok((pid, tid)),
             }
@@ -50,7 +49,7 @@ impl Selection {
             TargetKind::Cpus(_) | TargetKind::Everything => {
                 let message =
                     "a snapshot is of threads, not of CPUs; name a process, a thread or a cgroup";
-                return Err(Error::new(ErrorKind::InvalidInput, message));
+                return Err(Error::invalid(message));
             }
         })
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use sampan_demangle::{NameMatch, NamePattern, is_specialized_copy};
 use sampan_event::names::{Catalog, UprobeTarget, did_you_mean};
-use sampan_event::{Error, ErrorKind, Result};
+use sampan_event::{Error, Result};
 use sampan_files::{Root, User};
 use sampan_stack::elf::{Elf, Symbol, SymbolKind, SymbolTables, TableKind};
 
@@ -135,5 +135,5 @@ fn open(path: &Path) -> Result<(Arc<Elf>, SymbolTables)> {
 }
 
 fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }

@@ -67,7 +67,7 @@ impl ResolvedVariable {
         let (pid, text) = (procfs::process_of(pid.main_thread())?, text.trim());
         let invalid = || {
             let forms = "write NAME, LIBRARY:NAME, NAME+OFFSET or 0xADDRESS";
-            Error::new(ErrorKind::InvalidInput, format!("{text:?} is not a variable; {forms}"))
+            Error::invalid(format!("{text:?} is not a variable; {forms}"))
         };
         let (base, offset) = match text.rsplit_once('+').filter(|(_, rest)| !rest.contains(':')) {
             Some((base, offset)) => (base.trim(), number(offset.trim()).ok_or_else(invalid)?),
@@ -94,7 +94,7 @@ impl ResolvedVariable {
         })?;
         if offset >= symbol.size.max(1) && symbol.size != 0 {
             let message = format!("{base} has only {} bytes; give a smaller offset", symbol.size);
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let variable = variable(address, symbol.size.checked_sub(offset).filter(|&size| size > 0))?;
         Ok(Self { variable, definition: (offset == 0).then_some((binary, symbol)) })
@@ -122,8 +122,8 @@ fn definition(
     binaries: &mut LiveBinaries,
 ) -> Result<(Arc<Binary>, Symbol, u64)> {
     if let Err(error) = procfs::mappings(pid) {
-        let error = sampan_event::Error::io(format_args!("look into process {pid}"), error);
-        return Err(error.cure("run as its user, or as root").into());
+        let error = Error::io(format_args!("look into process {pid}"), error);
+        return Err(error.cure("run as its user, or as root"));
     }
     let (library, name) = match text.split_once(':') {
         Some((library, name)) if !name.starts_with(':') => (Some(library), name),
@@ -155,7 +155,7 @@ fn definition(
                     mmap.path.display(),
                     choices.join(", ")
                 );
-                return Err(Error::new(ErrorKind::InvalidInput, message));
+                return Err(Error::invalid(message));
             }
             [symbol, ..] => {
                 let may_be_copied =

@@ -9,7 +9,7 @@ use super::Variable;
 use super::condition::{Condition, Value};
 use super::find::ResolvedVariable;
 use crate::symbolize::LiveBinaries;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const TYPES: &str = "i8, u8, i16, u16, i32, u32, i64, u64, f32 or f64";
 
@@ -76,7 +76,7 @@ impl TriggerBuilder {
 
     /// Finds the variables in a process, and checks that they can be read.
     pub fn open(self, pid: impl Into<Pid>) -> Result<Trigger> {
-        let invalid = |message| Error::new(ErrorKind::InvalidInput, message);
+        let invalid = |message| Error::invalid(message);
         let condition = Condition::parse(&self.condition).ok_or_else(|| {
             let example = "'depth > 100' or 'state == 2 && errors >= limit'";
             invalid(format!("{:?} is not a condition; write one like {example}", self.condition))
@@ -183,7 +183,7 @@ fn explain(variable: &Variable, cause: io::Error) -> Error {
         _ => "run as root, or set kernel.yama.ptrace_scope to 0",
     };
     let action = format_args!("read {} in process {}", variable.name(), variable.pid());
-    sampan_event::Error::io(action, cause).cure(cure).into()
+    Error::io(action, cause).cure(cure)
 }
 
 impl fmt::Display for Trigger {

@@ -1,7 +1,7 @@
 //! Records who touches a variable, with a hardware watchpoint.
 
 use super::Variable;
-use crate::{Error, ErrorKind, Recorder, RecorderBuilder, Result, Target};
+use crate::{Error, Recorder, RecorderBuilder, Result, Target};
 
 /// What is watched of a variable whose size is unknown, if its address allows.
 const ASSUMED_SIZE: u64 = 4;
@@ -42,7 +42,7 @@ impl Variable {
             let message = format!(
                 "cannot watch the {size} bytes of {name} at {address:#x}: a watchpoint covers 1, 2, 4 or 8 bytes, at a multiple of their number; choose a part with NAME+OFFSET and a size"
             );
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let (letters, verb) = match access {
             Access::Write => ("w", "writes"),

@@ -66,7 +66,7 @@ impl Selection {
                 start: None,
             });
         };
-        Err(Error::CannotFilter { what, why })
+        Err(crate::error::cannot_filter(what, why))
     }
 
     /// The name of the event that the query chose.

@@ -72,14 +72,14 @@ impl<'a> Choice<'a, '_> {
         let advice = did_you_mean(name, known)
             .unwrap_or_else(|| format!("`sampan list metrics` shows them, and {OWN_FILE}"));
         let message = format!("this machine has no metric or group {name:?}; {advice}");
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 
     fn add_metric(&mut self, name: &str) -> Result<()> {
         let offers = self.offers(name, false);
         if offers.is_empty() {
             let message = format!("cannot count {name}: it is for a core type that this CPU lacks");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         for offer in offers {
             if let Some(lack) = &offer.lack

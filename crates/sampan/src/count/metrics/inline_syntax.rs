@@ -5,7 +5,7 @@ use sampan_data::limits::LONGEST_ARGUMENT;
 use super::expression::{Expression, Operator};
 use crate::count::layout::CountPosition;
 use crate::count::metric::{Input, Metric, MetricInfo};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Bounds the recursion of parsing and evaluating.
 const MOST_TERMS: usize = 256;
@@ -19,11 +19,10 @@ type Resolve<'a> = &'a mut dyn FnMut(&str, bool) -> Result<Vec<CountPosition>>;
 pub(crate) fn parse(definition: &str, resolve: Resolve) -> Result<Metric> {
     if definition.len() > LONGEST_ARGUMENT {
         let message = format!("a metric has more than {LONGEST_ARGUMENT} bytes; split it up");
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::invalid(message));
     }
-    let invalid = |reason: String| {
-        Error::new(ErrorKind::InvalidInput, format!("in the metric {definition:?}: {reason}"))
-    };
+    let invalid =
+        |reason: String| Error::invalid(format!("in the metric {definition:?}: {reason}"));
     let (name, rest) = definition
         .split_once('=')
         .filter(|(name, _)| !name.trim().is_empty())

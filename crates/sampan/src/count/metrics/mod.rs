@@ -42,7 +42,7 @@ pub(crate) use trial::Unavailability;
 use self::choice::Choice;
 use self::host::Host;
 use self::resolve::Resolver;
-use crate::{Error, ErrorKind, Metric, Result};
+use crate::{Error, Metric, Result};
 
 #[cfg(not(feature = "metrics-file"))]
 mod file {
@@ -100,7 +100,7 @@ impl Request {
         let names: Vec<_> = lists.filter(|name| !name.is_empty()).collect();
         if names.is_empty() && !self.names.is_empty() {
             let message = "name a metric or a group; `sampan list metrics` shows them";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let mut resolver = Resolver::new(&host, &file, watched);
         let is_everything = watched == Some(&cpus::online());

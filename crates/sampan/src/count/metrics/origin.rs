@@ -6,7 +6,7 @@ use super::definition::{Definition, Definitions, Encoding};
 use super::host::{Core, Host};
 use super::syntax::{self, Symbol};
 use super::{file, table};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// One or two events may differ because a vendor corrected them, or because the user overrides them.
 const ENOUGH_EVENTS: usize = 3;
@@ -29,7 +29,7 @@ pub(super) fn read_for(host: &Host, paths: &[PathBuf]) -> Result<Definitions> {
             paths.join(", "),
             core.name()
         );
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::invalid(message));
     }
     if host.is_hybrid() {
         assign_core_types(host, &mut file);

@@ -29,9 +29,8 @@ pub(super) fn lack(group: &[&Event]) -> Option<Unavailability> {
     let (event, errno) = (group.last()?, open(group).err()?);
     // Uncore PMUs reject `exclude_kernel`, so advice to add `:u` would be wrong.
     let reason = refusal_reason(&user_space_attr(event), scope(event), errno, false);
-    let (kind, mut reason) = reason.unwrap_or_else(|| {
-        (ErrorKind::Exhausted, sampan_event::Error::io("count it", errno).to_string())
-    });
+    let (kind, mut reason) = reason
+        .unwrap_or_else(|| (ErrorKind::Exhausted, crate::Error::io("count it", errno).to_string()));
     if kind == ErrorKind::PermissionDenied && event.machine_wide {
         reason.insert_str(0, "units outside the cores count the whole machine, and ");
     }

@@ -7,7 +7,7 @@ use sampan_data::{EventDesc, WriterOptions};
 
 use super::{EventDescription, Writer};
 use crate::pipeline::metadata::key;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// What a file says before its first record.
 #[derive(Clone, Debug, Default)]
@@ -72,7 +72,7 @@ impl WriterBuilder {
             let message = format!(
                 "the event id {id} is 0 or given twice; use each of the kernel's ids once, or none"
             );
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         Writer::create(path.as_ref(), self)
     }

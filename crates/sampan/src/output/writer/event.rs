@@ -6,7 +6,7 @@ use sampan_data::{
 use sampan_event::names;
 
 use crate::sample_fields;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// An event of a recording: what was sampled, and which fields its samples hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl EventDescription {
         let Some((event, _)) = events.split_first().filter(|(_, rest)| rest.iter().all(is_twin))
         else {
             let message = format!("{name:?} is not one event; describe each by itself");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         };
         let format = event.tracepoint.as_ref();
         let format = format.and_then(|it| TracepointFormat::parse(&it.subsystem, &it.format));
@@ -53,7 +53,7 @@ impl EventDescription {
                 Attr::MIN_SIZE,
                 attr.len()
             );
-            Error::new(ErrorKind::InvalidInput, message)
+            Error::invalid(message)
         })?;
         Ok(Self::of(EventDesc::new(name, attr, []), None))
     }
@@ -135,6 +135,6 @@ impl EventDescription {
             "a sample has {what}, for which its event {:?} has no room; describe the event using `{cure}`",
             self.name()
         );
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 }

@@ -14,9 +14,10 @@ pub use builder::WriterBuilder;
 pub use event::EventDescription;
 
 use super::{RecordingPath, file};
+use crate::output::write_error;
 use crate::pipeline::synthesize;
 use crate::symbolize::{Kernel, LiveBinaries};
-use crate::{Batch, Error, ErrorKind, Result};
+use crate::{Batch, Error, Result};
 
 /// Writes a perf.data that perf, sampan and, on request, the optimisers open.
 ///
@@ -107,7 +108,7 @@ impl Writer {
         let Begun { writer, header, .. } = self.begun.as_mut().ok_or_else(no_events)?;
         records.iter().try_for_each(|record| check(record, header))?;
         let written = records.iter().try_for_each(|record| writer.write(record));
-        written.map_err(|error| Error::writing(self.destination.path(), error))
+        written.map_err(|error| write_error(self.destination.path(), error))
     }
 
     /// Adds the threads, names, mappings and build ids of a running process, as of time 0. Mappings of data are among
@@ -118,7 +119,7 @@ impl Writer {
         let Begun { header, knows_kernel, .. } = self.begun.as_mut().ok_or_else(no_events)?;
         let pid = procfs::process_of(pid.into().main_thread())?;
         procfs::mappings(pid).map_err(|error| {
-            let error = sampan_event::Error::io(format_args!("read the mappings of {pid}"), error);
+            let error = Error::io(format_args!("read the mappings of {pid}"), error);
             error.cure("run as the user of that process, or as root")
         })?;
         let flags = || header.events.iter().map(|event| event.described.attr.flags);
@@ -144,7 +145,7 @@ impl Writer {
     /// Makes every record so far a part of the file. After an error, such as a full disk, it may be tried again.
     pub fn flush(&mut self) -> Result<()> {
         let flushed = self.begun.as_mut().map_or(Ok(()), |begun| begun.writer.flush());
-        flushed.map_err(|error| Error::writing(self.destination.path(), error))
+        flushed.map_err(|error| write_error(self.destination.path(), error))
     }
 
     /// Completes the file, with its table of build ids.
@@ -155,7 +156,7 @@ impl Writer {
     fn begin(&mut self, recorder: Option<&Header>) -> Result<()> {
         let Some(blank) = &self.blank else { return Ok(()) };
         let (path, header) = (self.destination.path(), self.settings.header(recorder));
-        let file = blank.try_clone().map_err(|error| Error::writing(path, error.into()))?;
+        let file = blank.try_clone().map_err(|error| write_error(path, error))?;
         let events: Vec<_> = header.events.iter().map(|event| event.described.clone()).collect();
         let writer = file::begin(path, file, &events, &header.options)?;
         self.destination.commit()?;
@@ -165,7 +166,7 @@ impl Writer {
 
     fn complete(&mut self) -> Result<()> {
         let finished = self.begun.take().ok_or_else(no_events)?.writer.finish();
-        finished.map_err(|error| Error::writing(self.destination.path(), error))?;
+        finished.map_err(|error| write_error(self.destination.path(), error))?;
         self.destination.sync()
     }
 }
@@ -179,7 +180,7 @@ fn check(record: &Record, header: &Header) -> Result<()> {
         (None, _) => {
             let count = header.events.len();
             let message = format!("a record has the event index {index}; use one below {count}");
-            Err(Error::new(ErrorKind::InvalidInput, message))
+            Err(Error::invalid(message))
         }
         (Some(event), Record::Sample(sample)) if !header.options.for_optimisers => {
             event.check(sample)
@@ -191,7 +192,7 @@ fn check(record: &Record, header: &Header) -> Result<()> {
 fn no_events() -> Error {
     let message =
         "the recording has no event yet; give the builder one, or first write a recorder's batch";
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }
 
 impl Drop for Writer {

@@ -50,7 +50,7 @@ impl Plan {
         if let Some(filter) = &sampled.event.filter {
             descriptor.set_filter(filter).map_err(|_| {
                 let message = format!("cannot {action}: the kernel refuses the filter {filter:?}; write one like 'fd == 1'");
-                Error::new(ErrorKind::InvalidInput, message)
+                Error::invalid(message)
             })?;
         }
         Ok(Some(descriptor))
@@ -66,7 +66,7 @@ impl Plan {
         errno: Errno,
     ) -> Error {
         let Sampled { event, leader, .. } = &self.events[index];
-        let plain = || explain_refusal(action, &attr, scope, errno).into();
+        let plain = || explain_refusal(action, &attr, scope, errno);
         if let Some(error) = self.explain_missing_twin(index, action) {
             return error;
         }

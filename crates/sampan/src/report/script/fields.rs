@@ -74,7 +74,7 @@ pub(super) struct Choice {
 impl Choice {
     /// Reads `[TYPE:]FIELD,...` or `[TYPE:]+FIELD,-FIELD,...`.
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
+        let invalid = |message: String| Error::invalid(message);
         let (kind, list) =
             text.split_once(':').map_or((None, text), |(kind, list)| (Some(kind), list));
         let kind = kind.map(|kind| match kind.trim() {

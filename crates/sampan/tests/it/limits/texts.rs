@@ -139,7 +139,20 @@ fn a_metric_of_too_many_terms_is_refused() {
     assert_refused(open(format!("x={}1", "1-".repeat(256))), "more than 256 terms");
 }
 
+fn an_error_of_a_profile_has_its_kind_and_its_cause() {
+    let find = |folded: &str| -> sampan::Result<usize> {
+        Ok(Profile::from_folded(folded.as_bytes())?.find_functions("parse")?.len())
+    };
+    assert_eq!(find("app;main 1\n").unwrap_err().kind(), sampan::ErrorKind::InvalidInput);
+    assert_eq!(find("Dear reader,\n").unwrap_err().kind(), sampan::ErrorKind::InvalidData);
+    let profile = Profile::from_folded(&b"app;main 1\n"[..]).unwrap();
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let error = profile.write(sampan::Format::Text, &Default::default(), full).unwrap_err();
+    assert_eq!(error.io_error().map(std::io::Error::kind), Some(std::io::ErrorKind::StorageFull));
+}
+
 sampan_testkit::tests![
+    an_error_of_a_profile_has_its_kind_and_its_cause,
     an_endless_line_is_refused,
     the_deepest_stack_goes_into_every_format_and_a_deeper_one_is_refused,
     a_long_name_is_cut,
