@@ -80,7 +80,11 @@ mod tests {
     #[test]
     fn a_backward_or_huge_range_is_refused() {
         for text in ["3-1", "0-4000000000", "x", "1-"] {
-            assert_eq!(parse_list(text).unwrap_err().kind(), ErrorKind::InvalidInput, "{text}");
+            assert_eq!(
+                parse_list(text).unwrap_err().kind(),
+                crate::ErrorKind::InvalidInput,
+                "{text}"
+            );
         }
     }
 }
