@@ -44,18 +44,18 @@ impl Drop for OwnThread {
     }
 }
 
-type Job<T> = Box<dyn FnOnce() -> T + Send>;
+type Job = Box<dyn FnOnce() + Send>;
 
 /// A waiting thread. Dropping it ends the thread.
-pub(crate) struct IdleThread<T> {
+pub(crate) struct IdleThread {
     tid: Tid,
-    job: mpsc::Sender<Job<T>>,
-    thread: JoinHandle<Option<T>>,
+    job: mpsc::Sender<Job>,
+    thread: JoinHandle<Option<()>>,
 }
 
-impl<T: Send + 'static> IdleThread<T> {
+impl IdleThread {
     pub(crate) fn spawn(name: &str) -> Result<Self> {
-        let (job, given) = mpsc::channel::<Job<T>>();
+        let (job, given) = mpsc::channel::<Job>();
         let (tell, told) = mpsc::channel();
         let wait = move || {
             let own = OwnThread(sampan_event::thread::current());
@@ -79,7 +79,7 @@ impl<T: Send + 'static> IdleThread<T> {
     }
 
     /// Gives the thread its work.
-    pub(crate) fn run(self, job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<Option<T>> {
+    pub(crate) fn run(self, job: impl FnOnce() + Send + 'static) -> JoinHandle<Option<()>> {
         // The thread waits for nothing else, so it is still there.
         let _ = self.job.send(Box::new(job));
         self.thread

@@ -17,7 +17,7 @@ pub(super) struct SymbolizerThread {
 
 impl Pipeline {
     /// Gives [`symbolize_within`](Self::symbolize_within) a thread to work on. It ends when the pipeline is dropped.
-    pub(crate) fn symbolize_on(&mut self, thread: IdleThread<()>) {
+    pub(crate) fn symbolize_on(&mut self, thread: IdleThread) {
         let ((requests, asked), (reply, replies)) = (mpsc::channel(), mpsc::channel());
         let (symbolizer, threads) = (self.symbolizer.clone(), self.symbolizer_threads());
         thread.run(move || {

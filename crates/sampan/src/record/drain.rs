@@ -44,7 +44,7 @@ impl Drain {
     }
 
     /// Drains until the recorder's end of `requests` is dropped.
-    pub(crate) fn run(
+    pub(super) fn run(
         mut self,
         waker: &Waker,
         requests: &Receiver<Request>,

@@ -1,7 +1,7 @@
 //! Puts a recorder's threads together, and sets them going.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use sampan_data::{AttrFlags, EventDesc, Metadata, Tid, WriterOptions};
@@ -43,7 +43,9 @@ pub(super) struct Threads {
     pub(super) requests: Sender<Request>,
     pub(super) waker: Arc<Waker>,
     pub(super) drain: JoinHandle<Option<()>>,
-    pub(super) worker: JoinHandle<Option<Option<Outcome>>>,
+    pub(super) worker: JoinHandle<Option<()>>,
+    /// Set by the worker as it ends.
+    pub(super) outcome: Arc<Mutex<Option<Outcome>>>,
 }
 
 /// A recorder that is attached to its target, before the drain and the worker run.
@@ -78,8 +80,10 @@ pub(super) fn launch(
     let ((requests, asked), (to_worker, messages), woken) =
         (mpsc::channel(), mpsc::channel(), waker.clone());
     let drain = drain_thread.run(move || drain.run(&woken, &asked, &to_worker));
-    let worker = worker_thread.run(move || worker.run(&messages));
-    Ok((Threads { requests, waker, drain, worker }, shared))
+    let outcome = Arc::new(Mutex::new(None));
+    let slot = outcome.clone();
+    let worker = worker_thread.run(move || *crate::lock::lock(&slot) = worker.run(&messages));
+    Ok((Threads { requests, waker, drain, worker, outcome }, shared))
 }
 
 /// `drain` is the thread that will empty the rings.

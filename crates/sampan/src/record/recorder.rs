@@ -1,14 +1,17 @@
 //! The handle of a running recording.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, mpsc};
+
+use sampan_data::Summary;
 
 use super::callbacks::Callbacks;
 use super::launch::{Outcome, Threads, launch};
 use super::options::{Options, RecorderBuilder};
 use super::progress::Progress;
 use super::shared::{Request, Shared};
+use super::worker::Worker;
+use crate::lock::lock;
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Profile, Result, Target};
 
@@ -63,32 +66,32 @@ impl Recorder {
 
     /// Forgets the samples so far. An output file keeps them.
     pub fn reset(&self) -> Result<()> {
-        self.request(Request::Reset)
+        self.request(Worker::reset)
     }
 
     /// The profile so far. Recording goes on.
     pub fn profile(&self) -> Result<Profile> {
-        self.request(Request::Profile)
+        self.request(Worker::profile)
     }
 
     /// The profile so far, which then starts afresh: each sample is in exactly one of the
     /// profiles that this gives in turn.
     pub fn take_profile(&self) -> Result<Profile> {
-        self.request(Request::TakeProfile)
+        self.request(Worker::take_profile)
     }
 
     /// Makes a finished file of the recording up to now, and gives its name.
     ///
     /// That is the next of a [series](RecorderBuilder::switch_output), or the [last moments](RecorderBuilder::keep_last).
     pub fn save(&self) -> Result<PathBuf> {
-        self.request(Request::Save)?
+        self.request(Worker::save)?
     }
 
     /// After [`keep_history`](RecorderBuilder::keep_history): writes the samples since the last reset to a file. Gives
     /// their number, and whether none had to be dropped.
     #[doc(hidden)]
     pub fn save_history(&self, path: &std::path::Path) -> Result<(u64, bool)> {
-        let recording = self.request(Request::History)??;
+        let recording = self.request(Worker::history)??;
         Ok((recording.save(path)?, recording.is_whole()))
     }
 
@@ -121,11 +124,18 @@ impl Recorder {
         turned.map_err(|error| Error::io(action, error))
     }
 
-    fn request<T>(&self, request: fn(Sender<T>) -> Request) -> Result<T> {
-        let (threads, (reply, replied)) = (self.threads()?, mpsc::channel());
-        threads.requests.send(request(reply)).map_err(|_| broken())?;
+    fn request<T: Send + 'static>(&self, call: fn(&mut Worker, &Summary) -> T) -> Result<T> {
+        // `done` is dropped with the request, whether or not the worker gets to it.
+        let (answer, (done, waiting)) = (Arc::new(Mutex::new(None)), mpsc::channel::<()>());
+        let (threads, slot) = (self.threads()?, answer.clone());
+        let request: Request = Box::new(move |worker, whole| {
+            *lock(&slot) = Some(call(worker, whole));
+            drop(done);
+        });
+        threads.requests.send(request).map_err(|_| broken())?;
         threads.waker.wake();
-        replied.recv().map_err(|_| broken())
+        let _ = waiting.recv();
+        lock(&answer).take().ok_or_else(broken)
     }
 
     fn finish(&mut self) -> Option<Outcome> {
@@ -133,11 +143,12 @@ impl Recorder {
             std::mem::forget(self.threads.take());
         }
         let _ = self.pause();
-        let Threads { requests, waker, drain, worker } = self.threads.take()?;
+        let Threads { requests, waker, drain, worker, outcome } = self.threads.take()?;
         drop(requests);
         waker.wake();
         let _ = drain.join();
-        worker.join().ok()??
+        let _ = worker.join();
+        lock(&outcome).take()
     }
 }
 

@@ -1,26 +1,19 @@
 //! What the recorder's threads and its owner all see, and what they send each other.
 
-use std::path::PathBuf;
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
 use sampan_data::Summary;
 
 use super::backlog::Backlog;
 use super::event_set::EventSet;
+use super::worker::Worker;
+use crate::Progress;
 use crate::lock::lock;
-use crate::output::FlightRecording;
 use crate::pipeline::Input;
-use crate::{Profile, Progress, Result};
 
-/// What the recorder's owner can ask for. It passes through the drain, behind all that happened before.
-pub(crate) enum Request {
-    Profile(Sender<Profile>),
-    TakeProfile(Sender<Profile>),
-    Reset(Sender<()>),
-    History(Sender<Result<FlightRecording>>),
-    Save(Sender<Result<PathBuf>>),
-}
+/// A call that the recorder's owner has the worker make, with the summary so far. It passes through the drain, behind
+/// all that happened before.
+pub(super) type Request = Box<dyn FnOnce(&mut Worker, &Summary) + Send>;
 
 /// What the drain found since its last batch.
 pub(crate) struct DrainedBatch {
@@ -33,7 +26,7 @@ pub(crate) struct DrainedBatch {
     pub(crate) drained_at: u64,
 }
 
-pub(crate) enum Message {
+pub(super) enum Message {
     Batch(DrainedBatch),
     Request(Request),
     Finish,

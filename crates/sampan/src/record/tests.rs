@@ -14,7 +14,7 @@ use super::backlog::{self, Backlog};
 use super::callbacks::{Callbacks, Periodic};
 use super::event_set::EventSet;
 use super::filter::{Events, RecordFilter};
-use super::shared::{DrainedBatch, Request, Shared};
+use super::shared::{DrainedBatch, Shared};
 use super::timing::{Subject, Timing};
 use super::worker::Worker;
 use crate::output::FlightRecorder;
@@ -163,9 +163,9 @@ impl Rig {
         });
     }
 
-    fn ask<T>(&mut self, request: fn(mpsc::Sender<T>) -> Request) -> T {
+    fn ask<T: Send + 'static>(&mut self, call: fn(&mut Worker, &sampan_data::Summary) -> T) -> T {
         let (reply, replied) = mpsc::channel();
-        self.worker.answer(request(reply));
+        self.worker.answer(Box::new(move |worker, whole| reply.send(call(worker, whole)).unwrap()));
         replied.recv().unwrap()
     }
 
@@ -270,7 +270,7 @@ fn a_series_has_each_sample_in_one_file_and_each_file_opens_alone() {
     let switch_after = Some(Duration::from_secs(1));
     let mut rig = Rig::storing(Retention { switches: true, switch_after, ..Retention::default() });
     rig.run_until(2_500);
-    let saved = rig.ask(Request::Save).unwrap();
+    let saved = rig.ask(Worker::save).unwrap();
     rig.run_until(3_000);
     assert_eq!(rig.worker.finish().0.total().samples(), 300);
     let files = files(&rig.folder);
@@ -322,7 +322,7 @@ fn a_flight_recorder_writes_nothing_until_asked_and_then_exactly_its_window() {
     });
     rig.run_until(10_000);
     assert_eq!(files(&rig.folder), [""; 0].map(PathBuf::from));
-    assert_eq!(span(&rig.ask(Request::Save).unwrap()), (6_010, 10_000, 400));
+    assert_eq!(span(&rig.ask(Worker::save).unwrap()), (6_010, 10_000, 400));
     rig.run_until(11_300);
     assert_eq!(rig.worker.finish().0.total().samples(), 400);
     assert_eq!(span(&rig.folder.path().join("perf.data")), (7_310, 11_300, 400));
@@ -351,9 +351,9 @@ fn the_history_holds_the_samples_of_the_profile_since_its_last_reset() {
     rig.worker.storage = Some(Box::new(history));
     let path = rig.folder.path().join("saved.data");
     let saved = |rig: &mut Rig| {
-        let recording = rig.ask(Request::History).unwrap();
+        let recording = rig.ask(Worker::history).unwrap();
         assert!(recording.is_whole());
-        assert_eq!(recording.save(&path).unwrap(), rig.ask(Request::Profile).total().samples());
+        assert_eq!(recording.save(&path).unwrap(), rig.ask(Worker::profile).total().samples());
         span(&path)
     };
     rig.run_until(1_000);
@@ -361,7 +361,7 @@ fn the_history_holds_the_samples_of_the_profile_since_its_last_reset() {
     // This part is large enough for a temporary file.
     rig.run_until(400_000);
     assert_eq!(saved(&mut rig), (10, 400_000, 40_000));
-    rig.ask(Request::Reset);
+    rig.ask(Worker::reset);
     rig.run_until(400_500);
     assert_eq!(saved(&mut rig), (400_010, 400_500, 50));
 }

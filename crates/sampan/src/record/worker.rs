@@ -1,5 +1,6 @@
 //! The thread that runs the recorder's pipeline, and hands what comes out to the storage and to the owner.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use super::callbacks::Callbacks;
 use super::own_process::OwnProcess;
 use super::shared::{DrainedBatch, Message, Request, Shared};
 use crate::output::storage::{self, Cut, Storage};
-use crate::output::{FlightRecorder, Header};
+use crate::output::{FlightRecorder, FlightRecording, Header};
 use crate::pipeline::{Input, Pipeline, ProcMaps};
 use crate::{Profile, ProfileReader, Progress, Result};
 
@@ -155,39 +156,39 @@ impl Worker {
     pub(super) fn answer(&mut self, request: Request) {
         self.advance(true);
         let whole = self.catch_up(Pipeline::symbolize);
-        // An owner who has stopped waiting needs no answer.
-        match request {
-            Request::Profile(reply) => drop(reply.send(self.pipeline.profile().snapshot())),
-            Request::TakeProfile(reply) => drop(reply.send(self.take_profile(&whole))),
-            Request::Reset(reply) => {
-                if self.flight_recorder().is_some_and(|it| it.is_history()) {
-                    self.cut(&whole);
-                    self.flight_recorder().into_iter().for_each(FlightRecorder::clear);
-                }
-                self.empty_profile(&whole);
-                self.totals.progress = Progress::default();
-                self.deliver();
-                let _ = reply.send(());
-            }
-            Request::History(reply) => {
-                self.cut(&whole);
-                let recorder = self.flight_recorder().ok_or_else(storage::cannot_save);
-                drop(reply.send(recorder.and_then(|it| it.recording())));
-            }
-            Request::Save(reply) => {
-                self.cut(&whole);
-                let storage = self.storage.as_mut().ok_or_else(storage::cannot_save);
-                drop(reply.send(storage.and_then(|storage| storage.save())));
-            }
+        request(self, &whole);
+    }
+
+    pub(super) fn profile(&mut self, _whole: &Summary) -> Profile {
+        self.pipeline.profile().snapshot()
+    }
+
+    pub(super) fn reset(&mut self, whole: &Summary) {
+        if self.flight_recorder().is_some_and(|it| it.is_history()) {
+            self.cut(whole);
+            self.flight_recorder().into_iter().for_each(FlightRecorder::clear);
         }
+        self.empty_profile(whole);
+        self.totals.progress = Progress::default();
+        self.deliver();
+    }
+
+    pub(super) fn history(&mut self, whole: &Summary) -> Result<FlightRecording> {
+        self.cut(whole);
+        self.flight_recorder().ok_or_else(storage::cannot_save)?.recording()
+    }
+
+    pub(super) fn save(&mut self, whole: &Summary) -> Result<PathBuf> {
+        self.cut(whole);
+        self.storage.as_mut().ok_or_else(storage::cannot_save)?.save()
     }
 
     fn flight_recorder(&mut self) -> Option<&mut FlightRecorder> {
         self.storage.as_mut()?.as_flight_recorder()
     }
 
-    fn take_profile(&mut self, whole: &Summary) -> Profile {
-        let profile = self.pipeline.profile().snapshot();
+    pub(super) fn take_profile(&mut self, whole: &Summary) -> Profile {
+        let profile = self.profile(whole);
         self.empty_profile(whole);
         profile
     }

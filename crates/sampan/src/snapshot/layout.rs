@@ -108,7 +108,7 @@ fn groups<'a>(threads: &[ThreadSnapshot<'a>]) -> Vec<Vec<ThreadSnapshot<'a>>> {
         groups.entry(key).or_default().push(*thread);
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|group| (group[0].activity(), group.len(), group[0].tid()));
+    groups.sort_unstable_by_key(|group| (group[0].activity(), group.len(), group[0].tid()));
     groups
 }
 

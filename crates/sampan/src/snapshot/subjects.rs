@@ -1,9 +1,8 @@
 //! The processes and threads of a target, and the records that tell how they have changed.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{Comm, Mmap, Pid, Record, Stamp, Task, Tid};
 use sampan_event::cgroup::Cgroup;
 use sampan_event::{procfs, thread};
@@ -42,7 +41,7 @@ impl Selection {
             }
             TargetKind::Processes(pids) => {
                 let pids = pids.iter().map(|pid| Ok(checked(pid.main_thread())?.0));
-                Self::Processes(pids.collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
+                Self::Processes(pids.collect::<Result<_>>()?)
             }
             TargetKind::Command(pid) => Self::Family(*pid),
             TargetKind::Cgroup(name) => Self::Cgroup(Cgroup::open(name)?),
@@ -69,7 +68,7 @@ impl Selection {
                     .collect()
             }
         };
-        let mut threads = BTreeSet::new();
+        let mut threads = FxHashSet::default();
         while let Some(pid) = processes.pop() {
             for (_, tid) in crate::attach::list_threads(&[pid]) {
                 if threads.insert((pid, tid)) && matches!(self, Self::Family(_)) {
@@ -77,7 +76,9 @@ impl Selection {
                 }
             }
         }
-        threads.into_iter().collect()
+        let mut threads = Vec::from_iter(threads);
+        threads.sort_unstable();
+        threads
     }
 }
 
@@ -85,8 +86,8 @@ impl Selection {
 struct Process {
     arguments: Vec<OsString>,
     names: FxHashMap<Tid, OsString>,
-    /// Its code, by address.
-    mappings: BTreeMap<u64, Mmap>,
+    /// Its code, in order of address.
+    mappings: Vec<Mmap>,
 }
 
 /// What the records so far have said of each process.
@@ -121,14 +122,16 @@ impl Subjects {
     pub(super) fn map(&mut self, time: u64, records: &mut Vec<Record>) -> bool {
         let mut is_steady = true;
         for (&pid, process) in &mut self.processes {
-            let now: BTreeMap<_, _> = synthesize::code(pid, 0).map(|it| (it.start, it)).collect();
+            let now: Vec<_> = synthesize::code(pid, 0).collect();
             // What a process had when it exited still explains the stacks that were taken before.
             if now.is_empty() {
                 continue;
             }
-            let is_in = |all: &BTreeMap<u64, Mmap>, one: &Mmap| all.get(&one.start) == Some(one);
-            is_steady &= process.mappings.values().all(|old| is_jit(old) || is_in(&now, old));
-            for new in now.values().filter(|new| !is_in(&process.mappings, new)) {
+            let is_in = |all: &[Mmap], one: &Mmap| {
+                all.get(all.partition_point(|it| it.start < one.start)) == Some(one)
+            };
+            is_steady &= process.mappings.iter().all(|old| is_jit(old) || is_in(&now, old));
+            for new in now.iter().filter(|new| !is_in(&process.mappings, new)) {
                 let mut new = new.clone();
                 new.stamp = Stamp::at(time);
                 records.push(new.into());

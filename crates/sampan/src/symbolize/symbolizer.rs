@@ -113,7 +113,9 @@ impl Symbolizer {
             jobs.extend(chunks.map(|(index, offsets)| (index, module, offsets, Vec::new())));
         }
         // A module's first chunk loads its tables, and the others would only wait for that. kallsyms takes longest.
-        jobs.sort_by_key(|(index, module, ..)| (*index, !matches!(module.origin, Origin::Kernel)));
+        jobs.sort_unstable_by_key(|(index, module, ..)| {
+            (*index, !matches!(module.origin, Origin::Kernel))
+        });
         let mut workers = vec![(); threads.min(jobs.len())];
         parallel::share(&mut workers, jobs.iter_mut(), |(), (_, module, offsets, symbols)| {
             *symbols =

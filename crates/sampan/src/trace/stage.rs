@@ -85,7 +85,7 @@ impl SyscallStats {
     pub(super) fn into_trace(mut self, profile: &Profile) -> Trace {
         let slow_calls = self.take_slow_calls(profile);
         let mut calls: Vec<_> = self.calls.into_values().collect();
-        calls.sort_by(|a, b| (b.total(), &a.name).cmp(&(a.total(), &b.name)));
+        calls.sort_unstable_by(|a, b| (b.total(), &a.name).cmp(&(a.total(), &b.name)));
         Trace { calls, slow_calls, lost: self.lost }
     }
 

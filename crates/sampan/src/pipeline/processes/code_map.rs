@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{CpuMode, KERNEL_MAPPING, Record};
 use sampan_profile::{ModuleKind, UNKNOWN_MODULE};
 use sampan_stack::unwind::UNKNOWN_CALLER;
@@ -42,7 +42,7 @@ impl KernelSpace {
     pub(crate) fn forget_unmapped(&mut self) {
         let mapped = || self.space.regions().map(|region| region.content.index);
         if self.records.len() > mapped().count() {
-            let mapped: rustc_hash::FxHashSet<_> = mapped().collect();
+            let mapped: FxHashSet<_> = mapped().collect();
             self.records.retain(|index, _| mapped.contains(index));
         }
     }

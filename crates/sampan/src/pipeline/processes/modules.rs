@@ -18,16 +18,13 @@ const RELEASE_STEP: usize = 1024;
 enum Slot {
     /// Into the profile.
     Interned { id: LocationId, is_symbolized: bool },
-    /// To the `Location`s that a `Resolver` has handed out.
-    Shared(Arc<ModuleOffset>),
+    /// To the `Location`s that a `Resolver` has handed out: an index into [`KnownModule::shared`].
+    Shared(u32),
 }
 
 impl Slot {
     fn interned(&self) -> Option<LocationId> {
-        match self {
-            Self::Interned { id, .. } => Some(*id),
-            Self::Shared(_) => None,
-        }
+        if let Self::Interned { id, .. } = self { Some(*id) } else { None }
     }
 }
 
@@ -39,6 +36,7 @@ struct KnownModule {
     id: Option<ModuleId>,
     build_id: Option<BuildId>,
     locations: FxHashMap<u64, Slot>,
+    shared: Vec<Arc<ModuleOffset>>,
     /// The offsets that have not been given to the symbolizer.
     new_offsets: Vec<u64>,
     /// For a live process, the first record that mapped it.
@@ -87,7 +85,7 @@ impl ModuleTable {
             let old = std::mem::replace(&mut known.module, module.clone());
             known.replaced.extend((Arc::strong_count(&old) > 1).then(|| Arc::downgrade(&old)));
         } else {
-            let (replaced, id, locations, new_offsets, first_mapping) = Default::default();
+            let (replaced, id, locations, shared, new_offsets, first_mapping) = Default::default();
             let module = module.clone();
             self.known[index] = Some(KnownModule {
                 module,
@@ -95,6 +93,7 @@ impl ModuleTable {
                 id,
                 build_id,
                 locations,
+                shared,
                 new_offsets,
                 first_mapping,
             });
@@ -124,11 +123,26 @@ impl ModuleTable {
         offset: u64,
         builder: &mut ProfileBuilder,
     ) -> LocationId {
+        let known = held(&mut self.known, module);
+        match known.locations.get(&offset).and_then(Slot::interned) {
+            Some(id) => id,
+            None => self.intern_new(module, offset, builder),
+        }
+    }
+
+    #[cold]
+    fn intern_new(
+        &mut self,
+        module: &Module,
+        offset: u64,
+        builder: &mut ProfileBuilder,
+    ) -> LocationId {
         let module_id = self.register(module, builder);
-        if let Some(Slot::Interned { id, .. }) =
-            held(&mut self.known, module).locations.get(&offset)
+        // Registering may have brought the offset, with a name that came before its module.
+        if let Some(id) =
+            held(&mut self.known, module).locations.get(&offset).and_then(Slot::interned)
         {
-            return *id;
+            return id;
         }
         let id = builder.distinct_location(module_id, offset);
         self.add_location(module, offset, Slot::Interned { id, is_symbolized: false });
@@ -137,12 +151,15 @@ impl ModuleTable {
 
     /// The shared location for an offset in a module.
     pub(crate) fn share(&mut self, module: &Module, offset: u64) -> Arc<ModuleOffset> {
-        if let Some(Slot::Shared(code)) = held(&mut self.known, module).locations.get(&offset) {
+        let known = held(&mut self.known, module);
+        if let Some(code) = known.shared_at(offset) {
             return code.clone();
         }
+        let code = Arc::new(shared_location(self.shared, module, offset, OnceLock::new()));
+        let slot = Slot::Shared(known.shared.len() as u32);
+        known.shared.push(code.clone());
         self.shared += 1;
-        let code = Arc::new(shared_location(self.shared - 1, module, offset, OnceLock::new()));
-        self.add_location(module, offset, Slot::Shared(code.clone()));
+        self.add_location(module, offset, slot);
         code
     }
 
@@ -191,7 +208,7 @@ impl ModuleTable {
     pub(crate) fn set_shared_symbols(&mut self, module: &Module, symbols: Vec<Symbol>) {
         let known = held(&mut self.known, module);
         for symbol in symbols {
-            if let Some(Slot::Shared(code)) = known.locations.get(&symbol.named.offset) {
+            if let Some(code) = known.shared_at(symbol.named.offset) {
                 _ = code.symbol.set(symbol);
             }
         }
@@ -200,11 +217,8 @@ impl ModuleTable {
     /// The names of the shared locations. Outside binaries, that includes a recording's own word that an address has
     /// none: without it, a reader would ask a perf map that the recorder knew better than to believe.
     pub(crate) fn shared_names(&self) -> impl Iterator<Item = Names> {
-        self.known.iter().flatten().filter_map(|KnownModule { module, locations, .. }| {
-            let symbols = locations.values().filter_map(|slot| match slot {
-                Slot::Shared(code) => code.symbol.get(),
-                Slot::Interned { .. } => None,
-            });
+        self.known.iter().flatten().filter_map(|KnownModule { module, shared, .. }| {
+            let symbols = shared.iter().filter_map(|code| code.symbol.get());
             let is_worth_storing = |symbol: &&Symbol| {
                 symbol.function().is_some() || symbol.is_stored && module.kind != ModuleKind::User
             };
@@ -298,6 +312,11 @@ fn shared_location(
 }
 
 impl KnownModule {
+    fn shared_at(&self, offset: u64) -> Option<&Arc<ModuleOffset>> {
+        let Slot::Shared(index) = self.locations.get(&offset)? else { return None };
+        Some(&self.shared[*index as usize])
+    }
+
     fn set_name(&mut self, module: ModuleId, named: &NamedAddress, builder: &mut ProfileBuilder) {
         let slot = self.locations.entry(named.offset).or_insert_with(|| Slot::Interned {
             id: builder.distinct_location(module, named.offset),
@@ -306,7 +325,8 @@ impl KnownModule {
         let (id, was_symbolized) = match slot {
             Slot::Interned { id, is_symbolized } => (*id, std::mem::replace(is_symbolized, true)),
             // Those who hold the location keep a name that is retracted, and later samples get a new one.
-            Slot::Shared(code) => {
+            Slot::Shared(index) => {
+                let code = &mut self.shared[*index as usize];
                 if let Err(symbol) = code.symbol.set(Symbol::new(named.clone(), None)) {
                     *code =
                         shared_location(code.id, &self.module, named.offset, symbol.into()).into();

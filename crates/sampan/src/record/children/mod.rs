@@ -140,7 +140,7 @@ impl Children {
         }
         let mut alive: Vec<_> =
             self.later.keys().filter_map(|&pid| Some((pid, name_if_alive(pid)?))).collect();
-        alive.sort();
+        alive.sort_unstable();
         let described: Vec<_> =
             alive.iter().map(|(pid, name)| format!("{} ({pid})", name.display())).collect();
         Some(format!(

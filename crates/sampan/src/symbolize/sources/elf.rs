@@ -42,7 +42,7 @@ impl SymbolSource for ElfSymbols {
         let mut warnings: Vec<_> =
             self.binaries.iter().flat_map(|binaries| lock(binaries).warnings().to_vec()).collect();
         // The threads that look for binaries come in no fixed order.
-        warnings.sort_by(|a, b| str::cmp(a, b));
+        warnings.sort_unstable_by(|a, b| str::cmp(a, b));
         warnings.extend(self.overwritten.get().map(|path| {
             warning!(MissingNames, "{} was written over during the recording, so some of its code has no names; replace it with mv or install, not cp.", path.display())
         }));
