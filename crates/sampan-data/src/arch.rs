@@ -20,7 +20,17 @@ pub enum Arch {
 
 impl Arch {
     /// The architecture that this program was built for.
-    pub const HOST: Self = host();
+    pub const HOST: Self = if cfg!(target_arch = "x86_64") {
+        Self::X86_64
+    } else if cfg!(target_arch = "aarch64") {
+        Self::Aarch64
+    } else if cfg!(target_arch = "x86") {
+        Self::X86
+    } else if cfg!(target_arch = "arm") {
+        Self::Arm
+    } else {
+        Self::Other
+    };
 
     /// Reads a name as `uname -m` or a distribution spells it.
     pub fn from_name(name: &str) -> Self {
@@ -42,20 +52,6 @@ impl Arch {
             Self::Arm => "armv7l",
             Self::Other => "unknown",
         }
-    }
-}
-
-const fn host() -> Arch {
-    if cfg!(target_arch = "x86_64") {
-        Arch::X86_64
-    } else if cfg!(target_arch = "aarch64") {
-        Arch::Aarch64
-    } else if cfg!(target_arch = "x86") {
-        Arch::X86
-    } else if cfg!(target_arch = "arm") {
-        Arch::Arm
-    } else {
-        Arch::Other
     }
 }
 

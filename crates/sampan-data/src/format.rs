@@ -106,12 +106,5 @@ pub fn mode_from_misc(misc: u16) -> CpuMode {
 }
 
 pub fn mode_to_misc(mode: CpuMode) -> u16 {
-    match mode {
-        CpuMode::Unknown => 0,
-        CpuMode::Kernel => 1,
-        CpuMode::User => 2,
-        CpuMode::Hypervisor => 3,
-        CpuMode::GuestKernel => 4,
-        CpuMode::GuestUser => 5,
-    }
+    mode as u16
 }

@@ -33,9 +33,7 @@ impl Root {
 
     /// Whether it is our own root.
     pub fn is_ours(&self) -> bool {
-        let identity = |top: &PathFd| (top.metadata.dev(), top.metadata.ino());
-        PathFd::open(CWD, "/", OFlags::empty())
-            .is_ok_and(|ours| identity(&ours) == identity(&self.folder))
+        PathFd::open(CWD, "/", OFlags::empty()).is_ok_and(|ours| ours.is(&self.folder.metadata))
     }
 }
 
@@ -80,9 +78,8 @@ pub fn open_mapped(link: &Path) -> Option<File> {
 pub fn read_start(path: &Path, untrusted_uid: Option<u32>, limit: u64) -> Option<Vec<u8>> {
     // The author may lack search permission on a folder above our working folder.
     let path = if untrusted_uid.is_some() { &std::path::absolute(path).ok()? } else { path };
-    let file = regular(
-        ResolvedPath::resolve(None, path, &User::for_untrusted_uid(untrusted_uid), true).ok()?,
-    )?;
+    let user = User::for_untrusted_uid(untrusted_uid);
+    let file = regular(ResolvedPath::resolve(None, path, &user, true).ok()?)?;
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)

@@ -36,7 +36,7 @@ impl PathFd {
         path_of(&self.file)
     }
 
-    fn is(&self, other: &Metadata) -> bool {
+    pub fn is(&self, other: &Metadata) -> bool {
         (self.metadata.dev(), self.metadata.ino()) == (other.dev(), other.ino())
     }
 }

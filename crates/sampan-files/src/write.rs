@@ -35,10 +35,7 @@ impl Destination {
 
     /// Whether both are one name in one folder.
     pub fn is_same(&self, other: &Self) -> bool {
-        let folder = |Self(resolved): &Self| {
-            (resolved.folder.metadata.dev(), resolved.folder.metadata.ino())
-        };
-        folder(self) == folder(other) && self.0.name == other.0.name
+        self.0.folder.is(&other.0.folder.metadata) && self.0.name == other.0.name
     }
 
     /// Whether it is one of our descriptors, as `/dev/stdout` is.

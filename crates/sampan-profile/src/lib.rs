@@ -7,6 +7,7 @@ mod error;
 mod format;
 mod model;
 mod query;
+mod sort;
 
 pub use compare::{Change, CompareOptions, Comparison, Gate, Verdict};
 pub use error::bad_folded_line;

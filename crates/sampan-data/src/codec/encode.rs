@@ -63,26 +63,10 @@ impl Encoder {
             Record::CommandLine(command) => private::command_line(command, out)?,
             Record::Unsampled(unsampled) => private::unsampled(unsampled, out)?,
             Record::Summary(summary) => private::summary(summary, out)?,
-            Record::Mmap(record) => self.stamped(&record.stamp, out)?.mmap(record)?,
-            Record::Comm(record) => self.stamped(&record.stamp, out)?.comm(record)?,
-            Record::Fork(task) => self.stamped(&task.stamp, out)?.task(kind::FORK, task)?,
-            Record::Exit(task) => self.stamped(&task.stamp, out)?.task(kind::EXIT, task)?,
-            Record::Lost(lost) => self.stamped(&lost.stamp, out)?.lost(kind::LOST, lost)?,
-            Record::LostSamples(lost) => {
-                self.stamped(&lost.stamp, out)?.lost(kind::LOST_SAMPLES, lost)?;
-            }
-            Record::Throttle(record) => {
-                self.stamped(&record.stamp, out)?.throttle(kind::THROTTLE, record)?;
-            }
-            Record::Unthrottle(record) => {
-                self.stamped(&record.stamp, out)?.throttle(kind::UNTHROTTLE, record)?;
-            }
-            Record::Read(record) => self.stamped(&record.stamp, out)?.read(record)?,
-            Record::Switch(record) => self.stamped(&record.stamp, out)?.switch(record)?,
-            Record::Ksymbol(record) => self.stamped(&record.stamp, out)?.ksymbol(record)?,
-            Record::Cgroup(record) => self.stamped(&record.stamp, out)?.cgroup(record)?,
-            Record::DeferredCallchain(record) => {
-                self.stamped(&record.stamp, out)?.deferred(record)?;
+            _ => {
+                if let Some(stamp) = record.stamp() {
+                    kernel_record(record, self.layout(stamp.event)?, stamp, out)?;
+                }
             }
         }
         Ok(())
@@ -124,34 +108,20 @@ impl Encoder {
             Error::Unwritable(format!("a record has event index {event}; use one below {count}"))
         })
     }
-
-    fn stamped<'a, 'b>(
-        &'a self,
-        stamp: &Stamp,
-        out: &'a mut Output<'b>,
-    ) -> Result<Stamped<'a, 'b>> {
-        Ok(Stamped { layout: self.layout(stamp.event)?, stamp: *stamp, out })
-    }
 }
 
-/// Writes one kernel record other than a sample.
-struct Stamped<'a, 'b> {
-    layout: &'a Layout,
-    stamp: Stamp,
-    out: &'a mut Output<'b>,
-}
-
-impl Stamped<'_, '_> {
-    fn write(self, kind: u32, misc: u16, body: impl FnOnce(&mut Output)) -> SizeCheck {
-        let Self { layout: Layout { attr, id }, stamp, out } = self;
-        let stamped = attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
-        let has = |field| stamped && attr.sample_type.contains(field);
+/// Appends a kernel record other than a sample, and ends it with the fields of `attr.sample_id_all`.
+fn kernel_record(record: &Record, layout: &Layout, stamp: &Stamp, out: &mut Output) -> SizeCheck {
+    let (Layout { attr, id }, time) = (layout, stamp.time.unwrap_or(0));
+    let stamped = attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
+    let has = |field| stamped && attr.sample_type.contains(field);
+    let mut write = |kind, misc, body: &dyn Fn(&mut Output)| {
         out.record(kind, misc, |out| {
             body(out);
             if has(SampleType::TID) {
                 task(stamp.task.unwrap_or((Pid::NONE, Tid::NONE)), out);
             }
-            out.word_if(has(SampleType::TIME), stamp.time.unwrap_or(0));
+            out.word_if(has(SampleType::TIME), time);
             out.word_if(has(SampleType::ID), *id);
             out.word_if(has(SampleType::STREAM_ID), *id);
             if has(SampleType::CPU) {
@@ -159,95 +129,76 @@ impl Stamped<'_, '_> {
             }
             out.word_if(has(SampleType::IDENTIFIER), *id);
         })
-    }
-
-    fn mmap(self, mmap: &Mmap) -> SizeCheck {
-        // Every tool expects the kernel's own mappings as PERF_RECORD_MMAP, not MMAP2.
-        let old = mmap.is_kernel() && mmap.identity == FileIdentity::Unknown;
-        let misc = mode_to_misc(mmap.mode)
-            | bit(!mmap.is_code(), misc::MMAP_DATA)
-            | bit(mmap.build_id().is_some(), misc::MMAP_BUILD_ID);
-        self.write(if old { kind::MMAP } else { kind::MMAP2 }, misc, |out| {
-            task((mmap.pid, mmap.tid), out);
-            out.words(&[mmap.start, mmap.len, mmap.offset]);
-            if !old {
-                identity(&mmap.identity, out);
-                out.u32(mmap.prot);
-                out.u32(mmap.flags);
-            }
-            out.c_string(mmap.path.as_os_str().as_bytes());
-        })
-    }
-
-    fn comm(self, comm: &Comm) -> SizeCheck {
-        self.write(kind::COMM, bit(comm.exec, misc::COMM_EXEC), |out| {
+    };
+    match record {
+        Record::Mmap(mmap) => {
+            // Every tool expects the kernel's own mappings as PERF_RECORD_MMAP, not MMAP2.
+            let old = mmap.is_kernel() && mmap.identity == FileIdentity::Unknown;
+            let misc = mode_to_misc(mmap.mode)
+                | bit(!mmap.is_code(), misc::MMAP_DATA)
+                | bit(mmap.build_id().is_some(), misc::MMAP_BUILD_ID);
+            write(if old { kind::MMAP } else { kind::MMAP2 }, misc, &|out| {
+                task((mmap.pid, mmap.tid), out);
+                out.words(&[mmap.start, mmap.len, mmap.offset]);
+                if !old {
+                    identity(&mmap.identity, out);
+                    out.u32(mmap.prot);
+                    out.u32(mmap.flags);
+                }
+                out.c_string(mmap.path.as_os_str().as_bytes());
+            })
+        }
+        Record::Comm(comm) => write(kind::COMM, bit(comm.exec, misc::COMM_EXEC), &|out| {
             task((comm.pid, comm.tid), out);
             out.c_string(comm.name.as_bytes());
-        })
-    }
-
-    fn task(self, kind: u32, task: &Task) -> SizeCheck {
-        self.write(kind, bit(task.preexisting, misc::FORK_PREEXISTING), |out| {
-            for id in [task.pid.get(), task.parent_pid.get(), task.tid.get(), task.parent_tid.get()]
-            {
-                out.u32(id);
-            }
-            out.u64(task.stamp.time.unwrap_or(0));
-        })
-    }
-
-    fn lost(self, kind: u32, lost: &Lost) -> SizeCheck {
-        let id = self.layout.id;
-        self.write(kind, 0, |out| {
-            out.word_if(kind == kind::LOST, id);
-            out.u64(lost.count);
-        })
-    }
-
-    fn throttle(self, kind: u32, throttle: &Throttle) -> SizeCheck {
-        let words = [throttle.stamp.time.unwrap_or(0), self.layout.id, throttle.stream_id];
-        self.write(kind, 0, |out| out.words(&words))
-    }
-
-    fn read(self, read: &ReadRecord) -> SizeCheck {
-        let layout = self.layout;
-        self.write(kind::READ, 0, |out| {
+        }),
+        Record::Fork(it) | Record::Exit(it) => {
+            let kind = if matches!(record, Record::Fork(_)) { kind::FORK } else { kind::EXIT };
+            write(kind, bit(it.preexisting, misc::FORK_PREEXISTING), &|out| {
+                for id in [it.pid.get(), it.parent_pid.get(), it.tid.get(), it.parent_tid.get()] {
+                    out.u32(id);
+                }
+                out.u64(time);
+            })
+        }
+        Record::Lost(lost) => write(kind::LOST, 0, &|out| out.words(&[*id, lost.count])),
+        Record::LostSamples(lost) => write(kind::LOST_SAMPLES, 0, &|out| out.u64(lost.count)),
+        Record::Throttle(throttle) => {
+            write(kind::THROTTLE, 0, &|out| out.words(&[time, *id, throttle.stream_id]))
+        }
+        Record::Unthrottle(throttle) => {
+            write(kind::UNTHROTTLE, 0, &|out| out.words(&[time, *id, throttle.stream_id]))
+        }
+        Record::Read(read) => write(kind::READ, 0, &|out| {
             task((read.pid, read.tid), out);
             read_values(layout, &read.values, out);
-        })
-    }
-
-    fn switch(self, switch: &Switch) -> SizeCheck {
-        let misc =
-            bit(switch.out, misc::SWITCH_OUT) | bit(switch.preempted, misc::SWITCH_PREEMPTED);
-        match switch.other {
-            Some(other) => self.write(kind::SWITCH_CPU_WIDE, misc, |out| task(other, out)),
-            None => self.write(kind::SWITCH, misc, |_| {}),
+        }),
+        Record::Switch(switch) => {
+            let misc =
+                bit(switch.out, misc::SWITCH_OUT) | bit(switch.preempted, misc::SWITCH_PREEMPTED);
+            match switch.other {
+                Some(other) => write(kind::SWITCH_CPU_WIDE, misc, &|out| task(other, out)),
+                None => write(kind::SWITCH, misc, &|_| {}),
+            }
         }
-    }
-
-    fn ksymbol(self, symbol: &Ksymbol) -> SizeCheck {
-        self.write(kind::KSYMBOL, 0, |out| {
+        Record::Ksymbol(symbol) => write(kind::KSYMBOL, 0, &|out| {
             out.u64(symbol.start);
             out.u32(symbol.len);
             out.u16(symbol.kind);
             out.u16(symbol.removed.into());
             out.c_string(symbol.name.as_bytes());
-        })
-    }
-
-    fn cgroup(self, cgroup: &Cgroup) -> SizeCheck {
-        self.write(kind::CGROUP, 0, |out| {
+        }),
+        Record::Cgroup(cgroup) => write(kind::CGROUP, 0, &|out| {
             out.u64(cgroup.id);
             out.c_string(cgroup.path.as_os_str().as_bytes());
-        })
-    }
-
-    fn deferred(self, deferred: &DeferredCallchain) -> SizeCheck {
-        self.write(kind::CALLCHAIN_DEFERRED, mode_to_misc(CpuMode::User), |out| {
-            out.words(&[deferred.cookie, deferred.callchain.len() as u64]);
-            out.words(&deferred.callchain);
-        })
+        }),
+        Record::DeferredCallchain(deferred) => {
+            write(kind::CALLCHAIN_DEFERRED, mode_to_misc(CpuMode::User), &|out| {
+                out.words(&[deferred.cookie, deferred.callchain.len() as u64]);
+                out.words(&deferred.callchain);
+            })
+        }
+        _ => Ok(()),
     }
 }
 

@@ -70,17 +70,15 @@ impl SampleNote {
 pub(crate) enum Private {
     Record(Record),
     SampleNote(SampleNote),
-    /// A filler, or a kind from a later sampan.
+    /// A filler, a kind from a later sampan, or not ours: perf once named events in this type.
     Skipped,
     /// A record in this other version of the format.
     OtherVersion(u8),
-    /// Not ours: perf once named events in this type.
-    Foreign,
 }
 
 pub(crate) fn decode(body: &[u8]) -> Result<Private> {
     let Some([version, kind, _, _, rest @ ..]) = body.strip_prefix(MAGIC) else {
-        return Ok(Private::Foreign);
+        return Ok(Private::Skipped);
     };
     if *version != VERSION {
         return Ok(Private::OtherVersion(*version));

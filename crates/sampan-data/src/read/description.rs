@@ -189,9 +189,8 @@ impl Description {
                 };
                 while !input.rest.is_empty() && metadata.symbol_files.len() < LONGEST_LIST {
                     let size = input.u32()?;
-                    metadata
-                        .symbol_files
-                        .push(parse(Cursor::new(input.take(size.into())?, self.order))?);
+                    let entry = Cursor::new(input.take(size.into())?, self.order);
+                    metadata.symbol_files.push(parse(entry)?);
                 }
             }
             _ => {}

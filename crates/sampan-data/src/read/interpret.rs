@@ -23,7 +23,8 @@ pub(super) struct Interpreter {
     name_bytes: usize,
     usual_quality: StackQuality,
     note: Option<SampleNote>,
-    simpleperf: simpleperf::Records,
+    /// The pieces so far of a record that simpleperf has split.
+    split_record: Vec<u8>,
 }
 
 impl Interpreter {
@@ -36,7 +37,7 @@ impl Interpreter {
             name_bytes: 0,
             usual_quality: StackQuality::Unknown,
             note: None,
-            simpleperf: simpleperf::Records::default(),
+            split_record: Vec::new(),
         }
     }
 
@@ -96,7 +97,8 @@ impl Interpreter {
             | kind::TIME_CONV
             | kind::FINISHED_INIT => {}
             kind::TRACING_DATA | kind::FIRST_OF_SIMPLEPERF.. => {
-                self.skipped.unknown += u64::from(!self.simpleperf.add(kind, body, description)?);
+                let is_known = simpleperf::record(kind, body, &mut self.split_record, description)?;
+                self.skipped.unknown += u64::from(!is_known);
             }
             _ => match description.decoder.decode_body(kind, misc, body)? {
                 Record::Other(_) => self.skipped.unknown += 1,
@@ -132,7 +134,7 @@ impl Interpreter {
             Private::OtherVersion(version) => {
                 self.description.add_flaw(Flaw::OtherVersion(version))
             }
-            Private::Skipped | Private::Foreign => {}
+            Private::Skipped => {}
         }
         None
     }

@@ -16,31 +16,29 @@ const TRACING_DATA: u32 = 32777;
 /// The longest split record is a copy of kallsyms, of some 20 MB.
 const MAX_JOINED: usize = 128 << 20;
 
-/// Takes simpleperf's records. Those over 64 KB come in pieces.
-#[derive(Default)]
-pub(super) struct Records {
-    joined: Vec<u8>,
-}
-
-impl Records {
-    /// Says whether the type is known.
-    pub fn add(&mut self, kind: u32, body: Cursor, description: &mut Description) -> Result<bool> {
-        match kind {
-            SPLIT if self.joined.len() + body.rest.len() > MAX_JOINED => {
-                Err(Error::Damaged("a split record never ends"))
-            }
-            SPLIT => {
-                self.joined.extend_from_slice(body.rest);
-                Ok(true)
-            }
-            SPLIT_END => {
-                let joined = std::mem::take(&mut self.joined);
-                let mut body = Cursor::new(&joined, body.order);
-                let kind = Cursor::new(body.take(RECORD_HEADER_SIZE as u64)?, body.order).u32()?;
-                whole_record(kind, body, description)
-            }
-            _ => whole_record(kind, body, description),
+/// Takes one of simpleperf's records, and says whether its type is known. Those over 64 KB come in
+/// pieces, which `joined` gathers.
+pub(super) fn record(
+    kind: u32,
+    body: Cursor,
+    joined: &mut Vec<u8>,
+    description: &mut Description,
+) -> Result<bool> {
+    match kind {
+        SPLIT if joined.len() + body.rest.len() > MAX_JOINED => {
+            Err(Error::Damaged("a split record never ends"))
         }
+        SPLIT => {
+            joined.extend_from_slice(body.rest);
+            Ok(true)
+        }
+        SPLIT_END => {
+            let joined = std::mem::take(joined);
+            let mut body = Cursor::new(&joined, body.order);
+            let kind = Cursor::new(body.take(RECORD_HEADER_SIZE as u64)?, body.order).u32()?;
+            whole_record(kind, body, description)
+        }
+        _ => whole_record(kind, body, description),
     }
 }
 
@@ -87,14 +85,8 @@ pub(super) fn meta_info(input: &mut Cursor, description: &mut Description) {
 }
 
 fn file_kind(number: u64) -> SymbolFileKind {
-    match number {
-        0 => SymbolFileKind::Kernel,
-        1 => SymbolFileKind::KernelModule,
-        2 => SymbolFileKind::Elf,
-        3 => SymbolFileKind::Dex,
-        4 => SymbolFileKind::SymbolMap,
-        _ => SymbolFileKind::Other,
-    }
+    use SymbolFileKind::*;
+    [Kernel, KernelModule, Elf, Dex, SymbolMap].get(number as usize).copied().unwrap_or(Other)
 }
 
 /// Reads an entry of the older section of symbols.

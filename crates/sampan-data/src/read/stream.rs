@@ -5,7 +5,7 @@ use std::io::{self, Read, Take};
 use super::Flaw;
 use super::decompress::Decompressor;
 use super::interpret::Interpreter;
-use super::window::{Next, RawRecord, Window};
+use super::window::{RawRecord, Window};
 use crate::format::{feature, kind};
 use crate::{Record, Result};
 
@@ -50,7 +50,7 @@ impl Stream {
                         Some(record) => return Ok(Some(record)),
                         None => continue,
                     }
-                } else if window.peek() == Next::Garbage {
+                } else if window.is_garbage() {
                     self.end(Some(impossible_size()));
                     break;
                 }
@@ -115,7 +115,7 @@ impl Stream {
     }
 
     fn read_on(&mut self) -> Result<()> {
-        if self.window.peek() == Next::Garbage {
+        if self.window.is_garbage() {
             self.end(Some(impossible_size()));
         } else if self.window.refill(|room| self.input.read(room))? == 0 {
             let whole = self.window.is_empty()
@@ -126,7 +126,7 @@ impl Stream {
     }
 
     /// Passes on bytes that follow a record but are not counted in its size.
-    fn payload(&mut self, size: u64, out: &mut impl io::Write) -> Result<bool> {
+    fn payload(&mut self, size: u64, out: &mut dyn io::Write) -> Result<bool> {
         let whole = self.window.pass(size, &mut self.input, out)?;
         if !whole {
             self.end(Some(Flaw::CutShort));

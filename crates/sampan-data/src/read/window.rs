@@ -16,16 +16,6 @@ pub(super) struct RawRecord<'a> {
     pub body: Cursor<'a>,
 }
 
-/// What lies at the start of a window.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Next {
-    Record,
-    /// Less than a record, and perhaps nothing.
-    Part,
-    /// A header with an impossible size, after which no record can be found.
-    Garbage,
-}
-
 pub(super) struct Window {
     bytes: Box<[u8]>,
     start: usize,
@@ -47,12 +37,9 @@ impl Window {
         Some((input.u32().ok()?, input.u16().ok()?, input.u16().ok()?.into()))
     }
 
-    pub fn peek(&self) -> Next {
-        match self.header() {
-            Some((.., size)) if size < RECORD_HEADER_SIZE => Next::Garbage,
-            Some((.., size)) if size <= self.end - self.start => Next::Record,
-            _ => Next::Part,
-        }
+    /// Whether it starts with a header of an impossible size, after which no record can be found.
+    pub fn is_garbage(&self) -> bool {
+        self.header().is_some_and(|(.., size)| size < RECORD_HEADER_SIZE)
     }
 
     /// Takes the record at the start, if it is whole.
@@ -85,7 +72,7 @@ impl Window {
         &mut self,
         len: u64,
         input: &mut impl Read,
-        out: &mut impl io::Write,
+        out: &mut dyn io::Write,
     ) -> io::Result<bool> {
         let held = len.min((self.end - self.start) as u64);
         out.write_all(&self.bytes[self.start..][..held as usize])?;

@@ -41,6 +41,7 @@ pub mod context {
 }
 
 /// Whose code the CPU was running.
+// The variants are in the order of their numbers under PERF_RECORD_MISC_CPUMODE_MASK, which the encoder relies on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CpuMode {

@@ -95,12 +95,15 @@ pub(super) fn descriptive(metadata: &Metadata, events: &[EventDesc]) -> Sections
     sections
 }
 
-pub(super) fn build_ids<'a>(records: impl Iterator<Item = &'a BuildIdRecord>) -> Result<Sections> {
+/// The section of build ids, unless there are none.
+pub(super) fn build_ids<'a>(
+    records: impl Iterator<Item = &'a BuildIdRecord>,
+) -> Result<Option<(u32, Vec<u8>)>> {
     let mut bytes = Vec::new();
     for record in records {
         encode_build_id(0, record, &mut Output::native(&mut bytes))?;
     }
-    Ok((!bytes.is_empty()).then_some((feature::BUILD_ID, bytes)).into_iter().collect())
+    Ok((!bytes.is_empty()).then_some((feature::BUILD_ID, bytes)))
 }
 
 fn tracing(formats: &[TracepointFormat], out: &mut Output) {
@@ -120,15 +123,19 @@ fn tracing(formats: &[TracepointFormat], out: &mut Output) {
     file("", out);
     // ftrace's own events have a list of their own, but may as well be a system.
     out.u32(0);
-    let mut systems = BTreeMap::<&str, BTreeMap<u64, &str>>::new();
+    let mut sorted = Vec::<&TracepointFormat>::new();
     for format in formats {
-        systems.entry(&format.system).or_default().insert(format.id, &format.text);
+        match sorted.binary_search_by_key(&(&format.system, format.id), |it| (&it.system, it.id)) {
+            Ok(at) => sorted[at] = format,
+            Err(at) => sorted.insert(at, format),
+        }
     }
-    out.u32(systems.len() as u32);
-    for (system, texts) in systems {
-        name(system, out);
-        out.u32(texts.len() as u32);
-        texts.values().for_each(|text| file(text, out));
+    let systems = sorted.chunk_by(|one, next| one.system == next.system);
+    out.u32(systems.clone().count() as u32);
+    for formats in systems {
+        name(&formats[0].system, out);
+        out.u32(formats.len() as u32);
+        formats.iter().for_each(|format| file(&format.text, out));
     }
     // No kernel symbols, printk formats or saved thread names.
     out.u32(0);

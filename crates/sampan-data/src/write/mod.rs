@@ -8,6 +8,7 @@ mod sink;
 
 use std::collections::BTreeMap;
 use std::io::{Seek, SeekFrom, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use self::compress::Compressor;
@@ -136,20 +137,15 @@ impl<W: Write> Writer<W> {
             Record::Marker(_) | Record::DeferredCallchain(_) => return Ok(()),
             Record::Summary(_) => self.has_summary = true,
             Record::BuildId(record) => self.keep_build_id(record.clone()),
-            Record::Mmap(mmap) => {
-                if let Some(id) = mmap.build_id() {
-                    // The kernel's mapping is named `[kernel.kallsyms]` and a symbol.
-                    let kernel = mmap
-                        .path
-                        .as_os_str()
-                        .as_encoded_bytes()
-                        .starts_with(KERNEL_MAPPING.as_bytes());
-                    let path = if kernel { KERNEL_MAPPING.as_ref() } else { mmap.path.as_path() };
-                    self.keep_build_id(BuildIdRecord {
-                        mode: mmap.mode,
-                        ..BuildIdRecord::new(id, path)
-                    });
-                }
+            Record::Mmap(mmap @ Mmap { identity: FileIdentity::BuildId(id), .. }) => {
+                // The kernel's mapping is named `[kernel.kallsyms]` and a symbol.
+                let kernel =
+                    mmap.path.as_os_str().as_bytes().starts_with(KERNEL_MAPPING.as_bytes());
+                let path = if kernel { KERNEL_MAPPING.as_ref() } else { mmap.path.as_path() };
+                self.keep_build_id(BuildIdRecord {
+                    mode: mmap.mode,
+                    ..BuildIdRecord::new(*id, path)
+                });
             }
             _ => {}
         }

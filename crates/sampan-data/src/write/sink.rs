@@ -6,7 +6,6 @@
 //! data, and ends in a table that is also a filler record: the record's headers pose as the entry
 //! of feature 0, which perf ignores. The next records follow it and nothing is overwritten.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 
 use super::events::ATTR_SIZE;
@@ -21,8 +20,8 @@ const ATTR_ENTRY_SIZE: usize = ATTR_SIZE + 16;
 
 pub(super) type SeekTo<W> = fn(&mut W, u64) -> io::Result<u64>;
 
-/// The offset and size of each section, by number.
-type Table = BTreeMap<u32, [u64; 2]>;
+/// The `perf_file_section` of each section, by number: its offset and size, as bytes.
+type Table = Sections;
 
 pub(super) struct Sink<W> {
     out: W,
@@ -134,7 +133,7 @@ impl<W: Write> Sink<W> {
             let mut contents = Vec::new();
             let offset = self.written + table_size;
             let mut table = place(sections, offset, &mut Output::native(&mut contents));
-            table.extend(&file.essential);
+            table.extend(file.essential.clone());
             file.write_at(&mut self.out, self.written, &[&table_bytes(&table), &contents])?;
             file.write_at(&mut self.out, 0, &[&file.header(self.written, table.keys())])?;
         }
@@ -182,7 +181,7 @@ fn place(sections: &Sections, mut offset: u64, out: &mut Output) -> Table {
     let mut table = Table::new();
     for (&number, content) in sections {
         let padded = content.len().next_multiple_of(8);
-        table.insert(number, [offset, content.len() as u64]);
+        table.insert(number, [offset, content.len() as u64].map(u64::to_ne_bytes).concat());
         out.padded(content, padded);
         offset += padded as u64;
     }
@@ -190,5 +189,5 @@ fn place(sections: &Sections, mut offset: u64, out: &mut Output) -> Table {
 }
 
 fn table_bytes(table: &Table) -> Vec<u8> {
-    table.values().flatten().flat_map(|word| word.to_ne_bytes()).collect()
+    table.values().flatten().copied().collect()
 }

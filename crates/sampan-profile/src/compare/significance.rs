@@ -40,7 +40,7 @@ struct LogRatio {
 pub(super) struct NoiseModel<'a> {
     sides: &'a [Side; 2],
     options: &'a CompareOptions,
-    drift_factor: f64,
+    pub(super) drift_factor: f64,
     /// The variance of the drift's logarithm.
     drift_variance: f64,
     /// Whether enough functions had samples to estimate the drift.
@@ -101,10 +101,6 @@ impl<'a> NoiseModel<'a> {
         }
     }
 
-    pub(super) fn drift_factor(&self) -> f64 {
-        self.drift_factor
-    }
-
     /// Each function that has a self cost (`kind` 0) or a total cost (1) on either side.
     fn pairs(&self, kind: usize) -> impl Iterator<Item = (&'a FunctionRow, Pair)> + use<'a> {
         let [old, new] = self.sides;
@@ -138,7 +134,7 @@ impl<'a> NoiseModel<'a> {
             variance: old.variance / old.cost.powi(2) + new.variance / new.cost.powi(2),
         };
         let mut ratios: Vec<_> = pairs.into_iter().map(log_ratio).collect();
-        ratios.sort_by(|a, b| a.ratio.total_cmp(&b.ratio));
+        crate::sort::by(&mut ratios, |a, b| a.ratio.total_cmp(&b.ratio));
         ratios
     }
 
@@ -259,7 +255,7 @@ fn verdict(is_real: bool, excess: f64) -> Verdict {
 fn scatter(ratios: &[LogRatio], median: f64, least: f64) -> f64 {
     let needed = |it: &LogRatio| ((it.ratio - median) / MEDIAN_DISTANCE).powi(2) - it.variance;
     let mut variances: Vec<_> = ratios.iter().map(needed).collect();
-    variances.sort_by(f64::total_cmp);
+    crate::sort::by(&mut variances, f64::total_cmp);
     let count = ratios.len() as f64;
     variances[((count - 1.0 - count.sqrt()) / 2.0) as usize].max(least.powi(2)).sqrt()
 }

@@ -7,13 +7,9 @@ use super::Out;
 use super::style::{BOLD, DIM};
 use super::text::{paint, room, share_cell, write_summary};
 use super::width::{display_width, fit};
-use crate::{FunctionCost, Profile, WriteOptions, printable};
+use crate::{FunctionCost, Profile, WriteOptions, printable, sort};
 
-pub(super) fn write(
-    profile: &Profile,
-    options: &WriteOptions,
-    out: &mut Out,
-) -> std::io::Result<()> {
+pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let mut rows = Vec::new();
     for name in &options.functions {
         let new: Vec<_> =
@@ -27,7 +23,7 @@ pub(super) fn write(
     options.rank(profile, &mut rows, limit, |row| (row.self_cost, row.total_cost));
 
     write_summary(profile, options, out)?;
-    for calls in profile.calls_of_each(rows.iter().map(FunctionCost::function)) {
+    for calls in profile.calls_of_each(&mut rows.iter().map(FunctionCost::function)) {
         writeln!(out, "\n{}", paint(options, BOLD, "  Total     Self"))?;
         write_neighbours(profile, options, "  from ", calls.callers(), out)?;
         write_row(profile, options, "", calls.cost(), out)?;
@@ -45,7 +41,7 @@ fn write_neighbours(
 ) -> io::Result<()> {
     let mut rows = rows.to_vec();
     rows.retain(|row| options.share(row.total_cost, profile) >= options.min_share.unwrap_or(0.0));
-    rows.sort_by_key(|row| Reverse(options.measure(row.total_cost).rank()));
+    sort::by_key(&mut rows, |row| Reverse(options.measure(row.total_cost).rank()));
     rows.into_iter().try_for_each(|row| write_row(profile, options, role, row, out))
 }
 

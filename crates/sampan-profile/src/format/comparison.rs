@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::escape::{write_json, write_json_array};
 use super::style::{BOLD, DIM, RED, YELLOW};
-use super::text::{UNFINISHED, losses, summary_line, write_more};
+use super::text::{losses, summary_line, warnings, write_more};
 use super::{Out, csv, humanize, svg};
 use crate::compare::SAME_CORES;
 use crate::error::choose;
@@ -96,9 +96,7 @@ impl Comparison {
             format!("{share} of the work moved to other core types, which changes its cost; {SAME_CORES}")
         });
         let own = self.profiles.iter().zip(["old", "new"]).flat_map(|(profile, side)| {
-            let unfinished = (!profile.facts.finished).then_some(UNFINISHED);
-            let all = unfinished.into_iter().chain(profile.facts.warnings.iter().map(|w| &**w));
-            all.map(move |warning| format!("{side}: {warning}"))
+            warnings(profile).map(move |warning| format!("{side}: {warning}"))
         });
         moved.into_iter().chain(own)
     }

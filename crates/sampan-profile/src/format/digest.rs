@@ -10,7 +10,7 @@ use super::text;
 use crate::model::catalog::Catalog;
 use crate::model::samples::{Aggregate, Context};
 use crate::model::trie::ROOT;
-use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions};
+use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions, sort};
 
 /// A runtime can generate functions without end. Of twice this many, the heaviest half is kept.
 const GENERATED_FUNCTIONS: usize = 2048;
@@ -61,7 +61,7 @@ impl Digest {
         let mut ranked: Vec<_> =
             generated.map(|(key, row)| (row.total_cost().rank(), key)).collect();
         if ranked.len() > 2 * GENERATED_FUNCTIONS {
-            ranked.sort_unstable();
+            sort::by(&mut ranked, Ord::cmp);
             let light = ranked.iter().rev().skip(GENERATED_FUNCTIONS).map(|&(_, key)| key.clone());
             light.collect::<Vec<_>>().iter().for_each(|key| _ = self.functions.remove(key));
         }
@@ -82,28 +82,17 @@ impl Digest {
     /// Writes what [`Format::Text`](crate::Format::Text) would for all the profiles together.
     pub fn write(&self, options: &WriteOptions, mut out: impl Write) -> Result<(), Error> {
         let shown = self.outline.event().map(|event| &event.name);
-        let mut rows: Vec<_> = self
-            .functions
-            .iter()
-            .filter(|(key, _)| Some(&key.0) == shown)
-            .filter(|(_, row)| row.total_cost().samples > 0 || self.outline.withheld.is_empty())
-            .map(|(_, row)| row.clone())
-            .collect();
-        rows.sort_by(|a, b| {
-            (b.total_cost().rank(), a.name(), a.detail()).cmp(&(
-                a.total_cost().rank(),
-                b.name(),
-                b.detail(),
-            ))
+        let rows = self.functions.iter().filter(|(key, _)| Some(&key.0) == shown);
+        let mut rows: Vec<_> = rows.map(|(_, row)| row.clone()).collect();
+        rows.retain(|row| row.total_cost().samples > 0 || self.outline.withheld.is_empty());
+        let rank = |row: &Group| row.total_cost().rank();
+        sort::by(&mut rows, |a, b| {
+            (rank(b), a.name(), a.detail()).cmp(&(rank(a), b.name(), b.detail()))
         });
+        let by_function = options.clone().group_by(GroupBy::Function);
         super::write_buffered(&mut out, |out| {
             text::write_summary(&self.outline, options, out)?;
-            text::write_table(
-                &self.outline,
-                rows,
-                &options.clone().group_by(GroupBy::Function),
-                out,
-            )
+            text::write_table(&self.outline, rows, &by_function, out)
         })
     }
 }

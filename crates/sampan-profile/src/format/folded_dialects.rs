@@ -35,7 +35,7 @@ pub(super) fn split_tag(name: &str) -> (&str, ModuleKind) {
 /// Gathers what the lines of one file say about their first fields.
 #[derive(Default)]
 pub(super) struct Roots {
-    has_callees: bool,
+    pub(super) has_callees: bool,
     has_thread: bool,
     has_function: bool,
 }
@@ -57,10 +57,6 @@ impl Roots {
         });
         // A thread has no cost of its own.
         self.has_function |= is_function || second.is_none();
-    }
-
-    pub(super) fn has_callees(&self) -> bool {
-        self.has_callees
     }
 
     /// Whether the first fields are functions. Where nothing tells, they are threads, as perf's scripts write them.

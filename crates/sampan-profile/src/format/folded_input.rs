@@ -40,16 +40,16 @@ impl Profile {
     /// The same, with the caller's words for the number of a bad line and what is wrong with it.
     #[doc(hidden)]
     pub fn from_folded_or(
-        reader: impl Read,
+        mut reader: impl Read,
         describe: fn(u64, &str) -> String,
     ) -> Result<Profile, Error> {
         let bad = |line, problem: &str| Error::new(ErrorKind::InvalidData, describe(line, problem));
-        let (mut lines, mut stacks, mut number) = (Lines::new(reader), Stacks::default(), 0);
+        let (mut lines, mut stacks, mut number) = (Lines::new(&mut reader), Stacks::default(), 0);
         while let Some(line) = lines.next().map_err(|cause| Error::io("read the profile", cause))? {
             number += 1;
             stacks.add_line(line).map_err(|problem| bad(number, &problem))?;
         }
-        if stacks.with_two_weights == stacks.lines.len() && stacks.roots.has_callees() {
+        if stacks.with_two_weights == stacks.lines.len() && stacks.roots.has_callees {
             let problem = "this line and all before it have two weights, as difffolded.pl writes them; put each \
                            column in a file of its own, and give those to `sampan diff`";
             return Err(bad(number, problem));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sampan_data::{StackQuality, ThreadState, Truncation};
 
-use crate::{Event, Stack, Unit, printable};
+use crate::{Event, Stack, Unit, printable, sort};
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -155,7 +155,7 @@ impl Qualities {
             };
             *sum = sum.saturating_add(cost.samples);
         }
-        sums.reasons.sort_by_key(|&(reason, samples)| (Reverse(samples), reason));
+        sort::by_key(&mut sums.reasons, |&(reason, samples)| (Reverse(samples), reason));
         sums
     }
 

@@ -35,13 +35,8 @@ pub(super) fn write_report(
     write!(out, "{{\"event\":")?;
     write_json(out, &json!(event.map(Event::name)))?;
     write!(out, ",\"unit\":{}", json!(event.map(|event| humanize::unit(event.unit))))?;
-    let totals = totals(
-        profile,
-        profile.events(),
-        total.samples,
-        period(total, event),
-        &Qualities::of(profile.stacks()),
-    );
+    let qualities = Qualities::of(profile.stacks());
+    let totals = totals(profile, profile.events(), total.samples, period(total, event), &qualities);
     for (key, value) in totals.as_object().into_iter().flatten() {
         write!(out, ",\"{key}\":")?;
         write_json(out, value)?;

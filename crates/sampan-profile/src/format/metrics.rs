@@ -65,13 +65,8 @@ pub(super) fn text(value: f64) -> String {
         0.0 => "0".into(),
         ..0.0001 | 1e15.. => format!("{value:.2e}"),
         size @ ..99.95 => format!("{value:.*}", (2 - size.log10().floor() as i32) as usize),
-        size => {
-            format!(
-                "{}{}",
-                if value < 0.0 { "-" } else { "" },
-                humanize::count(size.round() as u64)
-            )
-        }
+        size if value < 0.0 => format!("-{}", humanize::count(size.round() as u64)),
+        size => humanize::count(size.round() as u64),
     }
 }
 

@@ -58,31 +58,20 @@ pub(super) fn write_summary(
     if let Some(command) = facts.command.as_ref().filter(|_| !options.brief) {
         line("Command:", &printable(command))?;
     }
-    let mut samples = profile.event().map_or("0 samples".into(), humanize::event_total);
-    if let Some(duration) = facts.duration {
-        samples += &format!(" in {}", humanize::duration(duration));
-    }
-    line("Samples:", &format!("{samples}, {}", losses(profile)))?;
+    line("Samples:", &format!("{}, {}", samples(profile), losses(profile)))?;
     let cores: Vec<_> =
         profile.describe_core_types().into_iter().chain(elsewhere(profile)).collect();
     if !cores.is_empty() {
         line("Cores:", &cores.join("; "))?;
     }
-    let others = profile
-        .events()
-        .iter()
-        .enumerate()
-        .filter(|&(index, e)| index != profile.selected && e.total.samples > 0);
-    for (_, event) in others {
-        line("Also:", &format!("{}, not shown here", humanize::event_total(event)))?;
+    for total in other_events(profile) {
+        line("Also:", &format!("{total}, not shown here"))?;
     }
     let qualities = Qualities::of(profile.stacks());
     if let Some(mut stacks) = qualities.describe() {
         if let Some((reason, _)) = qualities.reasons.first() {
-            stacks += &format!(
-                " ({}{reason})",
-                if qualities.reasons.len() > 1 { "most often: " } else { "" }
-            );
+            let lead = if qualities.reasons.len() > 1 { "most often: " } else { "" };
+            stacks += &format!(" ({lead}{reason})");
         }
         line("Stacks:", &stacks)?;
     }
@@ -105,11 +94,28 @@ pub(super) fn write_summary(
     if let Some(values) = metrics::summary(options) {
         line("Metrics:", &values)?;
     }
-    let unfinished = (!facts.finished).then_some(UNFINISHED);
-    for warning in unfinished.into_iter().chain(facts.warnings.iter().map(Warning::as_str)) {
+    for warning in warnings(profile) {
         writeln!(out, "{}", summary_line(options, YELLOW, "Warning:", &printable(warning)))?;
     }
     Ok(())
+}
+
+/// `1,250 samples of cpu-clock (1.25 s) in 2.00 s`.
+pub(super) fn samples(profile: &Profile) -> String {
+    let total = profile.event().map_or("0 samples".into(), humanize::event_total);
+    let duration = profile.facts.duration.map(|time| format!(" in {}", humanize::duration(time)));
+    total + &duration.unwrap_or_default()
+}
+
+/// The totals of the events that have samples, but are not shown.
+pub(super) fn other_events(profile: &Profile) -> impl Iterator<Item = String> {
+    let others = profile.events.iter().enumerate().filter(|&(index, _)| index != profile.selected);
+    others.filter(|(_, it)| it.total.samples > 0).map(|(_, it)| humanize::event_total(it))
+}
+
+pub(super) fn warnings(profile: &Profile) -> impl Iterator<Item = &str> {
+    let unfinished = (!profile.facts.finished).then_some(UNFINISHED);
+    unfinished.into_iter().chain(profile.facts.warnings.iter().map(Warning::as_str))
 }
 
 /// Says how much ran on core types that the event leaves out.
@@ -139,11 +145,8 @@ pub(super) fn losses(profile: &Profile) -> String {
 fn states(profile: &Profile) -> Option<String> {
     let event = profile.event()?;
     let sum = |state| {
-        profile
-            .stacks()
-            .filter(|(stack, _)| stack.state() == state)
-            .map(|(_, cost)| cost)
-            .sum::<Cost>()
+        let entries = profile.selected_entries().filter(|entry| entry.context.state == state);
+        entries.map(|entry| entry.cost).sum::<Cost>()
     };
     let running = sum(ThreadState::Running);
     (running != profile.total()).then(|| {

@@ -7,22 +7,19 @@ use sampan_data::limits::LONGEST_STACK_TEXT;
 
 const BUFFER_SIZE: usize = 1 << 16;
 
-pub(super) struct Lines<R> {
-    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+pub(super) struct Lines<'a> {
+    input: BufReader<DecodeReaderBytes<&'a mut dyn Read, Vec<u8>>>,
     line: Vec<u8>,
     /// The latest line ended in a carriage return, to which a line feed may still belong.
     after_return: bool,
 }
 
-impl<R: Read> Lines<R> {
-    pub(super) fn new(input: R) -> Self {
+impl<'a> Lines<'a> {
+    pub(super) fn new(input: &'a mut dyn Read) -> Self {
         // Bytes that are not UTF-8 must pass unchanged, so that different names stay different.
         let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
-        Self {
-            input: BufReader::with_capacity(BUFFER_SIZE, input),
-            line: Vec::new(),
-            after_return: false,
-        }
+        let input = BufReader::with_capacity(BUFFER_SIZE, input);
+        Self { input, line: Vec::new(), after_return: false }
     }
 
     /// The next line without its ending. Input may be endless, so a line also ends once it holds a

@@ -1,7 +1,6 @@
 //! Tells apart functions that share a name but are defined in different files or lines, as `helper (a.c)` and `helper
 //! (b.c)`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,17 +39,17 @@ pub(super) fn separate(catalog: &mut Catalog, names: &mut [Name]) {
         *known = known.or(name.definition);
         *has_others |= *known != name.definition;
     }
-    let mut last_lines = BTreeMap::<u32, FxHashMap<Definition, u32>>::new();
+    let mut last_lines = vec![FxHashMap::default(); first.len()];
     for name in names.iter().filter(|name| first[name.function as usize].1) {
         let Some(definition @ (file, start)) = name.definition else { continue };
-        let last = last_lines.entry(name.function).or_default().entry(definition).or_insert(start);
+        let last = last_lines[name.function as usize].entry(definition).or_insert(start);
         if name.file == Some(file) {
             *last = name.line.max(*last);
         }
     }
 
     let mut moved = FxHashMap::default();
-    for (function, last_lines) in last_lines {
+    for (function, last_lines) in (0..).zip(last_lines).filter(|(_, lines)| !lines.is_empty()) {
         let ranges = ranges(catalog, last_lines);
         if ranges.len() < 2 {
             continue;
@@ -79,7 +78,7 @@ fn ranges(catalog: &Catalog, last_lines: FxHashMap<Definition, u32>) -> Vec<Sour
         definitions: vec![definition],
     };
     let mut ranges: Vec<_> = last_lines.into_iter().map(range).collect();
-    ranges.sort_by(|a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
+    crate::sort::by(&mut ranges, |a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
     ranges.dedup_by(|later, kept| {
         let is_same = later.path == kept.path && later.lines.0 <= kept.lines.1;
         if is_same {

@@ -12,11 +12,9 @@ const WHOLE: f64 = 0.98;
 const LEAST_MISSED_NS: u64 = 1_000_000;
 
 pub(crate) fn sum_of_times(a: EventTime, b: EventTime) -> EventTime {
-    EventTime::new(
-        a.enabled_ns.saturating_add(b.enabled_ns),
-        a.running_ns.saturating_add(b.running_ns),
-    )
-    .with_count(a.count.saturating_add(b.count))
+    let enabled = a.enabled_ns.saturating_add(b.enabled_ns);
+    let running = a.running_ns.saturating_add(b.running_ns);
+    EventTime::new(enabled, running).with_count(a.count.saturating_add(b.count))
 }
 
 /// The share of the time in which an event had a counter, if it was multiplexed.

@@ -59,8 +59,13 @@ impl Trie {
     }
 
     /// The values of a sequence, last first.
-    pub(crate) fn walk(&self, node: u32) -> Walk<'_> {
-        Walk { trie: self, node }
+    #[inline]
+    pub(crate) fn walk(&self, mut node: u32) -> impl Iterator<Item = u32> + Clone {
+        std::iter::from_fn(move || {
+            let Node { parent, value, .. } = (node != ROOT).then(|| self.nodes[node as usize])?;
+            node = parent;
+            Some(value)
+        })
     }
 
     /// Folds every sequence, such as into a node of another trie. `step` gets the result for a node's parent, and the
@@ -72,26 +77,5 @@ impl Trie {
             moved.push(step(moved[node.parent as usize], node.value));
         }
         moved
-    }
-}
-
-/// See [`Trie::walk`].
-#[derive(Clone)]
-pub(crate) struct Walk<'a> {
-    trie: &'a Trie,
-    node: u32,
-}
-
-impl Iterator for Walk<'_> {
-    type Item = u32;
-
-    #[inline]
-    fn next(&mut self) -> Option<u32> {
-        if self.node == ROOT {
-            return None;
-        }
-        let node = self.trie.nodes[self.node as usize];
-        self.node = node.parent;
-        Some(node.value)
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::ranking::Tally;
-use crate::{Error, Function, FunctionCost, Profile};
+use crate::{Error, Function, FunctionCost, Profile, sort};
 
 /// A function with its direct callers and callees.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,16 +58,15 @@ impl Profile {
 
     /// The callers and callees of a function, which may be taken from another profile. `None` if it is on no stack.
     pub fn calls(&self, function: Function<'_>) -> Option<Calls<'_>> {
-        self.calls_of_each([function]).pop()
+        self.calls_of_each(&mut std::iter::once(function)).pop()
     }
 
     /// The same for many functions in one pass.
-    pub(crate) fn calls_of_each<'f>(
+    pub(crate) fn calls_of_each(
         &self,
-        functions: impl IntoIterator<Item = Function<'f>>,
+        functions: &mut dyn Iterator<Item = Function<'_>>,
     ) -> Vec<Calls<'_>> {
-        let wanted: Vec<_> =
-            functions.into_iter().filter_map(|f| self.catalog.functions.find(f.row)).collect();
+        let wanted: Vec<_> = functions.filter_map(|f| self.catalog.functions.find(f.row)).collect();
         let mut slots = vec![usize::MAX; self.catalog.functions.items().len()];
         for (slot, &function) in wanted.iter().enumerate() {
             slots[function as usize] = slot;
@@ -81,21 +80,15 @@ impl Profile {
                 if let Some(neighbours) = found.get_mut(slots[function as usize]) {
                     neighbours.own.count(serial, entry, depth == 0);
                     if let Some(callee) = callee {
-                        neighbours.callees.entry(callee).or_default().count(
-                            serial,
-                            entry,
-                            depth == 1,
-                        );
+                        let tally = neighbours.callees.entry(callee).or_default();
+                        tally.count(serial, entry, depth == 1);
                     }
                 }
                 if let Some(neighbours) =
                     callee.and_then(|callee| found.get_mut(slots[callee as usize]))
                 {
-                    neighbours.callers.entry(function).or_default().count(
-                        serial,
-                        entry,
-                        depth == 1,
-                    );
+                    let tally = neighbours.callers.entry(function).or_default();
+                    tally.count(serial, entry, depth == 1);
                 }
                 callee = Some(function);
             }
@@ -103,7 +96,7 @@ impl Profile {
         let ranked = |tallies: FxHashMap<u32, Tally>| {
             let mut rows: Vec<_> =
                 tallies.into_iter().map(|(id, tally)| self.function_cost(id, tally)).collect();
-            rows.sort_by_key(|row| {
+            sort::by_key(&mut rows, |row| {
                 (Reverse(row.total_cost.rank()), row.function.name(), row.function.module())
             });
             rows

@@ -300,12 +300,8 @@ impl Profile {
         let labels: Vec<_> =
             catalog.labels.items().iter().map(|label| query.names_label(label)).collect();
         let core_types = choose_core_types(catalog.core_types.items(), &query.core_types)?;
-        let focus = query
-            .focus
-            .iter()
-            .map(|pattern| self.require_functions(pattern))
-            .collect::<Result<Vec<_>, _>>()?;
-        let focus = self.stacks_through(&focus);
+        let focus = query.focus.iter().map(|pattern| self.require_functions(pattern));
+        let focus = self.stacks_through(&focus.collect::<Result<Vec<_>, _>>()?);
         let exclude: Vec<_> =
             query.exclude.iter().map(|pattern| self.match_functions(pattern)).collect();
         let exclude = self.stacks_through(&exclude);

@@ -1,8 +1,8 @@
 //! Adds one profile to another.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use sampan_data::{Warning, warning};
 
 use crate::model::catalog::{Catalog, FrameRow};
@@ -65,18 +65,13 @@ impl Profile {
                 core_type: old.core_type.map(|id| core_types[id as usize]),
                 ..old
             };
-            aggregate.add(
-                context,
-                rescale(entry.cost, context.event, other.events[old.event as usize].decimals),
-            )
+            let decimals = other.events[old.event as usize].decimals;
+            aggregate.add(context, rescale(entry.cost, context.event, decimals))
         });
         let moved: Vec<_> = moved.collect();
-        let mut rows = self
-            .table
-            .take()
-            .map(Arc::unwrap_or_clone)
-            .or_else(|| other.table.as_ref().map(|_| Vec::new()));
-        if let (Some(rows), Some(more)) = (&mut rows, &other.table) {
+        let mut rows = self.table.take().map(Arc::unwrap_or_clone);
+        if let Some(more) = &other.table {
+            let rows = rows.get_or_insert_default();
             rows.extend(more.iter().map(|row| row.in_entry(moved[row.entry as usize])));
         }
 
@@ -125,13 +120,12 @@ impl Profile {
 
 /// A warning if the two have different builds of a binary, whose functions may share no more than their names.
 fn rebuilt_module(own: &Catalog, other: &Catalog) -> Option<Warning> {
-    let builds = |catalog: &Catalog| -> BTreeSet<_> {
-        let modules = catalog.modules.items().iter();
-        modules.filter_map(|it| Some((it.name.clone(), it.build_id?.to_string()))).collect()
-    };
-    let (own, other) = (builds(own), builds(other));
-    let names: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
-    let (name, _) = other.difference(&own).find(|(name, _)| names.contains(name))?;
+    let builds = own.modules.items().iter().filter_map(|it| Some((&*it.name, it.build_id?)));
+    let builds: FxHashSet<_> = builds.collect();
+    let names: FxHashSet<_> = builds.iter().map(|&(name, _)| name).collect();
+    let others = other.modules.items().iter().filter_map(|it| Some((&*it.name, it.build_id?)));
+    let rebuilt = others.filter(|build| names.contains(build.0) && !builds.contains(build));
+    let name = rebuilt.map(|(name, _)| name).min()?;
     Some(warning!(
         Inexact,
         "The merged recordings have different builds of {name}; functions of one name share a row, \

@@ -71,30 +71,21 @@ pub(crate) struct Paths {
 
 impl Paths {
     /// Steps that `rename` makes equal are one.
-    pub(crate) fn new(profile: &Profile, layout: Layout, rename: impl Fn(Name) -> Name) -> Self {
+    pub(crate) fn new(profile: &Profile, layout: Layout, rename: fn(Name) -> Name) -> Self {
         let catalog = &*profile.catalog;
         let mut distinct = Interner::default();
         let mut intern = |name| distinct.intern(rename(name));
-        let functions = catalog.functions.items().iter();
-        let functions: Vec<_> = functions
-            .map(|row| {
-                intern(Name {
-                    text: row.name.clone(),
-                    kind: NodeKind::Function,
-                    function: Some(row.clone()),
-                })
-            })
-            .collect();
+        let functions = catalog.functions.items().iter().map(|row| {
+            let name = Name::new(row.name.clone(), NodeKind::Function);
+            intern(Name { function: Some(row.clone()), ..name })
+        });
+        let functions: Vec<_> = functions.collect();
         let threads = catalog.threads.items().iter().map(|thread| {
             let (text, kind) = match layout.by_process && !thread.process.is_empty() {
                 true => (&thread.process, NodeKind::Process),
                 false => (&thread.name, NodeKind::Thread),
             };
-            intern(if text.is_empty() {
-                Name::new("[unknown]", kind)
-            } else {
-                Name::new(text.clone(), kind)
-            })
+            intern(Name::new(if text.is_empty() { "[unknown]" } else { &**text }, kind))
         });
         let threads: Vec<_> = threads.collect();
         let truncated = intern(Name::new("[truncated]", NodeKind::Truncated));
@@ -111,11 +102,8 @@ impl Paths {
             let (context, start) = (entry.context, steps.len());
             let is_wait = context.state != ThreadState::Running;
             if is_wait && layout.show_waits {
-                steps.push(step(if context.state == ThreadState::Waiting {
-                    waiting
-                } else {
-                    sleeping
-                }));
+                let is_runnable = context.state == ThreadState::Waiting;
+                steps.push(step(if is_runnable { waiting } else { sleeping }));
             }
             steps.extend(profile.stacks.walk(context.stack).map(|frame| frames[frame as usize]));
             if matches!(context.quality, StackQuality::Truncated(_)) {

@@ -7,10 +7,13 @@ use std::str::FromStr;
 
 use sampan_data::Pid;
 
+use crate::format::humanize;
 use crate::model::catalog::FrameRow;
 use crate::model::interner::Interner;
 use crate::model::samples::SampleSum;
-use crate::{Cost, Error, Function, Profile, Stack};
+use crate::{Cost, Error, Function, Profile, Stack, sort};
+
+const NO_ID: u32 = Pid::NONE.get();
 
 /// What a function cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,12 +196,9 @@ impl Profile {
         let mut rows: Vec<_> = (self.tally_frames(&keys, self.catalog.functions.items().len()))
             .map(|(function, tally)| self.function_cost(function, tally))
             .collect();
-        rows.sort_by_key(|row| {
-            (
-                Reverse((row.self_cost.rank(), row.total_cost.rank())),
-                row.function.name(),
-                row.function.module(),
-            )
+        rows.sort_unstable_by_key(|row| {
+            let rank = Reverse((row.self_cost.rank(), row.total_cost.rank()));
+            (rank, row.function.name(), row.function.module())
         });
         rows
     }
@@ -212,10 +212,8 @@ impl Profile {
             GroupBy::Function => self.group_frames(
                 |frame| frame.function,
                 |&id| {
-                    (
-                        catalog.functions[id].name.to_string(),
-                        catalog.functions[id].module.to_string(),
-                    )
+                    let function = &catalog.functions[id];
+                    (function.name.to_string(), function.module.to_string())
                 },
             ),
             GroupBy::Module => {
@@ -233,27 +231,20 @@ impl Profile {
                     (source, catalog.functions[function].name.to_string())
                 },
             ),
-            GroupBy::Thread => self.group_stacks(
-                |stack| (stack.thread().name(), stack.thread().tid()),
-                |&(name, tid)| (name.into(), id_text(tid.get())),
-            ),
-            GroupBy::Process => self.group_stacks(
-                |stack| (stack.thread().process(), stack.thread().pid()),
-                |&(name, pid)| (name.into(), id_text(pid.get())),
-            ),
-            GroupBy::Label => self
-                .group_stacks(|stack| stack.label().unwrap_or("[no label]"), |label| plain(label)),
-            GroupBy::State => self.group_stacks(
-                |stack| crate::format::humanize::state(stack.state()),
-                |name| plain(name),
-            ),
-            GroupBy::CoreType => self.group_stacks(
-                |stack| stack.core_type().unwrap_or("[no core type]"),
-                |name| plain(name),
-            ),
+            GroupBy::Thread => self.group_stacks(|it| (it.thread().name(), it.thread().tid.get())),
+            GroupBy::Process => {
+                self.group_stacks(|it| (it.thread().process(), it.thread().pid.get()))
+            }
+            GroupBy::Label => self.group_stacks(|it| (it.label().unwrap_or("[no label]"), NO_ID)),
+            GroupBy::State => self.group_stacks(|it| (humanize::state(it.state()), NO_ID)),
+            GroupBy::CoreType => {
+                self.group_stacks(|it| (it.core_type().unwrap_or("[no core type]"), NO_ID))
+            }
         };
         let rank = |group: &Group| Reverse((group.self_cost.rank(), group.total_cost.rank()));
-        groups.sort_by(|a, b| (rank(a), &a.name, &a.detail).cmp(&(rank(b), &b.name, &b.detail)));
+        sort::by(&mut groups, |a, b| {
+            (rank(a), &a.name, &a.detail).cmp(&(rank(b), &b.name, &b.detail))
+        });
         groups
     }
 
@@ -291,23 +282,16 @@ impl Profile {
         groups.collect()
     }
 
-    fn group_stacks<'a, K: Eq + Hash>(
-        &'a self,
-        key: impl Fn(Stack<'a>) -> K,
-        describe: impl Fn(&K) -> (String, String),
-    ) -> Vec<Group> {
-        let mut costs = rustc_hash::FxHashMap::<K, Cost>::default();
+    /// Sums by the name and the id that `key` gives each stack.
+    fn group_stacks(&self, key: fn(Stack<'_>) -> (&str, u32)) -> Vec<Group> {
+        let mut costs = rustc_hash::FxHashMap::<_, Cost>::default();
         for (stack, cost) in self.stacks() {
             *costs.entry(key(stack)).or_default() += cost;
         }
-        let groups = costs.into_iter().map(|(key, cost)| {
-            let (name, detail) = describe(&key);
-            Group { name, detail, self_cost: cost, total_cost: cost }
+        let groups = costs.into_iter().map(|((name, id), cost)| {
+            let detail = if id == NO_ID { String::new() } else { id.to_string() };
+            Group { name: name.into(), detail, self_cost: cost, total_cost: cost }
         });
         groups.collect()
     }
-}
-
-fn id_text(id: u32) -> String {
-    if id == Pid::NONE.get() { String::new() } else { id.to_string() }
 }

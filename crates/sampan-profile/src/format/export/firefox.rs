@@ -15,11 +15,7 @@ const MILLISECOND: u64 = 1_000_000;
 /// Rounding the weights may move one part in this many of the total.
 const ROUNDING_PARTS: u64 = 1000;
 
-pub(in crate::format) fn write(
-    profile: &Profile,
-    options: &WriteOptions,
-    out: &mut Out,
-) -> io::Result<()> {
+pub(crate) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let is_time = profile.event().is_some_and(|event| event.unit == Unit::Nanoseconds);
     let step = weight_step(profile, is_time);
     let interval = match profile.facts.frequency {

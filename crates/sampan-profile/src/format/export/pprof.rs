@@ -123,11 +123,7 @@ mod proto {
     }
 }
 
-pub(in crate::format) fn write(
-    profile: &Profile,
-    options: &WriteOptions,
-    out: &mut Out,
-) -> io::Result<()> {
+pub(crate) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let mut encoder = Encoder::new(profile);
     let mut gzip = GzEncoder::new(out, Compression::new(3));
     // Messages that follow each other are read as one, so the samples need not all be in memory.
@@ -184,6 +180,7 @@ impl<'a> Encoder<'a> {
         let thread = stack.thread();
         let id = |id: u32| (id != u32::MAX).then(|| id.to_string());
         let (pid, tid) = (id(thread.pid.get()), id(thread.tid.get()));
+        let is_judged = stack.quality() != StackQuality::Unknown;
         let labels = [
             ("thread", Some(thread.name())),
             ("process", Some(thread.process())),
@@ -192,17 +189,13 @@ impl<'a> Encoder<'a> {
             ("region", stack.label()),
             ("core_type", stack.core_type()),
             ("state", self.has_waits.then(|| humanize::state(stack.state()))),
-            (
-                "stack",
-                (stack.quality() != StackQuality::Unknown)
-                    .then(|| humanize::quality(stack.quality())),
-            ),
+            ("stack", is_judged.then(|| humanize::quality(stack.quality()))),
         ];
-        let label = (labels
-            .into_iter()
-            .filter_map(|(key, text)| Some((key, text.filter(|text| !text.is_empty())?))))
-        .map(|(key, text)| proto::Label { key: self.string(key), text: self.string(text) })
-        .collect();
+        let label = labels.into_iter().filter_map(|(key, text)| {
+            let text = text.filter(|text| !text.is_empty())?;
+            Some(proto::Label { key: self.string(key), text: self.string(text) })
+        });
+        let label = label.collect();
         proto::Sample { location_id, value: vec![signed(cost.samples), signed(cost.period)], label }
     }
 

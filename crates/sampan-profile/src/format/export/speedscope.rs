@@ -18,11 +18,7 @@ const MOST_SINGLE_SAMPLES: usize = 200_000;
 /// A stack and its weight.
 type Weighted<'a> = (Stack<'a>, u64);
 
-pub(in crate::format) fn write(
-    profile: &Profile,
-    options: &WriteOptions,
-    out: &mut Out,
-) -> io::Result<()> {
+pub(crate) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let sums = || profile.stacks().map(|(stack, cost)| (stack, cost.period)).collect::<Vec<_>>();
     let samples = if profile.timed_rows().nth(MOST_SINGLE_SAMPLES).is_none() {
         let timed = profile.timed_rows().map(|row| (row.entry, row.period));
@@ -87,10 +83,8 @@ fn write_part(
     out: &mut Out,
 ) -> io::Result<()> {
     let event = profile.event();
-    let unit = event
-        .map(|event| event.unit)
-        .filter(|&unit| unit != Unit::Count)
-        .map_or("none", humanize::unit);
+    let known = event.filter(|event| event.unit != Unit::Count);
+    let unit = known.map_or("none", |event| humanize::unit(event.unit));
     let end = humanize::exact(sum(samples), event);
     write!(out, r#"{{"type":"sampled","unit":"{unit}","startValue":0,"endValue":{end},"name":"#)?;
     write_json(out, &Value::from(title))?;
@@ -99,12 +93,8 @@ fn write_part(
     let mut frames = Vec::new();
     write_json_array(out, samples, |out, (stack, _)| {
         frames.clear();
-        frames.extend(
-            profile
-                .stacks
-                .walk(stack.context().stack)
-                .filter_map(|frame| used.find(&profile.catalog.frames[frame].function)),
-        );
+        let walk = profile.stacks.walk(stack.context().stack);
+        frames.extend(walk.filter_map(|frame| used.find(&profile.catalog.frames[frame].function)));
         frames.extend(matches!(stack.quality(), StackQuality::Truncated(_)).then_some(truncated));
         frames.reverse();
         Ok(serde_json::to_writer(out, &frames)?)

@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sampan_data::{StackQuality, ThreadState, Tid, Warning};
+use sampan_data::{StackQuality, ThreadState, Tid};
 use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
 use super::source;
 use crate::format::humanize::{self, Qualities};
 use crate::format::svg::palette::{self, Palette};
-use crate::format::text::{UNFINISHED, losses};
+use crate::format::text;
 use crate::model::interner::Interner;
 use crate::{Cost, Function, Profile, WriteOptions, printable};
 
@@ -170,31 +170,23 @@ impl Used {
 /// What the page says of the whole recording, in the words of the text report.
 fn summary(profile: &Profile) -> Value {
     let facts = profile.facts();
-    let mut samples = profile.event().map_or("0 samples".into(), humanize::event_total);
-    if let Some(duration) = facts.duration {
-        samples += &format!(" in {}", humanize::duration(duration));
-    }
     let qualities = Qualities::of(profile.stacks());
     let reasons = qualities.reasons.iter().map(|&(reason, samples)| {
         format!("{} truncated: {reason}", humanize::percent(qualities.share(samples)))
     });
-    let others = (profile.events().iter().enumerate())
-        .filter(|&(index, event)| index != profile.selected && event.total.samples > 0)
-        .map(|(_, event)| format!("Not shown: {}", humanize::event_total(event)));
+    let others = text::other_events(profile).map(|total| format!("Not shown: {total}"));
     let cores = profile.describe_core_types().map(|shares| format!("Cores: {shares}"));
     let properties = (facts.properties.iter())
         .map(|(name, value)| format!("{}: {}", printable(name), printable(value)));
-    let unfinished = (!facts.finished).then_some(UNFINISHED);
-    let warnings = unfinished.into_iter().chain(facts.warnings.iter().map(Warning::as_str));
     json!({
-        "samples": samples,
-        "losses": losses(profile),
+        "samples": text::samples(profile),
+        "losses": text::losses(profile),
         "hasLosses": facts.lost > 0 || facts.shed > 0 || facts.throttled > 0,
         "stacks": qualities.describe(),
         "truncated": qualities.share(qualities.truncated),
         "coverage": profile.coverage().map(humanize::percent),
         "notes": cores.into_iter().chain(reasons).chain(others).chain(properties).collect::<Value>(),
-        "warnings": warnings.map(printable).collect::<Value>(),
+        "warnings": text::warnings(profile).map(printable).collect::<Value>(),
     })
 }
 

@@ -114,7 +114,7 @@ fn draw(
     drawn.iter().try_for_each(|frame| write_frame(profile, frame, scale, painter, out))?;
     writeln!(out, "</g>")?;
 
-    frames.sort_by_key(|frame| (frame.start, frame.node.depth()));
+    frames.sort_unstable_by_key(|frame| (frame.start, frame.node.depth()));
     write_list(profile, &frames, is_whole, painter, out)?;
     writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
 }

@@ -1,14 +1,13 @@
 //! The flame graph's colours, and the legend that explains them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::io;
 
 use rustc_hash::FxHashMap;
 
 use super::{Painter, write_key};
 use crate::format::Out;
-use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE};
+use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE, sort};
 
 /// Each hue, and a paler one for inlined frames. Programs and libraries get warm hues, and the rest cool ones.
 pub(in crate::format) const HUES: [[&str; 2]; 11] = [
@@ -35,14 +34,15 @@ const NEUTRAL: usize = 10;
 pub(in crate::format) struct Palette<'a> {
     /// Those with a hue of their own.
     modules: Vec<&'a str>,
-    used: BTreeSet<usize>,
+    /// For each colour, whether a frame has it.
+    used: [bool; HUES.len() * 2],
 }
 
 impl<'a> Palette<'a> {
     pub(super) fn new(nodes: impl Iterator<Item = Node<'a>> + Clone) -> Self {
         let costs = nodes.clone().filter_map(|node| Some((node.function()?, node.total_cost())));
         let mut palette = Self::of(costs);
-        palette.used = nodes.map(|node| palette.color(node)).collect();
+        nodes.for_each(|node| palette.used[palette.color(node)] = true);
         palette
     }
 
@@ -53,9 +53,9 @@ impl<'a> Palette<'a> {
             *areas.entry(function.module()).or_default() += cost;
         }
         let mut modules: Vec<_> = areas.keys().copied().collect();
-        modules.sort_by_key(|&module| (Reverse(areas[module].rank()), module));
+        sort::by_key(&mut modules, |&module| (Reverse(areas[module].rank()), module));
         modules.truncate(OTHER_MODULE);
-        Self { modules, used: BTreeSet::new() }
+        Self { modules, used: Default::default() }
     }
 
     /// An index into [`HUES`].
@@ -99,9 +99,8 @@ impl Painter for Palette<'_> {
 
     fn write_legend(&self, x: f64, y: f64, out: &mut Out) -> io::Result<()> {
         let hues = self.names().map(|(name, hue)| (name, hue * 2));
-        let shown = hues.filter(|&(_, color)| self.used.range(color..color + 2).next().is_some());
-        let inlined =
-            self.used.iter().find(|&color| color % 2 == 1).map(|&color| ("paler: inlined", color));
-        write_key(shown.chain(inlined), x, y, out)
+        let shown = hues.filter(|&(_, color)| self.used[color] || self.used[color + 1]);
+        let inlined = (1..self.used.len()).step_by(2).find(|&color| self.used[color]);
+        write_key(shown.chain(inlined.map(|color| ("paler: inlined", color))), x, y, out)
     }
 }

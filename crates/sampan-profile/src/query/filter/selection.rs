@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sampan_data::{EventDesc, Sample, SampleType, ThreadState};
 
 use super::{NO_CORE_TYPES, NO_CPUS, NO_TIMES, Query};
+use crate::error::cannot_filter;
 use crate::query::events::{choose_core_types, find_event};
 use crate::query::time::{Ranges, times_waits};
 use crate::{Error, HybridEvents, Module, ModuleKind, Thread};
@@ -36,37 +37,26 @@ impl Selection {
         let core_types = choose_core_types(hybrid.core_types.items(), &query.core_types)?;
         let lacks = |field| !events.iter().any(|event| event.attr.sample_type.contains(field));
         let by_stack = [&query.focus, &query.exclude, &query.hide, &query.labels];
-        let (what, why) = if query.fold_recursion || by_stack.iter().any(|list| !list.is_empty()) {
-            ("function or region", "that needs a report on stacks, such as --format folded")
+        if query.fold_recursion || by_stack.iter().any(|list| !list.is_empty()) {
+            let why = "that needs a report on stacks, such as --format folded";
+            return Err(cannot_filter("function or region", why));
         } else if !query.times.is_empty() && lacks(SampleType::TIME) {
-            ("time", NO_TIMES)
+            return Err(cannot_filter("time", NO_TIMES));
         } else if !query.cpus.is_empty() && lacks(SampleType::CPU) {
-            ("CPU", NO_CPUS)
+            return Err(cannot_filter("CPU", NO_CPUS));
         } else if !query.core_types.is_empty() && !hybrid.tells_core_types(events) {
-            ("core type", NO_CORE_TYPES)
-        } else {
-            let names = hybrid.joined.iter().map(|event| (&*event.name, &event.parts[..]));
-            let found = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
-            let event = found.map(|(at, part)| {
-                (at, part.map_or(&hybrid.joined[at].name, |part| &part.name).clone())
-            });
-            let part = found.and_then(|(_, part)| Some(part?.core_type.clone()));
-            let clocks =
-                events.iter().map(|it| times_waits(&it.name, it.attr.is_clock())).collect();
-            let ranges = Ranges::new(&query.times);
-            let (query, hybrid) = (query.clone(), hybrid.clone());
-            return Ok(Self {
-                query,
-                hybrid,
-                event,
-                part,
-                core_types,
-                ranges,
-                clocks,
-                start: None,
-            });
-        };
-        Err(crate::error::cannot_filter(what, why))
+            return Err(cannot_filter("core type", NO_CORE_TYPES));
+        }
+        let names = hybrid.joined.iter().map(|event| (&*event.name, &event.parts[..]));
+        let found = query.event.as_ref().map(|name| find_event(names, name)).transpose()?;
+        let event = found.map(|(at, part)| {
+            (at, part.map_or(&hybrid.joined[at].name, |part| &part.name).clone())
+        });
+        let part = found.and_then(|(_, part)| Some(part?.core_type.clone()));
+        let clocks = events.iter().map(|it| times_waits(&it.name, it.attr.is_clock())).collect();
+        let ranges = Ranges::new(&query.times);
+        let (query, hybrid) = (query.clone(), hybrid.clone());
+        Ok(Self { query, hybrid, event, part, core_types, ranges, clocks, start: None })
     }
 
     /// The name of the event that the query chose.
