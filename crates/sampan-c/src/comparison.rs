@@ -1,9 +1,6 @@
 //! Comparing profiles, and the gate of `sampan diff`.
 
 use std::ffi::c_char;
-use std::fs::File;
-use std::mem::ManuallyDrop;
-use std::os::fd::FromRawFd;
 
 use sampan::profile::{Change, Gate, Verdict};
 use sampan::{CompareOptions, Comparison, Profile};
@@ -229,14 +226,10 @@ pub unsafe extern "C" fn sampan_comparison_write(
     options: *const sampan_report_options,
     fd: i32,
 ) -> sampan_status {
-    call!(handle(comparison), options(options) => {
-        if fd < 0 {
-            return Err(Failure::invalid(format!("{fd} is not a descriptor")));
-        }
-        // SAFETY: the caller promises valid pointers and a descriptor of its own, which is not closed.
-        let ((format, options), file) =
-            unsafe { (read_options(&options)?, ManuallyDrop::new(File::from_raw_fd(fd))) };
-        Ok(comparison.comparison.write(format, &options, &*file)?)
+    call!(handle(comparison), options(options), descriptor(fd) => {
+        // SAFETY: the caller promises that its pointers are null or valid.
+        let (format, options) = unsafe { read_options(&options) }?;
+        Ok(comparison.comparison.write(format, &options, &*fd)?)
     })
 }
 

@@ -1,4 +1,4 @@
-//! EntryPointTracer, steering and stopping overflow notifications.
+//! Starting, steering and stopping overflow notifications.
 
 use std::ffi::{c_char, c_void};
 use std::os::fd::AsRawFd;
@@ -123,12 +123,9 @@ impl sampan_notifier {
             (Some(callback), true) => {
                 // SAFETY: the caller promises that the callback is async-signal-safe, and lending
                 // it the overflow neither allocates nor locks.
-                (
-                    unsafe {
-                        builder.on_signal(move |it, signal| callback.call(it, Some(signal)))
-                    }?,
-                    None,
-                )
+                let started =
+                    unsafe { builder.on_signal(move |it, signal| callback.call(it, Some(signal))) };
+                (started?, None)
             }
         };
         Ok(Self {

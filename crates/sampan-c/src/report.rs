@@ -1,11 +1,9 @@
 //! Filtering and merging profiles, and writing them in the formats of `sampan report`.
 
 use std::ffi::c_char;
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
-use std::mem::ManuallyDrop;
 use std::ops::Bound;
-use std::os::fd::FromRawFd;
 use std::time::Duration;
 
 use sampan::profile::Weight;
@@ -112,11 +110,8 @@ unsafe fn read_query(query: &sampan_query) -> Outcome<Query> {
             .maybe(optional_text(query.hide, "hide")?, Query::hide)
     };
     let span = nonzero((query.from_ns, query.until_ns)).map(|(from, until)| {
-        let until = nonzero(until).map(Duration::from_nanos);
-        (
-            Bound::Included(Duration::from_nanos(from)),
-            until.map_or(Bound::Unbounded, Bound::Excluded),
-        )
+        let [from, end] = [from, until].map(Duration::from_nanos);
+        (Bound::Included(from), if until == 0 { Bound::Unbounded } else { Bound::Excluded(end) })
     });
     Ok(named
         .maybe(span, Query::time)
@@ -137,11 +132,8 @@ pub(crate) unsafe fn read_options(
         let named = WriteOptions::new()
             .maybe(optional_text(options.title, "title")?, WriteOptions::title)
             .maybe(optional_text(options.function, "function")?, WriteOptions::function);
-        (
-            optional_text(options.format, "format")?,
-            optional_text(options.group_by, "group_by")?,
-            named,
-        )
+        let format = optional_text(options.format, "format")?;
+        (format, optional_text(options.group_by, "group_by")?, named)
     };
     let share = options.min_share;
     if !(0.0..=1.0).contains(&share) {
@@ -168,7 +160,7 @@ pub(crate) unsafe fn read_options(
 unsafe fn write(
     profile: &sampan_profile,
     options: &sampan_report_options,
-    out: impl Write,
+    out: &mut dyn Write,
 ) -> Outcome {
     // SAFETY: as the caller promises.
     let (metrics, (format, options)) = unsafe {
@@ -228,12 +220,9 @@ pub unsafe extern "C" fn sampan_profile_write(
     options: *const sampan_report_options,
     fd: i32,
 ) -> sampan_status {
-    call!(handle(profile), options(options) => {
-        if fd < 0 {
-            return Err(Failure::invalid(format!("{fd} is not a descriptor")));
-        }
-        // SAFETY: the caller promises valid pointers and a descriptor of its own, which is not closed.
-        unsafe { write(profile, &options, &*ManuallyDrop::new(File::from_raw_fd(fd))) }
+    call!(handle(profile), options(options), descriptor(fd) => {
+        // SAFETY: the caller promises that its pointers are null or valid.
+        unsafe { write(profile, &options, &mut &*fd) }
     })
 }
 

@@ -74,11 +74,8 @@ unsafe fn builder(options: &sampan_writer_options) -> Outcome<WriterBuilder> {
     // SAFETY: as the caller promises.
     let (events, branches, title) = unsafe {
         let events = texts(options.events, options.event_count, "events")?;
-        (
-            events,
-            optional_text(options.branches, "branches")?,
-            optional_text(options.title, "title")?,
-        )
+        let branches = optional_text(options.branches, "branches")?;
+        (events, branches, optional_text(options.title, "title")?)
     };
     let mut builder = Writer::builder()
         .maybe(title, WriterBuilder::title)

@@ -34,10 +34,7 @@ impl Failure {
 
     /// "cannot `action`: what the system said". A reader that has closed our pipe is no failure.
     pub(crate) fn io(action: impl Display, cause: io::Error) -> Self {
-        if cause.kind() == io::ErrorKind::BrokenPipe {
-            return Self { status: 0, message: None };
-        }
-        Self::new(sampan::Error::io(action, cause))
+        sampan::Error::io(action, cause).into()
     }
 
     /// The same failure, in a call that has `-- CMD`.
@@ -69,13 +66,10 @@ impl Failure {
 
 impl From<sampan::Error> for Failure {
     fn from(error: sampan::Error) -> Self {
+        if error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+            return Self { status: 0, message: None };
+        }
         let status = match error.kind() {
-            _ if error
-                .io_error()
-                .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) =>
-            {
-                return Self { status: 0, message: None };
-            }
             ErrorKind::InvalidInput => WRONG_CALL,
             ErrorKind::CommandNotFound => COMMAND_NOT_FOUND,
             ErrorKind::CommandNotRunnable => COMMAND_NOT_RUNNABLE,

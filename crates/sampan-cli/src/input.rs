@@ -23,27 +23,41 @@ pub(crate) struct InputArguments {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
+    #[command(flatten)]
+    pub(crate) reader: ReaderArguments,
+}
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct ReaderArguments {
     /// Look for binaries under this folder, which stands for the root of the recorded machine
     #[arg(long, value_name = "FOLDER")]
-    symfs: Option<PathBuf>,
+    pub(crate) symfs: Option<PathBuf>,
 
     /// In perf's files, guess the callers beyond the copy of a stack; [inferred] shows where a guess begins
     #[arg(long)]
     infer_stacks: bool,
 }
 
-impl InputArguments {
-    pub(crate) fn one(path: PathBuf, symfs: Option<PathBuf>, infer_stacks: bool) -> Self {
-        Self { input: vec![path], files: Vec::new(), symfs, infer_stacks }
+impl ReaderArguments {
+    pub(crate) fn apply(&self, reader: ProfileReader) -> ProfileReader {
+        self.symfs.iter().fold(reader.infer_stacks(self.infer_stacks), ProfileReader::symfs)
     }
+}
 
+/// Reads one recording, which may be standard input.
+pub(crate) fn read_profile(reader: &ProfileReader, path: &Path) -> sampan::Result<Profile> {
+    if is_standard(path) { reader.read(io::stdin()) } else { reader.open(path) }
+}
+
+/// Opens one recording, which may be standard input.
+pub(crate) fn open_records(reader: &ProfileReader, path: &Path) -> sampan::Result<RecordReader> {
+    if is_standard(path) { reader.read_records(io::stdin()) } else { reader.open_records(path) }
+}
+
+impl InputArguments {
     pub(crate) fn paths(&self) -> Vec<&Path> {
         let paths: Vec<_> = self.input.iter().chain(&self.files).map(PathBuf::as_path).collect();
         if paths.is_empty() { vec![Path::new("perf.data")] } else { paths }
-    }
-
-    pub(crate) fn symfs(&self) -> Option<&Path> {
-        self.symfs.as_deref()
     }
 
     /// Reads and merges all the recordings.
@@ -54,11 +68,7 @@ impl InputArguments {
     pub(crate) fn read_with(&self, reader: ProfileReader) -> Outcome<Profile> {
         let (reader, mut merged) = (self.complete(reader)?, Profile::default());
         for path in self.paths() {
-            merged.merge(&if is_standard(path) {
-                reader.read(io::stdin())
-            } else {
-                reader.open(path)
-            }?);
+            merged.merge(&read_profile(&reader, path)?);
         }
         if self.paths().len() > 1 && merged.total().period() == u64::MAX {
             return Err(Failure::new(
@@ -71,11 +81,8 @@ impl InputArguments {
     /// Opens all the recordings, to read the samples that `query` keeps.
     pub(crate) fn records(&self, query: &Query) -> Outcome<Vec<RecordReader>> {
         let reader = self.complete(ProfileReader::new())?;
-        let open = |path| match is_standard(path) {
-            true => reader.read_records(io::stdin()),
-            false => reader.open_records(path),
-        };
-        self.paths().into_iter().map(|path| Ok(open(path)?.filter(query)?)).collect()
+        let open = |path| Ok(open_records(&reader, path)?.filter(query)?);
+        self.paths().into_iter().map(open).collect()
     }
 
     fn complete(&self, reader: ProfileReader) -> Outcome<ProfileReader> {
@@ -84,7 +91,7 @@ impl InputArguments {
                 "standard input can be read only once; give -i - once",
             ));
         }
-        Ok(self.symfs.iter().fold(reader.infer_stacks(self.infer_stacks), ProfileReader::symfs))
+        Ok(self.reader.apply(reader))
     }
 
     /// Refuses to put `output` in the place of a recording that it is made from.
@@ -104,10 +111,8 @@ pub(crate) fn protect<'a>(
     };
     match output.filter(|path| !is_standard(path)).and_then(|path| Some((path, identity(path)?))) {
         Some((path, file)) if inputs.into_iter().any(|input| identity(input) == Some(file)) => {
-            Err(Failure::wrong_call(format_args!(
-                "{} is an input; give -o another name",
-                path.display()
-            )))
+            let path = path.display();
+            Err(Failure::wrong_call(format_args!("{path} is an input; give -o another name")))
         }
         _ => Ok(()),
     }

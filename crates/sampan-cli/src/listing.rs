@@ -21,7 +21,7 @@ pub(crate) struct SourceArguments {
 impl SourceArguments {
     pub(crate) fn annotator(&self, input: Option<&InputArguments>) -> Annotator {
         let annotator = self.source.iter().fold(Annotator::new(), Annotator::source_folder);
-        input.and_then(InputArguments::symfs).into_iter().fold(annotator, Annotator::symfs)
+        input.iter().flat_map(|input| &input.reader.symfs).fold(annotator, Annotator::symfs)
     }
 }
 

@@ -137,15 +137,15 @@ impl Output {
         format: Format,
         options: &WriteOptions,
     ) -> Outcome<()> {
-        self.write(|out| profile.write(format, options, out).map_err(io::Error::from))
+        self.write(&mut |out| profile.write(format, options, out).map_err(io::Error::from))
     }
 
     /// Has `produce` write the whole output.
     pub(crate) fn write(
         self,
-        produce: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        produce: &mut dyn FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> Outcome<()> {
-        let buffered = |out: &mut dyn Write| {
+        let mut buffered = |out: &mut dyn Write| {
             let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
             produce(&mut out).and_then(|()| out.flush())
         };

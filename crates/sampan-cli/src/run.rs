@@ -51,7 +51,7 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn prepare(arguments: &TargetArguments) -> Outcome<Self> {
-        Self::prepare_with(arguments, |_| {})
+        Self::prepare_with(arguments, Box::new(|_| {}))
     }
 
     /// As [`prepare`](Self::prepare), for a measurement that writes `recording`.
@@ -59,18 +59,19 @@ impl Run {
         arguments: &TargetArguments,
         recording: &Path,
     ) -> Outcome<Self> {
-        Self::prepare_with(arguments, |command| {
+        let redirect = |command: &mut Command| {
             if recording.as_os_str() == "-" {
                 // Its output would land in the middle of the recording.
                 command.stdout(std::io::stderr());
             }
-        })
+        };
+        Self::prepare_with(arguments, Box::new(redirect))
     }
 
     /// As [`prepare`](Self::prepare), and `configure` can change how the command is run.
     pub(crate) fn prepare_with(
         arguments: &TargetArguments,
-        configure: impl FnOnce(&mut Command),
+        configure: Box<dyn FnOnce(&mut Command) + '_>,
     ) -> Outcome<Self> {
         let named = arguments.named_target()?;
         let interrupts =
@@ -94,9 +95,8 @@ impl Run {
         for tid in all_ids(&arguments.tid).map(Tid::new) {
             threads.push((procfs::process_of(tid)?, tid));
         }
-        let arguments = arguments.clone();
         Ok(Self {
-            arguments,
+            arguments: arguments.clone(),
             target,
             interrupts,
             interrupted: false,
@@ -250,26 +250,17 @@ impl Run {
         if self.command.is_some() {
             return self.command_exits_within(Duration::ZERO);
         }
-        while self
-            .processes
-            .pop_if(|exited| first_readable(&[exited.as_fd()], Some(Duration::ZERO)).is_some())
-            .is_some()
-        {}
-        while self
-            .threads
-            .pop_if(|&mut (pid, tid)| {
-                procfs::thread_stat(pid, tid).is_none_or(|stat| stat.state == 'Z')
-            })
-            .is_some()
-        {}
+        while self.processes.pop_if(|pidfd| exits_within(pidfd, Duration::ZERO)).is_some() {}
+        let has_exited = |&mut (pid, tid): &mut (Pid, Tid)| {
+            procfs::thread_stat(pid, tid).is_none_or(|stat| stat.state == 'Z')
+        };
+        while self.threads.pop_if(has_exited).is_some() {}
         let attached = !self.arguments.pid.is_empty() || !self.arguments.tid.is_empty();
         attached && self.processes.is_empty() && self.threads.is_empty()
     }
 
     fn command_exits_within(&self, time: Duration) -> bool {
-        self.command
-            .as_ref()
-            .is_none_or(|(_, exited)| first_readable(&[exited.as_fd()], Some(time)).is_some())
+        self.command.as_ref().is_none_or(|(_, pidfd)| exits_within(pidfd, time))
     }
 
     fn signal_command(&self, signal: Signal) {
@@ -294,6 +285,10 @@ impl Run {
         }
         true
     }
+}
+
+fn exits_within(pidfd: &OwnedFd, time: Duration) -> bool {
+    first_readable(&[pidfd.as_fd()], Some(time)).is_some()
 }
 
 impl Drop for Run {

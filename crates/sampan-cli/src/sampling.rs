@@ -2,6 +2,9 @@
 
 use sampan::{CallGraph, Recorder, RecorderBuilder};
 
+use crate::run::Run;
+use crate::target::TargetArguments;
+
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Sampling")]
 pub(crate) struct SamplingArguments {
@@ -63,8 +66,10 @@ pub(crate) struct SamplingArguments {
 }
 
 impl SamplingArguments {
-    pub(crate) fn builder(&self) -> RecorderBuilder {
-        let mut builder = self.event.iter().fold(Recorder::builder(), RecorderBuilder::events);
+    pub(crate) fn builder(&self, run: &Run, target: &TargetArguments) -> RecorderBuilder {
+        let mut builder = Recorder::builder().target(run.target()).paused(run.is_delayed());
+        builder = builder.title(target.title()).shared_title(target.shared_title());
+        builder = self.event.iter().fold(builder, RecorderBuilder::events);
         builder = self.filter.iter().fold(builder, RecorderBuilder::filter);
         builder = self.freq.into_iter().fold(builder, RecorderBuilder::frequency);
         builder = self.count.into_iter().fold(builder, RecorderBuilder::period);
@@ -75,9 +80,8 @@ impl SamplingArguments {
         builder = builder.data(self.data).weights(self.weight);
         builder = builder.off_cpu(self.off_cpu).idle(self.idle).infer_stacks(self.infer_stacks);
         let (call_graph, stack_copy) = self.call_graph;
-        stack_copy
-            .into_iter()
-            .fold(builder.call_graph(call_graph), RecorderBuilder::stack_copy_size)
+        builder = builder.call_graph(call_graph);
+        stack_copy.into_iter().fold(builder, RecorderBuilder::stack_copy_size)
     }
 }
 
@@ -112,11 +116,8 @@ pub(crate) fn parse_bytes(text: &str) -> Result<u64, String> {
 }
 
 fn parse_ring_size(text: &str) -> Result<usize, String> {
-    let unit = if text.contains(|c: char| c.is_ascii_alphabetic()) {
-        1
-    } else {
-        rustix::param::page_size()
-    };
+    let has_unit = text.contains(|c: char| c.is_ascii_alphabetic());
+    let unit = if has_unit { 1 } else { rustix::param::page_size() };
     Ok(usize::try_from(parse_bytes(text)?).unwrap_or(usize::MAX).saturating_mul(unit))
 }
 
@@ -132,10 +133,8 @@ fn parse_call_graph(text: &str) -> Result<(CallGraph, Option<u32>), String> {
         ("none" | "no", None) => CallGraph::None,
         _ => return Err("choose auto, dwarf, dwarf,BYTES, fp, lbr or none".into()),
     };
-    Ok((
-        mode,
-        size.map(parse_bytes).transpose()?.map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX)),
-    ))
+    let size = size.map(parse_bytes).transpose()?;
+    Ok((mode, size.map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX))))
 }
 
 #[cfg(test)]

@@ -23,8 +23,7 @@ pub(crate) struct StatusLine {
 impl StatusLine {
     /// `None` unless standard error is a terminal that can do it.
     pub(crate) fn new(beside_command: bool) -> Option<Self> {
-        let able = io::stderr().is_terminal()
-            && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb");
+        let able = io::stderr().is_terminal() && !crate::terminal::is_dumb();
         able.then(|| Self { beside_command, erase: String::new() })
     }
 
@@ -46,13 +45,9 @@ impl StatusLine {
             let to_last_row = format!("\x1b[{rows};1H{ERASE_LINE}");
             let erase = format!("{SAVE_CURSOR}{SCROLL_ALL}{to_last_row}{RESTORE_CURSOR}");
             let make_room = if erase == self.erase { "" } else { FREE_A_ROW };
-            (
-                format!(
-                    "{make_room}{SAVE_CURSOR}\x1b[1;{}r{to_last_row}{text}{RESTORE_CURSOR}",
-                    rows - 1
-                ),
-                erase,
-            )
+            let scroll_above = format!("\x1b[1;{}r", rows - 1);
+            let line = format!("{SAVE_CURSOR}{scroll_above}{to_last_row}{text}{RESTORE_CURSOR}");
+            (format!("{make_room}{line}"), erase)
         } else {
             (format!("\r{ERASE_LINE}{text}"), format!("\r{ERASE_LINE}"))
         };

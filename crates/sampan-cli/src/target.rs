@@ -117,7 +117,7 @@ impl TargetArguments {
     }
 
     /// Gives a failure the exit status that fits this call.
-    pub(crate) fn failure(&self, failure: Failure) -> Failure {
-        if self.command.is_empty() { failure } else { failure.around_command() }
+    pub(crate) fn conclude(&self, outcome: Outcome) -> Outcome {
+        if self.command.is_empty() { outcome } else { outcome.map_err(Failure::around_command) }
     }
 }

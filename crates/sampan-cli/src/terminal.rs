@@ -15,10 +15,18 @@ pub(crate) fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("sampan: {}\n", lines.join("\n")).as_bytes());
 }
 
+pub(crate) fn warn(warning: impl Display) {
+    say(format_args!("warning: {warning}"));
+}
+
+/// Whether `TERM` says that the terminal understands no escape sequences.
+pub(crate) fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|kind| kind == "dumb")
+}
+
 /// Whether the environment allows colour on a terminal.
 pub(crate) fn wants_color() -> bool {
-    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && !is_dumb()
 }
 
 /// Adds colour and a width to `options` if `stream` is a terminal.

@@ -9,7 +9,7 @@ use sampan::{Count, CountStatus, Metric, Target, TopDown};
 
 use crate::failure::{Failure, Outcome};
 use crate::handle::Handle;
-use crate::job::{lock, patiently};
+use crate::job::{lock, start};
 use crate::options::{Options, apply};
 use crate::value::{Value, list, row};
 
@@ -79,22 +79,15 @@ impl Counters {
         builder =
             options.each::<String>("metrics")?.into_iter().fold(builder, |b, it| b.metric(it));
         apply!(builder, options, filter: String, inherit: bool, per_thread: bool);
-        for names in options.each::<String>("metric_groups")? {
-            builder = builder.metric_groups(names);
-        }
-        for path in options.each::<PathBuf>("metrics_file")? {
-            builder = builder.metrics_file(path);
-        }
+        let groups = options.each::<String>("metric_groups")?;
+        builder = groups.into_iter().fold(builder, |b, it| b.metric_groups(it));
+        let files = options.each::<PathBuf>("metrics_file")?;
+        builder = files.into_iter().fold(builder, |b, it| b.metrics_file(it));
         apply!(builder, options, allow_missing: bool, detail: u32);
         if options.flag("paused")? {
             builder = builder.enabled(false);
         }
-        // When this process is the target, a helper thread would be measured too, so none is used.
-        let counters = if options.flag("own")? {
-            py.detach(|| builder.open()).map_err(Failure::from)?
-        } else {
-            patiently(py, || Ok(builder.open()?))?
-        };
+        let counters = start(py, &options, || Ok(builder.open()?))?;
         let (metrics, notes) = (counters.metrics().to_vec(), counters.warnings().to_vec());
         Ok(Self { handle: Handle::new("count", counters), metrics, notes: notes.into() })
     }

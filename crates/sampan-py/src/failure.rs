@@ -44,7 +44,7 @@ impl Failure {
         Self { errno: cause.raw_os_error(), ..failure }
     }
 
-    fn exception(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    pub fn exception(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         static CLASSES: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
         let classes =
             CLASSES.get_or_try_init(py, || py.import("sampan._errors").map(Bound::unbind))?;
@@ -66,15 +66,5 @@ impl From<sampan::Error> for Failure {
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
         Python::attach(|py| failure.exception(py).map_or_else(|error| error, PyErr::from_value))
-    }
-}
-
-impl<'py> IntoPyObject<'py> for Failure {
-    type Target = PyAny;
-    type Output = Bound<'py, PyAny>;
-    type Error = PyErr;
-
-    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        self.exception(py)
     }
 }

@@ -74,7 +74,7 @@ impl<T: Send + 'static> Handle<T> {
             let resource = lock(&slot).take();
             resource.map_or(Ok(Value::None), end)
         };
-        self.ending.get_or_init(|| Job::start(work)).wait(py, |outcome| outcome.clone())
+        self.ending.get_or_init(|| Job::start(Box::new(work))).wait(py, |outcome| outcome.clone())
     }
 }
 

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use sampan::ErrorKind;
 
 use crate::failure::{Failure, Outcome};
+use crate::options::Options;
 
 const SLICE: Duration = Duration::from_millis(50);
 
@@ -37,14 +38,25 @@ pub fn patiently<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> Outcome<T> + Send + 'static,
 ) -> PyResult<T> {
-    Job::start(work).wait(py, Option::take)
+    Job::start(Box::new(work)).wait(py, Option::take)
+}
+
+/// Does `work`, which starts a measurement, [`patiently`]. When this process is the target, a helper thread would be
+/// measured too, so none is used.
+pub fn start<T: Send + 'static>(
+    py: Python<'_>,
+    options: &Options<'_>,
+    work: impl FnOnce() -> Outcome<T> + Send + 'static,
+) -> PyResult<T> {
+    if options.flag("own")? { Ok(py.detach(work)?) } else { patiently(py, work) }
 }
 
 /// A call into the library that cannot be interrupted, on a thread of its own.
 pub struct Job<T>(Arc<(Mutex<Option<Outcome<T>>>, Condvar)>);
 
 impl<T: Send + 'static> Job<T> {
-    pub fn start(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Self {
+    /// `work` is boxed so that the thread's code is not compiled again for each caller.
+    pub fn start(work: Box<dyn FnOnce() -> Outcome<T> + Send>) -> Self {
         let shared = Arc::new((Mutex::new(None), Condvar::new()));
         let theirs = shared.clone();
         let run = move || {

@@ -20,10 +20,8 @@ const FAMILIES: [(&str, EventFamily); 6] = [
 
 #[pyfunction]
 pub fn list_events(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
-    let mut builder = EventList::builder();
-    for pattern in options.each::<String>("pattern")? {
-        builder = builder.matching(pattern);
-    }
+    let patterns = options.each::<String>("pattern")?;
+    let mut builder = patterns.into_iter().fold(EventList::builder(), |b, it| b.matching(it));
     for family in options.each::<String>("family")? {
         builder = builder.family(choose("family", &family, &FAMILIES)?);
     }
@@ -45,13 +43,10 @@ pub fn list_events(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
 
 #[pyfunction]
 pub fn list_metrics(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
-    let mut builder = MetricList::builder();
-    for pattern in options.each::<String>("pattern")? {
-        builder = builder.matching(pattern);
-    }
-    for path in options.each::<PathBuf>("metrics_file")? {
-        builder = builder.metrics_file(path);
-    }
+    let (patterns, files) =
+        (options.each::<String>("pattern")?, options.each::<PathBuf>("metrics_file")?);
+    let mut builder = patterns.into_iter().fold(MetricList::builder(), |b, it| b.matching(it));
+    builder = files.into_iter().fold(builder, |b, it| b.metrics_file(it));
     apply!(builder, options, include_unavailable: bool);
     patiently(py, move || {
         Ok(list(builder.list()?.metrics().iter().map(|metric| {

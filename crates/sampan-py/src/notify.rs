@@ -34,9 +34,7 @@ impl Notifier {
             &[period] => builder = builder.period(period),
             periods => builder = builder.periods(periods.iter().copied()),
         }
-        if let Some(target) = options.target()? {
-            builder = builder.target(target);
-        }
+        builder = options.target()?.into_iter().fold(builder, |b, it| b.target(it));
         match (options.get("limit")?, options.flag("auto_rearm")?) {
             (None, false) => {}
             (Some(limit), false) => builder = builder.arming(Arming::Manual(limit)),

@@ -204,11 +204,8 @@ impl Profile {
         apply!(annotator, options, symfs: PathBuf);
         self.ask(py, move |profile| {
             let function = costliest(profile, &name)?.function();
-            Ok(describe_annotation(
-                function.name(),
-                &annotator.annotate(profile, function)?,
-                profile,
-            ))
+            let annotation = annotator.annotate(profile, function)?;
+            Ok(describe_annotation(function.name(), &annotation, profile))
         })
     }
 

@@ -5,11 +5,11 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use sampan::records::Record;
-use sampan::{Access, Batches, CallGraph, Progress, RecorderBuilder, SlowCall, Variable};
+use sampan::{Access, Batches, CallGraph, RecorderBuilder, SlowCall, Variable};
 
 use crate::failure::Failure;
 use crate::handle::Handle;
-use crate::job::{lock, patiently, wait_for};
+use crate::job::{lock, patiently, start, wait_for};
 use crate::options::{Options, apply};
 use crate::profile::describe_frame;
 use crate::read::describe_live_sample;
@@ -35,16 +35,14 @@ impl Recorder {
     fn new(py: Python<'_>, options: Options<'_>) -> PyResult<Self> {
         let builder = configure(begin(py, &options)?, &options)?;
         let streams = options.flag("stream")?;
-        let start = move || {
+        start(py, &options, move || {
             let (recorder, batches) = if streams {
                 builder.start_with_batches().map(|(it, batches)| (it, Some(Mutex::new(batches))))?
             } else {
                 (builder.start()?, None)
             };
             Ok(Self { handle: Handle::new("recording", recorder), batches })
-        };
-        // When this process is the target, a helper thread would be measured too, so none is used.
-        if options.flag("own")? { Ok(py.detach(start)?) } else { patiently(py, start) }
+        })
     }
 
     fn pause(&self, py: Python<'_>) -> PyResult<()> {
@@ -76,14 +74,13 @@ impl Recorder {
 
     fn progress(&self, py: Python<'_>) -> PyResult<Value> {
         self.handle.with(py, |recorder| {
-            let Progress { elapsed, samples, truncated, lost, bytes_written, .. } =
-                recorder.progress();
+            let progress = recorder.progress();
             Ok(row! {
-                elapsed: elapsed,
-                samples: samples,
-                truncated: truncated,
-                lost: lost,
-                bytes_written: bytes_written,
+                elapsed: progress.elapsed,
+                samples: progress.samples,
+                truncated: progress.truncated,
+                lost: progress.lost,
+                bytes_written: progress.bytes_written,
             })
         })
     }
@@ -137,19 +134,14 @@ fn configure(mut builder: RecorderBuilder, options: &Options<'_>) -> PyResult<Re
     apply!(builder, options, switch_output_at_size: u64);
     apply!(builder, options, keep_samples: bool, paused: bool, title: String);
     builder = options.shared_title()?.into_iter().fold(builder, |it, title| it.shared_title(title));
-    if let Some(call_graph) = options.choice("call_graph", &CALL_GRAPHS)? {
-        builder = builder.call_graph(call_graph);
-    }
+    let call_graph = options.choice("call_graph", &CALL_GRAPHS)?;
+    builder = call_graph.into_iter().fold(builder, RecorderBuilder::call_graph);
     if options.flag("switch_output")? {
         builder = builder.switch_output();
     }
-    if let Some(time) = options.duration("switch_output_after")? {
-        builder = builder.switch_output_after(time);
-    }
-    if let Some(time) = options.duration("keep_last")? {
-        builder = builder.keep_last(time);
-    }
-    Ok(builder)
+    let after = options.duration("switch_output_after")?;
+    builder = after.into_iter().fold(builder, RecorderBuilder::switch_output_after);
+    Ok(options.duration("keep_last")?.into_iter().fold(builder, RecorderBuilder::keep_last))
 }
 
 #[pyclass(frozen, module = "sampan._sampan")]
@@ -179,12 +171,9 @@ impl Tracer {
     #[new]
     fn new(py: Python<'_>, options: Options<'_>) -> PyResult<Self> {
         let mut builder = sampan::Tracer::builder();
-        if let Some(target) = options.target()? {
-            builder = builder.target(target);
-        }
-        if let Some(time) = options.duration("slower_than")? {
-            builder = builder.slower_than(time);
-        }
+        builder = options.target()?.into_iter().fold(builder, |b, it| b.target(it));
+        builder =
+            options.duration("slower_than")?.into_iter().fold(builder, |b, it| b.slower_than(it));
         let tracer = py.detach(|| builder.start()).map_err(Failure::from)?;
         Ok(Self(Handle::new("trace", tracer)))
     }

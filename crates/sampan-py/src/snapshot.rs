@@ -7,7 +7,7 @@ use sampan::{Snapshot, SnapshotBuilder};
 
 use crate::failure::{Failure, Outcome};
 use crate::handle::Handle;
-use crate::job::patiently;
+use crate::job::start;
 use crate::options::{Options, apply};
 use crate::profile::describe_frame;
 use crate::value::{Value, list, row};
@@ -23,9 +23,7 @@ fn configure(options: &Options<'_>) -> PyResult<SnapshotBuilder> {
 #[pyfunction]
 pub fn snapshot(py: Python<'_>, options: Options<'_>) -> PyResult<Value> {
     let builder = configure(&options)?;
-    let take = move || describe(&builder.arm()?.fire()?);
-    // When this process is the target, a helper thread would be measured too, so none is used.
-    if options.flag("own")? { Ok(py.detach(take)?) } else { patiently(py, take) }
+    start(py, &options, move || describe(&builder.arm()?.fire()?))
 }
 
 fn describe(snapshot: &Snapshot) -> Outcome<Value> {

@@ -144,7 +144,7 @@ impl<'py> IntoPyObject<'py> for Value {
             Self::Profile(it) => profile::Profile(*it).into_bound_py_any(py),
             Self::Column(it) => it.into_bound_py_any(py),
             Self::Rearm(it) => notify::Rearm(*it).into_bound_py_any(py),
-            Self::Failure(it) => it.into_pyobject(py),
+            Self::Failure(it) => it.exception(py),
         }
     }
 }

@@ -4,7 +4,9 @@
 //! use until the call returns.
 
 use std::ffi::{CStr, OsStr, c_char};
-use std::mem::MaybeUninit;
+use std::fs::File;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{ptr, slice};
@@ -23,6 +25,15 @@ pub(crate) unsafe fn handle<'a, T: Sync>(pointer: *const T, name: &str) -> Outco
 /// A pointer that the function reads by itself.
 pub(crate) unsafe fn raw<T>(pointer: *const T, name: &str) -> Outcome<*const T> {
     if pointer.is_null() { Err(Failure::null(name)) } else { Ok(pointer) }
+}
+
+/// A descriptor that stays the caller's, and so is never closed.
+pub(crate) unsafe fn descriptor(fd: i32, _name: &str) -> Outcome<ManuallyDrop<File>> {
+    if fd < 0 {
+        return Err(Failure::invalid(format!("{fd} is not a descriptor")));
+    }
+    // SAFETY: the caller promises a descriptor of its own, which stays open until the call returns.
+    Ok(ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }))
 }
 
 /// A struct to fill.

@@ -100,7 +100,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let annotated: Vec<_> = annotated.collect::<Outcome<_>>()?;
     let color =
         file.is_none() && io::IsTerminal::is_terminal(&io::stdout()) && terminal::wants_color();
-    output.write(|out| {
+    output.write(&mut |out| {
         if arguments.json {
             let all = annotated.iter().map(|(function, annotation)| to_json(*function, annotation));
             write_json(&mut &mut *out, &all.collect())?;

@@ -16,6 +16,6 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let mut definition = crate::definition().bin_name("sampan");
     definition.build();
-    Output::open(None)?.write(|out| arguments.shell.try_generate(&definition, out))?;
+    Output::open(None)?.write(&mut |out| arguments.shell.try_generate(&definition, out))?;
     Ok(0)
 }

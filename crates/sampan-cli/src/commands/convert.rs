@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use sampan::Converter;
+use sampan::{Converter, ProfileReader, Query};
 
 use crate::failure::{Failure, Outcome};
-use crate::input::InputArguments;
-use crate::terminal::say;
+use crate::input::{self, ReaderArguments};
+use crate::terminal::{say, warn};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:
@@ -31,13 +31,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     pgo: bool,
 
-    /// Look for binaries under this folder, which stands for the root of the recorded machine
-    #[arg(long, value_name = "FOLDER")]
-    symfs: Option<PathBuf>,
-
-    /// In perf's files, guess the callers beyond the copy of a stack; [inferred] shows where a guess begins
-    #[arg(long)]
-    infer_stacks: bool,
+    #[command(flatten)]
+    reader: ReaderArguments,
 
     /// Print nothing but errors
     #[arg(short, long)]
@@ -45,22 +40,20 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Outcome {
-    let Arguments { input, output, compress, pgo, symfs, infer_stacks, quiet } = arguments;
+    let Arguments { input, output, compress, pgo, reader, quiet } = arguments;
     let is_stdout = output.as_os_str() == "-";
     if is_stdout && io::stdout().is_terminal() {
         return Err(Failure::wrong_call("a recording is not text; name a file for it with -o"));
     }
-    let input = InputArguments::one(input, symfs, infer_stacks);
-    input.protect(Some(&output))?;
+    input::protect(Some(&output), [&*input])?;
+    let records = input::open_records(&reader.apply(ProfileReader::new()), &input)?;
     let converter = Converter::new().compress(compress).for_optimisers(pgo);
-    for records in input.records(&sampan::Query::new())? {
-        let done = converter.convert(records, &output)?;
-        if !quiet {
-            done.warnings().iter().for_each(|warning| say(format_args!("warning: {warning}")));
-            let name = if is_stdout { "standard output".into() } else { output.to_string_lossy() };
-            let plural = if done.samples() == 1 { "" } else { "s" };
-            say(format_args!("wrote {} sample{plural} to {name}", done.samples()));
-        }
+    let done = converter.convert(records.filter(&Query::new())?, &output)?;
+    if !quiet {
+        done.warnings().iter().for_each(warn);
+        let name = if is_stdout { "standard output".into() } else { output.to_string_lossy() };
+        let plural = if done.samples() == 1 { "" } else { "s" };
+        say(format_args!("wrote {} sample{plural} to {name}", done.samples()));
     }
     Ok(0)
 }

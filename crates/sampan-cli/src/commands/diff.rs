@@ -8,7 +8,7 @@ use sampan::profile::Gate;
 use sampan::{CompareOptions, Comparison, Format, Profile, ProfileReader, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
-use crate::input::{self, FilterArguments};
+use crate::input::{self, FilterArguments, ReaderArguments};
 use crate::output::Output;
 use crate::terminal;
 
@@ -74,13 +74,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     arguments: bool,
 
-    /// Look for binaries under this folder, which stands for the root of the recorded machine
-    #[arg(long, value_name = "FOLDER")]
-    symfs: Option<PathBuf>,
-
-    /// In perf's files, guess the callers beyond the copy of a stack; [inferred] shows where a guess begins
-    #[arg(long)]
-    infer_stacks: bool,
+    #[command(flatten)]
+    reader: ReaderArguments,
 
     #[command(flatten)]
     filters: FilterArguments,
@@ -110,7 +105,7 @@ fn runs(path: &Path) -> Outcome<Vec<PathBuf>> {
         entry.path().is_file() && !name.starts_with(b".") && !name.ends_with(b".old")
     };
     let mut files: Vec<_> = listed.iter().filter(is_run).map(|entry| entry.path()).collect();
-    files.sort();
+    files.sort_unstable();
     if files.is_empty() {
         return Err(Failure::new(format_args!("the folder {} has no recordings", path.display())));
     }
@@ -134,12 +129,9 @@ impl Arguments {
 
     fn read(&self, files: &[PathBuf]) -> Outcome<Vec<Profile>> {
         let query = self.filters.query()?;
-        let reader = self.symfs.iter().fold(ProfileReader::new(), ProfileReader::symfs);
-        let reader = reader.keep_samples(true).infer_stacks(self.infer_stacks);
+        let reader = self.reader.apply(ProfileReader::new().keep_samples(true));
         let read = |path: &PathBuf| {
-            let is_stdin = path.as_os_str() == "-";
-            let profile = if is_stdin { reader.read(io::stdin()) } else { reader.open(path) }?;
-            let filtered = profile.filter(&query);
+            let filtered = input::read_profile(&reader, path)?.filter(&query);
             filtered.map_err(|error| Failure::new(format_args!("{}: {error}", path.display())))
         };
         files.iter().map(read).collect()
@@ -152,13 +144,8 @@ impl Arguments {
     }
 
     fn write_options(&self) -> WriteOptions {
-        let mut options = WriteOptions::new().inverted(self.inverted).arguments(self.arguments);
-        if self.file().is_none() {
-            options = terminal::for_terminal(options, io::stdout());
-        }
-        if let Some(rows) = self.limit {
-            options = options.limit(if rows == 0 { usize::MAX } else { rows });
-        }
+        let options = super::report::table_options(self.file(), self.limit);
+        let options = options.inverted(self.inverted).arguments(self.arguments);
         self.title.iter().fold(options, WriteOptions::title)
     }
 }
@@ -173,7 +160,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let comparison =
         Comparison::of_runs(&old, &new, &arguments.compare_options()).map_err(Failure::new)?;
     let options = arguments.write_options();
-    let written = output.write(|out| Ok(comparison.write(format, &options, out)?));
+    let written = output.write(&mut |out| Ok(comparison.write(format, &options, out)?));
     let Some(limit) = arguments.fail_above else { return written.map(|()| 0) };
     let status = match comparison.gate(limit) {
         Gate::Pass => return written.map(|()| 0),

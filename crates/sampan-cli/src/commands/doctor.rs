@@ -18,7 +18,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: Arguments) -> Outcome {
     let diagnosis = Diagnosis::of_this_machine();
-    let written = Output::open(None)?.write(|out| {
+    let written = Output::open(None)?.write(&mut |out| {
         if arguments.json {
             writeln!(out, "{:#}", as_json(&diagnosis))
         } else {

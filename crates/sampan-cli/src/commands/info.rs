@@ -24,10 +24,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let format = if arguments.json { Format::InfoJson } else { Format::Info };
     // The totals are those of the file, which has one sample for a whole group.
     let profile = arguments.input.read_with(ProfileReader::new().split_groups(false))?;
-    Output::open(None)?.report(
-        &profile,
-        format,
-        &WriteOptions::new().arguments(arguments.arguments),
-    )?;
+    let options = WriteOptions::new().arguments(arguments.arguments);
+    Output::open(None)?.report(&profile, format, &options)?;
     Ok(0)
 }

@@ -62,7 +62,7 @@ pub(crate) fn run(arguments: Arguments) -> Outcome {
     let list = search.list();
     let events = list.events();
 
-    Output::open(None)?.write(|out| {
+    Output::open(None)?.write(&mut |out| {
         if arguments.json {
             writeln!(out, "{:#}", events.iter().map(as_json).collect::<serde_json::Value>())
         } else if arguments.names {

@@ -26,7 +26,7 @@ pub(super) fn run(arguments: &Arguments) -> Outcome {
         arguments.metrics_file.iter().fold(search, |it, path| it.metrics_file(path)).list()?;
     let metrics = list.metrics();
 
-    Output::open(None)?.write(|out| {
+    Output::open(None)?.write(&mut |out| {
         if arguments.json {
             write_json(&mut &mut *out, &metrics.iter().map(as_json).collect())?;
             writeln!(out)
@@ -85,8 +85,9 @@ fn write_table(
             None => groups.push((group, vec![same])),
         }
     }
-    groups.sort_by_key(|group| group.1[0][0].groups().is_empty());
-    for (index, (group, members)) in groups.iter().enumerate() {
+    let (unnamed, named): (Vec<_>, Vec<_>) =
+        groups.iter().partition(|group| group.1[0][0].groups().is_empty());
+    for (index, (group, members)) in named.into_iter().chain(unnamed).enumerate() {
         let rows = members.iter().map(|same| {
             let metric = &same[0];
             let mut marks: Vec<String> = Vec::new();

@@ -32,7 +32,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
             .map_err(|error| Failure::io(format_args!("make {}", folder.display()), error))?;
         for command in [&sampan].into_iter().chain(sampan.get_subcommands()) {
             let file = folder.join(Man::new(command.clone()).get_filename());
-            Output::open(Some(&file))?.write(|out| write_page(command, out))?;
+            Output::open(Some(&file))?.write(&mut |out| write_page(command, out))?;
         }
         return Ok(0);
     }
@@ -43,7 +43,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
             Failure::wrong_call(format!("no command is called {name:?}; try {}", names.join(", ")))
         })?,
     };
-    Output::open(None)?.write(|out| write_page(command, out))?;
+    Output::open(None)?.write(&mut |out| write_page(command, out))?;
     Ok(0)
 }
 

@@ -65,21 +65,21 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Outcome {
         match self {
-            Self::Record(arguments) => record::run(arguments),
+            Self::Record(arguments) => arguments.target.conclude(record::run(&arguments)),
             Self::Report(arguments) => report::run(&arguments),
             Self::View(arguments) => view::run(&arguments),
-            Self::Top(arguments) => top::run(&arguments),
+            Self::Top(arguments) => arguments.target.conclude(top::run(&arguments)),
             Self::Annotate(arguments) => annotate::run(&arguments),
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Info(arguments) => info::run(&arguments),
             Self::Script(arguments) => script::run(&arguments),
             Self::Convert(arguments) => convert::run(arguments),
-            Self::Trace(arguments) => trace::run(arguments),
+            Self::Trace(arguments) => arguments.target.conclude(trace::run(&arguments)),
             Self::List(arguments) => list::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
-            Self::Stat(arguments) => stat::run(&arguments),
-            Self::Snapshot(arguments) => snapshot::run(&arguments),
-            Self::Watch(arguments) => watch::run(&arguments),
+            Self::Stat(arguments) => arguments.target.conclude(stat::run(&arguments)),
+            Self::Snapshot(arguments) => arguments.target.conclude(snapshot::run(&arguments)),
+            Self::Watch(arguments) => arguments.target.conclude(watch::run(&arguments)),
             Self::Completions(arguments) => completions::run(&arguments),
             Self::Man(arguments) => man::run(&arguments),
         }

@@ -61,14 +61,10 @@ pub(crate) struct Arguments {
     retention: RetentionArguments,
 
     #[command(flatten)]
-    target: TargetArguments,
+    pub(super) target: TargetArguments,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Outcome {
-    record(&arguments).map_err(|failure| arguments.target.failure(failure))
-}
-
-fn record(arguments: &Arguments) -> Outcome {
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
     refuse_terminal(&arguments.output)?;
     let recordings = [arguments.output.clone(), arguments.output.with_added_extension("old")];
     if let Some(graph) = &arguments.flamegraph
@@ -81,8 +77,7 @@ fn record(arguments: &Arguments) -> Outcome {
     let flamegraph =
         arguments.flamegraph.as_deref().map(|path| Output::open(Some(path))).transpose()?;
     let mut run = Run::prepare_recording(&arguments.target, &arguments.output)?;
-    let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
-    let builder = builder.shared_title(arguments.target.shared_title());
+    let builder = arguments.sampling.builder(&run, &arguments.target);
     let builder = builder.compress(arguments.compress).for_optimisers(arguments.pgo);
     let is_page = arguments.flamegraph.as_ref().and_then(Format::for_path) == Some(Format::Html);
     let format = if is_page { Format::Html } else { Format::Svg };
@@ -96,7 +91,7 @@ fn record(arguments: &Arguments) -> Outcome {
             digest.lock().unwrap_or_else(PoisonError::into_inner).add(&profile)
         });
     }
-    let recorder = builder.output(&arguments.output).paused(run.is_delayed()).start()?;
+    let recorder = builder.output(&arguments.output).start()?;
     run.start()?;
     watch(arguments, &mut run, &recorder)?;
 
@@ -110,7 +105,7 @@ fn record(arguments: &Arguments) -> Outcome {
             arguments.flamegraph.as_deref().filter(|_| drawn.is_ok()),
         ];
         let mut digest = digest.lock().unwrap_or_else(PoisonError::into_inner);
-        summarise_with(&mut digest, &profile, files.into_iter().flatten());
+        summarise(&mut digest, &profile, &Vec::from_iter(files.into_iter().flatten()));
         if arguments.retention.switches() && written.is_ok() {
             say(format_args!("wrote {}.DATE, a file for each part", arguments.output.display()));
         }
@@ -195,16 +190,8 @@ fn size(bytes: u64) -> String {
     }
 }
 
-pub(super) fn summarise<'a>(profile: &Profile, files: impl Iterator<Item = &'a Path>) {
-    summarise_with(&mut Digest::new(), profile, files);
-}
-
 /// `digest` holds what came before `profile`, and gets that too.
-fn summarise_with<'a>(
-    digest: &mut Digest,
-    profile: &Profile,
-    files: impl Iterator<Item = &'a Path>,
-) {
+pub(super) fn summarise(digest: &mut Digest, profile: &Profile, files: &[&Path]) {
     digest.add(profile);
     let options = crate::terminal::for_terminal(WriteOptions::new().brief(true), io::stderr());
     // A failure to write standard error cannot be reported anywhere.
@@ -212,20 +199,16 @@ fn summarise_with<'a>(
     say_written(files);
 }
 
-pub(super) fn say_written<'a>(files: impl Iterator<Item = &'a Path>) {
+pub(super) fn say_written(paths: &[&Path]) {
     let with_size = |path: &Path| {
-        Some(format!(
-            "{} ({})",
-            path.display(),
-            size(path.metadata().ok().filter(|file| file.is_file())?.len())
-        ))
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        Some(format!("{} ({})", path.display(), size(file.len())))
     };
-    let paths: Vec<_> = files.collect();
     let files: Vec<_> = paths.iter().copied().filter_map(with_size).collect();
     if !files.is_empty() {
         say(format_args!("wrote {}", files.join(" and ")));
     }
-    for old in paths.into_iter().filter_map(displaced_by) {
+    for old in paths.iter().copied().filter_map(displaced_by) {
         say(format_args!("the recording before it is now {}; no older one is kept", old.display()));
     }
 }

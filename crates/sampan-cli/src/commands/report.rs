@@ -102,15 +102,10 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
-    let percent = text
-        .trim_end_matches('%')
-        .trim()
-        .parse()
-        .ok()
-        .filter(|percent| (0.0..=100.0).contains(percent));
-    percent
-        .map(|percent: f64| percent / 100.0)
-        .ok_or("give a percentage from 0 to 100, such as 0.5")
+    match text.trim_end_matches('%').trim().parse::<f64>() {
+        Ok(percent @ 0.0..=100.0) => Ok(percent / 100.0),
+        _ => Err("give a percentage from 0 to 100, such as 0.5"),
+    }
 }
 
 impl Arguments {
@@ -152,13 +147,7 @@ impl Arguments {
     }
 
     fn options(&self) -> WriteOptions {
-        let mut options = WriteOptions::new();
-        if self.file().is_none() {
-            options = terminal::for_terminal(options, io::stdout());
-        }
-        if let Some(rows) = self.limit {
-            options = options.limit(if rows == 0 { usize::MAX } else { rows });
-        }
+        let mut options = table_options(self.file(), self.limit);
         options = self.percent_limit.into_iter().fold(options, WriteOptions::min_share);
         options = self.title.iter().fold(options, WriteOptions::title);
         options = self.callers.iter().fold(options, WriteOptions::function);
@@ -172,20 +161,25 @@ impl Arguments {
         let (recordings, options) = (self.input.records(query)?, self.options());
         // Text and JSON include the warnings, but CSV cannot.
         let warn = |warnings: &[sampan::Warning]| {
-            for warning in warnings.iter().filter(|_| format == Format::Csv) {
-                say(format_args!("warning: {warning}"));
-            }
+            warnings.iter().filter(|_| format == Format::Csv).for_each(terminal::warn);
         };
         if self.branches {
             let report = BranchReport::read(recordings)?;
             warn(report.warnings());
-            output.write(|out| Ok(report.write(format, &options, out)?))
+            output.write(&mut |out| Ok(report.write(format, &options, out)?))
         } else {
             let report = MemoryReport::read(recordings)?;
             warn(report.warnings());
-            output.write(|out| Ok(report.write(format, &options, out)?))
+            output.write(&mut |out| Ok(report.write(format, &options, out)?))
         }
     }
+}
+
+/// Options that suit the terminal, unless there is a `file`, and that apply `--limit`, where 0 is no limit.
+pub(super) fn table_options(file: Option<&Path>, limit: Option<usize>) -> WriteOptions {
+    let limit = limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
+    let options = limit.into_iter().fold(WriteOptions::new(), WriteOptions::limit);
+    if file.is_none() { terminal::for_terminal(options, io::stdout()) } else { options }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
@@ -209,14 +203,14 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     if !matches!(format, Format::Text | Format::Tree | Format::Callers) {
         warn(&profile);
     }
-    output.write(|out| Ok(report.write(format, &arguments.options(), out)?))?;
+    output.write(&mut |out| Ok(report.write(format, &arguments.options(), out)?))?;
     Ok(0)
 }
 
 pub(super) fn warn(profile: &Profile) {
     let facts = profile.facts();
     if !facts.finished {
-        say("warning: the recording is unfinished");
+        terminal::warn("the recording is unfinished");
     }
-    facts.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    facts.warnings.iter().for_each(terminal::warn);
 }

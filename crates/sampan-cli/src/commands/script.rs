@@ -8,7 +8,7 @@ use sampan::Script;
 use crate::failure::{Failure, Outcome};
 use crate::input::{FilterArguments, InputArguments};
 use crate::output::Output;
-use crate::terminal::say;
+use crate::terminal::warn;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Examples:
@@ -72,13 +72,11 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let mut recordings = arguments.input.records(&query)?;
     // `output` must see a failure, so that it replaces no file. The original error is kept for its message.
     let mut failure = None;
-    let written = output.write(|out| {
+    let written = output.write(&mut |out| {
         let result = recordings.iter_mut().try_for_each(|records| script.write(records, &mut *out));
         result.map_err(|error| io::Error::other(failure.insert(error).to_string()))
     });
     failure.map_or(written, |error| Err(Failure::from(error)))?;
-    for warning in recordings.iter().flat_map(|records| records.warnings()) {
-        say(format_args!("warning: {warning}"));
-    }
+    recordings.iter().flat_map(|records| records.warnings()).for_each(warn);
     Ok(0)
 }

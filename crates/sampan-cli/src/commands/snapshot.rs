@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use sampan::internal::duration;
+use sampan::profile::Digest;
 use sampan::{ErrorKind, Format, Snapshot, SnapshotBuilder, Trigger, WriteOptions};
 
 use super::record::{refuse_terminal, summarise};
@@ -86,16 +87,15 @@ pub(crate) struct Arguments {
     quiet: bool,
 
     #[command(flatten)]
-    target: TargetArguments,
+    pub(super) target: TargetArguments,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
-    let outcome = match (&arguments.when, arguments.every) {
+    match (&arguments.when, arguments.every) {
         (Some(condition), every) => when(arguments, condition, every.unwrap_or(DEFAULT_POLL)),
         (None, Some(interval)) => every(arguments, interval),
         (None, None) => once(arguments),
-    };
-    outcome.map_err(|failure| arguments.target.failure(failure))
+    }
 }
 
 impl Arguments {
@@ -138,7 +138,7 @@ fn once(arguments: &Arguments) -> Outcome {
     run.start()?;
     if run.begins() {
         let snapshot = snapshotter.fire()?;
-        let written = output.write(|out| arguments.print(&snapshot, out));
+        let written = output.write(&mut |out| arguments.print(&snapshot, out));
         run.await_command();
         if let Err(failure) = written {
             return Err(run.abandon(failure));
@@ -172,7 +172,7 @@ fn every(arguments: &Arguments, interval: Duration) -> Outcome {
     };
     let status = run.finish();
     if !arguments.quiet {
-        summarise(&profile, [path].into_iter());
+        summarise(&mut Digest::new(), &profile, &[path]);
     }
     status
 }
@@ -181,10 +181,8 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
     let output = Output::stream(arguments.output.as_deref())?;
     let mut run = Run::prepare(&arguments.target)?;
     let mut snapshotter = arguments.builder(&run).arm()?;
-    let mut builder = Trigger::builder(condition);
-    if let Some(name) = &arguments.value_type {
-        builder = builder.value_type(name);
-    }
+    let builder = Trigger::builder(condition);
+    let builder = arguments.value_type.iter().fold(builder, |it, name| it.value_type(name));
     let Some(mut trigger) = run.start_in_process(|pid| builder.open(pid))? else {
         return run.finish();
     };
@@ -194,7 +192,7 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
         ));
     }
     let (mut left, mut failure) = (arguments.count.map_or(u64::MAX, NonZeroU64::get), None);
-    let written = output.write(|out| {
+    let written = output.write(&mut |out| {
         while left > 0 {
             match trigger.poll().and_then(|is_due| is_due.then(|| snapshotter.fire()).transpose()) {
                 Ok(None) => {}
@@ -203,7 +201,6 @@ fn when(arguments: &Arguments, condition: &str, interval: Duration) -> Outcome {
                         say(format_args!("{condition} has become true: {trigger}"));
                     }
                     arguments.print(&snapshot, out)?;
-                    out.flush()?;
                     left -= 1;
                     continue;
                 }

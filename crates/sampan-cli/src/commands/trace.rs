@@ -38,14 +38,10 @@ pub(crate) struct Arguments {
     json: bool,
 
     #[command(flatten)]
-    target: TargetArguments,
+    pub(super) target: TargetArguments,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Outcome {
-    trace(&arguments).map_err(|failure| arguments.target.failure(failure))
-}
-
-fn trace(arguments: &Arguments) -> Outcome {
+pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let mut run = Run::prepare(&arguments.target)?;
     let builder = Tracer::builder().target(run.target()).paused(run.is_delayed());
     let tracer =
@@ -146,9 +142,7 @@ fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> i
             writeln!(out)?;
             continue;
         }
-        let error = i32::try_from(-i128::from(call.result()))
-            .ok()
-            .filter(|number| (1..512).contains(number));
+        let error = (-511..0).contains(&call.result()).then(|| -call.result() as i32);
         let error = error
             .map(|number| format!(" ({})", os::describe(&io::Error::from_raw_os_error(number))));
         let (name, result, error) = (call.name(), call.result(), error.unwrap_or_default());

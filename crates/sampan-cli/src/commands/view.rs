@@ -29,12 +29,8 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let profile =
         arguments.input.read(query.needs_samples())?.filter(&query).map_err(Failure::new)?;
     let paths: Vec<_> = arguments.input.paths().iter().map(|path| path.to_string_lossy()).collect();
-    let title = profile
-        .facts()
-        .command
-        .clone()
-        .filter(|_| paths.len() == 1)
-        .unwrap_or_else(|| paths.join(", "));
+    let command = profile.facts().command.clone().filter(|_| paths.len() == 1);
+    let title = command.unwrap_or_else(|| paths.join(", "));
     let interrupts = Interrupts::catch().map_err(|error| Failure::io("catch signals", error))?;
     let mut viewer = Viewer::open(title, arguments.sources.annotator(Some(&arguments.input)))?;
     viewer.app.show(profile);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use sampan::internal::report::watch_summary;
-use sampan::{Access, Variable};
+use sampan::{Access, RecorderBuilder, Variable};
 
 use super::record::{refuse_terminal, say_written};
 use crate::failure::{Failure, Outcome};
@@ -46,30 +46,20 @@ pub(crate) struct Arguments {
     quiet: bool,
 
     #[command(flatten)]
-    target: TargetArguments,
+    pub(super) target: TargetArguments,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
-    watch(arguments).map_err(|failure| arguments.target.failure(failure))
-}
-
-fn watch(arguments: &Arguments) -> Outcome {
     refuse_terminal(&arguments.output)?;
     let threads = arguments.target.named_target()?.filter(|_| !arguments.target.tid.is_empty());
     let mut run = Run::prepare_recording(&arguments.target, &arguments.output)?;
     let access = if arguments.access { Access::ReadOrWrite } else { Access::Write };
     let started = run.start_in_process(|pid| {
-        let mut variable = Variable::find(pid, &arguments.variable)?;
-        if let Some(size) = arguments.size {
-            variable = variable.with_size(size);
-        }
+        let variable = Variable::find(pid, &arguments.variable)?;
+        let variable = arguments.size.into_iter().fold(variable, Variable::with_size);
         let mut builder = variable.watch(access)?.output(&arguments.output);
-        if let Some(threads) = threads {
-            builder = builder.target(threads);
-        }
-        if let Some(bytes) = arguments.stack_size {
-            builder = builder.stack_copy_size(bytes);
-        }
+        builder = threads.into_iter().fold(builder, RecorderBuilder::target);
+        builder = arguments.stack_size.into_iter().fold(builder, RecorderBuilder::stack_copy_size);
         Ok((builder.start()?, variable))
     })?;
     let Some((recorder, variable)) = started else { return run.finish() };
@@ -86,7 +76,7 @@ fn watch(arguments: &Arguments) -> Outcome {
         // A failure to write standard error cannot be reported anywhere.
         let _ =
             io::stderr().write_all(watch_summary(&profile, &arguments.variable, access).as_bytes());
-        say_written(written.is_ok().then_some(&*arguments.output).into_iter());
+        say_written(written.is_ok().then_some(&*arguments.output).as_slice());
     }
     written.map_err(|error| Failure::from(error).after(&status))?;
     status

@@ -84,7 +84,6 @@ pub(crate) struct App {
 
 impl App {
     pub(super) fn new(title: String, annotator: Annotator, waker: &Arc<Waker>) -> Self {
-        let jobs = Jobs::new(waker);
         Self {
             title,
             sampling: None,
@@ -93,16 +92,16 @@ impl App {
             mode: Mode::Browse,
             search: Search::default(),
             filters: Vec::new(),
-            functions: Functions::new(&jobs),
-            selected: TreeCursor::new(&jobs),
+            functions: Functions::default(),
+            selected: TreeCursor::default(),
             previous_tab: Tab::Functions,
             outline: Outline::default(),
             flame: Flame::default(),
-            source: Source::new(annotator, &jobs),
+            source: Source::new(annotator),
             whole: None,
             serial: 0,
-            data: jobs.job(),
-            jobs,
+            data: Job::default(),
+            jobs: Jobs::new(waker),
         }
     }
 
@@ -124,13 +123,13 @@ impl App {
     /// Brings the current tab up to date with the latest data, which it gives, and with the tree if it shows one.
     fn update(&mut self) -> Option<(Arc<Data>, Option<Arc<Tree>>)> {
         let (whole, serial) = (self.whole.as_ref()?, self.serial);
-        self.data.want(serial, || {
+        self.data.want(&self.jobs, serial, || {
             let (whole, filters) = (whole.clone(), self.filters.clone());
             move || Arc::new(Data::new(serial, &whole, &filters))
         });
         let data = self.data.value()?.clone();
         let tree = matches!(self.tab, Tab::Tree | Tab::Flame)
-            .then(|| self.selected.update(&data, &self.search))
+            .then(|| self.selected.update(&self.jobs, &data, &self.search))
             .flatten();
         match (self.tab, &tree) {
             (Tab::Functions, _) => self.functions.update(&data, &self.search),
@@ -290,11 +289,8 @@ impl App {
             _ => whole.event().map(|event| event.name()),
         };
         let names = whole.events().iter().map(|event| event.name());
-        let next = names
-            .clone()
-            .skip_while(|&name| Some(name) != shown)
-            .chain(names)
-            .find(|&name| Some(name) != shown);
+        let is_other = |name: &&str| Some(*name) != shown;
+        let next = names.clone().skip_while(is_other).chain(names).find(is_other);
         let Some(next) = next.map(String::from) else {
             return self.tell("there is no other event");
         };
@@ -340,7 +336,9 @@ impl App {
             return;
         }
         match (self.tab, tree) {
-            (Tab::Functions, _) => self.functions.draw(buffer, area, data, &self.search),
+            (Tab::Functions, _) => {
+                self.functions.draw(buffer, area, &self.jobs, data, &self.search)
+            }
             (Tab::Tree, Some(tree)) => self.outline.draw(buffer, area, tree, &self.search),
             (Tab::Flame, Some(tree)) => {
                 self.flame.draw(buffer, area, tree, &self.selected, data, &self.search)
@@ -348,7 +346,7 @@ impl App {
             (Tab::Source, _) => {
                 // The tab may have been opened before there was anything to select.
                 self.source.function.get_or_insert_with(|| data.functions[0].name.clone());
-                self.source.draw(buffer, area, data, &self.search);
+                self.source.draw(buffer, area, &self.jobs, data, &self.search);
             }
             (_, None) => {}
         }

@@ -65,30 +65,21 @@ impl App {
         match (&mut self.mode, data) {
             (Mode::Help(cursor), _) => {
                 let lines: Vec<_> = LIVE_HELP.iter().filter(|_| is_live).chain(HELP).collect();
-                overlay(
-                    buffer,
-                    body,
-                    (70, lines.len()),
-                    " Keys ",
-                    cursor,
-                    |writer, at| match lines[at] {
-                        ("", heading) => _ = writer.text(heading, BOLD),
-                        (keys, meaning) => {
-                            _ = writer
-                                .text(" ", PLAIN)
-                                .column(keys, KEY_COLUMNS, ACCENT)
-                                .text(meaning, PLAIN)
-                        }
-                    },
-                );
+                overlay(buffer, body, (70, lines.len()), " Keys ", cursor, |writer, at| {
+                    match lines[at] {
+                        ("", heading) => writer.text(heading, BOLD),
+                        (keys, meaning) => writer
+                            .text(" ", PLAIN)
+                            .column(keys, KEY_COLUMNS, ACCENT)
+                            .text(meaning, PLAIN),
+                    };
+                });
             }
             (Mode::Summary(cursor), Some(data)) => {
                 let width = body.width.min(100);
-                let lines: Vec<_> = data
-                    .summary
-                    .lines()
-                    .flat_map(|line| wrap(line, usize::from(width).saturating_sub(4)))
-                    .collect();
+                let room = usize::from(width).saturating_sub(4);
+                let lines: Vec<_> =
+                    data.summary.lines().flat_map(|line| wrap(line, room)).collect();
                 overlay(buffer, body, (width, lines.len()), " Summary ", cursor, |writer, at| {
                     _ = writer.text(&lines[at], PLAIN)
                 });
@@ -205,12 +196,8 @@ impl App {
             if display_width(keys) + meaning.len() + 3 > writer.room() {
                 break;
             }
-            writer
-                .text(" ", PLAIN)
-                .text(keys, ACCENT)
-                .text(" ", PLAIN)
-                .text(meaning, DIM)
-                .text(" ", PLAIN);
+            writer.text(" ", PLAIN).text(keys, ACCENT).text(" ", PLAIN);
+            writer.text(meaning, DIM).text(" ", PLAIN);
         }
     }
 }
@@ -226,12 +213,8 @@ fn overlay(
 ) {
     buffer.set_style(area, Style::reset().add_modifier(Modifier::DIM));
     let (width, height) = (width.min(area.width), (lines + 2).min(area.height.into()) as u16);
-    let area = Rect::new(
-        area.x + (area.width - width) / 2,
-        area.y + (area.height - height) / 2,
-        width,
-        height,
-    );
+    let (x, y) = (area.x + (area.width - width) / 2, area.y + (area.height - height) / 2);
+    let area = Rect::new(x, y, width, height);
     let mut block = Block::bordered()
         .border_type(BorderType::Rounded)
         .title(title)

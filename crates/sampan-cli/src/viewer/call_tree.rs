@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use sampan::internal::NodeId;
 use sampan::profile::{CallTree, Cost, Node};
 
-use super::data::{Data, Search, rank};
+use super::data::{Data, Search, costliest_first, rank};
 use super::job::{Job, Jobs};
 
 /// How many of a search's matches `n` visits.
@@ -28,9 +28,9 @@ pub(super) fn step(parent: Step, node: Node<'_>) -> Step {
 
 /// Costliest first.
 pub(super) fn ranked_children(node: Node<'_>) -> Vec<Node<'_>> {
-    let mut children: Vec<_> = node.children().collect();
-    children.sort_by_cached_key(|child| Reverse(rank(child.total_cost())));
-    children
+    let children: Vec<_> = node.children().collect();
+    let order = costliest_first(children.iter().map(|child| child.total_cost()));
+    order.into_iter().map(|index| children[index]).collect()
 }
 
 pub(super) fn costliest_child(node: Node<'_>) -> Option<Node<'_>> {
@@ -53,8 +53,9 @@ fn first_fork(tree: &CallTree) -> Vec<Step> {
     path
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Shape {
+    #[default]
     Merged,
     ByThread,
     Inverted,
@@ -120,11 +121,8 @@ impl Matches {
             let order = (Reverse(rank(node.total_cost())), found.count);
             if best.len() < MOST_MATCHES || best.peek().is_some_and(|(worst, _)| order < *worst) {
                 let mut path = Vec::new();
-                open[1..]
-                    .iter()
-                    .map(|&(node, _)| node)
-                    .chain([node])
-                    .for_each(|node| descend(&mut path, node));
+                open[1..].iter().for_each(|&(caller, _)| descend(&mut path, caller));
+                descend(&mut path, node);
                 best.push((order, path));
             }
             if best.len() > MOST_MATCHES {
@@ -136,6 +134,7 @@ impl Matches {
     }
 }
 
+#[derive(Default)]
 pub(super) struct TreeCursor {
     pub path: Vec<Step>,
     /// Counts the jumps, such as to a match, after which the views must scroll to the selection.
@@ -156,22 +155,6 @@ pub(super) struct TreeCursor {
 }
 
 impl TreeCursor {
-    pub fn new(jobs: &Jobs) -> Self {
-        Self {
-            path: Vec::new(),
-            jumps: 0,
-            is_chosen: false,
-            is_inverted: false,
-            flips_threads: false,
-            shape: Shape::Merged,
-            trees: [jobs.job(), jobs.job(), jobs.job()],
-            forked_at: None,
-            matches: jobs.job(),
-            visited: None,
-            to_move: None,
-        }
-    }
-
     pub fn invert(&mut self) {
         self.is_inverted = !self.is_inverted;
     }
@@ -190,7 +173,7 @@ impl TreeCursor {
     }
 
     /// Sets about the tree of `data`, and gives the latest one.
-    pub fn update(&mut self, data: &Arc<Data>, search: &Search) -> Option<Arc<Tree>> {
+    pub fn update(&mut self, jobs: &Jobs, data: &Arc<Data>, search: &Search) -> Option<Arc<Tree>> {
         // A pool of threads would cut the graph into slivers, but a machine's processes do different things.
         let shape = match data.profile.facts().whole_machine != self.flips_threads {
             _ if self.is_inverted => Shape::Inverted,
@@ -201,7 +184,7 @@ impl TreeCursor {
             (self.is_chosen, self.visited, self.forked_at) = (false, None, None);
         }
         let job = &mut self.trees[shape as usize];
-        job.want(data.serial, || {
+        job.want(jobs, data.serial, || {
             let data = data.clone();
             move || {
                 let calls = match shape {
@@ -220,7 +203,7 @@ impl TreeCursor {
             self.jumps += 1;
         }
         if search.is_set() {
-            self.matches.want((tree.serial, shape, search.clone()), || {
+            self.matches.want(jobs, (tree.serial, shape, search.clone()), || {
                 let (tree, search) = (tree.clone(), search.clone());
                 move || Matches::find(&tree.calls, &search)
             });

@@ -106,14 +106,12 @@ impl Data {
         let of_event = |name: &str| whole.filter(&Query::new().event(name)).ok();
         let of_event = profile.event().and_then(|shown| of_event(shown.name()));
         let costs = profile.functions();
-        let mut by_total: Vec<_> = (0..costs.len()).collect();
-        by_total.sort_by_key(|&index| Reverse(rank(costs[index].total_cost())));
         let mut modules = HashMap::<&str, Cost>::new();
         for cost in costs.iter().filter(|cost| cost.function().kind() == ModuleKind::User) {
             *modules.entry(cost.function().module()).or_default() += cost.total_cost();
         }
         let mut modules: Vec<_> = modules.into_iter().collect();
-        modules.sort_by_key(|&(name, cost)| (Reverse(rank(cost)), name));
+        modules.sort_unstable_by_key(|&(name, cost)| (Reverse(rank(cost)), name));
         let mut summary = Vec::new();
         // Writing to memory cannot fail.
         let _ = profile.write(Format::Info, &WriteOptions::new(), &mut summary);
@@ -121,7 +119,7 @@ impl Data {
             serial,
             unfiltered: of_event.as_ref().unwrap_or(whole).total(),
             functions: costs.iter().map(Row::of).collect(),
-            by_total,
+            by_total: costliest_first(costs.iter().map(|cost| cost.total_cost())),
             modules: modules.into_iter().map(|(name, _)| name.into()).collect(),
             summary: String::from_utf8_lossy(&summary).into(),
             profile,
@@ -132,6 +130,13 @@ impl Data {
 /// Orders costs from light to heavy.
 pub(super) fn rank(cost: Cost) -> (u64, u64) {
     (cost.period(), cost.samples())
+}
+
+/// The indices of `costs`, from heavy to light. Equal ones keep their order.
+pub(super) fn costliest_first(costs: impl Iterator<Item = Cost>) -> Vec<usize> {
+    let mut ranks: Vec<_> = costs.map(|cost| Reverse(rank(cost))).zip(0_usize..).collect();
+    ranks.sort_unstable();
+    ranks.into_iter().map(|(_, index)| index).collect()
 }
 
 /// Text to look for in names. Case matters only if it has a capital, and `*` stands for any text.
@@ -145,18 +150,12 @@ impl Search {
 
     /// Without any text, nothing matches.
     pub fn matches(&self, name: &str) -> bool {
-        let has_parts = |name: &str| {
-            self.0
-                .split('*')
-                .try_fold(name, |rest, part| Some(&rest[rest.find(part)? + part.len()..]))
-                .is_some()
-        };
-        self.is_set()
-            && if self.0.contains(char::is_uppercase) {
-                has_parts(name)
-            } else {
-                has_parts(&name.to_lowercase())
-            }
+        if !self.is_set() {
+            return false;
+        }
+        let lowercase = (!self.0.contains(char::is_uppercase)).then(|| name.to_lowercase());
+        let (name, mut parts) = (lowercase.as_deref().unwrap_or(name), self.0.split('*'));
+        parts.try_fold(name, |rest, part| Some(rest.split_once(part)?.1)).is_some()
     }
 }
 

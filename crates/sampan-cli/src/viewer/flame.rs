@@ -1,7 +1,5 @@
 //! The flame graph, which grows downwards with the costliest callees on the left.
 
-use std::collections::BTreeMap;
-
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
@@ -35,6 +33,8 @@ const JIT: Hue = [79, 158];
 const WAITING: Hue = [111, 153];
 const TRUNCATED: Hue = [203, 203];
 const NEUTRAL: Hue = [250, 250];
+/// An entry for each of the hues above.
+const LEGEND_SIZE: usize = MODULES.len() + 6;
 const FOUND: Color = Color::Indexed(213);
 const INK: Color = Color::Indexed(16);
 const CHOSEN: Style = BOLD.fg(Color::Indexed(231)).bg(Color::Indexed(25));
@@ -136,12 +136,10 @@ impl Flame {
             Key::PageUp => selected.path.truncate(depth.saturating_sub(page)),
             Key::First => selected.path.clear(),
             Key::Down | Key::PageDown | Key::Last => {
-                let rows = if key == Key::Down {
-                    1
-                } else if key == Key::PageDown {
-                    page
-                } else {
-                    usize::MAX
+                let rows = match key {
+                    Key::Down => 1,
+                    Key::PageDown => page,
+                    _ => usize::MAX,
                 };
                 for _ in 0..rows {
                     // Above the zoomed node, only the way to it is on the screen.
@@ -213,12 +211,12 @@ impl Flame {
         let chosen = selected.path[..nodes.len() - 1].last().copied().unwrap_or(ROOT);
         let rows = self.lay_out(tree, nodes.len() + usize::from(graph.height));
         let window = self.cursor.window(rows.len(), graph.height);
-        let mut legend = BTreeMap::new();
+        let mut legend = [None; LEGEND_SIZE];
         for (y, row) in (graph.y..).zip(&rows[window.clone()]) {
             for block in row {
                 let (x, width) = block.columns();
                 let (order, label, hue) = hue(block.node, data);
-                legend.insert(order, (label, hue));
+                legend[order] = Some((label, hue)).filter(|_| !label.is_empty());
                 let is_found = search.matches(block.node.name());
                 let style = match PLAIN.fg(INK) {
                     _ if block.step == chosen && crate::terminal::wants_color() => CHOSEN,
@@ -226,11 +224,8 @@ impl Flame {
                     ink if is_found => ink.bg(FOUND).add_modifier(Modifier::BOLD),
                     ink => ink.bg(Color::Indexed(hue[usize::from(block.node.is_inlined())])),
                 };
-                let mut writer = RowWriter::new(
-                    buffer,
-                    Rect::new(graph.x + x, y, width, 1).intersection(graph),
-                    0,
-                );
+                let area = Rect::new(graph.x + x, y, width, 1).intersection(graph);
+                let mut writer = RowWriter::new(buffer, area, 0);
                 writer.text("▏", PLAIN);
                 // One letter and an ellipsis would only be noise.
                 if width >= 4 {
@@ -241,20 +236,13 @@ impl Flame {
         }
 
         let mut writer = RowWriter::new(buffer, foot, 0);
-        let zoomed = if self.zoom.is_empty() { "" } else { "zoomed, " };
-        let inverted = if tree.shape == Shape::Inverted { "inverted, " } else { "" };
-        let above = if window.start > 0 {
-            format!("{} above, ", counted(window.start as u64, "row"))
-        } else {
-            String::new()
-        };
-        writer.right(
-            &format!(" {} ", format!("{inverted}{zoomed}{above}").trim_end_matches(", ")),
-            DIM,
-        );
-        for (label, hue) in legend
-            .into_values()
-            .filter(|(label, _)| !label.is_empty() && crate::terminal::wants_color())
+        let above = format!("{} above", counted(window.start as u64, "row"));
+        let mut remarks = Vec::new();
+        remarks.extend((tree.shape == Shape::Inverted).then_some("inverted"));
+        remarks.extend((!self.zoom.is_empty()).then_some("zoomed"));
+        remarks.extend((window.start > 0).then_some(&*above));
+        writer.right(&format!(" {} ", remarks.join(", ")), DIM);
+        for (label, hue) in legend.into_iter().flatten().filter(|_| crate::terminal::wants_color())
         {
             let label = fit(label, 20);
             if writer.room() >= label.len() + 4 {
@@ -296,13 +284,8 @@ fn describe(writer: &mut RowWriter<'_>, node: Node<'_>, tree: &Tree) {
     let whole = tree.calls.root().total_cost();
     let (total, own) =
         (percent(node.total_cost().share_of(whole)), percent(node.self_cost().share_of(whole)));
-    writer.right(
-        &format!(
-            "  {total} total, {own} self, {} ",
-            counted(node.total_cost().samples(), "sample")
-        ),
-        PLAIN,
-    );
+    let samples = counted(node.total_cost().samples(), "sample");
+    writer.right(&format!("  {total} total, {own} self, {samples} "), PLAIN);
     writer.text(" ", PLAIN).name(node.name(), BOLD);
     if node.is_inlined() {
         writer.text(" (inlined)", DIM);

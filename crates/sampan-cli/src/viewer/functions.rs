@@ -16,13 +16,15 @@ use super::paint::{ACCENT, BOLD, DIM, PLAIN, RowWriter, heat, split_columns, spl
 const ROOM_FOR_CALLS: u16 = 10;
 const BAR: usize = 10;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Panel {
+    #[default]
     List,
     /// 0 for the callers, 1 for the callees.
     Calls(usize),
 }
 
+#[derive(Default)]
 pub(super) struct Functions {
     by_total: bool,
     /// Indices into the data's functions.
@@ -39,20 +41,6 @@ pub(super) struct Functions {
 }
 
 impl Functions {
-    pub fn new(jobs: &Jobs) -> Self {
-        Self {
-            by_total: false,
-            shown: Vec::new(),
-            shown_for: None,
-            cursor: Cursor::default(),
-            followed: None,
-            trail: Vec::new(),
-            panel: Panel::List,
-            calls: jobs.job(),
-            call_cursors: Default::default(),
-        }
-    }
-
     /// Brings the list up to date. The other methods expect the same `data`.
     pub fn update(&mut self, data: &Arc<Data>, search: &Search) {
         let wanted = Some((data.serial, search.clone(), self.by_total));
@@ -72,11 +60,8 @@ impl Functions {
                         || search.matches(name(index).known_module())
                 });
             }
-            self.cursor.at = self
-                .shown
-                .iter()
-                .position(|&index| Some(name(index)) == self.followed.as_ref())
-                .unwrap_or(0);
+            let is_followed = |&index: &usize| Some(name(index)) == self.followed.as_ref();
+            self.cursor.at = self.shown.iter().position(is_followed).unwrap_or(0);
             self.shown_for = wanted;
         }
     }
@@ -87,10 +72,8 @@ impl Functions {
 
     /// The callers or callees of the list's function, as far as they are known yet.
     fn calls(&self, data: &Data, side: usize) -> &[Row] {
-        let own = self
-            .calls
-            .latest()
-            .filter(|((_, name), _)| Some(name) == self.row(data).map(|row| &row.name));
+        let selected = self.row(data).map(|row| &row.name);
+        let own = self.calls.latest().filter(|((_, name), _)| Some(name) == selected);
         own.map_or(&[], |(_, calls)| &calls[side])
     }
 
@@ -162,9 +145,16 @@ impl Functions {
         }
     }
 
-    pub fn draw(&mut self, buffer: &mut Buffer, area: Rect, data: &Arc<Data>, search: &Search) {
+    pub fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        area: Rect,
+        jobs: &Jobs,
+        data: &Arc<Data>,
+        search: &Search,
+    ) {
         if let Some(row) = self.row(data) {
-            self.calls.want((data.serial, row.name.clone()), || {
+            self.calls.want(jobs, (data.serial, row.name.clone()), || {
                 let (data, name) = (data.clone(), row.name.clone());
                 move || {
                     let calls =
@@ -204,21 +194,12 @@ impl Functions {
         if is_wide {
             writer.text("  Samples ", BOLD).column("", BAR, PLAIN);
         }
-        let title = if search.is_set() {
-            format!(
-                "Function ({} of {})",
-                count(self.shown.len() as u64),
-                count(data.functions.len() as u64)
-            )
-        } else {
-            "Function".into()
-        };
+        let (shown, all) = (count(self.shown.len() as u64), count(data.functions.len() as u64));
+        let title =
+            if search.is_set() { &format!("Function ({shown} of {all})") } else { "Function" };
         writer.text(" ", PLAIN);
-        writer.column(&title, name_width(&writer), BOLD).text(" ", PLAIN).column(
-            "Module",
-            module_width,
-            BOLD,
-        );
+        writer.column(title, name_width(&writer), BOLD).text(" ", PLAIN);
+        writer.column("Module", module_width, BOLD);
 
         let key = |row: &Row| if self.by_total { row.total_cost } else { row.self_cost };
         let largest =
@@ -227,7 +208,7 @@ impl Functions {
         for (y, at) in self.cursor.window(self.shown.len(), body.height).enumerate() {
             let (row, mut writer) =
                 (&data.functions[self.shown[at]], RowWriter::new(buffer, body, y));
-            writer.share(row.self_cost, whole).share(row.total_cost, whole);
+            writer.shares(row.self_cost, row.total_cost, whole);
             if is_wide {
                 writer.text(&format!("{:>9} ", count(key(row).samples())), DIM);
                 writer.bar(key(row).share_of(largest), BAR, heat(key(row).share_of(whole)));
@@ -259,9 +240,7 @@ impl Functions {
         let calls = self.calls(data, side);
         for (y, at) in cursor.window(calls.len(), body.height).enumerate() {
             let (call, mut writer) = (&calls[at], RowWriter::new(buffer, body, y));
-            writer
-                .share(call.self_cost, data.profile.total())
-                .share(call.total_cost, data.profile.total());
+            writer.shares(call.self_cost, call.total_cost, data.profile.total());
             writer.text(" ", PLAIN).name(&call.name.function, PLAIN);
             if has_keys && at == cursor.at {
                 writer.select(true);

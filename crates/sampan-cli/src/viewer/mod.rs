@@ -21,7 +21,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use rustix::process::{Signal, kill_current_process_group};
 use sampan::annotate::Annotator;
 use sampan::internal::os::Waker;
@@ -38,7 +38,7 @@ const KEY_POLL: Duration = Duration::from_millis(250);
 
 /// `instead` is the command to advise.
 pub(crate) fn require_terminal(instead: &str) -> Outcome<()> {
-    if io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb") {
+    if io::stdout().is_terminal() && !crate::terminal::is_dumb() {
         return Ok(());
     }
     Err(Failure::wrong_call(format_args!(
@@ -82,23 +82,13 @@ impl Viewer {
         }
         let mut requests = Vec::new();
         while let Ok(event) = self.events.try_recv() {
-            match event.map_err(failed)? {
-                Event::Key(KeyEvent {
-                    code: KeyCode::Char('z'),
-                    modifiers: KeyModifiers::CONTROL,
-                    ..
-                }) => {
+            let Event::Key(key) = event.map_err(failed)? else { continue };
+            match (key.modifiers, key.code) {
+                (KeyModifiers::CONTROL, KeyCode::Char('z')) => {
                     self.retake_screen(|| _ = kill_current_process_group(Signal::TSTP))?;
                 }
-                Event::Key(KeyEvent {
-                    code: KeyCode::Char('l'),
-                    modifiers: KeyModifiers::CONTROL,
-                    ..
-                }) => {
-                    self.retake_screen(|| {})?;
-                }
-                Event::Key(key) => requests.extend(self.app.press(key)),
-                _ => {}
+                (KeyModifiers::CONTROL, KeyCode::Char('l')) => self.retake_screen(|| {})?,
+                _ => requests.extend(self.app.press(key)),
             }
         }
         if let Some(screen) = &mut self.screen {

@@ -63,12 +63,8 @@ impl Outline {
         if has_changed {
             self.lay_out(tree);
         }
-        let at = selected
-            .path
-            .iter()
-            .rev()
-            .find_map(|&step| self.rows.iter().position(|row| row.step == step))
-            .unwrap_or(0);
+        let row_of = |&step: &Step| self.rows.iter().position(|row| row.step == step);
+        let at = selected.path.iter().rev().find_map(row_of).unwrap_or(0);
         if has_jumped { self.cursor.jump(at, 6) } else { self.cursor.at = at }
     }
 
@@ -83,16 +79,8 @@ impl Outline {
                 let forks = children.len() > 1;
                 waiting.extend(children.into_iter().rev().enumerate().map(|(from_end, child)| {
                     let (parent, level) = (Some(self.rows.len()), row.level + usize::from(forks));
-                    (
-                        child,
-                        Row {
-                            node: child.id(),
-                            step: step(row.step, child),
-                            parent,
-                            level,
-                            fork: forks.then_some(from_end == 0),
-                        },
-                    )
+                    let (step, fork) = (step(row.step, child), forks.then_some(from_end == 0));
+                    (child, Row { node: child.id(), step, parent, level, fork })
                 }));
             }
             self.rows.push(row);
@@ -120,11 +108,8 @@ impl Outline {
             _ if self.cursor.press(key, self.rows.len()) => {}
             _ => return,
         }
-        selected.path = self
-            .ancestors(self.cursor.at)
-            .map(|row| row.step)
-            .filter(|&step| step != ROOT)
-            .collect();
+        let steps = self.ancestors(self.cursor.at).map(|row| row.step);
+        selected.path = steps.filter(|&step| step != ROOT).collect();
         selected.path.reverse();
         selected.is_chosen = true;
         if matches!(key, Key::Right | Key::Left | Key::Enter | Key::Char(_)) {
@@ -173,23 +158,15 @@ impl Outline {
             .text(title, BOLD);
         let window = self.cursor.window(self.rows.len(), body.height);
         // Deep in the tree, the outer levels slide off to the left.
-        let hidden = self
-            .rows
-            .get(self.cursor.at)
-            .map_or(0, |row| row.level.saturating_sub(usize::from(area.width / 8)));
-        let hidden = hidden
-            .next_multiple_of(4)
-            .min(self.rows.get(self.cursor.at).map_or(0, |row| row.level));
+        let level = self.rows.get(self.cursor.at).map_or(0, |row| row.level);
+        let hidden =
+            level.saturating_sub(usize::from(area.width / 8)).next_multiple_of(4).min(level);
         let whole = tree.calls.root().total_cost();
         for (y, at) in window.enumerate() {
             let (row, mut writer) = (&self.rows[at], RowWriter::new(buffer, body, y));
             let Some(node) = tree.calls.node(row.node) else { continue };
             let share = node.total_cost().share_of(whole);
-            writer.share(node.self_cost(), whole).share(node.total_cost(), whole).bar(
-                share,
-                bar,
-                heat(share),
-            );
+            writer.shares(node.self_cost(), node.total_cost(), whole).bar(share, bar, heat(share));
             writer.text(if hidden > 0 { "…" } else { " " }, DIM);
             writer.text(&self.guides(at).get(hidden..).unwrap_or_default().concat(), DIM);
             let mark = match node.children().next() {

@@ -70,10 +70,13 @@ impl<'a> RowWriter<'a> {
         self
     }
 
-    /// A share in eight columns, coloured if it is large.
-    pub fn share(&mut self, cost: Cost, whole: Cost) -> &mut Self {
-        let share = cost.share_of(whole);
-        self.text(&crate::listing::share_cell(cost, whole), heat(share)).text(" ", PLAIN)
+    /// The self and the total share, each in eight columns and coloured if it is large.
+    pub fn shares(&mut self, own: Cost, total: Cost, whole: Cost) -> &mut Self {
+        for cost in [own, total] {
+            let style = heat(cost.share_of(whole));
+            self.text(&crate::listing::share_cell(cost, whole), style).text(" ", PLAIN);
+        }
+        self
     }
 
     /// A bar that fills `share` of `width` columns.
@@ -125,13 +128,9 @@ pub(super) fn split_columns(area: Rect, columns: u16) -> (Rect, Rect) {
 pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = vec![String::new()];
     for word in text.split_inclusive(' ') {
+        let fits = |line: &str| display_width(line) + display_width(word.trim_end()) <= width;
         match lines.last_mut() {
-            Some(line)
-                if line.is_empty()
-                    || display_width(line) + display_width(word.trim_end()) <= width =>
-            {
-                *line += word
-            }
+            Some(line) if line.is_empty() || fits(line) => *line += word,
             _ => lines.push(word.into()),
         }
     }

@@ -27,10 +27,8 @@ impl Screen {
                 print(panic);
             }));
         });
-        let screen = Self(Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
-            BUFFER_SIZE,
-            io::stdout(),
-        )))?);
+        let out = BufWriter::with_capacity(BUFFER_SIZE, io::stdout());
+        let screen = Self(Terminal::new(CrosstermBackend::new(out))?);
         terminal::enable_raw_mode()?;
         IS_TAKEN.store(true, Ordering::SeqCst);
         execute!(io::stdout(), EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;

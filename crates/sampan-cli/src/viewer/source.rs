@@ -8,7 +8,7 @@ use sampan::annotate::Annotator;
 use sampan::internal::text::{counted, keep_end, percent, printable};
 use sampan::profile::Cost;
 
-use super::data::{Data, Name, Search, rank};
+use super::data::{Data, Name, Search, costliest_first, rank};
 use super::job::{Job, Jobs};
 use super::keys::{Cursor, Key};
 use super::paint::{
@@ -64,6 +64,7 @@ impl Listing {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Source {
     pub function: Option<Name>,
     annotator: Annotator,
@@ -83,15 +84,8 @@ fn hottest(rows: &[Row], wanted: impl Fn(&Row) -> bool) -> Option<usize> {
 }
 
 impl Source {
-    pub fn new(annotator: Annotator, jobs: &Jobs) -> Self {
-        Self {
-            function: None,
-            annotator,
-            listing: jobs.job(),
-            placed_for: None,
-            side: 0,
-            cursors: Default::default(),
-        }
+    pub fn new(annotator: Annotator) -> Self {
+        Self { annotator, ..Self::default() }
     }
 
     pub fn press(&mut self, key: Key, search: &Search) {
@@ -111,8 +105,8 @@ impl Source {
                 if search.is_set() {
                     stops.retain(|&at| search.matches(&rows[at].text));
                 } else {
+                    stops = costliest_first(rows.iter().map(|row| row.total_cost));
                     stops.retain(|&at| rows[at].total_cost != Cost::default());
-                    stops.sort_by_key(|&at| std::cmp::Reverse(rank(rows[at].total_cost)));
                 }
                 if direction == 'N' {
                     stops.reverse();
@@ -131,9 +125,16 @@ impl Source {
         }
     }
 
-    pub fn draw(&mut self, buffer: &mut Buffer, area: Rect, data: &Arc<Data>, search: &Search) {
+    pub fn draw(
+        &mut self,
+        buffer: &mut Buffer,
+        area: Rect,
+        jobs: &Jobs,
+        data: &Arc<Data>,
+        search: &Search,
+    ) {
         let Some(name) = &self.function else { return };
-        self.listing.want((data.serial, name.clone()), || {
+        self.listing.want(jobs, (data.serial, name.clone()), || {
             let (annotator, data, name) = (self.annotator.clone(), data.clone(), name.clone());
             move || Listing::new(&annotator, &data, &name)
         });
@@ -142,13 +143,8 @@ impl Source {
         let mut writer = RowWriter::new(buffer, area, 0);
         if let Some(Listing { whole, .. }) = listing {
             let share = percent(whole.share_of(data.profile.total()));
-            writer.right(
-                &format!(
-                    "  shares of its {} ({share} of all) ",
-                    counted(whole.samples(), "sample")
-                ),
-                DIM,
-            );
+            let samples = counted(whole.samples(), "sample");
+            writer.right(&format!("  shares of its {samples} ({share} of all) "), DIM);
         }
         writer
             .text(" ", PLAIN)
@@ -158,12 +154,8 @@ impl Source {
         let Some(listing) = listing else { return };
 
         let width = usize::from(area.width).saturating_sub(2);
-        let notes: Vec<_> = listing
-            .notes
-            .iter()
-            .flat_map(|note| wrap(&printable(note), width))
-            .take(MOST_NOTE_ROWS)
-            .collect();
+        let notes = listing.notes.iter().flat_map(|note| wrap(&printable(note), width));
+        let notes: Vec<_> = notes.take(MOST_NOTE_ROWS).collect();
         for (y, note) in notes.iter().enumerate() {
             RowWriter::new(buffer, area, y + 1).text(" ", PLAIN).text(note, WARNING);
         }
@@ -199,16 +191,10 @@ impl Source {
             let mut writer = RowWriter::new(buffer, head, 0);
             writer.text("   Self   Total  ", BOLD);
             write_title(&mut writer, title.map_or("", |row| &row.text), has_keys);
-            for (y, at) in window
-                .clone()
-                .filter(|&at| at != window.start || !rows[at].label.is_empty())
-                .enumerate()
-            {
+            let below_title = window.start + usize::from(rows[window.start].label.is_empty());
+            for (y, at) in (below_title..window.end).enumerate() {
                 let (row, mut writer) = (&rows[at], RowWriter::new(buffer, body, y));
-                writer
-                    .share(row.self_cost, listing.whole)
-                    .share(row.total_cost, listing.whole)
-                    .text(" ", PLAIN);
+                writer.shares(row.self_cost, row.total_cost, listing.whole).text(" ", PLAIN);
                 if row.label.is_empty() {
                     write_title(&mut writer, &row.text, false);
                 } else {

@@ -9,7 +9,7 @@ use sampan::internal::report::Split;
 use sampan::{Counters, CountersBuilder};
 
 use crate::commands::pgo_advice::shell_word;
-use crate::target::{TargetArguments, all_ids};
+use crate::target::{Ids, TargetArguments, all_ids};
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct Arguments {
@@ -83,7 +83,7 @@ pub(crate) struct Arguments {
     pub(super) append: bool,
 
     #[command(flatten)]
-    pub(super) target: TargetArguments,
+    pub(crate) target: TargetArguments,
 }
 
 impl Arguments {
@@ -125,10 +125,9 @@ impl Arguments {
     pub(super) fn target_flags(&self) -> String {
         let TargetArguments { pid, tid, cgroup, cpu, command, all_cpus, duration, .. } =
             &self.target;
-        let list = |ids| all_ids(ids).map(|id| id.to_string()).collect::<Vec<_>>().join(",");
         let mut words = Vec::new();
-        words.extend((!pid.is_empty()).then(|| format!("-p {}", list(pid))));
-        words.extend((!tid.is_empty()).then(|| format!("-t {}", list(tid))));
+        words.extend((!pid.is_empty()).then(|| format!("-p {}", id_list(pid))));
+        words.extend((!tid.is_empty()).then(|| format!("-t {}", id_list(tid))));
         words.extend(cgroup.iter().map(|name| format!("-G {}", shell_word(name.as_os_str()))));
         words.extend(cpu.iter().map(|list| format!("-C {}", shell_word(list.as_ref()))));
         words.extend(all_cpus.then(|| "-a".into()));
@@ -141,16 +140,19 @@ impl Arguments {
     /// The target, in perf's words.
     pub(super) fn describe_target(&self) -> String {
         let TargetArguments { pid, tid, cgroup, cpu, command, .. } = &self.target;
-        let list = |ids| all_ids(ids).map(|id| id.to_string()).collect::<Vec<_>>().join(",");
         match (cgroup, cpu) {
-            _ if !pid.is_empty() => format!("process id '{}'", list(pid)),
-            _ if !tid.is_empty() => format!("thread id '{}'", list(tid)),
+            _ if !pid.is_empty() => format!("process id '{}'", id_list(pid)),
+            _ if !tid.is_empty() => format!("thread id '{}'", id_list(tid)),
             (Some(cgroup), _) => format!("cgroup '{}'", cgroup.display()),
             (_, Some(cpus)) => format!("'CPU(s) {cpus}'"),
             _ if self.target.all_cpus => "'system wide'".into(),
             _ => format!("'{}'", command.join(" ".as_ref()).display()),
         }
     }
+}
+
+fn id_list(ids: &[Ids]) -> String {
+    all_ids(ids).map(|id| id.to_string()).collect::<Vec<_>>().join(",")
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {
@@ -194,15 +196,11 @@ impl clap::FromArgMatches for Events {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |name: &'static str| {
             let texts = matches.get_many::<String>(name).into_iter().flatten();
-            matches
-                .indices_of(name)
-                .into_iter()
-                .flatten()
-                .zip(texts)
-                .map(move |(at, text)| (at, name, text))
+            let indices = matches.indices_of(name).into_iter().flatten();
+            indices.zip(texts).map(move |(at, text)| (at, name, text))
         };
         let mut all: Vec<_> = given("event").chain(given("filter")).collect();
-        all.sort();
+        all.sort_unstable_by_key(|&(at, ..)| at);
         let are_given = !all.is_empty();
         let builder = all.into_iter().fold(Counters::builder(), |builder, (_, name, text)| {
             if name == "event" { builder.events(text) } else { builder.filter(text) }

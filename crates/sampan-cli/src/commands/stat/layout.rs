@@ -111,21 +111,15 @@ impl Layout {
 
     fn lines(&self, rows: &[StatRow], time: Option<&str>) -> String {
         let mut trees = TopDownRows::find(rows);
-        let tree_of = |row| trees.iter().find(|tree| tree.node(row).is_some());
+        let tree_of = |row: &StatRow| trees.iter().find(|tree| tree.node(row).is_some());
+        let each =
+            |line: &dyn Fn(&StatRow) -> String| rows.iter().map(|row| line(row) + "\n").collect();
         let group_digits = match &self.style {
             Style::Table { group_digits } => *group_digits,
             Style::Columns(separator) => {
-                return rows
-                    .iter()
-                    .map(|row| self.columns_line(row, time, separator) + "\n")
-                    .collect();
+                return each(&|row| self.columns_line(row, time, separator));
             }
-            Style::Json => {
-                return rows
-                    .iter()
-                    .map(|row| self.json_line(row, time, tree_of(row)) + "\n")
-                    .collect();
-            }
+            Style::Json => return each(&|row| self.json_line(row, time, tree_of(row))),
         };
         let is_hidden = |row| tree_of(row).is_some() || self.is_only_tree();
         let rows: Vec<_> = rows.iter().filter(|row| !is_hidden(row)).collect();

@@ -21,10 +21,6 @@ use crate::failure::{Failure, Outcome};
 use crate::run::{Run, Wake};
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
-    count(arguments).map_err(|failure| arguments.target.failure(failure))
-}
-
-fn count(arguments: &Arguments) -> Outcome {
     let layout = Layout::new(arguments);
     let (output, reasons) = (StatOutput::open(arguments)?, MissingReasons::default());
     let mut stat = Stat { arguments, output, layout, notes: Vec::new(), reasons };
@@ -32,9 +28,9 @@ fn count(arguments: &Arguments) -> Outcome {
     // RUSAGE_CHILDREN survives `exec`, so it may hold the children of a shell that became sampan.
     let earlier = children_cpu_time();
     loop {
-        let finished = stat.run_once(&mut runs)?;
-        status = if finished.status == 0 { status } else { finished.status };
-        if finished.interrupted || runs.elapsed().samples() == arguments.repeat {
+        let (latest, interrupted) = stat.run_once(&mut runs)?;
+        status = if latest == 0 { status } else { latest };
+        if interrupted || runs.elapsed().samples() == arguments.repeat {
             break;
         }
     }
@@ -63,13 +59,9 @@ struct Stat<'a> {
     reasons: MissingReasons,
 }
 
-struct Finished {
-    status: u8,
-    interrupted: bool,
-}
-
 impl Stat<'_> {
-    fn run_once(&mut self, runs: &mut RepeatedRuns) -> Outcome<Finished> {
+    /// Gives the exit status, and whether a signal asked us to finish.
+    fn run_once(&mut self, runs: &mut RepeatedRuns) -> Outcome<(u8, bool)> {
         let Arguments { interval, interval_count, .. } = *self.arguments;
         let mut run = Run::prepare(&self.arguments.target)?;
         let builder = self.arguments.counters().target(run.target());
@@ -116,7 +108,7 @@ impl Stat<'_> {
                 let interrupted = run.was_interrupted();
                 drop(counters);
                 runs.add(&rows, reader, elapsed);
-                return Ok(Finished { interrupted, status: run.finish()? });
+                return Ok((run.finish()?, interrupted));
             }
         }
     }
@@ -124,7 +116,7 @@ impl Stat<'_> {
     fn take_notes(&mut self, rows: &[StatRow], counters: &Counters, is_last: bool) {
         let mut notes = Vec::from_iter(counters.warnings().iter().map(ToString::to_string));
         // Among the rows that a program reads, `<not supported>` says enough.
-        let is_terse = !self.layout.is_table() && self.output.is_standard_error();
+        let is_terse = self.output.notes_are_comments;
         let is_plain =
             |row: &StatRow| matches!(row.value, StatValue::Missing(CountStatus::NotSupported, _));
         self.reasons.add(rows.iter().filter(|row| !(is_terse && is_plain(row))));

@@ -1,7 +1,6 @@
 //! Where `sampan stat` writes. Nothing is buffered, so that `tail -f` shows each interval at once.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use sampan::internal::text::printable;
 
@@ -10,49 +9,42 @@ use crate::failure::{Failure, Outcome};
 use crate::output::Stream;
 use crate::terminal::say;
 
-pub(super) enum StatOutput {
-    /// True for `-x` and `-j`, where notes must be written as comments.
-    StandardError(bool),
-    StandardOutput,
-    File(Stream, PathBuf),
+pub(super) struct StatOutput {
+    out: Box<dyn Write>,
+    name: String,
+    /// `-x` or `-j` writes to standard error, where notes must then be comments.
+    pub notes_are_comments: bool,
 }
 
 impl StatOutput {
     pub fn open(arguments: &Arguments) -> Outcome<Self> {
-        let Some(path) = &arguments.output else {
-            return Ok(Self::StandardError(arguments.json || arguments.separator.is_some()));
+        let (out, name): (Box<dyn Write>, _) = match &arguments.output {
+            None => (Box::new(io::stderr()), "standard error".into()),
+            Some(path) if path.as_os_str() == "-" => {
+                (Box::new(io::stdout()), "standard output".into())
+            }
+            Some(path) => {
+                let file =
+                    if arguments.append { Stream::append(path) } else { Stream::open(path) }?;
+                (Box::new(file), path.display().to_string())
+            }
         };
-        if path.as_os_str() == "-" {
-            return Ok(Self::StandardOutput);
-        }
-        let file = if arguments.append { Stream::append(path) } else { Stream::open(path) }?;
-        Ok(Self::File(file, path.clone()))
-    }
-
-    pub fn is_standard_error(&self) -> bool {
-        matches!(self, Self::StandardError(_))
+        let is_table = !arguments.json && arguments.separator.is_none();
+        Ok(Self { out, name, notes_are_comments: arguments.output.is_none() && !is_table })
     }
 
     pub fn write(&mut self, text: &str) -> Outcome<()> {
-        let (written, name) = match self {
-            Self::StandardError(_) => {
-                (io::stderr().write_all(text.as_bytes()), "standard error".into())
-            }
-            Self::StandardOutput => {
-                (io::stdout().write_all(text.as_bytes()), "standard output".into())
-            }
-            Self::File(file, path) => (file.write_all(text.as_bytes()), path.to_string_lossy()),
-        };
-        written.map_err(|error| Failure::io(format_args!("write {name}"), error))
+        let written = self.out.write_all(text.as_bytes());
+        written.map_err(|error| Failure::io(format_args!("write {}", self.name), error))
     }
 
     pub fn notes(&mut self, notes: &[String]) -> Outcome<()> {
-        if let Self::StandardError(true) = self {
-            return notes
-                .iter()
-                .try_for_each(|note| self.write(&format!("# {}\n", printable(note))));
+        for note in notes {
+            match self.notes_are_comments {
+                true => self.write(&format!("# {}\n", printable(note)))?,
+                false => say(note),
+            }
         }
-        notes.iter().for_each(say);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ mod control;
 mod tail;
 
 use std::os::fd::AsFd;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -44,27 +44,22 @@ pub(crate) struct Arguments {
     sampling: SamplingArguments,
 
     #[command(flatten)]
-    target: TargetArguments,
+    pub(super) target: TargetArguments,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
-    top(arguments).map_err(|failure| arguments.target.failure(failure))
-}
-
-fn top(arguments: &Arguments) -> Outcome {
     viewer::require_terminal("sampan record")?;
     let (tail, [stdout, stderr]) =
         Tail::start().map_err(|error| Failure::io("catch the command's output", error))?;
-    let mut run = Run::prepare_with(&arguments.target, |command| {
+    let redirect = |command: &mut Command| {
         // The viewer owns the terminal, so the command must not read or write it.
         if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
             command.stdin(Stdio::null());
         }
         command.stdout(stdout).stderr(stderr);
-    })?;
-    let builder = arguments.sampling.builder().target(run.target()).title(arguments.target.title());
-    let builder = builder.shared_title(arguments.target.shared_title());
-    let recorder = builder.keep_history().paused(run.is_delayed()).start()?;
+    };
+    let mut run = Run::prepare_with(&arguments.target, Box::new(redirect))?;
+    let recorder = arguments.sampling.builder(&run, &arguments.target).keep_history().start()?;
     run.start()?;
     let explored = explore(arguments, &mut run, &recorder);
     drop(recorder);
@@ -101,12 +96,9 @@ fn explore(arguments: &Arguments, run: &mut Run, recorder: &Recorder) -> Outcome
                     (Request::Save(path), _) => send(Action::Save(path)),
                     (Request::Toggle, Sampling::Ended) => {}
                     (Request::Toggle, was) => {
-                        sampling = if was == Sampling::Running {
-                            Sampling::Stopped
-                        } else {
-                            Sampling::Running
-                        };
-                        send(Action::Sample(sampling == Sampling::Running));
+                        let is_on = was == Sampling::Stopped;
+                        sampling = if is_on { Sampling::Running } else { Sampling::Stopped };
+                        send(Action::Sample(is_on));
                     }
                 }
                 waker.wake();
