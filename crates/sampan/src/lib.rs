@@ -107,6 +107,7 @@ mod report;
 mod sample_fields;
 #[cfg(feature = "stacks")]
 mod snapshot;
+mod stable_sort;
 #[cfg(feature = "stacks")]
 mod symbolize;
 /// The part of `symbolize` that uprobes need.

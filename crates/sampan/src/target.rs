@@ -70,7 +70,10 @@ impl Target {
 
 /// An id given twice must not be measured twice.
 fn distinct<T: Ord>(ids: impl IntoIterator<Item = impl Into<T>>) -> Vec<T> {
-    ids.into_iter().map(Into::into).collect::<std::collections::BTreeSet<T>>().into_iter().collect()
+    let mut ids: Vec<T> = ids.into_iter().map(Into::into).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
 }
 
 /// A command that has its process but has not run yet, so that it can be measured from its first instruction.

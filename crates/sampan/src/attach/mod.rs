@@ -14,6 +14,7 @@
 
 pub(crate) mod sideband;
 
+use std::any::Any;
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -85,15 +86,16 @@ impl SchedState {
     }
 }
 
-struct AttachedRoot<R> {
+struct AttachedRoot {
     task: TaskId,
-    events: R,
+    /// What the caller's `open` returned. Its type is erased, so that the attacher is compiled only once.
+    events: Box<dyn Any>,
     /// Read before its events were opened.
     sched: Option<SchedState>,
     markers: Vec<(Descriptor, u64)>,
 }
 
-impl<R> AttachedRoot<R> {
+impl AttachedRoot {
     /// Whether it has no markers and may have run, so that a new thread may have inherited its events unseen.
     fn ran_unmarked(&self) -> bool {
         let slept =
@@ -149,9 +151,9 @@ impl MarkerLog {
     }
 }
 
-struct Attacher<R, F> {
-    open: F,
-    roots: Vec<AttachedRoot<R>>,
+struct Attacher<'a> {
+    open: &'a mut dyn FnMut(TaskId) -> Result<Box<dyn Any>>,
+    roots: Vec<AttachedRoot>,
     /// The roots, sampan's own threads, and the threads that exited before they could be attached.
     known: FxHashSet<Tid>,
     log: MarkerLog,
@@ -159,18 +161,20 @@ struct Attacher<R, F> {
 
 /// Calls `open` for each root, leaving out the threads in `ours`. Gives its results, and whether every thread is known
 /// to be covered exactly once.
-pub(crate) fn attach<R>(
+pub(crate) fn attach<R: 'static>(
     pids: &[Pid],
     ours: &[Tid],
-    open: impl FnMut(TaskId) -> Result<R>,
+    mut open: impl FnMut(TaskId) -> Result<R>,
 ) -> Result<(Vec<R>, bool)> {
     let (known, log) = (ours.iter().copied().collect(), MarkerLog::default());
+    let open = &mut |task| Ok(Box::new(open(task)?) as Box<dyn Any>);
     let mut attacher = Attacher { open, roots: Vec::new(), known, log };
     let certain = attacher.run(pids)?;
-    Ok((attacher.roots.into_iter().map(|root| root.events).collect(), certain))
+    let events = |root: AttachedRoot| *root.events.downcast().expect("`open` returned an R");
+    Ok((attacher.roots.into_iter().map(events).collect(), certain))
 }
 
-impl<R, F: FnMut(TaskId) -> Result<R>> Attacher<R, F> {
+impl Attacher<'_> {
     fn run(&mut self, pids: &[Pid]) -> Result<bool> {
         let mut fresh = self.new_threads(pids);
         let mut deadline = None;
@@ -245,8 +249,8 @@ impl<R, F: FnMut(TaskId) -> Result<R>> Attacher<R, F> {
     }
 
     /// Closes the chosen roots' events, and with them all inherited copies. Gives those threads.
-    fn remove(&mut self, chosen: impl Fn(&AttachedRoot<R>) -> bool) -> Vec<TaskId> {
-        let forget = |root: AttachedRoot<R>| {
+    fn remove(&mut self, chosen: impl Fn(&AttachedRoot) -> bool) -> Vec<TaskId> {
+        let forget = |root: AttachedRoot| {
             root.markers.iter().for_each(|(_, id)| _ = self.log.markers.remove(id));
             root.task
         };

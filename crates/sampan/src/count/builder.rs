@@ -286,7 +286,7 @@ impl CountersBuilder {
 
     fn resolve_target(&self, warnings: &mut Vec<Warning>) -> Result<ResolvedTarget> {
         let processes = |mut pids: Vec<Pid>| {
-            pids.sort();
+            pids.sort_unstable();
             pids.dedup();
             ResolvedTarget::Tasks(TargetThreads::Processes(pids))
         };
@@ -366,7 +366,7 @@ impl CountersBuilder {
         let machine_wide = plan.groups.iter().filter(|group| group.machine_wide);
         let mut cpus: Vec<Cpu> =
             machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
-        cpus.sort();
+        cpus.sort_unstable();
         cpus.dedup();
         let open = |scope| {
             let chosen = |group: &plan::PlannedGroup| group.machine_wide && group.belongs_at(scope);
@@ -390,7 +390,7 @@ impl TargetThreads {
     }
 
     /// Calls `open` so that each thread but `ours` is counted once, and gives its results.
-    pub fn open<R>(
+    pub fn open<R: 'static>(
         &self,
         options: OpenOptions,
         ours: Option<crate::Tid>,

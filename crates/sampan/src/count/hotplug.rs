@@ -2,8 +2,6 @@
 //!
 //! An event on a whole CPU or a cgroup stops for good when its CPU goes offline. One on a thread survives.
 
-use std::collections::BTreeMap;
-
 use sampan_data::{Cpu, Warning, warning};
 use sampan_event::cpus::{self, online_epoch};
 
@@ -14,7 +12,7 @@ pub(super) struct HotplugWarnings {
     only: Option<Vec<Cpu>>,
     follows_threads: bool,
     /// Each CPU that was online at the start, with its [`life`].
-    epochs: BTreeMap<Cpu, Option<u64>>,
+    epochs: Vec<(Cpu, Option<u64>)>,
     noted: Vec<Cpu>,
 }
 
@@ -34,11 +32,11 @@ impl HotplugWarnings {
         self.warnings_for(epochs())
     }
 
-    fn warnings_for(&mut self, now: BTreeMap<Cpu, Option<u64>>) -> Vec<Warning> {
+    fn warnings_for(&mut self, now: Vec<(Cpu, Option<u64>)>) -> Vec<Warning> {
         let mut warnings = Vec::new();
         for (cpu, life) in now {
             let is_counted =
-                self.epochs.get(&cpu).is_some_and(|&then| then == life || self.follows_threads);
+                self.epochs.iter().any(|it| it.0 == cpu && (it.1 == life || self.follows_threads));
             let is_wanted = self.only.as_ref().is_none_or(|only| only.contains(&cpu));
             if is_wanted && !is_counted && !self.noted.contains(&cpu) {
                 self.noted.push(cpu);
@@ -56,7 +54,7 @@ impl HotplugWarnings {
     }
 }
 
-fn epochs() -> BTreeMap<Cpu, Option<u64>> {
+fn epochs() -> Vec<(Cpu, Option<u64>)> {
     cpus::online().into_iter().map(|cpu| (cpu, online_epoch(cpu))).collect()
 }
 

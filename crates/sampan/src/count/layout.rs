@@ -40,7 +40,7 @@ impl SlotLayout {
         }
         let mut of_slots = vec![None; firsts.len()];
         for (count, twins) in layout.counts.iter_mut().enumerate() {
-            twins.sort_by_key(|&twin| &events[twin].core_type);
+            crate::stable_sort::by_key(twins, |&twin| &events[twin].core_type);
             for (place, &event) in twins.iter().enumerate() {
                 let twin = events[event].whole.as_ref().map(|_| place);
                 of_slots[layout.slots[event]] = Some(CountPosition { count, twin });

@@ -20,7 +20,6 @@ pub(crate) mod metrics;
 mod open_check;
 pub(crate) mod plan;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -138,7 +137,7 @@ impl Counters {
     /// place in the list.
     pub fn threads(&mut self) -> Result<Vec<ThreadCounts>> {
         if !self.per_thread {
-            return Err(misuse("these counters were opened without the option per_thread"));
+            return Err(Error::invalid("these counters were opened without the option per_thread"));
         }
         self.warn_of_hotplug();
         if let Some(follower) = &self.follower {
@@ -164,20 +163,22 @@ impl Counters {
     /// The counts on each CPU so far. The target must be CPUs, a cgroup or everything.
     pub fn cpus(&mut self) -> Result<Vec<CpuCounts>> {
         if self.follower.is_some() || self.sets.iter().any(|set| set.cpu.is_none()) {
-            return Err(misuse("only CPUs, a cgroup or the whole machine have counts per CPU"));
+            return Err(Error::invalid(
+                "only CPUs, a cgroup or the whole machine have counts per CPU",
+            ));
         }
         self.warn_of_hotplug();
-        let mut cpus = BTreeMap::new();
+        let mut cpus: Vec<CpuCounts> = Vec::new();
         for set in &mut self.sets {
             let cpu = set.cpu.unwrap_or_default();
-            set.add_to(
-                &mut cpus.entry(cpu).or_insert_with(|| Counts::zeroed(&self.plan.infos)).slots,
-            )?;
+            let index = cpus.partition_point(|it| it.cpu < cpu);
+            if cpus.get(index).is_none_or(|it| it.cpu != cpu) {
+                cpus.insert(index, CpuCounts { cpu, counts: self.plan.blank_counts() });
+            }
+            set.add_to(&mut cpus[index].counts.slots)?;
         }
-        Ok(cpus
-            .into_iter()
-            .map(|(cpu, counts)| CpuCounts { cpu, counts: self.plan.counts_of(counts) })
-            .collect())
+        cpus.iter_mut().for_each(|it| it.counts.recompute());
+        Ok(cpus)
     }
 
     /// Every start, exec, rename and exit in the target from now on, in order.
@@ -186,7 +187,9 @@ impl Counters {
     /// followed. The stream ends when all its threads have exited, or the counters are dropped.
     pub fn task_events(&mut self) -> Result<Receiver<TaskEvent>> {
         let follower = self.follower.as_ref().ok_or_else(|| {
-            misuse("task events need counters opened with the options per_thread and inherit")
+            Error::invalid(
+                "task events need counters opened with the options per_thread and inherit",
+            )
         })?;
         follower.with(|it| Ok(it.subscribe()))
     }
@@ -240,8 +243,4 @@ impl fmt::Debug for Counters {
         let mut fields = f.debug_struct("Counters");
         fields.field("events", &events).field("enabled", &self.enabled).finish_non_exhaustive()
     }
-}
-
-fn misuse(message: &str) -> Error {
-    Error::invalid(message)
 }

@@ -1,5 +1,7 @@
 //! The builder of a [`Notifier`]: its events, their periods and arming, and the way of delivery.
 
+use std::sync::Arc;
+
 use sampan_event::signal::SignalSafe;
 
 use super::channel::OverflowChannel;
@@ -175,6 +177,6 @@ impl NotifierBuilder {
     ) -> Result<Notifier> {
         // SAFETY: the caller vouches for the hook, and the code around it neither allocates nor locks.
         let promise = unsafe { SignalSafe::promise() };
-        Notifier::start(&self.0, Recipient::Hook(Hook::new(promise, hook)))
+        Notifier::start(&self.0, Recipient::Hook(Hook { promise, callback: Arc::new(hook) }))
     }
 }

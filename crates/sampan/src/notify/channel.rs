@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::mpsc::{RecvError, RecvTimeoutError, TryRecvError};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sampan_event::{Waker, first_readable};
@@ -36,10 +36,6 @@ impl OverflowChannel {
     pub fn sender(self: &Arc<Self>) -> ChannelSender {
         ChannelSender(self.clone())
     }
-
-    fn queue(&self) -> MutexGuard<'_, ChannelState> {
-        lock(&self.queue)
-    }
 }
 
 pub(super) struct ChannelSender(Arc<OverflowChannel>);
@@ -47,7 +43,7 @@ pub(super) struct ChannelSender(Arc<OverflowChannel>);
 impl ChannelSender {
     /// Says whether there still is a receiver.
     pub fn send(&self, overflow: Overflow) -> bool {
-        let mut queue = self.0.queue();
+        let mut queue = lock(&self.0.queue);
         if !queue.closed {
             if queue.overflows.is_empty() {
                 self.0.waker.wake();
@@ -60,7 +56,7 @@ impl ChannelSender {
 
 impl Drop for ChannelSender {
     fn drop(&mut self) {
-        let mut queue = self.0.queue();
+        let mut queue = lock(&self.0.queue);
         queue.closed = true;
         self.0.waker.wake();
     }
@@ -94,7 +90,7 @@ impl Overflows {
         if !self.setup.generation.is_current() {
             return Err(TryRecvError::Disconnected);
         }
-        let mut queue = self.channel.queue();
+        let mut queue = lock(&self.channel.queue);
         let none = if queue.closed { TryRecvError::Disconnected } else { TryRecvError::Empty };
         let overflow = queue.overflows.pop_front().ok_or(none)?;
         if queue.overflows.is_empty() && !queue.closed {
@@ -150,7 +146,7 @@ impl AsRawFd for Overflows {
 impl Drop for Overflows {
     fn drop(&mut self) {
         if self.setup.generation.is_current() {
-            *self.channel.queue() = ChannelState { overflows: VecDeque::new(), closed: true };
+            *lock(&self.channel.queue) = ChannelState { overflows: VecDeque::new(), closed: true };
         }
     }
 }

@@ -40,18 +40,11 @@ type Callback = Arc<dyn Fn(&Overflow, &SignalContext<'_>) + Send + Sync>;
 /// The user's hook.
 #[derive(Clone)]
 pub(super) struct Hook {
-    promise: SignalSafe,
-    callback: Callback,
+    pub promise: SignalSafe,
+    pub callback: Callback,
 }
 
 impl Hook {
-    pub fn new(
-        promise: SignalSafe,
-        callback: impl Fn(&Overflow, &SignalContext<'_>) + Send + Sync + 'static,
-    ) -> Self {
-        Self { promise, callback: Arc::new(callback) }
-    }
-
     /// Makes the signal handler on `thread` drain `ring` into the hook, until the result is dropped.
     pub fn listen(
         &self,

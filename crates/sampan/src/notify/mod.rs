@@ -32,7 +32,3 @@ pub use overflow::Overflow;
 #[cfg(feature = "stacks")]
 pub use stack::{OverflowFrame, OverflowStack};
 pub use totals::NotifierTotals;
-
-fn invalid(message: impl Into<String>) -> crate::Error {
-    crate::Error::new(crate::ErrorKind::InvalidInput, message)
-}

@@ -17,7 +17,7 @@ use super::builder::{NotifierOptions, Recipient};
 use super::dispatcher::Dispatcher;
 use super::event_loop::{self, EventLoop};
 use super::setup::{NotifierSetup, ThreadScope};
-use super::{Arming, NotifierBuilder, NotifierTotals, invalid};
+use super::{Arming, NotifierBuilder, NotifierTotals};
 use crate::lock::lock;
 use crate::own_threads::IdleThread;
 use crate::{Error, ErrorKind, Result, Tid};
@@ -157,7 +157,9 @@ impl Notifier {
     /// Arms anew each member that has stopped, on every thread.
     pub fn rearm(&self) -> Result<()> {
         if self.setup.arming == Arming::FreeRunning {
-            return Err(invalid("this notifier runs freely; choose an arming when it is built"));
+            return Err(Error::invalid(
+                "this notifier runs freely; choose an arming when it is built",
+            ));
         }
         self.event_loop()?.rearm()
     }

@@ -8,14 +8,14 @@ use sampan_event::names::{Event, EventGroup, Source};
 use sampan_event::thread::CALLER;
 use sampan_event::{Descriptor, Scope, cpus, limits, procfs};
 
+use super::Arming;
 use super::builder::NotifierOptions;
 use super::totals::NotifierStats;
-use super::{Arming, invalid};
 use crate::attach::sideband;
 use crate::count::layout::SlotLayout;
 use crate::count::plan::{self, CountPlan, PlanOptions};
 use crate::target::TargetKind;
-use crate::{Pid, Result, Target};
+use crate::{Error, Pid, Result, Target};
 
 const KIB: usize = 1024;
 const MIB: usize = KIB * KIB;
@@ -55,10 +55,12 @@ impl NotifierSetup {
     /// Also gives descriptors to keep until the real ones are open. See [`CountPlan::new`].
     pub fn new(options: &NotifierOptions, hooked: bool) -> Result<(Self, Vec<Descriptor>)> {
         if options.arming.overflows().is_some_and(|it| !(1..=i32::MAX as u32).contains(&it)) {
-            return Err(invalid("a member must be armed for at least 1 overflow, and under 2^31"));
+            return Err(Error::invalid(
+                "a member must be armed for at least 1 overflow, and under 2^31",
+            ));
         }
         if options.queue_size == Some(0) {
-            return Err(invalid("the queue must have room for at least 1 overflow"));
+            return Err(Error::invalid("the queue must have room for at least 1 overflow"));
         }
         let scope = scope(options, hooked)?;
         let mut groups = parse(&options.members)?;
@@ -145,10 +147,12 @@ impl NotifierSetup {
     pub fn set_period(&self, member: usize, period: u64) -> Result<u64> {
         let Some(known) = self.periods.get(member) else {
             let members = self.periods.len();
-            return Err(invalid(format!("there is no member {member}; the group has {members}")));
+            return Err(Error::invalid(format!(
+                "there is no member {member}; the group has {members}"
+            )));
         };
         if known.load(Ordering::Relaxed) == 0 {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "member {member} is only counted; give it a period when the notifier is built"
             )));
         }
@@ -222,7 +226,7 @@ fn scope(options: &NotifierOptions, hooked: bool) -> Result<ThreadScope> {
             let inherits = !(options.no_inherit || hooked) && options.arming == Arming::FreeRunning;
             Ok(if inherits { ThreadScope::Inherited } else { ThreadScope::AttachOnFork })
         }
-        _ => Err(invalid(
+        _ => Err(Error::invalid(
             "a notifier watches only this process or its living threads; use a recorder for others",
         )),
     }
@@ -230,7 +234,11 @@ fn scope(options: &NotifierOptions, hooked: bool) -> Result<ThreadScope> {
 
 fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
     let text = match members {
-        [] => return Err(invalid("a notifier needs an event; name one, such as \"page-faults\"")),
+        [] => {
+            return Err(Error::invalid(
+                "a notifier needs an event; name one, such as \"page-faults\"",
+            ));
+        }
         [group] if group.trim_start().starts_with('{') => group.clone(),
         _ => {
             let bare = |text: &String| {
@@ -242,7 +250,7 @@ fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
     };
     let groups = crate::event_catalog().parse(&text)?;
     match groups.iter().flat_map(|group| &group.events).find(|event| event.machine_wide) {
-        Some(Event { name, .. }) => Err(invalid(format!(
+        Some(Event { name, .. }) => Err(Error::invalid(format!(
             "{name} cannot tell threads apart, so it cannot notify one; count it instead"
         ))),
         None => Ok(groups),
@@ -251,7 +259,7 @@ fn parse(members: &[String]) -> Result<Vec<EventGroup>> {
 
 fn checked(period: u64) -> Result<u64> {
     let valid = (1..1 << 63).contains(&period).then_some(period);
-    valid.ok_or_else(|| invalid("a period must be at least 1, and less than 2^63"))
+    valid.ok_or_else(|| Error::invalid("a period must be at least 1, and less than 2^63"))
 }
 
 fn periods(
@@ -264,7 +272,7 @@ fn periods(
     if let Some(periods) = options.periods.as_ref().filter(|it| it.len() != members.len()) {
         let names: Vec<_> =
             members.iter().map(|it| it.whole.as_deref().unwrap_or(&it.name)).collect();
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "the number of periods is {}, but the members are {}; give one for each",
             periods.len(),
             names.join(", ")
@@ -297,7 +305,9 @@ fn periods(
         periods.push(period);
     }
     if periods.iter().all(|&period| period == 0) {
-        return Err(invalid("no member has a period, so none would notify; give one a period"));
+        return Err(Error::invalid(
+            "no member has a period, so none would notify; give one a period",
+        ));
     }
     Ok(periods)
 }

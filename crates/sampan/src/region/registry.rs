@@ -2,7 +2,6 @@
 //!
 //! To avoid deadlock, lock the registry before any thread's [`ThreadRegions`].
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -10,7 +9,7 @@ use sampan_data::{Warning, warning};
 use sampan_event::fork::{Generation, PerProcess};
 
 use super::thread_regions::{RegionCounters, ThreadRegions};
-use super::totals::RegionTotal;
+use super::totals::TotalsByPath;
 use crate::lock::lock;
 use crate::{CountersBuilder, Counts, Tid};
 
@@ -48,7 +47,7 @@ pub(super) struct TotalsSession {
     pub counters: CountersBuilder,
     pub zero: Counts,
     /// The totals of the threads that have exited, by path.
-    pub finished: BTreeMap<(Arc<str>, Arc<str>), RegionTotal>,
+    pub finished: TotalsByPath,
     pub warnings: Vec<Warning>,
 }
 
@@ -137,7 +136,7 @@ impl Drop for ThreadHandle {
         let mut regions = lock(&self.regions);
         regions.leave_all(self.registry.is_recorded());
         if let Some(session) = &mut state.session {
-            regions.totals().for_each(|total| total.add_to(&mut session.finished, total.key()));
+            regions.totals().for_each(|total| total.add_to(&mut session.finished));
         }
         regions.counters = None;
         drop(regions);

@@ -27,6 +27,9 @@ pub struct RegionTotal {
     own_counts: Counts,
 }
 
+/// The key is the path and then the name, since a name may itself contain a slash.
+pub(super) type TotalsByPath = BTreeMap<(Arc<str>, Arc<str>), RegionTotal>;
+
 impl RegionTotal {
     /// The region's name.
     pub fn name(&self) -> &str {
@@ -71,14 +74,9 @@ impl RegionTotal {
         self.own_counts.clear();
     }
 
-    /// A name may hold a slash, so the path alone does not tell regions apart.
-    pub(super) fn key(&self) -> (Arc<str>, Arc<str>) {
-        (self.path.clone(), self.name.clone())
-    }
-
-    pub(super) fn add_to<K: Ord>(&self, totals: &mut BTreeMap<K, Self>, key: K) {
+    pub(super) fn add_to(&self, totals: &mut TotalsByPath) {
         totals
-            .entry(key)
+            .entry((self.path.clone(), self.name.clone()))
             .and_modify(|total| total.add(self.calls, &self.counts, &self.own_counts))
             .or_insert_with(|| self.clone());
     }
@@ -155,7 +153,7 @@ impl Regions {
         let mut by_name = BTreeMap::new();
         for mut total in self.totals_by_path() {
             total.path = total.name.clone();
-            total.add_to(&mut by_name, total.name.clone());
+            total.add_to(&mut by_name);
         }
         by_name.into_values().collect()
     }
@@ -165,7 +163,7 @@ impl Regions {
         self.with(|state, session| {
             let mut by_path = session.finished.clone();
             for thread in &state.threads {
-                lock(&thread.regions).totals().for_each(|it| it.add_to(&mut by_path, it.key()));
+                lock(&thread.regions).totals().for_each(|it| it.add_to(&mut by_path));
             }
             by_path.into_values().collect()
         })

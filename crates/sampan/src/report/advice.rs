@@ -1,11 +1,11 @@
 //! What `sampan record` must know of a profile to advise the user afterwards.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use sampan_profile::{Digest, ModuleKind, Profile};
 
 const LOW_COVERAGE: f64 = 0.7;
@@ -22,7 +22,7 @@ pub fn has_low_coverage(digest: &Digest, profile: &Profile) -> bool {
 
 /// The binary with the most samples. The system's own come last, since the user will hardly rebuild them.
 pub fn hottest_binary(profile: &Profile) -> Option<&Path> {
-    let mut samples = BTreeMap::<&Path, u64>::new();
+    let mut samples = FxHashMap::<&Path, u64>::default();
     for (stack, cost) in profile.stacks() {
         let Some(module) = stack.frames().next().map(|frame| frame.module()) else { continue };
         let path = Path::new(OsStr::from_bytes(module.path()));
@@ -32,5 +32,8 @@ pub fn hottest_binary(profile: &Profile) -> Option<&Path> {
     }
     let system = ["/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64"];
     let is_own = |path: &Path| !system.iter().any(|folder| path.starts_with(folder));
-    samples.into_iter().max_by_key(|&(path, count)| (is_own(path), count)).map(|(path, _)| path)
+    samples
+        .into_iter()
+        .max_by_key(|&(path, count)| (is_own(path), count, path))
+        .map(|(path, _)| path)
 }

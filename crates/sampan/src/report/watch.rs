@@ -58,9 +58,9 @@ pub fn watch_summary(profile: &Profile, variable: &str, access: Access) -> Strin
     text
 }
 
-fn heaviest<T: Ord>(items: impl Iterator<Item = (T, u64)>, most: usize) -> Vec<(T, u64)> {
+fn heaviest<T: Ord + Copy>(items: impl Iterator<Item = (T, u64)>, most: usize) -> Vec<(T, u64)> {
     let mut items: Vec<_> = items.collect();
-    items.sort_unstable_by(|one, other| other.1.cmp(&one.1).then_with(|| one.0.cmp(&other.0)));
+    crate::stable_sort::by_key(&mut items, |&(item, hits)| (std::cmp::Reverse(hits), item));
     items.truncate(most);
     items
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::fmt;
 
-use super::find::number;
+use sampan_event::parse_number;
 
 /// Each operator with the `Ordering`s that satisfy it. The longer spellings come first.
 const OPERATORS: [(&str, &[Ordering]); 7] = [
@@ -26,7 +26,7 @@ pub(super) enum Value {
 impl Value {
     fn parse(text: &str) -> Option<Self> {
         let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
-        match (number(digits), text) {
+        match (parse_number(digits), text) {
             (Some(number), _) => Some(Self::Integer(sign * i128::from(number))),
             (None, "true" | "false") => Some(Self::Integer((text == "true").into())),
             _ => text.parse().ok().filter(|real: &f64| real.is_finite()).map(Self::Real),

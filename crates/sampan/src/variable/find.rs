@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sampan_data::{Mmap, Pid};
-use sampan_event::procfs;
+use sampan_event::{parse_number, procfs};
 use sampan_stack::elf::{FileOffset, Symbol, SymbolKind};
 
 use crate::pipeline::synthesize;
@@ -70,7 +70,7 @@ impl ResolvedVariable {
             Error::invalid(format!("{text:?} is not a variable; {forms}"))
         };
         let (base, offset) = match text.rsplit_once('+').filter(|(_, rest)| !rest.contains(':')) {
-            Some((base, offset)) => (base.trim(), number(offset.trim()).ok_or_else(invalid)?),
+            Some((base, offset)) => (base.trim(), parse_number(offset.trim()).ok_or_else(invalid)?),
             None => (text, 0),
         };
         let variable = |address: u64, size| {
@@ -78,7 +78,7 @@ impl ResolvedVariable {
             Ok::<_, Error>(Variable { name: text.into(), pid, address, size })
         };
         if base.is_empty() || base.starts_with(|c: char| c.is_ascii_digit()) {
-            let address = number(base).ok_or_else(invalid)?;
+            let address = parse_number(base).ok_or_else(invalid)?;
             return Ok(Self { variable: variable(address, None)?, definition: None });
         }
         let found =
@@ -107,14 +107,6 @@ impl ResolvedVariable {
     }
 }
 
-/// A decimal number, or a hexadecimal one after `0x`.
-pub(super) fn number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
-    }
-}
-
 /// The binary that defines a variable, its symbol and its address in the process.
 fn definition(
     pid: Pid,
@@ -134,7 +126,7 @@ fn definition(
     code.retain(|mmap| library.is_none_or(|library| is_called(undeleted(&mmap.path), library)));
     code.dedup_by(|next, first| next.path == first.path);
     // A copy relocation gives a program its own copy of a library's variable, and that is the live one.
-    code.sort_by_key(|mmap| mmap.path != program);
+    crate::stable_sort::by_key(&mut code, |mmap| mmap.path != program);
 
     let mut other_kind = None;
     for mmap in &code {
@@ -149,7 +141,11 @@ fn definition(
         match &symbols[..] {
             [] => {}
             [first, second, ..] if first.local == second.local => {
-                let choices: Vec<_> = symbols.iter().map(|it| describe(it, address(it))).collect();
+                let describe = |it: &Symbol| {
+                    let name = sampan_demangle::demangle(it.linker_name.as_bytes());
+                    format!("{name} at {:#x}", address(it))
+                };
+                let choices: Vec<_> = symbols.iter().map(describe).collect();
                 let message = format!(
                     "{} has several variables called {name}; choose one of {}",
                     mmap.path.display(),
@@ -182,10 +178,6 @@ fn definition(
         ),
     };
     Err(Error::new(ErrorKind::NotFound, message))
-}
-
-fn describe(symbol: &Symbol, address: u64) -> String {
-    format!("{} at {address:#x}", sampan_demangle::demangle(symbol.linker_name.as_bytes()))
 }
 
 /// Whether `name` is the path, the file's name, or that without its version: `libc`, `libc.so`.

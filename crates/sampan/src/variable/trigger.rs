@@ -76,21 +76,23 @@ impl TriggerBuilder {
 
     /// Finds the variables in a process, and checks that they can be read.
     pub fn open(self, pid: impl Into<Pid>) -> Result<Trigger> {
-        let invalid = |message| Error::invalid(message);
         let condition = Condition::parse(&self.condition).ok_or_else(|| {
             let example = "'depth > 100' or 'state == 2 && errors >= limit'";
-            invalid(format!("{:?} is not a condition; write one like {example}", self.condition))
+            Error::invalid(format!(
+                "{:?} is not a condition; write one like {example}",
+                self.condition
+            ))
         })?;
         let chosen = self.value_type.map(|name| {
             Type::parse(&name)
-                .ok_or_else(|| invalid(format!("{name:?} is not a type; use {TYPES}")))
+                .ok_or_else(|| Error::invalid(format!("{name:?} is not a type; use {TYPES}")))
         });
         let (chosen, pid, mut binaries) =
             (chosen.transpose()?, pid.into(), LiveBinaries::default());
         let variables = condition.variables.iter().map(|name| {
             let found = ResolvedVariable::search(pid, name, &mut binaries)?;
             let kind = chosen.or_else(|| Type::of(&found)).ok_or_else(|| {
-                invalid(format!(
+                Error::invalid(format!(
                     "no debug data says that {name} is an integer; give its type: {TYPES}"
                 ))
             })?;

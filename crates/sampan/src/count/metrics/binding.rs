@@ -1,6 +1,6 @@
 //! Makes metrics of the chosen formulas: one for each core type, socket and device, and one for their sum.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use sampan_event::names::EventGroup;
 
@@ -22,7 +22,9 @@ pub(super) fn bind(
         |index: usize| offers[index].formula.as_ref().filter(|_| offers[index].lack.is_none());
     // The small formulas then often find their events in the groups of the large ones.
     let mut order: Vec<_> = (0..offers.len()).collect();
-    order.sort_by_cached_key(|&it| std::cmp::Reverse(formula(it).map(|it| events_of(it).len())));
+    crate::stable_sort::by_key(&mut order, |&it| {
+        std::cmp::Reverse(formula(it).map(|it| events_of(it).len()))
+    });
     let mut grouping = Grouping::new(resolver.host, &resolver.events.all);
     let mut placed = vec![None; offers.len()];
     for index in order {
@@ -67,9 +69,7 @@ impl Binder<'_> {
             return vec![Metric::new(about, Expression::Number(f64::NAN))];
         };
         let mut metrics = vec![Metric::new(about.clone(), self.inputs(placed, &|_| true))];
-        let locations: Vec<BTreeSet<&Location>> = members(placed)
-            .map(|member| self.shares[&member].iter().map(|share| &share.location).collect())
-            .collect();
+        let locations: Vec<_> = members(placed).map(|member| self.locations(member)).collect();
         // A part needs all of the formula's events.
         if offer.needs_whole_machine
             || locations.is_empty()
@@ -82,7 +82,8 @@ impl Binder<'_> {
             let about = MetricInfo { scope: Some(scope), ..about.clone() };
             metrics.push(Metric::new(about, self.inputs(placed, wanted)));
         };
-        let sockets: BTreeSet<_> = locations[0].iter().map(|location| location.socket).collect();
+        let mut sockets: Vec<_> = locations[0].iter().map(|location| location.socket).collect();
+        sockets.dedup();
         for &socket in sockets.iter().filter(|_| sockets.len() > 1) {
             add(Location { socket, device: None }.name(true), &|it| it.socket == socket);
         }
@@ -90,6 +91,13 @@ impl Binder<'_> {
             add(location.name(sockets.len() > 1), &|it| it == location);
         }
         metrics
+    }
+
+    /// Where `member` is counted, in order. It has one share for each location.
+    fn locations(&self, member: Member) -> Vec<&Location> {
+        let mut all: Vec<_> = self.shares[&member].iter().map(|share| &share.location).collect();
+        crate::stable_sort::by_key(&mut all, |&location| location);
+        all
     }
 
     /// The metric over all core types, if they have the same formula. Their top-down slots are of different widths.

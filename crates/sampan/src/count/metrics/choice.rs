@@ -36,25 +36,26 @@ impl<'a> Choice<'a, '_> {
         if !of_file.is_empty() && !has_own_tree {
             return match of_file.iter().all(is_called) {
                 true => self.add_metric(name),
-                false => self.add_group(name, of_file),
+                false => self.add_group(name, of_file, false),
             };
         }
         if let Some((group, subject)) = table::group(name) {
             let mut members: Vec<_> = built_in().filter(|it| it.is_in(group)).collect();
-            members.sort_by_key(|it| it.category);
+            crate::stable_sort::by_key(&mut members, |it| it.category);
             if members.is_empty() {
                 self.lacks(&format!("formulas for {subject}"));
                 return Ok(());
             }
             let before = self.chosen.len();
-            self.add_members(name, members, has_own_tree)?;
+            self.add_group(name, members, has_own_tree)?;
             self.warn_of_limits(before);
             return Ok(());
         }
         // perf's groups for Arm that cut across ours.
         let across = [("MPKI", "mpki"), ("Miss_Ratio", "_ratio")];
         if let Some((group, word)) = across.into_iter().find(|it| it.0.eq_ignore_ascii_case(name)) {
-            return self.add_group(group, built_in().filter(|it| it.name.contains(word)).collect());
+            let members = built_in().filter(|it| it.name.contains(word)).collect();
+            return self.add_group(group, members, false);
         }
         // The vendors have different names for the same top-down category.
         let category = Category::of_metric(name);
@@ -93,11 +94,7 @@ impl<'a> Choice<'a, '_> {
     }
 
     /// Members that the machine lacks are left out. Those that this user may not count stay, and say so.
-    pub fn add_group(&mut self, group: &str, members: Vec<&Definition>) -> Result<()> {
-        self.add_members(group, members, false)
-    }
-
-    fn add_members(
+    pub fn add_group(
         &mut self,
         group: &str,
         members: Vec<&Definition>,

@@ -56,7 +56,7 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     let entries = path.read_dir().map_err(|error| unreadable(path, error))?;
     let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     files.retain(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")));
-    files.sort();
+    files.sort_unstable();
     Ok(files)
 }
 

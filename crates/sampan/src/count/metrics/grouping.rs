@@ -62,7 +62,9 @@ pub(super) fn fit_in_core(catalog: &Catalog, events: &[&Event]) -> bool {
     let watchdog = has_watchdog.then(|| catalog.parse(&name).ok()).flatten();
     let watchdog = watchdog.iter().flatten().flat_map(|group| &group.events);
     let mut all: Vec<_> = events.iter().copied().chain(watchdog).collect();
-    all.sort_by_key(|event| !matches!(event.top_down, Some(TopDown::Slots | TopDown::AddedSlots)));
+    crate::stable_sort::by_key(&mut all, |event| {
+        !matches!(event.top_down, Some(TopDown::Slots | TopDown::AddedSlots))
+    });
     trial::open(&all).is_ok()
 }
 
@@ -140,14 +142,14 @@ impl<'a> Grouping<'a> {
             };
             let device = self.device(attr.kind);
             let mut cpus: Vec<_> = cpus.iter().map(|&cpu| (socket_of(cpu), cpu)).collect();
-            cpus.sort();
+            crate::stable_sort::by_key(&mut cpus, |&it| it);
             units.extend(cpus.chunk_by(|a, b| a.0 == b.0).map(|same| Unit {
                 part,
                 cpus: Some(same.iter().map(|it| it.1).collect()),
                 location: Location { socket: same[0].0, device: device.clone() },
             }));
         }
-        units.sort_by_key(|unit| unit.location.socket);
+        crate::stable_sort::by_key(&mut units, |unit| unit.location.socket);
         units
     }
 
@@ -185,7 +187,7 @@ impl<'a> Grouping<'a> {
     fn group_with(&mut self, events: &[EventId]) -> Vec<Member> {
         let is_kin = |&group: &usize| self.share_counters(self.groups[group][0], events[0]);
         let mut kin: Vec<_> = (0..self.groups.len()).filter(is_kin).collect();
-        kin.sort_by_key(|&group| {
+        crate::stable_sort::by_key(&mut kin, |&group| {
             events.iter().filter(|it| !self.groups[group].contains(it)).count()
         });
         let roomy = kin.into_iter().find(|&group| {

@@ -1,6 +1,6 @@
 //! What formulas need to know of this machine: its kinds of core, and its topology.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashSet;
 use std::path::Path;
 
 use sampan_data::Cpu;
@@ -51,7 +51,7 @@ impl Host {
         if cores.is_empty() {
             cores.push(Core { pmu: pmus[0].into(), id: None, model: None, table: table::of(None) });
         }
-        cores.sort_by_key(|core| core.pmu != "cpu_core");
+        crate::stable_sort::by_key(&mut cores, |core| core.pmu != "cpu_core");
         Self { catalog, cores, has_counters }
     }
 
@@ -76,8 +76,9 @@ impl Host {
     pub fn literal(&self, name: &str, core: &Core, watched: Option<&[Cpu]>) -> Result<f64, String> {
         let smt_on = || read("smt/active").is_some_and(|text| text == "1");
         let distinct = |files: &[&str]| {
-            let values = cpus::online().into_iter().map(|cpu| topology(cpu, files));
-            values.collect::<BTreeSet<_>>().len() as f64
+            let values =
+                cpus::online().into_iter().map(|cpu| topology(cpu, files).unwrap_or_default());
+            values.collect::<HashSet<String>>().len() as f64
         };
         let siblings = ["core_cpus_list", "thread_siblings_list"];
         let unknown = || format!("this machine does not give #{name}");
@@ -148,19 +149,19 @@ fn identify(cpu: Cpu, cpuinfo: &str) -> Option<CpuId> {
     if let Some(midr) = read(&format!("cpu{cpu}/regs/identification/midr_el1")) {
         return parse_number(&midr).map(CpuId::Arm);
     }
-    let parts = cpuinfo.split("\n\n").map(|part| {
-        let pairs = part.lines().filter_map(|line| line.split_once(':'));
-        pairs.map(|(key, value)| (key.trim(), value.trim())).collect::<HashMap<_, _>>()
-    });
-    let parts: Vec<_> = parts.collect();
-    let own = parts.iter().find(|part| part.get("processor") == Some(&&*cpu.to_string()));
+    fn value<'a>(part: &'a str, key: &str) -> Option<&'a str> {
+        let mut pairs = part.lines().filter_map(|line| line.split_once(':'));
+        Some(pairs.rfind(|pair| pair.0.trim() == key)?.1.trim())
+    }
+    let parts = || cpuinfo.split("\n\n");
+    let own = parts().find(|part| value(part, "processor") == Some(&cpu.to_string()));
     // All cores of an x86 CPU give the same model, so any part will do.
-    let part = own.or_else(|| parts.iter().find(|part| part.contains_key("vendor_id")))?;
-    let field = |key| parse_number(part.get(key)?);
-    if let Some(vendor) = part.get("vendor_id") {
+    let part = own.or_else(|| parts().find(|part| value(part, "vendor_id").is_some()))?;
+    let field = |key| parse_number(value(part, key)?);
+    if let Some(vendor) = value(part, "vendor_id") {
         let small = |key| u32::try_from(field(key)?).ok();
         return Some(CpuId::X86 {
-            vendor: (*vendor).into(),
+            vendor: vendor.into(),
             family: small("cpu family")?,
             model: small("model")?,
             stepping: small("stepping").unwrap_or(0),

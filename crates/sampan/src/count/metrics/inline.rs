@@ -61,7 +61,7 @@ fn fit_at_once(catalog: &Catalog, groups: &[EventGroup]) -> bool {
     let mut all: Vec<_> = events(groups).filter(|event| event.source == Source::Core).collect();
     // Top-down events have a register of their own.
     all.retain(|event| !matches!(event.top_down, Some(TopDown::AddedSlots | TopDown::Metric)));
-    all.sort_by_key(|event| &event.core_type);
+    crate::stable_sort::by_key(&mut all, |event| &event.core_type);
     all.chunk_by(|a, b| a.core_type == b.core_type).all(|events| fit_in_core(catalog, events))
 }
 

@@ -88,7 +88,7 @@ impl MetricListBuilder {
         let file = origin::read_for(&host, &self.files)?;
         let mut resolver = Resolver::new(&host, &file, None);
         let mut found: Vec<_> = host.cores.iter().flat_map(|core| core.table.offered()).collect();
-        found.sort_by_key(|definition| {
+        crate::stable_sort::by_key(&mut found, |definition| {
             let group = definition.groups.first().map_or("summary", String::as_str);
             (table::GROUPS.iter().position(|known| known.0 == group), definition.category)
         });

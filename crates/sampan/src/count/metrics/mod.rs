@@ -113,7 +113,7 @@ impl Request {
         };
         names.into_iter().try_for_each(|name| choice.add(name))?;
         if self.names.is_empty() {
-            choice.add_group("the file's metrics", file.offered().collect())?;
+            choice.add_group("the file's metrics", file.offered().collect(), false)?;
         }
         let lacks_a_tree = choice.warn_of_missing_trees();
         let chosen = choice.chosen;

@@ -186,7 +186,7 @@ impl<'a> Resolver<'a> {
         let holds = |it: &&Definition| context.all_types || it.holds_for(pmu);
         let source = context.file.unwrap_or(&context.core.table);
         let mut candidates: Vec<_> = source.called(name).filter(holds).collect();
-        candidates.sort_by_key(|it| it.core_type.is_none());
+        crate::stable_sort::by_key(&mut candidates, |it| it.core_type.is_none());
         let mut nearest: Option<(_, Result<Formula, String>)> = None;
         for definition in candidates {
             let context = match &definition.core_type {

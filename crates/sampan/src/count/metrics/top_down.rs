@@ -64,7 +64,7 @@ impl TopDown {
         let time =
             |tree: &Self| tree.nodes.iter().map(|it| time_of(&it.metric)).max().unwrap_or_default();
         let whole = whole.max(trees.iter().map(time).sum());
-        trees.sort_by_key(|tree| std::cmp::Reverse(time(tree)));
+        crate::stable_sort::by_key(&mut trees, |tree| std::cmp::Reverse(time(tree)));
         for tree in trees.iter_mut().filter(|it| it.core_type().is_some() && !whole.is_zero()) {
             let share = time(tree).div_duration_f64(whole);
             tree.time_share = Some(share);
@@ -98,7 +98,7 @@ impl TopDown {
     fn of_nodes(mut nodes: Vec<TopDownNode>) -> Option<Self> {
         let names: Vec<_> = nodes.iter().map(|node| (node.category, node.metric.name())).collect();
         let is_whole = is_whole(&names);
-        nodes.sort_by_key(|node| node.category);
+        crate::stable_sort::by_key(&mut nodes, |node| node.category);
         let shares: Vec<_> = nodes.iter().map(|node| (node.category, node.percent)).collect();
         is_whole.then(|| Self {
             bottleneck: bottleneck(&shares),

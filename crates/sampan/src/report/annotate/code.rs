@@ -123,27 +123,24 @@ pub(super) fn gather(
     let mut parts = Vec::new();
     for (&module, sampled) in &tallies.addresses {
         let binary = open(module, function, sampled, binaries, warnings);
-        let mut by_extent = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (&address, &tally) in sampled {
-            let extent = binary.as_ref().and_then(|binary| extent(binary, Svma(address)));
-            by_extent
-                .entry(extent.map(|range| (range.start, range.end)))
-                .or_default()
-                .insert(address, tally);
-        }
-        if binary.is_some() && by_extent.contains_key(&None) {
+        let extent_at =
+            |address| extent(binary.as_ref()?, Svma(address)).map(|it| (it.start, it.end));
+        let mut by_extent: Vec<_> = sampled.keys().map(|&it| (extent_at(it), it)).collect();
+        crate::stable_sort::by_key(&mut by_extent, |it| it.0);
+        if binary.is_some() && by_extent.iter().any(|it| it.0.is_none()) {
             warnings.push(warning!(
                 Unavailable,
                 "some code is not shown: no symbol or unwind table says where it starts"
             ));
         }
-        parts.extend(by_extent.into_iter().map(|(extent, sampled)| Part {
-            module,
-            place: binary.clone().zip(extent.map(|(start, end)| start..end)),
-            sampled,
-        }));
+        for same in by_extent.chunk_by(|a, b| a.0 == b.0) {
+            let place = binary.clone().zip(same[0].0.map(|(start, end)| start..end));
+            let mut part = Part { module, place, sampled: BTreeMap::new() };
+            part.sampled.extend(same.iter().map(|(_, address)| (*address, sampled[address])));
+            parts.push(part);
+        }
     }
-    parts.sort_by_cached_key(|part| {
+    crate::stable_sort::by_key(&mut parts, |part| {
         (Reverse(CostCounter::rank(part.sampled.values())), part.module.path())
     });
     if parts.len() > MOST_PARTS {

@@ -1,7 +1,7 @@
 //! A function's source lines, with their costs and, where the file is found, their text.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -98,7 +98,9 @@ pub(super) fn gather(
     let built = binaries.filter_map(modified).max();
 
     let mut files: Vec<_> = tallies.lines.iter().collect();
-    files.sort_by_cached_key(|(_, sampled)| Reverse(CostCounter::rank(sampled.values())));
+    crate::stable_sort::by_key(&mut files, |&(path, sampled)| {
+        (Reverse(CostCounter::rank(sampled.values())), path)
+    });
     let files = files.into_iter().map(|(&path, sampled)| {
         let (found_at, text) =
             candidates(annotator, Path::new(path), untrusted_uid).into_iter().find_map(read).unzip();
@@ -137,23 +139,23 @@ fn lines(
 ) -> Vec<SourceLine> {
     let instructions = code.iter().flat_map(Code::instructions);
     let compiled = instructions.filter(|at| at.file() == Some(path)).filter_map(|at| at.line());
-    let known: BTreeSet<_> = compiled.chain(sampled.keys().copied()).collect();
-    let (Some(first), Some(last)) = (known.first(), known.last()) else { return Vec::new() };
+    let known = compiled.chain(sampled.keys().copied());
+    let (Some(first), Some(last)) = (known.clone().min(), known.max()) else { return Vec::new() };
     let shown = first.saturating_sub(MARGIN)..=last.saturating_add(MARGIN);
-    let mut texts: BTreeMap<_, _> = sampled.keys().map(|&number| (number, None)).collect();
+    let bare = |(&number, &tally)| SourceLine { number, text: None, tally };
+    let mut lines: Vec<_> = sampled.iter().map(bare).collect();
     let numbered =
         (1..=*shown.end()).zip(text.lines()).filter(|(number, _)| shown.contains(number));
     for (number, text) in numbered {
-        if texts.len() < MOST_LINES || texts.contains_key(&number) {
-            texts.insert(number, Some(text[..text.floor_char_boundary(LONGEST_LINE)].to_owned()));
+        let text = || Some(text[..text.floor_char_boundary(LONGEST_LINE)].to_owned());
+        if let Ok(index) = lines[..sampled.len()].binary_search_by_key(&number, |it| it.number) {
+            lines[index].text = text();
+        } else if lines.len() < MOST_LINES {
+            lines.push(SourceLine { number, text: text(), tally: CostCounter::default() });
         }
     }
-    let line = |(number, text)| SourceLine {
-        number,
-        text,
-        tally: sampled.get(&number).copied().unwrap_or_default(),
-    };
-    texts.into_iter().map(line).collect()
+    crate::stable_sort::by_key(&mut lines, |line| line.number);
+    lines
 }
 
 /// Where a file may be, likeliest first, each with the other user who chose that place.

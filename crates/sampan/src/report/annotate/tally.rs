@@ -41,7 +41,7 @@ impl CostCounter {
 #[derive(Default)]
 pub(super) struct FunctionCosts<'a> {
     pub whole: CostCounter,
-    pub lines: BTreeMap<&'a str, BTreeMap<u32, CostCounter>>,
+    pub lines: FxHashMap<&'a str, BTreeMap<u32, CostCounter>>,
     /// A caller's frame has the address of its call's last byte, and a sampled instruction that of its first.
     pub addresses: FxHashMap<&'a Module, BTreeMap<u64, CostCounter>>,
     /// The samples that have the function on their stack, but never with a line.
@@ -64,14 +64,8 @@ impl<'a> FunctionCosts<'a> {
                         has_line = true;
                     }
                     if let Some(address) = frame.address() {
-                        count(
-                            tallies
-                                .addresses
-                                .entry(frame.module())
-                                .or_default()
-                                .entry(address)
-                                .or_default(),
-                        );
+                        let addresses = tallies.addresses.entry(frame.module()).or_default();
+                        count(addresses.entry(address).or_default());
                     }
                 }
                 in_running_code &= frame.is_inlined();

@@ -148,5 +148,5 @@ fn sort(rows: &mut [StatRow]) {
     fn key(row: &StatRow) -> (usize, bool, &Option<String>) {
         (row.column, row.core_type.is_none(), &row.core_type)
     }
-    rows.sort_by(|a, b| key(a).cmp(&key(b)).then(rank(b).total_cmp(&rank(a))));
+    crate::stable_sort::by(rows, |a, b| key(a).cmp(&key(b)).then(rank(b).total_cmp(&rank(a))));
 }

@@ -32,7 +32,9 @@ impl<'a> TopDownRows<'a> {
         }
         // The rows are in the order of their values, but the busiest thread's tree should come first.
         if groups.iter().any(|own| matches!(own[0].aggregation, Aggregation::Thread(..))) {
-            groups.sort_by_key(|own| std::cmp::Reverse(own.iter().map(|row| row.enabled).max()));
+            crate::stable_sort::by_key(&mut groups, |own| {
+                std::cmp::Reverse(own.iter().map(|row| row.enabled).max())
+            });
         }
         let mut longest: HashMap<&Aggregation, Duration> = HashMap::new();
         for row in rows.iter().filter(|row| !row.machine_wide) {

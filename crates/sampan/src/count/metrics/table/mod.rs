@@ -80,7 +80,10 @@ pub(super) fn events_of(vendor: &str) -> impl Iterator<Item = &'static str> + us
     let texts = VENDORS.into_iter().zip(TEXTS).filter(|it| it.0 == vendor);
     let lines = texts.flat_map(|it| it.1.lines());
     let names = lines.filter_map(|line| line.strip_prefix("event ")?.split(' ').next());
-    names.collect::<std::collections::BTreeSet<_>>().into_iter()
+    let mut names: Vec<_> = names.collect();
+    names.sort_unstable();
+    names.dedup();
+    names.into_iter()
 }
 
 fn sections(holds: impl Fn(&str) -> bool) -> Definitions {
