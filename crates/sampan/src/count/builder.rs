@@ -368,15 +368,13 @@ impl CountersBuilder {
             machine_wide.flat_map(|it| it.cpus.iter().flatten().copied()).collect();
         cpus.sort_unstable();
         cpus.dedup();
+        let online = cpus::online();
+        cpus.retain(|cpu| online.contains(cpu));
         let open = |scope| {
             let chosen = |group: &plan::PlannedGroup| group.machine_wide && group.belongs_at(scope);
             CounterSet::open_groups(&plan, scope, options, chosen)
         };
-        cpus.into_iter()
-            .filter(|cpu| cpus::online().contains(cpu))
-            .map(Scope::Cpu)
-            .map(open)
-            .collect()
+        cpus.into_iter().map(Scope::Cpu).map(open).collect()
     }
 }
 

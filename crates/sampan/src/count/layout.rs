@@ -60,11 +60,7 @@ impl SlotLayout {
             (&other.whole, other.generic) == (&event.whole, event.generic)
                 && other.core_type != event.core_type
         };
-        let twins = event
-            .whole
-            .as_ref()
-            .and_then(|_| self.counts.iter_mut().find(|twins| twins.iter().all(is_twin)));
-        match twins {
+        match self.counts.iter_mut().find(|it| event.whole.is_some() && it.iter().all(is_twin)) {
             Some(twins) => twins.push(index),
             None => {
                 let place = self.counts.len().saturating_sub(event.overtaken_by);

@@ -172,11 +172,9 @@ impl Metric {
             _ if self.evaluate(counts, elapsed).is_some() => return None,
             Some(lack) => &lack.reason,
             None if self.applies_to(counts) => of_input().unwrap_or_else(|| {
-                let longest = self.inputs(counts).map(Count::time_enabled).max();
-                if longest == Some(Duration::ZERO) {
-                    "the target did not run"
-                } else {
-                    "it divides by 0"
+                match self.inputs(counts).map(Count::time_enabled).max() {
+                    Some(Duration::ZERO) => "the target did not run",
+                    _ => "it divides by 0",
                 }
             }),
             None if self.is_machine_wide() => {

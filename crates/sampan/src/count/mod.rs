@@ -198,7 +198,8 @@ impl Counters {
     ///
     /// The sums stay exact. A thread may be missing, lack its name or keep a provisional count.
     pub fn lost_records(&self) -> u64 {
-        self.follower.as_ref().map_or(0, Follower::lost_records)
+        let lost = |follower: &Follower| follower.with(|it| Ok(it.lost_records())).ok();
+        self.follower.as_ref().and_then(lost).unwrap_or(0)
     }
 
     /// The metrics that were asked for: those with formulas of their own, and then the named ones.

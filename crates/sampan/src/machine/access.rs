@@ -14,7 +14,7 @@ const OLDEST_KERNEL: (u32, u32) = (5, 10);
 /// What decides this process's permissions.
 pub(super) struct UserAccess {
     user_events: Result<(), Errno>,
-    kernel_events: bool,
+    pub kernel_events: bool,
     paranoid: i32,
     privileged: bool,
     seccomp: bool,
@@ -43,10 +43,6 @@ impl UserAccess {
 
     pub fn any_event(&self) -> bool {
         self.user_events.is_ok()
-    }
-
-    pub fn kernel_events(&self) -> bool {
-        self.kernel_events
     }
 
     pub fn whole_cpus(&self) -> bool {
@@ -100,12 +96,9 @@ impl UserAccess {
     }
 
     fn confinement(&self) -> Finding {
+        let container = self.container.as_ref();
         let facts = [
-            Some(
-                self.container
-                    .as_ref()
-                    .map_or("none found".to_owned(), |name| format!("inside {name}")),
-            ),
+            Some(container.map_or("none found".to_owned(), |name| format!("inside {name}"))),
             self.seccomp.then(|| "under a seccomp filter".to_owned()),
             self.user_namespace
                 .then(|| "in a user namespace, where capabilities do not count".to_owned()),
@@ -219,10 +212,8 @@ fn container() -> Option<String> {
         ("/.dockerenv", "Docker"),
         ("/run/.containerenv", "Podman"),
     ];
-    let marked = marks
-        .into_iter()
-        .find(|(file, _)| Path::new(file).exists())
-        .map(|(_, name)| name.to_owned());
+    let marked = marks.into_iter().find(|(file, _)| Path::new(file).exists());
+    let marked = marked.map(|(_, name)| name.to_owned());
     let named = || {
         fs::read_to_string("/run/systemd/container").or_else(|_| std::env::var("container")).ok()
     };

@@ -15,13 +15,10 @@ const MANY_THREADS: u64 = 1000;
 
 pub(super) fn findings(access: &UserAccess) -> Vec<Finding> {
     let cpus = cpus::online().len().max(1);
-    sample_rate(access)
-        .into_iter()
-        .chain([
-            locked_memory(access, cpus),
-            descriptors(getrlimit(Resource::Nofile).maximum, cpus as u64),
-        ])
-        .collect()
+    let mut findings = Vec::from_iter(sample_rate(access));
+    findings.push(locked_memory(access, cpus));
+    findings.push(descriptors(getrlimit(Resource::Nofile).maximum, cpus as u64));
+    findings
 }
 
 fn sample_rate(access: &UserAccess) -> Option<Finding> {

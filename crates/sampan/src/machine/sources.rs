@@ -41,7 +41,7 @@ fn tracepoints(access: &UserAccess, catalog: &Catalog) -> Finding {
     if limits::may_monitor_everything() || limits::paranoid_level().is_some_and(|level| level < 0) {
         return Finding::ok(TOPIC, detail);
     }
-    let lack = if access.kernel_events() {
+    let lack = if access.kernel_events {
         "most cannot be sampled with their fields"
     } else {
         "only system calls count"

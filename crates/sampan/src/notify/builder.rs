@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sampan_event::signal::SignalSafe;
 
-use super::channel::OverflowChannel;
+use super::channel::{ChannelSender, OverflowChannel};
 use super::dispatcher::OverflowSink;
 use super::hook::Hook;
 use super::{Notifier, Overflow, Overflows, SignalContext};
@@ -155,9 +155,9 @@ impl NotifierBuilder {
     /// Starts, and gives a channel of the overflows, which is also a descriptor to poll.
     pub fn channel(self) -> Result<(Notifier, Overflows)> {
         let channel = OverflowChannel::new()?;
-        let notifier =
-            Notifier::start(&self.0, Recipient::Thread(OverflowSink::Channel(channel.sender())))?;
-        let overflows = Overflows::new(channel, notifier.setup());
+        let sink = OverflowSink::Channel(ChannelSender(channel.clone()));
+        let notifier = Notifier::start(&self.0, Recipient::Thread(sink))?;
+        let overflows = Overflows { channel, setup: notifier.setup.clone() };
         Ok((notifier, overflows))
     }
 

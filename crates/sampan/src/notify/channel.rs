@@ -32,13 +32,9 @@ impl OverflowChannel {
         let waker = Waker::new().map_err(|error| Error::io("make a channel", error))?;
         Ok(Arc::new(Self { queue: Mutex::default(), waker }))
     }
-
-    pub fn sender(self: &Arc<Self>) -> ChannelSender {
-        ChannelSender(self.clone())
-    }
 }
 
-pub(super) struct ChannelSender(Arc<OverflowChannel>);
+pub(super) struct ChannelSender(pub Arc<OverflowChannel>);
 
 impl ChannelSender {
     /// Says whether there still is a receiver.
@@ -76,15 +72,11 @@ impl Drop for ChannelSender {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Overflows {
-    channel: Arc<OverflowChannel>,
-    setup: Arc<NotifierSetup>,
+    pub(super) channel: Arc<OverflowChannel>,
+    pub(super) setup: Arc<NotifierSetup>,
 }
 
 impl Overflows {
-    pub(super) fn new(channel: Arc<OverflowChannel>, setup: Arc<NotifierSetup>) -> Self {
-        Self { channel, setup }
-    }
-
     /// The next overflow, if one is waiting.
     pub fn try_recv(&self) -> Result<Overflow, TryRecvError> {
         if !self.setup.generation.is_current() {

@@ -43,7 +43,7 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 ///
 /// Dropping it stops it, and waits up to a second for the overflows so far to be delivered.
 pub struct Notifier {
-    setup: Arc<NotifierSetup>,
+    pub(super) setup: Arc<NotifierSetup>,
     event_loop: Arc<Mutex<EventLoop>>,
     threads: Vec<JoinHandle<Option<()>>>,
     /// The thread that calls the closure.
@@ -113,7 +113,7 @@ impl Notifier {
 
         if let Some((thread, sink)) = dispatcher_thread.zip(sink) {
             let dispatcher = Dispatcher {
-                setup: notifier.setup(),
+                setup: notifier.setup.clone(),
                 sink,
                 abandoned: notifier.abandoned.clone(),
                 #[cfg(feature = "stacks")]
@@ -130,10 +130,6 @@ impl Notifier {
             notifier.resume()?;
         }
         Ok(notifier)
-    }
-
-    pub(super) fn setup(&self) -> Arc<NotifierSetup> {
-        self.setup.clone()
     }
 
     /// Stops counting. Each member keeps its count, the rest of its period and its arming.

@@ -244,13 +244,10 @@ impl ThreadRegions {
         if let Some(&known) = self.by_parent.get(&(around, name)) {
             return known;
         }
-        let text = around.map_or_else(
-            || own.clone(),
-            |around| {
-                let outer = self.paths.get(around as usize).map_or(OTHERS, |path| &path.text);
-                format!("{outer}/{own}").into()
-            },
-        );
+        let text = around.map_or(own.clone(), |around| {
+            let outer = self.paths.get(around as usize).map_or(OTHERS, |path| &path.text);
+            format!("{outer}/{own}").into()
+        });
         self.paths.push(RegionPath { text, name: own });
         self.by_parent.insert((around, name), path);
         path

@@ -117,10 +117,6 @@ pub(super) struct FollowEvents {
 struct RootQuota(Arc<()>, usize);
 
 impl RootQuota {
-    fn new(roots: usize) -> Self {
-        Self(Arc::default(), roots)
-    }
-
     fn take(&self) -> Option<Arc<()>> {
         (Arc::strong_count(&self.0) <= self.1).then(|| self.0.clone())
     }
@@ -176,8 +172,8 @@ impl FollowEvents {
             ring_sets: RingSets::new(sets),
             shared_size: 1 << shared_size.ilog2(),
             own_size,
-            with_own_rings: RootQuota::new(own_roots),
-            with_shared_rings: RootQuota::new(room / (rings + extra - events)),
+            with_own_rings: RootQuota(Arc::default(), own_roots),
+            with_shared_rings: RootQuota(Arc::default(), room / (rings + extra - events)),
             plan,
             options,
             live_threads,

@@ -95,10 +95,6 @@ impl Follower {
     pub fn add_totals_to(&self, counts: &mut [Count]) -> Result<()> {
         lock(&self.shared.accounting).add_totals_to(counts)
     }
-
-    pub fn lost_records(&self) -> u64 {
-        self.with(|accounting| Ok(accounting.lost_records())).unwrap_or_default()
-    }
 }
 
 impl Drop for Follower {

@@ -167,10 +167,7 @@ impl<'a> Choice<'a, '_> {
     }
 
     fn offers(&mut self, name: &str, only_built_in: bool) -> Vec<ResolvedMetric<'a>> {
-        let mut offers = match only_built_in {
-            true => self.resolver.built_in_offers(name),
-            false => self.resolver.offers(name),
-        };
+        let mut offers = self.resolver.offers(name, only_built_in);
         let has_counters = self.resolver.host.has_counters;
         for offer in &mut offers {
             let events = || offer.formula.iter().flat_map(|it| self.resolver.needs(it));

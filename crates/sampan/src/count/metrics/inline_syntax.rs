@@ -70,11 +70,8 @@ impl Parser<'_> {
             return Err(format!("it has more than {MOST_TERMS} terms; split it up"));
         }
         if self.eat('-') {
-            return Ok(Expression::binary(
-                Operator::Subtract,
-                Expression::Number(0.0),
-                self.term()?,
-            ));
+            let zero = Expression::Number(0.0);
+            return Ok(Expression::binary(Operator::Subtract, zero, self.term()?));
         }
         if self.eat('(') {
             let inner = self.sum()?;

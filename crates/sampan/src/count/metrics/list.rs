@@ -99,7 +99,7 @@ impl MetricListBuilder {
 
         let (mut metrics, mut left_out) = (Vec::new(), 0);
         for name in found.into_iter().map(|definition| &definition.name) {
-            for offer in resolver.offers(name) {
+            for offer in resolver.offers(name, false) {
                 let is_here =
                     offer.lack.as_ref().is_none_or(|it| it.kind == ErrorKind::PermissionDenied);
                 if is_here || self.include_unavailable {

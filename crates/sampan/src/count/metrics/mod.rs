@@ -70,12 +70,8 @@ pub(crate) struct Request {
 pub(crate) fn generic_stalls() -> Vec<EventGroup> {
     let parsed = ["stalled-cycles-frontend", "stalled-cycles-backend"].map(names::parse);
     let opens = |group: &EventGroup| trial::open(&[&group.events[0]]).is_ok();
-    parsed
-        .into_iter()
-        .flatten()
-        .filter(|per_core_type| per_core_type.iter().all(opens))
-        .flatten()
-        .collect()
+    let known = parsed.into_iter().flatten();
+    known.filter(|per_core_type| per_core_type.iter().all(opens)).flatten().collect()
 }
 
 impl Request {

@@ -83,9 +83,7 @@ fn examples(mut names: Vec<&str>) -> Option<String> {
 fn code(terms: &str) -> [u64; 3] {
     let value = |keys: &[&str]| {
         let mut pairs = terms.trim().split(',').filter_map(|term| term.split_once('='));
-        pairs
-            .find(|pair| keys.contains(&pair.0))
-            .and_then(|pair| sampan_event::parse_number(pair.1))
+        sampan_event::parse_number(pairs.find(|pair| keys.contains(&pair.0))?.1)
     };
     [&["event", "config"][..], &["umask"], &["cmask"]].map(|keys| value(keys).unwrap_or(0))
 }

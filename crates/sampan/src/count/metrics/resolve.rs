@@ -93,26 +93,9 @@ impl<'a> Resolver<'a> {
         Self { host, file, watched, events, parsed, literals, walk }
     }
 
-    /// The metric `name` on each core type that defines it. A file's replaces a built-in one.
-    pub fn offers(&mut self, name: &str) -> Vec<ResolvedMetric<'a>> {
-        self.offers_from(Some(self.file).filter(|file| file.called(name).next().is_some()), name)
-    }
-
-    /// The same, whatever the file has.
-    pub fn built_in_offers(&mut self, name: &str) -> Vec<ResolvedMetric<'a>> {
-        self.offers_from(None, name)
-    }
-
-    /// Why the built-in `name` cannot be counted on `core`.
-    pub fn lack_on(&mut self, core: &'a Core, name: &str) -> Option<Unavailability> {
-        self.offer(Context { core, all_types: false, file: None }, name)?.lack
-    }
-
-    fn offers_from(
-        &mut self,
-        file: Option<&'a Definitions>,
-        name: &str,
-    ) -> Vec<ResolvedMetric<'a>> {
+    /// The metric `name` on each core type that defines it. A file's replaces a built-in one, unless `only_built_in`.
+    pub fn offers(&mut self, name: &str, only_built_in: bool) -> Vec<ResolvedMetric<'a>> {
+        let file = Some(self.file).filter(|it| !only_built_in && it.called(name).next().is_some());
         let mut offers: Vec<ResolvedMetric<'a>> = Vec::new();
         for core in &self.host.cores {
             // `perf list` has only one core type's formula for a node that both have.
@@ -139,6 +122,11 @@ impl<'a> Resolver<'a> {
             offers.truncate(1);
         }
         offers
+    }
+
+    /// Why the built-in `name` cannot be counted on `core`.
+    pub fn lack_on(&mut self, core: &'a Core, name: &str) -> Option<Unavailability> {
+        self.offer(Context { core, all_types: false, file: None }, name)?.lack
     }
 
     /// The events of a formula.

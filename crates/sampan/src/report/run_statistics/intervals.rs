@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Aggregation, StatRow, StatValue, derived, sort};
-use crate::{Count, Counters, Counts, Metric, Result};
+use crate::{Count, Counters, Counts, CpuCounts, Metric, Result};
 
 /// What gets rows of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,22 +79,16 @@ impl IntervalReader {
             has_exited,
         };
         if self.split == Split::PerCpu {
-            let cpus = counters.cpus()?;
-            let cpus = cpus.iter();
-            return Ok(cpus
-                .map(|it| reading(Aggregation::Cpu(it.cpu()), it.counts(), false))
-                .collect());
+            let of_cpu = |it: &CpuCounts| reading(Aggregation::Cpu(it.cpu()), it.counts(), false);
+            return Ok(counters.cpus()?.iter().map(of_cpu).collect());
         }
         // Uncore PMUs cannot count by thread, so the total is needed beside the threads too.
         let mut readings = vec![reading(Aggregation::Total, counters.read()?, false)];
         if self.split == Split::PerThread {
             for (index, thread) in counters.threads()?.iter().enumerate() {
                 let name = format!("{}-{}", thread.name().display(), thread.tid());
-                readings.push(reading(
-                    Aggregation::Thread(name, index),
-                    thread.counts(),
-                    thread.has_exited(),
-                ));
+                let aggregation = Aggregation::Thread(name, index);
+                readings.push(reading(aggregation, thread.counts(), thread.has_exited()));
             }
         }
         Ok(readings)
