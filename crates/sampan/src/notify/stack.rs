@@ -1,5 +1,7 @@
 //! The stack of an overflow, which the pipeline unwinds and symbolizes as for a recording.
 
+use std::time::Duration;
+
 use sampan_data::{
     Attr, Decoder, EventDesc, Metadata, NamedFrame, Pid, Record, Sample, SampleType, StackQuality,
 };
@@ -112,22 +114,28 @@ impl Stacks {
     }
 
     pub fn unwind(&mut self, StackCopy(sample): StackCopy) -> OverflowStack {
-        self.pipeline.resolver().clear();
         self.pipeline.push(Input::Record(sample.into()));
-        self.pipeline.advance_all();
+        let quality = loop {
+            self.pipeline.advance(u64::MAX, false);
+            let passed = self.pipeline.resolver().records.iter().find_map(|it| match &it.record {
+                Record::Sample(sample) => Some(sample.quality),
+                _ => None,
+            });
+            match passed {
+                Some(quality) => break quality,
+                // The process has a perf map, whose line for this code may come a little after the code has run.
+                None => std::thread::sleep(Duration::from_millis(5)),
+            }
+        };
         self.pipeline.symbolize();
-        let resolver = self.pipeline.resolver();
-        let quality = resolver.records.iter().find_map(|resolved| match &resolved.record {
-            Record::Sample(sample) => Some(sample.quality),
-            _ => None,
-        });
-        let frames = resolver.locations.iter().flat_map(frames).collect();
-        OverflowStack { frames, quality: quality.unwrap_or_default() }
+        let frames = self.pipeline.resolver().locations.iter().flat_map(frames).collect();
+        self.pipeline.resolver().clear();
+        OverflowStack { frames, quality }
     }
 
     fn advance(&mut self) {
         self.sideband.take().into_iter().for_each(|input| self.pipeline.push(input));
-        self.pipeline.advance_all();
+        self.pipeline.advance(u64::MAX, false);
         self.pipeline.resolver().clear();
     }
 }

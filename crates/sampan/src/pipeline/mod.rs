@@ -9,11 +9,8 @@
 
 mod aggregate;
 pub(crate) mod callchain;
-mod input;
 mod jit;
-mod kernel_modules;
 mod location;
-mod lost_mappings;
 pub(crate) mod metadata;
 mod order;
 mod processes;
@@ -36,16 +33,16 @@ use sampan_files::DescriptorWatch;
 use sampan_profile::ProfileBuilder;
 
 use self::aggregate::ProfileAggregator;
-pub(crate) use self::input::{Input, ThreadPoll};
 use self::jit::JitTracker;
-use self::kernel_modules::KernelModuleWatch;
 pub use self::location::Location;
-use self::lost_mappings::LostMappings;
+pub(crate) use self::order::input::{Input, ThreadPoll};
 use self::processes::ProcessTable;
 pub(crate) use self::resolve::{Detail, ResolvedRecord, Resolver};
 pub(crate) use self::sideband::SidebandResolver;
 pub(crate) use self::stage::{SavedStack, Stage};
 use self::symbolization::SymbolizerThread;
+use self::synthesize::kernel_modules::KernelModuleWatch;
+use self::synthesize::lost_mappings::LostMappings;
 use self::unwind::SampleUnwinder;
 pub(crate) use self::upkeep::ProcMaps;
 use crate::symbolize::Symbolizer;

@@ -6,10 +6,10 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use sampan_data::{Pid, Record, Stamp};
 
-use super::lost_mappings::Rescan;
 use super::processes::LINGER_NS;
 use super::{Input, synthesize};
 use crate::clock::now;
+use crate::pipeline::synthesize::lost_mappings::Rescan;
 use crate::symbolize::LiveBinaries;
 
 /// A mapping record holds a path of up to `PATH_MAX` bytes, so a ring with less room than this may have refused one.

@@ -3,6 +3,8 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use sampan_data::{Warning, WarningKind};
+
 use super::Pipeline;
 use crate::own_threads::IdleThread;
 use crate::parallel;
@@ -67,15 +69,17 @@ impl Pipeline {
 
     fn symbolize_jit(&mut self, is_final: bool) {
         let now = self.now;
-        self.with_jit(|jit, processes, made| jit.symbolize(now, is_final, processes, made));
+        self.with_jit(|jit, processes, made| {
+            if processes.modules.has_new_offsets() {
+                jit.pass_names_to_binaries(processes);
+            }
+            jit.symbolize(now, is_final, processes, made);
+        });
     }
 
     fn take_requests(&mut self) -> Vec<Request> {
         let mut requests = self.processes.modules.take_unsymbolized(|_| true);
         requests.retain(|(module, _)| !matches!(module.origin, Origin::Unknown));
-        if let Some(jit) = self.jit.as_mut().filter(|_| !requests.is_empty()) {
-            jit.pass_names_to_binaries(&self.processes);
-        }
         requests
     }
 
@@ -85,6 +89,12 @@ impl Pipeline {
         if thread.is_busy {
             let received = thread.replies.recv_timeout(timeout);
             thread.is_busy = matches!(received, Err(RecvTimeoutError::Timeout));
+            if matches!(received, Err(RecvTimeoutError::Disconnected)) {
+                self.symbolizer_thread = None;
+                let text = "The symbolizer's thread panicked, so some code has no names; please report this bug.";
+                self.aggregator.builder.warn(Warning::new(WarningKind::MissingNames, text));
+                return false;
+            }
             self.apply_symbols(received.unwrap_or_default());
         }
         !self.is_symbolizing()

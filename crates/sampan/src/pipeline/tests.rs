@@ -168,3 +168,11 @@ fn a_stack_is_unwound_through_the_mappings_of_its_time_when_others_are_unwound_a
     let has_caller: Vec<_> = seen.lock().unwrap().iter().map(|chain| chain.len() == 3).collect();
     assert_eq!(has_caller, [vec![false; 99], vec![true; 100]].concat());
 }
+
+#[test]
+fn no_sample_is_unwound_ahead_of_a_mapping_of_the_kernel() {
+    let Pipeline { mut unwinder, processes, .. } = pipeline();
+    let kernel = at(2, Mmap::kernel(1 << 63, 0x1000, 0, sampan_data::KERNEL_MAPPING));
+    let mut inputs = [sample(PID, 1), kernel, sample(PID, 3)];
+    assert_eq!(unwinder.unwind_run(&mut inputs, &processes, 1), 2);
+}

@@ -6,8 +6,8 @@ use sampan_data::{Attr, Decoder, Pid, Record, Sample, Summary, Tid, Unsampled};
 
 use super::children::{Children, JitteredClocks, News};
 use super::cpu_time::{CpuTime, Switches, Threads};
+use super::drain::filter::Events;
 use super::event_set::EventSet;
-use super::filter::Events;
 use super::plan::Plan;
 use super::rings::CpuRings;
 use crate::attach::list_threads;

@@ -7,12 +7,12 @@ use std::thread::JoinHandle;
 use sampan_data::{AttrFlags, EventDesc, Metadata, Tid, WriterOptions};
 use sampan_event::{Waker, cpus};
 
-use super::backlog::Backlog;
 use super::callbacks::Callbacks;
 use super::coverage::CoverageWatch;
 use super::drain::Drain;
+use super::drain::filter::{Events, RecordFilter};
+use super::drain::load_shedding::Backlog;
 use super::event_set::EventSet;
-use super::filter::{Events, RecordFilter};
 use super::hotplug::{Coverage, Hotplug};
 use super::off_cpu::SleeperPoller;
 use super::options::{Options, Purpose};

@@ -4,14 +4,12 @@
 //! symbolizes.
 
 mod attach;
-mod backlog;
 mod callbacks;
 mod children;
 mod coverage;
 mod cpu_time;
 mod drain;
 mod event_set;
-mod filter;
 mod hardware;
 mod hotplug;
 mod launch;

@@ -3,7 +3,7 @@
 use sampan_data::{Label, Pid, Record, Tid, Warning, warning};
 use sampan_event::procfs;
 
-use super::backlog::Backlog;
+use super::drain::load_shedding::Backlog;
 use crate::own_threads;
 use crate::pipeline::Input;
 use crate::region::RegionLabeller;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::{Signal, kill_process};
 use sampan_data::{Attr, StackQuality, record_kind};
 
-use super::backlog::Backlog;
+use super::drain::load_shedding::Backlog;
 use super::launch::{Parts, assemble};
 use super::options::{Options, Rate};
 use super::shared::Message;

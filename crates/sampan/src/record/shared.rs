@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use sampan_data::Summary;
 
-use super::backlog::Backlog;
+use super::drain::load_shedding::Backlog;
 use super::event_set::EventSet;
 use super::worker::Worker;
 use crate::Progress;

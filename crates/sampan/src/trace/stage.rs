@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{Metadata, Record, Sample, Tid, TracepointFormat};
 
 use super::results::{SlowCall, SystemCall, Trace};
@@ -47,8 +47,9 @@ impl Extension for Tracing {
     }
 
     fn stage(&self, metadata: &Metadata) -> Box<dyn Stage> {
-        let formats = metadata.tracepoints.clone();
-        Box::new(SyscallStage { tracing: self.clone(), formats, entered: FxHashMap::default() })
+        let (formats, (entered, lacking_stacks)) =
+            (metadata.tracepoints.clone(), Default::default());
+        Box::new(SyscallStage { tracing: self.clone(), formats, entered, lacking_stacks })
     }
 }
 
@@ -112,6 +113,8 @@ struct SyscallStage {
     /// Those of the entry and of the exit.
     formats: Vec<TracepointFormat>,
     entered: FxHashMap<Tid, Entered>,
+    /// Ahead of `entered`: the threads in a call that has had no sample with a stack.
+    lacking_stacks: FxHashSet<Tid>,
 }
 
 impl SyscallStage {
@@ -157,6 +160,25 @@ impl SyscallStage {
 }
 
 impl Stage for SyscallStage {
+    /// Only the first stack within a call is worth unwinding.
+    fn before_unwinding(&mut self, inputs: &mut [Input]) {
+        for input in inputs {
+            match input {
+                Input::Record(Record::Exit(exit)) => _ = self.lacking_stacks.remove(&exit.tid),
+                Input::Record(Record::Sample(sample)) if sample.event == ENTER => {
+                    self.lacking_stacks.insert(sample.tid);
+                }
+                Input::Record(Record::Sample(sample)) => {
+                    let is_first = self.lacking_stacks.remove(&sample.tid);
+                    if !is_first && sample.event != EXIT {
+                        *input = Input::Consumed;
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn process(&mut self, input: &mut Input, made: &mut Vec<Record>) {
         let sample = match input {
             Input::Record(Record::Sample(sample)) => sample,

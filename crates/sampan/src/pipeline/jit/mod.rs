@@ -32,7 +32,7 @@ const TIDY_INTERVAL_NS: u64 = 500_000_000;
 #[derive(Default)]
 pub(crate) struct JitTracker {
     processes: FxHashMap<Pid, JitProcess>,
-    /// `None` for snapshots and notifiers, which read the maps for each sample.
+    /// `None` for snapshots and notifiers, which read the maps while they handle each sample.
     watcher: Option<PerfMapWatcher>,
     read_at: u64,
     has_open_maps: bool,

@@ -172,6 +172,10 @@ impl ModuleTable {
         known.locations.insert(offset, slot);
     }
 
+    pub(crate) fn has_new_offsets(&self) -> bool {
+        !self.with_new_offsets.is_empty()
+    }
+
     /// The offsets that are new since the last call and have no name yet, in the modules that are `wanted`.
     pub(crate) fn take_unsymbolized(&mut self, wanted: impl Fn(&Module) -> bool) -> Vec<Request> {
         let mut requests = Vec::new();

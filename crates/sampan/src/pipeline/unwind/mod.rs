@@ -101,6 +101,14 @@ fn task_changed_by(input: &Input) -> Option<Tid> {
     }
 }
 
+/// Whether the symbolizer must see `input` before it can find the kernel's functions in a later precise sample.
+fn changes_kernel(input: &Input) -> bool {
+    match input {
+        Input::Record(Record::Mmap(mmap)) => mmap.is_kernel(),
+        _ => matches!(input, Input::Record(Record::Ksymbol(_) | Record::BuildId(_))),
+    }
+}
+
 /// Where the kernel's chain of user frames lies in a sample's.
 fn user_frames(sample: &Sample) -> Option<std::ops::RangeFrom<usize>> {
     Some(sample.callchain.iter().position(|&entry| entry == context::USER)? + 1..)
@@ -151,12 +159,15 @@ impl SampleUnwinder {
         threads: usize,
     ) -> usize {
         let (mut copies, mut changed, mut count) = (Vec::new(), FxHashSet::default(), 0);
-        let unknown = Space::default();
+        let (unknown, mut kernel_changed) = (Space::default(), false);
         let space_of = |pid| processes.tasks.space(pid).unwrap_or(&unknown);
         for input in inputs {
             changed.extend(task_changed_by(input));
+            kernel_changed |= changes_kernel(input);
             if let Some(sample) = input.sample() {
-                if changed.contains(&sample.pid.main_thread()) || changed.contains(&sample.tid) {
+                let is_changed = |task| changed.contains(&task);
+                if kernel_changed || is_changed(sample.pid.main_thread()) || is_changed(sample.tid)
+                {
                     break;
                 }
                 match self.events.get(sample.event) {

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Cpu, Pid, Record, Sample, Switch, ThreadState, Tid};
+use sampan_data::{Cpu, Pid, Record, Sample, Stamp, Switch, ThreadState, Tid};
 
 use super::unsampled::MissedSleeps;
 use crate::pipeline::{Input, SavedStack, Stage, ThreadPoll};
@@ -81,6 +81,8 @@ pub(super) struct OffCpuStage {
     /// The stack of the latest sample, if the user has asked for guesses.
     running: Option<FxHashMap<Tid, SavedStack>>,
     exited: FxHashMap<Tid, u64>,
+    /// Ahead of `waits`: when each thread that is off its CPU left it.
+    left_at: FxHashMap<Tid, u64>,
     /// When the latest round of polls that was late began.
     late_until: u64,
 }
@@ -94,6 +96,7 @@ impl OffCpuStage {
             leaving: FxHashMap::default(),
             running: (polls_sleepers && infers_stacks).then(FxHashMap::default),
             exited: FxHashMap::default(),
+            left_at: FxHashMap::default(),
             late_until: 0,
         }
     }
@@ -166,6 +169,31 @@ impl OffCpuStage {
 }
 
 impl Stage for OffCpuStage {
+    /// Drops each stack that was read while its thread ran, before inference can learn callers from it.
+    fn before_unwinding(&mut self, inputs: &mut [Input]) {
+        for input in inputs.iter_mut().filter(|_| self.running.is_some()) {
+            match input {
+                Input::Record(Record::Switch(Switch {
+                    stamp: Stamp { task: Some((_, tid)), time, .. },
+                    out,
+                    ..
+                })) => {
+                    _ = match time.filter(|_| *out) {
+                        Some(time) => self.left_at.insert(*tid, time),
+                        None => self.left_at.remove(tid),
+                    }
+                }
+                Input::Record(Record::Exit(exit)) => _ = self.left_at.remove(&exit.tid),
+                Input::PolledStack { sample, since }
+                    if self.left_at.get(&sample.tid).is_none_or(|left| left > since) =>
+                {
+                    *input = Input::Consumed;
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn process(&mut self, input: &mut Input, out: &mut Vec<Record>) {
         let now = input.time();
         match input {

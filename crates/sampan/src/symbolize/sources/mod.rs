@@ -3,7 +3,7 @@
 mod elf;
 mod fixed;
 mod kallsyms;
-mod perf_map;
+mod recorded_perf_maps;
 mod simpleperf;
 mod stored;
 
@@ -22,7 +22,7 @@ pub(super) fn all(context: &mut Context) -> Vec<Box<dyn SymbolSource>> {
         Box::new(simpleperf::SimpleperfSymbols::new(context)),
         Box::new(elf::ElfSymbols::new(context)),
         Box::new(kallsyms::KernelSymbols::new(context)),
-        Box::new(perf_map::RecordedPerfMaps::new(context)),
+        Box::new(recorded_perf_maps::RecordedPerfMaps::new(context)),
     ]
 }
 

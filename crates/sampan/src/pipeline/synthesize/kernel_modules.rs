@@ -10,8 +10,8 @@ use std::sync::Arc;
 use sampan_data::{Mmap, Pid, Stamp};
 use sampan_stack::symbols::Module;
 
-use super::processes::void;
 use crate::clock::now;
+use crate::pipeline::processes::void;
 use crate::symbolize::{Kernel, kernel_module_mapping, kernel_modules};
 
 /// A module sends its uevent only after its init function, so the list is also read this often.

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use sampan_data::{Attr, Decoder, EventDesc, Lost, Record, Summary, Warning, warning};
 
-use super::backlog::{Admission, is_switch_or_poll};
-use super::coverage::CoverageWatch;
-use super::event_set::OpenEvent;
-use super::off_cpu::SleeperPoller;
-use super::plan::Plan;
-use super::rings::CpuRings;
-use super::shared::{DrainedBatch, Shared};
+use super::load_shedding::{Admission, is_switch_or_poll};
 use crate::clock::now;
 use crate::pipeline::{Input, SidebandResolver};
+use crate::record::coverage::CoverageWatch;
+use crate::record::event_set::OpenEvent;
+use crate::record::off_cpu::SleeperPoller;
+use crate::record::plan::Plan;
+use crate::record::rings::CpuRings;
+use crate::record::shared::{DrainedBatch, Shared};
 
 /// After this many late passes the drain is too slow, and has not just been kept waiting.
 const BEHIND: u8 = 3;

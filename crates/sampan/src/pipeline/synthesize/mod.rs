@@ -1,5 +1,8 @@
 //! Synthesizes from `/proc` the records that the kernel would have written for a process that is already running.
 
+pub(super) mod kernel_modules;
+pub(super) mod lost_mappings;
+
 use sampan_data::{
     Arch, Comm, CommandLine, FileIdentity, Mmap, Pid, Record, Sample, Stamp, Task, ThreadState, Tid,
 };

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::{Mmap, Pid, Record};
 use sampan_stack::space::{AddressSpace, Region};
 
-use super::processes::{ProcessTable, void};
+use crate::pipeline::processes::{ProcessTable, void};
 use crate::symbolize::{Binary, Module, Origin, is_jit};
 
 #[derive(Clone)]
@@ -22,9 +22,9 @@ enum Code {
 /// The code that a process had mapped at `time`, by `/proc`.
 #[derive(Clone)]
 pub(crate) struct Rescan {
-    pub(super) pid: Pid,
+    pub(crate) pid: Pid,
     /// The time from which its mapping records cannot be trusted.
-    pub(super) lost_at: u64,
+    pub(crate) lost_at: u64,
     time: u64,
     code: AddressSpace<Code>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sampan_data::{Cpu, Mmap, Record, Sample, Tid};
 
-use super::lost_mappings::Rescan;
+use crate::pipeline::synthesize::lost_mappings::Rescan;
 use crate::symbolize::{Binary, LiveBinaries, is_jit};
 
 pub(crate) enum Input {

@@ -91,7 +91,7 @@ impl Backlog {
 }
 
 /// The recorder's first stage, which releases what the pipeline takes from its queue.
-pub(super) fn stage(backlog: &Arc<Backlog>) -> Box<dyn Stage> {
+pub(crate) fn stage(backlog: &Arc<Backlog>) -> Box<dyn Stage> {
     Box::new(backlog.clone())
 }
 

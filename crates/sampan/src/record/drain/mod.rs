@@ -1,5 +1,8 @@
 //! The thread that empties the rings. It waits for nothing but the kernel.
 
+pub(super) mod filter;
+pub(super) mod load_shedding;
+
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
@@ -8,7 +11,7 @@ use std::time::{Duration, Instant};
 use sampan_data::{Cpu, warning};
 use sampan_event::{Poller, Waker, first_readable};
 
-use super::filter::RecordFilter;
+use self::filter::RecordFilter;
 use super::hotplug::Hotplug;
 use super::rings::CpuRings;
 use super::shared::{Message, Request, Shared};

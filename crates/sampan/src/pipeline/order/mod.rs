@@ -1,6 +1,8 @@
 //! Puts the inputs of live processes into time order, and processes those whose place is certain.
 
-use super::kernel_modules::KernelModuleWatch;
+pub(super) mod input;
+
+use super::synthesize::kernel_modules::KernelModuleWatch;
 use super::{Input, Pipeline};
 use crate::symbolize::Kernel;
 

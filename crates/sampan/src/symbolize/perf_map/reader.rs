@@ -12,10 +12,10 @@ use sampan_data::{Pid, Warning, warning};
 use sampan_files::{User, View};
 use sampan_stack::symbols::PerfMapParser;
 
-use super::perf_map_history::{PerfMapHistory, Retraction, Written};
-use super::process::{self, Process};
+use super::history::{PerfMapHistory, Retraction, Written};
 use crate::clock::now;
 use crate::lock::lock;
+use crate::symbolize::process::{self, Process};
 
 /// The memory that names may take: those of one process, and those of all. Further lines are ignored.
 const ALLOWANCE: u64 = 512 << 20;
@@ -295,7 +295,9 @@ impl PerfMapFile {
 
     fn bytes_before_offset(&self) -> Vec<u8> {
         let len = self.offset.min(TAIL);
-        super::file::read(&self.file, self.offset - len, len).map(Vec::from).unwrap_or_default()
+        crate::symbolize::file::read(&self.file, self.offset - len, len)
+            .map(Vec::from)
+            .unwrap_or_default()
     }
 
     fn was_rewritten(&self, now: &Metadata) -> bool {
