@@ -15,6 +15,7 @@ mod metadata;
 mod order;
 mod read;
 mod record;
+pub mod stable_sort;
 mod tracepoint;
 mod warning;
 mod write;

@@ -7,7 +7,6 @@ mod error;
 mod format;
 mod model;
 mod query;
-mod sort;
 
 pub use compare::{Change, CompareOptions, Comparison, Gate, Verdict};
 pub use error::bad_folded_line;
@@ -36,4 +35,5 @@ pub use query::filter::{Query, Selection};
 pub use query::metrics::{Formula, MetricTable, Operand};
 pub use query::ranking::{FunctionCost, Group, GroupBy};
 pub use query::tree::{CallTree, Node, NodeId, NodeKind};
+use sampan_data::stable_sort;
 use sampan_files::{Error, ErrorKind};

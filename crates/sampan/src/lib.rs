@@ -107,7 +107,6 @@ mod report;
 mod sample_fields;
 #[cfg(feature = "stacks")]
 mod snapshot;
-mod stable_sort;
 #[cfg(feature = "stacks")]
 mod symbolize;
 /// The part of `symbolize` that uprobes need.
@@ -151,6 +150,7 @@ pub use region::{Region, RegionTotal, Regions, RegionsBuilder, region};
 pub use report::annotate;
 #[cfg(feature = "stacks")]
 pub use report::{BranchCount, BranchReport, MemoryCost, MemoryReport, MetricReport, Script};
+use sampan_data::stable_sort;
 pub use sampan_data::{Cpu, Pid, Tid, Warning, WarningKind};
 pub use sampan_files::{Error, ErrorKind, Result};
 #[cfg(feature = "stacks")]

@@ -120,7 +120,7 @@ fn every_export_holds_both_core_types() {
     }
 }
 
-fn a_twins_name_chooses_its_core_type_and_script_names_the_chosen_event() {
+fn a_variants_name_chooses_its_core_type_and_script_names_the_chosen_event() {
     let (file, [big, small]) = (record(&["-e", "cycles:u"], 200), machine().core_types().unwrap());
     assert_eq!(functions(&file, &format!("-e {big}/cycles/")), ["real_work"]);
     assert_eq!(functions(&file, &format!("-e {small}/cycles/u")), ["startup"]);
@@ -130,10 +130,10 @@ fn a_twins_name_chooses_its_core_type_and_script_names_the_chosen_event() {
         let names: Vec<_> = names.collect();
         (names.len(), Vec::from_iter(std::collections::BTreeSet::from_iter(names)))
     };
-    let (all, mut twins) = (events("").0, [big, small].map(|pmu| format!("{pmu}/cycles/u")));
+    let (all, mut variants) = (events("").0, [big, small].map(|pmu| format!("{pmu}/cycles/u")));
     let on_big = events(&format!("--cputype {big}"));
-    assert_eq!(on_big.1, twins[..1]);
-    assert_eq!(events(&format!("-e {small}/cycles/")), (all - on_big.0, twins[1..].to_vec()));
+    assert_eq!(on_big.1, variants[..1]);
+    assert_eq!(events(&format!("-e {small}/cycles/")), (all - on_big.0, variants[1..].to_vec()));
     assert_eq!(events("-e cycles"), (all, vec!["cycles:u".to_owned()]));
     let script = print(&file, "script");
     assert_eq!(
@@ -141,8 +141,8 @@ fn a_twins_name_chooses_its_core_type_and_script_names_the_chosen_event() {
         all,
         "collapse scripts would drop a core type"
     );
-    twins.sort();
-    assert_eq!(events("").1, twins);
+    variants.sort();
+    assert_eq!(events("").1, variants);
 }
 
 fn a_clock_has_core_types_too_and_convert_keeps_them() {
@@ -240,7 +240,7 @@ sampan_testkit::tests![
         .on_each(Machine::ALL)
         .as_each_user(),
     every_export_holds_both_core_types.on_each(HYBRIDS),
-    a_twins_name_chooses_its_core_type_and_script_names_the_chosen_event.on_each(HYBRIDS),
+    a_variants_name_chooses_its_core_type_and_script_names_the_chosen_event.on_each(HYBRIDS),
     a_clock_has_core_types_too_and_convert_keeps_them.on(Machine::AlderLake),
     perfs_files_have_one_event_in_each_spelling_and_through_a_pipe
         .on(Machine::AlderLake)

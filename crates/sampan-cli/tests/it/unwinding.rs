@@ -92,7 +92,7 @@ fn recursion_through_equal_frames_is_not_joined_wrongly() {
 }
 
 fn equal_recursion_under_two_callers_is_not_joined_wrongly() {
-    assert_at_most_one_join_in_100_is_wrong("twins");
+    assert_at_most_one_join_in_100_is_wrong("variants");
 }
 
 sampan_testkit::tests![

@@ -16,7 +16,7 @@ pub struct EventGroup {
 }
 
 /// What produces an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Source {
     /// A counter in a CPU core.
     Core,
@@ -31,6 +31,7 @@ pub enum Source {
     /// A probe in the kernel.
     Kprobe,
     /// Any other PMU: a memory controller, an energy meter, `msr`.
+    #[default]
     Other,
 }
 
@@ -46,7 +47,7 @@ pub enum TopDown {
 }
 
 /// One attribute to open, and how to present its counts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {
     /// The name to show.
     pub name: String,
@@ -102,26 +103,8 @@ pub struct Tracepoint {
 
 impl Event {
     pub(super) fn new(name: impl Into<String>, source: Source, kind: u32, config: u64) -> Self {
-        Self {
-            name: name.into(),
-            attr: Attr { kind, config, ..Attr::default() },
-            source,
-            levels_chosen: false,
-            most_precise: false,
-            unit: String::new(),
-            scale: 1.0,
-            cpus: None,
-            core_type: None,
-            whole: None,
-            generic: None,
-            top_down: None,
-            overtaken_by: 0,
-            machine_wide: false,
-            part: 0,
-            filter: None,
-            tracepoint: None,
-            probe_target: None,
-        }
+        let attr = Attr { kind, config, ..Attr::default() };
+        Self { name: name.into(), attr, source, scale: 1.0, ..Self::default() }
     }
 
     /// Its attribute as a recording stores it. A probe's `config1` is an address in our own memory, which means

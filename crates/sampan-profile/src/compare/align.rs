@@ -9,7 +9,7 @@ use crate::model::catalog::{Catalog, FrameRow, FunctionRow};
 use crate::model::duplicate_names;
 use crate::model::interner::Interner;
 use crate::model::trie::{ROOT, Trie};
-use crate::{Error, GroupBy, Profile, Query, Thread, UNKNOWN_MODULE, printable, sort};
+use crate::{Error, GroupBy, Profile, Query, Thread, UNKNOWN_MODULE, printable, stable_sort};
 
 /// What compilers append to the name of a copy or a part of a function.
 const SUFFIXES: [&str; 9] = [
@@ -98,7 +98,7 @@ fn without_version(module: &str) -> &str {
 fn renamings(sides: [&[Profile]; 2], by: GroupBy) -> FxHashMap<String, String> {
     let [old, new] = sides.map(|runs| {
         let mut groups: Vec<_> = runs.iter().flat_map(|run| run.groups(by)).collect();
-        sort::by_key(&mut groups, |group| std::cmp::Reverse(group.total_cost().rank()));
+        stable_sort::by_key(&mut groups, |group| std::cmp::Reverse(group.total_cost().rank()));
         groups.iter().map(|group| group.name().to_owned()).collect::<Vec<_>>()
     });
     let only = |own: &[String], other: &[String]| {

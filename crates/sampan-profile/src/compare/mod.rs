@@ -16,7 +16,7 @@ use self::measure::Side;
 use self::placement::Placement;
 use self::significance::NoiseModel;
 use crate::model::catalog::FunctionRow;
-use crate::{Error, Event, Function, Profile, Unit, sort};
+use crate::{Error, Event, Function, Profile, Unit, stable_sort};
 
 /// How a [`Comparison`] judges.
 #[derive(Clone, Debug, PartialEq)]
@@ -176,7 +176,7 @@ impl Comparison {
         let mut rows = model.functions();
         let is_noise = |change: &Change| change.verdict == Verdict::Noise;
         let size = |change: &Change| (change.new - change.expected).abs();
-        sort::by(&mut rows, |(a_row, a), (b_row, b)| {
+        stable_sort::by(&mut rows, |(a_row, a), (b_row, b)| {
             (is_noise(a).cmp(&is_noise(b)))
                 .then(size(b).total_cmp(&size(a)))
                 .then((&a_row.name, &a_row.module).cmp(&(&b_row.name, &b_row.module)))

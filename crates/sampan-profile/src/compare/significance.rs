@@ -134,7 +134,7 @@ impl<'a> NoiseModel<'a> {
             variance: old.variance / old.cost.powi(2) + new.variance / new.cost.powi(2),
         };
         let mut ratios: Vec<_> = pairs.into_iter().map(log_ratio).collect();
-        crate::sort::by(&mut ratios, |a, b| a.ratio.total_cmp(&b.ratio));
+        crate::stable_sort::by(&mut ratios, |a, b| a.ratio.total_cmp(&b.ratio));
         ratios
     }
 
@@ -255,7 +255,7 @@ fn verdict(is_real: bool, excess: f64) -> Verdict {
 fn scatter(ratios: &[LogRatio], median: f64, least: f64) -> f64 {
     let needed = |it: &LogRatio| ((it.ratio - median) / MEDIAN_DISTANCE).powi(2) - it.variance;
     let mut variances: Vec<_> = ratios.iter().map(needed).collect();
-    crate::sort::by(&mut variances, f64::total_cmp);
+    crate::stable_sort::by(&mut variances, f64::total_cmp);
     let count = ratios.len() as f64;
     variances[((count - 1.0 - count.sqrt()) / 2.0) as usize].max(least.powi(2)).sqrt()
 }

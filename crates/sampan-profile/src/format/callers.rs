@@ -7,7 +7,7 @@ use super::Out;
 use super::style::{BOLD, DIM};
 use super::text::{paint, room, share_cell, write_summary};
 use super::width::{display_width, fit};
-use crate::{FunctionCost, Profile, WriteOptions, printable, sort};
+use crate::{FunctionCost, Profile, WriteOptions, printable, stable_sort};
 
 pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let mut rows = Vec::new();
@@ -41,7 +41,7 @@ fn write_neighbours(
 ) -> io::Result<()> {
     let mut rows = rows.to_vec();
     rows.retain(|row| options.share(row.total_cost, profile) >= options.min_share.unwrap_or(0.0));
-    sort::by_key(&mut rows, |row| Reverse(options.measure(row.total_cost).rank()));
+    stable_sort::by_key(&mut rows, |row| Reverse(options.measure(row.total_cost).rank()));
     rows.into_iter().try_for_each(|row| write_row(profile, options, role, row, out))
 }
 

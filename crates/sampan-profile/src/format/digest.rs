@@ -10,7 +10,7 @@ use super::text;
 use crate::model::catalog::Catalog;
 use crate::model::samples::{Aggregate, Context};
 use crate::model::trie::ROOT;
-use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions, sort};
+use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions, stable_sort};
 
 /// A runtime can generate functions without end. Of twice this many, the heaviest half is kept.
 const GENERATED_FUNCTIONS: usize = 2048;
@@ -61,7 +61,7 @@ impl Digest {
         let mut ranked: Vec<_> =
             generated.map(|(key, row)| (row.total_cost().rank(), key)).collect();
         if ranked.len() > 2 * GENERATED_FUNCTIONS {
-            sort::by(&mut ranked, Ord::cmp);
+            stable_sort::by(&mut ranked, Ord::cmp);
             let light = ranked.iter().rev().skip(GENERATED_FUNCTIONS).map(|&(_, key)| key.clone());
             light.collect::<Vec<_>>().iter().for_each(|key| _ = self.functions.remove(key));
         }
@@ -86,7 +86,7 @@ impl Digest {
         let mut rows: Vec<_> = rows.map(|(_, row)| row.clone()).collect();
         rows.retain(|row| row.total_cost().samples > 0 || self.outline.withheld.is_empty());
         let rank = |row: &Group| row.total_cost().rank();
-        sort::by(&mut rows, |a, b| {
+        stable_sort::by(&mut rows, |a, b| {
             (rank(b), a.name(), a.detail()).cmp(&(rank(a), b.name(), b.detail()))
         });
         let by_function = options.clone().group_by(GroupBy::Function);

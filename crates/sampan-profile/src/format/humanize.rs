@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sampan_data::{StackQuality, ThreadState, Truncation};
 
-use crate::{Event, Stack, Unit, printable, sort};
+use crate::{Event, Stack, Unit, printable, stable_sort};
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -155,7 +155,7 @@ impl Qualities {
             };
             *sum = sum.saturating_add(cost.samples);
         }
-        sort::by_key(&mut sums.reasons, |&(reason, samples)| (Reverse(samples), reason));
+        stable_sort::by_key(&mut sums.reasons, |&(reason, samples)| (Reverse(samples), reason));
         sums
     }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::model::samples::{Row, SampleSum};
-use crate::{Cost, Group, GroupBy, MetricTable, Profile, Unit, sort};
+use crate::{Cost, Group, GroupBy, MetricTable, Profile, Unit, stable_sort};
 
 /// What a sample weighs in a report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -171,7 +171,7 @@ impl WriteOptions {
             let (own, total) = self_and_total(row);
             if self.by_total { [total, own] } else { [own, total] }
         };
-        sort::by_key(rows, |row| Reverse(keys(row).map(|cost| self.measure(cost).rank())));
+        stable_sort::by_key(rows, |row| Reverse(keys(row).map(|cost| self.measure(cost).rank())));
         let count = rows.len();
         rows.retain(|row| self.share(keys(row)[0], profile) >= self.min_share.unwrap_or(0.0));
         rows.truncate(self.limit.unwrap_or(default_limit));

@@ -7,7 +7,7 @@ use super::Out;
 use super::style::{BOLD, DIM};
 use super::text::{paint, room, share_cell, write_summary};
 use super::width::{display_width, fit};
-use crate::{CallTree, ModuleKind, Node, NodeKind, Profile, WriteOptions, sort};
+use crate::{CallTree, ModuleKind, Node, NodeKind, Profile, WriteOptions, stable_sort};
 
 const DEFAULT_MIN_SHARE: f64 = 0.005;
 
@@ -41,7 +41,9 @@ pub(super) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
             .children()
             .filter(|child| options.share(child.total_cost(), profile) >= min_share)
             .collect();
-        sort::by_key(&mut children, |child| Reverse(options.measure(child.total_cost()).rank()));
+        stable_sort::by_key(&mut children, |child| {
+            Reverse(options.measure(child.total_cost()).rank())
+        });
         // An only child stands right under its parent, or deep stacks would march off the screen.
         let chain = children.len() == 1;
         pending.extend(children.into_iter().rev().enumerate().map(

@@ -78,7 +78,7 @@ fn ranges(catalog: &Catalog, last_lines: FxHashMap<Definition, u32>) -> Vec<Sour
         definitions: vec![definition],
     };
     let mut ranges: Vec<_> = last_lines.into_iter().map(range).collect();
-    crate::sort::by(&mut ranges, |a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
+    crate::stable_sort::by(&mut ranges, |a, b| (&a.path, a.lines).cmp(&(&b.path, b.lines)));
     ranges.dedup_by(|later, kept| {
         let is_same = later.path == kept.path && later.lines.0 <= kept.lines.1;
         if is_same {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::ranking::Tally;
-use crate::{Error, Function, FunctionCost, Profile, sort};
+use crate::{Error, Function, FunctionCost, Profile, stable_sort};
 
 /// A function with its direct callers and callees.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,7 +96,7 @@ impl Profile {
         let ranked = |tallies: FxHashMap<u32, Tally>| {
             let mut rows: Vec<_> =
                 tallies.into_iter().map(|(id, tally)| self.function_cost(id, tally)).collect();
-            sort::by_key(&mut rows, |row| {
+            stable_sort::by_key(&mut rows, |row| {
                 (Reverse(row.total_cost.rank()), row.function.name(), row.function.module())
             });
             rows

@@ -8,7 +8,7 @@ use super::pattern::matches;
 use crate::model::catalog::Part;
 use crate::model::event_name::EventName;
 use crate::model::samples::Context;
-use crate::{Cost, Error, Profile, sort};
+use crate::{Cost, Error, Profile, stable_sort};
 
 /// The index of an event, and its part if the name selects one core type.
 pub(crate) type Found<'a> = (usize, Option<&'a Part>);
@@ -95,7 +95,7 @@ impl Profile {
             }
         }
         costs.retain(|(_, cost)| cost.samples > 0);
-        sort::by_key(&mut costs, |(_, cost)| std::cmp::Reverse(cost.rank()));
+        stable_sort::by_key(&mut costs, |(_, cost)| std::cmp::Reverse(cost.rank()));
         costs
     }
 

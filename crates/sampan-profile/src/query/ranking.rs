@@ -11,7 +11,7 @@ use crate::format::humanize;
 use crate::model::catalog::FrameRow;
 use crate::model::interner::Interner;
 use crate::model::samples::SampleSum;
-use crate::{Cost, Error, Function, Profile, Stack, sort};
+use crate::{Cost, Error, Function, Profile, Stack, stable_sort};
 
 const NO_ID: u32 = Pid::NONE.get();
 
@@ -242,7 +242,7 @@ impl Profile {
             }
         };
         let rank = |group: &Group| Reverse((group.self_cost.rank(), group.total_cost.rank()));
-        sort::by(&mut groups, |a, b| {
+        stable_sort::by(&mut groups, |a, b| {
             (rank(a), &a.name, &a.detail).cmp(&(rank(b), &b.name, &b.detail))
         });
         groups

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sampan_data::ThreadState;
 
 use crate::model::samples::{Row, SampleSum};
-use crate::{Cost, Profile, Unit, sort};
+use crate::{Cost, Profile, Unit, stable_sort};
 
 /// Ranges of nanoseconds since the start of a recording, in order and apart from each other.
 #[derive(Debug)]
@@ -31,7 +31,7 @@ impl Ranges {
         let all = bounds.is_empty().then_some(0..u64::MAX);
         let mut ranges: Vec<_> = bounds.iter().map(range).chain(all).collect();
         ranges.retain(|range| !range.is_empty());
-        sort::by_key(&mut ranges, |range| range.start);
+        stable_sort::by_key(&mut ranges, |range| range.start);
         ranges.dedup_by(|later, kept| {
             let touches = later.start <= kept.end;
             if touches {

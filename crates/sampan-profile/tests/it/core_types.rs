@@ -66,7 +66,7 @@ fn text(profile: &Profile, format: Format) -> String {
     String::from_utf8(out).unwrap()
 }
 
-fn twins_are_joined_however_they_are_spelt() {
+fn variants_are_joined_however_they_are_spelt() {
     let generic = |a, b| [event(a, 0, SMALL), event(b, 0, BIG)];
     let own = |a, b| [event(a, 9, 0x11), event(b, 4, 0x12)];
     for (events, name) in [
@@ -91,7 +91,7 @@ fn twins_are_joined_however_they_are_spelt() {
     assert_eq!(joined_names(&events, &[]).len(), 2);
 }
 
-fn events_that_are_not_twins_stay_apart() {
+fn events_that_are_not_variants_stay_apart() {
     let mut in_user = event("cpu_core/cycles/u", 0, BIG);
     in_user.attr.flags |= AttrFlags::EXCLUDE_KERNEL;
     let small = || event("cpu_atom/cycles/", 0, SMALL);
@@ -112,7 +112,7 @@ fn events_that_are_not_twins_stay_apart() {
     }
 }
 
-fn the_members_of_groups_find_their_twins_among_three_core_types() {
+fn the_members_of_groups_find_their_variants_among_three_core_types() {
     let groups =
         [("cpu_atom", 9_u64), ("cpu_core", 4), ("cpu_lowpower", 10)].map(|(pmu, number)| {
             let member = |name, config| event(&format!("{pmu}/{name}/"), 0, number << 32 | config);
@@ -243,9 +243,9 @@ fn tiny_samples_are_no_evidence_of_a_change() {
 }
 
 sampan_testkit::tests![
-    twins_are_joined_however_they_are_spelt,
-    events_that_are_not_twins_stay_apart,
-    the_members_of_groups_find_their_twins_among_three_core_types,
+    variants_are_joined_however_they_are_spelt,
+    events_that_are_not_variants_stay_apart,
+    the_members_of_groups_find_their_variants_among_three_core_types,
     a_core_type_is_chosen_by_its_name_or_by_its_event,
     a_clock_gets_its_core_types_from_its_cpus,
     the_summary_divides_the_total_and_info_lists_what_was_recorded,

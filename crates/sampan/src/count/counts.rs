@@ -76,7 +76,7 @@ pub struct Count {
     pub(super) reading: CounterReading,
     pub(super) accuracy: Accuracy,
     /// What it is the sum of, on a hybrid CPU.
-    pub(super) twins: Vec<Count>,
+    pub(super) variants: Vec<Count>,
 }
 
 impl Count {
@@ -85,7 +85,7 @@ impl Count {
             info,
             reading: CounterReading::default(),
             accuracy: Accuracy::NoCounter,
-            twins: Vec::new(),
+            variants: Vec::new(),
         }
     }
 
@@ -108,14 +108,14 @@ impl Count {
 
     /// The counts that it is the sum of, one for each core type of a hybrid CPU. Other counts have none.
     pub fn by_core_type(&self) -> &[Count] {
-        &self.twins
+        &self.variants
     }
 
     /// What it counted on the [core type](Self::core_type) of this name.
     pub fn on(&self, core_type: &str) -> Option<&Count> {
         let is_there =
             |it: &&Count| it.core_type().is_some_and(|own| own.eq_ignore_ascii_case(core_type));
-        std::iter::once(self).chain(&self.twins).find(is_there)
+        std::iter::once(self).chain(&self.variants).find(is_there)
     }
 
     /// The number of events, scaled up if the event had a counter only part of the time.
@@ -124,8 +124,8 @@ impl Count {
     pub fn value(&self) -> Option<u64> {
         let CounterReading { raw, enabled, running } = self.reading;
         (self.status() == CountStatus::Counted).then(|| {
-            if !self.twins.is_empty() {
-                return core_types::sum(&self.twins);
+            if !self.variants.is_empty() {
+                return core_types::sum(&self.variants);
             }
             if !self.is_scaled() {
                 return raw;
@@ -292,12 +292,12 @@ impl Counts {
 
     pub(crate) fn at(&self, position: CountPosition) -> Option<&Count> {
         let count = self.get(position.count)?;
-        position.twin.map_or(Some(count), |twin| count.twins.get(twin))
+        position.variant.map_or(Some(count), |variant| count.variants.get(variant))
     }
 
     /// Each count, and after it those of its core types.
-    pub(super) fn with_twins(&self) -> impl Iterator<Item = &Count> {
-        self.iter().flat_map(|count| std::iter::once(count).chain(&count.twins))
+    pub(super) fn with_variants(&self) -> impl Iterator<Item = &Count> {
+        self.iter().flat_map(|count| std::iter::once(count).chain(&count.variants))
     }
 
     /// Takes the figures of `other`, a reading of the same events. Allocates nothing.
@@ -314,7 +314,7 @@ impl Counts {
     /// On a hybrid CPU, `cycles` finds the sum and `cpu_core/cycles/` one core type's part of it.
     pub fn find(&self, name: &str) -> Option<&Count> {
         let is = |known: &str| known.eq_ignore_ascii_case(name.trim());
-        self.with_twins().find(|count| is(&count.info.asked) || is(&count.info.name))
+        self.with_variants().find(|count| is(&count.info.asked) || is(&count.info.name))
     }
 
     /// The [`value`](Count::value) of the event with this name.

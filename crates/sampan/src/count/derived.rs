@@ -67,7 +67,7 @@ impl Counts {
             return Some(plain(over(nanoseconds(elapsed))?, "CPUs utilized"));
         }
         let per_nanosecond = over(match &*count.info {
-            CountInfo { runs_on, .. } if runs_on.is_some() || !count.twins.is_empty() => {
+            CountInfo { runs_on, .. } if runs_on.is_some() || !count.variants.is_empty() => {
                 nanoseconds(count.time_enabled())
             }
             CountInfo { machine_wide: true, .. } => nanoseconds(elapsed),
@@ -105,7 +105,7 @@ impl Counts {
         let scope = |count: &Count| (count.info.runs_on, count.info.attr.flags & levels);
         let generic = Some((like.info.generic?.0, config));
         let fits = |count: &&Count| count.info.generic == generic && scope(count) == scope(like);
-        self.with_twins().filter(fits).find_map(Count::value)
+        self.with_variants().filter(fits).find_map(Count::value)
     }
 }
 
@@ -125,7 +125,7 @@ mod tests {
             .into(),
             reading: CounterReading { raw, enabled: 1, running: 1 },
             accuracy: Accuracy::Exact,
-            twins: Vec::new(),
+            variants: Vec::new(),
         };
         let counts = Counts::of(events.iter().map(count).collect());
         let derive = |index| counts.derived(index, Duration::from_secs(1));

@@ -83,14 +83,14 @@ impl CountPlan {
                 lacking.join(" or "),
                 info(shown).core_type.as_deref().unwrap_or("PMU")
             );
-            let twin = CountInfo::clone(info(shown));
-            Arc::new(CountInfo { name, asked, core_type: None, runs_on: None, some_cores, ..twin })
+            let variant = CountInfo::clone(info(shown));
+            Arc::new(CountInfo { name, asked, core_type: None, runs_on: None, some_cores, ..variant })
         });
         let slots = events.iter().map(|&event| self.layout.slots[event]).collect();
         CountParts { slots, whole, lacking }
     }
 
-    /// A residency event costs a descriptor and a `read()` for each CPU, so there are some only where the twins' own
+    /// A residency event costs a descriptor and a `read()` for each CPU, so there are some only where the variants' own
     /// `time_running` will not do.
     fn needs_residency(
         &self,

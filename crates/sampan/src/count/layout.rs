@@ -1,7 +1,7 @@
 //! Which of the events that are opened make up each count that was asked for.
 //!
 //! Counters add to *slots*: one for each event, or for all instances of an uncore PMU. On most machines each slot is a
-//! count. On a hybrid CPU an event has a *twin* on each core type's PMU, and its count is the sum of their slots. Some
+//! count. On a hybrid CPU an event has a *variant* on each core type's PMU, and its count is the sum of their slots. Some
 //! slots belong to events that sampan adds, and are part of no count.
 
 use sampan_event::names::{Event, TopDown};
@@ -11,7 +11,7 @@ use sampan_event::names::{Event, TopDown};
 pub(crate) struct CountPosition {
     pub count: usize,
     /// Its index among the [core types](super::Count::by_core_type) of that count, if it is only one of them.
-    pub twin: Option<usize>,
+    pub variant: Option<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -39,11 +39,11 @@ impl SlotLayout {
             }
         }
         let mut of_slots = vec![None; firsts.len()];
-        for (count, twins) in layout.counts.iter_mut().enumerate() {
-            crate::stable_sort::by_key(twins, |&twin| &events[twin].core_type);
-            for (place, &event) in twins.iter().enumerate() {
-                let twin = events[event].whole.as_ref().map(|_| place);
-                of_slots[layout.slots[event]] = Some(CountPosition { count, twin });
+        for (count, variants) in layout.counts.iter_mut().enumerate() {
+            crate::stable_sort::by_key(variants, |&variant| &events[variant].core_type);
+            for (place, &event) in variants.iter().enumerate() {
+                let variant = events[event].whole.as_ref().map(|_| place);
+                of_slots[layout.slots[event]] = Some(CountPosition { count, variant });
             }
         }
         layout.positions = layout.slots.iter().map(|&slot| of_slots[slot]).collect();
@@ -55,13 +55,13 @@ impl SlotLayout {
         if event.top_down == Some(TopDown::AddedSlots) {
             return;
         }
-        let is_twin = |&other: &usize| {
+        let is_variant = |&other: &usize| {
             let other = events[other];
             (&other.whole, other.generic) == (&event.whole, event.generic)
                 && other.core_type != event.core_type
         };
-        match self.counts.iter_mut().find(|it| event.whole.is_some() && it.iter().all(is_twin)) {
-            Some(twins) => twins.push(index),
+        match self.counts.iter_mut().find(|it| event.whole.is_some() && it.iter().all(is_variant)) {
+            Some(variants) => variants.push(index),
             None => {
                 let place = self.counts.len().saturating_sub(event.overtaken_by);
                 self.counts.insert(place, vec![index]);

@@ -214,7 +214,7 @@ impl Metric {
         resolve: &mut dyn FnMut(&str) -> crate::Result<usize>,
     ) -> crate::Result<Self> {
         crate::count::metrics::parse_inline(definition, &mut |name, _| {
-            Ok(vec![CountPosition { count: resolve(name)?, twin: None }])
+            Ok(vec![CountPosition { count: resolve(name)?, variant: None }])
         })
     }
 
@@ -252,13 +252,13 @@ impl Metric {
             let place = EVENTS.iter().position(|event| event.0 == name);
             let unknown =
                 || crate::Error::new(ErrorKind::InvalidInput, format!("no event {name:?}"));
-            place.map(|count| vec![CountPosition { count, twin: None }]).ok_or_else(unknown)
+            place.map(|count| vec![CountPosition { count, variant: None }]).ok_or_else(unknown)
         })?;
         let count = |(_, raw)| Count {
             info: CountInfo { scale: 1.0, ..CountInfo::default() }.into(),
             reading: CounterReading { raw, enabled: 1, running: 1 },
             accuracy: Accuracy::Exact,
-            twins: Vec::new(),
+            variants: Vec::new(),
         };
         Ok(metric.evaluate(&Counts::of(EVENTS.map(count).into()), Duration::from_millis(500)))
     }

@@ -6,7 +6,7 @@
 //! well where it works, since it stops the member at once.
 //!
 //! On a hybrid CPU a thread has a group for each core type, and one for the other members. These are *peers*. A
-//! member's *twins*, its events on each core type, share one budget.
+//! member's *variants*, its events on each core type, share one budget.
 
 use std::io;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
@@ -96,7 +96,7 @@ impl OverflowGroup {
         self.members.iter().any(|it| self.setup.plan.events[it.event].core_type.is_some())
     }
 
-    /// `budgets` holds, for each member, the budget of a twin that is open already.
+    /// `budgets` holds, for each member, the budget of a variant that is open already.
     fn open(
         setup: &Arc<NotifierSetup>,
         events: &[usize],
@@ -129,7 +129,7 @@ impl OverflowGroup {
             };
             let left = AtomicI64::new(overflows.unwrap_or(1).into());
             let mut budget = Arc::new(Budget { left, armed_at: AtomicU64::new(0) });
-            if let Some(member) = setup.member(event).filter(|_| setup.is_twin(event)) {
+            if let Some(member) = setup.member(event).filter(|_| setup.is_variant(event)) {
                 budget = budgets[member].get_or_insert(budget).clone();
             }
             members.push(GroupMember {
@@ -161,7 +161,7 @@ impl OverflowGroup {
         };
         for member in &mut self.members {
             let has_own_limit =
-                !plan.events[member.event].is_discrete() && !self.setup.is_twin(member.event);
+                !plan.events[member.event].is_discrete() && !self.setup.is_variant(member.event);
             if self.setup.period(member.event) != 0 && has_own_limit {
                 member.limit = limit;
                 let armed = member.descriptor.refresh(limit);
@@ -207,7 +207,7 @@ impl OverflowGroup {
             return None;
         }
         if before == 1 && *limit == 0 {
-            let _ = self.for_twins(budget, |_, twin| twin.descriptor.disable());
+            let _ = self.for_variants(budget, |_, variant| variant.descriptor.disable());
         }
         left.store(before - 1, Ordering::Release);
         Some(before == 1)
@@ -223,13 +223,13 @@ impl OverflowGroup {
         }
         // Disable first: the kernel does so from an irq_work after the last overflow, which could come after our
         // enable. Also restart the period, or a clock that was stopped at an overflow would fire again at once.
-        let stopped = self.for_twins(budget, |_, GroupMember { event, descriptor, .. }| {
+        let stopped = self.for_variants(budget, |_, GroupMember { event, descriptor, .. }| {
             descriptor.disable().and_then(|()| descriptor.set_period(self.setup.period(*event)))
         });
         armed_at.store(clock::now(), Ordering::Relaxed);
         left.store(overflows.into(), Ordering::Release);
-        let started = self.for_twins(budget, |dummies, twin| {
-            twin.descriptor.refresh(twin.limit)?;
+        let started = self.for_variants(budget, |dummies, variant| {
+            variant.descriptor.refresh(variant.limit)?;
             dummies.rescheduler.disable()?;
             dummies.rescheduler.enable()
         });
@@ -237,14 +237,18 @@ impl OverflowGroup {
     }
 
     /// Calls `act` for each member that has this budget, in this armed group and in its peers.
-    fn for_twins(
+    fn for_variants(
         &self,
         budget: &Arc<Budget>,
         act: impl Fn(&ArmingDummies, &GroupMember) -> io::Result<()>,
     ) -> io::Result<()> {
         let in_group = |group: &Self| {
-            let twin = group.members.iter().find(|it| Arc::ptr_eq(&it.budget, budget));
-            group.dummies.as_ref().zip(twin).map_or(Ok(()), |(dummies, twin)| act(dummies, twin))
+            let variant = group.members.iter().find(|it| Arc::ptr_eq(&it.budget, budget));
+            group
+                .dummies
+                .as_ref()
+                .zip(variant)
+                .map_or(Ok(()), |(dummies, variant)| act(dummies, variant))
         };
         self.peers().map(|peer| in_group(&peer)).fold(in_group(self), io::Result::and)
     }

@@ -159,9 +159,9 @@ impl Overflow {
     }
 }
 
-/// Estimates, from a twin's reading `now`, what it had counted when a group with these `times` overflowed, and says
-/// whether that is exact. A twin runs only while that group does not, so it is exact unless the thread has since gone
-/// back to the twin's core type.
+/// Estimates, from a variant's reading `now`, what it had counted when a group with these `times` overflowed, and says
+/// whether that is exact. A variant runs only while that group does not, so it is exact unless the thread has since gone
+/// back to the variant's core type.
 fn at_overflow(now: CounterReading, times: CounterReading) -> (CounterReading, bool) {
     let elsewhere = times.enabled.saturating_sub(times.running);
     let is_exact = now.running <= elsewhere + times.enabled / SKEW;

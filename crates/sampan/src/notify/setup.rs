@@ -139,7 +139,7 @@ impl NotifierSetup {
     }
 
     /// Whether an event of the plan is one core type's part of a member.
-    pub fn is_twin(&self, event: usize) -> bool {
+    pub fn is_variant(&self, event: usize) -> bool {
         self.plan.events[event].whole.is_some()
     }
 

@@ -24,15 +24,15 @@ const BATCH_MEMORY: usize = 32 << 20;
 pub(crate) struct Description {
     pub(crate) events: Vec<EventDesc>,
     pub(crate) metadata: Arc<Metadata>,
-    pub(crate) twins: HybridEvents,
+    pub(crate) variants: HybridEvents,
     pub(crate) byte_order: ByteOrder,
 }
 
 impl Description {
     pub(super) fn of(reader: &Reader) -> Arc<Self> {
         let (events, metadata) = (reader.events().to_vec(), Arc::new(reader.metadata().clone()));
-        let twins = HybridEvents::new(&events, &metadata.core_types);
-        Arc::new(Self { events, metadata, twins, byte_order: reader.byte_order() })
+        let variants = HybridEvents::new(&events, &metadata.core_types);
+        Arc::new(Self { events, metadata, variants, byte_order: reader.byte_order() })
     }
 }
 

@@ -78,8 +78,8 @@ impl RecordReader {
     /// If it names an event that was not recorded, or filters by function or region.
     pub fn filter(mut self, query: &Query) -> Result<Self> {
         if *query != Query::new() {
-            let Description { events, twins, .. } = &*self.replay.description;
-            let selection = Selection::new(query, events, twins)
+            let Description { events, variants, .. } = &*self.replay.description;
+            let selection = Selection::new(query, events, variants)
                 .map_err(|error| Error::new(ErrorKind::Unsupported, error.to_string()))?;
             self.replay.pipeline.resolver().selections.push(selection);
         }
@@ -166,12 +166,12 @@ impl<'a> Entry<'a> {
 
     /// The name that the sample's event has in a [`Profile`](crate::Profile), where it stands for all core types.
     pub(crate) fn joined_event(&self) -> Option<&'a str> {
-        self.description.twins.name(self.sample()?.event)
+        self.description.variants.name(self.sample()?.event)
     }
 
     /// On a hybrid CPU, the kind of core that the sample was taken on, if the recording tells.
     pub fn core_type(&self) -> Option<&'a str> {
-        self.description.twins.core_type(self.sample()?)
+        self.description.variants.core_type(self.sample()?)
     }
 
     /// The name that the sample's thread had at the time.

@@ -138,7 +138,7 @@ impl BranchReport {
             let message = "no sample has a branch stack; record with `sampan record -b`, on a CPU that has them";
             Error::new(ErrorKind::InvalidData, message)
         })?;
-        branches.sort_by_key(|branch| Reverse(branch.count));
+        crate::stable_sort::by_key(&mut branches, |branch| Reverse(branch.count));
         Ok(Self { event, samples, branches, warnings })
     }
 

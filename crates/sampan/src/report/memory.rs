@@ -182,7 +182,9 @@ impl Rows {
 
     fn ranked(self) -> Vec<MemoryCost> {
         let mut rows: Vec<_> = self.0.into_iter().collect();
-        rows.sort_by_cached_key(|(key, cost)| (Reverse((cost.latency, cost.samples)), key.clone()));
+        crate::stable_sort::by_key(&mut rows, |(key, cost)| {
+            (Reverse((cost.latency, cost.samples)), key.clone())
+        });
         rows.into_iter().map(|(_, cost)| cost).collect()
     }
 }

@@ -40,7 +40,7 @@ impl DebugFileFinder {
 
     /// Notes a user who may have written the binary.
     pub fn with_untrusted_uid(self, untrusted_uid: Option<u32>) -> Self {
-        self.add_author(untrusted_uid);
+        self.add_untrusted_uid(untrusted_uid);
         self
     }
 
@@ -49,12 +49,12 @@ impl DebugFileFinder {
         self.found().untrusted_uid
     }
 
-    fn add_author(&self, untrusted_uid: Option<u32>) {
+    fn add_untrusted_uid(&self, untrusted_uid: Option<u32>) {
         let mut found = self.found();
         found.untrusted_uid = merge_untrusted_uids(found.untrusted_uid, untrusted_uid);
     }
 
-    /// Includes the binary's own file in [`DebugFileFinder::mapped_file_changed`] and [`DebugFileFinder::author`].
+    /// Includes the binary's own file in [`DebugFileFinder::mapped_file_changed`] and [`DebugFileFinder::untrusted_uid`].
     pub fn watching(self, file: &Arc<FileSource>) -> Self {
         self.watch(file);
         self.found().own = Some(file.clone());
@@ -80,7 +80,7 @@ impl DebugFileFinder {
     }
 
     fn watch(&self, file: &Arc<FileSource>) {
-        self.add_author(file.untrusted_uid());
+        self.add_untrusted_uid(file.untrusted_uid());
         if file.len() >= MAPPED_SIZE {
             self.found().large.push(file.clone());
         }

@@ -131,7 +131,7 @@ fn debug_data_is_read_only_where_the_target_could() {
     let split = "-gdwarf-4 -gsplit-dwarf";
     for (flags, detach, wanted) in [
         ("", "objcopy --only-keep-debug app link; objcopy -g --add-gnu-debuglink=link app", "link"),
-        ("", "cp app twin; dwz -m shared -M shared app twin", "shared"),
+        ("", "cp app variant; dwz -m shared -M shared app variant", "shared"),
         (split, "true", "app.dwo"),
         (split, "dwp -e app; rm app.dwo", "app.dwp"),
     ] {

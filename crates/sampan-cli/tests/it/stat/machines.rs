@@ -36,7 +36,7 @@ impl Rows {
     }
 
     /// Those of the big and the small core, and of their sum.
-    fn twins(&self, event: &str) -> [&Value; 3] {
+    fn variants(&self, event: &str) -> [&Value; 3] {
         let [big, small] =
             machine().core_types().unwrap().map(|pmu| self.get(&format!("{pmu}/{event}/")));
         [big, small, self.get(event)]
@@ -69,7 +69,8 @@ fn the_default_events_have_their_known_figures() {
 
 fn each_core_type_has_its_own_figures_and_the_sum_follows() {
     let rows = Rows::of(&["--metric", "ipc=instructions/cycles"], [60, 30]);
-    let ([big, small, cycles], instructions) = (rows.twins("cycles"), rows.twins("instructions"));
+    let ([big, small, cycles], instructions) =
+        (rows.variants("cycles"), rows.variants("instructions"));
     assert_eq!(value(big) + value(small), value(cycles));
     assert!(value(big) > 1e8 && value(small) > 2e7);
     assert_figure(big, 2.0, "GHz");
@@ -95,7 +96,7 @@ fn the_sum_follows_perfs_rows_in_every_layout() {
         assert_eq!(names, ["cpu_atom/cycles/u", "cpu_core/cycles/u", "cycles:u"], "{text}");
     }
     let rows = Rows::of(&["-e", "cycles", "-r2"], [2, 2]);
-    assert_eq!(rows.twins("cycles").map(value), [1000.0, 1000.0, 2000.0]);
+    assert_eq!(rows.variants("cycles").map(value), [1000.0, 1000.0, 2000.0]);
 }
 
 fn intervals_add_up_on_each_core_type() {
@@ -128,7 +129,8 @@ fn only_the_time_without_a_counter_is_scaled_up() {
     let events = format!("task-clock,cycles,{}", crowd.join(","));
     for times in [[60, 40], [60, 0]] {
         let rows = Rows::of(&["-e", &events], times);
-        let ([big, small, sum], time) = (rows.twins("cycles"), value(rows.get("task-clock")) * 1e6);
+        let ([big, small, sum], time) =
+            (rows.variants("cycles"), value(rows.get("task-clock")) * 1e6);
         assert!(big["pcnt-running"].as_f64() < Some(70.0), "{big}");
         assert_near(value(big) / 2.0 + value(small), time);
         assert_near(value(sum), value(big) + value(small));
@@ -141,7 +143,7 @@ fn one_core_types_events_are_scaled_to_the_time_on_that_type() {
     let [big, _] = machine().core_types().unwrap();
     let crowd: Vec<_> = (0x101..0x115).map(|code| format!("{big}/r{code:x}/")).collect();
     let rows = Rows::of(&["-e", &format!("task-clock,cycles,{}", crowd.join(","))], [40, 40]);
-    let on_big = value(rows.get("task-clock")) * 1e6 - value(rows.twins("cycles")[1]);
+    let on_big = value(rows.get("task-clock")) * 1e6 - value(rows.variants("cycles")[1]);
     assert_near(value(rows.get(&crowd[3])), 0.01 * on_big);
 }
 

@@ -14,7 +14,7 @@ pub use self::programs::program_of_command;
 use self::programs::{Binaries, Evidence, NAME_BYTES, plain_start, with_script};
 use crate::model::catalog::{Catalog, FunctionRow, text};
 use crate::model::interner::Interner;
-use crate::{Facts, Profile, Thread, sort};
+use crate::{Facts, Profile, Thread, stable_sort};
 
 /// A shorter word of an argument may be in a thread's name by chance.
 const QUOTED_BYTES: usize = 4;
@@ -203,7 +203,7 @@ fn cut_warnings<'a>(
     let mut lines: Vec<_> =
         lines.filter(|(line, _)| line.len() <= longest && line.contains(' ')).collect();
     // One command line may be the start of another.
-    sort::by_key(&mut lines, |(line, _)| std::cmp::Reverse(line.len()));
+    stable_sort::by_key(&mut lines, |(line, _)| std::cmp::Reverse(line.len()));
     let cut = |warning: &Warning| {
         let quoted = lines.iter().filter(|(line, _)| warning.contains(line));
         let text =

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Painter, write_key};
 use crate::format::Out;
-use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE, sort};
+use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE, stable_sort};
 
 /// Each hue, and a paler one for inlined frames. Programs and libraries get warm hues, and the rest cool ones.
 pub(in crate::format) const HUES: [[&str; 2]; 11] = [
@@ -53,7 +53,7 @@ impl<'a> Palette<'a> {
             *areas.entry(function.module()).or_default() += cost;
         }
         let mut modules: Vec<_> = areas.keys().copied().collect();
-        sort::by_key(&mut modules, |&module| (Reverse(areas[module].rank()), module));
+        stable_sort::by_key(&mut modules, |&module| (Reverse(areas[module].rank()), module));
         modules.truncate(OTHER_MODULE);
         Self { modules, used: Default::default() }
     }

@@ -99,7 +99,7 @@ impl ProfileBuilder {
         }
         let mut ranked: Vec<_> =
             costs.iter().map(|(&id, cost)| (Reverse(cost.rank()), id)).collect();
-        crate::sort::by(&mut ranked, Ord::cmp);
+        crate::stable_sort::by(&mut ranked, Ord::cmp);
         ranked.iter().take(kept).for_each(|(_, id)| _ = costs.remove(id));
         for (&id, _) in functions.iter().filter(|(_, function)| costs.contains_key(function)) {
             self.name_location(LocationId(id), None, [FrameName::new(OTHER_CODE)]);
@@ -141,7 +141,7 @@ impl ProfileBuilder {
             |thread: &Thread| thread.tid != Tid::NONE && has_ended(thread.pid, thread.tid);
         let mut ended: Vec<_> =
             (0..threads.len()).filter(|&id| is_foldable(&threads[id])).collect();
-        crate::sort::by_key(&mut ended, |&id| Reverse(costs[id].rank()));
+        crate::stable_sort::by_key(&mut ended, |&id| Reverse(costs[id].rank()));
         for &id in ended.iter().skip(kept) {
             let thread = &mut threads[id];
             thread.tid = Tid::NONE;

@@ -92,7 +92,7 @@ fn resolve(
         let positions = events(groups).zip(SlotLayout::of(events(groups)).positions);
         let mut found = positions.filter(|(it, _)| wanted(it) && (!whole || it.whole.is_some()));
         let position = found.find_map(|(_, position)| position)?;
-        Some(CountPosition { twin: position.twin.filter(|_| !whole), ..position })
+        Some(CountPosition { variant: position.variant.filter(|_| !whole), ..position })
     };
     let is_called = |known: &String| known.eq_ignore_ascii_case(name);
     let by_name = find(groups, true, &|event| event.whole.as_ref().is_some_and(is_called))
@@ -116,5 +116,5 @@ fn resolve(
     }
     let known = SlotLayout::of(events(groups)).counts.len();
     groups.extend(parsed);
-    Ok((known..known + counts.len()).map(|count| CountPosition { count, twin: None }).collect())
+    Ok((known..known + counts.len()).map(|count| CountPosition { count, variant: None }).collect())
 }

@@ -15,7 +15,6 @@ use sampan_files::path_of;
 use tempfile::SpooledTempFile;
 
 use crate::output::OutputFile;
-use crate::output::storage::Storage;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) enum Encoded {

@@ -27,9 +27,10 @@ impl EventDescription {
             .flat_map(|group| group.events)
             .collect();
         events.retain(|event| event.top_down != Some(names::TopDown::AddedSlots));
-        // A hybrid CPU has a twin of the event on each kind of core.
-        let is_twin = |event: &names::Event| event.cpus.is_some() && event.cpus != events[0].cpus;
-        let Some((event, _)) = events.split_first().filter(|(_, rest)| rest.iter().all(is_twin))
+        // A hybrid CPU has a variant of the event on each kind of core.
+        let is_variant =
+            |event: &names::Event| event.cpus.is_some() && event.cpus != events[0].cpus;
+        let Some((event, _)) = events.split_first().filter(|(_, rest)| rest.iter().all(is_variant))
         else {
             let message = format!("{name:?} is not one event; describe each by itself");
             return Err(Error::invalid(message));

@@ -254,7 +254,7 @@ fn earlier(a: Option<u64>, b: Option<u64>) -> Option<u64> {
 }
 
 fn emit_names(mut resolved: Vec<Resolved>, made: &mut Vec<Record>) {
-    resolved.sort_by_key(|(module, named)| (module.index, named.offset));
+    crate::stable_sort::by_key(&mut resolved, |(module, named)| (module.index, named.offset));
     for of_module in resolved.chunk_by(|a, b| a.0.index == b.0.index) {
         let addresses = of_module.iter().map(|(_, named)| named.clone()).collect();
         made.push(of_module[0].0.names(addresses).into());

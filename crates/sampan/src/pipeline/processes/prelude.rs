@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use sampan_data::{Comm, CommandLine, Record, Stamp, Task};
+use sampan_data::{Comm, CommandLine, Record, Stamp, Task, stable_sort};
 
 use super::{ProcessTable, Subject};
 
@@ -37,7 +37,7 @@ impl ProcessTable {
         mapped.dedup();
         let mut kernel: Vec<_> =
             mapped.iter().filter_map(|index| self.kernel.records.get(index)).collect();
-        kernel.sort_by_key(|record| record.time());
+        stable_sort::by_key(&mut kernel, |record| record.time());
         records.extend(kernel.into_iter().cloned());
         for (pid, tid, name) in self.tasks.named_threads() {
             let (mut fork, mut comm) =
@@ -70,7 +70,7 @@ impl ProcessTable {
                 mappings.push((mmap.stamp.time, is_file, mmap));
             }
         }
-        mappings.sort_by_key(|&(time, is_file, _)| (time, is_file));
+        stable_sort::by_key(&mut mappings, |&(time, is_file, _)| (time, is_file));
         records.extend(mappings.into_iter().map(|(.., mmap)| mmap.into()));
         records
     }

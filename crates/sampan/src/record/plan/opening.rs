@@ -67,7 +67,7 @@ impl Plan {
     ) -> Error {
         let Sampled { event, leader, .. } = &self.events[index];
         let plain = || explain_refusal(action, &attr, scope, errno);
-        if let Some(error) = self.explain_missing_twin(index, action) {
+        if let Some(error) = self.explain_missing_variant(index, action) {
             return error;
         }
         if errno != Errno::INVAL || !matches!(event.source, Source::Core | Source::Other) {
@@ -93,7 +93,7 @@ impl Plan {
 
     /// If only some core types of a hybrid CPU have the event, names it on those. Sampling it there under its
     /// plain name would pass a part of the program for the whole.
-    fn explain_missing_twin(&self, index: usize, action: &str) -> Option<Error> {
+    fn explain_missing_variant(&self, index: usize, action: &str) -> Option<Error> {
         let event = &self.events[index].event;
         let (whole, core_type) = event.whole.as_ref().zip(event.core_type.as_ref())?;
         let exists = |event: &Event| {
@@ -105,8 +105,8 @@ impl Plan {
             let bare = Attr { kind, config, config1, flags, ..Attr::default() };
             Descriptor::open(&bare, Scope::Thread(0.into(), None), None).is_ok()
         };
-        let twins = self.events.iter().map(|it| &it.event).filter(|it| it.whole == event.whole);
-        let others: Vec<_> = twins.filter(|it| exists(it)).map(|it| it.name.as_str()).collect();
+        let variants = self.events.iter().map(|it| &it.event).filter(|it| it.whole == event.whole);
+        let others: Vec<_> = variants.filter(|it| exists(it)).map(|it| it.name.as_str()).collect();
         (!others.is_empty() && !exists(event)).then(|| {
             let message = format!(
                 "cannot {action}: {core_type} has no {whole:?}; to sample only what runs on the other cores, use -e {}",

@@ -90,12 +90,12 @@ impl<'a> Printer<'a> {
         printer
     }
 
-    fn lay_out(&mut self, Description { events, metadata, byte_order, twins }: &Description) {
+    fn lay_out(&mut self, Description { events, metadata, byte_order, variants }: &Description) {
         // Collapse scripts keep only the first event, which on a hybrid CPU would be one core type.
         let as_recorded = self.script.choices.iter().any(|choice| choice.names(Field::Event));
         let name = |index: usize| {
-            let joined = twins.name(index).filter(|_| !as_recorded);
-            let is_hybrid = twins.name(index) != Some(&events[index].name);
+            let joined = variants.name(index).filter(|_| !as_recorded);
+            let is_hybrid = variants.name(index) != Some(&events[index].name);
             self.chosen.as_deref().filter(|_| is_hybrid).or(joined).unwrap_or(&events[index].name)
         };
         let width = (0..events.len()).map(|index| name(index).len()).max().unwrap_or(0).min(200);

@@ -263,7 +263,7 @@ impl PerfMapHistory {
         }
     }
 
-    /// MetricInfo how many bytes the names take.
+    /// About how many bytes the names take.
     pub fn memory(&self) -> u64 {
         self.memory
     }

@@ -4,14 +4,13 @@
 use std::cmp::Ordering;
 
 /// Like `slice::sort_by_cached_key`.
-pub(crate) fn by_key<T, K: Ord>(items: &mut [T], key: impl FnMut(&T) -> K) {
+pub fn by_key<T, K: Ord>(items: &mut [T], key: impl FnMut(&T) -> K) {
     let keys: Vec<K> = items.iter().map(key).collect();
     arrange(items, destinations(keys.len(), &|a, b| keys[a].cmp(&keys[b])));
 }
 
 /// Like `slice::sort_by`.
-#[cfg(feature = "stacks")]
-pub(crate) fn by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
+pub fn by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
     arrange(items, destinations(items.len(), &|a, b| compare(&items[a], &items[b])));
 }
 
