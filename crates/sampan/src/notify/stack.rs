@@ -141,13 +141,8 @@ impl Stacks {
 }
 
 fn frames(location: &Location) -> Vec<OverflowFrame> {
-    let unnamed = || {
-        NamedFrame::new(
-            if location.code.jit_pid.is_some() { "[jit]" } else { "[unknown]" },
-            None,
-            None,
-        )
-    };
+    let label = if location.code.jit_pid.is_some() { "[jit]" } else { "[unknown]" };
+    let unnamed = || NamedFrame::new(label, None, None);
     let names = if location.frames().is_empty() { &[unnamed()] } else { location.frames() };
     let frame = |(depth, name): (usize, &NamedFrame)| OverflowFrame {
         address: location.looked_up_address(),

@@ -5,7 +5,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use sampan_files::{Destination, path_of};
 
@@ -25,9 +25,7 @@ impl DatedNames {
 
     /// `path` with the time after it, as perf writes it: a name that is free and sorts after the earlier ones.
     pub(super) fn next(&mut self, path: &Path) -> PathBuf {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .map_or(0, |time| time.as_millis() as u64 / 10);
+        let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64 / 10);
         loop {
             self.latest = now.max(self.latest + 1);
             let name = path.with_added_extension(date(self.latest));

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use sampan_data::{EventDesc, Record, Summary, Writer, WriterOptions};
 
-use super::RecordingPath;
-use crate::output::write_error;
+use super::{RecordingPath, write_error};
 use crate::{Error, Result};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(150);
@@ -61,14 +60,8 @@ impl OutputFile {
         check(path, &mut file, options)?;
         let handle = Arc::new(file.try_clone().map_err(|error| write_error(path, error))?);
         let writer = begin(path, file, events, options)?;
-        Ok(Self {
-            destination,
-            writer,
-            flushed: Instant::now(),
-            handle,
-            commits_at_close: false,
-            failure: None,
-        })
+        let flushed = Instant::now();
+        Ok(Self { destination, writer, handle, flushed, commits_at_close: false, failure: None })
     }
 
     /// Gives the file its name, in place of an older one.
@@ -83,7 +76,7 @@ impl OutputFile {
     }
 
     fn try_write(&mut self, records: &[Record]) -> Result<()> {
-        // A command's first record is its exec: it has been found, and the recording takes place.
+        // A command's first record is the PERF_RECORD_COMM of its exec, which shows that it has started.
         if !self.commits_at_close && records.iter().any(|record| matches!(record, Record::Comm(_)))
         {
             self.commit()?;
@@ -138,9 +131,8 @@ impl OutputFile {
             Some(error) => Err(error),
             None if !self.destination.is_committed() && !self.commits_at_close => Ok(()),
             None => {
-                self.writer
-                    .finish()
-                    .map_err(|error| write_error(self.destination.path(), error))?;
+                let finished = self.writer.finish();
+                finished.map_err(|error| write_error(self.destination.path(), error))?;
                 self.destination.sync()?;
                 self.destination.commit()
             }

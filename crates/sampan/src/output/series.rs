@@ -92,10 +92,8 @@ fn none_finished() -> Error {
 /// Someone may have removed our file, or another recording may have made it `.old` and taken its name.
 fn give_name(file: &File, plain: &Path, dated: &Path) -> std::io::Result<()> {
     let ours = file.metadata()?;
-    match [plain.to_owned(), plain.with_added_extension("old")]
-        .iter()
-        .find(|name| names_file(name, &ours))
-    {
+    let names = [plain.to_owned(), plain.with_added_extension("old")];
+    match names.iter().find(|name| names_file(name, &ours)) {
         Some(name) => std::fs::rename(name, dated),
         None => copy(file, dated),
     }
@@ -126,12 +124,9 @@ impl Storage for Series {
         let Some(output) = self.output.as_ref().ok().filter(|output| !output.has_failed()) else {
             return now - self.begun >= RETRY_NS;
         };
-        let is_old = self
-            .retention
-            .switch_after
-            .is_some_and(|time| u128::from(now - self.begun) >= time.as_nanos());
-        let is_full =
-            self.retention.switch_at_size.is_some_and(|size| output.bytes_written() >= size);
+        let Retention { switch_after, switch_at_size, .. } = self.retention;
+        let is_old = switch_after.is_some_and(|age| u128::from(now - self.begun) >= age.as_nanos());
+        let is_full = switch_at_size.is_some_and(|size| output.bytes_written() >= size);
         output.is_committed() && (is_old || (is_full && self.has_samples))
     }
 

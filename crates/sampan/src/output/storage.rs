@@ -51,7 +51,7 @@ pub(crate) struct Cut {
 
 /// It reads no clock: `now` is the caller's, in nanoseconds.
 pub(crate) trait Storage: Send {
-    /// Says that the recording takes place, so that an older file may now give way.
+    /// Says that the recording has started, so that it may now replace an older file.
     fn commit(&mut self) -> Result<()>;
 
     fn write(&mut self, records: &[Record], now: u64);

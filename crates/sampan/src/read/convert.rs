@@ -9,12 +9,11 @@ use sampan_data::{
     AttrFlags, BranchSampleType, ByteOrder, EventDesc, Record, SampleType, Summary,
     TracepointFormat, Warning, Writer, WriterOptions,
 };
+use sampan_files::merge_untrusted_uids;
 
 use super::RecordReader;
-use crate::output::RecordingPath;
-use crate::output::write_error;
+use crate::output::{RecordingPath, write_error};
 use crate::{Error, ErrorKind, Result};
-use sampan_files::merge_untrusted_uids;
 
 const STACK_COPY: SampleType = SampleType::REGS_USER.union(SampleType::STACK_USER);
 
@@ -106,9 +105,8 @@ impl Converter {
                 Record::Sample(sample) if description.byte_order != ByteOrder::NATIVE => {
                     let mut sample = sample.clone();
                     let event = description.events.get(sample.event);
-                    if let Some(format) =
-                        event.and_then(|event| description.metadata.tracepoint(&event.attr))
-                    {
+                    let format = event.and_then(|it| description.metadata.tracepoint(&it.attr));
+                    if let Some(format) = format {
                         swap_bytes(format, &mut sample.details_mut().raw);
                     }
                     writer.write_sample(&sample).map_err(failed)?;
@@ -122,10 +120,9 @@ impl Converter {
             names.untrusted_uid = merge_untrusted_uids(names.untrusted_uid, records.untrusted_uid);
             Record::from(names)
         });
-        names
-            .chain([summary.into()])
-            .try_for_each(|record| writer.write(&record))
-            .map_err(failed)?;
+        for record in names.chain([summary.into()]) {
+            writer.write(&record).map_err(failed)?;
+        }
         writer.finish().map_err(failed)?;
         destination.replace()?;
         Ok(Conversion { samples, warnings: records.warnings() })

@@ -142,7 +142,7 @@ impl Decoding {
         self.sender.send(Message::End(result.map(|_| end))).ok()
     }
 
-    /// In old recordings only the samples have times. The other records take theirs from their place among those.
+    /// In old recordings only the samples have times. Any other record gets the time of the sample before it.
     #[inline]
     fn date(&mut self, record: &mut Record) {
         if let Record::Sample(sample) = record {

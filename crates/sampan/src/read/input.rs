@@ -50,25 +50,15 @@ impl InputFile {
         let start = read_start(&mut file, &name)?;
         let identity = metadata.is_file().then(|| (metadata.dev(), metadata.ino()));
         let rest = if metadata.is_file() { Rest::File(file) } else { Rest::Pipe(Box::new(file)) };
-        Ok(Self {
-            name,
-            identity,
-            untrusted_uid: identity.and(untrusted_uid_of(&metadata)),
-            start,
-            rest,
-        })
+        let untrusted_uid = identity.and(untrusted_uid_of(&metadata));
+        Ok(Self { name, identity, untrusted_uid, start, rest })
     }
 
     pub(super) fn read(mut input: impl Read + Send + 'static) -> Result<Self> {
         let name = "the input".to_owned();
         let start = read_start(&mut input, &name)?;
-        Ok(Self {
-            name,
-            identity: None,
-            untrusted_uid: None,
-            start,
-            rest: Rest::Pipe(Box::new(input)),
-        })
+        let rest = Rest::Pipe(Box::new(input));
+        Ok(Self { name, identity: None, untrusted_uid: None, start, rest })
     }
 
     /// Text has no signature, so it is whatever does not start as a perf.data does.
@@ -137,9 +127,8 @@ fn pipe_with_names(
     if !is_pipe_mode {
         let mut copy = tempfile::tempfile().map_err(no_copy)?;
         io::copy(&mut pipe, &mut copy).map_err(no_copy)?;
-        return with_names(Reader::from_seekable(copy.try_clone()?)?, || {
-            Reader::from_seekable(copy)
-        });
+        let reader = Reader::from_seekable(copy.try_clone()?)?;
+        return with_names(reader, || Reader::from_seekable(copy));
     }
     let copy = Arc::new(Mutex::new(Some(SpooledTempFile::new(SPOOL_SIZE))));
     let take = || lock(&copy).take();
@@ -182,9 +171,8 @@ fn read_start(input: &mut impl Read, name: &str) -> Result<Vec<u8>> {
 }
 
 fn read_folded(start: Vec<u8>, rest: impl Read, name: &str) -> Result<Profile> {
-    let is_binary = start
-        .iter()
-        .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != 0)
+    let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    let is_binary = start.iter().any(|byte| is_control(byte) && *byte != 0)
         || [&b"\x28\xb5\x2f\xfd"[..], b"\xfd7z"].iter().any(|magic| start.starts_with(magic));
     // The reader of perf.data knows what to advise for an archive or a program.
     if is_binary && let Err(error) = Reader::from_read(Cursor::new(start.clone())) {

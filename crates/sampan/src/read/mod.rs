@@ -123,12 +123,11 @@ impl ProfileReader {
         }
         replay.pipeline.symbolize();
 
-        // Every report says that by itself, from the facts.
+        // Reports tell of an unfinished recording from `facts.finished`, so it needs no warning.
         replay.end.flaws.retain(|flaw| *flaw != Flaw::Unfinished);
         let warnings = replay.warnings();
-        let Replay {
-            pipeline, description, end: End { finished, skipped, sampled_span, .. }, ..
-        } = replay;
+        let Replay { pipeline, description, end, .. } = replay;
+        let End { finished, skipped, sampled_span, .. } = end;
         let mut builder = pipeline.into_profile();
         metadata::describe(&mut builder, &description.events, &description.metadata);
         warnings.into_iter().for_each(|warning| builder.warn(warning));

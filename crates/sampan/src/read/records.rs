@@ -49,10 +49,8 @@ impl RecordReader {
         let (name, identity, untrusted_uid) =
             (source.name.clone(), source.identity, source.untrusted_uid);
         let (reader, stored) = source.into_reader_and_names()?;
-        let untrusted_uid = stored
-            .iter()
-            .map(|names| names.untrusted_uid)
-            .fold(untrusted_uid, merge_untrusted_uids);
+        let authors = stored.iter().map(|names| names.untrusted_uid);
+        let untrusted_uid = authors.fold(untrusted_uid, merge_untrusted_uids);
         let mut replay = Replay::new(options, reader, name, stored)?;
         replay.pipeline.resolver();
         Ok(Self { replay, identity, untrusted_uid, given: 0 })
@@ -93,14 +91,8 @@ impl RecordReader {
 
     /// The name of the event that a filter chose.
     pub(crate) fn chosen_event(&mut self) -> Option<String> {
-        self.replay
-            .pipeline
-            .resolver()
-            .selections
-            .iter()
-            .rev()
-            .find_map(Selection::event)
-            .map(String::from)
+        let selections = &self.replay.pipeline.resolver().selections;
+        selections.iter().rev().find_map(Selection::event).map(String::from)
     }
 
     /// The next record, or `None` at the end. A recording that is cut short gives what it holds, and a warning.
@@ -207,9 +199,8 @@ impl<'a> Entry<'a> {
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, FieldValue<'a>)> + use<'a> {
         let raw = self.sample().map_or(&[][..], |sample| &sample.details().raw);
         let fields = self.format().into_iter().flat_map(|format| &format.fields);
-        fields
-            .filter(|field| !field.name.starts_with("common_"))
-            .filter_map(|field| Some((field.name.as_str(), field.value(raw)?)))
+        let own = fields.filter(|field| !field.name.starts_with("common_"));
+        own.filter_map(|field| Some((field.name.as_str(), field.value(raw)?)))
     }
 
     fn format(&self) -> Option<&'a TracepointFormat> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sampan_data::{Flaw, Names, Reader, Warning, warning};
+use sampan_data::{Flaw, Names, Reader, Skipped, Warning, warning};
 
 use super::ProfileReader;
 use super::decoder::{DecoderThread, Description, End, Message};
@@ -73,10 +73,10 @@ impl Replay {
 
     /// What is wrong with the recording, or could not be read in it. Known at its end.
     pub(super) fn flaws(&self) -> Vec<Warning> {
-        let trace = (self.end.skipped.trace_records > 0).then(|| {
-            warning!(Unavailable, "{} bytes of hardware trace were skipped; `perf inject --itrace` turns them into samples",
-                self.end.skipped.trace_bytes
-            )
+        let Skipped { trace_records, trace_bytes, .. } = self.end.skipped;
+        let trace = (trace_records > 0).then(|| {
+            let cure = "`perf inject --itrace` turns them into samples";
+            warning!(Unavailable, "{trace_bytes} bytes of hardware trace were skipped; {cure}")
         });
         self.end.flaws.iter().map(|flaw| warning!(DamagedInput, "{flaw}")).chain(trace).collect()
     }

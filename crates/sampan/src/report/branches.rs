@@ -77,6 +77,10 @@ impl BranchCount {
         (self.timed > 0).then(|| self.cycles as f64 / self.timed as f64)
     }
 
+    fn new(from: Location, to: Location) -> Self {
+        Self { from, to, count: 0, mispredicted: 0, judged: 0, timed: 0, cycles: 0 }
+    }
+
     fn add(&mut self, branch: &Branch) {
         self.count += 1;
         self.mispredicted += u64::from(branch.mispredicted);
@@ -99,7 +103,7 @@ impl BranchReport {
         for mut records in recordings {
             records.detail().callers = false;
             let chosen = records.chosen_event();
-            let mut by_place = FxHashMap::default();
+            let mut by_location = FxHashMap::default();
             while let Some(entry) = records.next_entry()? {
                 // The hardware leaves the unused entries zero.
                 let taken = entry.branches().filter(|(branch, ..)| branch.from | branch.to != 0);
@@ -111,21 +115,11 @@ impl BranchReport {
                 }
                 samples += 1;
                 for (branch, from, to) in taken {
-                    let row = *by_place.entry((from.key(), to.key())).or_insert_with(|| {
+                    let row = *by_location.entry((from.key(), to.key())).or_insert_with(|| {
                         let code =
                             [from, to].map(|end| (end.module().into(), end.module_address()));
                         *by_code.entry(code).or_insert_with(|| {
-                            let (from, to) = (from.clone(), to.clone());
-                            let [count, mispredicted, judged, timed, cycles] = [0; 5];
-                            branches.push(BranchCount {
-                                from,
-                                to,
-                                count,
-                                mispredicted,
-                                judged,
-                                timed,
-                                cycles,
-                            });
+                            branches.push(BranchCount::new(from.clone(), to.clone()));
                             branches.len() - 1
                         })
                     });
@@ -215,11 +209,10 @@ impl OneEvent {
     pub(super) fn finish(self, warnings: &mut Vec<Warning>) -> Option<String> {
         let mut names = self.names.into_iter();
         let chosen = names.next();
-        warnings.extend(
-            names.map(|name| {
-                warning!(Other, "the samples of {name} are not shown; choose it with -e")
-            }),
-        );
+        for name in names {
+            warnings
+                .push(warning!(Other, "the samples of {name} are not shown; choose it with -e"));
+        }
         let mut seen = rustc_hash::FxHashSet::default();
         warnings.retain(|warning| seen.insert(warning.clone()));
         chosen

@@ -80,7 +80,7 @@ impl MemoryReport {
             let detail = records.detail();
             (detail.callers, detail.branches, detail.function_offsets) = (false, false, false);
             let chosen = records.chosen_event();
-            let mut by_place = FxHashMap::default();
+            let mut by_location = FxHashMap::default();
             while let Some(entry) = records.next_entry()? {
                 let (Some(sample), [at, ..]) = (entry.sample(), entry.stack()) else { continue };
                 let (source, latency) = (entry.data_source(), sample.details().weight);
@@ -89,7 +89,7 @@ impl MemoryReport {
                 {
                     continue;
                 }
-                let cost = by_place.entry((at.key(), source)).or_insert_with(|| MemoryCost {
+                let cost = by_location.entry((at.key(), source)).or_insert_with(|| MemoryCost {
                     source: source.map_or("unknown".into(), |source| source.to_string()),
                     function: Some((at.function_or_module(), at.module_name())),
                     ..MemoryCost::default()
@@ -99,7 +99,7 @@ impl MemoryReport {
                 let class = &mut latencies[(u64::BITS - latency.leading_zeros()) as usize];
                 *class = (class.0 + 1, class.1.saturating_add(latency));
             }
-            for cost in by_place.into_values() {
+            for cost in by_location.into_values() {
                 sources.add(MemoryCost { function: None, ..cost.clone() });
                 functions.add(cost);
             }
@@ -110,13 +110,8 @@ impl MemoryReport {
                 `sampan record --data --weight`, or use `perf mem record`";
             Error::new(ErrorKind::InvalidData, message)
         })?;
-        Ok(Self {
-            event,
-            sources: sources.ranked(),
-            functions: functions.ranked(),
-            latencies,
-            warnings,
-        })
+        let (sources, functions) = (sources.ranked(), functions.ranked());
+        Ok(Self { event, sources, functions, latencies, warnings })
     }
 
     /// A row for each source, by latency and then by samples.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sampan_data::Metadata;
 
+use super::processes::Selection;
 use super::session::{Measure, Session};
-use super::subjects::Selection;
 use super::{Snapshot, WallClockRecorder};
 use crate::pipeline::metadata::{key, this_machine};
 use crate::{Error, ErrorKind, Result, Target};

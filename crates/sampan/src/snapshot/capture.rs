@@ -1,32 +1,33 @@
-//! Gets the registers and stack of each thread: where it lies, in flight, or with all stopped.
+//! Gets the registers and stack of each thread: from `/proc` if it sleeps, with a one-shot event if it runs, or
+//! with ptrace.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Pid, Sample, ThreadState, Tid, Warning, WarningKind, warning};
+use sampan_data::{Pid, Sample, ThreadState, Tid, Warning, warning};
 use sampan_event::ptrace::{self, Frozen};
 use sampan_event::sleeper::{self, ThreadRead};
 use sampan_event::{Errno, Scope, explain_refusal, first_readable, limits, thread};
+use sampan_stack::unwind::Registers;
 
 use super::model::Activity;
 use super::one_shot::{self, OneShot, Refusal};
 use crate::Result;
 use crate::pipeline::synthesize::{STACK_LIMIT, sleeping_sample};
-use sampan_stack::unwind::Registers;
 
 /// How long we wait for the next of the threads that want a CPU to get one.
-const PATIENCE: Duration = Duration::from_millis(500);
-/// How soon, at first and at last, we look again whether such a thread has gone to sleep.
-const FIRST_LOOK: Duration = Duration::from_micros(100);
-const LATER_LOOK: Duration = Duration::from_millis(2);
+const TIMEOUT: Duration = Duration::from_millis(500);
+/// The first and the longest pause before we check again whether such a thread has gone to sleep.
+const FIRST_POLL: Duration = Duration::from_micros(100);
+const LONGEST_POLL: Duration = Duration::from_millis(2);
 
 const DENIED: &str = "Sleeping threads have no stacks, since this user may not debug their process; run as root, or set kernel.yama.ptrace_scope to 0.";
 const MISSED: &str = "A running thread has no stack, since it got no CPU in time or stayed in the kernel; try again, or as root.";
 const NO_ROOM: &str = "A running thread has no stack, for want of locked memory or descriptors; raise `ulimit -l` and `ulimit -n`.";
 
 /// One thread at one moment.
-pub(super) struct Caught {
+pub(super) struct Capture {
     pub pid: Pid,
     pub tid: Tid,
     pub activity: Activity,
@@ -36,7 +37,7 @@ pub(super) struct Caught {
     pub sample: Option<Sample>,
 }
 
-impl Caught {
+impl Capture {
     fn without_stack(pid: Pid, tid: Tid, activity: Activity) -> Self {
         Self { pid, tid, activity, system_call: None, kernel_functions: Vec::new(), sample: None }
     }
@@ -46,18 +47,19 @@ impl Caught {
     }
 }
 
-/// Catches threads, and notes what it had to go without.
-pub(super) struct Catcher {
+/// Captures threads, and notes what it had to go without.
+#[derive(Default)]
+pub(super) struct Capturer {
     /// Whether to ask for the kernel's frames of sleeping threads, and of running ones.
     kernel_asleep: bool,
     kernel_running: bool,
     /// For how long a thread that was awake is waited for, even if it goes to sleep. Without this,
-    /// one that runs in short bursts is always caught asleep.
+    /// one that runs in short bursts is always captured asleep.
     pub grace: Duration,
     pub warnings: Vec<Warning>,
 }
 
-/// A thread that was awake at the last look.
+/// A thread that was awake at the last check.
 struct Awake {
     pid: Pid,
     tid: Tid,
@@ -65,58 +67,53 @@ struct Awake {
     shot: Result<OneShot, Refusal>,
 }
 
-impl Catcher {
+impl Capturer {
     pub(super) fn new(with_kernel: bool) -> Self {
         let kernel_asleep = with_kernel && limits::may_monitor_everything();
-        Self {
-            kernel_asleep,
-            kernel_running: with_kernel,
-            grace: Duration::ZERO,
-            warnings: Vec::new(),
-        }
+        Self { kernel_asleep, kernel_running: with_kernel, ..Self::default() }
     }
 
-    /// Catches each thread at a moment of its own, and disturbs none.
-    pub(super) fn in_passing(&mut self, threads: &[(Pid, Tid)]) -> Vec<Caught> {
-        let (mut caught, mut awake) = (Vec::with_capacity(threads.len()), Vec::new());
+    /// Captures each thread at a moment of its own, and disturbs none.
+    pub(super) fn without_stopping(&mut self, threads: &[(Pid, Tid)]) -> Vec<Capture> {
+        let (mut captures, mut awake) = (Vec::with_capacity(threads.len()), Vec::new());
         let mut next_sweep = Instant::now();
         for &(pid, tid) in threads {
             if tid == thread::current() {
-                caught.push(self.own_thread(pid, tid));
-            } else if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
+                captures.push(self.own_thread(pid, tid));
+            } else if !self.capture_if_asleep(pid, tid, STACK_LIMIT, &mut captures) {
                 awake.push(Awake { pid, tid, since: Instant::now(), shot: self.arm(tid) });
             } else if Instant::now() >= next_sweep {
-                // Left armed, a thread that only wakes for moments would in the end be caught running.
-                self.sweep(&mut awake, &mut caught);
-                next_sweep = Instant::now() + FIRST_LOOK * awake.len() as u32;
+                // Left armed, a thread that only wakes for moments would in the end be captured running.
+                self.sweep(&mut awake, &mut captures);
+                next_sweep = Instant::now() + FIRST_POLL * awake.len() as u32;
             }
         }
-        let (mut progressed, mut pause) = (Instant::now(), FIRST_LOOK);
-        while !awake.is_empty() && progressed.elapsed() < PATIENCE {
+        let (mut progressed, mut pause) = (Instant::now(), FIRST_POLL);
+        while !awake.is_empty() && progressed.elapsed() < TIMEOUT {
             let shots = awake.iter().filter_map(|thread| thread.shot.as_ref().ok());
             first_readable(&shots.map(AsFd::as_fd).collect::<Vec<_>>(), Some(pause));
-            pause = (2 * pause).min(LATER_LOOK);
+            pause = (2 * pause).min(LONGEST_POLL);
             let waiting = awake.len();
-            self.sweep(&mut awake, &mut caught);
+            self.sweep(&mut awake, &mut captures);
             if awake.len() < waiting {
                 progressed = Instant::now();
             }
         }
         for Awake { pid, tid, shot, .. } in awake {
-            caught.push(self.missed(pid, tid, shot.err()));
+            captures.push(self.missed(pid, tid, shot.err()));
         }
-        caught
+        captures
     }
 
-    /// Catches those of `awake` whose event has fired, or that have gone to sleep.
-    fn sweep(&mut self, awake: &mut Vec<Awake>, caught: &mut Vec<Caught>) {
+    /// Captures those of `awake` whose event has fired, or that have gone to sleep.
+    fn sweep(&mut self, awake: &mut Vec<Awake>, captures: &mut Vec<Capture>) {
         awake.retain_mut(|Awake { pid, tid, since, shot }| {
             if let Some(sample) = shot.as_mut().ok().and_then(OneShot::take) {
-                caught.push(Caught::running(*pid, *tid, sample));
+                captures.push(Capture::running(*pid, *tid, sample));
                 return false;
             }
             let is_due = shot.is_err() || since.elapsed() >= self.grace;
-            let is_done = is_due && self.at_rest(*pid, *tid, STACK_LIMIT, caught);
+            let is_done = is_due && self.capture_if_asleep(*pid, *tid, STACK_LIMIT, captures);
             if !is_done && matches!(shot, Err(Refusal::NoRoom)) {
                 *shot = self.arm(*tid);
             }
@@ -124,15 +121,15 @@ impl Catcher {
         });
     }
 
-    /// Catches all threads at one moment, by stopping them. `list` gives them as they then are.
+    /// Captures all threads at one moment, by stopping them. `list` gives them as they then are.
     pub(super) fn stopped(
         &mut self,
         threads: &[(Pid, Tid)],
         list: impl Fn() -> Vec<(Pid, Tid)> + Sync,
-    ) -> Result<Vec<Caught>> {
+    ) -> Result<Vec<Capture>> {
         // Stopping takes a thread out of its system call, so what it was doing is asked before.
         let mut before = Vec::new();
-        threads.iter().for_each(|&(pid, tid)| _ = self.at_rest(pid, tid, 0, &mut before));
+        threads.iter().for_each(|&(pid, tid)| _ = self.capture_if_asleep(pid, tid, 0, &mut before));
         let mut before: FxHashMap<_, _> = before.into_iter().map(|it| (it.tid, it)).collect();
         let mut listed = Vec::new();
         let relist = || {
@@ -142,51 +139,48 @@ impl Catcher {
         let frozen = ptrace::freeze(relist, STACK_LIMIT)?;
         let mut frozen: FxHashMap<_, _> = frozen.into_iter().map(|it| (it.tid, it)).collect();
 
-        let mut caught = Vec::with_capacity(listed.len());
+        let mut captures = Vec::with_capacity(listed.len());
         for (pid, tid) in listed {
             let Some(Frozen { ip, sp, registers, stack, .. }) = frozen.remove(&tid) else {
-                if !self.at_rest(pid, tid, STACK_LIMIT, &mut caught) {
-                    caught.push(self.missed(pid, tid, None));
+                if !self.capture_if_asleep(pid, tid, STACK_LIMIT, &mut captures) {
+                    captures.push(self.missed(pid, tid, None));
                 }
                 continue;
             };
             let mut sample = Sample::new(pid, tid, 0, ip);
             (sample.user_regs, sample.user_stack) = (Some(registers), stack);
             // aarch64 steps back to the call's instruction, to make the call again.
-            let has_not_moved = |earlier: &Caught| {
-                let then = earlier.sample.as_ref();
-                then.is_some_and(|then| {
-                    then.ip.wrapping_sub(ip) <= 4
-                        && sp.is_none_or(|sp| stack_pointer(then) == Some(sp))
-                })
+            let has_not_moved = |earlier: &Capture| {
+                let Some(then) = &earlier.sample else { return false };
+                then.ip.wrapping_sub(ip) <= 4 && sp.is_none_or(|sp| stack_pointer(then) == Some(sp))
             };
-            caught.push(match before.remove(&tid).filter(has_not_moved) {
+            captures.push(match before.remove(&tid).filter(has_not_moved) {
                 Some(earlier) => {
                     sample.state = ThreadState::Sleeping;
-                    Caught { sample: Some(sample), ..earlier }
+                    Capture { sample: Some(sample), ..earlier }
                 }
-                None => Caught::running(pid, tid, sample),
+                None => Capture::running(pid, tid, sample),
             });
         }
-        Ok(caught)
+        Ok(captures)
     }
 
-    /// Deals with a thread unless it is awake, and says whether it did.
-    fn at_rest(
+    /// Captures a thread from `/proc`. Returns false if it is awake, and so needs a one-shot event.
+    fn capture_if_asleep(
         &mut self,
         pid: Pid,
         tid: Tid,
         stack_limit: usize,
-        caught: &mut Vec<Caught>,
+        captures: &mut Vec<Capture>,
     ) -> bool {
-        let bare = |activity| Caught::without_stack(pid, tid, activity);
+        let bare = |activity| Capture::without_stack(pid, tid, activity);
         match sleeper::read_thread(pid, tid, stack_limit, self.kernel_asleep) {
             ThreadRead::Awake => return false,
             ThreadRead::Gone => {}
-            ThreadRead::Zombie => caught.push(bare(Activity::Zombie)),
+            ThreadRead::Zombie => captures.push(bare(Activity::Zombie)),
             ThreadRead::Denied(state) => {
                 warning!(MissingPrivilege, "{DENIED}").add_to(&mut self.warnings);
-                caught.push(bare(Activity::of_letter(state)));
+                captures.push(bare(Activity::of_letter(state)));
             }
             ThreadRead::Asleep(mut sleeper) => {
                 let mut thread = bare(Activity::of_letter(sleeper.state));
@@ -196,7 +190,7 @@ impl Catcher {
                 // A 32-bit program numbers its calls differently.
                 let is_64_bit = sample.user_regs.as_ref().is_some_and(|it| !it.is_32_bit);
                 thread.system_call = system_call.filter(|_| is_64_bit);
-                caught.push(thread);
+                captures.push(thread);
             }
         }
         true
@@ -214,34 +208,32 @@ impl Catcher {
     }
 
     /// The calling thread must run for its event to fire.
-    fn own_thread(&mut self, pid: Pid, tid: Tid) -> Caught {
+    fn own_thread(&mut self, pid: Pid, tid: Tid) -> Capture {
         let (mut shot, start) = (OneShot::arm(one_shot::event(false), tid), Instant::now());
-        while let Some(shot) = shot.as_mut().ok().filter(|_| start.elapsed() < PATIENCE) {
+        while let Some(shot) = shot.as_mut().ok().filter(|_| start.elapsed() < TIMEOUT) {
             if let Some(sample) = shot.take() {
-                return Caught::running(pid, tid, sample);
+                return Capture::running(pid, tid, sample);
             }
         }
         self.missed(pid, tid, shot.err())
     }
 
-    fn missed(&mut self, pid: Pid, tid: Tid, refusal: Option<Refusal>) -> Caught {
+    fn missed(&mut self, pid: Pid, tid: Tid, refusal: Option<Refusal>) -> Capture {
         let warning = match refusal {
             None => warning!(LostData, "{MISSED}"),
             Some(Refusal::NoRoom) => warning!(LostData, "{NO_ROOM}"),
             Some(Refusal::Kernel(errno)) => {
                 let (event, scope) = (one_shot::event(false), Scope::Thread(tid, None));
                 let why = explain_refusal("sample it", &event, scope, errno);
-                let is_denied = why.kind() == crate::ErrorKind::PermissionDenied;
-                let kind =
-                    if is_denied { WarningKind::MissingPrivilege } else { WarningKind::LostData };
-                Warning::new(
-                    kind,
-                    format!("A running thread has no stack unless it is stopped: {why}."),
-                )
+                let text = format!("A running thread has no stack unless it is stopped: {why}.");
+                match why.kind() {
+                    crate::ErrorKind::PermissionDenied => warning!(MissingPrivilege, "{text}"),
+                    _ => warning!(LostData, "{text}"),
+                }
             }
         };
         warning.add_to(&mut self.warnings);
-        Caught::without_stack(pid, tid, Activity::Running)
+        Capture::without_stack(pid, tid, Activity::Running)
     }
 }
 

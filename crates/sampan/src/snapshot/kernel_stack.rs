@@ -7,7 +7,7 @@ use crate::symbolize::module::named_key;
 use crate::symbolize::plain_name;
 
 /// Where made-up kernel addresses start. No kernel has code there.
-const MADE_UP: u64 = 0xffff_7000_0000_0000;
+const SYNTHETIC_BASE: u64 = 0xffff_7000_0000_0000;
 
 /// Gives addresses to the kernel functions of sleeping threads.
 ///
@@ -25,7 +25,7 @@ impl KernelFunctions {
     ) -> Option<Names> {
         let mut new = Vec::new();
         for (depth, function) in functions.into_iter().enumerate() {
-            let next = MADE_UP + 16 * self.0.len() as u64;
+            let next = SYNTHETIC_BASE + 16 * self.0.len() as u64;
             let address = *self.0.entry(function).or_insert_with_key(|function| {
                 new.push(plain_name(next, Some(function)));
                 next

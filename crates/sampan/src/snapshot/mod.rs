@@ -1,6 +1,6 @@
 //! What every thread of a process is doing right now.
 //!
-//! Each thread becomes a sample with registers and a stack copy, however it was caught. The
+//! Each thread becomes a sample with registers and a stack copy, however it was captured. The
 //! pipeline does the rest, as for a recording.
 
 mod builder;
@@ -9,8 +9,8 @@ mod kernel_stack;
 mod layout;
 mod model;
 mod one_shot;
+mod processes;
 mod session;
-mod subjects;
 mod wall_clock;
 
 pub use builder::{SnapshotBuilder, Snapshotter};

@@ -54,7 +54,7 @@ impl fmt::Display for Activity {
 
 /// All that is known of a thread but its stack.
 #[derive(Clone, Debug)]
-pub(super) struct Seen {
+pub(super) struct ThreadInfo {
     pub pid: Pid,
     pub tid: Tid,
     pub name: String,
@@ -74,7 +74,7 @@ pub(super) struct Seen {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub(super) threads: Vec<Seen>,
+    pub(super) threads: Vec<ThreadInfo>,
     pub(super) profile: Profile,
     pub(super) warnings: Vec<Warning>,
 }
@@ -94,9 +94,8 @@ impl Snapshot {
     pub fn threads(&self) -> impl ExactSizeIterator<Item = ThreadSnapshot<'_>> {
         let stacks = self.profile.stacks().map(|(stack, _)| (stack.thread().tid(), stack));
         let stacks: FxHashMap<_, _> = stacks.collect();
-        self.threads
-            .iter()
-            .map(move |seen| ThreadSnapshot { seen, stack: stacks.get(&seen.tid).copied() })
+        let threads = self.threads.iter();
+        threads.map(move |info| ThreadSnapshot { info, stack: stacks.get(&info.tid).copied() })
     }
 
     /// The same stacks as a profile in which each thread counts once, for folded stacks or a flame graph.
@@ -113,24 +112,24 @@ impl Snapshot {
 /// One thread in a [`Snapshot`]. It prints as its state and its stack.
 #[derive(Clone, Copy, Debug)]
 pub struct ThreadSnapshot<'a> {
-    seen: &'a Seen,
+    info: &'a ThreadInfo,
     pub(super) stack: Option<Stack<'a>>,
 }
 
 impl<'a> ThreadSnapshot<'a> {
     /// Its process.
     pub fn pid(&self) -> Pid {
-        self.seen.pid
+        self.info.pid
     }
 
     /// Its id.
     pub fn tid(&self) -> Tid {
-        self.seen.tid
+        self.info.tid
     }
 
     /// Its name.
     pub fn name(&self) -> &'a str {
-        &self.seen.name
+        &self.info.name
     }
 
     /// The command line of its process.
@@ -140,22 +139,22 @@ impl<'a> ThreadSnapshot<'a> {
 
     /// What it was doing.
     pub fn activity(&self) -> Activity {
-        self.seen.activity
+        self.info.activity
     }
 
     /// The system call that it was blocked in, such as `futex`.
     pub fn system_call(&self) -> Option<&'static str> {
-        sampan_event::syscalls::name(self.seen.system_call?)
+        sampan_event::syscalls::name(self.info.system_call?)
     }
 
     /// Its frames, innermost first: the kernel's, if we may see them, and then its own.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> + Clone + use<'a> {
-        self.stack.filter(|_| self.seen.has_stack).into_iter().flat_map(|stack| stack.frames())
+        self.stack.filter(|_| self.info.has_stack).into_iter().flat_map(|stack| stack.frames())
     }
 
     /// Whether the frames reach the thread's root.
     pub fn quality(&self) -> StackQuality {
-        let stack = self.stack.filter(|_| self.seen.has_stack);
+        let stack = self.stack.filter(|_| self.info.has_stack);
         stack.map_or(StackQuality::Truncated(Truncation::NoRegisters), |stack| stack.quality())
     }
 }

@@ -47,10 +47,10 @@ pub(super) struct OneShot {
 
 impl OneShot {
     pub(super) fn arm(attr: Attr, tid: Tid) -> Result<Self, Refusal> {
-        let descriptor =
-            Descriptor::open(&attr, Scope::Thread(tid, None), None).map_err(|errno| {
-                if errno == Errno::MFILE { Refusal::NoRoom } else { Refusal::Kernel(errno) }
-            })?;
+        let descriptor = match Descriptor::open(&attr, Scope::Thread(tid, None), None) {
+            Err(Errno::MFILE) => return Err(Refusal::NoRoom),
+            opened => opened.map_err(Refusal::Kernel)?,
+        };
         let ring = Ring::map(&descriptor, RING).map_err(|_| Refusal::NoRoom)?;
         descriptor.refresh(1).map_err(|_| Refusal::Kernel(Errno::INVAL))?;
         Ok(Self { ring, descriptor, attr })

@@ -1,4 +1,4 @@
-//! Catches a target's threads again and again, and keeps what makes the next time cheap.
+//! Captures a target's threads repeatedly, and keeps their binaries and mappings between snapshots.
 
 use std::time::Duration;
 
@@ -7,17 +7,17 @@ use sampan_data::{
     Warning, WriterOptions,
 };
 
-use super::capture::{Catcher, Caught};
+use super::capture::{Capture, Capturer};
 use super::kernel_stack::KernelFunctions;
-use super::model::{Activity, Seen};
+use super::model::{Activity, ThreadInfo};
 use super::one_shot;
-use super::subjects::{Selection, Subjects};
+use super::processes::{ProcessTracker, Selection};
 use crate::Result;
 use crate::clock::now;
 use crate::pipeline::{Input, Pipeline, ProcMaps, metadata};
 use crate::symbolize::{LiveBinaries, Symbolizer, undeleted};
 
-/// How often threads are caught anew because the program was replaced, or a library unloaded, meanwhile.
+/// How often threads are captured anew because the program was replaced, or a library unloaded, meanwhile.
 const RETAKES: usize = 2;
 const LONGEST_GRACE: Duration = Duration::from_millis(10);
 
@@ -25,8 +25,8 @@ pub(super) struct Session {
     selection: Selection,
     left_out: Option<Tid>,
     stop: bool,
-    catcher: Catcher,
-    subjects: Subjects,
+    capturer: Capturer,
+    tracker: ProcessTracker,
     binaries: LiveBinaries,
     kernel_functions: KernelFunctions,
     /// Whether to read the debug data of the C library, which is in every stack, for its lines.
@@ -78,16 +78,16 @@ impl Session {
         let mut pipeline = Pipeline::new(metadata, Symbolizer::live(), false);
         pipeline.set_events(&events, events.len());
         metadata::describe(pipeline.profile(), &events, metadata);
-        let mut catcher = Catcher::new(with_kernel);
+        let mut capturer = Capturer::new(with_kernel);
         if let Measure::WallClock(interval) = measure {
-            catcher.grace = (interval / 2).min(LONGEST_GRACE);
+            capturer.grace = (interval / 2).min(LONGEST_GRACE);
         }
         Self {
             selection,
             left_out: None,
             stop,
-            catcher,
-            subjects: Subjects::default(),
+            capturer,
+            tracker: ProcessTracker::default(),
             binaries: LiveBinaries::default(),
             kernel_functions: KernelFunctions::default(),
             libc_lines: true,
@@ -103,15 +103,16 @@ impl Session {
     }
 
     /// Adds a sample of each thread, with its names, and says what each was doing.
-    pub(super) fn sample(&mut self, period: u64) -> Result<Vec<Seen>> {
-        let (mut caught, time) = self.catch(now())?;
+    pub(super) fn sample(&mut self, period: u64) -> Result<Vec<ThreadInfo>> {
+        let (mut captures, time) = self.capture(now())?;
         // Ids start again at the system's limit, so the main thread need not have the lowest.
-        caught.sort_unstable_by_key(|it| (it.pid, it.tid.get().wrapping_sub(it.pid.get())));
-        let seen = caught.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
+        captures.sort_unstable_by_key(|it| (it.pid, it.tid.get().wrapping_sub(it.pid.get())));
+        let threads =
+            captures.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
         self.pipeline.advance_all();
         self.pipeline.symbolize();
         self.pipeline.forget_what_is_gone(ProcMaps::read);
-        Ok(seen)
+        Ok(threads)
     }
 
     /// Takes no more samples of the calling thread, which has no other work than taking them.
@@ -121,46 +122,43 @@ impl Session {
 
     /// What a reader of the samples since the last call should know.
     pub(super) fn take_warnings(&mut self) -> Vec<Warning> {
-        std::mem::take(&mut self.catcher.warnings)
-            .into_iter()
-            .chain(self.pipeline.warnings())
-            .collect()
+        [std::mem::take(&mut self.capturer.warnings), self.pipeline.warnings()].concat()
     }
 
-    /// Catches the threads, and tells when that began. What has changed in their processes is dated `time`.
-    fn catch(&mut self, time: u64) -> Result<(Vec<Caught>, u64)> {
+    /// Captures the threads, and tells when that began. What has changed in their processes is dated `time`.
+    fn capture(&mut self, time: u64) -> Result<(Vec<Capture>, u64)> {
         let mut records = Vec::new();
         let mut threads = self.selection.threads();
-        self.subjects.retire(&threads, time, &mut records);
+        self.tracker.retire(&threads, time, &mut records);
         let mut retakes = 0..RETAKES;
         loop {
             threads.retain(|&(_, tid)| Some(tid) != self.left_out);
-            // LiveBinaries are opened first, since a process may be about to exit.
-            self.subjects.name(&threads, time, &mut records);
-            self.subjects.map(time, &mut records);
+            // Binaries are opened first, since a process may be about to exit.
+            self.tracker.name(&threads, time, &mut records);
+            self.tracker.map(time, &mut records);
             records.drain(..).for_each(|record| self.add(record));
-            // This reads the perf maps. A JIT name holds only if they agree before and after the threads are caught.
+            // This reads the perf maps. A JIT name holds only if they agree before and after the threads are captured.
             self.pipeline.advance_all();
-            let caught_at = now();
-            let mut caught = match self.stop {
-                true => self.catcher.stopped(&threads, || self.selection.threads())?,
-                false => self.catcher.in_passing(&threads),
+            let captured_at = now();
+            let mut captures = match self.stop {
+                true => self.capturer.stopped(&threads, || self.selection.threads())?,
+                false => self.capturer.without_stopping(&threads),
             };
-            let ids = caught.iter().map(|thread| (thread.pid, thread.tid));
-            let new: Vec<_> = ids.filter(|&(pid, tid)| !self.subjects.knows(pid, tid)).collect();
-            self.subjects.name(&new, time, &mut records);
-            if self.subjects.map(time, &mut records) || retakes.next().is_none() {
+            let ids = captures.iter().map(|thread| (thread.pid, thread.tid));
+            let new: Vec<_> = ids.filter(|&(pid, tid)| !self.tracker.knows(pid, tid)).collect();
+            self.tracker.name(&new, time, &mut records);
+            if self.tracker.map(time, &mut records) || retakes.next().is_none() {
                 records.into_iter().for_each(|record| self.add(record));
-                // A thread that has come and gone before it could be named.
-                caught.retain(|thread| self.subjects.knows(thread.pid, thread.tid));
-                return Ok((caught, caught_at));
+                // This drops any thread that exited before its name could be read.
+                captures.retain(|thread| self.tracker.knows(thread.pid, thread.tid));
+                return Ok((captures, captured_at));
             }
             threads = self.selection.threads();
         }
     }
 
-    fn add_thread(&mut self, thread: Caught, time: u64, period: u64) -> Seen {
-        let Caught { pid, tid, activity, system_call, kernel_functions, sample } = thread;
+    fn add_thread(&mut self, thread: Capture, time: u64, period: u64) -> ThreadInfo {
+        let Capture { pid, tid, activity, system_call, kernel_functions, sample } = thread;
         let has_stack = sample.is_some();
         if activity != Activity::Zombie {
             let mut sample = sample.unwrap_or_else(|| Sample::new(pid, tid, time, 0));
@@ -181,8 +179,8 @@ impl Session {
                 Input::Record(sample.into())
             });
         }
-        let name = self.subjects.thread_name(pid, tid);
-        Seen { pid, tid, name, activity, system_call, has_stack }
+        let name = self.tracker.thread_name(pid, tid);
+        ThreadInfo { pid, tid, name, activity, system_call, has_stack }
     }
 
     fn add(&mut self, record: Record) {

@@ -104,7 +104,7 @@ fn record(
         }
         output.iter_mut().for_each(|output| output.write(&session.pipeline.output));
         session.pipeline.output.clear();
-        // Each snapshot comes at a random moment of its interval, or a loop in step would always be caught at one place.
+        // Each snapshot comes at a random moment of its interval, so as not to run in lockstep with a periodic loop.
         let next = covered + RandomState::new().hash_one(covered) % step;
         while !stopping.load(Ordering::Acquire) && elapsed() < next {
             thread::park_timeout(Duration::from_nanos(next.saturating_sub(elapsed())));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use sampan_data::BuildId;
 use sampan_demangle::readable;
@@ -45,8 +45,8 @@ impl Binary {
         }
     }
 
-    pub(super) fn with_assumed_bias(self, assumed_bias: Option<u64>) -> Self {
-        Binary { assumed_bias, ..self }
+    pub(super) fn with_assumed_bias(self, bias: u64) -> Self {
+        Binary { assumed_bias: Some(bias), ..self }
     }
 
     pub fn elf(&self) -> &Arc<Elf> {
@@ -90,14 +90,10 @@ impl Binary {
     ) {
         let in_file =
             |address: u64| offset.0.saturating_add(address.min(mapping.end) - mapping.start);
-        let mut perf_map_names = self.perf_map_names();
+        let mut perf_map_names = lock(&self.perf_map_names);
         for (range, name) in names {
             perf_map_names.define(in_file(range.start)..in_file(range.end), name.clone());
         }
-    }
-
-    fn perf_map_names(&self) -> MutexGuard<'_, PerfMap> {
-        lock(&self.perf_map_names)
     }
 
     /// How far `address` lies into its function.
@@ -124,11 +120,8 @@ impl Binary {
             frames = frames.pop().map(Frame::without_line).into_iter().collect();
         }
         let fallback = || {
-            let perf_map_names =
-                self.perf_map_names().function(offset.0).map(|(_, name)| name.to_owned());
-            perf_map_names.or_else(|| {
-                function_start(address).map(|start| format!("{}+{:#x}", self.label, start.0))
-            })
+            let listed = lock(&self.perf_map_names).function(offset.0).map(|it| it.1.to_owned());
+            listed.or_else(|| Some(format!("{}+{:#x}", self.label, function_start(address)?.0)))
         };
         match frames.last_mut() {
             Some(outermost) if outermost.function.is_empty() => {

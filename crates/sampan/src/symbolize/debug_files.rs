@@ -92,7 +92,7 @@ impl DebugFileFinder {
         Some(elf)
     }
 
-    /// The places that gdb and elfutils search, and the binary's folder in case the build has moved.
+    /// The paths that gdb and elfutils search, and the binary's folder in case the build has moved.
     fn paths(&self, wanted: Wanted) -> Vec<PathBuf> {
         let here = self.path.parent().unwrap_or("/".as_ref());
         let mirror = Path::new(DEBUG_FOLDER).join(here.strip_prefix("/").unwrap_or(here));
@@ -106,22 +106,12 @@ impl DebugFileFinder {
                 // With /lib a link to /usr/lib, a package may still file its debug data under /lib.
                 let unmerged =
                     here.strip_prefix("/usr").ok().map(|rest| Path::new(DEBUG_FOLDER).join(rest));
-                let folders = [
-                    Some(here.to_owned()),
-                    Some(here.join(".debug")),
-                    Some(mirror.clone()),
-                    unmerged,
-                ];
-                let linked = folders.into_iter().map(|folder| Some(folder?.join(link?)));
-                let unlinked = [
-                    self.path.with_added_extension("debug"),
-                    mirror.join(own_name).with_added_extension("debug"),
-                ];
-                [build_id.and_then(by_id)]
-                    .into_iter()
-                    .chain(linked)
-                    .chain(unlinked.map(Some))
-                    .collect()
+                let folders = [here.to_owned(), here.join(".debug"), mirror.clone()];
+                let mut paths = vec![build_id.and_then(by_id)];
+                paths.extend(folders.iter().chain(&unmerged).map(|dir| Some(dir.join(link?))));
+                paths.push(Some(self.path.with_added_extension("debug")));
+                paths.push(Some(mirror.join(own_name).with_added_extension("debug")));
+                paths
             }
             Wanted::Shared { build_id, path } => {
                 let beside = path.file_name().map(|name| debug_folder.join(name));
@@ -163,9 +153,8 @@ impl DebugFiles for Offline<'_> {
         let paths = finder.paths(wanted);
         for root in finder.root.iter().cloned().chain(ours) {
             let view = View { root, user: finder.user.clone() };
-            if let Some((elf, path)) =
-                paths.iter().find_map(|path| Some((offer(view.open(path))?, path)))
-            {
+            for path in &paths {
+                let Some(elf) = offer(view.open(path)) else { continue };
                 if let Wanted::Debug { .. } = wanted {
                     finder.found().debug_file = Some(path.clone());
                 }

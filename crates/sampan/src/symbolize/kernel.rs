@@ -19,10 +19,10 @@ use crate::lock::lock;
 /// A copy of kallsyms is read up to this size.
 const LARGEST_LIST: u64 = 256 << 20;
 
-/// The least time between two looks for modules that have been loaded since.
+/// The least time between two checks of `/proc/modules` for modules that have been loaded since.
 const MODULE_CHECK: Duration = Duration::from_millis(20);
 
-/// The kernel that samples were taken in. Its symbols are read when the first name is asked for.
+/// The kernel that samples were taken in, by default the running one. Its symbols are read when the first name is asked for.
 #[derive(Default)]
 pub(crate) struct Kernel {
     /// Set for a recording from a file.
@@ -62,11 +62,6 @@ struct Symbols {
 }
 
 impl Kernel {
-    /// The running kernel.
-    pub fn running() -> Self {
-        Self::default()
-    }
-
     /// The kernel of a recording, from its build id and the mappings of it and its modules.
     pub fn recorded(build_id: Option<BuildId>, mappings: Vec<Mmap>) -> Self {
         let recorded = Recorded { build_id, mappings, copied: OnceLock::new() };
@@ -153,9 +148,8 @@ impl Kernel {
                 .filter(|_| is_same_module(then, now))?,
             _ => *shift,
         };
-        let function = table
-            .function(address.wrapping_add(shift))
-            .filter(|function| function.module == module)?;
+        let function = table.function(address.wrapping_add(shift));
+        let function = function.filter(|function| function.module == module)?;
         Some(KernelFunction { start: function.start.wrapping_sub(shift), ..function })
     }
 
@@ -231,10 +225,8 @@ impl Recorded {
 
 impl Symbols {
     fn none(reason: &str) -> Self {
-        Symbols {
-            warning: Some(warning!(MissingNames, "kernel functions have no names: {reason}")),
-            ..Self::default()
-        }
+        let warning = Some(warning!(MissingNames, "kernel functions have no names: {reason}"));
+        Symbols { warning, ..Self::default() }
     }
 }
 
@@ -259,10 +251,8 @@ fn running_at(symbol: &str, mapping: &Mmap) -> Option<Symbols> {
 /// The copy of kallsyms that perf keeps of a kernel it has recorded.
 fn cached_symbols(id: BuildId) -> Option<Symbols> {
     let mut text = Vec::new();
-    open_regular(&perf_cache(id.as_bytes())?.join("kallsyms"))?
-        .take(LARGEST_LIST)
-        .read_to_end(&mut text)
-        .ok()?;
+    let file = open_regular(&perf_cache(id.as_bytes())?.join("kallsyms"))?;
+    file.take(LARGEST_LIST).read_to_end(&mut text).ok()?;
     Kallsyms::address_in(&text, "_stext")?;
     Some(Symbols { table: Kallsyms::parse(text, Vec::new()), ..Symbols::default() })
 }
@@ -296,9 +286,8 @@ fn text_start() -> Option<(&'static str, u64)> {
     while text.len() < 16 * STEP as usize
         && file.by_ref().take(STEP).read_to_end(&mut text).ok()? > 0
     {
-        let found = ["_text", "_stext"]
-            .into_iter()
-            .find_map(|name| Some((name, Kallsyms::address_in(&text, name)?)));
+        let find = |name| Some((name, Kallsyms::address_in(&text, name)?));
+        let found = find("_text").or_else(|| find("_stext"));
         if found.is_some() || text.windows(8).any(|word| word == b" _stext\n") {
             return found;
         }
@@ -344,7 +333,7 @@ mod tests {
 
     #[test]
     fn a_recording_from_an_earlier_boot_is_relocated() {
-        let (running, mut mappings) = (Kernel::running(), Kernel::mappings());
+        let (running, mut mappings) = (Kernel::default(), Kernel::mappings());
         let Some(own) = mappings.first_mut().filter(|own| own.build_id().is_some()) else { return };
         let mut addresses = (own.start..).step_by(4096).take(1000);
         let now = addresses.find_map(|address| running.name(address)).unwrap();

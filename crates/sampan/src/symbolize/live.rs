@@ -37,7 +37,7 @@ const COPIED_TOTAL: u64 = 48 << 20;
 const SEARCHED_DESCRIPTORS: usize = 1024;
 const SEARCHED_ROOTS: usize = 8;
 
-/// The ways to know a binary again.
+/// What identifies a binary that is open already.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     /// What a mapping record says of it.
@@ -80,7 +80,7 @@ impl LiveBinaries {
         if self.others.contains(&key) {
             return None;
         }
-        // An inode can be written to, so only a build id spares us the look at the file.
+        // An inode can be written to, so only a build id lets us skip opening the file.
         if let Some(binary) = mmap.build_id().and_then(|_| self.recall(&key)) {
             return Some(binary);
         }
@@ -139,13 +139,11 @@ impl LiveBinaries {
         let user = user.unwrap_or_else(|| User::for_untrusted_uid(source.untrusted_uid()));
         let finder =
             DebugFileFinder::new(undeleted(&mmap.path), root, user).with_untrusted_uid(runner);
-        let known = match self.copy(&source, &metadata) {
-            Some(copy) => self.keep(
-                Binary::new(copy, finder.with_untrusted_uid(source.untrusted_uid())),
-                Weak::new(),
-            ),
-            None => self.keep(Binary::new(elf, finder.watching(&source)), Arc::downgrade(&source)),
+        let (elf, finder, file) = match self.copy(&source, &metadata) {
+            Some(copy) => (copy, finder.with_untrusted_uid(source.untrusted_uid()), Weak::new()),
+            None => (elf, finder.watching(&source), Arc::downgrade(&source)),
         };
+        let known = self.keep(Binary::new(elf, finder), file);
         self.known.insert(key, known.clone());
         Some(known)
     }
@@ -193,10 +191,8 @@ impl LiveBinaries {
     fn vdso(&mut self, mmap: &Mmap) -> Option<Arc<Binary>> {
         let binary = |elf, user: User| {
             let untrusted_uid = Some(user.uid).filter(|&uid| is_foreign(uid));
-            Binary::new(
-                elf,
-                DebugFileFinder::new(&mmap.path, None, user).with_untrusted_uid(untrusted_uid),
-            )
+            let finder = DebugFileFinder::new(&mmap.path, None, user);
+            Binary::new(elf, finder.with_untrusted_uid(untrusted_uid))
         };
         let own = || Some(Arc::new(binary(memory::own_vdso()?, User::ourselves())));
         // A 32-bit process, whose addresses are all low, has another vDSO than ours.
@@ -209,10 +205,8 @@ impl LiveBinaries {
         // A process can write to its vDSO.
         let process = Process::find(mmap.pid)?;
         let elf = memory::vdso_of(&process.folder, mmap.start, mmap.len)?;
-        let key = Key::Record(
-            FileIdentity::BuildId(BuildId::new(elf.build_id_bytes()?)),
-            mmap.path.clone(),
-        );
+        let identity = FileIdentity::BuildId(BuildId::new(elf.build_id_bytes()?));
+        let key = Key::Record(identity, mmap.path.clone());
         if self.recall(&key).is_none() {
             let known = self.keep(binary(elf, process.view.user), Weak::new());
             self.known.insert(key.clone(), known);
@@ -244,9 +238,8 @@ fn candidates<'a>(
             std::iter::once_with(|| process.folder.join("fd").read_dir().ok()).flatten().flatten();
         let links =
             descriptors.take(SEARCHED_DESCRIPTORS).filter_map(|entry| Some(entry.ok()?.path()));
-        by_link
-            .chain(by_path)
-            .chain(links.filter(leads_here).filter_map(|link| open_regular(&link)))
+        let by_descriptor = links.filter(leads_here).filter_map(|link| open_regular(&link));
+        by_link.chain(by_path).chain(by_descriptor)
     });
     let view = move || process.map(|process| process.view.clone());
     let user = move || view().map_or_else(User::ourselves, |view| view.user);
@@ -272,10 +265,8 @@ pub(crate) fn names_a_file(path: &Path) -> bool {
 
 /// The path without the mark that the kernel adds to it once the file is deleted.
 pub(crate) fn undeleted(path: &Path) -> &Path {
-    path.as_os_str()
-        .as_bytes()
-        .strip_suffix(b" (deleted)")
-        .map_or(path, |path| OsStr::from_bytes(path).as_ref())
+    let stripped = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+    stripped.map_or(path, |path| OsStr::from_bytes(path).as_ref())
 }
 
 fn has_build_id(elf: &Elf, mmap: &Mmap) -> bool {
@@ -309,8 +300,6 @@ fn written_after(file: &Metadata, mmap: &Mmap) -> bool {
     let Some(mapped) = time.and_then(|time| process::time_of_day(ClockId::Monotonic, time)) else {
         return false;
     };
-    [file.modified(), file.created()]
-        .iter()
-        .flatten()
-        .any(|time| (mapped..SystemTime::now()).contains(time))
+    let times = [file.modified(), file.created()];
+    times.iter().flatten().any(|time| (mapped..SystemTime::now()).contains(time))
 }

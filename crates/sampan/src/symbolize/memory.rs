@@ -59,9 +59,7 @@ impl Source for Image {
 /// That gives the unwind tables and exported names; the rest of a file is never loaded.
 pub(super) fn image(process: &Path, mmap: &Mmap, is_it: impl Fn(&Mapping) -> bool) -> Option<Elf> {
     let mappings = procfs::mappings(mmap.pid).ok()?;
-    let at = mappings
-        .iter()
-        .position(|mapping| mapping.range.contains(&mmap.start) && is_it(mapping))?;
+    let at = mappings.iter().position(|it| it.range.contains(&mmap.start) && is_it(it))?;
     let same_file = |mapping: &&Mapping| {
         (mapping.device, mapping.inode) == (mappings[at].device, mappings[at].inode)
     };

@@ -14,7 +14,7 @@ use sampan_files::{Root, User, View};
 /// all the processes of a container share two descriptors.
 static ROOTS: Mutex<Vec<([u64; 3], Weak<Root>)>> = Mutex::new(Vec::new());
 
-/// A living process that we may look into.
+/// A living process whose `/proc` files we may read.
 pub(super) struct Process {
     /// The `/proc` folder of one of its living threads. The leader's is empty once that has exited.
     pub folder: PathBuf,
@@ -73,14 +73,13 @@ fn root_of(process: &Path) -> Option<Arc<Root>> {
     let key = identify()?;
     let mut roots = crate::lock::lock(&ROOTS);
     roots.retain(|(_, root)| root.strong_count() > 0);
-    roots.iter().find(|(known, _)| *known == key).and_then(|(_, root)| root.upgrade()).or_else(
-        || {
-            let root = Arc::new(Root::open(&folder, Some(&namespace))?);
-            // The process may have moved to another root in between.
-            if identify() == Some(key) {
-                roots.push((key, Arc::downgrade(&root)));
-            }
-            Some(root)
-        },
-    )
+    let known = roots.iter().find(|(known, _)| *known == key);
+    known.and_then(|(_, root)| root.upgrade()).or_else(|| {
+        let root = Arc::new(Root::open(&folder, Some(&namespace))?);
+        // The process may have moved to another root in between.
+        if identify() == Some(key) {
+            roots.push((key, Arc::downgrade(&root)));
+        }
+        Some(root)
+    })
 }

@@ -28,15 +28,13 @@ pub(crate) struct RecordedBinaries {
 impl RecordedBinaries {
     /// `symfs` is a folder that stands for the root of the recorded machine.
     pub fn new(symfs: Option<&Path>) -> Result<Self> {
-        let open = |folder: &Path| match View::of_folder(folder).filter(|_| folder.is_dir()) {
-            Some(view) => Ok((folder.to_owned(), view)),
-            None => Err(Error::new(
-                ErrorKind::NotFound,
-                format!(
-                    "cannot look for binaries in {}: it is not a folder that can be opened",
-                    folder.display()
-                ),
-            )),
+        let open = |folder: &Path| -> Result<_> {
+            let view = View::of_folder(folder).filter(|_| folder.is_dir()).ok_or_else(|| {
+                let why = "it is not a folder that can be opened";
+                let message = format!("cannot look for binaries in {}: {why}", folder.display());
+                Error::new(ErrorKind::NotFound, message)
+            })?;
+            Ok((folder.to_owned(), view))
         };
         Ok(RecordedBinaries {
             symfs: symfs.map(open).transpose()?,
@@ -96,10 +94,7 @@ impl RecordedBinaries {
         #[cfg(feature = "debuginfod")]
         let found = found.or_else(|| load(super::debuginfod::fetch(id.as_bytes(), "executable")));
         if let Some((elf, source)) = found {
-            return Some(Binary::new(
-                elf,
-                self.finder(path, source.untrusted_uid()).watching(&source),
-            ));
+            return Some(self.binary(path, elf, &source));
         }
         let debug =
             installed(id.as_bytes()).and_then(|link| anywhere(&link.with_extension("debug")));
@@ -109,17 +104,12 @@ impl RecordedBinaries {
         if let Some((elf, source)) = debug
             && let Some(bias) = bias_by_size(&elf, mmap)
         {
-            return Some(
-                Binary::new(elf, self.finder(path, source.untrusted_uid()).watching(&source))
-                    .with_assumed_bias(Some(bias)),
-            );
+            return Some(self.binary(path, elf, &source).with_assumed_bias(bias));
         }
         let (other, _) = at_path().find_map(FileSource::parse)?;
         let has = id_of(&other).map_or("none".to_owned(), |id| id.to_string());
-        self.warnings.push(warning!(MissingNames, "{} is not the file that was recorded, so it was not used: its build id is {has}, not {id}; \
-             put the recorded one under a folder and pass that as --symfs",
-            path.display()
-        ));
+        let cure = "put the recorded one under a folder and pass that as --symfs";
+        self.warn_of_mismatch(path, &format!("its build id is {has}, not {id}; {cure}"));
         None
     }
 
@@ -131,13 +121,20 @@ impl RecordedBinaries {
         let trusted = self.symfs.is_some() || path == mmap.path && has_inode(&file, mmap.identity);
         let (elf, source) = FileSource::parse(file)?;
         if !trusted {
-            self.warnings.push(warning!(MissingNames, "{} is not the file that was recorded, so it was not used: it has another inode, and the \
-                 recording holds no build id for it; if it is a copy of that file, pass --symfs /",
-                path.display()
-            ));
+            let why = "it has another inode, and the recording holds no build id for it; \
+                if it is a copy of that file, pass --symfs /";
+            self.warn_of_mismatch(path, why);
         }
-        trusted
-            .then(|| Binary::new(elf, self.finder(path, source.untrusted_uid()).watching(&source)))
+        trusted.then(|| self.binary(path, elf, &source))
+    }
+
+    fn warn_of_mismatch(&mut self, path: &Path, why: &str) {
+        let problem = "is not the file that was recorded, so it was not used";
+        self.warnings.push(warning!(MissingNames, "{} {problem}: {why}", path.display()));
+    }
+
+    fn binary(&self, path: &Path, elf: Elf, source: &Arc<FileSource>) -> Binary {
+        Binary::new(elf, self.finder(path, source.untrusted_uid()).watching(source))
     }
 
     /// The file at `path` under `symfs`, and the one of that name at its top. People fill such a
@@ -151,7 +148,7 @@ impl RecordedBinaries {
         files.into_iter().flatten().flatten()
     }
 
-    /// Whoever wrote a binary chose its links.
+    /// Whoever wrote a binary chose its `.gnu_debuglink`, so debug files are opened with that user's rights.
     fn finder(&self, path: &Path, untrusted_uid: Option<u32>) -> DebugFileFinder {
         let root = self.symfs.as_ref().map(|(_, view)| view.root.clone());
         DebugFileFinder::new(path, root, User::for_untrusted_uid(untrusted_uid))
@@ -166,17 +163,14 @@ impl RecordedBinaries {
 /// A debug file keeps the addresses of segments but not their offsets. If the mapping has just the
 /// size of a code segment, for some page size, then it starts at that segment's first page.
 fn bias_by_size(debug: &Elf, mmap: &Mmap) -> Option<u64> {
-    let mut fits =
-        debug.load_segments().filter(|segment| segment.executable).filter_map(|segment| {
-            [4 << 10, 16 << 10, 64 << 10].into_iter().find_map(|page| {
-                let start = segment.address.0 / page * page;
-                let end = segment
-                    .address
-                    .0
-                    .checked_add(segment.memory_size)?
-                    .checked_next_multiple_of(page)?;
-                (end - start == mmap.len).then_some(start.wrapping_sub(mmap.offset))
-            })
-        });
+    let code = debug.load_segments().filter(|segment| segment.executable);
+    let mut fits = code.filter_map(|segment| {
+        let end = segment.address.0.checked_add(segment.memory_size)?;
+        [4 << 10, 16 << 10, 64 << 10].into_iter().find_map(|page| {
+            let start = segment.address.0 / page * page;
+            let len = end.checked_next_multiple_of(page)? - start;
+            (len == mmap.len).then_some(start.wrapping_sub(mmap.offset))
+        })
+    });
     fits.next().filter(|_| fits.next().is_none())
 }

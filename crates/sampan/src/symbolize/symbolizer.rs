@@ -65,7 +65,7 @@ pub(crate) struct Symbolizer {
 impl Symbolizer {
     /// For processes that are running now.
     pub(crate) fn live() -> Self {
-        Self::new(Context { running_kernel: Some(Kernel::running().into()), ..Context::default() })
+        Self::new(Context { running_kernel: Some(Arc::default()), ..Context::default() })
     }
 
     /// For a file, with the names that it carries. `symfs` stands for the root of the recorded machine.

@@ -46,7 +46,7 @@ pub(crate) struct FlightRecorder {
     /// Where it writes at the end and at each save, if anywhere.
     output: Option<(Template, DatedNames)>,
     /// Whether anything was recorded, and so whether a command ever ran.
-    takes_place: bool,
+    has_started: bool,
     bytes_written: u64,
 }
 
@@ -87,7 +87,7 @@ impl FlightRecorder {
             opened_at: now,
             failure: None,
             output: None,
-            takes_place: false,
+            has_started: false,
             bytes_written: 0,
         }
     }
@@ -130,12 +130,12 @@ impl FlightRecorder {
 
 impl Storage for FlightRecorder {
     fn commit(&mut self) -> Result<()> {
-        self.takes_place = true;
+        self.has_started = true;
         Ok(())
     }
 
     fn write(&mut self, records: &[Record], _now: u64) {
-        self.takes_place |= records.iter().any(|record| matches!(record, Record::Comm(_)));
+        self.has_started |= records.iter().any(|record| matches!(record, Record::Comm(_)));
         if let Ok(writer) = &mut self.writer
             && let Err(error) = records.iter().try_for_each(|record| writer.write(record))
         {
@@ -204,7 +204,7 @@ impl Storage for FlightRecorder {
     }
 
     fn finish(mut self: Box<Self>, time: u64, summary: Summary) -> Result<Option<Arc<File>>> {
-        if !self.takes_place || self.is_history() {
+        if !self.has_started || self.is_history() {
             return Ok(None);
         }
         self.cut(Cut { time, summary, prelude: Vec::new() }, time);

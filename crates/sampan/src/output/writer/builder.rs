@@ -1,4 +1,4 @@
-//! What a written recording is asked to be.
+//! The settings of a [`Writer`], and the header that they give its file.
 
 use std::path::Path;
 
@@ -66,9 +66,8 @@ impl WriterBuilder {
     /// output; that and any other pipe get perf's pipe mode.
     pub fn create(self, path: impl AsRef<Path>) -> Result<Writer> {
         let mut ids = FxHashSet::from_iter([0]);
-        if let Some(id) =
-            self.events.iter().flat_map(|event| event.ids()).find(|&&id| !ids.insert(id))
-        {
+        let mut given = self.events.iter().flat_map(|event| event.ids());
+        if let Some(id) = given.find(|&&id| !ids.insert(id)) {
             let message = format!(
                 "the event id {id} is 0 or given twice; use each of the kernel's ids once, or none"
             );

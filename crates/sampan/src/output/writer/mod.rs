@@ -13,8 +13,7 @@ pub(crate) use builder::Header;
 pub use builder::WriterBuilder;
 pub use event::EventDescription;
 
-use super::{RecordingPath, file};
-use crate::output::write_error;
+use super::{RecordingPath, file, write_error};
 use crate::pipeline::synthesize;
 use crate::symbolize::{Kernel, LiveBinaries};
 use crate::{Batch, Error, Result};

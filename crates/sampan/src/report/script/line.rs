@@ -18,7 +18,7 @@ use crate::pipeline::callchain::InferenceMarker;
 use crate::read::{Description, Entry};
 use crate::symbolize::Symbolizer;
 
-/// By a branch's `kind`. After the last, its `extended_kind` goes on.
+/// perf's names for `PERF_BR_*`. From 15 (`PERF_BR_EXTEND_ABI`) on, they are those of `PERF_BR_NEW_*`.
 const BRANCH_KINDS: [&str; 23] = [
     "",
     "COND",
@@ -78,14 +78,8 @@ impl<'a> Printer<'a> {
         description: &Description,
         chosen: Option<String>,
     ) -> Self {
-        let mut printer = Self {
-            script,
-            symbolizer,
-            chosen,
-            layouts: Vec::new(),
-            frames: Vec::new(),
-            source_width: 0,
-        };
+        let (layouts, frames) = (Vec::new(), Vec::new());
+        let mut printer = Self { script, symbolizer, chosen, layouts, frames, source_width: 0 };
         printer.lay_out(description);
         printer
     }
@@ -197,16 +191,11 @@ impl<'a> Printer<'a> {
                 let symbol = self.symbolizer.in_kernel(address);
                 Some((symbol.function()?.to_owned(), symbol.function_offset?))
             };
-            let printed = layout
-                .template
-                .as_ref()
-                .and_then(|template| template.print(&sample.details().raw, &functions));
+            let raw = &sample.details().raw;
+            let printed = layout.template.as_ref().and_then(|it| it.print(raw, &functions));
             let printed = printed.unwrap_or_else(|| {
-                entry
-                    .fields()
-                    .map(|(name, value)| format!("{name}={value}"))
-                    .collect::<Vec<_>>()
-                    .join(" ")
+                let pairs = entry.fields().map(|(name, value)| format!("{name}={value}"));
+                pairs.collect::<Vec<_>>().join(" ")
             });
             text.push_str(&printable(printed.trim_end_matches('\n')));
         }
@@ -371,11 +360,8 @@ fn branches(fields: Fields, entry: &Entry, text: &mut String) {
                 push_function(at, at.function(), true, text);
             } else {
                 text.push_str("0x");
-                push_hex(
-                    text,
-                    if style == Field::Branches { at.address() } else { at.code.offset },
-                    1,
-                );
+                let address = if style == Field::Branches { at.address() } else { at.code.offset };
+                push_hex(text, address, 1);
             }
             if fields.has(Field::Dso) {
                 push_module(at, text);
@@ -390,14 +376,8 @@ fn branches(fields: Fields, entry: &Entry, text: &mut String) {
 fn push_branch_flags(branch: &Branch, text: &mut String) {
     let flag = |is_set, letter| if is_set { letter } else { '-' };
     let prediction = if branch.mispredicted { 'M' } else { flag(branch.predicted, 'P') };
-    text.extend([
-        prediction,
-        '/',
-        flag(branch.in_transaction, 'X'),
-        '/',
-        flag(branch.abort, 'A'),
-        '/',
-    ]);
+    let (transaction, abort) = (flag(branch.in_transaction, 'X'), flag(branch.abort, 'A'));
+    text.extend([prediction, '/', transaction, '/', abort, '/']);
     let kind =
         usize::from(branch.kind) + if branch.kind == 15 { branch.extended_kind.into() } else { 0 };
     let speculation = SPECULATIONS[usize::from(branch.speculation & 3)];
@@ -430,6 +410,6 @@ fn push_hex(text: &mut String, number: u64, width: usize) {
     let digits = (number | 1).ilog2() as usize / 4 + 1;
     text.push_str(&"                "[..width.saturating_sub(digits)]);
     let digit =
-        |place: usize| char::from(b"0123456789abcdef"[(number >> (4 * place) & 15) as usize]);
+        |nibble: usize| char::from(b"0123456789abcdef"[(number >> (4 * nibble) & 15) as usize]);
     text.extend((0..digits).rev().map(digit));
 }

@@ -41,11 +41,10 @@ pub struct Script {
 
 impl Default for Script {
     fn default() -> Self {
-        let (choices, max_stack) = (Vec::new(), usize::MAX);
         Self {
-            choices,
+            choices: Vec::new(),
             call_graph: true,
-            max_stack,
+            max_stack: usize::MAX,
             inlined: true,
             nanoseconds: false,
             header: false,

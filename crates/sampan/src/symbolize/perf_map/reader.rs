@@ -150,7 +150,7 @@ impl PerfMapReader {
         has_read || has_ended
     }
 
-    /// The open file, for a thread that looks at it more often.
+    /// The open file, for a thread that polls it more often.
     pub fn file(&self) -> Option<&Arc<Mutex<PerfMapFile>>> {
         self.file.as_ref()
     }
@@ -218,13 +218,12 @@ impl PerfMapReader {
         let file = view.open_unlinked(format!("/tmp/perf-{}.map", self.inner_pid).as_ref())?;
         let metadata = file.metadata().ok()?;
         // Anyone can write to /tmp.
-        [view.user.uid, User::ourselves().uid, 0]
-            .contains(&metadata.uid())
-            .then_some((file, metadata))
+        let trusted = [view.user.uid, User::ourselves().uid, 0];
+        trusted.contains(&metadata.uid()).then_some((file, metadata))
     }
 }
 
-/// Text that one look found.
+/// Text that one poll read.
 struct Piece {
     text: Vec<u8>,
     written: Written,
@@ -232,7 +231,7 @@ struct Piece {
     starts_afresh: bool,
 }
 
-/// A place in an open map file, and the text before it that has not been parsed yet.
+/// An offset in an open map file, and the text before it that has not been parsed yet.
 pub(crate) struct PerfMapFile {
     file: File,
     identity: (u64, u64),
@@ -241,14 +240,14 @@ pub(crate) struct PerfMapFile {
     tail: Vec<u8>,
     /// When the file was last written, while all that it holds is an earlier process's.
     stale: Option<SystemTime>,
-    /// When the latest look began that reached the end.
+    /// When the latest poll began that reached the end.
     read_whole_at: u64,
     pending: Vec<Piece>,
     pending_bytes: usize,
 }
 
 impl PerfMapFile {
-    /// Reads and dates what has been written since the last look. Says whether it reached the end.
+    /// Reads and dates what has been written since the last poll. Says whether it reached the end.
     pub fn poll(&mut self) -> bool {
         let began = now();
         let Ok(metadata) = self.file.metadata() else { return true };
@@ -269,11 +268,8 @@ impl PerfMapFile {
             text.truncate(last + 1);
             text.shrink_to_fit();
             self.pending_bytes += text.len();
-            self.pending.push(Piece {
-                text,
-                written: Written::default(),
-                starts_afresh: offset == 0,
-            });
+            let starts_afresh = offset == 0;
+            self.pending.push(Piece { text, written: Written::default(), starts_afresh });
             offset += last as u64 + 1;
         }
         if offset != self.offset {
@@ -295,9 +291,8 @@ impl PerfMapFile {
 
     fn bytes_before_offset(&self) -> Vec<u8> {
         let len = self.offset.min(TAIL);
-        crate::symbolize::file::read(&self.file, self.offset - len, len)
-            .map(Vec::from)
-            .unwrap_or_default()
+        let bytes = crate::symbolize::file::read(&self.file, self.offset - len, len);
+        bytes.map(Vec::from).unwrap_or_default()
     }
 
     fn was_rewritten(&self, now: &Metadata) -> bool {

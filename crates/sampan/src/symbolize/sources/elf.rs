@@ -43,9 +43,11 @@ impl SymbolSource for ElfSymbols {
             self.binaries.iter().flat_map(|binaries| lock(binaries).warnings().to_vec()).collect();
         // The threads that look for binaries come in no fixed order.
         warnings.sort_unstable_by(|a, b| str::cmp(a, b));
-        warnings.extend(self.overwritten.get().map(|path| {
-            warning!(MissingNames, "{} was written over during the recording, so some of its code has no names; replace it with mv or install, not cp.", path.display())
-        }));
+        if let Some(path) = self.overwritten.get() {
+            let problem = "was written over during the recording, so some of its code has no names";
+            let cure = "replace it with mv or install, not cp";
+            warnings.push(warning!(MissingNames, "{} {problem}; {cure}.", path.display()));
+        }
         warnings
     }
 }

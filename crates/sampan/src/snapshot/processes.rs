@@ -22,7 +22,7 @@ pub(super) enum Selection {
 }
 
 impl Selection {
-    /// Checks that a target exists, and that we may look into it.
+    /// Checks that a target exists, and that we may read its `/proc/PID/maps`.
     pub(super) fn of(target: &TargetKind) -> Result<Self> {
         let checked = |tid: Tid| {
             let pid = procfs::process_of(tid)?;
@@ -61,11 +61,9 @@ impl Selection {
             Self::Family(pid) => vec![*pid],
             Self::Cgroup(cgroup) => {
                 // Our own threads would only show the snapshot being taken, and cannot be stopped.
-                cgroup
-                    .processes()
-                    .into_iter()
-                    .filter(|pid| pid.get() != std::process::id())
-                    .collect()
+                let mut pids = cgroup.processes();
+                pids.retain(|pid| pid.get() != std::process::id());
+                pids
             }
         };
         let mut threads = FxHashSet::default();
@@ -92,11 +90,11 @@ struct Process {
 
 /// What the records so far have said of each process.
 #[derive(Default)]
-pub(super) struct Subjects {
+pub(super) struct ProcessTracker {
     processes: FxHashMap<Pid, Process>,
 }
 
-impl Subjects {
+impl ProcessTracker {
     /// Adds records for those of `threads` that are new or have a new name.
     pub(super) fn name(&mut self, threads: &[(Pid, Tid)], time: u64, records: &mut Vec<Record>) {
         for &(pid, tid) in threads {
