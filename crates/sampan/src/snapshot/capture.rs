@@ -47,7 +47,7 @@ impl Capture {
     }
 }
 
-/// Captures threads, and notes what it had to go without.
+/// Captures threads, and warns of each reason why one has no stack.
 #[derive(Default)]
 pub(super) struct Capturer {
     /// Whether to ask for the kernel's frames of sleeping threads, and of running ones.

@@ -2,7 +2,6 @@
 //!
 //! This file, and the search for debug files, are also built without the `stacks` feature.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
@@ -28,16 +27,16 @@ fn file_offsets(path: &Path, target: UprobeTarget) -> Result<Vec<u64>> {
         UprobeTarget::Function { name, offset } => (name, offset),
         // The kernel accepts an offset outside the code, where the probe would never fire.
         UprobeTarget::FileOffset(offset) => {
-            return match code().any(|it| offset.wrapping_sub(it.offset.0) < it.file_size) {
-                true => Ok(vec![offset]),
-                false => Err(invalid(format!("{shown} has no code at file offset {offset:#x}"))),
-            };
+            if code().any(|it| offset.wrapping_sub(it.offset.0) < it.file_size) {
+                return Ok(vec![offset]);
+            }
+            return Err(Error::invalid(format!("{shown} has no code at file offset {offset:#x}")));
         }
     };
 
     let symbols = functions_called(name, skip, &elf, &tables);
     if symbols.iter().any(|symbol| symbol.kind == SymbolKind::Resolver) {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "{name} in {shown} is an indirect function, which only chooses an implementation as a program starts; \
              probe the implementation, under the name that `sampan record` shows"
         )));
@@ -46,24 +45,28 @@ fn file_offsets(path: &Path, target: UprobeTarget) -> Result<Vec<u64>> {
     let offsets = functions.map(|&Symbol { address, size, .. }| {
         let address = address.0.checked_add(skip).filter(|_| size == 0 || skip < size);
         let address =
-            address.ok_or_else(|| invalid(format!("{name} is only {size} bytes long")))?;
+            address.ok_or_else(|| Error::invalid(format!("{name} is only {size} bytes long")))?;
         let offset = code().find_map(|it| {
             let into = address.checked_sub(it.address.0).filter(|&into| into < it.file_size)?;
             it.offset.0.checked_add(into)
         });
         offset.ok_or_else(|| {
-            invalid(format!("{shown} does not hold the code of {name}; name the program itself"))
+            Error::invalid(format!(
+                "{shown} does not hold the code of {name}; name the program itself"
+            ))
         })
     });
-    let offsets = offsets.collect::<Result<BTreeSet<_>>>()?;
+    let mut offsets = offsets.collect::<Result<Vec<u64>>>()?;
+    offsets.sort_unstable();
+    offsets.dedup();
     if offsets.is_empty() {
         let advice = match symbols.is_empty() {
             true => similar_names(name, &tables),
             false => "it calls one in a library: name that library instead".to_owned(),
         };
-        return Err(invalid(format!("{shown} has no function {name:?}; {advice}")));
+        return Err(Error::invalid(format!("{shown} has no function {name:?}; {advice}")));
     }
-    Ok(offsets.into_iter().collect())
+    Ok(offsets)
 }
 
 /// The functions and imports to which `name` refers. Static functions, overloads, instances of
@@ -75,11 +78,8 @@ fn functions_called(name: &str, skip: u64, elf: &Elf, tables: &SymbolTables) -> 
         tables.search(table, &pattern).into_iter().filter(|(quality, symbol)| match symbol.kind {
             SymbolKind::Variable | SymbolKind::ThreadLocal => false,
             // An offset that starts an instruction in a function need not do so in its copies.
-            _ => {
-                skip == 0
-                    || *quality == NameMatch::Exact
-                    || !is_specialized_copy(&symbol.linker_name)
-            }
+            _ if skip == 0 || *quality == NameMatch::Exact => true,
+            _ => !is_specialized_copy(&symbol.linker_name),
         })
     };
     let own = [TableKind::Full, TableKind::Dynamic, TableKind::MiniDebugInfo];
@@ -113,10 +113,10 @@ fn open(path: &Path) -> Result<(Arc<Elf>, SymbolTables)> {
     let failed = |error| Error::io(format_args!("open {}", path.display()), error);
     // Opening a pipe would wait for a writer.
     if !fs::metadata(path).map_err(failed)?.is_file() {
-        return Err(invalid(format!("{} is not a file", path.display())));
+        return Err(Error::invalid(format!("{} is not a file", path.display())));
     }
     let (elf, source) = FileSource::parse(File::open(path).map_err(failed)?)
-        .ok_or_else(|| invalid(format!("{} is not an ELF file", path.display())))?;
+        .ok_or_else(|| Error::invalid(format!("{} is not an ELF file", path.display())))?;
 
     // The debug files of `/proc/PID/root/PATH` are under that root, like those of the process's mappings.
     let is_root = |folder: &&Path| {
@@ -132,8 +132,4 @@ fn open(path: &Path) -> Result<(Arc<Elf>, SymbolTables)> {
         DebugFileFinder::new(&real_path, root, User::for_untrusted_uid(source.untrusted_uid()));
     let elf = Arc::new(elf);
     Ok((elf.clone(), SymbolTables::new(elf, Arc::new(finder))))
-}
-
-fn invalid(message: String) -> Error {
-    Error::invalid(message)
 }

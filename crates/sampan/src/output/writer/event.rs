@@ -21,11 +21,8 @@ impl EventDescription {
     ///
     /// Its samples hold an address, a thread, a time, a CPU and a period. Those of a tracepoint also hold its data.
     pub fn new(name: &str) -> Result<Self> {
-        let mut events: Vec<_> = crate::event_catalog()
-            .parse(name)?
-            .into_iter()
-            .flat_map(|group| group.events)
-            .collect();
+        let groups = crate::event_catalog().parse(name)?;
+        let mut events: Vec<_> = groups.into_iter().flat_map(|group| group.events).collect();
         events.retain(|event| event.top_down != Some(names::TopDown::AddedSlots));
         // A hybrid CPU has a variant of the event on each kind of core.
         let is_variant =
@@ -49,12 +46,9 @@ impl EventDescription {
     /// An event that the caller has opened, by the bytes of its `perf_event_attr`.
     pub fn from_attr(name: impl Into<String>, attr: &[u8]) -> Result<Self> {
         let attr = Attr::parse(attr, ByteOrder::NATIVE).map_err(|_| {
-            let message = format!(
-                "a perf_event_attr has at least {} bytes, not {}; pass the whole structure",
-                Attr::MIN_SIZE,
-                attr.len()
-            );
-            Error::invalid(message)
+            let (least, len) = (Attr::MIN_SIZE, attr.len());
+            let problem = format!("a perf_event_attr has at least {least} bytes, not {len}");
+            Error::invalid(format!("{problem}; pass the whole structure"))
         })?;
         Ok(Self::of(EventDesc::new(name, attr, []), None))
     }

@@ -5,7 +5,7 @@ use sampan_data::{ByteOrder, Field, FieldValue, TracepointFormat};
 /// How deep an expression may nest. The kernel's reach about 40.
 const DEEPEST: usize = 150;
 
-/// The binary operators, each with how tightly it binds. One that starts another comes after it.
+/// The binary operators, each with how tightly it binds. `||` precedes `|`, so that the longer one matches.
 const OPERATORS: [(&str, u8); 18] = [
     ("||", 1),
     ("&&", 2),
@@ -88,11 +88,8 @@ impl Expression {
             }
             Self::Cast(bits, signed, inner) => {
                 let (unused, high) = (64 - bits, number(inner)? << (64 - bits));
-                Value::Number(if *signed {
-                    high >> unused
-                } else {
-                    (high.cast_unsigned() >> unused).cast_signed()
-                })
+                let unsigned = (high.cast_unsigned() >> unused).cast_signed();
+                Value::Number(if *signed { high >> unused } else { unsigned })
             }
             Self::Binary(operator, sides) => {
                 Value::Number(apply(operator, number(&sides[0])?, number(&sides[1])?)?)
@@ -183,10 +180,8 @@ impl<'a> Parser<'a> {
     }
 
     fn word(&mut self) -> &'a str {
-        let (rest, word);
-        rest = self.rest.trim_start();
-        (word, self.rest) = rest.split_at(rest.find(|c| !is_word(c)).unwrap_or(rest.len()));
-        word
+        take(&mut self.rest, char::is_whitespace);
+        take(&mut self.rest, is_word)
     }
 
     /// One or more string literals.
@@ -246,11 +241,8 @@ impl<'a> Parser<'a> {
         for (sign, operator, left) in [("-", "-", 0), ("~", "^", -1), ("!", "==", 0)] {
             if self.eat(sign) {
                 self.descend()?;
-                return Some(Expression::binary(
-                    operator,
-                    Expression::number(left),
-                    self.operand()?,
-                ));
+                let right = self.operand()?;
+                return Some(Expression::binary(operator, Expression::number(left), right));
             }
         }
         if self.eat("(") {
@@ -260,10 +252,7 @@ impl<'a> Parser<'a> {
         } else if self.eat("'") {
             let letter;
             (letter, self.rest) = self.rest.split_once('\'')?;
-            return letter
-                .parse::<char>()
-                .ok()
-                .map(|letter| Expression::number(u32::from(letter).into()));
+            return Some(Expression::number(u32::from(letter.parse::<char>().ok()?).into()));
         }
         match self.word() {
             "" => None,
@@ -348,15 +337,21 @@ impl<'a> Parser<'a> {
             }
             let value = self.expression()?.evaluate(&[]);
             self.expect(",")?;
-            if let (Some(Value::Number(value)), Some(Value::Text(name))) =
-                (value, self.expression()?.evaluate(&[]))
-            {
+            let name = self.expression()?.evaluate(&[]);
+            if let (Some(Value::Number(value)), Some(Value::Text(name))) = (value, name) {
                 names.push((value, name));
             }
             self.expect("}")?;
         }
         Some(names)
     }
+}
+
+/// Takes the `wanted` characters from the start of `rest`.
+pub(super) fn take<'a>(rest: &mut &'a str, wanted: impl Fn(char) -> bool) -> &'a str {
+    let taken;
+    (taken, *rest) = rest.split_at(rest.find(|c| !wanted(c)).unwrap_or(rest.len()));
+    taken
 }
 
 fn is_word(c: char) -> bool {

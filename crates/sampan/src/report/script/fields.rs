@@ -74,7 +74,6 @@ pub(super) struct Choice {
 impl Choice {
     /// Reads `[TYPE:]FIELD,...` or `[TYPE:]+FIELD,-FIELD,...`.
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let invalid = |message: String| Error::invalid(message);
         let (kind, list) =
             text.split_once(':').map_or((None, text), |(kind, list)| (Some(kind), list));
         let kind = kind.map(|kind| match kind.trim() {
@@ -83,7 +82,7 @@ impl Choice {
             "trace" => Ok(Attr::TYPE_TRACEPOINT),
             "raw" => Ok(Attr::TYPE_RAW),
             "break" => Ok(Attr::TYPE_BREAKPOINT),
-            _ => Err(invalid(format!(
+            _ => Err(Error::invalid(format!(
                 "there is no type of event \"{kind}\"; choose from hw, sw, trace, raw, break"
             ))),
         });
@@ -93,17 +92,13 @@ impl Choice {
         for word in words() {
             let name = word.strip_prefix(['+', '-']).unwrap_or(word);
             let (field, ..) = FIELDS.iter().find(|field| field.1 == name).ok_or_else(|| {
-                let names: Vec<_> = FIELDS.iter().map(|field| field.1).collect();
-                invalid(format!("there is no field \"{name}\"; choose from {}", names.join(", ")))
+                let names = FIELDS.iter().map(|field| field.1).collect::<Vec<_>>().join(", ");
+                Error::invalid(format!("there is no field \"{name}\"; choose from {names}"))
             })?;
             if word.starts_with('-') { &mut removed } else { &mut added }.push(*field);
         }
-        Ok(Self {
-            kind: kind.transpose()?,
-            replaces,
-            added: Fields::of(&added),
-            removed: Fields::of(&removed),
-        })
+        let (added, removed) = (Fields::of(&added), Fields::of(&removed));
+        Ok(Self { kind: kind.transpose()?, replaces, added, removed })
     }
 
     /// Whether it asks for this field by name.

@@ -1,10 +1,11 @@
 //! Prints a tracepoint's data by the `print fmt` line of its format.
 
 use std::fmt::Write;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use sampan_data::{ByteOrder, TracepointFormat};
 
-use super::expression::{Expression, Parser, Value};
+use super::expression::{Expression, Parser, Value, take};
 
 /// No conversion is padded beyond this.
 const WIDEST: usize = 256;
@@ -27,10 +28,8 @@ impl Template {
     pub(super) fn parse(format: &TracepointFormat, order: ByteOrder) -> Option<Self> {
         let line = format.text.split_once("print fmt:")?.1;
         let (text, arguments) = Parser::new(line, format, order).format_and_arguments()?;
-        let long = format
-            .fields
-            .iter()
-            .find(|field| matches!(&*field.type_name, "long" | "unsigned long"));
+        let mut fields = format.fields.iter();
+        let long = fields.find(|it| matches!(&*it.type_name, "long" | "unsigned long"));
         let long_bits = if long.is_some_and(|field| field.size == 4) { 32 } else { 64 };
         (!text.is_empty()).then_some(Self { text, arguments, long_bits })
     }
@@ -105,12 +104,8 @@ impl Template {
         let digits = precision.or(padded.then(|| width.saturating_sub(prefix.len())));
         let digits = digits.filter(|_| is_number).unwrap_or(0).min(WIDEST);
         let text = format!("{prefix}{body:0>digits$}");
-        if flags.contains('-') {
-            write!(out, "{text:width$}")
-        } else {
-            write!(out, "{text:>width$}")
-        }
-        .ok()
+        let is_left = flags.contains('-');
+        if is_left { write!(out, "{text:width$}") } else { write!(out, "{text:>width$}") }.ok()
     }
 }
 
@@ -119,29 +114,18 @@ fn pointer(extension: &str, value: &Value, functions: KernelFunctions) -> Option
     if let ("s" | "f" | "S" | "F", &Value::Number(address)) = (extension, value)
         && let Some((name, offset)) = functions(address.cast_unsigned())
     {
-        return Some(if matches!(extension, "s" | "f") {
-            name
-        } else {
-            format!("{name}+{offset:#x}")
-        });
+        let has_offset = matches!(extension, "S" | "F");
+        return Some(if has_offset { format!("{name}+{offset:#x}") } else { name });
     }
     Some(match (extension, value) {
-        ("I4", Value::Bytes(bytes)) => {
-            std::net::Ipv4Addr::from(*bytes.first_chunk::<4>()?).to_string()
-        }
+        ("I4", Value::Bytes(bytes)) => Ipv4Addr::from(*bytes.first_chunk::<4>()?).to_string(),
         ("I6" | "I6c", Value::Bytes(bytes)) => {
-            std::net::Ipv6Addr::from(*bytes.first_chunk::<16>()?).to_string()
+            Ipv6Addr::from(*bytes.first_chunk::<16>()?).to_string()
         }
         (_, Value::Number(0)) => "(nil)".into(),
         (_, Value::Number(address)) => format!("{address:#x}"),
         _ => value.text(),
     })
-}
-
-fn take<'a>(rest: &mut &'a str, wanted: impl Fn(char) -> bool) -> &'a str {
-    let taken;
-    (taken, *rest) = rest.split_at(rest.find(|c| !wanted(c)).unwrap_or(rest.len()));
-    taken
 }
 
 #[cfg(test)]

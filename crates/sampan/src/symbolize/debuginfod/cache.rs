@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use sampan_files::{is_foreign, open_regular};
 
-/// A file's name, and the seconds that hold if it has none.
+/// The name of a setting's file, and the default in seconds.
 type Setting = (&'static str, u64);
 
 /// How often the cache is cleaned. This file's mtime is when that was last done.
@@ -21,7 +21,7 @@ const MAX_UNUSED_AGE: Setting = ("max_unused_age_s", 604_800);
 /// How long it is remembered that no server has a file.
 const MISS_LIFETIME: Setting = ("cache_miss_s", 600);
 
-/// How the names of downloads start. The last is that of one of ours that a kill has cut short.
+/// How the names of downloads start. A `.tmp` file is left by a sampan that was killed while downloading.
 const DOWNLOADS: [&str; 6] = ["debuginfo", "executable", "source", "section", "hdr", ".tmp"];
 
 pub(super) struct Cache(PathBuf);

@@ -17,7 +17,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use self::cache::Cache;
 use super::debug_files::hex;
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_LARGEST: u64 = 8 << 30;
 const DEFAULT_LONGEST: Duration = Duration::from_secs(600);
 /// A longer build id is no hash, and would not fit in a file name.
@@ -27,10 +27,8 @@ static CLIENT: LazyLock<Option<Client>> = LazyLock::new(Client::from_environment
 
 /// The `debuginfo` or `executable` with a build id. The caller checks that it has that id.
 pub(super) fn fetch(build_id: &[u8], kind: &str) -> Option<File> {
-    CLIENT
-        .as_ref()
-        .filter(|_| (1..=LONGEST_ID).contains(&build_id.len()))?
-        .fetch(&hex(build_id), kind)
+    let client = CLIENT.as_ref().filter(|_| (1..=LONGEST_ID).contains(&build_id.len()))?;
+    client.fetch(&hex(build_id), kind)
 }
 
 struct Server {
@@ -44,7 +42,7 @@ struct Client {
     cache: Option<Cache>,
     agent: ureq::Agent,
     /// How long a server may stay silent.
-    patience: Duration,
+    timeout: Duration,
     largest: u64,
 }
 
@@ -62,7 +60,7 @@ impl Client {
         };
         let seconds =
             |name| number(name).map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())));
-        let patience = seconds("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_PATIENCE);
+        let timeout = seconds("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT);
         // rustls's default provider, aws-lc-rs, is a large C library and slow to build.
         #[allow(deprecated)]
         let tls = TlsConfig::builder()
@@ -73,13 +71,8 @@ impl Client {
             .user_agent(concat!("sampan/", env!("CARGO_PKG_VERSION")))
             .timeout_global(Some(seconds("DEBUGINFOD_MAXTIME").unwrap_or(DEFAULT_LONGEST)));
         let largest = number("DEBUGINFOD_MAXSIZE").unwrap_or(DEFAULT_LARGEST);
-        Some(Client {
-            servers,
-            cache: Cache::from_environment(),
-            agent: config.build().into(),
-            patience,
-            largest,
-        })
+        let (cache, agent) = (Cache::from_environment(), config.build().into());
+        Some(Client { servers, cache, agent, timeout, largest })
     }
 
     fn fetch(&self, id: &str, kind: &str) -> Option<File> {
@@ -93,10 +86,8 @@ impl Client {
             }
         }
         // Without a cache that can be written, the download serves this run alone.
-        let folder = path
-            .as_deref()
-            .and_then(Path::parent)
-            .filter(|folder| cache::is_own(folder) && fs::create_dir_all(folder).is_ok());
+        let folder = path.as_deref().and_then(Path::parent);
+        let folder = folder.filter(|it| cache::is_own(it) && fs::create_dir_all(it).is_ok());
         let in_cache = folder.and_then(|folder| tempfile::NamedTempFile::new_in(folder).ok());
         let path = path.as_ref().filter(|_| in_cache.is_some());
         let download = in_cache.or_else(|| tempfile::NamedTempFile::new().ok())?;
@@ -146,7 +137,7 @@ impl Client {
         let mut size = 0;
         loop {
             let piece =
-                pieces.recv_timeout(self.patience).map_err(|_| io::ErrorKind::TimedOut)??;
+                pieces.recv_timeout(self.timeout).map_err(|_| io::ErrorKind::TimedOut)??;
             // A login page must not end up in the cache.
             if size == 0 && !piece.starts_with(b"\x7fELF")
                 || size + piece.len() as u64 > self.largest

@@ -116,18 +116,12 @@ impl PerfMapHistory {
             if self.is_late(shared.clone()) {
                 retractions.push(Retraction { addresses: shared.clone(), since: 0 });
             }
-            past.push(Lifetime {
-                name: old.content.name,
-                time: old.content.written.by..written.after,
-            });
+            let time = old.content.written.by..written.after;
+            past.push(Lifetime { name: old.content.name, time });
             past.retain(|lifetime| !lifetime.time.is_empty() && lifetime.time.end > self.now);
             let (first_named, past) = (old.content.first_named, Some(past.into()));
-            self.reused.map(Region {
-                start: shared.start,
-                end: shared.end,
-                offset: 0,
-                content: (),
-            });
+            let Range { start, end } = shared;
+            self.reused.map(Region { start, end, offset: 0, content: () });
             self.put(shared, addresses.start, Slot { first_named, past, ..slot.clone() });
         }
     }
@@ -207,10 +201,8 @@ impl PerfMapHistory {
             self.reused.find(address)?;
         }
         let region = self.slots.find(address)?;
-        Some(Reused {
-            addresses: region.start..region.end,
-            name: self.name_at(region, time, held_until).cloned(),
-        })
+        let name = self.name_at(region, time, held_until).cloned();
+        Some(Reused { addresses: region.start..region.end, name })
     }
 
     /// The names that a child has when it is forked at `time`.
@@ -285,9 +277,8 @@ impl PerfMapHistory {
         if time >= slot.written.by {
             return Some(&slot.name);
         }
-        let lifetime = past
-            .iter()
-            .rfind(|lifetime| lifetime.time.contains(&time) && held_until < lifetime.time.end)?;
+        let lifetime =
+            past.iter().rfind(|it| it.time.contains(&time) && held_until < it.time.end)?;
         let [least, most] = DOUBTED_NS;
         let part = (lifetime.time.end - lifetime.time.start) / DOUBTED_PART;
         (lifetime.time.end - time > part.clamp(least, most).max(self.lag + least))

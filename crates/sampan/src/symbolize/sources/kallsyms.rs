@@ -14,7 +14,7 @@ use crate::symbolize::module::keep_kernel_mapping;
 use crate::symbolize::{Kernel, Module, Origin, Symbol};
 
 pub(super) struct KernelSymbols {
-    /// For a file it is made at the first look-up, by when the kernel's mappings have been seen.
+    /// For a file it is made at the first lookup, when the kernel's mappings have all been read.
     kernel: OnceLock<Arc<Kernel>>,
     recorded: Mutex<RecordedKernel>,
 }

@@ -64,7 +64,7 @@ impl SimpleperfSymbols {
     pub(super) fn new(context: &Context) -> Self {
         let files = context.metadata.symbol_files.iter().enumerate().map(|(index, file)| {
             let mut order: Vec<_> = (0..file.symbols.len()).collect();
-            order.sort_by_key(|&symbol| file.symbols[symbol].address);
+            crate::stable_sort::by_key(&mut order, |&symbol| file.symbols[symbol].address);
             (file.path.clone(), (index, order))
         });
         Self {
