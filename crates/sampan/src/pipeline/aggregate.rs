@@ -36,10 +36,8 @@ impl ProfileAggregator {
     pub(super) fn set_events(&mut self, events: &[EventDesc]) {
         self.builder.set_hybrid_events(HybridEvents::new(events, &self.core_types));
         for EventDesc { name, attr, .. } in events.iter().skip(self.events.len()) {
-            let is_hardware = !matches!(
-                attr.kind,
-                Attr::TYPE_SOFTWARE | Attr::TYPE_TRACEPOINT | Attr::TYPE_BREAKPOINT
-            );
+            let software = [Attr::TYPE_SOFTWARE, Attr::TYPE_TRACEPOINT, Attr::TYPE_BREAKPOINT];
+            let is_hardware = !software.contains(&attr.kind);
             self.events.push(Event {
                 id: self.builder.distinct_event(name, metadata::unit(attr)),
                 counts_user_only: is_hardware && attr.flags.contains(AttrFlags::EXCLUDE_KERNEL),

@@ -134,12 +134,8 @@ impl RecentStack {
         if std::mem::replace(&mut self.generations, generations) != generations {
             self.frames.clear();
         }
-        let shared = self
-            .frames
-            .iter()
-            .zip(frames.iter().rev())
-            .take_while(|(known, frame)| known.0 == **frame)
-            .count();
+        let pairs = self.frames.iter().zip(frames.iter().rev());
+        let shared = pairs.take_while(|(known, frame)| known.0 == **frame).count();
         self.frames.truncate(shared);
         let mut stack = self.frames.last().map_or(StackId::EMPTY, |frame| frame.1);
         for &frame in frames.iter().rev().skip(shared) {

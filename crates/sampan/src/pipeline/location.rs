@@ -1,4 +1,4 @@
-//! The code at an address of a sample, as callers see it who take records one by one.
+//! The code at an address of a sample, for callers that take records one by one.
 
 use std::fmt;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub struct Location {
 
 /// An offset in a module, shared by all locations that have it.
 pub(crate) struct ModuleOffset {
-    /// Small, and different for each of a pipeline.
+    /// A small number that is unique within its pipeline.
     pub(crate) id: usize,
     pub(super) path: Arc<Path>,
     pub(super) kind: ModuleKind,

@@ -46,11 +46,8 @@ impl SavedStack {
     /// The same stack, as a guess for another moment. A truncated one has no way to say so, and is given up.
     pub(crate) fn as_guess(&self) -> Option<Self> {
         let is_whole = matches!(self.quality, StackQuality::Complete | StackQuality::Inferred);
-        is_whole.then(|| Self {
-            quality: StackQuality::Inferred,
-            guessed_frames: None,
-            ..self.clone()
-        })
+        let quality = StackQuality::Inferred;
+        is_whole.then(|| Self { quality, guessed_frames: None, ..self.clone() })
     }
 
     /// Makes this the stack of `sample`.

@@ -103,12 +103,7 @@ impl Pipeline {
     fn compare_mappings(&mut self, pid: Pid, read: impl Fn(Pid) -> ProcMaps) {
         let Some(process) = self.processes.tasks.find(pid) else { return };
         let ProcMaps { ranges, time } = read(pid);
-        let region = |range: Range<u64>| Region {
-            start: range.start,
-            end: range.end,
-            offset: 0,
-            content: (),
-        };
+        let region = |Range { start, end }| Region { start, end, offset: 0, content: () };
         let mut mapped = AddressSpace::default();
         ranges.into_iter().for_each(|range| mapped.map(region(range)));
         let ranges = process.space.regions().map(|region| region.start..region.end);

@@ -60,11 +60,10 @@ pub(crate) fn attach(
             attacher.follow(scope, at_exec)?;
             Vec::new()
         }
-        TargetKind::Processes(pids) => attacher.processes(
-            &pids.iter().map(|pid| pid.main_thread()).collect::<Vec<_>>(),
-            true,
-            own,
-        )?,
+        TargetKind::Processes(pids) => {
+            let members: Vec<_> = pids.iter().map(|pid| pid.main_thread()).collect();
+            attacher.processes(&members, true, own)?
+        }
         TargetKind::Threads(tids) => attacher.threads(tids, own)?,
         TargetKind::CurrentThread => attacher.threads(&[sampan_event::thread::current()], own)?,
         TargetKind::Cgroup(name) => {
@@ -156,10 +155,8 @@ impl Attacher<'_> {
         })?;
         self.events = earlier.into_iter().chain(opened.into_iter().flatten()).collect();
         if !certain {
-            self.plan.warn(warning!(
-                LostData,
-                "Threads started so fast during the attach that some may be missing."
-            ));
+            let text = "Threads started so fast during the attach that some may be missing.";
+            self.plan.warn(warning!(LostData, "{text}"));
         }
         Ok(pids)
     }
@@ -171,9 +168,8 @@ impl Attacher<'_> {
         only: Option<&[Cpu]>,
     ) -> Result<()> {
         let groups = self.plan.groups();
-        'cpus: for rings in
-            self.rings.iter().filter(|rings| only.is_none_or(|cpus| cpus.contains(&rings.cpu)))
-        {
+        let is_wanted = |rings: &&CpuRings| only.is_none_or(|cpus| cpus.contains(&rings.cpu));
+        'cpus: for rings in self.rings.iter().filter(is_wanted) {
             for group in &groups {
                 let mut leader = None;
                 for &index in group {
@@ -215,12 +211,8 @@ impl Attacher<'_> {
                         continue;
                     }
                     Err(errno) => {
-                        return Err(explain_refusal(
-                            "follow the target's mappings",
-                            &attr,
-                            scope,
-                            errno,
-                        ));
+                        let action = "follow the target's mappings";
+                        return Err(explain_refusal(action, &attr, scope, errno));
                     }
                 }
                 break;
@@ -238,10 +230,8 @@ impl Attacher<'_> {
     ) -> Result<()> {
         let ring = if event.is_some() { &rings.samples } else { &rings.sideband };
         let id = descriptor.redirect_to(&ring.owner).and_then(|()| descriptor.id());
-        match id {
-            Ok(id) => self.events.push(OpenEvent { descriptor, id, cpu: rings.cpu, event, leads }),
-            Err(error) => return Err(Error::io("connect an event to its ring", error)),
-        }
+        let id = id.map_err(|error| Error::io("connect an event to its ring", error))?;
+        self.events.push(OpenEvent { descriptor, id, cpu: rings.cpu, event, leads });
         Ok(())
     }
 }

@@ -60,10 +60,9 @@ impl Callbacks {
     }
 
     pub(crate) fn give_progress(&mut self, progress: Progress, is_last: bool, now: u64) {
-        self.panicked |= self
-            .progress
-            .take_if(|it| (is_last || it.is_due(now)) && it.panics_on(progress, now))
-            .is_some();
+        let panics =
+            |it: &mut Periodic<_>| (is_last || it.is_due(now)) && it.panics_on(progress, now);
+        self.panicked |= self.progress.take_if(panics).is_some();
     }
 
     pub(crate) fn wants_profile(&mut self, now: u64) -> bool {

@@ -12,7 +12,7 @@ const CALL_STACK: &str = "stack,u,no_flags,no_cycles,hw_index";
 
 /// The only event with branch stacks on Zen 3, whose kernel lists it for its branch sampling (BRS).
 const BRS_EVENT: &str = "branch-brs";
-/// What ordinary code on such a core comes to, and a period that is well above the 16 branches of a stack.
+/// The rate of ordinary code on such a core, and a period that is well above the 16 branches of a stack.
 const TAKEN_BRANCHES_A_SECOND: u64 = 500_000_000;
 const LEAST_BRS_PERIOD: u64 = 1000;
 
@@ -120,7 +120,8 @@ pub(super) fn fix_period_for_brs(
     let period = TAKEN_BRANCHES_A_SECOND.checked_div(hertz)?.max(LEAST_BRS_PERIOD) | 1;
     (event.attr.sample_period, event.attr.flags) = (period, event.attr.flags - AttrFlags::FREQ);
     asked.map(|hertz| {
-        warning!(Fallback, "Sampled every {period} taken branches, not at {hertz} Hz: AMD's BRS needs a fixed period.")
+        let cause = "AMD's BRS needs a fixed period";
+        warning!(Fallback, "Sampled every {period} taken branches, not at {hertz} Hz: {cause}.")
     })
 }
 

@@ -59,10 +59,7 @@ impl Hotplug {
         let mut online = cpus::online();
         online.retain(|&cpu| match self.coverage {
             Coverage::Threads => self.epochs.insert(cpu, None).is_none(),
-            _ => self
-                .epochs
-                .insert(cpu, online_epoch(cpu))
-                .is_none_or(|before| before != self.epochs[&cpu]),
+            _ => self.epochs.insert(cpu, online_epoch(cpu)) != Some(self.epochs[&cpu]),
         });
         online
     }

@@ -71,9 +71,8 @@ pub(super) fn launch(
     let shared = worker.shared.clone();
     let drain = Drain::new(rings, filter, hotplug, shared.clone(), &waker)?;
     // A command's file gets its name only at the exec, since the command may not exist.
-    if let Some(storage) =
-        worker.storage.as_mut().filter(|_| !matches!(target, TargetKind::Command(_)))
-    {
+    let is_command = matches!(target, TargetKind::Command(_));
+    if let Some(storage) = worker.storage.as_mut().filter(|_| !is_command) {
         storage.commit()?;
     }
 

@@ -113,7 +113,8 @@ impl Options {
     /// Refuses settings that contradict each other, and fills in those that others imply.
     fn checked(mut self) -> Result<Self> {
         let refuse = |message| Err(Error::invalid(message));
-        if self.branches.is_some() && self.call_graph == CallGraph::Lbr {
+        let is_lbr = self.call_graph == CallGraph::Lbr;
+        if self.branches.is_some() && is_lbr {
             return refuse(
                 "the CPU records either branches or a call stack, not both; choose another call graph",
             );
@@ -122,18 +123,14 @@ impl Options {
             return refuse("switching the output, or keeping the last moments, needs an output");
         }
         let has_waits = matches!(self.purpose, Purpose::OffCpu { .. });
-        if has_waits
-            && (self.for_optimisers || self.branches.is_some() || self.call_graph == CallGraph::Lbr)
-        {
+        if has_waits && (self.for_optimisers || self.branches.is_some() || is_lbr) {
             return refuse(
                 "waits have no branches, and mean nothing to an optimiser; record those separately",
             );
         }
         if self.for_optimisers {
-            if self.data
-                || self.weights
-                || !matches!(self.call_graph, CallGraph::Auto | CallGraph::None)
-            {
+            let wants_stacks = !matches!(self.call_graph, CallGraph::Auto | CallGraph::None);
+            if self.data || self.weights || wants_stacks {
                 return refuse(
                     "optimisers reject stacks, data addresses and weights; record those separately",
                 );
@@ -413,10 +410,8 @@ impl RecorderBuilder {
         self.options.title.get_or_insert(title);
         let recorder = self.start()?;
         // This drains any pipes that the command was given, which nobody else can.
-        let ended = command
-            .release()?
-            .wait_with_output()
-            .map_err(|error| Error::io("wait for the command", error))?;
+        let ended = command.release()?.wait_with_output();
+        let ended = ended.map_err(|error| Error::io("wait for the command", error))?;
         Ok((ended.status, recorder.stop()?))
     }
 }

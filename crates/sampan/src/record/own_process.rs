@@ -56,9 +56,7 @@ impl OwnProcess {
     }
 
     pub(crate) fn warning(&self) -> Option<Warning> {
-        let unknown = self.labeller.unknown();
-        (unknown > 0).then(|| {
-            warning!(LostData, "Some samples lack their region: regions were entered faster than the recorder could follow.")
-        })
+        let text = "Some samples lack their region: regions were entered faster than the recorder could follow.";
+        (self.labeller.unknown() > 0).then(|| warning!(LostData, "{text}"))
     }
 }

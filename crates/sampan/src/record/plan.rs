@@ -12,11 +12,9 @@ use sampan_event::{NamedProbe, limits};
 use self::ibs::Ibs;
 pub(crate) use self::opening::has_gone;
 use super::cpu_time::{Pace, Switches, TimeEvent};
-use super::hardware;
-use super::off_cpu;
 use super::options::{CallGraph, Options, Purpose, Rate};
-use super::period;
 use super::timing::{Subject, Timing};
+use super::{hardware, off_cpu, period};
 use crate::{Error, Result};
 
 /// What to expect of an event whose rate we cannot know.
@@ -54,7 +52,7 @@ pub(crate) struct Sampled {
     leader: Option<usize>,
     counts_cycles: bool,
     /// Once one copy is open, the others must be the same.
-    settled: bool,
+    is_open: bool,
     /// For a clock with a frequency, the period that is opened in its place.
     detuned: Option<u64>,
     /// For a probe that new threads must inherit, the id of the tracepoint that is opened in its place.
@@ -66,7 +64,7 @@ impl Sampled {
         let by_frequency = event.attr.is_clock() && event.attr.flags.contains(AttrFlags::FREQ);
         let most = || limits::max_sample_rate().unwrap_or(u64::MAX);
         let detuned = by_frequency.then(|| period::detuned(event.attr.sample_period, most()));
-        Self { event, leader, counts_cycles: false, settled: false, detuned, tracepoint: None }
+        Self { event, leader, counts_cycles: false, is_open: false, detuned, tracepoint: None }
     }
 
     /// The attribute that the kernel is given.
@@ -104,6 +102,7 @@ pub(super) fn single_event(catalog: &Catalog, name: &str) -> Option<Event> {
     catalog.parse(name).ok()?.pop()?.events.pop()
 }
 
+#[derive(Default)]
 pub(crate) struct Plan {
     /// Those that the profile shows, then helpers whose samples a stage uses up.
     pub(crate) events: Vec<Sampled>,
@@ -132,26 +131,14 @@ impl Plan {
             names::set_filter(&mut groups, filter)?;
         }
         hardware::refuse_top_down(&groups)?;
-        let mut plan = Self {
-            events: Vec::new(),
-            helpers: 0,
-            warnings: Vec::new(),
-            maps_data: options.data,
-            switches: Switches::Nowhere,
-            counts_time: !options.for_optimisers
-                && !matches!(options.purpose, Purpose::Extension(_)),
-            probes: Vec::new(),
-            stopwatch: None,
-            ibs: None,
-        };
+        let counts_time =
+            !options.for_optimisers && !matches!(options.purpose, Purpose::Extension(_));
+        let mut plan = Self { maps_data: options.data, counts_time, ..Self::default() };
         let catalog = Catalog::system().without_advice();
-        for (index, mut event) in
-            groups.into_iter().flat_map(|group| group.events.into_iter().enumerate())
-        {
-            if options.for_optimisers
-                && !event.levels_chosen
-                && matches!(event.source, Source::Core | Source::Software)
-            {
+        let events = groups.into_iter().flat_map(|group| group.events.into_iter().enumerate());
+        for (index, mut event) in events {
+            let has_levels = matches!(event.source, Source::Core | Source::Software);
+            if options.for_optimisers && !event.levels_chosen && has_levels {
                 event.restrict_to_user();
             }
             let fixed = hardware::fix_period_for_brs(&catalog, &mut event, options);
@@ -160,11 +147,8 @@ impl Plan {
             set_fields(&mut event, options.call_graph);
             hardware::set_fields(&mut event.attr, options)?;
             if event.attr.is_clock() && (options.data || options.weights) {
-                plan.warn(warning!(
-                    Unavailable,
-                    "{} has no data addresses or weights, so they are all 0.",
-                    event.name
-                ));
+                let text = "has no data addresses or weights, so they are all 0.";
+                plan.warn(warning!(Unavailable, "{} {text}", event.name));
             }
             let leader = (index > 0).then(|| plan.events.len() - index);
             let counts_cycles = hardware::counts_cycles(&catalog, &event);
@@ -289,11 +273,8 @@ impl Plan {
     /// It must come last, to be turned on after the events that it is compared with.
     pub(crate) fn time_cpus(&mut self) {
         let is_pinned = |it: &Sampled| it.event.attr.flags.contains(AttrFlags::PINNED);
-        if self
-            .events
-            .iter()
-            .any(|it| it.event.cpus.is_some() || it.needs_counter() && is_pinned(it))
-        {
+        let mut events = self.events.iter();
+        if events.any(|it| it.event.cpus.is_some() || it.needs_counter() && is_pinned(it)) {
             self.stopwatch = self.push_dummy(AttrFlags::empty());
         }
     }
@@ -349,6 +330,7 @@ impl Plan {
             Rate::Frequency(options.default_frequency())
         };
         let rate = own.or(options.rate).unwrap_or(natural);
+        let least = Attr::SHORTEST_CLOCK_PERIOD;
         event.attr.flags.set(AttrFlags::FREQ, matches!(rate, Rate::Frequency(_)));
         event.attr.sample_period = match rate {
             Rate::Frequency(0) | Rate::Period(0) | Rate::Period(0x8000_0000_0000_0000..) => {
@@ -359,24 +341,19 @@ impl Plan {
             Rate::Frequency(hertz) => {
                 let most = limits::max_sample_rate().unwrap_or(hertz);
                 if hertz > most {
-                    self.warn(warning!(Fallback, "Sampled at {most} Hz, not {hertz}: kernel.perf_event_max_sample_rate allows no more."
-                    ));
+                    let cause = "kernel.perf_event_max_sample_rate allows no more";
+                    self.warn(warning!(Fallback, "Sampled at {most} Hz, not {hertz}: {cause}."));
                 }
                 hertz.min(most)
             }
-            Rate::Period(period)
-                if event.attr.is_clock() && period < Attr::SHORTEST_CLOCK_PERIOD =>
-            {
-                self.warn(warning!(
-                    Fallback,
-                    "Sampled every {} ns, not {period}: the kernel's clock events go no faster.",
-                    Attr::SHORTEST_CLOCK_PERIOD
-                ));
-                Attr::SHORTEST_CLOCK_PERIOD
+            Rate::Period(period) if event.attr.is_clock() && period < least => {
+                let cause = "the kernel's clock events go no faster";
+                self.warn(warning!(Fallback, "Sampled every {least} ns, not {period}: {cause}."));
+                least
             }
             Rate::Period(period) => period,
         };
-        // Asked for the period, a software event ignores a fixed one and samples every occurrence.
+        // With PERF_SAMPLE_PERIOD, a software event ignores a fixed period and samples every occurrence.
         event.attr.sample_type.set(SampleType::PERIOD, matches!(rate, Rate::Frequency(_)));
         Ok(())
     }
@@ -410,11 +387,8 @@ impl Plan {
             attr.sample_type |= SampleType::PERIOD;
             attr.read_format = ReadFormat::empty();
             attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER | AttrFlags::CONTEXT_SWITCH;
-            attr.flags |= AttrFlags::MMAP
-                | AttrFlags::MMAP2
-                | AttrFlags::COMM
-                | AttrFlags::COMM_EXEC
-                | AttrFlags::TASK;
+            attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2;
+            attr.flags |= AttrFlags::COMM | AttrFlags::COMM_EXEC | AttrFlags::TASK;
             attr.flags.set(AttrFlags::MMAP_DATA, self.maps_data);
             EventDesc::new(&event.name, attr, [])
         };

@@ -117,8 +117,8 @@ impl Recorder {
     }
 
     fn set_sampling(&self, on: bool) -> Result<()> {
-        let (threads, action) =
-            (self.threads()?, if on { "start sampling" } else { "stop sampling" });
+        let action = if on { "start sampling" } else { "stop sampling" };
+        let threads = self.threads()?;
         let turned = self.shared.event_set.turn(on);
         threads.waker.wake();
         turned.map_err(|error| Error::io(action, error))
@@ -153,10 +153,9 @@ impl Recorder {
 }
 
 fn broken() -> Error {
-    Error::new(
-        ErrorKind::Io,
-        "the recorder's threads are gone, as they are in a forked child; start a new recorder",
-    )
+    let message =
+        "the recorder's threads are gone, as they are in a forked child; start a new recorder";
+    Error::new(ErrorKind::Io, message)
 }
 
 impl Drop for Recorder {

@@ -1,12 +1,11 @@
-//! Gets the kernel ready to record, settling for less where it must, and describes what it got.
+//! Gets the kernel ready to record, falling back to less where it must, and describes what it got.
 
 use sampan_data::{Attr, Marker, Metadata, Tid, TracepointFormat, Warning, warning};
 use sampan_event::{cpus, limits, names};
 
 use super::attach::{Attached, attach};
 use super::hardware;
-use super::options::Options;
-use super::options::Purpose;
+use super::options::{Options, Purpose};
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
 use super::sizing::{Demand, stack_copy_for_bursts};
@@ -27,22 +26,19 @@ pub(crate) struct Setup {
 impl Setup {
     /// `own` are the recorder's threads, the one that drains first.
     pub(crate) fn new(target: &TargetKind, options: &Options, own: &[Tid]) -> Result<Self> {
+        let named = (!options.events.is_empty()).then(|| options.events.join(","));
         if matches!(options.purpose, Purpose::OffCpu { in_kernel: true }) {
             if matches!(target, TargetKind::Cpus(_)) {
                 return Err(Error::invalid(
                     "a waiting thread is on no CPU; choose processes, a cgroup or the whole machine",
                 ));
             }
-            let events = if options.events.is_empty() {
-                "cpu-clock".into()
-            } else {
-                options.events.join(",")
-            };
+            let events = named.as_deref().unwrap_or("cpu-clock");
             let modest =
                 Options { purpose: Purpose::OffCpu { in_kernel: false }, ..options.clone() };
-            return match Self::with_events(&events, target, options, own) {
+            return match Self::with_events(events, target, options, own) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    Self::with_events(&events, target, &modest, own)
+                    Self::with_events(events, target, &modest, own)
                 }
                 result => result,
             };
@@ -55,8 +51,8 @@ impl Setup {
                 result => return result,
             }
         }
-        if !options.events.is_empty() {
-            return Self::with_events(&options.events.join(","), target, options, own);
+        if let Some(events) = named {
+            return Self::with_events(&events, target, options, own);
         }
         if let Some(candidates) = hardware::default_events(options) {
             return Self::with_hardware(candidates, target, options, own);
@@ -67,10 +63,8 @@ impl Setup {
         match Self::with_events("cycles", target, options, own) {
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Exhausted) => {
                 let mut setup = Self::with_events("cpu-clock", target, options, own)?;
-                setup.plan.warn(warning!(
-                    Fallback,
-                    "Sampled cpu-clock, since this machine's counters cannot sample cycles."
-                ));
+                let text = "Sampled cpu-clock, since this machine's counters cannot sample cycles.";
+                setup.plan.warn(warning!(Fallback, "{text}"));
                 Ok(setup)
             }
             result => result,
@@ -102,26 +96,21 @@ impl Setup {
         own: &[Tid],
     ) -> Result<Self> {
         let mut plan = Plan::new(events, options)?;
-        let online = cpus::online();
+        let (online, page_size) = (cpus::online(), rustix::param::page_size());
         let demand = Demand {
             cpus: online.len(),
             allowance: limits::ring_allowance(online.len()),
-            page_size: rustix::param::page_size(),
+            page_size,
             rate: plan.expected_rate(),
             copies_stacks: options.call_graph.unwinds(),
-            ring: options.ring_size.map(|bytes| {
-                bytes.min(1 << 30).max(rustix::param::page_size()).next_power_of_two()
-            }),
+            ring: options.ring_size.map(|it| it.min(1 << 30).max(page_size).next_power_of_two()),
             stack_copy: options.stack_copy,
         };
         let (mut rings, sizes) = rings::map(&online, demand, own[0])?;
         let more_memory = "`ulimit -l` and kernel.perf_event_mlock_kb allow no more";
         if demand.ring.is_some_and(|wanted| sizes.samples < wanted) {
-            plan.warn(warning!(
-                Fallback,
-                "Each CPU's ring has only {} KiB: {more_memory}.",
-                sizes.samples / 1024
-            ));
+            let kib = sizes.samples / 1024;
+            plan.warn(warning!(Fallback, "Each CPU's ring has only {kib} KiB: {more_memory}."));
         }
         let mut small_copies = None;
         if demand.copies_stacks && options.watching && options.stack_copy.is_none() {
@@ -131,16 +120,11 @@ impl Setup {
             plan.set_stack_copy(bytes);
             if bytes < Attr::MAX_STACK_COPY && demand.stack_copy.is_none() && demand.ring.is_none()
             {
-                small_copies = Some(warning!(
-                    TruncatedStacks,
-                    "Only {} KiB of each stack were copied: {}.",
-                    bytes / 1024,
-                    if demand.allowance.is_some() {
-                        more_memory
-                    } else {
-                        "choose a larger ring, or a lower frequency"
-                    }
-                ));
+                let larger_ring = "choose a larger ring, or a lower frequency";
+                let advice = if demand.allowance.is_some() { more_memory } else { larger_ring };
+                let text =
+                    format!("Only {} KiB of each stack were copied: {advice}.", bytes / 1024);
+                small_copies = Some(warning!(TruncatedStacks, "{text}"));
             }
         }
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
@@ -154,13 +138,9 @@ impl Setup {
         metadata.core_types = cpus::core_types();
         metadata.cpus_online = Some(self.rings.len() as u32);
         metadata.cpus_available = self.rings.last().map(|rings| rings.cpu.get() + 1);
-        let tracepoints =
-            self.plan.events.iter().filter_map(|sampled| sampled.event.tracepoint.as_ref());
-        metadata.tracepoints = tracepoints
-            .filter_map(|tracepoint| {
-                TracepointFormat::parse(&tracepoint.subsystem, &tracepoint.format)
-            })
-            .collect();
+        let tracepoints = self.plan.events.iter().filter_map(|it| it.event.tracepoint.as_ref());
+        let formats = tracepoints.map(|it| TracepointFormat::parse(&it.subsystem, &it.format));
+        metadata.tracepoints = formats.flatten().collect();
 
         let mut add = |key: &str, value: &str| metadata.properties.push((key.into(), value.into()));
         add(Marker::CALL_GRAPH, options.call_graph.name());

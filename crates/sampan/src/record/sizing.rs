@@ -43,34 +43,25 @@ impl Demand {
     /// The sizes to try, best first. The user's other processes may hold a part of the allowance.
     pub(crate) fn ring_sizes(self) -> impl Iterator<Item = RingSizes> {
         let cpus = self.cpus.max(1);
-        let allowed = self
-            .allowance
-            .map_or(usize::MAX, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX) / cpus);
-        let allowed = allowed.saturating_sub(2 * self.page_size);
+        let per_cpu = |bytes| usize::try_from(bytes).unwrap_or(usize::MAX) / cpus;
+        let allowed = self.allowance.map_or(usize::MAX, per_cpu).saturating_sub(2 * self.page_size);
         let sample = if self.copies_stacks { 64 * KIB } else { PLAIN_SAMPLE };
-        let wanted = (self.rate.saturating_mul(WANTED_MS) / 1000)
-            .saturating_mul(sample)
-            .clamp(MIB, TOTAL / 4);
-        let fitting = allowed
-            .saturating_sub(self.page_size)
-            .min((TOTAL / cpus).max(MIB))
-            .min(wanted.next_power_of_two());
+        let count = self.rate.saturating_mul(WANTED_MS) / 1000;
+        let wanted = count.saturating_mul(sample).clamp(MIB, TOTAL / 4).next_power_of_two();
+        let fitting =
+            allowed.saturating_sub(self.page_size).min((TOTAL / cpus).max(MIB)).min(wanted);
         let samples = self.ring.unwrap_or_else(|| self.round_down(fitting));
         let halved = |&size: &usize| (size / 2 >= 4 * MIN_STACK_COPY).then_some(size / 2);
         let with_sideband = move |samples: usize| {
             // Attaching to a process that is starting threads needs a little more for a moment.
             let room = allowed.saturating_sub(samples) / 3 * 2;
-            RingSizes {
-                samples,
-                sideband: self.round_down(room.min((samples / 4).clamp(64 * KIB, 512 * KIB))),
-            }
+            let sideband = self.round_down(room.min((samples / 4).clamp(64 * KIB, 512 * KIB)));
+            RingSizes { samples, sideband }
         };
-        std::iter::successors(Some(samples), halved)
-            .map(with_sideband)
-            // Too small a sideband ring would lose mappings.
-            .filter(move |sizes| {
-                self.ring.is_some() || sizes.sideband >= (sizes.samples / 32).min(64 * KIB)
-            })
+        // Too small a sideband ring would lose mappings.
+        let is_enough = |sizes: &RingSizes| sizes.sideband >= (sizes.samples / 32).min(64 * KIB);
+        let sizes = std::iter::successors(Some(samples), halved).map(with_sideband);
+        sizes.filter(move |sizes| self.ring.is_some() || is_enough(sizes))
     }
 
     /// The bytes of stack to copy into a ring of this size. The kernel reserves them all, however shallow the stack.

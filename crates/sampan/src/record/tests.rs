@@ -12,7 +12,7 @@ use sampan_data::{
 
 use super::callbacks::{Callbacks, Periodic};
 use super::drain::filter::{Events, RecordFilter};
-use super::drain::load_shedding::{self, Backlog};
+use super::drain::load_shedding::Backlog;
 use super::event_set::EventSet;
 use super::shared::{DrainedBatch, Shared};
 use super::timing::{Subject, Timing};
@@ -71,7 +71,7 @@ impl Rig {
             EventSet::new(Vec::new(), timing, Vec::new()),
         ));
         let mut pipeline = Pipeline::new(&Metadata::default(), Symbolizer::live(), false);
-        pipeline.stages = vec![load_shedding::stage(&shared.backlog)];
+        pipeline.stages = vec![Box::new(shared.backlog.clone())];
         pipeline.set_events(&events, 1);
         let (mut comm, mut mmap) = (
             Comm::new(PID, PID.main_thread(), "app"),

@@ -230,12 +230,11 @@ impl Totals {
         match record {
             Record::Sample(sample) => {
                 self.progress.samples += 1;
-                self.progress.truncated +=
-                    u64::from(matches!(sample.quality, StackQuality::Truncated(_)));
                 self.stacks += 1;
-                self.cut_stacks += u64::from(
-                    sample.quality == StackQuality::Truncated(Truncation::StackCopyEnded),
-                );
+                if let StackQuality::Truncated(why) = sample.quality {
+                    self.progress.truncated += 1;
+                    self.cut_stacks += u64::from(why == Truncation::StackCopyEnded);
+                }
             }
             Record::Lost(lost) | Record::LostSamples(lost) => self.progress.lost += lost.count,
             _ => {}

@@ -31,21 +31,12 @@ impl Histogram {
     pub(super) fn percentile(&self, percent: f64) -> Option<u64> {
         let rank = ((percent / 100.0 * self.count as f64).ceil() as u64).max(1);
         let mut seen = 0;
-        let middles = self
-            .buckets
-            .iter()
-            .map(|(&lowest, &count)| (lowest + (1 << dropped_bits(lowest)) / 2, count));
-        for (middle, count) in middles {
-            seen += count;
-            if seen >= rank.min(self.count) {
-                return Some(if rank >= self.count {
-                    self.max
-                } else {
-                    middle.clamp(self.min, self.max)
-                });
-            }
-        }
-        None
+        let (&lowest, _) = self.buckets.iter().find(|(_, count)| {
+            seen += **count;
+            seen >= rank.min(self.count)
+        })?;
+        let middle = lowest + (1 << dropped_bits(lowest)) / 2;
+        Some(if rank >= self.count { self.max } else { middle.clamp(self.min, self.max) })
     }
 }
 

@@ -62,16 +62,9 @@ impl TracerBuilder {
     pub fn start(self) -> Result<Tracer> {
         let stats = Arc::default();
         let tracing = Tracing { slower_than: self.slower_than, stats: Arc::clone(&stats) };
-        let builder =
-            Recorder::builder().target(self.target.unwrap_or_else(Target::current_process));
-        Ok(Tracer {
-            recorder: builder
-                .extension(Arc::new(tracing))
-                .keep_samples(true)
-                .paused(self.paused)
-                .start()?,
-            stats,
-        })
+        let target = self.target.unwrap_or_else(Target::current_process);
+        let builder = Recorder::builder().target(target).extension(Arc::new(tracing));
+        Ok(Tracer { recorder: builder.keep_samples(true).paused(self.paused).start()?, stats })
     }
 }
 

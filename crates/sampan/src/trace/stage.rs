@@ -72,13 +72,8 @@ impl SyscallStats {
             let (.., name, result) =
                 self.slow.remove(self.slow.iter().position(|slow| (slow.0, slow.1) == key)?)?;
             let duration = Duration::from_nanos(sample.period());
-            Some(SlowCall {
-                name,
-                result,
-                duration,
-                profile: profile.clone(),
-                stack: sample.stack().id(),
-            })
+            let stack = sample.stack().id();
+            Some(SlowCall { name, result, duration, profile: profile.clone(), stack })
         });
         found.collect()
     }
@@ -113,7 +108,7 @@ struct SyscallStage {
     /// Those of the entry and of the exit.
     formats: Vec<TracepointFormat>,
     entered: FxHashMap<Tid, Entered>,
-    /// Ahead of `entered`: the threads in a call that has had no sample with a stack.
+    /// The threads in a call that has had no sample with a stack. This is updated before unwinding, ahead of `entered`.
     lacking_stacks: FxHashSet<Tid>,
 }
 
@@ -123,10 +118,8 @@ impl SyscallStage {
     }
 
     fn enter(&mut self, sample: &Sample) -> Option<()> {
-        let kind = (
-            self.field(sample, "id")?,
-            sample.user_regs.as_ref().is_some_and(|registers| registers.is_32_bit),
-        );
+        let is_32_bit = sample.user_regs.as_ref().is_some_and(|registers| registers.is_32_bit);
+        let kind = (self.field(sample, "id")?, is_32_bit);
         lock(&self.tracing.stats).totals(kind).count += 1;
         let stack = (!sample.callchain.is_empty()).then(|| SavedStack::of(sample));
         self.entered.insert(sample.tid, Entered { kind, time: sample.time?, stack });

@@ -53,9 +53,8 @@ impl JitTracker {
             // `/proc/PID/root`, the way to a container's `/tmp`, goes with the process.
             Record::Mmap(mmap) if is_jit_code(mmap) => self.follow(mmap.pid),
             Record::Sample(sample) if self.has_open_maps => {
-                self.processes
-                    .entry(sample.pid)
-                    .and_modify(|it| it.queued_samples.extend(sample.time));
+                let process = self.processes.entry(sample.pid);
+                process.and_modify(|it| it.queued_samples.extend(sample.time));
             }
             _ => {}
         }
@@ -115,16 +114,12 @@ impl JitTracker {
             Record::Sample(sample) => self.remap_reused_code(sample, time, table, made),
             Record::Mmap(mmap) if is_jit_code(mmap) => self.begin(mmap.pid, made),
             Record::Fork(fork) if fork.pid != fork.parent_pid && !fork.preexisting => {
-                if self
-                    .processes
-                    .get(&fork.pid)
-                    .is_some_and(|old| old.has_begun || old.exited_at.is_some())
-                {
+                let old = self.processes.get(&fork.pid);
+                if old.is_some_and(|old| old.has_begun || old.exited_at.is_some()) {
                     self.symbolize_new(table, time, made);
-                    self.processes
-                        .remove(&fork.pid)
-                        .iter_mut()
-                        .for_each(|old| old.finish(fork.pid, time, table, made));
+                    if let Some(mut old) = self.processes.remove(&fork.pid) {
+                        old.finish(fork.pid, time, table, made);
+                    }
                 }
                 if let Some(parent) = self.processes.get(&fork.parent_pid) {
                     let names = parent.names.inherited_at(time);
@@ -157,11 +152,8 @@ impl JitTracker {
         table: &mut ProcessTable,
         made: &mut Vec<Record>,
     ) {
-        let Some(JitProcess { names, ran_early, queued_samples, .. }) =
-            self.processes.get_mut(&sample.pid)
-        else {
-            return;
-        };
+        let Some(process) = self.processes.get_mut(&sample.pid) else { return };
+        let JitProcess { names, ran_early, queued_samples, .. } = process;
         let has_later_lines = names.has_lines_after(time);
         if !has_later_lines && !names.depends_on_time() {
             return;
@@ -245,19 +237,15 @@ impl JitTracker {
                 continue;
             }
             let files = || {
-                table
-                    .regions(pid)
-                    .filter_map(|it| Some((it.content.binary()?, it.start..it.end, it.offset)))
+                let regions = table.regions(pid);
+                regions.filter_map(|it| Some((it.content.binary()?, it.start..it.end, it.offset)))
             };
             let count = files().map(|(_, range, _)| names.only_names(range).count()).sum();
             if std::mem::replace(names_in_binaries, count) != count {
-                files().for_each(|(binary, range, offset)| {
-                    binary.add_perf_map_names(
-                        names.only_names(range.clone()),
-                        range,
-                        FileOffset(offset),
-                    )
-                });
+                for (binary, range, offset) in files() {
+                    let inside = names.only_names(range.clone());
+                    binary.add_perf_map_names(inside, range, FileOffset(offset));
+                }
             }
         }
     }

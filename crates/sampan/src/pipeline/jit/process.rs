@@ -89,9 +89,7 @@ impl JitProcess {
         for Retraction { addresses, since } in retractions {
             let keys = (addresses.start, 0)..(addresses.end, 0);
             let discredited = named.extract_if(keys, |_, sampled| sampled.time >= since);
-            resolved.extend(
-                discredited.map(|(key, sampled)| (sampled.module, plain_name(key.0, None))),
-            );
+            resolved.extend(discredited.map(|(key, sampled)| unnamed(key, sampled)));
         }
         for (&(address, _), (sampled, _)) in waiting.iter() {
             names.note_run(address, sampled.time);
@@ -120,9 +118,8 @@ impl JitProcess {
                 }
                 None => {
                     self.first_line_at = earlier(self.first_line_at, written_by);
-                    self.waiting
-                        .entry(key)
-                        .or_insert_with(|| (sampled, self.code.read(pid, address)));
+                    let waiting = self.waiting.entry(key);
+                    waiting.or_insert_with(|| (sampled, self.code.read(pid, address)));
                     continue;
                 }
             };
@@ -151,11 +148,10 @@ impl JitProcess {
             *first_line_at = earlier(*first_line_at, written_by.filter(|&time| time > now));
             written_by.is_some_and(|time| time <= now)
         }) {
-            let function =
-                names.only_name(key.0).filter(|_| is_in_place(pid, key.0, &sampled, table));
-            resolved
-                .push((sampled.module.clone(), plain_name(key.0, function.map(|(_, name)| name))));
-            named.extend(function.map(|_| (key, sampled)));
+            let line = names.only_name(key.0).filter(|_| is_in_place(pid, key.0, &sampled, table));
+            let name = line.map(|(_, name)| name);
+            resolved.push((sampled.module.clone(), plain_name(key.0, name)));
+            named.extend(name.map(|_| (key, sampled)));
         }
         emit_names(resolved, made);
     }
@@ -194,8 +190,7 @@ impl JitProcess {
         self.symbolize_waiting(pid, now, table, made);
         (self.named, self.code, self.replaced_code) = Default::default();
         let waiting = std::mem::take(&mut self.waiting).into_iter();
-        let resolved = waiting.map(|(key, (sampled, _))| (sampled.module, plain_name(key.0, None)));
-        emit_names(resolved.collect(), made);
+        emit_names(waiting.map(|(key, (sampled, _))| unnamed(key, sampled)).collect(), made);
     }
 
     /// Lets go of the addresses whose code is gone. A later line there would be that of other code.
@@ -210,9 +205,7 @@ impl JitProcess {
             now.saturating_sub(sampled.time) < RETRACTABLE_NS
                 || table.region(pid, address).is_some_and(|region| region.content.index == index)
         });
-        let gone = self
-            .waiting
-            .extract_if(.., |key, (sampled, _)| !is_in_place(pid, key.0, sampled, table));
+        let gone = self.waiting.extract_if(.., |key, (it, _)| !is_in_place(pid, key.0, it, table));
         let mut gone: Vec<_> = gone.collect();
         if now.saturating_sub(self.reread_at) >= REREAD_NS * self.waiting.len() as u64 {
             self.reread_at = now;
@@ -224,12 +217,9 @@ impl JitProcess {
             let first = gone.len();
             gone.extend(replaced);
             let seen_at = clock::now();
-            self.replaced_code
-                .extend(gone[first..].iter().map(|&((address, _), _)| (seen_at, address)));
+            self.replaced_code.extend(gone[first..].iter().map(|(key, _)| (seen_at, key.0)));
         }
-        let resolved =
-            gone.into_iter().map(|(key, (sampled, _))| (sampled.module, plain_name(key.0, None)));
-        emit_names(resolved.collect(), made);
+        emit_names(gone.into_iter().map(|(key, (it, _))| unnamed(key, it)).collect(), made);
     }
 
     /// How many addresses it holds.
@@ -247,6 +237,10 @@ fn is_in_place(pid: Pid, address: u64, sampled: &Sampled, table: &ProcessTable) 
         }
         None => table.regions(pid).next().is_none(),
     }
+}
+
+fn unnamed((address, _): Key, sampled: Sampled) -> Resolved {
+    (sampled.module, plain_name(address, None))
 }
 
 fn earlier(a: Option<u64>, b: Option<u64>) -> Option<u64> {

@@ -75,18 +75,13 @@ impl ProcessTable {
         }
         let (key, path) = (ksymbol_key(ksymbol.stamp.time, start), KERNEL_MAPPING.as_bytes());
         let module = self.modules.insert(key, Origin::Kernel, path, None, ModuleKind::Kernel);
-        module
-            .fixed_name
-            .get_or_init(|| FixedName { start, name: Some(ksymbol.name.as_str().into()) });
+        let name = Some(ksymbol.name.as_str().into());
+        module.fixed_name.get_or_init(|| FixedName { start, name });
         self.map_in_kernel(start..end, module, ksymbol.clone().into());
     }
 
-    fn map_in_kernel(
-        &mut self,
-        Range { start, end }: Range<u64>,
-        content: Arc<Module>,
-        record: Record,
-    ) {
+    fn map_in_kernel(&mut self, addresses: Range<u64>, content: Arc<Module>, record: Record) {
+        let Range { start, end } = addresses;
         if self.is_live() {
             self.kernel.records.insert(content.index, record);
         }
@@ -142,7 +137,7 @@ impl ProcessTable {
         let mappings = self.modules.first_mapping(old).zip(self.modules.first_mapping(new));
         mappings.is_some_and(|(old, new)| {
             let end = |mmap: &Mmap| mmap.start.saturating_add(mmap.len);
-            // A mapping that is no whole pages comes from `remap_jit`, and not from the kernel.
+            // A mapping that is not a whole number of pages comes from `remap_jit`, and not from the kernel.
             let is_real = old.len.is_multiple_of(SMALLEST_PAGE);
             is_real && new.len > old.len && new.start <= old.start && end(new) >= end(old)
         })
@@ -151,25 +146,20 @@ impl ProcessTable {
     fn kernel_module(&mut self, mmap: &Mmap) -> Arc<Module> {
         let path = mmap.path.as_os_str().as_bytes();
         // The kernel's own mapping has a symbol after its name.
-        let path = if path.starts_with(KERNEL_MAPPING.as_bytes()) {
-            KERNEL_MAPPING.as_bytes()
-        } else {
-            path
-        };
+        let kernel = KERNEL_MAPPING.as_bytes();
+        let path = if path.starts_with(kernel) { kernel } else { path };
         // perf names a module by its file, and the kernel by its name.
         let is_file = mmap.path.is_absolute() && path.windows(3).any(|part| part == b".ko");
         let name = is_file.then(|| format!("[{}]", kernel_module_name(mmap)));
         let shown = name.as_ref().map_or(path, String::as_bytes);
         let (mut key, mut origin) = (named_key(path), Origin::Kernel);
-        if path.starts_with(b"[") && path != KERNEL_MAPPING.as_bytes() {
-            // A module that is loaded again may be another build. Readers give the time 1 to what has none.
+        if path.starts_with(b"[") && path != kernel {
+            // A module that is loaded again may be another build. Readers give a record without a time the time 1.
             let since = mmap.stamp.time.filter(|&time| time > 1);
             key.extend(since.iter().flat_map(|time| format!(" {time}").into_bytes()));
             if self.is_live() {
-                origin = Origin::KernelModule {
-                    name: kernel_module_name(mmap),
-                    since: since.unwrap_or(0),
-                };
+                let name = kernel_module_name(mmap);
+                origin = Origin::KernelModule { name, since: since.unwrap_or(0) };
             }
         }
         self.modules.insert(key, origin, shown, mmap.build_id(), ModuleKind::Kernel)

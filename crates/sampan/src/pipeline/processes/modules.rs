@@ -139,9 +139,8 @@ impl ModuleTable {
     ) -> LocationId {
         let module_id = self.register(module, builder);
         // Registering may have brought the offset, with a name that came before its module.
-        if let Some(id) =
-            held(&mut self.known, module).locations.get(&offset).and_then(Slot::interned)
-        {
+        let known = held(&mut self.known, module);
+        if let Some(id) = known.locations.get(&offset).and_then(Slot::interned) {
             return id;
         }
         let id = builder.distinct_location(module_id, offset);
@@ -185,12 +184,8 @@ impl ModuleTable {
                 return true;
             };
             let mut offsets = std::mem::take(&mut known.new_offsets);
-            offsets.retain(|offset| {
-                !matches!(
-                    known.locations.get(offset),
-                    None | Some(Slot::Interned { is_symbolized: true, .. })
-                )
-            });
+            let is_named = |slot: &Slot| matches!(slot, Slot::Interned { is_symbolized: true, .. });
+            offsets.retain(|offset| known.locations.get(offset).is_some_and(|it| !is_named(it)));
             requests.extend((!offsets.is_empty()).then(|| (known.module.clone(), offsets)));
             false
         });
@@ -218,8 +213,8 @@ impl ModuleTable {
         }
     }
 
-    /// The names of the shared locations. Outside binaries, that includes a recording's own word that an address has
-    /// none: without it, a reader would ask a perf map that the recorder knew better than to believe.
+    /// The names of the shared locations. Outside binaries, a stored "no name" is kept too: without it, a reader would
+    /// look the address up in a perf map that the recorder had found unreliable.
     pub(crate) fn shared_names(&self) -> impl Iterator<Item = Names> {
         self.known.iter().flatten().filter_map(|KnownModule { module, shared, .. }| {
             let symbols = shared.iter().filter_map(|code| code.symbol.get());
@@ -253,7 +248,7 @@ impl ModuleTable {
         }
     }
 
-    /// The same, after the profile has forgotten its locations and modules.
+    /// Forgets all locations and registers the modules again, after the profile has forgotten both.
     pub(crate) fn register_anew(&mut self, builder: &mut ProfileBuilder) {
         self.orphans = Vec::new();
         for KnownModule { module, id, build_id, locations, .. } in self.known.iter_mut().flatten() {
@@ -305,14 +300,8 @@ fn shared_location(
     offset: u64,
     symbol: OnceLock<Symbol>,
 ) -> ModuleOffset {
-    ModuleOffset {
-        id,
-        path: module.path.clone(),
-        kind: module.kind,
-        jit_pid: module.jit_pid(),
-        offset,
-        symbol,
-    }
+    let (path, jit_pid) = (module.path.clone(), module.jit_pid());
+    ModuleOffset { id, path, kind: module.kind, jit_pid, offset, symbol }
 }
 
 impl KnownModule {

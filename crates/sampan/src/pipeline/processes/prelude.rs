@@ -22,10 +22,10 @@ impl ProcessTable {
         self.tasks.threads().for_each(|thread| thread.recent = Default::default());
 
         let forked = self.tasks.processes().flat_map(|(pid, _, space)| {
-            let inherited = space
-                .regions()
-                .filter(move |it| it.content.jit_pid().is_some_and(|owner| owner != pid));
-            inherited.map(move |region| (pid, region.start))
+            let is_inherited = move |owner| owner != pid;
+            let regions =
+                space.regions().filter(move |it| it.content.jit_pid().is_some_and(is_inherited));
+            regions.map(move |region| (pid, region.start))
         });
         for (pid, address) in forked.collect::<Vec<_>>() {
             self.adopt_code(pid, address);
@@ -50,14 +50,13 @@ impl ProcessTable {
         let mut mappings = Vec::new();
         for (pid, title, space) in self.tasks.processes() {
             records.extend(title.map(|title| CommandLine::new(pid, 0, arguments(title)).into()));
-            let sources = || {
-                space.regions().filter_map(|region| {
-                    Some((region, self.modules.first_mapping(&region.content)?))
-                })
-            };
-            let jit = sources().filter(|(region, _)| region.content.jit_pid().is_some());
+            let regions = space.regions();
+            let sources: Vec<_> = regions
+                .filter_map(|it| Some((it, self.modules.first_mapping(&it.content)?)))
+                .collect();
+            let jit = sources.iter().filter(|(region, _)| region.content.jit_pid().is_some());
             let latest = jit.filter_map(|(_, source)| source.stamp.time).max().unwrap_or(0);
-            for (region, source) in sources() {
+            for (region, source) in sources {
                 let (mut mmap, is_file) = (source.clone(), region.content.jit_pid().is_none());
                 (mmap.pid, mmap.tid) = (pid, pid.main_thread());
                 // The key of JIT code is its mapping's time and start, so those stay. Files are mapped after it, since

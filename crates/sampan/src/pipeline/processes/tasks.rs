@@ -130,11 +130,9 @@ impl Tasks {
 
     /// Each thread that has a name, the first of each process before the others.
     pub(crate) fn named_threads(&self) -> Vec<(Pid, Tid, &OsStr)> {
-        let named = self
-            .threads
-            .iter()
-            .filter_map(|(&tid, thread)| Some((thread.pid, tid, thread.name.as_deref()?)));
-        let mut named: Vec<_> = named.collect();
+        let threads = self.threads.iter();
+        let mut named: Vec<_> =
+            threads.filter_map(|(&tid, it)| Some((it.pid, tid, it.name.as_deref()?))).collect();
         named.sort_unstable_by_key(|&(pid, tid, _)| (pid, tid != pid.main_thread(), tid));
         named
     }

@@ -17,7 +17,7 @@ use crate::symbolize::{Kernel, kernel_module_mapping, kernel_modules};
 /// A module sends its uevent only after its init function, so the list is also read this often.
 const INTERVAL_NS: u64 = 50_000_000;
 
-/// A module, and the inode of its folder in `/sys/module`, which is another each time that it is loaded.
+/// A module, and the inode of its folder in `/sys/module`, which changes each time the module is loaded.
 type Load = (Module, Option<u64>);
 
 /// What one reading of `/proc/modules` found.
@@ -72,16 +72,11 @@ impl KernelModuleWatch {
         if uevents == self.last.uevents && began - self.last.time[0] < INTERVAL_NS {
             return Vec::new();
         }
-        let known = |module: &Module| {
-            self.last
-                .loaded
-                .iter()
-                .find(|load| is_quiet && load.0 == *module && load.1.is_some())
-                .cloned()
+        let load = |module: Module| {
+            let is_known = |load: &&Load| is_quiet && load.0 == module && load.1.is_some();
+            self.last.loaded.iter().find(is_known).cloned().unwrap_or_else(|| identify(module))
         };
-        let loaded = kernel_modules()
-            .into_iter()
-            .map(|module| known(&module).unwrap_or_else(|| identify(module)));
+        let loaded = kernel_modules().into_iter().map(load);
         let listing = Listing { loaded: loaded.collect(), uevents, time: [began, now()] };
         for module in self.last.gone_by(&listing) {
             self.kernel.note_unloaded(&module.name, listing.time[1]);
@@ -102,9 +97,8 @@ fn changes(before: &Listing, after: &Listing, processed: u64) -> Vec<Mmap> {
     // With at most one uevent, no other module can have come and gone, so a new one is all that has run there.
     let sent = after.uevents.zip(before.uevents).map(|(after, before)| after.wrapping_sub(before));
     let is_alone = changes.is_empty() && sent.is_some_and(|sent| sent <= 1);
-    for (module, _) in
-        after.loaded.iter().filter(|new| !before.loaded.iter().any(|old| is_same(old, new)))
-    {
+    let is_new = |new: &&Load| !before.loaded.iter().any(|old| is_same(old, new));
+    for (module, _) in after.loaded.iter().filter(is_new) {
         let mut mmap = after.mapping(module);
         mmap.stamp = Stamp::at(if is_alone { from } else { after.time[1].max(from) });
         changes.push(mmap);

@@ -45,9 +45,8 @@ impl Rescan {
         let mut voids = Vec::new();
         for known in processes.regions_in(self.pid, addresses) {
             let mut end = known.end;
-            for read in
-                self.code.overlapping(known.start..known.end).filter(|read| agree(known, read))
-            {
+            let overlapping = self.code.overlapping(known.start..known.end);
+            for read in overlapping.filter(|read| agree(known, read)) {
                 voids.extend((read.end < end).then(|| void(self.pid, read.end..end, time)));
                 end = read.start;
             }

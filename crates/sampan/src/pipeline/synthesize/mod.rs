@@ -29,13 +29,8 @@ pub(crate) fn process(pid: Pid, time: u64, with_data: bool) -> Vec<Record> {
         // It may have just exited. At a fork record, perf would drop the mappings that its last samples need.
         records.retain(|record| !matches!(record, Record::Fork(_)));
     }
-    records.extend(
-        mappings
-            .into_iter()
-            .map(|mapping| mmap_record(pid, stamp, mapping))
-            .filter(|mmap| with_data || mmap.is_code())
-            .map(Record::from),
-    );
+    let mmaps = mappings.into_iter().map(|mapping| mmap_record(pid, stamp, mapping));
+    records.extend(mmaps.filter(|mmap| with_data || mmap.is_code()).map(Record::from));
     records
 }
 
@@ -63,7 +58,7 @@ pub(crate) fn command_line(pid: Pid, time: u64) -> Option<Record> {
     (!arguments.is_empty()).then(|| CommandLine::new(pid, time, arguments).into())
 }
 
-/// A sample of the first event, with period 1, of a thread that `sampan_event::sleeper::look` found asleep.
+/// A sample of the first event, with period 1, of a thread that `SyscallFile::read_blocked` found asleep.
 ///
 /// It is unwound only if its event has `REGS_USER` and `STACK_USER`.
 pub(crate) fn sleeping_sample(pid: Pid, tid: Tid, time: u64, sleeper: BlockedThread) -> Sample {

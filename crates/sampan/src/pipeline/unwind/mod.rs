@@ -84,7 +84,7 @@ pub(super) struct SampleUnwinder {
     kernel_frames: KernelFrames,
 }
 
-/// Whether the sample's instruction pointer may be of an earlier moment than its stack. Only x86's drivers make such.
+/// Whether the sample's instruction pointer may be of an earlier moment than its stack. Only PEBS and IBS do that.
 fn is_precise(arch: Arch, events: &[EventKind], sample: &Sample) -> bool {
     let may_be = sample.exact_ip || events.get(sample.event).is_some_and(|event| event.is_precise);
     may_be && arch == Arch::X86_64 && sample.ip != 0
@@ -121,6 +121,7 @@ fn user_event(sample: &Sample) -> PreciseEvent {
 
 impl SampleUnwinder {
     pub(super) fn new(arch: Arch, is_live: bool, symbolizer: Arc<Symbolizer>) -> Self {
+        let function_start = move |address| symbolizer.kernel_function_start(address);
         Self {
             arch,
             is_live,
@@ -129,17 +130,14 @@ impl SampleUnwinder {
             walked: Vec::new(),
             inference: None,
             skid: Evidence::default(),
-            kernel_frames: KernelFrames::new(move |address| {
-                symbolizer.kernel_function_start(address)
-            }),
+            kernel_frames: KernelFrames::new(function_start),
         }
     }
 
     pub(super) fn set_events(&mut self, events: &[EventDesc]) {
+        let stack_copy = SampleType::REGS_USER | SampleType::STACK_USER;
         let kind = |EventDesc { attr, .. }: &EventDesc| EventKind {
-            copies_stacks: attr
-                .sample_type
-                .contains(SampleType::REGS_USER | SampleType::STACK_USER),
+            copies_stacks: attr.sample_type.contains(stack_copy),
             has_lbr_stack: attr.branch_sample_type.contains(BranchSampleType::CALL_STACK),
             is_precise: attr.precise_ip() > 0,
         };
@@ -192,9 +190,8 @@ impl SampleUnwinder {
     /// Drops the registers that a sample was unwound from, once the stages have seen them.
     #[inline]
     pub(super) fn drop_registers(&self, sample: &mut Sample) {
-        sample
-            .user_regs
-            .take_if(|_| self.events.get(sample.event).is_some_and(|event| event.copies_stacks));
+        let copies_stacks = || self.events.get(sample.event).is_some_and(|it| it.copies_stacks);
+        sample.user_regs.take_if(|_| copies_stacks());
     }
 
     /// Forgets the stack and the memory of a thread that has exited or has replaced its program.
@@ -208,10 +205,7 @@ impl SampleUnwinder {
             stitcher.forget(tid);
             extender.forget(tid);
         }
-        self.walkers
-            .iter_mut()
-            .flat_map(|walker| &mut walker.live)
-            .for_each(|live| live.forget(tid));
+        self.walkers.iter_mut().flat_map(|it| &mut it.live).for_each(|live| live.forget(tid));
     }
 
     #[inline]
@@ -227,7 +221,7 @@ impl SampleUnwinder {
         !has_chain || !sample.user_stack.is_empty() || self.is_live && sample.user_regs.is_some()
     }
 
-    /// Makes the call chain that the kernel gave a precise sample that of its event.
+    /// Corrects the kernel's call chain of a precise sample for skid, so that it starts where the event happened.
     fn tie_chain(&mut self, sample: &mut Sample, space: &Space) {
         self.kernel_frames.tie(sample);
         let (event, mut chain) = (user_event(sample), Unwound::default());
@@ -264,13 +258,8 @@ impl SampleUnwinder {
         let jobs = samples.chunks(SHARE).zip(walked.chunks_mut(SHARE));
         parallel::share(&mut self.walkers[..threads], jobs, |walker, (samples, stacks)| {
             for (sample, stack) in samples.iter().zip(stacks) {
-                walker.walk(
-                    arch,
-                    is_precise(arch, events, sample),
-                    sample,
-                    space_of(sample.pid),
-                    stack,
-                );
+                let is_precise = is_precise(arch, events, sample);
+                walker.walk(arch, is_precise, sample, space_of(sample.pid), stack);
             }
         });
         // What later samples show of an event's skid holds for its first ones too.
@@ -344,9 +333,8 @@ impl SampleUnwinder {
             sample.callchain.extend_from_slice(&unwound.chain);
             sample.guessed_frames = unwound.guessed.map(|count| count as u16);
         }
-        if !(was_shortened
-            && unwound.quality == StackQuality::Truncated(Truncation::StackCopyEnded))
-        {
+        let copy_ended = unwound.quality == StackQuality::Truncated(Truncation::StackCopyEnded);
+        if !(was_shortened && copy_ended) {
             sample.quality = unwound.quality;
         }
     }

@@ -25,7 +25,7 @@ impl Evidence {
         }
     }
 
-    /// Whether a sample is precise, and it or its event's others show skid.
+    /// Whether a sample is precise, and either it or enough other samples of its event show skid.
     pub(super) fn shows_skid(&self, event: usize, tie: Option<SkidInfo>) -> bool {
         let skids = || self.0.get(&event).is_some_and(|(all, skidded)| skidded * RARE > *all);
         tie.is_some_and(|tie| tie.shows_skid || skids())
@@ -43,7 +43,7 @@ impl KernelFrames {
         Self { function_start: Box::new(function_start), known: FxHashMap::default() }
     }
 
-    /// Makes the kernel's frames of a precise sample those of its event.
+    /// Has the kernel frames of a precise sample start where its event happened, and not at the interrupt.
     pub(super) fn tie(&mut self, sample: &mut Sample) {
         let chain = &mut sample.callchain;
         if chain.first() != Some(&context::KERNEL) {

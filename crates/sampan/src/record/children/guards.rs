@@ -33,6 +33,7 @@ struct Thread {
     guards: Vec<Descriptor>,
 }
 
+#[derive(Default)]
 pub(super) struct Guards {
     threads: FxHashMap<Tid, Thread>,
     /// An event for each of the kernel's contexts that has sampled ones. Before Linux 6.2, hardware has its own.

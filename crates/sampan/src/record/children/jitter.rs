@@ -33,7 +33,7 @@ struct Clock {
 }
 
 struct Thread {
-    /// From when on its inherited event is ignored.
+    /// The samples of its inherited event are ignored from this time on.
     since: u64,
     clocks: FxHashMap<Cpu, Clock>,
 }
@@ -70,10 +70,8 @@ impl JitteredClocks {
             let id =
                 descriptor.redirect_to(&rings.samples.owner).and_then(|()| descriptor.id()).ok()?;
             let (descriptor, periods) = (Arc::new(descriptor), [self.attr.sample_period; 2]);
-            Some((
-                rings.cpu,
-                Clock { descriptor, id, periods, changed_at: 0, samples: 0, carried: 0 },
-            ))
+            let clock = Clock { descriptor, id, periods, changed_at: 0, samples: 0, carried: 0 };
+            Some((rings.cpu, clock))
         };
         let Some(clocks) = rings.iter().map(open).collect::<Option<FxHashMap<_, _>>>() else {
             return;

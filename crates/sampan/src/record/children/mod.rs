@@ -33,6 +33,7 @@ pub(crate) enum News {
     Exited(Tid),
 }
 
+#[derive(Default)]
 pub(crate) struct Children {
     changes: TimeQueue<(u64, Change)>,
     guards: Guards,
@@ -50,16 +51,7 @@ pub(crate) struct Children {
 impl Children {
     /// `sampled` are the events that the children of `first` inherit.
     pub(crate) fn new(first: Vec<Pid>, sampled: &[Attr]) -> Self {
-        Self {
-            changes: TimeQueue::new(),
-            guards: Guards::new(sampled),
-            setuid: Setuid::default(),
-            first,
-            later: FxHashMap::default(),
-            loading: FxHashMap::default(),
-            left_running: None,
-            news: Vec::new(),
-        }
+        Self { guards: Guards::new(sampled), first, ..Self::default() }
     }
 
     pub(crate) fn note(&mut self, record: &Record) {
@@ -81,11 +73,11 @@ impl Children {
         (!self.changes.is_empty()).then_some(PATIENCE).or(self.setuid.timeout())
     }
 
-    /// Acts on the records up to `settled`. `u64::MAX` ends the recording.
+    /// Acts on the records up to `watermark`. `u64::MAX` ends the recording.
     ///
     /// Gives the nanoseconds of processes that the kernel has stopped sampling, which counts only while sampling `is_on`.
-    pub(crate) fn end_pass(&mut self, settled: u64, is_on: bool) -> Vec<Unsampled> {
-        while let Some((time, change)) = self.changes.pop(settled) {
+    pub(crate) fn end_pass(&mut self, watermark: u64, is_on: bool) -> Vec<Unsampled> {
+        while let Some((time, change)) = self.changes.pop(watermark) {
             match change {
                 Change::Fork { pid, tid, creator } => {
                     self.later.extend((tid == pid.main_thread()).then_some((pid, 0)));
@@ -111,9 +103,9 @@ impl Children {
                 }
             }
         }
-        let unsampled = self.setuid.measure(is_on, settled == u64::MAX);
+        let unsampled = self.setuid.measure(is_on, watermark == u64::MAX);
         self.setuid.take_ended().for_each(|pid| _ = self.later.remove(&pid));
-        if settled == u64::MAX {
+        if watermark == u64::MAX {
             self.left_running = self.find_left_running();
         }
         unsampled

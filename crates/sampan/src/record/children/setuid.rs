@@ -14,13 +14,15 @@ use sampan_event::{cpu_clock, procfs};
 use super::list;
 use crate::clock::now;
 
-/// A clock goes with its process, so it is read this often, unless that takes over one part in `THRIFT` of a CPU.
+/// A CPU clock is gone once its process is, so it is read this often, unless that would take more than
+/// 1/`CPU_BUDGET_DIVISOR` of a CPU.
 const INTERVAL_NS: u64 = 5_000_000;
-const THRIFT: u64 = 20;
+const CPU_BUDGET_DIVISOR: u64 = 20;
 /// How often a process is reported, if only with no time, so that its name is not forgotten.
 const REPORT_NS: u64 = 100_000_000;
 const MOST_NAMES: usize = 100;
 
+#[derive(Default)]
 struct Family {
     /// The process and its descendants, as far as they were alive at the last look.
     members: FxHashSet<Pid>,
@@ -48,13 +50,7 @@ impl Setuid {
             return self.ended.push(pid);
         }
         self.names.extend((self.names.len() < MOST_NAMES).then_some(name));
-        let family = Family {
-            members: FxHashSet::default(),
-            total_ns: 0,
-            lost_at: Some(time),
-            unreported_ns: 0,
-            reported_at: time,
-        };
+        let family = Family { lost_at: Some(time), reported_at: time, ..Family::default() };
         self.families.insert(pid, family);
     }
 
@@ -83,7 +79,8 @@ impl Setuid {
             self.ended.extend(has_ended.then_some(pid));
             !has_ended
         });
-        self.due = now() + INTERVAL_NS.max(THRIFT * (cpu_clock::own_thread_ns() - spent));
+        let cost = cpu_clock::own_thread_ns() - spent;
+        self.due = now() + INTERVAL_NS.max(CPU_BUDGET_DIVISOR * cost);
         found
     }
 
@@ -93,12 +90,10 @@ impl Setuid {
 
     pub(super) fn warning(&self) -> Option<Warning> {
         let names: Vec<_> = self.names.iter().cloned().collect();
-        (!names.is_empty()).then(|| {
-            warning!(MissingPrivilege, "The program {} is setuid or unreadable, so the kernel stopped sampling it, and its functions and its \
-                 children's are missing. Record as the user that it runs as.",
-                list(&names)
-            )
-        })
+        let text = "is setuid or unreadable, so the kernel stopped sampling it, and its functions and its \
+                    children's are missing. Record as the user that it runs as.";
+        (!names.is_empty())
+            .then(|| warning!(MissingPrivilege, "The program {} {text}", list(&names)))
     }
 }
 

@@ -289,13 +289,10 @@ impl CpuTimeAccounting {
         let slack = self.threads.values().map(|it| it.slack).fold(0, u64::saturating_add);
         let estimated = self.threads.values().map(|it| it.estimated).sum();
         let unexplained = interval.saturating_sub(known);
+        let for_slack = unexplained.saturating_sub(estimated);
         for thread in self.threads.values_mut() {
             let more = scaled(std::mem::take(&mut thread.estimated), unexplained, estimated)
-                + scaled(
-                    std::mem::take(&mut thread.slack),
-                    unexplained.saturating_sub(estimated),
-                    slack,
-                );
+                + scaled(std::mem::take(&mut thread.slack), for_slack, slack);
             let cpu = thread.ran.last().or(thread.phases.last()).map_or(Cpu::NONE, |it| it.0);
             thread.ran.iter_mut().for_each(|(_, ran)| *ran = scaled(*ran, interval, known));
             add_to(&mut thread.ran, cpu, more);

@@ -44,8 +44,9 @@ pub(crate) enum Threads {
 }
 
 /// Where `PERF_RECORD_SWITCH` comes from.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Switches {
+    #[default]
     Nowhere,
     /// An event that serves nothing else, and may be turned off.
     OwnEvent(usize),
@@ -68,6 +69,7 @@ struct TrackedEvent {
     reading: Reading,
 }
 
+#[derive(Default)]
 pub(crate) struct CpuTime {
     tracked: Vec<TrackedEvent>,
     /// `None` if threads are unknown.
@@ -119,14 +121,8 @@ impl CpuTime {
             switches,
             has_switches,
             are_switches_new: true,
-            exits: Vec::new(),
-            slices: 0,
-            exited: 0,
-            on_since: None,
-            ran_ns: 0,
-            switching_ns: 0,
-            lag_ns: 0,
             due: time + INTERVAL_NS,
+            ..Self::default()
         }
     }
 
@@ -231,11 +227,8 @@ impl CpuTime {
                 accounting.note_loss();
             }
             let ran_ns = reading.ran_ns + if is_timer { self.switching_ns } else { 0 };
-            found.extend(accounting.close_interval(
-                Reading { ran_ns, ..reading },
-                watermark,
-                watermark == u64::MAX,
-            ));
+            let (total, is_last) = (Reading { ran_ns, ..reading }, watermark == u64::MAX);
+            found.extend(accounting.close_interval(total, watermark, is_last));
             tracked.reading = reading;
         }
         if watermark != u64::MAX {

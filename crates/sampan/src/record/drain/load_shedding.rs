@@ -12,7 +12,7 @@ const LIMIT_PER_CPU: usize = 4 << 20;
 const LEAST_LIMIT: usize = 64 << 20;
 const MOST_LIMIT: usize = 512 << 20;
 const SHORT_STACK: usize = 2048;
-/// A record without what it points to. Lists of them have room to grow.
+/// The size of a record without its heap data, doubled for the spare capacity of the `Vec` that holds it.
 const RECORD: usize = 2 * size_of::<Sample>();
 
 /// What becomes of a sample.
@@ -85,16 +85,12 @@ impl Backlog {
     /// Gives back the room of an input that has left the queue, and has not been changed since it was admitted.
     pub(crate) fn release(&self, input: &mut Input) {
         let small = if is_switch_or_poll(input) { RECORD } else { 0 };
-        self.held
-            .fetch_sub(input.sample().map_or(small, |sample| footprint(sample)), Ordering::Relaxed);
+        let bytes = input.sample().map_or(small, |sample| footprint(sample));
+        self.held.fetch_sub(bytes, Ordering::Relaxed);
     }
 }
 
 /// The recorder's first stage, which releases what the pipeline takes from its queue.
-pub(crate) fn stage(backlog: &Arc<Backlog>) -> Box<dyn Stage> {
-    Box::new(backlog.clone())
-}
-
 impl Stage for Arc<Backlog> {
     fn before_unwinding(&mut self, inputs: &mut [Input]) {
         inputs.iter_mut().for_each(|input| self.release(input));

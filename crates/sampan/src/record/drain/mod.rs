@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use sampan_data::{Cpu, warning};
-use sampan_event::{Poller, Waker, first_readable};
+use sampan_event::{Poller, Ring, Waker, first_readable};
 
 use self::filter::RecordFilter;
 use super::hotplug::Hotplug;
@@ -38,9 +38,8 @@ impl Drain {
         shared: Arc<Shared>,
         waker: &Waker,
     ) -> Result<Self> {
-        let poller = Poller::new()
-            .and_then(|poller| poller.add(waker, 0).map(|()| poller))
-            .map_err(cannot_wait)?;
+        let poller = Poller::new().map_err(cannot_wait)?;
+        poller.add(waker, 0).map_err(cannot_wait)?;
         let mut drain = Self { rings: Vec::new(), poller, filter, hotplug, shared };
         drain.watch(rings)?;
         Ok(drain)
@@ -110,21 +109,12 @@ impl Drain {
         let watermark = self.filter.latest();
         // Samples go first, so that the mappings that they depend on are sure to come in the same pass.
         let mut is_late = false;
-        for rings in &mut self.rings {
-            let mut drained = 0;
-            rings.samples.ring.drain(|bytes| {
-                drained += bytes.len();
-                self.filter.add_raw(bytes);
-            });
-            is_late |= 2 * drained >= rings.samples.ring.capacity();
+        for CpuRings { samples, .. } in &mut self.rings {
+            is_late |= 2 * drain(&mut samples.ring, &mut self.filter) >= samples.ring.capacity();
         }
-        for (index, rings) in self.rings.iter_mut().enumerate() {
-            let mut drained = 0;
-            rings.sideband.ring.drain(|bytes| {
-                drained += bytes.len();
-                self.filter.add_raw(bytes);
-            });
-            self.filter.sideband.end_sideband_ring(index, drained, rings.sideband.ring.capacity());
+        for (index, CpuRings { sideband, .. }) in self.rings.iter_mut().enumerate() {
+            let drained = drain(&mut sideband.ring, &mut self.filter);
+            self.filter.sideband.end_sideband_ring(index, drained, sideband.ring.capacity());
         }
         self.filter.end_pass(is_late);
         watermark
@@ -148,11 +138,19 @@ impl Drain {
         self.filter.add_events(&events);
         // Until now, no event reported the forks and mappings on that CPU.
         self.filter.sideband.distrust_all();
-        self.shared
-            .event_set
-            .replace(cpu, events)
-            .map_err(|error| Error::io("start sampling", error))
+        let turned = self.shared.event_set.replace(cpu, events);
+        turned.map_err(|error| Error::io("start sampling", error))
     }
+}
+
+/// Gives the records of `ring` to `filter`, and says how many bytes they had.
+fn drain(ring: &mut Ring, filter: &mut RecordFilter) -> usize {
+    let mut drained = 0;
+    ring.drain(|bytes| {
+        drained += bytes.len();
+        filter.add_raw(bytes);
+    });
+    drained
 }
 
 fn cannot_wait(error: std::io::Error) -> Error {

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
 use sampan_data::{Cpu, Pid, Stamp, Switch, Tid};
+use sampan_event::cpu_clock::own_thread_ns;
 use sampan_event::procfs;
 use sampan_event::sleeper::SyscallFile;
 
@@ -36,6 +36,7 @@ struct LastSwitch {
     wants_poll: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct SleeperPoller {
     /// Whether the kernel gives no stack with a switch, so that sleeps must be sampled by polls.
     polls_every_sleep: bool,
@@ -48,7 +49,7 @@ pub(crate) struct SleeperPoller {
     last_switch: u64,
     next_round: u64,
     /// The drain's CPU time at the end of its previous pass.
-    worked: Duration,
+    worked_ns: u64,
     is_on: bool,
     /// When the threads were last listed, and whether switch records have been lost since.
     listed: u64,
@@ -60,10 +61,6 @@ fn random() -> u64 {
     RandomState::new().hash_one(0)
 }
 
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
 impl SleeperPoller {
     pub(crate) fn new(
         polls_every_sleep: bool,
@@ -71,19 +68,8 @@ impl SleeperPoller {
         only: Option<Vec<Tid>>,
         own: Vec<Tid>,
     ) -> Self {
-        Self {
-            polls_every_sleep,
-            unwinds,
-            only,
-            own,
-            threads: FxHashMap::default(),
-            last_switch: now(),
-            next_round: 0,
-            worked: Duration::ZERO,
-            is_on: true,
-            listed: 0,
-            has_gap: false,
-        }
+        let last_switch = now();
+        Self { polls_every_sleep, unwinds, only, own, last_switch, is_on: true, ..Self::default() }
     }
 
     /// How soon the drain must come back.
@@ -135,11 +121,10 @@ impl SleeperPoller {
         }
         let mut tasks = list_threads(processes);
         tasks.retain(|&(pid, tid)| {
-            let is_sampled = self.only.as_ref().is_none_or(|only| only.contains(&tid))
-                && !self.own.contains(&tid);
-            is_sampled
-                && procfs::thread_stat(pid, tid)
-                    .is_some_and(|stat| !matches!(stat.state, 'R' | 'Z' | 'X'))
+            let is_asleep = |stat: procfs::TaskStat| !matches!(stat.state, 'R' | 'Z' | 'X');
+            self.only.as_ref().is_none_or(|only| only.contains(&tid))
+                && !self.own.contains(&tid)
+                && procfs::thread_stat(pid, tid).is_some_and(is_asleep)
         });
         for &(pid, tid) in &tasks {
             if self.threads.get(&tid).is_none_or(|latest| latest.time <= time) {
@@ -152,8 +137,8 @@ impl SleeperPoller {
     /// If a round is due, polls the threads whose present sleep has had no poll.
     pub(crate) fn poll(&mut self) -> Vec<Input> {
         let (start, mut inputs) = (now(), Vec::new());
-        let worked = cpu_time();
-        let pass = worked.saturating_sub(std::mem::replace(&mut self.worked, worked));
+        let worked = own_thread_ns();
+        let pass = worked.saturating_sub(std::mem::replace(&mut self.worked_ns, worked));
         if start < self.next_round {
             return inputs;
         }
@@ -161,10 +146,10 @@ impl SleeperPoller {
             latest.wants_poll || start.saturating_sub(latest.time) < QUIET_INTERVAL_NS
         });
         // Emptying the rings delays a round too, but that is our own doing.
-        let planned = self.next_round + pass.as_nanos() as u64 + LATE_NS;
-        inputs.extend(
-            (start > planned).then_some(Input::PollsLate { time: self.next_round, until: start }),
-        );
+        let planned = self.next_round + pass + LATE_NS;
+        if start > planned {
+            inputs.push(Input::PollsLate { time: self.next_round, until: start });
+        }
         let mut due: Vec<_> = (self.threads.iter_mut())
             .filter(|(_, latest)| latest.wants_poll && latest.time <= planned)
             .collect();
@@ -187,7 +172,7 @@ impl SleeperPoller {
             inputs.push(Input::Poll(ThreadPoll { tid, time, cpu, held_until }));
         }
         self.plan_round(polls as u64);
-        self.worked = cpu_time();
+        self.worked_ns = own_thread_ns();
         inputs
     }
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Cpu, Pid, Record, Sample, Stamp, Switch, ThreadState, Tid};
+use sampan_data::{Cpu, Pid, Record, Sample, Switch, ThreadState, Tid};
 
 use super::unsampled::MissedSleeps;
 use crate::pipeline::{Input, SavedStack, Stage, ThreadPoll};
@@ -71,6 +71,7 @@ pub(crate) fn stage(Context { options, plan, .. }: &Context) -> Option<Box<dyn S
     is_wanted.then(|| Box::new(OffCpuStage::new(plan.polls_sleepers(), options.infer_stacks)) as _)
 }
 
+#[derive(Default)]
 pub(super) struct OffCpuStage {
     /// Whether the kernel gives no stack with a switch, so that polls sample the sleeps.
     polls_sleepers: bool,
@@ -81,7 +82,7 @@ pub(super) struct OffCpuStage {
     /// The stack of the latest sample, if the user has asked for guesses.
     running: Option<FxHashMap<Tid, SavedStack>>,
     exited: FxHashMap<Tid, u64>,
-    /// Ahead of `waits`: when each thread that is off its CPU left it.
+    /// When each thread that is off its CPU left it. This is updated before unwinding, and so ahead of `waits`.
     left_at: FxHashMap<Tid, u64>,
     /// When the latest round of polls that was late began.
     late_until: u64,
@@ -89,16 +90,8 @@ pub(super) struct OffCpuStage {
 
 impl OffCpuStage {
     pub(crate) fn new(polls_sleepers: bool, infers_stacks: bool) -> Self {
-        Self {
-            polls_sleepers,
-            waits: FxHashMap::default(),
-            unsampled: FxHashMap::default(),
-            leaving: FxHashMap::default(),
-            running: (polls_sleepers && infers_stacks).then(FxHashMap::default),
-            exited: FxHashMap::default(),
-            left_at: FxHashMap::default(),
-            late_until: 0,
-        }
+        let running = (polls_sleepers && infers_stacks).then(FxHashMap::default);
+        Self { polls_sleepers, running, ..Self::default() }
     }
 
     fn switch(&mut self, switch: &Switch, out: &mut Vec<Record>) {
@@ -125,7 +118,7 @@ impl OffCpuStage {
         if self.polls_sleepers && wait.state == ThreadState::Sleeping && wait.counted == wait.began
         {
             let (_, unsampled) =
-                self.unsampled.entry(tid).or_insert_with(|| (wait.pid, MissedSleeps::default()));
+                self.unsampled.entry(tid).or_insert((wait.pid, MissedSleeps::default()));
             period = match wait.sampled_length(now, cpu) {
                 Some(length) => period + unsampled.hit(length),
                 None if wait.stack.is_some() || wait.may_have_queued(now, self.late_until) => {
@@ -173,15 +166,12 @@ impl Stage for OffCpuStage {
     fn before_unwinding(&mut self, inputs: &mut [Input]) {
         for input in inputs.iter_mut().filter(|_| self.running.is_some()) {
             match input {
-                Input::Record(Record::Switch(Switch {
-                    stamp: Stamp { task: Some((_, tid)), time, .. },
-                    out,
-                    ..
-                })) => {
-                    _ = match time.filter(|_| *out) {
-                        Some(time) => self.left_at.insert(*tid, time),
-                        None => self.left_at.remove(tid),
-                    }
+                Input::Record(Record::Switch(switch)) => {
+                    let Some((_, tid)) = switch.stamp.task else { continue };
+                    match switch.stamp.time.filter(|_| switch.out) {
+                        Some(time) => self.left_at.insert(tid, time),
+                        None => self.left_at.remove(&tid),
+                    };
                 }
                 Input::Record(Record::Exit(exit)) => _ = self.left_at.remove(&exit.tid),
                 Input::PolledStack { sample, since }
@@ -212,15 +202,12 @@ impl Stage for OffCpuStage {
                 *input = Input::Consumed;
             }
             Input::Record(Record::Sample(sample)) => {
-                let saved = if sample.event == CLOCK {
-                    self.running.as_mut()
-                } else {
-                    Some(&mut self.leaving)
-                };
+                let is_clock = sample.event == CLOCK;
+                let saved = if is_clock { self.running.as_mut() } else { Some(&mut self.leaving) };
                 if let Some(saved) = saved.filter(|_| !self.exited.contains_key(&sample.tid)) {
                     saved.insert(sample.tid, SavedStack::of(sample));
                 }
-                if sample.event != CLOCK {
+                if !is_clock {
                     *input = Input::Consumed;
                 }
             }

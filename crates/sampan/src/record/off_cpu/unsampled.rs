@@ -57,7 +57,7 @@ mod tests {
     }
 
     #[test]
-    fn what_passes_while_the_looks_are_held_up_stays_unknown() {
+    fn what_passes_while_the_polls_are_held_up_stays_unknown() {
         let mut unsampled = MissedSleeps::default();
         assert_eq!(unsampled.missed(20_000_000), 20_000_000);
         let unknown: u64 = (0..60).map(|_| unsampled.missed(1_000_000)).sum();

@@ -21,10 +21,9 @@ impl Plan {
         let action = format!("sample {:?}", event.name);
         if flags.contains(AttrFlags::INHERIT) && !event.inheritable() && tracepoint.is_none() {
             flags -= AttrFlags::INHERIT;
-            warning!(MissingPrivilege, "{} leaves out threads and processes that started later, since tracefs cannot be written; \
-                 record as root, or record a cgroup.",
-                event.name
-            ).add_to(&mut self.warnings);
+            let text = "leaves out threads and processes that started later, since tracefs cannot be written; \
+                        record as root, or record a cgroup.";
+            warning!(MissingPrivilege, "{} {text}", event.name).add_to(&mut self.warnings);
         }
         let mut without_guests = None;
         let descriptor = loop {
@@ -34,19 +33,19 @@ impl Plan {
             match Descriptor::open(&attr, scope, leader) {
                 Ok(descriptor) => break descriptor,
                 Err(errno) if has_gone(scope, errno) => return Ok(None),
-                Err(errno) if !sampled.settled && ask_for_less(&mut sampled.event, errno) => {
+                Err(errno) if !sampled.is_open && ask_for_less(&mut sampled.event, errno) => {
                     without_guests =
                         attr.flags.contains(AttrFlags::EXCLUDE_GUEST).then_some((attr, errno));
                 }
                 Err(errno) => {
-                    // Apple's driver insists on `exclude_guest`, so the refusal before that was given up has the cause.
+                    // Apple's driver insists on `exclude_guest`, so the refusal from before we cleared it has the cause.
                     let earlier = without_guests.filter(|_| errno == Errno::OPNOTSUPP);
                     let (attr, errno) = earlier.unwrap_or((attr, errno));
                     return Err(self.explain(index, &action, attr, scope, errno));
                 }
             }
         };
-        sampled.settled = true;
+        sampled.is_open = true;
         if let Some(filter) = &sampled.event.filter {
             descriptor.set_filter(filter).map_err(|_| {
                 let message = format!("cannot {action}: the kernel refuses the filter {filter:?}; write one like 'fd == 1'");
@@ -102,8 +101,7 @@ impl Plan {
                 | AttrFlags::EXCLUDE_KERNEL
                 | AttrFlags::EXCLUDE_HV
                 | AttrFlags::EXCLUDE_GUEST;
-            let bare = Attr { kind, config, config1, flags, ..Attr::default() };
-            Descriptor::open(&bare, Scope::Thread(0.into(), None), None).is_ok()
+            can_open(Attr { kind, config, config1, flags, ..Attr::default() })
         };
         let variants = self.events.iter().map(|it| &it.event).filter(|it| it.whole == event.whole);
         let others: Vec<_> = variants.filter(|it| exists(it)).map(|it| it.name.as_str()).collect();
@@ -133,6 +131,8 @@ pub(crate) fn has_gone(scope: Scope<'_>, errno: Errno) -> bool {
 
 /// Gives up the next thing that may have caused `errno`, and says whether there was one.
 fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
+    let with_losses = Attr { read_format: ReadFormat::LOST, ..dummy_event() };
+    let with_weights = Attr { sample_type: SampleType::WEIGHT_STRUCT, ..dummy_event() };
     let attr = &mut event.attr;
     match errno {
         // Without the kernel, its own tracepoints and probes would open and never fire.
@@ -144,12 +144,12 @@ fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
             event.restrict_to_user();
         }
         // New in Linux 6.0.
-        Errno::INVAL if attr.read_format.contains(ReadFormat::LOST) && !can_count_losses() => {
+        Errno::INVAL if attr.read_format.contains(ReadFormat::LOST) && !can_open(with_losses) => {
             attr.read_format -= ReadFormat::LOST
         }
         // New in Linux 5.12.
         Errno::INVAL
-            if attr.sample_type.contains(SampleType::WEIGHT_STRUCT) && !can_split_weights() =>
+            if attr.sample_type.contains(SampleType::WEIGHT_STRUCT) && !can_open(with_weights) =>
         {
             attr.sample_type ^= SampleType::WEIGHT_STRUCT | SampleType::WEIGHT
         }
@@ -164,12 +164,6 @@ fn ask_for_less(event: &mut Event, errno: Errno) -> bool {
     true
 }
 
-fn can_split_weights() -> bool {
-    let attr = Attr { sample_type: SampleType::WEIGHT_STRUCT, ..dummy_event() };
-    Descriptor::open(&attr, Scope::Thread(0.into(), None), None).is_ok()
-}
-
-fn can_count_losses() -> bool {
-    let attr = Attr { read_format: ReadFormat::LOST, ..dummy_event() };
+fn can_open(attr: Attr) -> bool {
     Descriptor::open(&attr, Scope::Thread(0.into(), None), None).is_ok()
 }

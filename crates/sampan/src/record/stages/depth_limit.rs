@@ -17,9 +17,8 @@ pub(super) fn stage(context: &Context) -> Option<Box<dyn Stage>> {
 impl Stage for DepthLimit {
     fn before_unwinding(&mut self, inputs: &mut [Input]) {
         for sample in inputs.iter_mut().filter_map(Input::sample) {
-            if sample.callchain.iter().filter(|&&entry| !context::is_marker(entry)).count()
-                >= self.0
-            {
+            let frames = sample.callchain.iter().filter(|&&entry| !context::is_marker(entry));
+            if frames.count() >= self.0 {
                 sample.quality = StackQuality::Truncated(Truncation::DepthLimit);
             }
         }

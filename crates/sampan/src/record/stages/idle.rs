@@ -47,18 +47,14 @@ impl IdleFilter {
         // A task outside our pid namespace has id 0 too, but it has a user side.
         let is_idle_task =
             sample.tid.get() == 0 && sample.mode == CpuMode::Kernel && sample.user_regs.is_none();
-        is_idle_task
-            && !sample
-                .callchain
-                .iter()
-                .any(|&entry| entry == context::USER || self.is_in_handler(entry))
+        let is_busy = |&entry: &u64| entry == context::USER || self.is_in_handler(entry);
+        is_idle_task && !sample.callchain.iter().any(is_busy)
     }
 
     fn is_in_handler(&mut self, address: u64) -> bool {
         *self.is_handler.entry(address).or_insert_with(|| {
             let function = self.kernel.name(address).filter(|_| !context::is_marker(address));
-            function
-                .is_some_and(|function| HANDLERS.iter().any(|part| function.name.contains(part)))
+            function.is_some_and(|it| HANDLERS.iter().any(|part| it.name.contains(part)))
         })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sampan_data::Metadata;
 
-use super::drain::load_shedding::{self, Backlog};
+use super::drain::load_shedding::Backlog;
 use super::off_cpu;
 use super::options::{Options, Purpose};
 use super::plan::Plan;
@@ -27,7 +27,7 @@ pub(super) struct Context<'a> {
 /// Every stage that this recording needs, in the order in which they run.
 pub(super) fn all(context: &Context) -> Vec<Box<dyn Stage>> {
     let stages = [
-        Some(load_shedding::stage(context.backlog)),
+        Some(Box::new(context.backlog.clone()) as Box<dyn Stage>),
         watchpoint::stage(context),
         idle::stage(context),
         depth_limit::stage(context),
