@@ -37,11 +37,11 @@ impl RegionLabeller {
         }
     }
 
-    /// Labels samples of this process, and gives the labels that are new. No later sample is older than `settled`.
+    /// Labels samples of this process, and gives the labels that are new. No later sample is older than `watermark`.
     pub fn label<'a>(
         &mut self,
         samples: impl Iterator<Item = &'a mut Sample>,
-        settled: u64,
+        watermark: u64,
     ) -> Vec<Label> {
         self.threads.extend(self.registry.state().threads.iter().map(|it| (it.tid, it.clone())));
         let mut new = Vec::new();
@@ -59,7 +59,7 @@ impl RegionLabeller {
             }
         }
         self.threads.clear();
-        let horizon = settled.max(clock::now().saturating_sub(LONGEST_LAG));
+        let horizon = watermark.max(clock::now().saturating_sub(LONGEST_LAG));
         self.horizon.store(horizon, Ordering::Relaxed);
         trim(&mut self.registry.state());
         new

@@ -143,7 +143,7 @@ impl Trigger {
 
     /// Reads the variables, and says whether the condition holds and did not at the poll before.
     ///
-    /// Once the process has exited, the error is [`ErrorKind::NotFound`].
+    /// Once the process has exited, the error is [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
     pub fn poll(&mut self) -> Result<bool> {
         self.read()?;
         let held = std::mem::replace(&mut self.held, self.condition.holds(&self.values));
