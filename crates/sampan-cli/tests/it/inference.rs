@@ -38,7 +38,12 @@ fn no_speed_of_alternation_gives_a_wrong_caller() {
 }
 
 fn every_format_shows_where_a_guess_begins() {
-    let file = record(&["--infer-stacks"], &program("two_callers"), &["descent", "200000", "1"]);
+    // On a busy machine, the kernel's functions would push the marker out of the text report's table.
+    let file = record(
+        &["--infer-stacks", "-e", "cpu-clock:u"],
+        &program("two_callers"),
+        &["descent", "200000", "1"],
+    );
     let stacks = folded(&file, "");
     stacks.assert_share(GUESSED, 0.3);
     // A leaf is out of reach of its caller, so each stack with both must have the marker.

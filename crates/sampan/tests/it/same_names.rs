@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::JoinHandle;
 
 use sampan::{Notifier, Overflows, Profile, Recorder, Snapshot, Target};
-use sampan_testkit::{perf_6_1, scratch, succeed, tests, wait_for, wait_until};
+use sampan_testkit::{is_root, perf_6_12, scratch, succeed, tests, wait_for, wait_until};
 
 /// A function with a frame pointer that calls its argument.
 #[cfg(target_arch = "x86_64")]
@@ -121,14 +121,18 @@ fn a_recorder_perfs_file_a_snapshot_and_a_notifier_give_the_same_names() {
     assert!(stack[1].0.ends_with("inlined_caller") && stack[1].3, "{stack:#?}");
     assert!(stack[1].1.as_ref().unwrap().ends_with("same_names.rs") && stack[1].2.is_some());
 
-    let file = scratch().join("perf.data");
-    let from_perf = wait_for("perf to take a sample", || {
-        let mut perf = Command::new(perf_6_1());
-        perf.args("record -e cpu-clock:u -F 200 --call-graph dwarf -N -o".split(' ')).arg(&file);
-        succeed(perf.args(["-t", &SPINNER.load(SeqCst).to_string(), "--", "sleep", "0.2"]));
-        Some(in_profile(&sampan::open(&file).unwrap())).filter(|stacks| !stacks.is_empty())
-    });
-    assert_eq!(from_perf, recorded);
+    // The ordinary user cannot reach the tools cache, and Debian's perf attaches only for root.
+    if is_root() {
+        let file = scratch().join("perf.data");
+        let from_perf = wait_for("perf to take a sample", || {
+            let mut perf = Command::new(perf_6_12());
+            perf.args("record -e cpu-clock:u -F 200 --call-graph dwarf -N -o".split(' '))
+                .arg(&file);
+            succeed(perf.args(["-t", &SPINNER.load(SeqCst).to_string(), "--", "sleep", "0.2"]));
+            Some(in_profile(&sampan::open(&file).unwrap())).filter(|stacks| !stacks.is_empty())
+        });
+        assert_eq!(from_perf, recorded);
+    }
 
     let builder = Snapshot::builder().target(jit.target()).libc_lines(true).kernel_frames(false);
     let mut snapshotter = builder.arm().unwrap();

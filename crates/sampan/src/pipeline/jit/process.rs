@@ -16,6 +16,8 @@ use crate::symbolize::{Module, PerfMapHistory, PerfMapReader, Request, Retractio
 const RETRACTABLE_NS: u64 = 5_000_000_000;
 /// Each waiting address adds this to the time between two readings of their code, which keeps those cheap.
 const REREAD_NS: u64 = 250_000;
+/// Code that lies this close to overwritten code may have been overwritten with it.
+const NEAR: u64 = 256;
 
 /// A sampled address, with the index of its module.
 type Key = (u64, usize);
@@ -165,7 +167,19 @@ impl JitProcess {
         table: &mut ProcessTable,
         made: &mut Vec<Record>,
     ) {
-        for (_, address) in self.replaced_code.extract_if(.., |&mut (seen_at, _)| seen_at <= now) {
+        let due = self.replaced_code.extract_if(.., |&mut (seen_at, _)| seen_at <= now);
+        let (mut addresses, mut doubted): (Vec<_>, Vec<_>) =
+            (due.map(|it| it.1).collect(), Vec::new());
+        // An address that was first sampled just before the change had its fingerprint taken after it.
+        for &address in &addresses {
+            let near = (address.saturating_sub(NEAR), 0)..(address.saturating_add(NEAR), 0);
+            doubted.extend(self.waiting.extract_if(near, |_, _| true));
+        }
+        addresses.extend(doubted.iter().map(|(key, _)| key.0));
+        addresses.sort_unstable();
+        addresses.dedup();
+        emit_names(doubted.into_iter().map(|(key, (it, _))| unnamed(key, it)).collect(), made);
+        for address in addresses {
             // After a new mapping, its samples wait or have their name already.
             let keys = (address, 0)..=(address, usize::MAX);
             let is_jit =
