@@ -15,6 +15,7 @@ pub mod fork;
 pub mod interrupt;
 mod libpfm;
 pub mod limits;
+pub mod memory;
 mod named_probe;
 pub mod names;
 mod number;

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use sampan_data::{Pid, Tid};
 
-use crate::procfs;
+use crate::{memory, procfs};
 
 /// The size of the first read of a stack. Most stacks end, at an unmapped page, within it.
 const FIRST_READ: usize = 16 << 10;
@@ -134,7 +134,7 @@ pub(crate) fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
         let mut longer = vec![0; (4 * start).max(FIRST_READ).min(limit)];
         longer[..start].copy_from_slice(&stack);
         stack = longer;
-        let read = read_memory(tid, sp.wrapping_add(start as u64), &mut stack[start..]);
+        let read = memory::read(tid, sp.wrapping_add(start as u64), &mut stack[start..]);
         let end = start + read.unwrap_or(0);
         if end < stack.len() {
             stack.truncate(end);
@@ -142,16 +142,6 @@ pub(crate) fn copy_stack(tid: Tid, sp: u64, limit: usize) -> Vec<u8> {
         }
     }
     stack
-}
-
-/// Fills `bytes` from the memory of a thread's process, as far as that can be read.
-pub fn read_memory(tid: Tid, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
-    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-    let remote =
-        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), ..local };
-    // SAFETY: the kernel writes only within `bytes`, and checks the other address itself.
-    let read = unsafe { libc::process_vm_readv(tid.get().cast_signed(), &local, 1, &remote, 1, 0) };
-    usize::try_from(read).map_err(|_| io::Error::last_os_error())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The calling thread's identity and scheduling.
+//! A thread's identity and scheduling.
 
 use sampan_data::Tid;
 
@@ -8,6 +8,15 @@ pub const CALLER: Tid = Tid::new(0);
 /// The id of the calling thread.
 pub fn current() -> Tid {
     Tid::new(rustix::thread::gettid().as_raw_pid().cast_unsigned())
+}
+
+/// The head of a thread's list of robust futexes, if it has one and ptrace_may_access() lets us see it.
+pub fn robust_list(tid: Tid) -> Option<u64> {
+    let (mut head, mut len) = (0_usize, 0_usize);
+    // SAFETY: the kernel writes one word to each.
+    let result =
+        unsafe { libc::syscall(libc::SYS_get_robust_list, tid.get(), &raw mut head, &raw mut len) };
+    (result == 0 && head != 0).then_some(head as u64)
 }
 
 /// Asks the scheduler to run the calling thread promptly when it wakes, as far as this user may.

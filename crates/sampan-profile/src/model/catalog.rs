@@ -94,6 +94,8 @@ pub enum ModuleKind {
     Jit,
     /// An address outside every known mapping.
     Unknown,
+    /// The functions of an interpreted language. The module is named after it: `[Python]`.
+    Runtime,
 }
 
 /// A binary, the kernel, or another source of code.

@@ -128,6 +128,27 @@ impl SymbolTable {
     }
 }
 
+impl Elf {
+    /// The address and size of a symbol that the binary exports. With a `.gnu.hash`, that takes a few small reads.
+    pub fn exported(&self, name: &str) -> Option<(Svma, u64)> {
+        let table = SymbolTable::dynamic(self)?;
+        let is_wanted = |entry: &SymbolEntry| {
+            entry.is_definition() && table.name(self, entry.name).is_some_and(|it| it == name)
+        };
+        let entry = match self.sections().iter().find(|it| it.kind == elf::SHT_GNU_HASH) {
+            Some(hashes) => {
+                let candidates = search_gnu_hash(self, hashes.address, name)?;
+                candidates.filter_map(|index| table.entry(self, index)).find(is_wanted)
+            }
+            None => {
+                memchr::memmem::find(&table.strings(self)?, name.as_bytes())?;
+                table.entries(self).find(is_wanted)
+            }
+        };
+        entry.map(|entry| (Svma(entry.address), entry.size))
+    }
+}
+
 fn entry_size(elf: &Elf) -> u64 {
     (if elf.is_64 { size_of::<elf::Sym64<Le>>() } else { size_of::<elf::Sym32<Le>>() }) as u64
 }
@@ -146,20 +167,59 @@ fn decode<S: Sym<Endian = Le>>(bytes: &[u8]) -> Option<Vec<SymbolEntry>> {
 }
 
 /// Up to `count` 32-bit words from `address`.
-fn words(elf: &Elf, address: Svma, count: u64) -> Option<impl Iterator<Item = u32>> {
+fn words(elf: &Elf, address: Svma, count: u64) -> Option<impl Iterator<Item = u32> + use<>> {
     let bytes = elf.bytes_at(address, count.min(MOST_SYMBOLS) * 4)?;
     let words: Vec<_> = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
     Some(words.into_iter())
 }
 
+/// The parts of a `DT_GNU_HASH` table.
+struct GnuHash {
+    buckets: Svma,
+    bucket_count: u64,
+    first_hashed: u64,
+}
+
+impl GnuHash {
+    fn at(elf: &Elf, table: Svma) -> Option<Self> {
+        let mut header = words(elf, table, 3)?.map(u64::from);
+        let (bucket_count, first_hashed, bloom_words) =
+            (header.next()?, header.next()?, header.next()?);
+        let buckets = table.0.checked_add(16 + bloom_words * if elf.is_64 { 8 } else { 4 })?;
+        Some(Self { buckets: Svma(buckets), bucket_count, first_hashed })
+    }
+
+    /// The hashes of up to `count` symbols from the index `first` on. The lowest bit marks the end of a chain.
+    fn hashes(
+        &self,
+        elf: &Elf,
+        first: u64,
+        count: u64,
+    ) -> Option<impl Iterator<Item = u32> + use<>> {
+        let index = self.bucket_count + first.checked_sub(self.first_hashed)?;
+        words(elf, Svma(self.buckets.0.checked_add(4 * index)?), count)
+    }
+}
+
 /// The number of dynamic symbols. `DT_GNU_HASH` does not state it, so this finds the end of the last hash chain.
 fn count_by_gnu_hash(elf: &Elf, table: Svma) -> Option<u64> {
-    let mut header = words(elf, table, 3)?.map(u64::from);
-    let (bucket_count, first_hashed, bloom_words) =
-        (header.next()?, header.next()?, header.next()?);
-    let buckets = table.0.checked_add(16 + bloom_words * if elf.is_64 { 8 } else { 4 })?;
-    let last_chain = u64::from(words(elf, Svma(buckets), bucket_count)?.max()?);
-    let chain = buckets.checked_add(4 * (bucket_count + last_chain.checked_sub(first_hashed)?))?;
-    let length = words(elf, Svma(chain), BATCH)?.position(|hash| hash & 1 == 1)?;
+    let table = GnuHash::at(elf, table)?;
+    let last_chain = u64::from(words(elf, table.buckets, table.bucket_count)?.max()?);
+    let length = table.hashes(elf, last_chain, BATCH)?.position(|hash| hash & 1 == 1)?;
     Some(last_chain + length as u64 + 1)
+}
+
+/// The indexes of the symbols that may be called `name`.
+fn search_gnu_hash(
+    elf: &Elf,
+    table: Svma,
+    name: &str,
+) -> Option<impl Iterator<Item = u64> + use<>> {
+    const LONGEST_CHAIN: u64 = 256;
+    let (table, hash) = (GnuHash::at(elf, table)?, elf::gnu_hash(name.as_bytes()));
+    let bucket =
+        table.buckets.0.checked_add(4 * u64::from(hash).checked_rem(table.bucket_count)?)?;
+    let first = u64::from(words(elf, Svma(bucket), 1)?.next()?);
+    let chain = (first..).zip(table.hashes(elf, first, LONGEST_CHAIN)?);
+    Some(chain.filter(move |(_, listed)| listed | 1 == hash | 1).map(|(index, _)| index))
 }

@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use sampan_data::{Pid, Tid};
-use sampan_event::{procfs, sleeper};
+use sampan_event::{memory, procfs};
 
 use super::Variable;
 use super::condition::{Condition, Value};
@@ -166,7 +166,7 @@ impl Trigger {
 fn read_exactly(reader: &mut Tid, variable: &Variable, bytes: &mut [u8]) -> io::Result<()> {
     let mut others = None;
     loop {
-        match sleeper::read_memory(*reader, variable.address(), bytes) {
+        match memory::read(*reader, variable.address(), bytes) {
             Ok(read) if read == bytes.len() => return Ok(()),
             Ok(_) => return Err(io::Error::from_raw_os_error(libc::EFAULT)),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {

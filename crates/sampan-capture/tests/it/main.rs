@@ -1,0 +1,3 @@
+//! The integration tests of `sampan-capture`, with a module for each topic.
+
+sampan_testkit::main!();

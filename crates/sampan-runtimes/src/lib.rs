@@ -1,0 +1,97 @@
+//! The stacks of language runtimes. Each runtime is a folder behind the trait [`Runtime`].
+//!
+//! A runtime is recognised by its binary, and gives a recipe that captures a thread's [`frames`]. A [`Walker`] reads
+//! the capture, and has the runtime name each new function. Nothing here reads a process itself: it is handed memory,
+//! and trusts none of it.
+//!
+//! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
+
+pub mod frames;
+mod function;
+mod php;
+mod program;
+mod python;
+mod ruby;
+mod walker;
+
+use std::ops::Range;
+
+use sampan_capture::{Memory, Recipe};
+
+pub use self::function::{Function, FunctionId, FunctionName, FunctionTable, Lines};
+pub use self::program::Program;
+pub use self::walker::{Frame, Run, RuntimeStack, Walker};
+
+/// Every language. Recordings hold its index, so a new one goes at the end.
+pub static LANGUAGES: &[&Language] = &[&python::LANGUAGE, &ruby::LANGUAGE, &php::LANGUAGE];
+
+/// A language whose runtime we can read.
+pub struct Language {
+    /// As its users write it: `Python`.
+    pub name: &'static str,
+    /// Every binary that is mapped is shown to it, so it must dismiss the others with a few small reads.
+    pub recognise: fn(&Program) -> Option<Recognised>,
+    /// Whether a native function of this name only passes a call on within the interpreter. Reports hide those.
+    pub is_dispatch: fn(&str) -> bool,
+    /// The frame that is added above [`Runtime::lock_waits`].
+    pub lock_wait: &'static str,
+}
+
+/// A runtime that we can read or, for a message, the name and version of one that we cannot: `Python 3.8`.
+pub type Recognised = Result<Box<dyn Runtime>, String>;
+
+/// The runtime in `program`, if it has one, with the index of its language.
+pub fn recognise(program: &Program) -> Option<(usize, Recognised)> {
+    let mut languages = LANGUAGES.iter().enumerate();
+    languages.find_map(|(index, language)| Some((index, (language.recognise)(program)?)))
+}
+
+/// Gives the text of a source file, by the path that the target knows it by.
+pub type ReadSource<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+
+/// One build of a runtime. Its addresses are those of its binary, to which a process adds its bias.
+pub trait Runtime: Send + Sync {
+    /// What to capture of a thread. It puts out the items of [`frames`].
+    fn recipe(&self) -> &Recipe;
+
+    /// The function that the recipe copied these `parts` of. A part that it did not copy is empty.
+    fn function(&self, parts: &[&[u8]], read_source: ReadSource) -> Option<Function>;
+
+    /// The code of the evaluator: the native function that has one frame for each [`Run`].
+    fn evaluator(&self) -> &[Range<u64>];
+
+    /// The code in which a thread waits for the runtime's global lock.
+    fn lock_waits(&self) -> &[Range<u64>] {
+        &[]
+    }
+
+    /// The names that the program has given to its threads, but for the first. The program runs meanwhile.
+    fn thread_names(&self, _memory: &mut dyn Memory, _bias: u64) -> Vec<ThreadName> {
+        Vec::new()
+    }
+
+    /// The coroutines that are suspended, and so on no thread's stack.
+    fn suspended_tasks(&self, _memory: &mut dyn Memory, _bias: u64, _salt: u64) -> Vec<Task> {
+        Vec::new()
+    }
+}
+
+/// The name of a thread within its runtime.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadName {
+    /// Its `pthread_self()`.
+    pub pthread: u64,
+    /// Its id in its own pid namespace, or 0 if the runtime does not keep that.
+    pub inner_tid: u64,
+    /// Its name.
+    pub name: String,
+}
+
+/// A coroutine that waits to be resumed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Task {
+    /// Its name within the runtime.
+    pub name: String,
+    /// Its frames, as the recipe would put them out.
+    pub capture: Vec<u8>,
+}

@@ -1,0 +1,6 @@
+//! php
+
+use crate::Language;
+
+pub(crate) static LANGUAGE: Language =
+    Language { name: "PHP", recognise: |_| None, is_dispatch: |_| false, lock_wait: "" };

@@ -1,0 +1,7 @@
+//! The integration tests of `sampan-runtimes`, with a module for each topic.
+
+mod php;
+mod python;
+mod ruby;
+
+sampan_testkit::main!();
