@@ -113,6 +113,7 @@ impl Run {
         let folder = open_folder(self.folder.path(), "checkout-").keep();
         places::copy(&env::current_exe().expect("the test binary's path"), &folder.join("it"));
         places::copy(&places::repository("tests"), &folder.join("tests"));
+        crate::runtimes::copy_into(&folder);
         if let Some(sampan) = &self.sampan {
             places::copy(sampan, &folder.join("sampan"));
         }

@@ -41,6 +41,7 @@
 //! |---|---|
 //! | give up, with a reason | [`skip`], [`require_root`] |
 //! | find things | [`sampan`], [`tool`], [`perf_6_1`], [`perf_6_12`], [`corpus`], [`repository`] |
+//! | find each installed version of a language | [`pythons`], [`runtimes()`] |
 //! | make files and programs | [`scratch`], [`made_once`], [`program`], [`compile_c`], [`compile_c_file`] |
 //! | run commands | [`run`], [`succeed`], [`Child`], [`wait_until`], [`Cgroup`] |
 //! | be another user | [`Test::as_each_user`], [`Test::as_ordinary_user`]; for one command, [`User`] |
@@ -60,6 +61,7 @@ mod isolate;
 mod machine;
 mod places;
 mod process;
+mod runtimes;
 mod steal;
 mod terminal;
 mod user;
@@ -80,6 +82,7 @@ pub use places::{
     sampan, sampan_path, scratch, tool,
 };
 pub use process::{Child, Output, run, succeed, wait_for, wait_until};
+pub use runtimes::{pythons, runtimes};
 pub use steal::{stolen_ns, undisturbed};
 pub use terminal::Terminal;
 pub use user::{User, is_root, require_root};

@@ -60,7 +60,7 @@ pub fn sampan_path() -> PathBuf {
 }
 
 /// Where `scripts/test` keeps what it downloads and builds.
-fn cache() -> PathBuf {
+pub(crate) fn cache() -> PathBuf {
     path_in(CACHE_VARIABLE).unwrap_or_else(|| {
         let home = path_in("HOME").unwrap_or_default();
         path_in("XDG_CACHE_HOME").unwrap_or(home.join(".cache")).join("sampan-tests")
