@@ -7,6 +7,7 @@
 //!
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
+pub mod bpf;
 mod expression;
 mod interpreter;
 mod items;

@@ -28,7 +28,7 @@ pub mod input {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recipe {
     pub(crate) loops: Vec<Loop>,
-    vars: u8,
+    pub(crate) vars: u8,
 }
 
 /// Statements that are repeated until one of them leaves.

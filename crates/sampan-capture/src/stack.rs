@@ -11,8 +11,8 @@ use crate::{Expr, Item, Recipe, Table};
 
 /// A top that is further above the stack pointer is taken for that of another stack.
 const DEEPEST: u64 = 8 << 20;
-/// How much is copied of a stack whose top is not known.
-const UNKNOWN_DEPTH: u64 = 64 << 10;
+/// How much is copied of a stack whose top is not known. With any more, each sample of such a stack would have a copy.
+const UNKNOWN_DEPTH: u64 = sampan_data::Attr::MAX_STACK_COPY as u64;
 /// How many ranges the hints of a thread may have.
 pub const MOST_RANGES: usize = 5;
 /// The words of the hints before their ranges.

@@ -8,6 +8,10 @@ use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 use rustix::io::Errno;
 use sampan_data::{Attr, AttrFlags, Cpu, Tid};
 
+use crate::bpf::Program;
+
+/// The most programs on one tracepoint.
+const BPF_TRACE_MAX_PROGS: usize = 64;
 /// From `<asm-generic/fcntl.h>`.
 const F_SETSIG: libc::c_int = 10;
 const F_SETOWN_EX: libc::c_int = 15;
@@ -132,6 +136,24 @@ impl Descriptor {
     pub fn set_filter(&self, filter: &CStr) -> io::Result<()> {
         // SAFETY: the kernel only reads the string, which ends in a zero byte.
         check(unsafe { ioctls::SET_FILTER(self.raw(), filter.as_ptr().cast_mut()) })
+    }
+
+    /// `PERF_EVENT_IOC_SET_BPF`: runs `program` before each sample. That of a tracepoint runs for every task of the
+    /// machine, until this descriptor is closed.
+    pub fn set_bpf(&self, program: &Program) -> io::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        check(unsafe { ioctls::SET_BPF(self.raw(), program.as_fd().as_raw_fd().cast_unsigned()) })
+    }
+
+    /// `PERF_EVENT_IOC_QUERY_BPF`: whether this event's tracepoint runs `program`, through whichever descriptor.
+    pub fn tracepoint_runs(&self, program: &Program) -> io::Result<bool> {
+        // `struct perf_event_query_bpf`: the room for ids, their number, and the ids.
+        let mut query = [0; 2 + BPF_TRACE_MAX_PROGS];
+        query[0] = BPF_TRACE_MAX_PROGS as u32;
+        // SAFETY: the kernel writes the number, and no more ids than there is room for.
+        check(unsafe { libc::ioctl(self.raw(), bindings::QUERY_BPF as _, query.as_mut_ptr()) })?;
+        // Ids start at 1, so the unused room matches none.
+        Ok(query[2..].contains(&program.id()?))
     }
 
     /// `PERF_EVENT_IOC_ID`: the id that this event's records carry, also those of inherited copies.

@@ -4,6 +4,7 @@
 // This crate is where sampan's system calls live; each use states why it is sound.
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod cgroup;
 mod command;
 mod counter_page;
