@@ -442,6 +442,8 @@ typedef struct sampan_frame {
     sampan_code code;
     // The function was inlined into that of the next frame.
     sampan_bool inlined;
+    // For `SAMPAN_CODE_RUNTIME`, the language, such as "Python".
+    const char *language;
 } sampan_frame;
 
 // How each sample gets its stack: one of `SAMPAN_CALL_GRAPH_*`.
@@ -503,6 +505,10 @@ typedef struct sampan_recorder_options {
     sampan_bool infer_stacks;
     // Must be 0.
     uint32_t reserved;
+    // Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    sampan_choice runtimes;
+    // Must be 0.
+    uint32_t reserved2;
 } sampan_recorder_options;
 
 // The totals of a recording so far. They lag by up to a fifth of a second.
@@ -585,6 +591,8 @@ typedef struct sampan_function {
     sampan_code code;
     // It is 0.
     uint32_t reserved;
+    // For `SAMPAN_CODE_RUNTIME`, the language, such as "Python". Otherwise "".
+    const char *language;
 } sampan_function;
 
 // What a thread did during the time that a sample stands for: one of `SAMPAN_STATE_*`.
@@ -754,6 +762,9 @@ typedef struct sampan_change {
     uint32_t reserved;
 } sampan_change;
 
+// Which frames to show of a program in an interpreted language: one of `SAMPAN_FRAMES_*`.
+typedef uint32_t sampan_frame_view;
+
 // How to read a recording.
 typedef struct sampan_read_options {
     size_t size;
@@ -767,6 +778,10 @@ typedef struct sampan_read_options {
     sampan_bool infer_stacks;
     // Must be 0.
     uint32_t reserved;
+    // Which frames to show of a program in an interpreted language.
+    sampan_frame_view frames;
+    // Must be 0.
+    uint32_t reserved2;
 } sampan_read_options;
 
 // What a record says: one of `SAMPAN_RECORD_*`. Skip the values that you do not know.
@@ -892,6 +907,10 @@ typedef struct sampan_snapshot_options {
     sampan_bool libc_lines;
     // Must be 0.
     uint32_t reserved;
+    // Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    sampan_choice runtimes;
+    // Must be 0.
+    uint32_t reserved2;
 } sampan_snapshot_options;
 
 // What a thread was doing: one of `SAMPAN_THREAD_*`.
@@ -1043,6 +1062,9 @@ typedef struct sampan_thread {
 // Code generated at run time.
 #define SAMPAN_CODE_JIT 3
 
+// A function of an interpreted language. It has no addresses.
+#define SAMPAN_CODE_RUNTIME 4
+
 // Nobody has judged it.
 #define SAMPAN_STACK_UNKNOWN 0
 
@@ -1105,6 +1127,18 @@ typedef struct sampan_thread {
 
 // These recordings cannot tell; more runs can.
 #define SAMPAN_GATE_UNDECIDED 3
+
+// The language's frames and the native ones, without those of the interpreter's own dispatch.
+#define SAMPAN_FRAMES_MIXED 0
+
+// Every frame.
+#define SAMPAN_FRAMES_ALL 1
+
+// Only native frames.
+#define SAMPAN_FRAMES_NATIVE 2
+
+// Only the language's frames. In a profile, a stack that has none is "[native code]".
+#define SAMPAN_FRAMES_RUNTIME 3
 
 // `data` is an array or a structure.
 #define SAMPAN_FIELD_BYTES 0

@@ -21,6 +21,8 @@ pub const SAMPAN_CODE_USER: sampan_code = 1;
 pub const SAMPAN_CODE_KERNEL: sampan_code = 2;
 /// Code generated at run time.
 pub const SAMPAN_CODE_JIT: sampan_code = 3;
+/// A function of an interpreted language. It has no addresses.
+pub const SAMPAN_CODE_RUNTIME: sampan_code = 4;
 
 /// Whether a stack reaches its thread's root: one of `SAMPAN_STACK_*`.
 pub type sampan_quality = u32;
@@ -63,6 +65,8 @@ pub struct sampan_frame {
     pub code: sampan_code,
     /// The function was inlined into that of the next frame.
     pub inlined: sampan_bool,
+    /// For `SAMPAN_CODE_RUNTIME`, the language, such as "Python".
+    pub language: *const c_char,
 }
 
 tagged!(sampan_frame);
@@ -82,6 +86,7 @@ impl sampan_frame {
             line: 0,
             code: SAMPAN_CODE_USER,
             inlined: 0,
+            language: c"".as_ptr(),
         })
     }
 
@@ -95,22 +100,25 @@ impl sampan_frame {
             line: frame.line().unwrap_or(0).into(),
             code: code(frame.module().kind()),
             inlined: frame.is_inlined().into(),
+            language: strings.of(frame.language().unwrap_or_default()),
         })
     }
 
     /// The function at a location that is `outward` frames out from the innermost one there.
     pub(crate) fn in_location(location: &Location, outward: usize, strings: &Strings) -> Self {
         let named: Option<&NamedFrame> = location.frames().get(outward);
+        let real = |address| if location.language().is_some() { 0 } else { address };
         result!(sampan_frame {
             function: named
                 .map_or_else(|| strings.of(location.to_string()), |it| strings.of(&*it.function)),
             module_path: strings.of(location.module()),
             file: strings.of(named.and_then(|it| it.file.as_deref()).unwrap_or_default()),
-            address: location.address(),
-            module_address: location.module_address(),
+            address: real(location.address()),
+            module_address: real(location.module_address()),
             line: named.and_then(|it| it.line).unwrap_or(0).into(),
             code: code(location.kind()),
             inlined: (outward + 1 < location.frames().len()).into(),
+            language: strings.of(location.language().unwrap_or_default()),
         })
     }
 }
@@ -141,6 +149,7 @@ pub(crate) fn code(kind: ModuleKind) -> sampan_code {
         ModuleKind::User => SAMPAN_CODE_USER,
         ModuleKind::Kernel => SAMPAN_CODE_KERNEL,
         ModuleKind::Jit => SAMPAN_CODE_JIT,
+        ModuleKind::Runtime => SAMPAN_CODE_RUNTIME,
         _ => SAMPAN_CODE_UNKNOWN,
     }
 }

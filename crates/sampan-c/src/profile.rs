@@ -88,6 +88,8 @@ pub struct sampan_function {
     pub code: sampan_code,
     /// It is 0.
     pub reserved: u32,
+    /// For `SAMPAN_CODE_RUNTIME`, the language, such as "Python". Otherwise "".
+    pub language: *const c_char,
 }
 
 /// A call stack in a thread, with what was spent in it.
@@ -175,6 +177,7 @@ impl sampan_profile {
                     total_period: cost.total_cost().period(),
                     code: code(cost.function().kind()),
                     reserved: 0,
+                    language: self.strings.of(cost.function().language().unwrap_or_default()),
                 })
             });
             functions.collect()

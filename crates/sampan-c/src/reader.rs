@@ -3,6 +3,7 @@
 use std::ffi::c_char;
 use std::sync::Mutex;
 
+use sampan::profile::FrameView;
 use sampan::records::{Entry, FieldValue, Location, Record};
 use sampan::{ProfileReader, RecordReader};
 
@@ -11,6 +12,18 @@ use crate::frames::sampan_frame;
 use crate::profile::sampan_profile;
 use crate::records::{describe, describe_branch, sampan_branch, sampan_record};
 use crate::status::*;
+
+/// Which frames to show of a program in an interpreted language: one of `SAMPAN_FRAMES_*`.
+pub type sampan_frame_view = u32;
+
+/// The language's frames and the native ones, without those of the interpreter's own dispatch.
+pub const SAMPAN_FRAMES_MIXED: sampan_frame_view = 0;
+/// Every frame.
+pub const SAMPAN_FRAMES_ALL: sampan_frame_view = 1;
+/// Only native frames.
+pub const SAMPAN_FRAMES_NATIVE: sampan_frame_view = 2;
+/// Only the language's frames. In a profile, a stack that has none is "[native code]".
+pub const SAMPAN_FRAMES_RUNTIME: sampan_frame_view = 3;
 
 /// How to read a recording.
 #[repr(C)]
@@ -27,6 +40,10 @@ pub struct sampan_read_options {
     pub infer_stacks: sampan_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// Which frames to show of a program in an interpreted language.
+    pub frames: sampan_frame_view,
+    /// Must be 0.
+    pub reserved2: u32,
 }
 
 /// What a tracepoint's field holds: one of `SAMPAN_FIELD_*`.
@@ -115,12 +132,20 @@ impl From<RecordReader> for sampan_reader {
 ///
 /// The pointer in `options` is null or valid.
 unsafe fn configure(options: &sampan_read_options) -> Outcome<ProfileReader> {
-    reserved(options.reserved)?;
+    reserved(options.reserved | options.reserved2)?;
+    let frames = match options.frames {
+        SAMPAN_FRAMES_MIXED => FrameView::Mixed,
+        SAMPAN_FRAMES_ALL => FrameView::All,
+        SAMPAN_FRAMES_NATIVE => FrameView::Native,
+        SAMPAN_FRAMES_RUNTIME => FrameView::Runtime,
+        other => return Err(unknown("frames", other)),
+    };
     // SAFETY: as the caller promises.
     let symfs = unsafe { optional_path(options.symfs) };
     Ok(ProfileReader::new()
         .maybe(symfs, ProfileReader::symfs)
         .maybe(choice(options.split_groups, "split_groups")?, ProfileReader::split_groups)
+        .frames(frames)
         .infer_stacks(options.infer_stacks != 0)
         .keep_samples(options.keep_samples != 0))
 }

@@ -86,6 +86,10 @@ pub struct sampan_recorder_options {
     pub infer_stacks: sampan_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    pub runtimes: sampan_choice,
+    /// Must be 0.
+    pub reserved2: u32,
 }
 
 /// The totals of a recording so far. They lag by up to a fifth of a second.
@@ -156,7 +160,7 @@ unsafe fn builder(options: &sampan_recorder_options) -> Outcome<RecorderBuilder>
             .maybe(optional_text(options.title, "title")?, Builder::title)
             .maybe(optional_path(options.output), Builder::output)
     };
-    reserved(options.reserved)?;
+    reserved(options.reserved | options.reserved2)?;
     if options.frequency != 0 && options.period != 0 {
         return Err(Failure::invalid("both `frequency` and `period` are set; choose one"));
     }
@@ -172,6 +176,7 @@ unsafe fn builder(options: &sampan_recorder_options) -> Outcome<RecorderBuilder>
         .maybe(nonzero(options.ring_size), Builder::ring_size)
         .maybe(nonzero(options.stack_copy_size), Builder::stack_copy_size)
         .maybe(call_graph(options.call_graph)?, Builder::call_graph)
+        .maybe(choice(options.runtimes, "runtimes")?, Builder::runtimes)
         .paused(options.paused != 0)
         .keep_samples(options.keep_samples != 0)
         .compress(options.compress != 0)

@@ -26,6 +26,10 @@ pub struct sampan_snapshot_options {
     pub libc_lines: sampan_bool,
     /// Must be 0.
     pub reserved: u32,
+    /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    pub runtimes: sampan_choice,
+    /// Must be 0.
+    pub reserved2: u32,
 }
 
 /// What a thread was doing: one of `SAMPAN_THREAD_*`.
@@ -100,12 +104,13 @@ pub unsafe extern "C" fn sampan_snapshotter_new_with(
     snapshotter: *mut *mut sampan_snapshotter,
 ) -> sampan_status {
     call!(options(options), new(snapshotter) => {
-        reserved(options.reserved)?;
+        reserved(options.reserved | options.reserved2)?;
         // SAFETY: the caller promises that it is null or valid.
         let target = unsafe { read_target(options.target) }?;
         let builder = Snapshot::builder()
             .maybe(target, SnapshotBuilder::target)
             .maybe(choice(options.kernel_frames, "kernel_frames")?, SnapshotBuilder::kernel_frames)
+            .maybe(choice(options.runtimes, "runtimes")?, SnapshotBuilder::runtimes)
             .stop(options.stop != 0)
             .libc_lines(options.libc_lines != 0);
         snapshotter.give(sampan_snapshotter { snapshotter: Mutex::new(builder.arm()?) })

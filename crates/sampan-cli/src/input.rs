@@ -6,8 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sampan::internal::duration;
 use sampan::internal::os::parse_cpu_list;
+use sampan::profile::FrameView;
 use sampan::records::ThreadState;
 use sampan::{Profile, ProfileReader, Query, RecordReader};
 
@@ -44,6 +46,23 @@ impl ReaderArguments {
     }
 }
 
+#[derive(clap::Args, Debug)]
+pub(crate) struct FrameArguments {
+    /// Which frames to show of Python, Ruby and PHP programs; mixed is all but the interpreter's own dispatch
+    #[arg(long, value_name = "WHICH", default_value = "mixed", ignore_case = true, value_parser = view_parser())]
+    frames: FrameView,
+}
+
+fn view_parser() -> impl TypedValueParser<Value = FrameView> {
+    PossibleValuesParser::new(["mixed", "all", "native", "runtime"]).try_map(|name| name.parse())
+}
+
+impl FrameArguments {
+    pub(crate) fn reader(&self) -> ProfileReader {
+        ProfileReader::new().frames(self.frames)
+    }
+}
+
 /// Reads one recording, which may be standard input.
 pub(crate) fn read_profile(reader: &ProfileReader, path: &Path) -> sampan::Result<Profile> {
     if is_standard(path) { reader.read(io::stdin()) } else { reader.open(path) }
@@ -61,10 +80,6 @@ impl InputArguments {
     }
 
     /// Reads and merges all the recordings.
-    pub(crate) fn read(&self, keep_samples: bool) -> Outcome<Profile> {
-        self.read_with(ProfileReader::new().keep_samples(keep_samples))
-    }
-
     pub(crate) fn read_with(&self, reader: ProfileReader) -> Outcome<Profile> {
         let (reader, mut merged) = (self.complete(reader)?, Profile::default());
         for path in self.paths() {
@@ -79,8 +94,12 @@ impl InputArguments {
     }
 
     /// Opens all the recordings, to read the samples that `query` keeps.
-    pub(crate) fn records(&self, query: &Query) -> Outcome<Vec<RecordReader>> {
-        let reader = self.complete(ProfileReader::new())?;
+    pub(crate) fn records(
+        &self,
+        reader: ProfileReader,
+        query: &Query,
+    ) -> Outcome<Vec<RecordReader>> {
+        let reader = self.complete(reader)?;
         let open = |path| Ok(open_records(&reader, path)?.filter(query)?);
         self.paths().into_iter().map(open).collect()
     }

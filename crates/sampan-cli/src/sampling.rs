@@ -36,6 +36,10 @@ pub(crate) struct SamplingArguments {
     #[arg(long)]
     infer_stacks: bool,
 
+    /// Leave out the functions of Python, Ruby and PHP programs
+    #[arg(long)]
+    no_runtimes: bool,
+
     /// Add to each sample the last branches taken; needs LBR or BRBE
     #[arg(short = 'b', long)]
     branch_any: bool,
@@ -77,7 +81,7 @@ impl SamplingArguments {
         if self.branch_any || !self.branch_filter.is_empty() {
             builder = builder.branches(self.branch_filter.join(","));
         }
-        builder = builder.data(self.data).weights(self.weight);
+        builder = builder.data(self.data).weights(self.weight).runtimes(!self.no_runtimes);
         builder = builder.off_cpu(self.off_cpu).idle(self.idle).infer_stacks(self.infer_stacks);
         let (call_graph, stack_copy) = self.call_graph;
         builder = builder.call_graph(call_graph);

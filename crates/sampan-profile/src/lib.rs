@@ -27,6 +27,7 @@ pub use model::builder::{
 pub use model::catalog::{Event, Module, ModuleKind, Thread, UNKNOWN_MODULE, Unit};
 pub use model::cost::Cost;
 pub use model::facts::Facts;
+pub use model::frame_view::{Dispatch, FrameInfo, FrameView, NATIVE_CODE, language_of};
 pub use model::hybrid_events::HybridEvents;
 pub use model::profile::Profile;
 pub use model::stack::{Frame, Function, Sample, Stack};

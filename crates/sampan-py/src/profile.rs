@@ -281,12 +281,13 @@ pub fn describe_frame(frame: Frame<'_>) -> Value {
         line: frame.line(),
         inlined: frame.is_inlined(),
         kernel: frame.module().kind() == ModuleKind::Kernel,
+        language: frame.language(),
     }
 }
 
 fn describe_function(cost: &FunctionCost<'_>, profile: &sampan::Profile) -> Value {
     let function = cost.function();
-    let names = row! { name: function.name(), module: function.module(), kind: function.kind() };
+    let names = row! { name: function.name(), module: function.module(), kind: function.kind(), language: function.language() };
     with_costs(names, cost.self_cost(), cost.total_cost(), profile)
 }
 

@@ -19,6 +19,9 @@ fn reader(options: &Options<'_>) -> PyResult<(ProfileReader, PathBuf)> {
     let mut reader = ProfileReader::new();
     apply!(reader, options, symfs: PathBuf, keep_samples: bool, split_groups: bool);
     apply!(reader, options, infer_stacks: bool);
+    if let Some(view) = options.get::<String>("frames")? {
+        reader = reader.frames(view.parse().map_err(Failure::from)?);
+    }
     Ok((reader, options.required("path")?))
 }
 
@@ -190,12 +193,14 @@ fn describe_branch(branch: &Branch, source: Value, target: Value) -> Value {
 
 fn describe_location(location: &Location) -> Value {
     let frame = location.frames().last();
+    let is_native = location.language().is_none();
     row! {
-        address: location.address(),
+        language: location.language(),
+        address: if is_native { location.address() } else { 0 },
         module: location.module(),
-        module_address: location.module_address(),
+        module_address: is_native.then(|| location.module_address()),
         function: location.function(),
-        offset: location.function_offset(),
+        offset: location.function_offset().filter(|_| is_native),
         file: frame.and_then(|frame| frame.file.as_deref()),
         line: frame.and_then(|frame| frame.line),
         inlined: list(location.frames().iter().rev().skip(1).rev().map(|it| &*it.function)),

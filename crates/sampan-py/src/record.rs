@@ -132,7 +132,7 @@ fn configure(mut builder: RecorderBuilder, options: &Options<'_>) -> PyResult<Re
     apply!(builder, options, idle: bool, stack_copy_size: u32, ring_size: usize, infer_stacks: bool);
     apply!(builder, options, output: PathBuf, compress: bool, max_files: usize);
     apply!(builder, options, switch_output_at_size: u64);
-    apply!(builder, options, keep_samples: bool, paused: bool, title: String);
+    apply!(builder, options, keep_samples: bool, paused: bool, title: String, runtimes: bool);
     builder = options.shared_title()?.into_iter().fold(builder, |it, title| it.shared_title(title));
     let call_graph = options.choice("call_graph", &CALL_GRAPHS)?;
     builder = call_graph.into_iter().fold(builder, RecorderBuilder::call_graph);
@@ -171,6 +171,7 @@ impl Tracer {
     #[new]
     fn new(py: Python<'_>, options: Options<'_>) -> PyResult<Self> {
         let mut builder = sampan::Tracer::builder();
+        apply!(builder, options, runtimes: bool);
         builder = options.target()?.into_iter().fold(builder, |b, it| b.target(it));
         builder =
             options.duration("slower_than")?.into_iter().fold(builder, |b, it| b.slower_than(it));

@@ -15,7 +15,7 @@ use crate::value::{Value, list, row};
 fn configure(options: &Options<'_>) -> PyResult<SnapshotBuilder> {
     let mut builder = options.target()?.into_iter().fold(Snapshot::builder(), |b, it| b.target(it));
     apply!(builder, options, stop: bool, kernel_frames: bool, libc_lines: bool);
-    apply!(builder, options, output: PathBuf, title: String);
+    apply!(builder, options, output: PathBuf, title: String, runtimes: bool);
     builder = options.shared_title()?.into_iter().fold(builder, |it, title| it.shared_title(title));
     Ok(builder)
 }

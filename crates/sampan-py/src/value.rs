@@ -94,6 +94,7 @@ conversions! {
         ModuleKind::User => "user",
         ModuleKind::Kernel => "kernel",
         ModuleKind::Jit => "jit",
+        ModuleKind::Runtime => "runtime",
         _ => "unknown",
     });
 }

@@ -46,6 +46,11 @@ pub fn recognise(program: &Program) -> Option<(usize, Recognised)> {
     languages.find_map(|(index, language)| Some((index, (language.recognise)(program)?)))
 }
 
+/// [`Language::is_dispatch`] of the language with this name.
+pub fn is_dispatch(language: &str, function: &str) -> bool {
+    LANGUAGES.iter().any(|it| it.name == language && (it.is_dispatch)(function))
+}
+
 /// Gives the text of a source file, by the path that the target knows it by.
 pub type ReadSource<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 

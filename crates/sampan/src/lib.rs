@@ -209,9 +209,9 @@ pub use variable::{Access, Trigger, TriggerBuilder, Variable};
 pub mod profile {
     pub use crate::report::MetricRow;
     pub use sampan_profile::{
-        CallTree, Calls, Change, Cost, Digest, Event, Facts, Frame, Function, FunctionCost, Gate,
-        Group, GroupBy, Module, ModuleKind, Node, NodeKind, Sample, Stack, Thread, Unit, Verdict,
-        Weight,
+        CallTree, Calls, Change, Cost, Digest, Event, Facts, Frame, FrameView, Function,
+        FunctionCost, Gate, Group, GroupBy, Module, ModuleKind, Node, NodeKind, Sample, Stack,
+        Thread, Unit, Verdict, Weight,
     };
 }
 

@@ -1,13 +1,14 @@
 //! `sampan annotate`: a function's cost by source line and by instruction.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use sampan::Profile;
 use sampan::annotate::Annotation;
 use sampan::internal::text::style::{self, BOLD, DIM, YELLOW, styled};
 use sampan::internal::text::{counted, pad_end, percent, printable, write_json};
-use sampan::profile::{Cost, Function};
+use sampan::profile::{Cost, FrameView, Function, FunctionCost};
+use sampan::{Profile, ProfileReader};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -72,16 +73,13 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let file = arguments.output.as_deref().filter(|path| path.as_os_str() != "-");
     arguments.input.protect(file)?;
     let output = Output::open(file)?;
-    let profile =
-        arguments.input.read(query.needs_samples())?.filter(&query).map_err(Failure::new)?;
-    super::report::warn(&profile);
-    let mut found = match &arguments.function {
-        Some(name) => profile.find_functions(name).map_err(Failure::new)?,
-        None => {
-            let rows = profile.functions().into_iter();
-            rows.filter(|row| row.self_cost().samples() > 0).take(1).collect()
-        }
-    };
+    let reader = ProfileReader::new().frames(FrameView::All).keep_samples(query.needs_samples());
+    let whole = arguments.input.read_with(reader)?;
+    let mixed = whole.with_frames(FrameView::Mixed).and_then(|it| it.filter(&query).ok());
+    let all = whole.filter(&query).map_err(Failure::new)?;
+    drop(whole);
+    super::report::warn(&all);
+    let mut found = find(arguments.function.as_deref(), &all, mixed.as_ref())?;
     if found.is_empty() {
         return Err(Failure::new(
             "there are no samples to annotate; record for longer, or filter less",
@@ -95,27 +93,64 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
         found.truncate(MOST_FUNCTIONS);
     }
     let annotator = arguments.sources.annotator(Some(&arguments.input));
-    let annotated =
-        found.iter().map(|row| Ok((row.function(), annotator.annotate(&profile, row.function())?)));
+    let annotated = found.iter().map(|&(profile, function)| {
+        Ok((profile, function, annotator.annotate(profile, function)?))
+    });
     let annotated: Vec<_> = annotated.collect::<Outcome<_>>()?;
     let color =
         file.is_none() && io::IsTerminal::is_terminal(&io::stdout()) && terminal::wants_color();
     output.write(&mut |out| {
         if arguments.json {
-            let all = annotated.iter().map(|(function, annotation)| to_json(*function, annotation));
+            let all =
+                annotated.iter().map(|(_, function, annotation)| to_json(*function, annotation));
             write_json(&mut &mut *out, &all.collect())?;
             return writeln!(out);
         }
         let mut text = Text { out, arguments, color };
-        for (index, (function, annotation)) in annotated.iter().enumerate() {
+        for (index, (profile, function, annotation)) in annotated.iter().enumerate() {
             if index > 0 {
                 writeln!(text.out)?;
             }
-            text.annotation(&profile, *function, annotation)?;
+            text.annotation(profile, *function, annotation)?;
         }
         Ok(())
     })?;
     Ok(0)
+}
+
+/// The functions with this name, or else the hottest, each with the profile to annotate it in.
+///
+/// A language's function pays for the interpreter that runs it, as it does in reports. A native one has all frames.
+fn find<'a>(
+    name: Option<&str>,
+    all: &'a Profile,
+    mixed: Option<&'a Profile>,
+) -> Outcome<Vec<(&'a Profile, Function<'a>)>> {
+    let search = |profile: &'a Profile| {
+        let hottest =
+            || profile.functions().into_iter().filter(|row| row.self_cost().samples() > 0).take(1);
+        let rows =
+            name.map_or_else(|| Ok(hottest().collect()), |name| profile.find_functions(name));
+        rows.map(|rows| rows.iter().map(FunctionCost::function).collect::<Vec<_>>())
+    };
+    let shown = mixed.and_then(|mixed| Some((mixed, search(mixed).ok()?)));
+    let Some((mixed, shown)) = shown else {
+        return Ok(search(all).map_err(Failure::new)?.into_iter().map(|it| (all, it)).collect());
+    };
+    let native: HashSet<_> = all
+        .functions()
+        .iter()
+        .map(FunctionCost::function)
+        .filter(|it| it.language().is_none())
+        .collect();
+    let mut found: Vec<_> =
+        shown.iter().map(|it| (if native.contains(it) { all } else { mixed }, *it)).collect();
+    let hidden = search(all)
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|it| name.is_some() && !shown.contains(it));
+    found.extend(hidden.map(|it| (all, it)));
+    Ok(found)
 }
 
 struct Text<'a> {
@@ -149,7 +184,8 @@ impl Text<'_> {
             writeln!(self.out, "{} {}", self.paint(YELLOW, "Note:"), printable(note))?;
         }
         let mut sections = Vec::new();
-        if !self.arguments.instructions {
+        // A language's function has no instructions.
+        if !self.arguments.instructions || function.language().is_some() {
             sections.extend(listing::source(annotation));
         }
         if !self.arguments.lines {
@@ -211,7 +247,7 @@ fn to_json(function: Function<'_>, annotation: &Annotation) -> Value {
         })
     });
     json!({
-        "function": function.name(), "module": function.module(),
+        "function": function.name(), "module": function.module(), "language": function.language(),
         "self": cost(annotation.self_cost()), "total": cost(annotation.total_cost()),
         "notes": Vec::from_iter(annotation.warnings().iter().map(|it| it.as_str())),
         "lines": lines.collect::<Value>(), "instructions": instructions.collect::<Value>(),

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sampan::profile::Gate;
-use sampan::{CompareOptions, Comparison, Format, Profile, ProfileReader, WriteOptions};
+use sampan::{CompareOptions, Comparison, Format, Profile, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
-use crate::input::{self, FilterArguments, ReaderArguments};
+use crate::input::{self, FilterArguments, FrameArguments, ReaderArguments};
 use crate::output::Output;
 use crate::terminal;
 
@@ -78,6 +78,9 @@ pub(crate) struct Arguments {
     reader: ReaderArguments,
 
     #[command(flatten)]
+    frames: FrameArguments,
+
+    #[command(flatten)]
     filters: FilterArguments,
 }
 
@@ -129,7 +132,7 @@ impl Arguments {
 
     fn read(&self, files: &[PathBuf]) -> Outcome<Vec<Profile>> {
         let query = self.filters.query()?;
-        let reader = self.reader.apply(ProfileReader::new().keep_samples(true));
+        let reader = self.reader.apply(self.frames.reader().keep_samples(true));
         let read = |path: &PathBuf| {
             let filtered = input::read_profile(&reader, path)?.filter(&query);
             filtered.map_err(|error| Failure::new(format_args!("{}: {error}", path.display())))

@@ -8,7 +8,7 @@ use sampan::profile::{GroupBy, Weight};
 use sampan::{BranchReport, Format, MemoryReport, MetricReport, Profile, Query, WriteOptions};
 
 use crate::failure::{Failure, Outcome};
-use crate::input::{FilterArguments, InputArguments};
+use crate::input::{FilterArguments, FrameArguments, InputArguments};
 use crate::output::Output;
 use crate::terminal::{self, say};
 
@@ -89,11 +89,14 @@ pub(crate) struct Arguments {
     stdio: bool,
 
     #[command(flatten)]
+    frames: FrameArguments,
+
+    #[command(flatten)]
     filters: FilterArguments,
 }
 
 /// The options that only reports on stacks have a use for.
-const ON_STACKS: [&str; 5] = ["sort", "total", "callers", "inverted", "weight"];
+const ON_STACKS: [&str; 6] = ["sort", "total", "callers", "inverted", "weight", "frames"];
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {
     let reports =
@@ -158,7 +161,8 @@ impl Arguments {
 
     /// Writes the report on branches or on memory.
     fn write_tables(&self, format: Format, query: &Query, output: Output) -> Outcome<()> {
-        let (recordings, options) = (self.input.records(query)?, self.options());
+        let (recordings, options) =
+            (self.input.records(self.frames.reader(), query)?, self.options());
         // Text and JSON include the warnings, but CSV cannot.
         let warn = |warnings: &[sampan::Warning]| {
             warnings.iter().filter(|_| format == Format::Csv).for_each(terminal::warn);
@@ -189,7 +193,9 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     if arguments.branches || arguments.memory {
         return arguments.write_tables(format, &query, output).map(|()| 0);
     }
-    let whole = arguments.input.read(query.needs_samples() || format.has_timeline())?;
+    let reader =
+        arguments.frames.reader().keep_samples(query.needs_samples() || format.has_timeline());
+    let whole = arguments.input.read_with(reader)?;
     let profile = whole.filter(&query).map_err(Failure::new)?;
     for name in &arguments.callers {
         profile.find_functions(name).map_err(Failure::new)?;

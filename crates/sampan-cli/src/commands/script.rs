@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use sampan::Script;
 
 use crate::failure::{Failure, Outcome};
-use crate::input::{FilterArguments, InputArguments};
+use crate::input::{FilterArguments, FrameArguments, InputArguments};
 use crate::output::Output;
 use crate::terminal::warn;
 
@@ -55,6 +55,9 @@ pub(crate) struct Arguments {
     header: bool,
 
     #[command(flatten)]
+    frames: FrameArguments,
+
+    #[command(flatten)]
     filters: FilterArguments,
 }
 
@@ -69,7 +72,7 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let query = arguments.filters.query()?;
     arguments.input.protect(arguments.output.as_deref())?;
     let output = Output::open(arguments.output.as_deref())?;
-    let mut recordings = arguments.input.records(&query)?;
+    let mut recordings = arguments.input.records(arguments.frames.reader(), &query)?;
     // `output` must see a failure, so that it replaces no file. The original error is kept for its message.
     let mut failure = None;
     let written = output.write(&mut |out| {

@@ -58,6 +58,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     no_kernel: bool,
 
+    /// Leave out the functions of Python, Ruby and PHP programs
+    #[arg(long)]
+    no_runtimes: bool,
+
     /// Show files and lines inside the C library too, if its debug data is installed
     #[arg(long)]
     libc_lines: bool,
@@ -107,7 +111,7 @@ impl Arguments {
         // A busy target must not starve us of CPU. A command has been forked by now, so it does not inherit this.
         sampan::internal::os::prefer_low_latency();
         let builder = Snapshot::builder().target(run.target()).title(self.target.title());
-        let builder = builder.shared_title(self.target.shared_title());
+        let builder = builder.shared_title(self.target.shared_title()).runtimes(!self.no_runtimes);
         builder.stop(self.stop).kernel_frames(!self.no_kernel).libc_lines(self.libc_lines)
     }
 

@@ -37,6 +37,10 @@ pub(crate) struct Arguments {
     #[arg(short, long)]
     json: bool,
 
+    /// Leave out the functions of Python, Ruby and PHP programs
+    #[arg(long)]
+    no_runtimes: bool,
+
     #[command(flatten)]
     pub(super) target: TargetArguments,
 }
@@ -44,6 +48,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     let mut run = Run::prepare(&arguments.target)?;
     let builder = Tracer::builder().target(run.target()).paused(run.is_delayed());
+    let builder = builder.runtimes(!arguments.no_runtimes);
     let tracer =
         arguments.slower_than.into_iter().fold(builder, TracerBuilder::slower_than).start()?;
     let mut out = BufWriter::new(open(arguments)?);

@@ -6,7 +6,7 @@ use sampan::internal::os::first_readable;
 use sampan::internal::os::interrupt::Interrupts;
 
 use crate::failure::{Failure, Outcome};
-use crate::input::{FilterArguments, InputArguments};
+use crate::input::{FilterArguments, FrameArguments, InputArguments};
 use crate::listing::SourceArguments;
 use crate::viewer::{self, Request, Viewer};
 
@@ -15,6 +15,9 @@ use crate::viewer::{self, Request, Viewer};
 pub(crate) struct Arguments {
     #[command(flatten)]
     input: InputArguments,
+
+    #[command(flatten)]
+    frames: FrameArguments,
 
     #[command(flatten)]
     sources: SourceArguments,
@@ -26,8 +29,8 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
     viewer::require_terminal("sampan report")?;
     let query = arguments.filters.query()?;
-    let profile =
-        arguments.input.read(query.needs_samples())?.filter(&query).map_err(Failure::new)?;
+    let reader = arguments.frames.reader().keep_samples(query.needs_samples());
+    let profile = arguments.input.read_with(reader)?.filter(&query).map_err(Failure::new)?;
     let paths: Vec<_> = arguments.input.paths().iter().map(|path| path.to_string_lossy()).collect();
     let command = profile.facts().command.clone().filter(|_| paths.len() == 1);
     let title = command.unwrap_or_else(|| paths.join(", "));

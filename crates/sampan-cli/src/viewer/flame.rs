@@ -30,11 +30,12 @@ const MODULES: [Hue; 4] = [[215, 223], [221, 229], [210, 217], [149, 193]];
 const OTHER: Hue = [180, 187];
 const KERNEL: Hue = [141, 183];
 const JIT: Hue = [79, 158];
+const LANGUAGE: Hue = [45, 123];
 const WAITING: Hue = [111, 153];
 const TRUNCATED: Hue = [203, 203];
 const NEUTRAL: Hue = [250, 250];
 /// An entry for each of the hues above.
-const LEGEND_SIZE: usize = MODULES.len() + 6;
+const LEGEND_SIZE: usize = MODULES.len() + 7;
 const FOUND: Color = Color::Indexed(213);
 const INK: Color = Color::Indexed(16);
 const CHOSEN: Style = BOLD.fg(Color::Indexed(231)).bg(Color::Indexed(25));
@@ -257,21 +258,22 @@ impl Flame {
 }
 
 /// A node's position in the legend, its label there, and its hue.
-fn hue<'a>(node: Node<'_>, data: &'a Data) -> (usize, &'a str, Hue) {
+fn hue<'a>(node: Node<'a>, data: &'a Data) -> (usize, &'a str, Hue) {
     let special = |order: usize, label, hue| (MODULES.len() + order, label, hue);
     let Some(function) = node.function() else {
         return match node.kind() {
-            NodeKind::Truncated => special(4, "truncated", TRUNCATED),
-            NodeKind::Wait => special(3, "waiting", WAITING),
-            _ => special(5, "", NEUTRAL),
+            NodeKind::Truncated => special(5, "truncated", TRUNCATED),
+            NodeKind::Wait => special(4, "waiting", WAITING),
+            _ => special(6, "", NEUTRAL),
         };
     };
     let own =
         data.modules.iter().take(MODULES.len()).position(|module| module == function.module());
     match (function.kind(), own) {
-        _ if node.is_waiting() => special(3, "waiting", WAITING),
+        _ if node.is_waiting() => special(4, "waiting", WAITING),
         (ModuleKind::Kernel, _) => special(1, "kernel", KERNEL),
         (ModuleKind::Jit, _) => special(2, "JIT", JIT),
+        (ModuleKind::Runtime, _) => special(3, function.language().unwrap_or_default(), LANGUAGE),
         (_, Some(order)) if function.module() == UNKNOWN_MODULE => {
             (order, "user code", MODULES[order])
         }

@@ -9,7 +9,9 @@ use crate::model::catalog::{Catalog, FrameRow, FunctionRow};
 use crate::model::duplicate_names;
 use crate::model::interner::Interner;
 use crate::model::trie::{ROOT, Trie};
-use crate::{Error, GroupBy, Profile, Query, Thread, UNKNOWN_MODULE, printable, stable_sort};
+use crate::{
+    Error, GroupBy, ModuleKind, Profile, Query, Thread, UNKNOWN_MODULE, printable, stable_sort,
+};
 
 /// What compilers append to the name of a copy or a part of a function.
 const SUFFIXES: [&str; 9] = [
@@ -148,7 +150,9 @@ impl Names {
                 }
             }
             let mut modules = FxHashMap::default();
-            for row in run.catalog.functions.items() {
+            for row in
+                run.catalog.functions.items().iter().filter(|it| it.kind != ModuleKind::Runtime)
+            {
                 let name = without_suffixes(&row.name);
                 let is_alone = *modules.entry(name).or_insert(&row.module) == &row.module;
                 let module = names.module(&row.module).into();
@@ -169,6 +173,13 @@ impl Names {
     }
 
     fn function(&self, row: &FunctionRow) -> FunctionRow {
+        if row.kind == ModuleKind::Runtime {
+            // No compiler has added to its name, and it has no namesake in another module.
+            let undivided = row.undivided_name();
+            let name = if self.undivided.contains(&*undivided) { &*undivided } else { &*row.name };
+            let suffix_len = (name.len() - row.source_name().len()) as u32;
+            return FunctionRow { name: name.into(), suffix_len, ..row.clone() };
+        }
         if row.suffix_len > 0 && self.undivided.contains(row.source_name()) {
             let name = row.source_name().into();
             return self.function(&FunctionRow { name, suffix_len: 0, ..row.clone() });
@@ -197,6 +208,7 @@ impl Names {
             functions: Interner::default(),
             frames: Interner::default(),
             threads: Interner::default(),
+            definitions: FxHashMap::default(),
             ..old.clone()
         };
         let functions: Vec<_> = (old.functions.items().iter())

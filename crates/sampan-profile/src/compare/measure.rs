@@ -54,7 +54,9 @@ impl Run {
     fn of(run: &Profile) -> Self {
         let (hidden, timings) = (hidden_period(run), timings(run));
         let period = sampling_period(run);
-        let measure = |cost, timing| measure(cost, samples(run, cost, hidden), period, timing);
+        let has_waits = run.selected_entries().any(|entry| run.is_wait(entry));
+        let measure =
+            |cost, timing| measure(cost, samples(run, cost, hidden, has_waits), period, timing);
         let functions = run.functions().into_iter().map(|row| {
             let id = run.catalog.functions.find(row.function.row);
             let timing = id.and_then(|id| timings.get(id as usize));
@@ -150,9 +152,11 @@ fn mean(runs: impl Iterator<Item = (f64, Measure)>, count: f64) -> Measure {
 }
 
 /// The effective number of samples in a cost. In frequency mode periods differ, and tiny ones add next to nothing.
-fn samples(run: &Profile, cost: Cost, hidden_period: u64) -> f64 {
-    let is_counter = run.event().is_some_and(|it| it.unit == Unit::Count && it.decimals == 0);
-    match is_counter && hidden_period == 1 {
+///
+/// A clock's periods differ too, where only some samples of a process are kept. Waits differ, but are timed exactly.
+fn samples(run: &Profile, cost: Cost, hidden_period: u64, has_waits: bool) -> f64 {
+    let is_sampled = run.event().is_some_and(|it| it.unit != Unit::Bytes && it.decimals == 0);
+    match is_sampled && !has_waits && hidden_period == 1 {
         true => cost.effective_samples(),
         false => (cost.samples / hidden_period) as f64,
     }
@@ -198,7 +202,7 @@ fn sampling_period(run: &Profile) -> f64 {
     let sampled = run.selected_entries().filter(|entry| entry.cost.samples > 0);
     let running = sampled.filter(|entry| entry.context.state == ThreadState::Running);
     let cost: Cost = running.map(|entry| entry.cost).sum();
-    cost.period as f64 / samples(run, cost, 1).max(1.0)
+    cost.period as f64 / samples(run, cost, 1, false).max(1.0)
 }
 
 /// When a function's own samples were taken.

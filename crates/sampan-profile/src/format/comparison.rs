@@ -211,6 +211,7 @@ impl Comparison {
         write_json_array(out, rows, |out, (function, change)| {
             let mut row = self.fields(&change);
             (row["name"], row["module"]) = (function.name().into(), function.module().into());
+            row["language"] = function.language().into();
             write_json(out, &row)
         })?;
         writeln!(out, "}}")

@@ -1,11 +1,11 @@
 //! Spells numbers, durations, states and stack qualities for people, alike in all formats.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use sampan_data::{StackQuality, ThreadState, Truncation};
 
-use crate::{Event, Stack, Unit, printable, stable_sort};
+use crate::{Cost, Event, Stack, Unit, printable, stable_sort};
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -126,62 +126,88 @@ pub fn truncation(reason: Truncation) -> &'static str {
     }
 }
 
-/// How many samples have stacks of each quality.
+/// Some samples, and what they weigh in a share: their number, if all periods are equal.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Weighed {
+    pub(crate) samples: u64,
+    weight: f64,
+}
+
+impl Weighed {
+    fn add(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.weight += other.weight;
+    }
+}
+
+/// The samples that have stacks of each quality.
 #[derive(Default)]
 pub(crate) struct Qualities {
-    pub(crate) complete: u64,
-    pub(crate) inferred: u64,
-    pub(crate) truncated: u64,
-    pub(crate) unknown: u64,
-    /// Why stacks were truncated, commonest first.
-    pub(crate) reasons: Vec<(&'static str, u64)>,
+    pub(crate) complete: Weighed,
+    pub(crate) inferred: Weighed,
+    pub(crate) truncated: Weighed,
+    unknown: Weighed,
+    /// Why stacks were truncated, heaviest first.
+    pub(crate) reasons: Vec<(&'static str, Weighed)>,
 }
 
 impl Qualities {
-    pub(crate) fn of<'a>(stacks: impl Iterator<Item = (Stack<'a>, crate::Cost)>) -> Self {
+    /// A running thread's sample weighs its period over the mean of its event. A wait weighs one, however long it is.
+    pub(crate) fn of<'a>(stacks: impl Iterator<Item = (Stack<'a>, Cost)>) -> Self {
+        let stacks: Vec<_> = stacks.filter(|(_, cost)| cost.samples > 0).collect();
+        let mut running = FxHashMap::<u32, Cost>::default();
+        for (stack, cost) in stacks.iter().filter(|it| it.0.state() == ThreadState::Running) {
+            *running.entry(stack.context().event).or_default() += *cost;
+        }
         let mut sums = Self::default();
         for (stack, cost) in stacks {
+            let weight = match running.get(&stack.context().event) {
+                Some(all) if stack.state() == ThreadState::Running && all.period > 0 => {
+                    cost.period as f64 / (all.period as f64 / all.samples as f64)
+                }
+                _ => cost.samples as f64,
+            };
+            let own = Weighed { samples: cost.samples, weight };
             let sum = match stack.quality() {
                 StackQuality::Complete => &mut sums.complete,
                 StackQuality::Inferred => &mut sums.inferred,
                 StackQuality::Truncated(reason) => {
                     match sums.reasons.iter_mut().find(|(known, _)| *known == truncation(reason)) {
-                        Some((_, sum)) => *sum = sum.saturating_add(cost.samples),
-                        None => sums.reasons.push((truncation(reason), cost.samples)),
+                        Some((_, sum)) => sum.add(own),
+                        None => sums.reasons.push((truncation(reason), own)),
                     }
                     &mut sums.truncated
                 }
                 _ => &mut sums.unknown,
             };
-            *sum = sum.saturating_add(cost.samples);
+            sum.add(own);
         }
-        stable_sort::by_key(&mut sums.reasons, |&(reason, samples)| (Reverse(samples), reason));
+        stable_sort::by(&mut sums.reasons, |a, b| {
+            b.1.weight.total_cmp(&a.1.weight).then(a.0.cmp(b.0))
+        });
         sums
     }
 
-    pub(crate) fn share(&self, samples: u64) -> f64 {
-        let all: f64 = [self.complete, self.inferred, self.truncated, self.unknown]
-            .iter()
-            .map(|&n| n as f64)
-            .sum();
-        samples as f64 / all.max(1.0)
+    pub(crate) fn share(&self, part: Weighed) -> f64 {
+        let all = [self.complete, self.inferred, self.truncated, self.unknown];
+        part.weight / all.iter().map(|sum| sum.weight).sum::<f64>().max(f64::MIN_POSITIVE)
     }
 
     /// `99.1% complete, 0.9% inferred, 0% truncated`, or nothing if no stack was judged.
     pub(crate) fn describe(&self) -> Option<String> {
-        if self.complete == 0 && self.inferred == 0 && self.truncated == 0 {
-            return None;
-        }
         let parts = [
             (self.complete, "complete"),
             (self.inferred, "inferred"),
             (self.truncated, "truncated"),
         ];
-        let unknown = (self.unknown > 0).then_some((self.unknown, "unknown"));
+        if parts.iter().all(|(sum, _)| sum.samples == 0) {
+            return None;
+        }
+        let unknown = (self.unknown.samples > 0).then_some((self.unknown, "unknown"));
         let parts = parts
             .into_iter()
             .chain(unknown)
-            .map(|(n, word)| format!("{} {word}", percent(self.share(n))));
+            .map(|(sum, word)| format!("{} {word}", percent(self.share(sum))));
         Some(parts.collect::<Vec<_>>().join(", "))
     }
 }

@@ -39,8 +39,8 @@ pub(super) fn write(profile: &Profile, _: &WriteOptions, out: &mut Out) -> io::R
     if let Some(stacks) = qualities.describe() {
         line("stacks", &stacks)?;
     }
-    for (reason, samples) in &qualities.reasons {
-        line("truncated", &format!("{}: {reason}", humanize::counted(*samples, "sample")))?;
+    for (reason, sum) in &qualities.reasons {
+        line("truncated", &format!("{}: {reason}", humanize::counted(sum.samples, "sample")))?;
     }
     if let Some(cpu_time) = facts.cpu_time {
         line("CPU time", &humanize::duration(cpu_time))?;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::escape::{SafeJson, write_json, write_json_array};
 use super::humanize::{self, Qualities};
 use super::{Out, metrics};
-use crate::{Cost, Event, Frame, GroupBy, ModuleKind, Profile, WriteOptions};
+use crate::{Cost, Event, Frame, GroupBy, ModuleKind, Profile, WriteOptions, language_of};
 
 pub(super) fn write_info(profile: &Profile, _: &WriteOptions, out: &mut Out) -> io::Result<()> {
     let total: Cost = profile.events().iter().map(Event::total).sum();
@@ -94,8 +94,8 @@ fn totals(
         "finished": facts.finished,
         "events": events.collect::<Vec<_>>(),
         "core_types": core_types.collect::<Vec<_>>(),
-        "stacks": {"complete": qualities.complete, "inferred": qualities.inferred, "truncated": qualities.truncated},
-        "truncation_reasons": qualities.reasons.iter().map(|&(why, n)| (why.into(), json!(n))).collect::<Map<_, _>>(),
+        "stacks": {"complete": qualities.complete.samples, "inferred": qualities.inferred.samples, "truncated": qualities.truncated.samples},
+        "truncation_reasons": qualities.reasons.iter().map(|&(why, n)| (why.into(), json!(n.samples))).collect::<Map<_, _>>(),
         "duration_seconds": facts.duration.map(|time| time.as_secs_f64()),
         "cpu_seconds": facts.cpu_time.map(|time| time.as_secs_f64()),
         "coverage": profile.coverage(),
@@ -115,12 +115,18 @@ fn write_rows(
     out: &mut Out,
 ) -> io::Result<()> {
     write!(out, ",\n\"{key}\":")?;
+    let modules = profile.catalog.modules.items().iter();
+    let languages: Vec<_> = modules.filter(|module| module.kind == ModuleKind::Runtime).collect();
     write_json_array(out, options.rows(profile, by, usize::MAX).0, |out, row| {
         let mut object = json!({"name": row.name()});
         if let Some(key) = by.detail_name() {
             let is_id = matches!(by, GroupBy::Thread | GroupBy::Process);
             object[key] =
                 if is_id { json!(row.detail().parse::<u32>().ok()) } else { json!(row.detail()) };
+        }
+        if by == GroupBy::Function {
+            let mut modules = languages.iter().filter(|module| module.name() == row.detail());
+            object["language"] = json!(modules.find_map(|it| language_of(it.kind, it.name())));
         }
         for (key, cost) in [("self", row.self_cost()), ("total", row.total_cost())] {
             let (period, share) = (period(cost, profile.event()), options.share(cost, profile));
@@ -170,6 +176,7 @@ fn write_stacks(profile: &Profile, out: &mut Out) -> io::Result<()> {
             "file": frame.file(),
             "line": frame.line(),
             "kernel": frame.module().kind() == ModuleKind::Kernel,
+            "language": frame.language(),
             "inlined": frame.is_inlined(),
             "address": frame.address().map(|address| format!("{address:#x}")),
         });

@@ -46,7 +46,7 @@ pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
     if name.contains(ALTERNATIVE) {
         return squeeze(&name, "", columns).into();
     }
-    let bare = bare_name(&name);
+    let bare = short_name(&name);
     let mut rest = &*bare;
     while display_width(rest) > columns {
         match rest.split_once("::") {
@@ -61,6 +61,16 @@ pub fn fit(name: &str, columns: usize) -> Cow<'_, str> {
         }
     }
     rest.to_owned().into()
+}
+
+/// A name without its parameters, its generic arguments and its file.
+pub(crate) fn short_name(name: &str) -> Cow<'_, str> {
+    // The angle brackets of Python's `f.<locals>.g` and Ruby's `block in <main>` are no generics.
+    let has_brackets = name.starts_with('<') || name.contains(".<") || name.contains(" in <");
+    match name.rsplit_once(" (") {
+        Some((function, _)) if has_brackets && !name.contains("::") => function.into(),
+        _ => bare_name(name),
+    }
 }
 
 /// As much of `start` as leaves room for an ellipsis and `end`.
@@ -99,6 +109,7 @@ mod tests {
             fitted,
             ["store::Map<int>::lookup(int)", "store::Map::lookup", "Map::lookup", "lookup", "loo…"]
         );
+        assert_eq!(fit("f.<locals>.g (app.py)", 14), "f.<locals>.g");
         assert_eq!(fit("llvm::InstCombinePass::run", 14), "InstComb…::run");
         assert_eq!(fit("[libcrypto.so.3]+0x1a20", 12), "[lib…+0x1a20");
     }

@@ -19,6 +19,7 @@ use super::catalog::{Catalog, Event, FrameRow, Module, ModuleKind, Thread, Unit,
 use super::cost::Cost;
 use super::duplicate_names::{self, Name};
 use super::facts::Facts;
+use super::frame_view::{Dispatch, FrameView};
 use super::hybrid_events::HybridEvents;
 use super::profile::Profile;
 use super::samples::{Aggregate, Row};
@@ -155,6 +156,8 @@ pub struct ProfileBuilder {
     clock_origin: Option<SystemTime>,
     first_time: Option<u64>,
     facts: Facts,
+    view: FrameView,
+    dispatch: Option<Dispatch>,
 }
 
 impl ProfileBuilder {
@@ -166,6 +169,16 @@ impl ProfileBuilder {
     /// A builder that also keeps each sample, in 24 bytes.
     pub fn with_sample_table() -> Self {
         Self { table: Some(Vec::new()), ..Self::default() }
+    }
+
+    /// Chooses the frames that its profiles show, if they have those of an interpreted language.
+    pub fn set_frames(&mut self, view: FrameView) {
+        self.view = view;
+    }
+
+    /// Tells which native functions [`FrameView::Mixed`] hides.
+    pub fn set_dispatch(&mut self, dispatch: Dispatch) {
+        self.dispatch = Some(dispatch);
     }
 
     /// The event of this name and unit.
@@ -241,13 +254,12 @@ impl ProfileBuilder {
                 [] => self.catalog.modules[location.module].placeholder().into(),
                 name => text(name),
             };
-            self.names.push(Name {
-                function: self.catalog.function(location.module, &name),
-                file: frame.file.map(|file| self.catalog.files.intern_borrowed(&*text(file))),
-                line: frame.line.unwrap_or(0),
-                definition: (frame.definition)
-                    .map(|it| (self.catalog.files.intern_borrowed(&*it.file), it.line)),
-            });
+            let files = &mut self.catalog.files;
+            let file = frame.file.map(|file| files.intern_borrowed(&*text(file)));
+            let definition = frame.definition.map(|it| (files.intern_borrowed(&*it.file), it.line));
+            let source = file.or(definition.map(|(file, _)| file));
+            let function = self.catalog.function_in(location.module, &name, source);
+            self.names.push(Name { function, file, line: frame.line.unwrap_or(0), definition });
         }
         location.address = address;
         location.names = start..self.names.len() as u32;
@@ -405,19 +417,24 @@ impl ProfileBuilder {
         for entry in &mut entries {
             entry.context.stack = moved[entry.context.stack as usize].0;
         }
-        Profile::new(
+        let mut profile = Profile::new(
             self.events,
             Arc::new(self.catalog),
             Arc::new(stacks),
             entries,
             self.table,
             self.facts,
-        )
+        );
+        profile.dispatch = self.dispatch;
+        profile.with_frames(self.view).unwrap_or(profile)
     }
 
     /// Appends a location's frames, outermost first, and tells where they are.
     fn append_frames(&mut self, location: u32, frames: &mut Vec<u32>) -> Range<usize> {
         let Location { module, offset, address, names } = self.locations[location as usize].clone();
+        // The addresses of a language's frames are made up.
+        let is_language = self.catalog.modules[module].kind == ModuleKind::Runtime;
+        let (offset, address) = if is_language { (0, None) } else { (offset, address) };
         let placeholder;
         let names = if names.is_empty() {
             let function =
@@ -429,7 +446,11 @@ impl ProfileBuilder {
         };
         let start = frames.len();
         frames.extend(names.iter().rev().enumerate().map(
-            |(depth, &Name { function, file, line, .. })| {
+            |(depth, &Name { function, file, line, definition })| {
+                if let Some(definition) = definition.filter(|_| is_language) {
+                    let known = self.catalog.definitions.entry(function).or_insert(definition);
+                    *known = definition.min(*known);
+                }
                 self.catalog.frames.intern(FrameRow {
                     module,
                     offset,
@@ -438,6 +459,7 @@ impl ProfileBuilder {
                     file,
                     line,
                     inlined: depth > 0,
+                    has_hidden_callee: false,
                 })
             },
         ));

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use sampan_data::{BuildId, Pid, Tid};
 
 use super::cost::Cost;
@@ -194,7 +195,8 @@ pub(crate) struct FunctionRow {
     pub(crate) name: Arc<str>,
     pub(crate) module: Arc<str>,
     pub(crate) kind: ModuleKind,
-    /// How many bytes at the end of the name tell the function from others so called: ` (a.c)`.
+    /// How many bytes at the end of the name tell the function from others so called: ` (a.c)`. A function of an
+    /// interpreted language has them whenever it has a file.
     pub(crate) suffix_len: u32,
 }
 
@@ -203,10 +205,21 @@ impl FunctionRow {
     pub(crate) fn source_name(&self) -> &str {
         &self.name[..self.name.len() - self.suffix_len as usize]
     }
+
+    /// The name that it has in a profile with no other function so called: `helper`, or `main (app.py)`.
+    pub(crate) fn undivided_name(&self) -> Cow<'_, str> {
+        let (name, suffix) = self.name.split_at(self.source_name().len());
+        let place = suffix.strip_prefix(" (").and_then(|place| place.strip_suffix(')'));
+        let Some(place) = place.filter(|_| self.kind == ModuleKind::Runtime) else {
+            return name.into();
+        };
+        let with_line = place.rsplit_once(':').filter(|(_, line)| line.parse::<u32>().is_ok());
+        format!("{name} ({})", file_name(with_line.map_or(place, |(path, _)| path))).into()
+    }
 }
 
 /// A function and source line at an address. With inlining, an address has several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FrameRow {
     pub(crate) module: u32,
     pub(crate) offset: u64,
@@ -217,6 +230,8 @@ pub(crate) struct FrameRow {
     pub(crate) line: u32,
     /// Inlined into the next outer frame.
     pub(crate) inlined: bool,
+    /// It is innermost only because what it called is hidden, so its address is within a call.
+    pub(crate) has_hidden_callee: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -228,18 +243,32 @@ pub(crate) struct Catalog {
     pub(crate) files: Interner<Arc<str>>,
     pub(crate) functions: Interner<FunctionRow>,
     pub(crate) frames: Interner<FrameRow>,
+    /// The file and first line of each function of an interpreted language.
+    pub(crate) definitions: FxHashMap<u32, (u32, u32)>,
 }
 
 impl Catalog {
     pub(crate) fn function(&mut self, module: u32, name: &str) -> u32 {
+        self.function_in(module, name, None)
+    }
+
+    /// The same with its source file, whose name ends that of a language's function: `main (app.py)`.
+    pub(crate) fn function_in(&mut self, module: u32, name: &str, file: Option<u32>) -> u32 {
         let Module { name: module, kind, .. } = &self.modules[module];
+        let bare = file.filter(|_| *kind == ModuleKind::Runtime).and_then(|file| {
+            name.strip_suffix(')')?.strip_suffix(file_name(&self.files[file]))?.strip_suffix(" (")
+        });
         self.functions.intern(FunctionRow {
             name: name.into(),
             module: module.clone(),
             kind: *kind,
-            suffix_len: 0,
+            suffix_len: bare.map_or(0, |bare| (name.len() - bare.len()) as u32),
         })
     }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Bytes as text. Those that are not UTF-8 become `\xff`, so that different names stay different.

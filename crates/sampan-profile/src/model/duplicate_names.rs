@@ -56,8 +56,8 @@ pub(super) fn separate(catalog: &mut Catalog, names: &mut [Name]) {
         }
         let row = catalog.functions[function].clone();
         for (range, label) in ranges.iter().zip(labels(&ranges)) {
-            let name: Arc<str> = format!("{} ({label})", row.name).into();
-            let suffix_len = (name.len() - row.name.len()) as u32;
+            let name: Arc<str> = format!("{} ({label})", row.source_name()).into();
+            let suffix_len = (name.len() - row.source_name().len()) as u32;
             let own = catalog.functions.intern(FunctionRow { name, suffix_len, ..row.clone() });
             moved.extend(range.definitions.iter().map(|&definition| ((function, definition), own)));
         }
@@ -121,14 +121,17 @@ fn labels(ranges: &[SourceRange]) -> Vec<String> {
     labels.collect()
 }
 
-/// The names in the source that `runs` do not all divide into the same rows.
+/// The [undivided names](FunctionRow::undivided_name) that `runs` do not all divide into the same rows.
 ///
 /// A run that never met one of two functions calls the other by its plain name, and lines move between builds.
 pub(crate) fn unevenly_divided<'a>(runs: impl Iterator<Item = &'a Profile>) -> FxHashSet<String> {
     let divisions = |run: &'a Profile| {
-        let mut divisions = FxHashMap::<&str, Vec<&str>>::default();
+        let mut divisions = FxHashMap::<String, Vec<&str>>::default();
         for row in run.catalog.functions.items().iter().filter(|row| row.suffix_len > 0) {
-            divisions.entry(row.source_name()).or_default().push(&row.name);
+            let name = row.undivided_name();
+            if *name != *row.name {
+                divisions.entry(name.into()).or_default().push(&row.name);
+            }
         }
         divisions.values_mut().for_each(|names| names.sort_unstable());
         divisions
@@ -136,5 +139,5 @@ pub(crate) fn unevenly_divided<'a>(runs: impl Iterator<Item = &'a Profile>) -> F
     let all: Vec<_> = runs.map(divisions).collect();
     let names = all.iter().flat_map(|divisions| divisions.keys());
     let uneven = names.filter(|&name| all.iter().any(|other| other.get(name) != all[0].get(name)));
-    uneven.map(|&name| name.to_owned()).collect()
+    uneven.cloned().collect()
 }

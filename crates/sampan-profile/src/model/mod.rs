@@ -6,6 +6,8 @@ pub(crate) mod cost;
 pub(crate) mod duplicate_names;
 pub(crate) mod event_name;
 pub(crate) mod facts;
+pub(crate) mod frame_view;
+mod hiding;
 pub(crate) mod hybrid_events;
 pub(crate) mod interner;
 pub(crate) mod multiplexing;

@@ -9,6 +9,7 @@ use sampan_data::ThreadState;
 use super::catalog::{Catalog, Event, FrameRow, Unit};
 use super::cost::Cost;
 use super::facts::Facts;
+use super::frame_view::Dispatch;
 use super::samples::{Row, SampleSum};
 use super::stack::{Sample, Stack};
 use super::trie::Trie;
@@ -38,6 +39,8 @@ pub struct Profile {
     pub(crate) start_time: u64,
     /// The CPU time that the samples stood for before any filter.
     pub(crate) sampled_time: Option<Duration>,
+    /// For [`with_frames`](Self::with_frames).
+    pub(crate) dispatch: Option<Dispatch>,
 }
 
 impl Profile {

@@ -5,6 +5,7 @@ use std::fmt;
 use sampan_data::{Cpu, StackQuality, ThreadState};
 
 use super::catalog::{Catalog, Event, FrameRow, FunctionRow, Module, ModuleKind, Thread};
+use super::frame_view::language_of;
 use super::profile::Profile;
 use super::samples::{Context, Row};
 
@@ -139,7 +140,7 @@ impl<'a> Frame<'a> {
         &self.catalog.modules[self.row.module]
     }
 
-    /// The code's address in that binary, as a disassembler shows it.
+    /// The code's address in that binary, as a disassembler shows it. A language's frame has none.
     pub fn address(&self) -> Option<u64> {
         self.row.address
     }
@@ -157,6 +158,23 @@ impl<'a> Frame<'a> {
     /// Whether the function was inlined into its caller.
     pub fn is_inlined(&self) -> bool {
         self.row.inlined
+    }
+
+    /// For a frame of an interpreted language, that language: `Python`.
+    pub fn language(&self) -> Option<&'a str> {
+        self.function().language()
+    }
+
+    /// For a frame of an interpreted language, the line where its function is defined.
+    #[doc(hidden)]
+    pub fn first_line(&self) -> Option<u32> {
+        self.catalog.definitions.get(&self.row.function).map(|it| it.1).filter(|&line| line > 0)
+    }
+
+    /// Whether it is innermost only because what it called is hidden.
+    #[doc(hidden)]
+    pub fn has_hidden_callee(&self) -> bool {
+        self.row.has_hidden_callee
     }
 }
 
@@ -202,5 +220,10 @@ impl<'a> Function<'a> {
     /// Where its code came from.
     pub fn kind(&self) -> ModuleKind {
         self.row.kind
+    }
+
+    /// For a function of an interpreted language, that language: `Python`.
+    pub fn language(&self) -> Option<&'a str> {
+        language_of(self.row.kind, &self.row.module)
     }
 }

@@ -22,6 +22,7 @@ use crate::{Cost, Error, Module, ModuleKind, Profile, Thread};
 ///
 /// In names, `*` stands for any text. A C++ or Rust function can also be named without its parameters, its generic
 /// arguments and the start of its path: `get` finds `ns::Map<int>::get(int)` unless a function is called just `get`.
+/// Likewise `Parser.feed` and `feed` find `Parser.feed (parser.py)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Query {

@@ -142,6 +142,9 @@ fn adopt_frames(own: &mut Catalog, other: &Catalog) -> Vec<u32> {
     let modules = adopt(&mut own.modules, &other.modules);
     let functions = adopt(&mut own.functions, &other.functions);
     let files = adopt(&mut own.files, &other.files);
+    for (&function, &(file, line)) in &other.definitions {
+        own.definitions.entry(functions[function as usize]).or_insert((files[file as usize], line));
+    }
     let renumbered = other.frames.items().iter().map(|frame| FrameRow {
         module: modules[frame.module as usize],
         function: functions[frame.function as usize],

@@ -5,7 +5,7 @@ pub(crate) use sampan_demangle::matches_wildcards as matches;
 use sampan_demangle::{NameMatch, NamePattern};
 
 use crate::model::catalog::FunctionRow;
-use crate::{Error, Profile, printable};
+use crate::{Error, ModuleKind, Profile, printable};
 
 impl Profile {
     /// For each function, whether it is among the closest matches of `text`.
@@ -19,6 +19,9 @@ impl Profile {
         };
         // `f` also finds `f (a.c)` and `f or g`.
         let match_row = |row: &FunctionRow| {
+            if row.kind == ModuleKind::Runtime {
+                return match_language_function(row, text);
+            }
             let others =
                 row.source_name().split(ALTERNATIVE).filter(|it| it.len() < row.name.len());
             others.chain([&*row.name]).filter_map(match_name).min()
@@ -45,4 +48,16 @@ impl Profile {
             crate::printable(pattern)
         ))
     }
+}
+
+/// A language's names have no parameters to leave out, and their angle brackets are no generics: `f.<locals>.g`.
+fn match_language_function(row: &FunctionRow, text: &str) -> Option<NameMatch> {
+    let match_name = |name: &str| match printable(name).strip_suffix(text) {
+        Some("") => Some(NameMatch::Exact),
+        Some(scope) if scope.len() >= row.source_name().len() => None,
+        // `Parser.feed`, `Parser#feed`, `App\Parser::feed` and `App\parse`.
+        Some(scope) if scope.ends_with(['.', '#', ':', '\\']) => Some(NameMatch::Unqualified),
+        _ => matches(text, name).then_some(NameMatch::Wildcard),
+    };
+    [row.source_name(), &row.name, &row.undivided_name()].into_iter().filter_map(match_name).min()
 }

@@ -11,6 +11,7 @@ mod exports;
 mod folded_input;
 mod formats;
 mod gate;
+mod languages;
 mod metrics;
 mod page;
 mod properties;

@@ -11,7 +11,7 @@ use sampan_testkit::{browser, scratch, succeed};
 use crate::example::{Example, ODD_NAMES, odd, report, report_with, typical};
 
 /// The page with its data unpacked.
-fn contents(profile: &Profile, options: &WriteOptions) -> String {
+pub fn contents(profile: &Profile, options: &WriteOptions) -> String {
     let page = report_with(profile, Format::Html, options);
     let data = page.split_once(r#"type="text/plain">"#).unwrap().1.split_once('<').unwrap().0;
     let mut bytes = Vec::new();

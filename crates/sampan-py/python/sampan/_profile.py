@@ -188,6 +188,7 @@ def open(
     keep_samples: bool = True,
     split_groups: bool = True,
     infer_stacks: bool = False,
+    frames: str = "mixed",
 ) -> Profile:
     """Reads a perf.data file, by sampan, perf or simpleperf, or a file of folded stacks.
 
@@ -197,5 +198,7 @@ def open(
         split_groups: Makes a sample that holds its group's counts a sample of each member.
         infer_stacks: In perf's files, guesses the callers beyond a copy of the stack. A frame
             called `[inferred]` shows where a guess begins.
+        frames: Which frames to show of a Python, Ruby or PHP program: `all`, `native`, `runtime`,
+            or `mixed`, which is all but those of the interpreter's own dispatch.
     """
     return Profile(_sampan.open(options(locals())))

@@ -67,6 +67,8 @@ class Frame:
     line: int | None
     inlined: bool
     kernel: bool
+    language: str | None = None
+    """For a function of an interpreted language, that language, such as `Python`."""
 
 
 def frames(rows: list[Row]) -> tuple[Frame, ...]:
@@ -116,7 +118,9 @@ class FunctionCost(_Costs, _Name):
 
     module: str
     kind: str
-    """`user`, `kernel`, `jit` or `unknown`."""
+    """`user`, `kernel`, `jit`, `runtime` or `unknown`."""
+    language: str | None = None
+    """For the kind `runtime`, the interpreted language, such as `Python`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,8 @@ class Location:
     line: int | None = None
     inlined: tuple[str, ...] = ()
     """The functions that are inlined there, innermost first."""
+    language: str | None = None
+    """For a function of an interpreted language, that language, such as `Python`. Its address is 0."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,10 +117,12 @@ def read_samples(
     end: Duration | None = None,
     symfs: Path | None = None,
     infer_stacks: bool = False,
+    frames: str = "mixed",
 ) -> Iterator[Sample]:
     """The samples of a perf.data file in order of time, read as they are asked for.
 
     The filters are those of `Profile.filter`. Damage and missing names are a `RuntimeWarning`.
+    `frames` is as for `open`.
     """
     return _read(_sampan.SampleReader(options(locals())))
 
@@ -152,6 +156,7 @@ def script(
     nanoseconds: bool = False,
     symfs: Path | None = None,
     infer_stacks: bool = False,
+    frames: str = "mixed",
 ) -> str:
     """A file's samples in the layout of `perf script`. `fields` is as perf's `-F`."""
     return _sampan.script(options(locals()))

@@ -84,6 +84,7 @@ def snapshot(
     stop: bool = False,
     kernel_frames: bool = True,
     libc_lines: bool = False,
+    runtimes: bool = True,
 ) -> Snapshot:
     """Takes the stack of each thread of a process, by default of this one.
 
@@ -91,6 +92,7 @@ def snapshot(
         stop: Stops all threads with ptrace meanwhile, so that they show one moment.
         kernel_frames: Whether stacks start with the kernel's frames, where we may see them.
         libc_lines: Gives files and lines inside the C library too, which takes longer.
+        runtimes: Whether stacks have the functions of Python, Ruby and PHP programs.
     """
     return Snapshot(_sampan.snapshot(mark_own(options(locals()))))
 
@@ -112,6 +114,7 @@ def record_wall_clock(
     command: CommandLike | None = None,
     output: Path | None = None,
     title: str | None = None,
+    runtimes: bool = True,
 ) -> WallClockRecording:
     """Starts to take a snapshot at every `interval`, into a profile of where time passes."""
     return WallClockRecording(_sampan.WallClockRecorder, locals())

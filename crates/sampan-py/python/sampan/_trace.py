@@ -67,9 +67,10 @@ def trace(
     whole_machine: bool = False,
     command: CommandLike | None = None,
     slower_than: Duration | None = None,
+    runtimes: bool = True,
 ) -> Tracer:
     """Starts to trace system calls, which needs root. The target is as for `record`.
 
-    Each call that is `slower_than` that time is kept with its stack.
+    Each call that is `slower_than` that time is kept with its stack. `runtimes` is as for `record`.
     """
     return Tracer(_sampan.Tracer, locals())

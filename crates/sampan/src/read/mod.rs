@@ -3,6 +3,7 @@
 mod convert;
 mod data_source;
 mod decoder;
+pub(crate) mod frames;
 mod groups;
 mod input;
 mod records;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use sampan_data::Flaw;
 use sampan_files::merge_untrusted_uids;
+use sampan_profile::FrameView;
 
 pub use self::convert::{Conversion, Converter};
 pub use self::data_source::DataSource;
@@ -52,6 +54,7 @@ pub struct ProfileReader {
     keep_samples: bool,
     keep_groups: bool,
     infer_stacks: bool,
+    frames: FrameView,
 }
 
 impl ProfileReader {
@@ -83,6 +86,12 @@ impl ProfileReader {
     /// samples. A guess can be wrong, so a frame called `[inferred]` shows where it begins.
     pub fn infer_stacks(mut self, infer: bool) -> Self {
         self.infer_stacks = infer;
+        self
+    }
+
+    /// Which frames to show of a program in an interpreted language, in profiles and in [`Entry::stack`].
+    pub fn frames(mut self, view: FrameView) -> Self {
+        self.frames = view;
         self
     }
 

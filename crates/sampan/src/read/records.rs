@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use sampan_data::{Branch, FieldValue, Record, Sample, TracepointFormat, Warning};
 use sampan_files::merge_untrusted_uids;
-use sampan_profile::Selection;
+use sampan_profile::{FrameView, Selection};
 
+use super::frames::ShownFrames;
 use super::input::InputFile;
 use super::replay::Replay;
 use super::{DataSource, Description, ProfileReader};
@@ -42,6 +43,8 @@ pub struct RecordReader {
     pub(super) untrusted_uid: Option<u32>,
     /// How many of the resolver's records have been given.
     given: usize,
+    view: FrameView,
+    shown: ShownFrames,
 }
 
 impl RecordReader {
@@ -53,7 +56,8 @@ impl RecordReader {
         let untrusted_uid = authors.fold(untrusted_uid, merge_untrusted_uids);
         let mut replay = Replay::new(options, reader, name, stored)?;
         replay.pipeline.resolver();
-        Ok(Self { replay, identity, untrusted_uid, given: 0 })
+        let (view, shown) = (options.frames, ShownFrames::default());
+        Ok(Self { replay, identity, untrusted_uid, given: 0, view, shown })
     }
 
     /// Which parts of the next samples are resolved. A report leaves out what it does not show.
@@ -106,9 +110,13 @@ impl RecordReader {
             self.replay.pipeline.symbolize();
         }
         let Replay { pipeline, description, .. } = &mut self.replay;
-        let Resolver { records, locations, .. } = pipeline.resolver();
+        let Resolver { records, locations, detail, .. } = pipeline.resolver();
+        let item = &records[self.given];
         self.given += 1;
-        Ok(Some(Entry { item: &records[self.given - 1], locations, description }))
+        // A report that asks for no callers is about the sampled instruction.
+        let view = if detail.callers { self.view } else { FrameView::All };
+        let shown = self.shown.choose(view, &locations[item.stack.clone()]);
+        Ok(Some(Entry { item, locations, shown, description }))
     }
 
     /// Whether the next record may have to be waited for.
@@ -134,6 +142,8 @@ impl fmt::Debug for RecordReader {
 pub struct Entry<'a> {
     item: &'a ResolvedRecord,
     locations: &'a [Location],
+    /// `None` if the whole stack is shown.
+    pub(crate) shown: Option<&'a ShownFrames>,
     pub(crate) description: &'a Description,
 }
 
@@ -171,8 +181,13 @@ impl<'a> Entry<'a> {
         self.item.thread.as_deref().map(OsStr::to_string_lossy)
     }
 
-    /// The sampled instruction, and then its callers.
+    /// The sampled instruction, and then its callers, without the locations whose functions are all
+    /// [hidden](ProfileReader::frames).
     pub fn stack(&self) -> &'a [Location] {
+        self.shown.map_or_else(|| self.whole_stack(), |shown| &shown.locations)
+    }
+
+    pub(crate) fn whole_stack(&self) -> &'a [Location] {
         &self.locations[self.item.stack.clone()]
     }
 

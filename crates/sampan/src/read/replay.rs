@@ -37,6 +37,8 @@ impl Replay {
         let mut pipeline = Pipeline::new(metadata, symbolizer, options.keep_samples);
         pipeline.unwind_threads = parallel::spare_cores();
         pipeline.infer_stacks(options.infer_stacks);
+        pipeline.profile().set_frames(options.frames);
+        pipeline.profile().set_dispatch(sampan_runtimes::is_dispatch);
         if !options.keep_groups {
             pipeline.stages.push(Box::new(GroupSplitter::default()));
         }

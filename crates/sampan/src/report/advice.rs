@@ -20,20 +20,21 @@ pub fn has_low_coverage(digest: &Digest, profile: &Profile) -> bool {
     is_long && is_low && profile.facts().lost == 0
 }
 
-/// The binary with the most samples. The system's own come last, since the user will hardly rebuild them.
+/// The binary that cost most. The system's own come last, since the user will hardly rebuild them.
 pub fn hottest_binary(profile: &Profile) -> Option<&Path> {
-    let mut samples = FxHashMap::<&Path, u64>::default();
+    let mut periods = FxHashMap::<&Path, u64>::default();
     for (stack, cost) in profile.stacks() {
         let Some(module) = stack.frames().next().map(|frame| frame.module()) else { continue };
         let path = Path::new(OsStr::from_bytes(module.path()));
         if module.kind() == ModuleKind::User && path.is_absolute() {
-            *samples.entry(path).or_default() += cost.samples();
+            let sum = periods.entry(path).or_default();
+            *sum = sum.saturating_add(cost.period());
         }
     }
     let system = ["/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64"];
     let is_own = |path: &Path| !system.iter().any(|folder| path.starts_with(folder));
-    samples
+    periods
         .into_iter()
-        .max_by_key(|&(path, count)| (is_own(path), count, path))
+        .max_by_key(|&(path, period)| (is_own(path), period, path))
         .map(|(path, _)| path)
 }

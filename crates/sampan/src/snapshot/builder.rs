@@ -12,16 +12,32 @@ use crate::pipeline::metadata::{key, this_machine};
 use crate::{Error, ErrorKind, Result, Target};
 
 /// Configures snapshots. Every setting has a default.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[must_use]
 pub struct SnapshotBuilder {
     target: Option<Target>,
     stop: bool,
     user_only: bool,
     libc_lines: bool,
+    runtimes: bool,
     output: Option<PathBuf>,
     title: Option<String>,
     shared_title: Option<String>,
+}
+
+impl Default for SnapshotBuilder {
+    fn default() -> Self {
+        Self {
+            target: None,
+            stop: false,
+            user_only: false,
+            libc_lines: false,
+            runtimes: true,
+            output: None,
+            title: None,
+            shared_title: None,
+        }
+    }
 }
 
 impl SnapshotBuilder {
@@ -53,6 +69,12 @@ impl SnapshotBuilder {
     /// the rest. A recording always has them.
     pub fn libc_lines(mut self, wanted: bool) -> Self {
         self.libc_lines = wanted;
+        self
+    }
+
+    /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is that they do.
+    pub fn runtimes(mut self, wanted: bool) -> Self {
+        self.runtimes = wanted;
         self
     }
 

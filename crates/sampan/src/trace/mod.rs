@@ -31,12 +31,19 @@ pub struct Tracer {
 }
 
 /// Configures a [`Tracer`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct TracerBuilder {
     target: Option<Target>,
     slower_than: Option<Duration>,
     paused: bool,
+    runtimes: bool,
+}
+
+impl Default for TracerBuilder {
+    fn default() -> Self {
+        Self { target: None, slower_than: None, paused: false, runtimes: true }
+    }
 }
 
 impl TracerBuilder {
@@ -58,12 +65,19 @@ impl TracerBuilder {
         self
     }
 
+    /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is that they do.
+    pub fn runtimes(mut self, wanted: bool) -> Self {
+        self.runtimes = wanted;
+        self
+    }
+
     /// Starts tracing.
     pub fn start(self) -> Result<Tracer> {
         let stats = Arc::default();
         let tracing = Tracing { slower_than: self.slower_than, stats: Arc::clone(&stats) };
         let target = self.target.unwrap_or_else(Target::current_process);
-        let builder = Recorder::builder().target(target).extension(Arc::new(tracing));
+        let builder =
+            Recorder::builder().target(target).runtimes(self.runtimes).extension(Arc::new(tracing));
         Ok(Tracer { recorder: builder.keep_samples(true).paused(self.paused).start()?, stats })
     }
 }

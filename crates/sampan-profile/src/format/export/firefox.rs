@@ -9,7 +9,7 @@ use sampan_data::{Pid, StackQuality, ThreadState, Tid};
 
 use crate::format::Out;
 use crate::format::escape::SafeJson;
-use crate::{Cost, ModuleKind, Profile, Stack, Thread, Unit, WriteOptions};
+use crate::{Cost, Event, ModuleKind, Profile, Stack, Thread, Unit, WriteOptions, language_of};
 
 const MILLISECOND: u64 = 1_000_000;
 /// Rounding the weights may move one part in this many of the total.
@@ -26,6 +26,13 @@ pub(crate) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
     let weigh = |period: u64| (period as f64 / step as f64).round() as i32;
 
     let usual = profile.event().map_or(0.0, |event| event.total.usual_period());
+    let cycles = profile
+        .facts
+        .cycles
+        .filter(|&cycles| cycles > 0 && profile.event().is_some_and(Event::is_cycles));
+    let cycle_time = cycles
+        .zip(profile.facts.cpu_time)
+        .map(|(cycles, time)| time.as_nanos() as f64 / cycles as f64);
     let mut exporter = Exporter::new(profile, options.title_for(profile), interval);
     let mut latest = FxHashMap::default();
     for row in profile.timed_rows() {
@@ -33,7 +40,10 @@ pub(crate) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
         let cpu_time = match stack.state() {
             ThreadState::Running if is_time => row.period,
             // A task's first samples in frequency mode come within microseconds.
-            ThreadState::Running => (interval as f64 * (row.period as f64 / usual).min(1.0)) as u64,
+            ThreadState::Running => {
+                let each = cycle_time.unwrap_or(interval as f64 / usual.max(row.period as f64));
+                (row.period as f64 * each) as u64
+            }
             _ => 0,
         };
         // The profiler draws a sample from its time on, so a wait goes where it began.
@@ -67,7 +77,10 @@ fn weight_step(profile: &Profile, is_time: bool) -> u64 {
     let running: Cost = running.map(|entry| entry.cost).filter(|cost| cost.samples > 0).sum();
     let usual = running.period.checked_div(running.samples).filter(|&period| period > 0);
     let finer = [MILLISECOND, 100_000, 10_000, 1000, 100, 10].into_iter().filter(|_| is_time);
-    let step = usual.into_iter().chain(finer).find(is_fine).unwrap_or(1);
+    // Where only some samples of a process are kept, each has a multiple of the sampling period.
+    let sampling = profile.facts.frequency.and_then(|it| 1_000_000_000_u64.checked_div(it));
+    let sampling = sampling.filter(|&period| is_time && period > 0);
+    let step = usual.into_iter().chain(sampling).chain(finer).find(is_fine).unwrap_or(1);
     step.max(periods().max().unwrap_or(0).div_ceil(i32::MAX as u64))
 }
 
@@ -78,6 +91,7 @@ struct Exporter<'a> {
     kernel: fx::CategoryHandle,
     jit: fx::CategoryHandle,
     wait: fx::CategoryHandle,
+    languages: FxHashMap<&'a str, fx::CategoryHandle>,
     processes: FxHashMap<(Pid, &'a str), fx::ProcessHandle>,
     threads: FxHashMap<&'a Thread, fx::ThreadHandle>,
     /// By function.
@@ -96,8 +110,20 @@ impl<'a> Exporter<'a> {
         let kernel = output.add_category("Kernel", fx::CategoryColor::Purple);
         let jit = output.add_category("JIT", fx::CategoryColor::Green);
         let wait = output.add_category("Waiting", fx::CategoryColor::Blue);
-        let (processes, threads, names, stacks) = Default::default();
-        Self { profile, output, user, kernel, jit, wait, processes, threads, names, stacks }
+        let (languages, processes, threads, names, stacks) = Default::default();
+        Self {
+            profile,
+            output,
+            user,
+            kernel,
+            jit,
+            wait,
+            languages,
+            processes,
+            threads,
+            names,
+            stacks,
+        }
     }
 
     fn add(&mut self, stack: Stack<'a>, time: u64, weight: i32, cpu_time: u64) {
@@ -136,10 +162,13 @@ impl<'a> Exporter<'a> {
         for frame in self.profile.stacks.walk(stack.context().stack) {
             let id = catalog.frames[frame].function;
             let function = &catalog.functions[id];
-            let category = match function.kind {
-                ModuleKind::Kernel => self.kernel,
-                ModuleKind::Jit => self.jit,
-                ModuleKind::User | ModuleKind::Unknown => self.user,
+            let category = match (function.kind, language_of(function.kind, &function.module)) {
+                (ModuleKind::Kernel, _) => self.kernel,
+                (ModuleKind::Jit, _) => self.jit,
+                (_, Some(language)) => *(self.languages.entry(language)).or_insert_with(|| {
+                    self.output.add_category(language, fx::CategoryColor::Orange)
+                }),
+                _ => self.user,
             };
             frames.push((
                 *self.names.entry(id).or_insert_with(|| self.output.intern_string(&function.name)),
@@ -152,7 +181,11 @@ impl<'a> Exporter<'a> {
         let frames = frames.into_iter().rev().map(|(name, category)| fx::FrameInfo {
             frame: fx::Frame::Label(name),
             category_pair: category.into(),
-            flags: fx::FrameFlags::empty(),
+            // The profiler can show only the frames with this flag, or only those without.
+            flags: match self.languages.values().any(|&language| language == category) {
+                true => fx::FrameFlags::IS_JS,
+                false => fx::FrameFlags::empty(),
+            },
         });
         self.output.intern_stack_frames(thread, frames)
     }

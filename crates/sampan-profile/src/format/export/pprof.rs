@@ -120,6 +120,8 @@ mod proto {
         pub name: i64,
         #[prost(int64, tag = "4")]
         pub filename: i64,
+        #[prost(int64, tag = "5")]
+        pub start_line: i64,
     }
 }
 
@@ -231,7 +233,8 @@ impl<'a> Encoder<'a> {
             let catalog = &self.profile.catalog;
             let name = self.string(&catalog.functions[function].name);
             let filename = file.map_or(0, |file| self.string(&catalog.files[file]));
-            self.message.function.push(proto::Function { id, name, filename });
+            let start_line = catalog.definitions.get(&function).map_or(0, |it| it.1.into());
+            self.message.function.push(proto::Function { id, name, filename, start_line });
         }
         id
     }

@@ -51,8 +51,16 @@ pub(crate) fn write(profile: &Profile, options: &WriteOptions, out: &mut Out) ->
             used.intern(profile.catalog.frames[frame].function);
         }
     }
-    let functions = used.items().iter().map(|&id| &profile.catalog.functions[id]);
-    let functions = functions.map(|f| json!({"name": *f.name, "file": *f.module}));
+    let catalog = &*profile.catalog;
+    let functions = used.items().iter().map(|id| {
+        let function = &catalog.functions[*id];
+        match catalog.definitions.get(id) {
+            Some(&(file, line)) => {
+                json!({"name": *function.name, "file": *catalog.files[file], "line": line})
+            }
+            None => json!({"name": *function.name, "file": *function.module}),
+        }
+    });
     write_json_array(out, functions.chain([json!({"name": "[truncated]"})]), |out, frame| {
         write_json(out, &frame)
     })?;

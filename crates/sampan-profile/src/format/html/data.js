@@ -52,7 +52,7 @@
 /** @typedef {Awaited<ReturnType<typeof load>>} Data */
 
 /** Indices into `Header.hues`, as in palette.rs. */
-const HUE = { waiting: 8, truncated: 9, neutral: 10 };
+const HUE = { waiting: 9, truncated: 10, neutral: 11 };
 
 /** @param {string} base64 */
 async function inflate(base64) {

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use sampan_data::{StackQuality, ThreadState, Tid};
-use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
 use super::source;
 use crate::format::humanize::{self, Qualities};
 use crate::format::svg::palette::{self, Palette};
 use crate::format::text;
+use crate::format::width::short_name;
 use crate::model::interner::Interner;
 use crate::{Cost, Function, Profile, WriteOptions, printable};
 
@@ -139,7 +139,7 @@ impl Used {
         let functions = self.functions.items().iter().map(|&id| {
             let function = Function::new(catalog, id);
             let name = printable(function.name());
-            let bare = Some(bare_name(&name)).filter(|bare| *bare != name).unwrap_or_default();
+            let bare = Some(short_name(&name)).filter(|bare| *bare != name).unwrap_or_default();
             json!([name, bare, printable(function.module()), palette.hue(function)])
         });
         header["functions"] = functions.collect();
@@ -171,8 +171,8 @@ impl Used {
 fn summary(profile: &Profile) -> Value {
     let facts = profile.facts();
     let qualities = Qualities::of(profile.stacks());
-    let reasons = qualities.reasons.iter().map(|&(reason, samples)| {
-        format!("{} truncated: {reason}", humanize::percent(qualities.share(samples)))
+    let reasons = qualities.reasons.iter().map(|&(reason, sum)| {
+        format!("{} truncated: {reason}", humanize::percent(qualities.share(sum)))
     });
     let others = text::other_events(profile).map(|total| format!("Not shown: {total}"));
     let cores = profile.describe_core_types().map(|shares| format!("Cores: {shares}"));

@@ -11,7 +11,6 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use sampan_demangle::function_names::bare_name;
 use serde_json::{Value, json};
 
 use self::palette::Palette;
@@ -19,7 +18,7 @@ use super::Out;
 use super::escape::{write_json, xml};
 use super::humanize::{self, Qualities};
 use super::text::losses;
-use super::width::{display_width, fit};
+use super::width::{display_width, fit, short_name};
 use crate::{CallTree, Node, Profile, WriteOptions, printable};
 
 const WIDTH: f64 = 1200.0;
@@ -254,7 +253,7 @@ fn write_list(
         let name = *indices.entry(node.name_id()).or_insert_with(|| {
             let (name, module) =
                 (printable(node.name()), node.function().map_or("", |function| function.module()));
-            let bare = Some(bare_name(&name)).filter(|bare| *bare != name).unwrap_or_default();
+            let bare = Some(short_name(&name)).filter(|bare| *bare != name).unwrap_or_default();
             names.push(json!([name, bare, printable(module)]));
             names.len() - 1
         });

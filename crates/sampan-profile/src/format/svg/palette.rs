@@ -10,7 +10,7 @@ use crate::format::Out;
 use crate::{Cost, Function, ModuleKind, Node, NodeKind, UNKNOWN_MODULE, stable_sort};
 
 /// Each hue, and a paler one for inlined frames. Programs and libraries get warm hues, and the rest cool ones.
-pub(in crate::format) const HUES: [[&str; 2]; 11] = [
+pub(in crate::format) const HUES: [[&str; 2]; 12] = [
     ["#f6a95b", "#fbd3a6"],
     ["#f2d264", "#f9e9b0"],
     ["#f2917a", "#f9c7ba"],
@@ -19,6 +19,7 @@ pub(in crate::format) const HUES: [[&str; 2]; 11] = [
     ["#d6b999", "#ebdccb"],
     ["#b9a5e8", "#dcd2f4"],
     ["#7fcfa5", "#bfe7d2"],
+    ["#62d0dc", "#b1e8ee"],
     ["#8dbdf0", "#c5def8"],
     ["#f0605d", "#f0605d"],
     ["#d9dce1", "#d9dce1"],
@@ -27,13 +28,16 @@ pub(in crate::format) const HUES: [[&str; 2]; 11] = [
 const OTHER_MODULE: usize = 5;
 const KERNEL: usize = 6;
 const JIT: usize = 7;
-const WAITING: usize = 8;
-const TRUNCATED: usize = 9;
-const NEUTRAL: usize = 10;
+const LANGUAGE: usize = 8;
+const WAITING: usize = 9;
+const TRUNCATED: usize = 10;
+const NEUTRAL: usize = 11;
 
 pub(in crate::format) struct Palette<'a> {
     /// Those with a hue of their own.
     modules: Vec<&'a str>,
+    /// What the legend calls the frames of interpreted languages.
+    language: Option<&'a str>,
     /// For each colour, whether a frame has it.
     used: [bool; HUES.len() * 2],
 }
@@ -49,13 +53,19 @@ impl<'a> Palette<'a> {
     /// Gives hues to the modules whose functions cost most.
     pub(in crate::format) fn of(costs: impl Iterator<Item = (Function<'a>, Cost)>) -> Self {
         let mut areas = FxHashMap::<&str, Cost>::default();
-        for (function, cost) in costs.filter(|(function, _)| function.kind() == ModuleKind::User) {
-            *areas.entry(function.module()).or_default() += cost;
+        let mut language = None;
+        for (function, cost) in costs {
+            if function.kind() == ModuleKind::User {
+                *areas.entry(function.module()).or_default() += cost;
+            } else if let Some(own) = function.language() {
+                language =
+                    Some(if language.is_none_or(|it| it == own) { own } else { "interpreted" });
+            }
         }
         let mut modules: Vec<_> = areas.keys().copied().collect();
         stable_sort::by_key(&mut modules, |&module| (Reverse(areas[module].rank()), module));
         modules.truncate(OTHER_MODULE);
-        Self { modules, used: Default::default() }
+        Self { modules, language, used: Default::default() }
     }
 
     /// An index into [`HUES`].
@@ -64,6 +74,7 @@ impl<'a> Palette<'a> {
         match function.kind() {
             ModuleKind::Kernel => KERNEL,
             ModuleKind::Jit => JIT,
+            ModuleKind::Runtime => LANGUAGE,
             _ => own().unwrap_or(OTHER_MODULE),
         }
     }
@@ -75,9 +86,14 @@ impl<'a> Palette<'a> {
             .modules
             .iter()
             .map(|&module| if module == UNKNOWN_MODULE { "user code" } else { module });
-        let special =
-            ["other", "kernel", "JIT", "waiting", "truncated"].into_iter().zip(OTHER_MODULE..);
-        modules.zip(0..).chain(special)
+        let special = ["other", "kernel", "JIT"].into_iter().zip(OTHER_MODULE..);
+        let notes = [("waiting", WAITING), ("truncated", TRUNCATED)];
+        self.language
+            .map(|name| (name, LANGUAGE))
+            .into_iter()
+            .chain(modules.zip(0..))
+            .chain(special)
+            .chain(notes)
     }
 }
 

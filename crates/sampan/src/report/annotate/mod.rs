@@ -18,6 +18,9 @@
 //!
 //! Here, *self* cost is that of the function's own machine code, with whatever was inlined into it.
 //! *Total* cost adds the functions that it calls, and counts a recursive stack once.
+//!
+//! A function of an interpreted language has lines but no instructions. Its self cost includes the frames that the
+//! profile [hides](crate::profile::FrameView), which by default are the interpreter's.
 
 mod code;
 mod source;
@@ -85,7 +88,7 @@ impl Annotator {
         let mut binaries = RecordedBinaries::new(self.symfs.as_deref())?.named_by(untrusted_uid);
         let mut warnings = Vec::new();
         let code = code::gather(&tallies, function, &mut binaries, &mut warnings);
-        let files = source::gather(self, untrusted_uid, &tallies, &code, &mut warnings);
+        let files = source::gather(self, profile, function, &tallies, &code, &mut warnings);
         Ok(Annotation { whole: tallies.whole, files, code, warnings })
     }
 }

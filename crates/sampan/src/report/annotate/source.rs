@@ -11,7 +11,8 @@ use sampan_files::{is_foreign, read_start};
 
 use super::tally::{CostCounter, FunctionCosts};
 use super::{Annotator, Code};
-use crate::profile::Cost;
+use crate::Profile;
+use crate::profile::{Cost, Function};
 
 /// The lines that are given before the function's first and after its last.
 const MARGIN: u32 = 2;
@@ -78,12 +79,27 @@ impl SourceLine {
 
 pub(super) fn gather(
     annotator: &Annotator,
-    untrusted_uid: Option<u32>,
+    profile: &Profile,
+    function: Function<'_>,
     tallies: &FunctionCosts<'_>,
     code: &[Code],
     warnings: &mut Vec<Warning>,
 ) -> Vec<SourceFile> {
-    if tallies.lines.is_empty() {
+    let (untrusted_uid, language) = (profile.facts().untrusted_uid, function.language());
+    if let Some(language) = language {
+        if tallies.lines.is_empty() {
+            warnings.push(warning!(
+                Unavailable,
+                "no source lines: {language} has none for it, as for a built-in function"
+            ));
+        } else if tallies.without_line > 0 {
+            let samples = sampan_profile::count(tallies.without_line);
+            warnings.push(warning!(
+                MissingNames,
+                "{language} gave no line for {samples} of its samples"
+            ));
+        }
+    } else if tallies.lines.is_empty() {
         warnings.push(warning!(MissingNames, "no source lines: the function had no debug data when it was recorded; compile it with -g, or install its debug package"));
     } else if tallies.without_line > 0 {
         warnings.push(warning!(
@@ -95,7 +111,10 @@ pub(super) fn gather(
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     let binaries =
         tallies.addresses.keys().map(|module| Path::new(OsStr::from_bytes(module.path())));
-    let built = binaries.filter_map(modified).max();
+    let (built, verb, build) = match language {
+        Some(_) => (profile.facts().started, "run", "the recording"),
+        None => (binaries.filter_map(modified).max(), "compiled", "its binary"),
+    };
 
     let mut files: Vec<_> = tallies.lines.iter().collect();
     crate::stable_sort::by_key(&mut files, |&(path, sampled)| {
@@ -104,24 +123,27 @@ pub(super) fn gather(
     let files = files.into_iter().map(|(&path, sampled)| {
         let (found_at, text) =
             candidates(annotator, Path::new(path), untrusted_uid).into_iter().find_map(read).unzip();
-        let mut lines = lines(path, text.as_deref().unwrap_or_default(), sampled, code);
+        let mut lines = lines(path, text.as_deref().unwrap_or_default(), sampled, code, tallies.first_line);
         match &found_at {
             None if untrusted_uid.is_some_and(is_foreign) && Path::new(path).exists() => {
                 warnings.push(warning!(MissingPrivilege, "{path} is not shown: another user's binary or recording names it, and that user may not read it; name the folder of the sources with --source"));
             }
+            None if language.is_some() && path.starts_with('<') => {
+                warnings.push(warning!(Unavailable, "{path} is no file: the code is built in, or was compiled from a string"));
+            }
             None => warnings.push(warning!(Unavailable, "{path} was not found; name the folder of the sources with --source"
             )),
             Some(found) if lines.iter().any(|line| line.text.is_none()) => {
-                warnings.push(warning!(Unavailable, "{} is shorter than the file that was compiled, so it is not shown",
+                warnings.push(warning!(Unavailable, "{} is shorter than the file that was {verb}, so it is not shown",
                     found.display()
                 ));
-                lines = self::lines(path, "", sampled, code);
+                lines = self::lines(path, "", sampled, code, None);
             }
             // A copy is always newer, so its time says nothing.
             Some(found)
                 if found == Path::new(path) && built.is_some() && modified(found) > built =>
             {
-                warnings.push(warning!(Inexact, "{path} is newer than its binary, so its lines may have moved"));
+                warnings.push(warning!(Inexact, "{path} is newer than {build}, so its lines may have moved"));
             }
             Some(_) => {}
         }
@@ -136,10 +158,11 @@ fn lines(
     text: &str,
     sampled: &BTreeMap<u32, CostCounter>,
     code: &[Code],
+    first_line: Option<u32>,
 ) -> Vec<SourceLine> {
     let instructions = code.iter().flat_map(Code::instructions);
     let compiled = instructions.filter(|at| at.file() == Some(path)).filter_map(|at| at.line());
-    let known = compiled.chain(sampled.keys().copied());
+    let known = compiled.chain(sampled.keys().copied()).chain(first_line);
     let (Some(first), Some(last)) = (known.clone().min(), known.max()) else { return Vec::new() };
     let shown = first.saturating_sub(MARGIN)..=last.saturating_add(MARGIN);
     let bare = |(&number, &tally)| SourceLine { number, text: None, tally };

@@ -46,6 +46,8 @@ pub(super) struct FunctionCosts<'a> {
     pub addresses: FxHashMap<&'a Module, BTreeMap<u64, CostCounter>>,
     /// The samples that have the function on their stack, but never with a line.
     pub without_line: u64,
+    /// For a function of an interpreted language, the line of its definition.
+    pub first_line: Option<u32>,
 }
 
 impl<'a> FunctionCosts<'a> {
@@ -55,7 +57,9 @@ impl<'a> FunctionCosts<'a> {
         for (stack, cost) in profile.stacks() {
             let (mut in_running_code, mut has_line) = (true, false);
             for frame in stack.frames() {
+                in_running_code &= !frame.has_hidden_callee();
                 if frame.function() == function {
+                    tallies.first_line = frame.first_line();
                     let count =
                         |tally: &mut CostCounter| tally.count(stack.id(), cost, in_running_code);
                     count(&mut tallies.whole);

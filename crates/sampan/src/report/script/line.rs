@@ -8,13 +8,14 @@ use sampan_data::limits::LONGEST_STACK_TEXT;
 use sampan_data::{
     Branch, BranchSampleType, CpuMode, NamedFrame, Sample, SampleType, StackQuality,
 };
-use sampan_profile::printable;
+use sampan_profile::{ModuleKind, NATIVE_CODE, printable};
 
 use super::Script;
 use super::fields::{self, Field, Fields};
 use super::trace::Template;
 use crate::pipeline::Location;
 use crate::pipeline::callchain::InferenceMarker;
+use crate::read::frames::take_functions;
 use crate::read::{Description, Entry};
 use crate::symbolize::Symbolizer;
 
@@ -129,9 +130,9 @@ impl<'a> Printer<'a> {
         }
         self.start(layout, entry, sample, text);
         self.data(fields, entry, sample, text);
-        match entry.stack() {
+        match entry.whole_stack() {
             _ if !fields.has(Field::Ip) => {}
-            stack if stacks => self.stack(fields, stack, sample, text),
+            _ if stacks => self.stack(fields, entry, sample, text),
             [at, ..] => {
                 text.push(' ');
                 push_hex(text, at.address(), 16);
@@ -141,7 +142,7 @@ impl<'a> Printer<'a> {
         }
         branches(fields, entry, text);
         pages(fields, sample, text);
-        if let (true, false, [at, ..]) = (fields.has(Field::Ip), stacks, entry.stack()) {
+        if let (true, false, [at, ..]) = (fields.has(Field::Ip), stacks, entry.whole_stack()) {
             push_source_line(fields, at, at.frames().first(), text);
         }
         text.push('\n');
@@ -225,7 +226,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn stack(&mut self, fields: Fields, stack: &[Location], sample: &Sample, text: &mut String) {
+    fn stack(&mut self, fields: Fields, entry: &Entry, sample: &Sample, text: &mut String) {
         let index = self.frames.iter().position(|known| known.0 == fields).unwrap_or_else(|| {
             self.frames.push((fields, Vec::new()));
             self.frames.len() - 1
@@ -233,14 +234,29 @@ impl<'a> Printer<'a> {
         let known = &mut self.frames[index].1;
         text.push('\n');
         let (start, mut is_cut) = (text.len(), false);
-        let marker = InferenceMarker::of(sample, stack.len());
-        for (depth, at) in stack.iter().take(self.script.max_stack).enumerate() {
+        let (stack, mut room) = (entry.whole_stack(), self.script.max_stack);
+        let mut marker = InferenceMarker::of(sample, stack.len());
+        if entry.shown.is_some_and(|shown| shown.is_native_code) {
+            marker = None;
+            push_marker(fields, NATIVE_CODE, text);
+        }
+        let mut rest = entry.shown.map_or(&[][..], |shown| &shown.functions);
+        for (depth, at) in stack.iter().enumerate() {
+            if room == 0 {
+                break;
+            }
             is_cut = text.len() - start > LONGEST_STACK_TEXT;
             if is_cut {
                 break;
             }
             if let Some(marker) = marker.filter(|marker| marker.depth == depth) {
                 push_marker(fields, marker.name, text);
+            }
+            let shown = take_functions(&mut rest, at);
+            room -= usize::from(shown.is_empty() || shown.contains(&true));
+            if shown.contains(&false) {
+                push_shown_frames(fields, at, shown, self.script.inlined, text);
+                continue;
             }
             known.resize_with(known.len().max(at.key() + 1), Default::default);
             let (address, lines) = &mut known[at.key()];
@@ -254,7 +270,7 @@ impl<'a> Printer<'a> {
                 *lines = String::new();
             }
         }
-        let is_whole = stack.len() <= self.script.max_stack;
+        let is_whole = entry.stack().len() <= self.script.max_stack;
         if let Some(marker) = marker.filter(|marker| marker.depth == stack.len()) {
             push_marker(fields, marker.name, text);
         }
@@ -274,6 +290,9 @@ fn push_marker(fields: Fields, name: &str, text: &mut String) {
 
 /// The lines for one address of a stack.
 fn push_frames(fields: Fields, at: &Location, with_inlined: bool, text: &mut String) {
+    if at.kind() == ModuleKind::Runtime {
+        return push_language_frame(fields, at, text);
+    }
     let mut line = |name: Option<&NamedFrame>, source: Option<&NamedFrame>, is_inlined| {
         text.push('\t');
         push_hex(text, at.address(), 16);
@@ -288,6 +307,50 @@ fn push_frames(fields: Fields, at: &Location, with_inlined: bool, text: &mut Str
         }
         frames => line(frames.last(), frames.first(), false),
     }
+}
+
+/// The lines for an address of which some functions are hidden. The outermost that is left stands for the address.
+fn push_shown_frames(
+    fields: Fields,
+    at: &Location,
+    shown: &[bool],
+    with_inlined: bool,
+    text: &mut String,
+) {
+    let outermost = shown.iter().rposition(|&shown| shown);
+    for (index, frame) in at.frames().iter().enumerate().filter(|&(index, _)| shown[index]) {
+        let is_inlined = Some(index) != outermost;
+        if !is_inlined || with_inlined && fields.has(Field::Sym) {
+            text.push('\t');
+            push_hex(text, at.address(), 16);
+            push_code(fields, at, Some(&frame.function), is_inlined, text);
+            push_source_line(fields, at, Some(frame), text);
+            text.push('\n');
+        }
+    }
+}
+
+/// `0 Parser.feed (parser.py) (/srv/parser.py:12)`. Collapse scripts need an address and a module, and it has neither.
+fn push_language_frame(fields: Fields, at: &Location, text: &mut String) {
+    let frame = at.frames().first();
+    let place = match frame.map(|frame| (frame.file.as_deref(), frame.line)) {
+        Some((Some(file), Some(line))) => format!("{file}:{line}"),
+        Some((Some(file), None)) => file.to_owned(),
+        _ => at.module_name(),
+    };
+    let place = printable(&place);
+    text.push('\t');
+    push_hex(text, 0, 16);
+    if fields.has(Field::Sym) {
+        _ = write!(text, " {}", printable(&at.function_or_module()));
+    }
+    if fields.has(Field::Dso) {
+        _ = write!(text, " ({})", place.replace(' ', "\\x20"));
+    }
+    if fields.has(Field::SourceLine) {
+        _ = write!(text, "\n  {}", place.rsplit('/').next().unwrap_or_default());
+    }
+    text.push('\n');
 }
 
 /// ` main+0x1a (/bin/app)`.
