@@ -1,0 +1,4 @@
+<?php
+// The top level of a file that places.php includes.
+
+pause('include');
