@@ -24,7 +24,7 @@ class Location:
     inlined: tuple[str, ...] = ()
     """The functions that are inlined there, innermost first."""
     language: str | None = None
-    """For a function of an interpreted language, that language, such as `Python`. Its address is 0."""
+    """The interpreted language of its function, such as `Python`. The address is then 0."""
 
 
 @dataclass(frozen=True, kw_only=True)
