@@ -202,7 +202,7 @@ impl AsFd for Program {
     }
 }
 
-/// The calling thread's `fsbase` or `tpidr_el0`.
+/// The calling thread's `fsbase` or `tpidr_el0`. On other architectures it is 0.
 pub fn thread_pointer() -> u64 {
     let pointer;
     // SAFETY: the ABI has the first word of a thread's control block point to itself.
@@ -214,6 +214,10 @@ pub fn thread_pointer() -> u64 {
     #[cfg(target_arch = "aarch64")]
     unsafe {
         std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    {
+        pointer = 0;
     }
     pointer
 }
@@ -248,7 +252,10 @@ unsafe fn create(command: u32, attr: &mut [u64]) -> io::Result<OwnedFd> {
     // SAFETY: the caller vouches for `attr`, and nothing else owns a descriptor that was just made.
     let mut attempt = || unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) };
     match attempt() {
-        Err(error) if error.raw_os_error() == Some(libc::EPERM) => without_lock_limit(&mut attempt),
+        // It is ENOMEM if the limit is reached while the verifier extends a program.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+            without_lock_limit(&mut attempt)
+        }
         created => created,
     }
 }

@@ -21,8 +21,9 @@ use crate::{Expr, Item, Loop, MOST_COPIED, Recipe, Statement, Var, WINDOW, input
 const MOST_RUNS: u64 = 32;
 /// The rounds that a capture has for all its loops together. The time of loading grows with it.
 const MOST_ROUNDS: u64 = 1344;
-/// The verifier keeps at most 8,192 branches for later (`BPF_COMPLEXITY_LIMIT_JMP_SEQ`). This is one loop's share.
-const MOST_BRANCHES: u64 = 6000;
+/// The verifier keeps at most 8,192 branches for later (`BPF_COMPLEXITY_LIMIT_JMP_SEQ`). It may follow each for 100
+/// instructions before it meets a state that it knows, and takes a million in all. This is one loop's share.
+const MOST_BRANCHES: u64 = 5000;
 /// With this many in one round, after a whole copy into a nearly [`FULL`] record, the record is still under 64 KB.
 const MOST_EMITS: u64 = 512;
 const BPF_F_CURRENT_CPU: u64 = 0xffff_ffff;
@@ -37,32 +38,51 @@ pub struct Compiler<'a> {
     pub target: Target<'a>,
     /// How many the current statement has taken.
     pub temporaries: i16,
+    /// Whether the current loop can afford a branch around the helper for each read.
+    pub skips_null: bool,
     pub is_too_large: bool,
     /// Where the program goes if a record cannot be written, with the error in `R0`.
     failed: Label,
 }
 
 /// What the statements of a loop hold.
-#[derive(Default)]
 struct Census {
     branches: u64,
+    reads: u64,
     emits: u64,
 }
 
 impl Census {
     fn add(&mut self, statements: &[Statement]) {
         for statement in statements {
-            match statement {
-                Statement::Emit { .. } => self.emits += 1,
-                Statement::Copy { .. } => self.branches += 2,
-                Statement::If { then, otherwise, .. } => {
-                    self.branches += 1;
+            let (branches, reads) = match statement {
+                Statement::Set(_, value) => (0, loads(value)),
+                Statement::SetTable { index, value } => (0, loads(index) + loads(value)),
+                Statement::Fetch { address, .. } => (0, 1 + loads(address)),
+                Statement::Emit { first, second, .. } => {
+                    self.emits += 1;
+                    (0, loads(first) + loads(second))
+                }
+                Statement::Copy { address, len, .. } => (2, loads(address) + loads(len)),
+                Statement::If { condition, then, otherwise } => {
                     self.add(then);
                     self.add(otherwise);
+                    (1, loads(condition))
                 }
-                _ => {}
-            }
+                Statement::Leave => (0, 0),
+            };
+            self.branches += branches;
+            self.reads += reads;
         }
+    }
+}
+
+fn loads(expression: &Expr) -> u64 {
+    match expression {
+        Expr::Binary(_, sides) => loads(&sides[0]) + loads(&sides[1]),
+        Expr::Load { address, .. } => 1 + loads(address),
+        Expr::Table(index) => loads(index),
+        Expr::Const(_) | Expr::Var(_) | Expr::Field { .. } => 0,
     }
 }
 
@@ -70,6 +90,7 @@ impl Census {
 struct Plan {
     rounds_per_run: u32,
     emits: u64,
+    skips_null: bool,
     resume: Label,
 }
 
@@ -95,7 +116,8 @@ pub fn compile(recipe: &Recipe, target: Target<'_>) -> io::Result<Vec<u64>> {
     let window = (0..WINDOW as i16).step_by(8).map(|offset| (SCRATCH, FETCHED + offset));
     vars.chain(window).for_each(|word| code.store(8, word, Imm(0)));
 
-    let mut compiler = Compiler { code, target, temporaries: 0, is_too_large: false, failed };
+    let mut compiler =
+        Compiler { code, target, temporaries: 0, skips_null: true, is_too_large: false, failed };
     for (index, (repeated, plan)) in recipe.loops.iter().zip(&plans).enumerate() {
         compiler.repeat(index, repeated, plan, again);
     }
@@ -127,11 +149,12 @@ fn plan(recipe: &Recipe, code: &mut Code) -> Vec<Plan> {
     let wanted = (rounds + 1).min(MOST_ROUNDS).div_ceil(MOST_RUNS);
     let plan = |repeated: &Loop| {
         // Each round has these besides its statements: two to put out a record, and one to count.
-        let mut census = Census { branches: 3, emits: 0 };
+        let mut census = Census { branches: 3, reads: 0, emits: 0 };
         census.add(&repeated.body);
         let rounds_per_run = wanted.min(MOST_BRANCHES / census.branches).max(1) as u32;
+        let skips_null = wanted * (census.branches + census.reads) <= MOST_BRANCHES;
         let [resume] = code.labels();
-        Plan { rounds_per_run, emits: census.emits, resume }
+        Plan { rounds_per_run, emits: census.emits, skips_null, resume }
     };
     recipe.loops.iter().map(plan).collect()
 }
@@ -142,6 +165,7 @@ impl Compiler<'_> {
             return;
         }
         self.is_too_large |= plan.emits > MOST_EMITS;
+        self.skips_null = plan.skips_null;
         let is_resumed = repeated.rounds > plan.rounds_per_run;
         let [round, leave] = self.code.labels();
         if is_resumed {
@@ -191,7 +215,7 @@ impl Compiler<'_> {
                 }
                 Statement::Fetch { address, len } => {
                     let address = self.lower(address);
-                    self.read((SCRATCH, FETCHED), &address, (*len).into());
+                    self.read((SCRATCH, FETCHED), &address, len.cast_signed());
                 }
                 Statement::Emit { tag, first, second } => self.emit(*tag, first, second),
                 Statement::Copy { tag, address, len, second, copied } => {

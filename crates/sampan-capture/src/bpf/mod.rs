@@ -21,7 +21,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sampan_data::{Attr, AttrFlags, Cpu, Pid, ReadFormat, SampleType};
+use sampan_data::{Arch, Attr, AttrFlags, Cpu, Pid, ReadFormat, SampleType};
 use sampan_event::bpf::{Map, MapKind, MappedWords, Program, ProgramKind};
 use sampan_event::{Descriptor, cpus, limits};
 
@@ -108,6 +108,10 @@ impl BpfCapture {
         if !limits::may_monitor_everything() {
             let message = "BPF needs root, or CAP_BPF and CAP_PERFMON";
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
+        }
+        if !matches!(Arch::HOST, Arch::X86_64 | Arch::Aarch64) {
+            let message = "BPF captures only on x86-64 and aarch64";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
         // A kernel without pid namespaces has no such file.
         if std::fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() != PROC_PID_INIT_INO) {

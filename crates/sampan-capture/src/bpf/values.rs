@@ -1,4 +1,5 @@
-//! Compiles expressions. They have no branch, since each costs the verifier as much as dozens of instructions.
+//! Compiles expressions. Comparisons are computed without branches, each of which costs the verifier as much as dozens
+//! of instructions.
 //!
 //! An expression is first lowered: its loads are done, and its constants folded. What remains calls no helper and fits
 //! in the registers. In that form there is no `Var` or `Load`, and a `Field` is at its offset in the scratch value.
@@ -12,7 +13,7 @@ use crate::{Expr, Operator, table};
 
 /// The registers in which expressions are evaluated, as on a stack. `R0` is for use within one operation.
 const STACK: [Register; 5] = [R1, R2, R3, R4, R5];
-/// Nothing is mapped below 2 to this power.
+/// Nothing is mapped below 2 to this power. Recipes read there often, by following null pointers.
 const NULL_PAGE_BITS: i32 = 12;
 
 impl Compiler<'_> {
@@ -50,16 +51,32 @@ impl Compiler<'_> {
     }
 
     /// Reads `len` bytes of the target at a lowered address. If it cannot, they are zeros.
-    pub fn read(&mut self, to: Address, address: &Expr, len: i32) {
+    pub fn read(&mut self, to: Address, address: &Expr, len: i16) {
         self.evaluate(address, 0);
         self.code.mov(R3, Reg(R1));
-        self.code.mov(R2, Imm(len));
-        self.read_user(to);
+        self.code.mov(R2, Imm(len.into()));
+        if !self.skips_null {
+            return self.read_user(to);
+        }
+        let code = &mut self.code;
+        let [null, done] = code.labels();
+        code.jump_if(R3, Test::Below, Imm(1 << NULL_PAGE_BITS), null);
+        code.point(R1, to);
+        code.call(Helper::ProbeReadUser);
+        code.jump(done);
+        code.place(null);
+        let mut cleared = 0;
+        while cleared < len {
+            let size = 1 << (len - cleared).ilog2().min(3);
+            code.store(size, (to.0, to.1 + cleared), Imm(0));
+            cleared += i16::from(size);
+        }
+        code.place(done);
     }
 
-    /// The same for `R2` bytes at `R3`. It leaves 0 or a negative error in `R0`.
+    /// The same for `R2` bytes at `R3`, without a branch. It leaves 0 or a negative error in `R0`.
     pub fn read_user(&mut self, to: Address) {
-        // Recipes follow null pointers too, and a page fault is slow. access_ok() refuses the address -1 without one.
+        // A null pointer becomes the address -1, which access_ok() refuses. That saves at least the page fault.
         self.mask_if_small(R3, NULL_PAGE_BITS);
         self.code.alu(Alu::Or, R3, Reg(R0));
         self.code.point(R1, to);
