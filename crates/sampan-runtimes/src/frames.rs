@@ -13,6 +13,10 @@ pub const FRAME: u32 = PART + 1;
 pub const ENTRY: u32 = PART + 2;
 /// The thread has no more frames. Without it, the outer ones are unknown.
 pub const END: u32 = PART + 3;
+/// The frames so far have turned out to be stale, since the thread was caught while it entered the evaluator.
+pub const DROP_FRAMES: u32 = PART + 4;
+/// The frames so far are true, but their anchors have turned out to be those of other calls.
+pub const DROP_ANCHORS: u32 = PART + 5;
 
 /// How many parts a function may have.
 pub const MOST_PARTS: usize = 16;

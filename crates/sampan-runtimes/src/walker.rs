@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use sampan_capture::table::KNOWN_FUNCTIONS;
 use sampan_capture::{Table, items};
 
-use crate::frames::{END, ENTRY, FRAME, MOST_PARTS, PART};
+use crate::frames::{DROP_ANCHORS, DROP_FRAMES, END, ENTRY, FRAME, MOST_PARTS, PART};
 use crate::{FunctionId, FunctionTable, Lines, ReadSource, Runtime};
 
 /// When this many keys are new, those that were not used since the last such time are forgotten.
@@ -87,6 +87,11 @@ impl Walker {
                     frames.push(Frame { function: known.map(|&(id, _)| id), line });
                 }
                 ENTRY => runs.push(Run { end: frames.len(), anchor: item.first }),
+                DROP_FRAMES => {
+                    frames.clear();
+                    runs.clear();
+                }
+                DROP_ANCHORS => runs.iter_mut().for_each(|run| run.anchor = 0),
                 END => {
                     *is_whole = true;
                     break;
