@@ -36,8 +36,7 @@ impl Inputs {
     pub fn of_thread(tid: Tid) -> Self {
         // glibc registers each thread's list of robust futexes, whose head lies in its `struct pthread`. musl does not.
         let thread_pointer = thread::robust_list(tid).unwrap_or(0);
-        let inner =
-            || procfs::status_field(tid, "NSpid")?.split_whitespace().next_back()?.parse().ok();
+        let inner = || procfs::inner_tid(tid).map(|it| it.get().into());
         let inner_tid = if thread_pointer == 0 { inner().unwrap_or(0) } else { 0 };
         Self { tid: tid.get().into(), inner_tid, thread_pointer, ..Self::default() }
     }

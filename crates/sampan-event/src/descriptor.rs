@@ -156,6 +156,11 @@ impl Descriptor {
         Ok(query[2..].contains(&program.id()?))
     }
 
+    /// Another descriptor of the same event, which stays open until both are closed.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     /// `PERF_EVENT_IOC_ID`: the id that this event's records carry, also those of inherited copies.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;

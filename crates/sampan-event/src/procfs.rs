@@ -46,6 +46,10 @@ pub struct TaskStat {
     pub children_time: Duration,
     /// How long after boot it started, rounded down to a clock tick.
     pub start: Duration,
+    /// The top of its process's first stack, or 0 if we may not know that.
+    pub stack_start: u64,
+    /// The CPU that it runs on, is queued for, or last ran on.
+    pub cpu: u32,
 }
 
 /// Reads a file of `/proc`, also when our events have used up the soft limit on descriptors.
@@ -115,6 +119,11 @@ pub fn process_of(tid: Tid) -> Result<Pid> {
     })
 }
 
+/// A thread's id in its own pid namespace.
+pub fn inner_tid(tid: Tid) -> Option<Tid> {
+    status_field(tid, "NSpid")?.split_whitespace().next_back()?.parse().ok().map(Tid::new)
+}
+
 /// A thread's name, state and CPU time.
 pub fn thread_stat(pid: Pid, tid: Tid) -> Option<TaskStat> {
     parse_stat(&read(&format!("/proc/{pid}/task/{tid}/stat")).ok()?)
@@ -142,6 +151,8 @@ fn parse_stat(line: &[u8]) -> Option<TaskStat> {
         user_time: time(11)?,
         system_time: time(12)?,
         children_time: time(13)? + time(14)?,
+        stack_start: fields.get(25).and_then(|it| it.parse().ok()).unwrap_or(0),
+        cpu: fields.get(36).and_then(|it| it.parse().ok()).unwrap_or(0),
         start: time(19)?,
     })
 }

@@ -43,8 +43,14 @@ pub enum ThreadRead {
     Denied(char),
 }
 
-/// Looks at a thread and, if it sleeps, copies up to `stack_limit` bytes of its stack.
-pub fn read_thread(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) -> ThreadRead {
+/// Looks at a thread and, if it sleeps, copies up to `stack_limit` bytes of its stack. `meanwhile` may read more.
+pub fn read_thread(
+    pid: Pid,
+    tid: Tid,
+    stack_limit: usize,
+    with_kernel: bool,
+    meanwhile: &mut dyn FnMut(),
+) -> ThreadRead {
     let folder = format!("/proc/{pid}/task/{tid}");
     let open = |name: &str| procfs::open(&format!("{folder}/{name}")).map(File::from);
     let Ok(status) = open("status") else { return ThreadRead::Gone };
@@ -55,11 +61,12 @@ pub fn read_thread(pid: Pid, tid: Tid, stack_limit: usize, with_kernel: bool) ->
         'X' => return ThreadRead::Gone,
         _ => {}
     }
-    let read = || {
+    let mut read = || {
         let call = open("syscall")?;
         let before = read_anew(&call)?;
         let Some((system_call, sp, ip)) = parse_call(&before) else { return Ok(ThreadRead::Awake) };
         let stack = copy_stack(tid, sp, stack_limit);
+        meanwhile();
         let kernel = with_kernel.then(|| read_anew(&open("stack").ok()?).ok()).flatten();
         // The thread may have woken and blocked at the same place again. Its count of context switches shows that.
         if read_anew(&call)? != before || read_status(&status) != Some((state, switches)) {

@@ -1,6 +1,8 @@
 //! A thread's identity and scheduling.
 
-use sampan_data::Tid;
+use std::io;
+
+use sampan_data::{Cpu, Tid};
 
 /// The id by which `perf_event_open` means the calling thread.
 pub const CALLER: Tid = Tid::new(0);
@@ -21,6 +23,31 @@ pub fn robust_list(tid: Tid) -> Option<u64> {
 
 /// Asks the scheduler to run the calling thread promptly when it wakes, as far as this user may.
 pub fn prefer_low_latency() {
+    ask_for_slice(500_000);
+}
+
+/// Keeps the calling thread on one CPU, and asks that it take that from any other thread when it wakes.
+pub fn preempt_on(cpu: Cpu) -> io::Result<()> {
+    let mut only = rustix::thread::CpuSet::new();
+    if cpu.get() as usize >= rustix::thread::CpuSet::MAX_CPU {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    only.set(cpu.get() as usize);
+    rustix::thread::sched_setaffinity(None, &only)?;
+    ask_for_slice(100_000);
+    Ok(())
+}
+
+/// How often the calling thread has left its CPU, for any reason.
+pub fn own_switches() -> u64 {
+    // SAFETY: all zeros is a valid `rusage`.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: the kernel writes one `rusage`.
+    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage) };
+    (usage.ru_nvcsw + usage.ru_nivcsw) as u64
+}
+
+fn ask_for_slice(nanoseconds: u64) {
     // SAFETY: the call takes no pointer.
     if unsafe { libc::sched_getscheduler(0) } != libc::SCHED_OTHER {
         return;
@@ -31,7 +58,7 @@ pub fn prefer_low_latency() {
         // SAFETY: all zeros is a valid `sched_attr`, and means SCHED_OTHER.
         let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
         (attr.size, attr.sched_nice, attr.sched_runtime) =
-            (size_of_val(&attr) as u32, nice, 500_000);
+            (size_of_val(&attr) as u32, nice, nanoseconds);
         // SAFETY: the kernel reads `attr.size` bytes of `attr`.
         if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) } == 0 {
             return;

@@ -80,6 +80,8 @@
 //!   documentation, and the `sampan-*` crates that this one is made of, may change without notice.
 
 mod attach;
+#[cfg(feature = "stacks")]
+mod capture;
 mod clock;
 mod count;
 mod duration;
@@ -157,7 +159,8 @@ pub use sampan_files::{Error, ErrorKind, Result};
 pub use sampan_profile::{CompareOptions, Comparison, Format, Profile, Query, WriteOptions};
 #[cfg(feature = "stacks")]
 pub use snapshot::{
-    Activity, Snapshot, SnapshotBuilder, Snapshotter, ThreadSnapshot, WallClockRecorder,
+    Activity, Snapshot, SnapshotBuilder, Snapshotter, TaskSnapshot, ThreadSnapshot,
+    WallClockRecorder,
 };
 use symbolize::probe::event_catalog;
 pub use target::{PausedCommand, Target};

@@ -9,8 +9,8 @@ use sampan_stack::elf::{DebugFiles, Wanted};
 use sampan_stack::elf::{Elf, Svma};
 use sampan_stack::symbols::Symbols;
 use sampan_stack::unwind::{
-    Code, CodeLocation, LiveStackExtender, MAX_FRAMES, PreciseEvent, Registers, StackCopy,
-    StackStitcher, UnwindTables, Unwinder, Unwound, sample_mask,
+    Code, CodeLocation, MAX_FRAMES, PreciseEvent, Registers, StackCopy, StackStitcher,
+    UnwindTables, Unwinder, Unwound, sample_mask,
 };
 
 use super::sections::{self, TEXT};
@@ -84,15 +84,13 @@ fn walk(process: &mut Process, choice: u8, words: &[u64]) {
     };
     let registers = Registers::from_sample(arch, &sampled);
     let stack: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let (mut unwinder, mut stitcher, mut extender) =
-        (Unwinder::new(), StackStitcher::new(), LiveStackExtender::new());
+    let (mut unwinder, mut stitcher) = (Unwinder::new(), StackStitcher::new());
     let (whole, thread) = (StackCopy::new(SP, &stack), Tid::new(1));
     let chains = [stack.len(), stack.len() / 2, stack.len()].map(|len| {
         let (copy, mut out) = (StackCopy::new(SP, &stack[..len]), Unwound::default());
         unwinder.unwind(&registers, &copy, process, &mut out);
         let walked = out.chain.clone();
         stitcher.join(thread, &mut out, &copy);
-        extender.extend(thread, &mut out, &whole, &mut unwinder, process);
         assert!((1..=MAX_FRAMES).contains(&out.chain.len()));
         walked
     });

@@ -37,6 +37,11 @@ impl Assembler {
         items(rest).for_each(|item| item.write(&mut self.capture));
     }
 
+    /// Whether no record waits.
+    pub fn is_empty(&self) -> bool {
+        self.records == 0
+    }
+
     /// Forgets the waiting records. Call it at a `PERF_RECORD_LOST`, since their sample may be the one that was lost.
     pub fn clear(&mut self) {
         self.records = 0;

@@ -240,6 +240,9 @@ pub struct SampleDetails {
     /// A piece of hardware trace.
     #[doc(hidden)]
     pub aux: Vec<u8>,
+    /// What a recorder has captured of the thread's memory, until the stack is unwound. No file holds it.
+    #[doc(hidden)]
+    pub capture: Vec<u8>,
 }
 
 /// Some of a thread's registers, under the kernel's numbers for sampling (`asm/perf_regs.h`).

@@ -35,14 +35,15 @@ pub struct Frozen {
 
 /// Stops the threads that `list` gives, until it gives no new one, copies them, and lets them go.
 ///
-/// A thread that has exited or cannot stop is left out.
+/// `meanwhile` may read more of each. A thread that has exited or cannot stop is left out.
 pub fn freeze(
     list: impl FnMut() -> Vec<(Pid, Tid)> + Send,
     stack_limit: usize,
+    meanwhile: &mut (dyn FnMut(Pid, Tid) + Send),
 ) -> Result<Vec<Frozen>> {
     // PTRACE_DETACH fails for a thread that never stopped. Only its tracer's exit releases it, so the tracer is
     // a thread of its own.
-    let trace = move || (thread::current(), stop_and_copy(list, stack_limit));
+    let trace = move || (thread::current(), stop_and_copy(list, stack_limit, meanwhile));
     let (tracer, frozen) = std::thread::scope(|scope| {
         let tracer = std::thread::Builder::new().name("sampan-stop".into());
         tracer.spawn_scoped(scope, trace)?.join().map_err(|_| std::io::ErrorKind::Other.into())
@@ -74,6 +75,7 @@ impl Drop for StoppedThreads {
 fn stop_and_copy(
     mut list: impl FnMut() -> Vec<(Pid, Tid)>,
     stack_limit: usize,
+    meanwhile: &mut dyn FnMut(Pid, Tid),
 ) -> Result<Vec<Frozen>> {
     thread::prefer_low_latency();
     let (mut seen, mut stopped, start) =
@@ -95,6 +97,10 @@ fn stop_and_copy(
         stopping.retain(|(_, tracee)| tracee.interrupt().is_ok());
         await_stops(stopping, &mut stopped, start + STOP_TIMEOUT);
     }
+    let stopped_tids: HashSet<_> = stopped.0.iter().map(|(tracee, _)| tracee.0).collect();
+    seen.into_iter()
+        .filter(|(_, tid)| stopped_tids.contains(tid))
+        .for_each(|(pid, tid)| meanwhile(pid, tid));
     let copy = |(Tracee(tid), set): &(Tracee, RegisterSet)| Frozen {
         tid: *tid,
         ip: set.ip(),

@@ -3,7 +3,7 @@
 //! An [`Unwinder`] asks [`Code`] what lies at each address, makes a rule from that binary's
 //! [`UnwindTables`] or, failing those, from the instructions, and applies it to the [`Registers`]
 //! and [`Memory`]. On request, a [`StackStitcher`] then guesses the rest of the stacks that were deeper than
-//! their copy, and a [`LiveStackExtender`] of those that end in a frame too large for any copy.
+//! their copy.
 
 mod aarch64;
 mod architecture;
@@ -13,7 +13,6 @@ mod code;
 mod expression;
 mod function_analysis;
 mod join;
-mod live_stack;
 mod memory;
 mod missing_registers;
 mod no_cfi;
@@ -29,7 +28,6 @@ mod x86_64;
 pub(crate) use aarch64::aarch64_stub_slot;
 pub use code::{Code, CodeLocation};
 pub use join::StackStitcher;
-pub use live_stack::LiveStackExtender;
 pub use memory::{Memory, StackCopy};
 pub use missing_registers::lacks_call_site;
 pub use precise::{PreciseEvent, SkidInfo};

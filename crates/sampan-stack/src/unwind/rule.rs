@@ -262,8 +262,13 @@ impl CompactRule {
     ) -> Result<(), End> {
         let cfa = self.cfa::<A>(frame)?;
         let sp = frame.registers.last(A::SP);
+        let mut lowest = sp;
         if cfa <= sp {
-            return Err(self.failure::<A>(cfa, sp).into());
+            let failure = self.failure::<A>(cfa, sp);
+            if failure != Truncation::StackSwitched || cfa >= memory.start() {
+                return Err(failure.into());
+            }
+            lowest = 0;
         }
         let slot = cfa.wrapping_add_signed(self.return_offset.into());
         frame.ip = memory.word(slot).ok_or_else(|| self.failure::<A>(cfa, sp))?;
@@ -273,7 +278,7 @@ impl CompactRule {
         for &(register, words) in self.saved() {
             let address = slot.wrapping_add_signed(i64::from(words) * 8);
             // A slot below the stack pointer has been popped back into its register.
-            if address >= sp {
+            if address >= lowest {
                 frame.registers.assign(register, memory.word(address));
             }
         }

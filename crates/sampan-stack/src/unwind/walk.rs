@@ -36,10 +36,10 @@ pub struct Unwound {
     pub guessed: Option<usize>,
     /// For a precise event, how sure it is that the callers are those of its instruction.
     pub skid: Option<SkidInfo>,
+    /// If the chain ends for want of memory, the address that was needed.
+    pub missed: Option<u64>,
     /// One for each address that was unwound here, not joined on.
     pub(super) fingerprints: Vec<FrameFingerprint>,
-    /// The frame whose return address lay beyond the copy.
-    pub(super) cut: Option<(Arch, Frame)>,
 }
 
 /// What tells one call of a function from another.
@@ -59,7 +59,12 @@ impl Unwound {
         self.fingerprints.clear();
         self.guessed = None;
         self.skid = None;
-        self.cut = None;
+        self.missed = None;
+    }
+
+    /// The stack pointer of each frame that was unwound, innermost first. A frame reaches up to the next one's.
+    pub fn stack_pointers(&self) -> impl ExactSizeIterator<Item = u64> + Clone {
+        self.fingerprints.iter().map(|frame| frame.sp)
     }
 
     pub(super) fn push_unknown(&mut self) {
@@ -125,8 +130,8 @@ impl Unwinder {
             }
             _ => None,
         };
-        if end == Truncation::StackCopyEnded.into() {
-            out.cut = Some((registers.arch, frame));
+        if matches!(end, End::Truncated(Truncation::StackCopyEnded | Truncation::StackSwitched)) {
+            out.missed = memory.last_missed();
         }
         if out.chain.is_empty() {
             out.chain.extend(registers.ip);

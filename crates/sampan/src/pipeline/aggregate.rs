@@ -27,8 +27,9 @@ struct Event {
 
 impl ProfileAggregator {
     pub(super) fn new(metadata: &Metadata, keep_samples: bool) -> Self {
-        let builder =
+        let mut builder =
             if keep_samples { ProfileBuilder::with_sample_table() } else { ProfileBuilder::new() };
+        builder.set_dispatch(sampan_runtimes::is_dispatch);
         let (events, labels, frames) = Default::default();
         Self { builder, events, core_types: metadata.core_types.clone(), labels, frames }
     }

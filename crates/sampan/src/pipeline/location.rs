@@ -41,15 +41,19 @@ impl Location {
         self.address.wrapping_sub(self.is_return.into())
     }
 
-    /// The address while the program ran. For a caller, it is the return address.
+    /// The address while the program ran. For a caller, it is the return address. A language's frame has 0.
     pub fn address(&self) -> u64 {
-        self.address
+        if self.kind() == ModuleKind::Runtime { 0 } else { self.address }
     }
 
     /// The address as a disassembler of the binary shows it. Without the binary, it is the offset in its file.
     pub fn module_address(&self) -> u64 {
         let address = self.code.symbol.get().map_or(self.code.offset, |it| it.named.address);
-        address.wrapping_add(self.is_return.into())
+        if self.kind() == ModuleKind::Runtime {
+            0
+        } else {
+            address.wrapping_add(self.is_return.into())
+        }
     }
 
     /// The binary's path on the recorded machine, or a name such as `[kernel.kallsyms]` or `[unknown]`.
@@ -104,6 +108,7 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.function_or_module();
         match (name.split_once("]+0x"), self.function(), self.function_offset()) {
+            _ if self.kind() == ModuleKind::Runtime => f.write_str(&name),
             (Some((module, _)), ..) => write!(f, "{module}]+{:#x}", self.module_address()),
             (None, None, _) if self.kind() != ModuleKind::User => write!(f, "{:#x}", self.address),
             (None, None, _) => write!(f, "{name}+{:#x}", self.module_address()),
@@ -115,6 +120,6 @@ impl fmt::Display for Location {
 
 impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x} {self} ({})", self.address, self.module().display())
+        write!(f, "{:#x} {self} ({})", self.address(), self.module().display())
     }
 }

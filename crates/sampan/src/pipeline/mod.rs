@@ -15,6 +15,7 @@ pub(crate) mod metadata;
 mod order;
 mod processes;
 mod resolve;
+mod runtimes;
 mod sideband;
 mod stage;
 mod symbolization;
@@ -62,6 +63,7 @@ pub(crate) struct Pipeline {
     kernel_modules: Option<KernelModuleWatch>,
     /// `None` for a file.
     jit: Option<JitTracker>,
+    thread_names: runtimes::ThreadNames,
     pub(crate) symbolizer: Arc<Symbolizer>,
     symbolizer_thread: Option<SymbolizerThread>,
     aggregator: ProfileAggregator,
@@ -88,6 +90,7 @@ impl Pipeline {
             lost_mappings: LostMappings::default(),
             kernel_modules: None,
             jit: processes.is_live().then(JitTracker::default),
+            thread_names: runtimes::ThreadNames::default(),
             processes,
             symbolizer,
             symbolizer_thread: None,
@@ -108,7 +111,7 @@ impl Pipeline {
         self.aggregator.set_events(&events[..shown]);
     }
 
-    /// Allows callers that are guessed from earlier samples and from the live stack.
+    /// Allows callers that are guessed from earlier samples.
     pub(crate) fn infer_stacks(&mut self, infer: bool) {
         self.unwinder.infer_stacks(infer);
     }
@@ -164,6 +167,7 @@ impl Pipeline {
     pub(crate) fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.symbolizer.warnings();
         warnings.extend(self.jit.as_ref().and_then(|jit| jit.warning.clone()));
+        warnings.extend(self.capture().into_iter().flat_map(|capture| capture.warnings()));
         let text = "Descriptors ran out, so some threads, stacks or names may be missing; raise the hard limit (ulimit -Hn).";
         warnings.extend(self.descriptors.ran_out().then(|| warning!(LostData, "{text}")));
         warnings
@@ -211,7 +215,15 @@ impl Pipeline {
             }
         }
         let voids = self.lost_mappings.check(record, &self.processes);
-        self.emit(record);
+        let renaming = self.processes.finds_runtimes.then(|| self.rename_thread(record)).flatten();
+        match renaming {
+            None => self.emit(record),
+            // A thread is renamed before its sample, but after its fork.
+            Some(mut comm) if matches!(record, Record::Sample(_)) => {
+                [&mut comm, record].into_iter().for_each(|it| self.emit(it))
+            }
+            Some(mut comm) => [record, &mut comm].into_iter().for_each(|it| self.emit(it)),
+        }
         self.add_voids(voids);
     }
 

@@ -18,6 +18,8 @@ const LARGEST_SIDEBAND_RECORD: usize = 4096 + 256;
 #[derive(Default)]
 pub(crate) struct SidebandResolver {
     inputs: Vec<Input>,
+    /// How many of them [`take_unseen`](Self::take_unseen) has given.
+    seen: usize,
     binaries: LiveBinaries,
     /// The processes whose mappings we know, each with the time from which we do.
     described: FxHashMap<Pid, u64>,
@@ -139,8 +141,19 @@ impl SidebandResolver {
         self.inputs.push(Input::Rescan(rescan.into()));
     }
 
+    /// The inputs that this has not given before. They stay for [`take`](Self::take).
+    pub(crate) fn take_unseen(&mut self) -> &[Input] {
+        &self.inputs[std::mem::replace(&mut self.seen, self.inputs.len())..]
+    }
+
     /// All that has been added since the last call.
     pub(crate) fn take(&mut self) -> Vec<Input> {
+        self.seen = 0;
+        std::mem::take(&mut self.inputs)
+    }
+
+    /// Adds what `/proc` says of the processes that have been sampled, or have run a new program, since the last call.
+    pub(crate) fn complete(&mut self) {
         if let Some((_, is_new)) = &mut self.loss
             && std::mem::take(is_new)
         {
@@ -171,7 +184,6 @@ impl SidebandResolver {
         {
             self.described.remove(&pid);
         }
-        std::mem::take(&mut self.inputs)
     }
 }
 
@@ -189,9 +201,11 @@ mod tests {
         let mut exit = Task::new(pid, pid.main_thread(), pid, pid.main_thread());
         exit.stamp = Stamp::at(20);
         sideband.add(Input::Record(Record::Exit(exit)));
+        sideband.complete();
         sideband.take();
         let mut is_described_at = |time| {
             sideband.add(Input::Record(Sample::new(pid, pid.main_thread(), time, 0).into()));
+            sideband.complete();
             sideband.take().iter().any(|input| matches!(input, Input::Record(Record::Fork(_))))
         };
         // In the end the id is forgotten, since another process may get it.

@@ -106,7 +106,13 @@ impl Pipeline {
                 self.processes.modules.set_shared_symbols(&module, symbols);
             } else {
                 let addresses = symbols.into_iter().map(|symbol| symbol.named).collect();
-                self.emit(&mut module.names(addresses).into());
+                let mut names = module.names(addresses);
+                if let Some(capture) =
+                    self.capture().filter(|_| matches!(module.origin, Origin::Runtime))
+                {
+                    names.untrusted_uid = capture.untrusted_uid();
+                }
+                self.emit(&mut names.into());
             }
         }
     }

@@ -58,8 +58,9 @@ impl CoverageWatch {
         let sampled: Vec<Attr> = plan.shown().iter().map(|it| it.event.attr).collect();
         let children = first.map(|first| Children::new(first, &sampled));
         let own_event = Events::jittered_clock(plan);
-        let clocks =
-            plan.variable_clock().map(|(event, attr)| JitteredClocks::new(attr, event, own_event));
+        let clocks = plan
+            .variable_clock()
+            .map(|(event, attr)| JitteredClocks::new(attr, event, own_event, plan.bpf.clone()));
         Self { cpu_time, children, clocks, uncounted_ns: 0 }
     }
 

@@ -8,6 +8,7 @@ use sampan_data::{AttrFlags, EventDesc, Metadata, Tid, WriterOptions};
 use sampan_event::{Waker, cpus};
 
 use super::callbacks::Callbacks;
+use super::capturing::{self, CaptureDrain};
 use super::coverage::CoverageWatch;
 use super::drain::Drain;
 use super::drain::filter::{Events, RecordFilter};
@@ -24,6 +25,7 @@ use super::shared::{Request, Shared};
 use super::stages;
 use super::timing::Subject;
 use super::worker::{Totals, Worker};
+use crate::capture::LiveCapture;
 use crate::clock::now;
 use crate::output::storage::{self, Storage, Template};
 use crate::output::{FlightRecorder, Header};
@@ -104,7 +106,8 @@ pub(super) fn assemble(
     let Setup { mut plan, rings, attached, demand, small_copies } = setup;
 
     let backlog = Arc::new(backlog);
-    let mut pipeline = pipeline(&plan, options, &writing.metadata, &backlog);
+    let capture = capturing::start(&plan, target, options);
+    let mut pipeline = pipeline(&plan, options, &writing.metadata, &backlog, capture.as_ref());
     pipeline.symbolize_on(symbolizer_thread);
     let mut sideband = SidebandResolver::default();
     sideband.maps_data = plan.maps_data;
@@ -118,8 +121,11 @@ pub(super) fn assemble(
     let event_set = EventSet::new(attached.events, timing, std::mem::take(&mut plan.probes));
     let shared = Arc::new(Shared::new(backlog, event_set));
     let coverage = CoverageWatch::new(&plan, target, &attached.existing, &own);
-    let poller = poller(&plan, target, options, &own);
-    let filter = RecordFilter::new(events, sideband, coverage, poller, shared.clone());
+    let poller = poller(&plan, target, options, &own, capture.as_deref());
+    let mut filter = RecordFilter::new(events, sideband, coverage, poller, shared.clone());
+    filter.captures = capture.map(|capture| CaptureDrain::new(capture, &plan));
+    rings.iter().for_each(|rings| filter.connect_captures(rings));
+    filter.prepare_captures();
     let worker = Worker {
         pipeline,
         shared,
@@ -141,17 +147,21 @@ fn pipeline(
     options: &Options,
     metadata: &Metadata,
     backlog: &Arc<Backlog>,
+    capture: Option<&Arc<LiveCapture>>,
 ) -> Pipeline {
     let describe = |sampled: &Sampled| EventDesc::new(&sampled.event.name, sampled.event.attr, []);
-    let events: Vec<_> = plan.events.iter().map(describe).collect();
+    let mut events: Vec<_> = plan.events.iter().map(describe).collect();
     let mut pipeline = Pipeline::new(metadata, Symbolizer::live(), options.keep_samples);
     let symbolizer = &pipeline.symbolizer;
     pipeline.stages =
-        stages::all(&stages::Context { options, plan, metadata, symbolizer, backlog });
-    pipeline.set_events(&events, plan.shown().len());
+        stages::all(&stages::Context { options, plan, metadata, symbolizer, backlog, capture });
     pipeline.infer_stacks(options.infer_stacks);
     pipeline.watch_perf_maps();
-    metadata::describe(pipeline.profile(), &events, metadata);
+    capture.inspect(|&capture| pipeline.use_captures(capture.clone()));
+    events
+        .extend(capture.and_then(|it| it.trigger_attr()).map(|attr| EventDesc::new("", attr, [])));
+    pipeline.set_events(&events, plan.shown().len());
+    metadata::describe(pipeline.profile(), &events[..plan.events.len()], metadata);
     if plan.attrs().any(|attr| !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
         pipeline.map_kernel();
     }
@@ -175,6 +185,7 @@ fn poller(
     target: &TargetKind,
     options: &Options,
     own: &[Tid],
+    capture: Option<&LiveCapture>,
 ) -> Option<SleeperPoller> {
     matches!(options.purpose, Purpose::OffCpu { .. }).then(|| {
         let only = match target {
@@ -182,6 +193,13 @@ fn poller(
             TargetKind::CurrentThread => Some(vec![sampan_event::thread::current()]),
             _ => None,
         };
-        SleeperPoller::new(plan.polls_sleepers(), options.call_graph.unwinds(), only, own.to_vec())
+        let mut poller = SleeperPoller::new(
+            plan.polls_sleepers(),
+            options.call_graph.unwinds(),
+            only,
+            own.to_vec(),
+        );
+        poller.reader = capture.map(LiveCapture::reader);
+        poller
     })
 }

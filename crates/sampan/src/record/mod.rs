@@ -5,6 +5,7 @@
 
 mod attach;
 mod callbacks;
+mod capturing;
 mod children;
 mod coverage;
 mod cpu_time;

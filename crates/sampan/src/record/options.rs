@@ -80,7 +80,7 @@ pub(crate) trait Extension: std::fmt::Debug + Send + Sync {
     fn stage(&self, metadata: &Metadata) -> Box<dyn Stage>;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub(crate) purpose: Purpose,
     pub(crate) retention: Retention,
@@ -93,7 +93,7 @@ pub(crate) struct Options {
     pub(crate) rate: Option<Rate>,
     pub(crate) call_graph: CallGraph,
     pub(crate) infer_stacks: bool,
-    pub(crate) runtimes: bool,
+    pub(crate) native_only: bool,
     pub(crate) stack_copy: Option<u32>,
     pub(crate) ring_size: Option<usize>,
     pub(crate) output: Option<PathBuf>,
@@ -108,37 +108,6 @@ pub(crate) struct Options {
     pub(crate) for_optimisers: bool,
     /// The event is a watchpoint on a variable.
     pub(crate) watching: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            purpose: Purpose::default(),
-            retention: Retention::default(),
-            keeps_history: false,
-            idle: false,
-            target: None,
-            events: Vec::new(),
-            filter: None,
-            rate: None,
-            call_graph: CallGraph::default(),
-            infer_stacks: false,
-            runtimes: true,
-            stack_copy: None,
-            ring_size: None,
-            output: None,
-            keep_samples: false,
-            paused: false,
-            title: None,
-            shared_title: None,
-            branches: None,
-            data: false,
-            weights: false,
-            compress: false,
-            for_optimisers: false,
-            watching: false,
-        }
-    }
 }
 
 impl Options {
@@ -235,7 +204,7 @@ impl RecorderBuilder {
 
     /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is that they do.
     pub fn runtimes(mut self, wanted: bool) -> Self {
-        self.options.runtimes = wanted;
+        self.options.native_only = !wanted;
         self
     }
 

@@ -3,6 +3,8 @@
 mod ibs;
 mod opening;
 
+use std::sync::Arc;
+
 use sampan_data::{
     Arch, Attr, AttrFlags, Cpu, EventDesc, ReadFormat, SampleType, Warning, warning,
 };
@@ -15,6 +17,7 @@ use super::cpu_time::{Pace, Switches, TimeEvent};
 use super::options::{CallGraph, Options, Purpose, Rate};
 use super::timing::{Subject, Timing};
 use super::{hardware, off_cpu, period};
+use crate::capture::KernelCapture;
 use crate::{Error, Result};
 
 /// What to expect of an event whose rate we cannot know.
@@ -118,6 +121,8 @@ pub(crate) struct Plan {
     /// See [`Timing::stopwatch`].
     stopwatch: Option<usize>,
     ibs: Option<Ibs>,
+    /// What captures the samples of every event that copies stacks, from its opening on.
+    pub(crate) bpf: Option<Arc<KernelCapture>>,
 }
 
 impl Plan {

@@ -20,6 +20,8 @@ pub(crate) struct CpuRings {
     pub(crate) cpu: Cpu,
     pub(crate) samples: OwnedRing,
     pub(crate) sideband: OwnedRing,
+    /// A capture by BPF whose sample has not reached its ring yet.
+    pub(crate) pending: sampan_capture::bpf::Assembler,
 }
 
 /// Maps the largest rings that the kernel allows. `reader` is the thread that will drain them.
@@ -32,7 +34,7 @@ pub(crate) fn map(cpus: &[Cpu], demand: Demand, reader: Tid) -> Result<(Vec<CpuR
             if let Some(sideband) = map_one(scope, sizes.sideband, 1)?
                 && let Some(samples) = map_one(scope, sizes.samples, sizes.samples / 4)?
             {
-                rings.push(CpuRings { cpu, samples, sideband });
+                rings.push(CpuRings { cpu, samples, sideband, pending: Default::default() });
             }
         }
         Ok((rings, sizes))

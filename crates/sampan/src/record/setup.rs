@@ -4,11 +4,11 @@ use sampan_data::{Attr, Marker, Metadata, Tid, TracepointFormat, Warning, warnin
 use sampan_event::{cpus, limits, names};
 
 use super::attach::{Attached, attach};
-use super::hardware;
 use super::options::{Options, Purpose};
 use super::plan::Plan;
 use super::rings::{self, CpuRings};
 use super::sizing::{Demand, stack_copy_for_bursts};
+use super::{capturing, hardware};
 use crate::pipeline::metadata::{key, this_machine};
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
@@ -127,6 +127,7 @@ impl Setup {
                 small_copies = Some(warning!(TruncatedStacks, "{text}"));
             }
         }
+        plan.bpf = capturing::load_bpf(&plan, target, options, sizes.samples);
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
         // What was reported while some threads had no events yet has gaps. `/proc`, read next, has the outcome.
         rings::discard_sideband(&mut rings);

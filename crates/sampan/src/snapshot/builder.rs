@@ -7,37 +7,22 @@ use sampan_data::Metadata;
 
 use super::processes::Selection;
 use super::session::{Measure, Session};
-use super::{Snapshot, WallClockRecorder};
+use super::{Snapshot, TaskSnapshot, WallClockRecorder};
 use crate::pipeline::metadata::{key, this_machine};
 use crate::{Error, ErrorKind, Result, Target};
 
 /// Configures snapshots. Every setting has a default.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct SnapshotBuilder {
     target: Option<Target>,
     stop: bool,
     user_only: bool,
     libc_lines: bool,
-    runtimes: bool,
+    native_only: bool,
     output: Option<PathBuf>,
     title: Option<String>,
     shared_title: Option<String>,
-}
-
-impl Default for SnapshotBuilder {
-    fn default() -> Self {
-        Self {
-            target: None,
-            stop: false,
-            user_only: false,
-            libc_lines: false,
-            runtimes: true,
-            output: None,
-            title: None,
-            shared_title: None,
-        }
-    }
 }
 
 impl SnapshotBuilder {
@@ -74,7 +59,7 @@ impl SnapshotBuilder {
 
     /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is that they do.
     pub fn runtimes(mut self, wanted: bool) -> Self {
-        self.runtimes = wanted;
+        self.native_only = !wanted;
         self
     }
 
@@ -127,7 +112,17 @@ impl SnapshotBuilder {
         metadata.properties.extend(self.title.clone().map(|title| (key::TITLE.into(), title)));
         let shared = self.shared_title.clone();
         metadata.properties.extend(shared.map(|title| (key::SHARED_TITLE.into(), title)));
-        Ok((Session::new(selection, self.stop, !self.user_only, measure, &metadata), metadata))
+        Ok((
+            Session::new(
+                selection,
+                self.stop,
+                !self.user_only,
+                !self.native_only,
+                measure,
+                &metadata,
+            ),
+            metadata,
+        ))
     }
 }
 
@@ -162,7 +157,12 @@ impl Snapshotter {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         let profile = session.pipeline.profile().snapshot();
-        Ok(Snapshot { threads, profile, warnings: session.take_warnings() })
+        let mut tasks = Vec::new();
+        for pid in threads.chunk_by(|one, next| one.pid == next.pid).map(|threads| threads[0].pid) {
+            let found = session.pipeline.suspended_tasks(pid).into_iter();
+            tasks.extend(found.map(|(name, frames)| TaskSnapshot { pid, name, frames }));
+        }
+        Ok(Snapshot { threads, tasks, profile, warnings: session.take_warnings() })
     }
 }
 

@@ -2,6 +2,7 @@
 //! with ptrace.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -14,6 +15,7 @@ use sampan_stack::unwind::Registers;
 use super::model::Activity;
 use super::one_shot::{self, OneShot, Refusal};
 use crate::Result;
+use crate::capture::{LiveCapture, ThreadReader};
 use crate::pipeline::synthesize::{STACK_LIMIT, sleeping_sample};
 
 /// How long we wait for the next of the threads that want a CPU to get one.
@@ -21,6 +23,8 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 /// The first and the longest pause before we check again whether such a thread has gone to sleep.
 const FIRST_POLL: Duration = Duration::from_micros(100);
 const LONGEST_POLL: Duration = Duration::from_millis(2);
+/// How long we wait for a sample that comes with the frames of a language runtime.
+const RETAKING: Duration = Duration::from_millis(100);
 
 const DENIED: &str = "Sleeping threads have no stacks, since this user may not debug their process; run as root, or set kernel.yama.ptrace_scope to 0.";
 const MISSED: &str = "A running thread has no stack, since it got no CPU in time or stayed in the kernel; try again, or as root.";
@@ -57,6 +61,8 @@ pub(super) struct Capturer {
     /// one that runs in short bursts is always captured asleep.
     pub grace: Duration,
     pub warnings: Vec<Warning>,
+    /// `None` unless the frames of language runtimes are wanted.
+    runtimes: Option<(Arc<LiveCapture>, ThreadReader)>,
 }
 
 /// A thread that was awake at the last check.
@@ -68,9 +74,10 @@ struct Awake {
 }
 
 impl Capturer {
-    pub(super) fn new(with_kernel: bool) -> Self {
+    pub(super) fn new(with_kernel: bool, runtimes: Option<Arc<LiveCapture>>) -> Self {
+        let runtimes = runtimes.map(|capture| (capture.clone(), capture.reader()));
         let kernel_asleep = with_kernel && limits::may_monitor_everything();
-        Self { kernel_asleep, kernel_running: with_kernel, ..Self::default() }
+        Self { kernel_asleep, kernel_running: with_kernel, runtimes, ..Self::default() }
     }
 
     /// Captures each thread at a moment of its own, and disturbs none.
@@ -102,7 +109,49 @@ impl Capturer {
         for Awake { pid, tid, shot, .. } in awake {
             captures.push(self.missed(pid, tid, shot.err()));
         }
+        self.retake_running(&mut captures);
         captures
+    }
+
+    /// Takes the running threads of language runtimes again, since only a trigger's sample comes with their frames.
+    fn retake_running(&mut self, captures: &mut [Capture]) {
+        let Some(capture) = self.runtimes.as_ref().map(|(capture, _)| capture.clone()) else {
+            return;
+        };
+        let is_wanted = |it: &&mut Capture| {
+            let is_sampled = it.activity == Activity::Running
+                && it.sample.is_some()
+                && it.tid != thread::current();
+            is_sampled && capture.has_runtime(it.pid) && capture.trigger(it.pid, it.tid).is_some()
+        };
+        capture.take_triggered();
+        let (mut wanted, start) =
+            (Vec::from_iter(captures.iter_mut().filter(is_wanted)), Instant::now());
+        let triggered: Vec<_> = wanted.iter().map(|thread| thread.tid).collect();
+        while !wanted.is_empty() && start.elapsed() < RETAKING {
+            std::thread::sleep(LONGEST_POLL);
+            for sample in
+                capture.take_triggered().into_iter().filter(|sample| sample.user_regs.is_some())
+            {
+                let Some(index) = wanted.iter().position(|thread| thread.tid == sample.tid) else {
+                    continue;
+                };
+                wanted.swap_remove(index).sample = Some(sample);
+            }
+            // In a series of snapshots, time that was spent running must not go to the sleep after it.
+            wanted.retain_mut(|thread| {
+                let mut asleep = Vec::new();
+                if self.grace.is_zero() {
+                    self.capture_if_asleep(thread.pid, thread.tid, STACK_LIMIT, &mut asleep);
+                }
+                asleep.pop().map(|asleep| **thread = asleep).is_none()
+            });
+        }
+        triggered.into_iter().for_each(|tid| capture.release_trigger(tid));
+    }
+
+    fn runtime_frames(&mut self, pid: Pid, tid: Tid) -> Vec<u8> {
+        self.runtimes.as_mut().map_or(Vec::new(), |(_, reader)| reader.runtime_frames(pid, tid))
     }
 
     /// Captures those of `awake` whose event has fired, or that have gone to sleep.
@@ -136,7 +185,10 @@ impl Capturer {
             listed = list();
             listed.clone()
         };
-        let frozen = ptrace::freeze(relist, STACK_LIMIT)?;
+        let mut frames = FxHashMap::default();
+        let frozen = ptrace::freeze(relist, STACK_LIMIT, &mut |pid, tid| {
+            _ = frames.insert(tid, self.runtime_frames(pid, tid))
+        })?;
         let mut frozen: FxHashMap<_, _> = frozen.into_iter().map(|it| (it.tid, it)).collect();
 
         let mut captures = Vec::with_capacity(listed.len());
@@ -149,6 +201,7 @@ impl Capturer {
             };
             let mut sample = Sample::new(pid, tid, 0, ip);
             (sample.user_regs, sample.user_stack) = (Some(registers), stack);
+            sample.details_mut().capture = frames.remove(&tid).unwrap_or_default();
             // aarch64 steps back to the call's instruction, to make the call again.
             let has_not_moved = |earlier: &Capture| {
                 let Some(then) = &earlier.sample else { return false };
@@ -174,7 +227,10 @@ impl Capturer {
         captures: &mut Vec<Capture>,
     ) -> bool {
         let bare = |activity| Capture::without_stack(pid, tid, activity);
-        match sleeper::read_thread(pid, tid, stack_limit, self.kernel_asleep) {
+        let (mut frames, with_kernel) = (Vec::new(), self.kernel_asleep);
+        let mut read_frames =
+            || frames = if stack_limit > 0 { self.runtime_frames(pid, tid) } else { Vec::new() };
+        match sleeper::read_thread(pid, tid, stack_limit, with_kernel, &mut read_frames) {
             ThreadRead::Awake => return false,
             ThreadRead::Gone => {}
             ThreadRead::Zombie => captures.push(bare(Activity::Zombie)),
@@ -187,6 +243,7 @@ impl Capturer {
                 let system_call = sleeper.system_call;
                 thread.kernel_functions = std::mem::take(&mut sleeper.kernel_functions);
                 let sample = thread.sample.insert(sleeping_sample(pid, tid, 0, sleeper));
+                sample.details_mut().capture = frames;
                 // A 32-bit program numbers its calls differently.
                 let is_64_bit = sample.user_regs.as_ref().is_some_and(|it| !it.is_32_bit);
                 thread.system_call = system_call.filter(|_| is_64_bit);
@@ -211,7 +268,9 @@ impl Capturer {
     fn own_thread(&mut self, pid: Pid, tid: Tid) -> Capture {
         let (mut shot, start) = (OneShot::arm(one_shot::event(false), tid), Instant::now());
         while let Some(shot) = shot.as_mut().ok().filter(|_| start.elapsed() < TIMEOUT) {
-            if let Some(sample) = shot.take() {
+            if let Some(mut sample) = shot.take() {
+                // Its interpreted frames stay as they are until this call returns.
+                sample.details_mut().capture = self.runtime_frames(pid, tid);
                 return Capture::running(pid, tid, sample);
             }
         }

@@ -11,7 +11,7 @@ use sampan_profile::{
 };
 use serde_json::{Value, json};
 
-use super::{Snapshot, ThreadSnapshot};
+use super::{Snapshot, TaskSnapshot, ThreadSnapshot};
 use crate::pipeline::callchain::InferenceMarker;
 
 /// A longer function name pushes only its own source location to the right.
@@ -38,6 +38,7 @@ impl Snapshot {
                 "pid": threads[0].pid().get(),
                 "command": threads.last().and_then(named).map_or(command(threads), Thread::process),
                 "threads": threads.iter().map(|it| thread_json(it, named(it))).collect::<Value>(),
+                "tasks": self.tasks_of(threads[0].pid()).map(task_json).collect::<Value>(),
                 "warnings": Vec::from_iter(self.warnings().iter().map(|it| it.as_str())),
             });
             write_json(&mut out, &process)?;
@@ -45,6 +46,52 @@ impl Snapshot {
         }
         Ok(())
     }
+
+    fn tasks_of(&self, pid: sampan_data::Pid) -> impl Iterator<Item = &TaskSnapshot> {
+        self.tasks().iter().filter(move |task| task.pid() == pid)
+    }
+}
+
+fn task_json(task: &TaskSnapshot) -> Value {
+    let frames = task.frames().iter().map(
+        |it| json!({ "function": &*it.function, "file": it.file.as_deref(), "line": it.line }),
+    );
+    json!({ "name": task.name(), "frames": frames.collect::<Value>() })
+}
+
+/// Writes the tasks that wait at the same place together.
+fn write_tasks<'a>(
+    f: &mut fmt::Formatter<'_>,
+    tasks: impl Iterator<Item = &'a TaskSnapshot>,
+) -> fmt::Result {
+    const MOST_NAMED: usize = 8;
+    let mut groups: Vec<Vec<&TaskSnapshot>> = Vec::new();
+    for task in tasks {
+        match groups.iter_mut().find(|group| group[0].frames() == task.frames()) {
+            Some(group) => group.push(task),
+            None => groups.push(vec![task]),
+        }
+    }
+    for group in groups {
+        let names: Vec<_> =
+            group.iter().take(MOST_NAMED).map(|task| printable(task.name())).collect();
+        let (plural, more) = (
+            if group.len() == 1 { "" } else { "s" },
+            if group.len() > MOST_NAMED { ", ..." } else { "" },
+        );
+        writeln!(f, "\n{} task{plural} suspended: {}{more}", group.len(), names.join(", "))?;
+        let mut table = TextTable::new([TextColumn::left(), TextColumn::left()]).indent(4);
+        for frame in group[0].frames() {
+            let source = frame
+                .file
+                .as_ref()
+                .zip(frame.line)
+                .map(|(file, line)| format!("{}:{line}", printable(file)));
+            table.row([&*printable(&frame.function), &source.unwrap_or_default()]);
+        }
+        write!(f, "{table}")?;
+    }
+    Ok(())
 }
 
 /// The command line comes with a stack, and a main thread that has exited has none. So the last thread is asked.
@@ -59,6 +106,7 @@ fn thread_json(thread: &ThreadSnapshot<'_>, named: Option<&Thread>) -> Value {
             "module": frame.module().name(),
             "file": frame.file(),
             "line": frame.line(),
+            "language": frame.language(),
             "kernel": is_kernel(&frame),
             "inlined": frame.is_inlined(),
         })
@@ -87,6 +135,7 @@ impl fmt::Display for Snapshot {
                 writeln!(f)?;
                 write_group(f, &group)?;
             }
+            write_tasks(f, self.tasks_of(threads[0].pid()))?;
         }
         Ok(())
     }

@@ -14,5 +14,5 @@ mod session;
 mod wall_clock;
 
 pub use builder::{SnapshotBuilder, Snapshotter};
-pub use model::{Activity, Snapshot, ThreadSnapshot};
+pub use model::{Activity, Snapshot, TaskSnapshot, ThreadSnapshot};
 pub use wall_clock::WallClockRecorder;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rustc_hash::FxHashMap;
-use sampan_data::{Pid, StackQuality, Tid, Truncation, Warning};
+use sampan_data::{NamedFrame, Pid, StackQuality, Tid, Truncation, Warning};
 use sampan_profile::{Frame, Stack};
 
 use super::SnapshotBuilder;
@@ -75,6 +75,7 @@ pub(super) struct ThreadInfo {
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub(super) threads: Vec<ThreadInfo>,
+    pub(super) tasks: Vec<TaskSnapshot>,
     pub(super) profile: Profile,
     pub(super) warnings: Vec<Warning>,
 }
@@ -98,6 +99,11 @@ impl Snapshot {
         threads.map(move |info| ThreadSnapshot { info, stack: stacks.get(&info.tid).copied() })
     }
 
+    /// The coroutines that are suspended, and so on no thread's stack: asyncio's tasks.
+    pub fn tasks(&self) -> &[TaskSnapshot] {
+        &self.tasks
+    }
+
     /// The same stacks as a profile in which each thread counts once, for folded stacks or a flame graph.
     pub fn profile(&self) -> &Profile {
         &self.profile
@@ -106,6 +112,31 @@ impl Snapshot {
     /// Why some stacks or names are missing, a sentence each.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
+    }
+}
+
+/// A suspended task in a [`Snapshot`].
+#[derive(Clone, Debug)]
+pub struct TaskSnapshot {
+    pub(super) pid: Pid,
+    pub(super) name: String,
+    pub(super) frames: Vec<NamedFrame>,
+}
+
+impl TaskSnapshot {
+    /// Its process.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Its name, such as `Task-3`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The coroutine that waits, then the one that awaits it, and so on.
+    pub fn frames(&self) -> &[NamedFrame] {
+        &self.frames
     }
 }
 

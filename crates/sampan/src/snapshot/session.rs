@@ -1,5 +1,6 @@
 //! Captures a target's threads repeatedly, and keeps their binaries and mappings between snapshots.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sampan_data::{
@@ -13,6 +14,7 @@ use super::model::{Activity, ThreadInfo};
 use super::one_shot;
 use super::processes::{ProcessTracker, Selection};
 use crate::Result;
+use crate::capture::{LiveCapture, Method, Wants};
 use crate::clock::now;
 use crate::pipeline::{Input, Pipeline, ProcMaps, metadata};
 use crate::symbolize::{LiveBinaries, Symbolizer, undeleted};
@@ -20,12 +22,15 @@ use crate::symbolize::{LiveBinaries, Symbolizer, undeleted};
 /// How often threads are captured anew because the program was replaced, or a library unloaded, meanwhile.
 const RETAKES: usize = 2;
 const LONGEST_GRACE: Duration = Duration::from_millis(10);
+/// A reader that has only just run would not be let preempt the thread.
+const TRIGGER_PERIOD_NS: u64 = 1_000_000;
 
 pub(super) struct Session {
     selection: Selection,
     left_out: Option<Tid>,
     stop: bool,
     capturer: Capturer,
+    runtimes: Option<Arc<LiveCapture>>,
     tracker: ProcessTracker,
     binaries: LiveBinaries,
     kernel_functions: KernelFunctions,
@@ -70,6 +75,7 @@ impl Session {
         selection: Selection,
         stop: bool,
         with_kernel: bool,
+        with_runtimes: bool,
         measure: Measure,
         metadata: &Metadata,
     ) -> Self {
@@ -78,7 +84,19 @@ impl Session {
         let mut pipeline = Pipeline::new(metadata, Symbolizer::live(), false);
         pipeline.set_events(&events, events.len());
         metadata::describe(pipeline.profile(), &events, metadata);
-        let mut capturer = Capturer::new(with_kernel);
+        let runtimes = with_runtimes.then(|| {
+            let flags = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+            let clock = Attr {
+                kind: Attr::TYPE_SOFTWARE,
+                sample_period: TRIGGER_PERIOD_NS,
+                flags,
+                ..Attr::default()
+            };
+            let wants = Wants { runtimes: true, stacks_beyond: None, events: vec![0] };
+            LiveCapture::new(wants, Method::Preempt { clock, event: 0, is_eager: false })
+        });
+        runtimes.as_ref().inspect(|&capture| pipeline.use_captures(capture.clone()));
+        let mut capturer = Capturer::new(with_kernel, runtimes.clone());
         if let Measure::WallClock(interval) = measure {
             capturer.grace = (interval / 2).min(LONGEST_GRACE);
         }
@@ -87,6 +105,7 @@ impl Session {
             left_out: None,
             stop,
             capturer,
+            runtimes,
             tracker: ProcessTracker::default(),
             binaries: LiveBinaries::default(),
             kernel_functions: KernelFunctions::default(),
@@ -107,9 +126,14 @@ impl Session {
         let (mut captures, time) = self.capture(now())?;
         // Ids start again at the system's limit, so the main thread need not have the lowest.
         captures.sort_unstable_by_key(|it| (it.pid, it.tid.get().wrapping_sub(it.pid.get())));
-        let threads =
+        let mut threads: Vec<_> =
             captures.into_iter().map(|thread| self.add_thread(thread, time, period)).collect();
         self.pipeline.advance_all();
+        for thread in &mut threads {
+            self.pipeline
+                .runtime_thread_name(thread.tid)
+                .inspect(|name| thread.name = name.to_string());
+        }
         self.pipeline.symbolize();
         self.pipeline.forget_what_is_gone(ProcMaps::read);
         Ok(threads)
@@ -191,6 +215,7 @@ impl Session {
         {
             binary.symbols().do_without_lines();
         }
+        self.runtimes.as_ref().inspect(|capture| input.show_to(capture));
         self.pipeline.push(input);
     }
 }

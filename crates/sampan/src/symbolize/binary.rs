@@ -1,11 +1,13 @@
 //! One program or library, shared by everything that maps it.
 
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use sampan_data::BuildId;
 use sampan_demangle::readable;
+use sampan_runtimes::{Program, Runtime};
 use sampan_stack::elf::{Elf, FileOffset, Svma, debug_file};
 use sampan_stack::symbols::{Frame, PerfMap, Symbols};
 use sampan_stack::unwind::{UnwindTables, lacks_call_site};
@@ -27,7 +29,14 @@ pub(crate) struct Binary {
     perf_map_names: Mutex<PerfMap>,
     /// For a debug file that stands in for its binary, what turns a file offset into an address.
     assumed_bias: Option<u64>,
+    runtime: OnceLock<Option<FoundRuntime>>,
 }
+
+/// The index of a language, and its runtime or the name of a version that we cannot read.
+type FoundRuntime = (usize, Result<Arc<dyn Runtime>, String>);
+
+/// No source file that is read is larger.
+const LARGEST_SOURCE: u64 = 8 << 20;
 
 impl Binary {
     pub(super) fn new(elf: Elf, finder: DebugFileFinder) -> Self {
@@ -42,6 +51,7 @@ impl Binary {
             finder,
             perf_map_names: Mutex::default(),
             assumed_bias: None,
+            runtime: OnceLock::new(),
         }
     }
 
@@ -59,6 +69,25 @@ impl Binary {
             UnwindTables::new(elf.clone())
                 .with_debug_file(move || debug_file(&elf, &Offline(&finder)).map(Arc::new))
         })
+    }
+
+    /// The language runtime that it holds, if any.
+    pub fn runtime(&self) -> Option<&FoundRuntime> {
+        let recognise = || sampan_runtimes::recognise(&Program::new(self.elf.clone()));
+        self.runtime
+            .get_or_init(|| recognise().map(|(language, found)| (language, found.map(Arc::from))))
+            .as_ref()
+    }
+
+    /// A source file of a program that its runtime runs, as the process that mapped it sees that.
+    pub fn read_source(&self, path: &str) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
+        self.finder
+            .open_in_root(path.as_ref())?
+            .take(LARGEST_SOURCE)
+            .read_to_end(&mut text)
+            .ok()?;
+        Some(text)
     }
 
     pub fn build_id(&self) -> Option<BuildId> {

@@ -70,6 +70,12 @@ impl DebugFileFinder {
         &self.path
     }
 
+    /// Opens a file under the binary's root, with its user's rights.
+    #[cfg(feature = "stacks")]
+    pub fn open_in_root(&self, path: &Path) -> Option<File> {
+        View { root: self.root.clone()?, user: self.user.clone() }.open(path)
+    }
+
     /// Whether a file that names come from was written to while a part of it was mapped.
     pub fn mapped_file_changed(&self) -> bool {
         self.found().large.iter().any(|file| file.changed_while_mapped())

@@ -50,6 +50,8 @@ pub(crate) enum Origin {
         name: String,
         since: u64,
     },
+    /// The functions of a language. An offset is a [`RuntimeAddress`](super::RuntimeAddress).
+    Runtime,
     Unknown,
 }
 

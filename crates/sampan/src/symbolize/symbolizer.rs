@@ -76,7 +76,7 @@ impl Symbolizer {
     ) -> Result<Self> {
         let binaries = Some(Arc::new(Mutex::new(RecordedBinaries::new(symfs)?)));
         let symfs = symfs.map(Path::to_owned);
-        Ok(Self::new(Context { metadata, symfs, stored, binaries, running_kernel: None }))
+        Ok(Self::new(Context { metadata, symfs, stored, binaries, ..Context::default() }))
     }
 
     fn new(mut context: Context) -> Self {
@@ -87,6 +87,11 @@ impl Symbolizer {
     /// `None` for a file.
     pub(crate) fn running_kernel(&self) -> Option<&Arc<Kernel>> {
         self.context.running_kernel.as_ref()
+    }
+
+    /// Where a live pipeline puts the functions of language runtimes, to have them named.
+    pub(crate) fn runtime_functions(&self) -> &Arc<sampan_runtimes::FunctionTable> {
+        &self.context.runtime_functions
     }
 
     /// Finds a file's binaries. `None` for live processes, whose binaries are opened as they are mapped.

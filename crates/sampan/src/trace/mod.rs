@@ -31,19 +31,13 @@ pub struct Tracer {
 }
 
 /// Configures a [`Tracer`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TracerBuilder {
     target: Option<Target>,
     slower_than: Option<Duration>,
     paused: bool,
-    runtimes: bool,
-}
-
-impl Default for TracerBuilder {
-    fn default() -> Self {
-        Self { target: None, slower_than: None, paused: false, runtimes: true }
-    }
+    native_only: bool,
 }
 
 impl TracerBuilder {
@@ -67,7 +61,7 @@ impl TracerBuilder {
 
     /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is that they do.
     pub fn runtimes(mut self, wanted: bool) -> Self {
-        self.runtimes = wanted;
+        self.native_only = !wanted;
         self
     }
 
@@ -76,8 +70,10 @@ impl TracerBuilder {
         let stats = Arc::default();
         let tracing = Tracing { slower_than: self.slower_than, stats: Arc::clone(&stats) };
         let target = self.target.unwrap_or_else(Target::current_process);
-        let builder =
-            Recorder::builder().target(target).runtimes(self.runtimes).extension(Arc::new(tracing));
+        let builder = Recorder::builder()
+            .target(target)
+            .runtimes(!self.native_only)
+            .extension(Arc::new(tracing));
         Ok(Tracer { recorder: builder.keep_samples(true).paused(self.paused).start()?, stats })
     }
 }

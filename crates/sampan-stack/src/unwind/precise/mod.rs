@@ -288,7 +288,7 @@ impl Unwound {
     fn cut_for_skid(&mut self) {
         self.chain.truncate(1);
         self.fingerprints.truncate(1);
-        (self.quality, self.guessed, self.cut) =
+        (self.quality, self.guessed, self.missed) =
             (StackQuality::Truncated(Truncation::Skid), None, None);
     }
 

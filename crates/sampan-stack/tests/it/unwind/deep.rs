@@ -1,8 +1,8 @@
-//! Stacks that no single copy holds: joined from earlier samples, or bridged from the live stack.
+//! Stacks that no single copy holds: joined from earlier samples, or completed by captured pieces.
 
 use sampan_data::StackQuality::{self, Complete, Inferred, Truncated};
 use sampan_data::{Arch, Tid, Truncation};
-use sampan_stack::unwind::{LiveStackExtender, StackCopy, StackStitcher, Unwinder};
+use sampan_stack::unwind::{Registers, StackCopy, StackStitcher, Unwinder, Unwound};
 
 use super::{Process, SP, bytes};
 
@@ -16,7 +16,6 @@ struct Recording {
     code: Process,
     unwinder: Unwinder,
     stitcher: StackStitcher,
-    extender: LiveStackExtender,
     /// The value of a preserved register, and of every local variable.
     register: u64,
     locals: u64,
@@ -28,7 +27,6 @@ impl Recording {
             code: Process::assemble(Arch::X86_64, include_str!("x86_64.s")),
             unwinder: Unwinder::new(),
             stitcher: StackStitcher::new(),
-            extender: LiveStackExtender::new(),
             register: 0,
             locals: 0,
         }
@@ -43,14 +41,12 @@ impl Recording {
         ([vec![leaf], vec![inner; depth], vec![outer, root]].concat(), bytes(&stack))
     }
 
-    /// Samples a thread while its live stack is `live`. Whatever is found must be true.
-    fn sample(&mut self, (chain, stack): (Vec<u64>, Vec<u8>), live: &[u8]) -> StackQuality {
+    /// Samples a thread. Whatever is found must be true.
+    fn sample(&mut self, (chain, stack): (Vec<u64>, Vec<u8>)) -> StackQuality {
         let (sp, copy) = (SP - stack.len() as u64, &stack[..stack.len().min(COPY)]);
         let registers = [(IP, chain[0]), (RBX, self.register)];
         let mut out = self.code.unwind_with(&mut self.unwinder, &registers, sp, copy);
         self.stitcher.join(THREAD, &mut out, &StackCopy::new(sp, copy));
-        let live = StackCopy::new(SP - live.len() as u64, live);
-        self.extender.extend(THREAD, &mut out, &live, &mut self.unwinder, &mut &self.code);
         assert!(if out.quality == CUT {
             chain.starts_with(&out.chain)
         } else {
@@ -62,8 +58,7 @@ impl Recording {
     /// Samples a recursion `depth` KiB deep.
     fn recursion(&mut self, outer: &str, depth: usize) -> StackQuality {
         let thread = self.thread(outer, "step_return", 128, depth);
-        let live = thread.1.clone();
-        self.sample(thread, &live)
+        self.sample(thread)
     }
 
     fn giant(&self, outer: &str) -> (Vec<u64>, Vec<u8>) {
@@ -102,7 +97,7 @@ fn a_sample_in_code_without_tables_does_not_spoil_later_joins() {
     recording.recursion("from_first", 60);
     let mut in_bare_code = recording.thread("from_first", "step_return", 128, 60);
     in_bare_code.0[0] = recording.code.at("bare_ret");
-    assert_eq!(recording.sample(in_bare_code, &[]), Complete);
+    assert_eq!(recording.sample(in_bare_code), Complete);
     assert_eq!(recording.recursion("from_first", 100), Inferred);
 }
 
@@ -113,26 +108,22 @@ fn a_stack_is_not_joined_to_that_of_a_forgotten_thread() {
     assert_eq!(recording.recursion("from_second", 100), CUT);
 }
 
-fn the_live_stack_gives_a_giant_frames_callers_during_its_call_and_just_after() {
+fn a_walk_names_the_address_that_it_lacks_and_a_piece_there_completes_it() {
     let mut recording = Recording::new();
-    let thread = recording.giant("from_first");
-    assert_eq!(recording.sample(thread.clone(), &[]), CUT);
-    assert_eq!(recording.sample(thread.clone(), &thread.1), Inferred);
-    assert_eq!(recording.sample(thread, &[]), Inferred);
-}
+    let (chain, stack) = recording.giant("from_first");
+    let sp = SP - stack.len() as u64;
+    let cut =
+        recording.code.unwind_with(&mut recording.unwinder, &[(IP, chain[0])], sp, &stack[..COPY]);
+    assert_eq!((cut.quality, cut.missed), (CUT, Some(SP - 16)));
 
-fn the_live_stack_is_not_used_if_it_shows_a_call_of_another_function() {
-    let mut recording = Recording::new();
-    let (_, moved_on) = recording.giant("from_other_call");
-    assert_eq!(recording.sample(recording.giant("from_first"), &moved_on), CUT);
-}
-
-fn the_live_stack_is_not_used_for_a_giant_frame_seen_under_two_callers() {
-    let mut recording = Recording::new();
-    let [first, second] = ["from_first", "from_second"].map(|outer| recording.giant(outer));
-    assert_eq!(recording.sample(first.clone(), &first.1), Inferred);
-    assert_eq!(recording.sample(first.clone(), &second.1), CUT);
-    assert_eq!(recording.sample(second, &first.1), CUT);
+    let registers = Registers::from_sample(
+        Arch::X86_64,
+        &Registers::sampled_ip_and_sp(Arch::X86_64, chain[0], sp),
+    );
+    let (pieces, mut whole) = ([(SP - 64, &stack[stack.len() - 64..])], Unwound::default());
+    let memory = StackCopy::new(sp, &stack[..COPY]).with_pieces(&pieces);
+    recording.unwinder.unwind(&registers, &memory, &mut &recording.code, &mut whole);
+    assert_eq!((whole.quality, whole.missed, whole.chain), (Complete, None, chain));
 }
 
 sampan_testkit::tests![
@@ -141,7 +132,5 @@ sampan_testkit::tests![
     frames_with_other_registers_or_variables_are_not_joined,
     a_sample_in_code_without_tables_does_not_spoil_later_joins,
     a_stack_is_not_joined_to_that_of_a_forgotten_thread,
-    the_live_stack_gives_a_giant_frames_callers_during_its_call_and_just_after,
-    the_live_stack_is_not_used_if_it_shows_a_call_of_another_function,
-    the_live_stack_is_not_used_for_a_giant_frame_seen_under_two_callers,
+    a_walk_names_the_address_that_it_lacks_and_a_piece_there_completes_it,
 ];

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sampan_data::{Cpu, Mmap, Record, Sample, Tid};
 
+use crate::capture::LiveCapture;
 use crate::pipeline::synthesize::lost_mappings::Rescan;
 use crate::symbolize::{Binary, LiveBinaries, is_jit};
 
@@ -53,6 +54,17 @@ impl Input {
                 Self::Mapping(mmap, binary)
             }
             record => Self::Record(record),
+        }
+    }
+
+    /// Tells `capture` of it, if it changes what a process runs.
+    pub(crate) fn show_to(&self, capture: &LiveCapture) {
+        match self {
+            Self::Mapping(mmap, Some(binary)) => capture.observe_mapping(mmap, binary),
+            Self::Record(record @ (Record::Fork(_) | Record::Comm(_) | Record::Exit(_))) => {
+                capture.observe(record)
+            }
+            _ => {}
         }
     }
 

@@ -39,6 +39,7 @@ impl Pipeline {
             self.now = self.now.max(limit);
         }
         self.lost_mappings.advance(self.now);
+        self.name_young_threads();
     }
 
     /// Processes everything in the queue, for a source that has nothing more to add for now.

@@ -10,13 +10,15 @@ use sampan_stack::unwind::UNKNOWN_CALLER;
 use super::{ModuleTable, Space};
 use crate::pipeline::callchain::FrameAddress;
 use crate::symbolize::module::named_key;
-use crate::symbolize::{Module, Origin};
+use crate::symbolize::{Module, Origin, RuntimeAddress};
 
 /// The part of the address space that all processes share.
 pub(crate) struct KernelSpace {
     pub(super) space: Space,
     /// The modules for the kernel's addresses outside its mappings, for a guest kernel's, and for all others.
     fallbacks: [Arc<Module>; 3],
+    /// The module of each language's functions.
+    languages: Vec<Arc<Module>>,
     /// For a prelude: the record that mapped each module of the running kernel, by the module's index.
     pub(super) records: FxHashMap<usize, Record>,
 }
@@ -31,11 +33,25 @@ impl KernelSpace {
         let fallbacks = fallbacks.map(|(name, origin, kind)| {
             modules.insert(named_key(name.as_bytes()), origin, name.as_bytes(), None, kind)
         });
-        Self { space: Space::default(), fallbacks, records: FxHashMap::default() }
+        let languages = sampan_runtimes::LANGUAGES.iter().map(|language| {
+            let name = format!("[{}]", language.name).into_bytes();
+            modules.insert(named_key(&name), Origin::Runtime, &name, None, ModuleKind::Runtime)
+        });
+        Self {
+            space: Space::default(),
+            fallbacks,
+            languages: languages.collect(),
+            records: FxHashMap::default(),
+        }
     }
 
     pub(crate) fn beside<'a>(&'a self, process: &'a Space) -> CodeMap<'a> {
-        CodeMap { process, kernel: &self.space, fallbacks: &self.fallbacks }
+        CodeMap {
+            process,
+            kernel: &self.space,
+            fallbacks: &self.fallbacks,
+            languages: &self.languages,
+        }
     }
 
     /// Forgets the records of the modules that have been unloaded.
@@ -53,6 +69,7 @@ pub(crate) struct CodeMap<'a> {
     process: &'a Space,
     kernel: &'a Space,
     fallbacks: &'a [Arc<Module>; 3],
+    languages: &'a [Arc<Module>],
 }
 
 impl<'a> CodeMap<'a> {
@@ -69,7 +86,10 @@ impl<'a> CodeMap<'a> {
             CpuMode::Kernel if address == UNKNOWN_CALLER - 1 => (None, unknown),
             CpuMode::Kernel => (self.kernel.find(address), kernel),
             CpuMode::GuestKernel => (None, guest),
-            CpuMode::User => (self.process.find(address), unknown),
+            CpuMode::User => match RuntimeAddress::at(address) {
+                Some(at) => (None, &self.languages[at.language]),
+                None => (self.process.find(address), unknown),
+            },
             CpuMode::Unknown => {
                 // Old recordings map the kernel from address 0. No kernel lies in the first 2 GB.
                 let in_kernel = || self.kernel.find(address).filter(|_| address >= 1 << 31);

@@ -11,6 +11,7 @@ use sampan_profile::{ModuleKind, UNKNOWN_MODULE};
 use sampan_stack::space::Region;
 
 use super::{ProcessTable, Subject};
+use crate::capture::LoadedRuntime;
 use crate::pipeline::callchain::{branch_addresses, frame_addresses};
 use crate::symbolize::module::{
     ANONYMOUS, file_key, is_hidden_module, jit_key, ksymbol_key, named_key,
@@ -46,6 +47,10 @@ impl ProcessTable {
             _ => (mmap.offset, self.file_module(mmap, binary)),
         };
         let (is_live, process) = (self.is_live(), self.tasks.process(mmap.pid));
+        if self.finds_runtimes && process.runtime.is_none() {
+            process.runtime =
+                content.binary().and_then(|binary| LoadedRuntime::mapped_by(mmap, binary));
+        }
         if is_live {
             self.modules.keep_first_mapping(&content, mmap);
             process.missing.unmap(start..end);

@@ -41,6 +41,8 @@ pub(crate) struct ProcessTable {
     listed_build_ids: FxHashMap<PathBuf, BuildId>,
     /// Whether any process has mapped JIT code.
     has_jit_code: bool,
+    /// Whether mappings are searched for language runtimes.
+    pub(super) finds_runtimes: bool,
     /// The processes that have made so many mappings that `/proc` should be asked which are left.
     pub(super) to_recheck: Vec<Pid>,
     /// A buffer for the sample in hand.
@@ -59,6 +61,7 @@ impl ProcessTable {
             subject: binaries.map_or(Subject::Live { labels: Vec::new() }, Subject::File),
             listed_build_ids: listed.collect(),
             has_jit_code: false,
+            finds_runtimes: false,
             to_recheck: Vec::new(),
             frames: Vec::new(),
         }

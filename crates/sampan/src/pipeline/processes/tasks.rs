@@ -10,6 +10,7 @@ use sampan_data::{Comm, CommandLine, Pid, Task, Tid};
 use sampan_profile::{ProfileBuilder, ThreadId};
 use sampan_stack::space::AddressSpace;
 
+use crate::capture::LoadedRuntime;
 use crate::pipeline::callchain::RecentStack;
 use crate::symbolize::Module;
 
@@ -25,6 +26,8 @@ pub(crate) struct Process {
     /// Its command line, with a zero after each argument, or, failing that, the name that its last exec gave it.
     title: Option<Arc<OsStr>>,
     threads: usize,
+    /// The language runtime that it has loaded, if its frames are wanted.
+    pub(crate) runtime: Option<LoadedRuntime>,
     /// Whether any of its mappings may be JIT code.
     pub(crate) has_jit_code: bool,
     /// If it inherited JIT code: the time of its fork, and its mappings then.
@@ -98,6 +101,10 @@ impl Tasks {
         self.processes.get(&pid).map(|process| &process.space)
     }
 
+    pub(crate) fn runtime(&self, pid: Pid) -> Option<&LoadedRuntime> {
+        self.processes.get(&pid)?.runtime.as_ref()
+    }
+
     pub(crate) fn find(&mut self, pid: Pid) -> Option<&mut Process> {
         self.processes.get_mut(&pid)
     }
@@ -147,6 +154,7 @@ impl Tasks {
         let is_new = !fork.preexisting && fork.stamp.time != Some(0);
         let parent =
             self.processes.get(&fork.parent_pid).filter(|_| is_new && fork.pid != fork.parent_pid);
+        let runtime = parent.and_then(|parent| parent.runtime.clone());
         let inherited =
             parent.map(|parent| (parent.space.clone(), parent.title.clone(), parent.has_jit_code));
         let (process, thread) = self.thread(fork.pid, fork.tid);
@@ -156,7 +164,15 @@ impl Tasks {
         let Some((space, title, has_jit_code)) = inherited else { return };
         let (threads, inherited) =
             (process.threads, has_jit_code.then(|| (fork.stamp.time, space.clone())));
-        *process = Process { space, title, threads, has_jit_code, inherited, ..Process::default() };
+        *process = Process {
+            space,
+            title,
+            threads,
+            runtime,
+            has_jit_code,
+            inherited,
+            ..Process::default()
+        };
     }
 
     pub(crate) fn rename(&mut self, comm: &Comm) {

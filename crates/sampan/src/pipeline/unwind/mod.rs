@@ -1,5 +1,8 @@
 //! Replaces a sample's registers and stack copy with its call chain, on several threads where that pays.
 
+mod captured;
+mod hints;
+mod interleave;
 mod live_memory;
 mod skid;
 
@@ -13,14 +16,15 @@ use sampan_data::{
 };
 use sampan_stack::elf::FileOffset;
 use sampan_stack::unwind::{
-    Code, CodeLocation, LiveStackExtender, PreciseEvent, Registers, StackCopy, StackStitcher,
-    Unwinder, Unwound,
+    Code, CodeLocation, PreciseEvent, Registers, StackCopy, StackStitcher, Unwinder, Unwound,
 };
 
+pub(super) use self::captured::CaptureReader;
 use self::live_memory::LiveMemory;
 use self::skid::{Evidence, KernelFrames};
 use super::processes::{ProcessTable, Space};
 use super::{Input, callchain};
+use crate::capture::LoadedRuntime;
 use crate::parallel;
 use crate::symbolize::{Origin, Symbolizer};
 
@@ -79,7 +83,9 @@ pub(super) struct SampleUnwinder {
     /// A stack for each sample of a run.
     walked: Vec<Unwound>,
     /// `None` unless callers may be guessed from what was read at another moment.
-    inference: Option<(StackStitcher, LiveStackExtender)>,
+    inference: Option<StackStitcher>,
+    /// `None` unless samples may come with a capture.
+    pub(super) captures: Option<CaptureReader>,
     skid: Evidence,
     kernel_frames: KernelFrames,
 }
@@ -119,6 +125,14 @@ fn user_event(sample: &Sample) -> PreciseEvent {
     PreciseEvent { ip: sample.ip, has_run: sample.exact_ip, interrupted_at: first }
 }
 
+#[inline]
+fn drop_capture(sample: &mut Sample) {
+    if let Some(details) = sample.details.as_mut().filter(|details| !details.capture.is_empty()) {
+        details.capture = Vec::new();
+        sample.details.take_if(|details| **details == Default::default());
+    }
+}
+
 impl SampleUnwinder {
     pub(super) fn new(arch: Arch, is_live: bool, symbolizer: Arc<Symbolizer>) -> Self {
         let function_start = move |address| symbolizer.kernel_function_start(address);
@@ -129,6 +143,7 @@ impl SampleUnwinder {
             walkers: vec![Walker::new(is_live)],
             walked: Vec::new(),
             inference: None,
+            captures: None,
             skid: Evidence::default(),
             kernel_frames: KernelFrames::new(function_start),
         }
@@ -183,15 +198,16 @@ impl SampleUnwinder {
             }
             count += 1;
         }
-        self.unwind_copies(&mut copies, threads, space_of);
+        self.unwind_copies(&mut copies, threads, space_of, processes);
         count
     }
 
-    /// Drops the registers that a sample was unwound from, once the stages have seen them.
+    /// Drops the registers and the capture that a sample was unwound from, once the stages have seen them.
     #[inline]
     pub(super) fn drop_registers(&self, sample: &mut Sample) {
         let copies_stacks = || self.events.get(sample.event).is_some_and(|it| it.copies_stacks);
         sample.user_regs.take_if(|_| copies_stacks());
+        drop_capture(sample);
     }
 
     /// Forgets the stack and the memory of a thread that has exited or has replaced its program.
@@ -201,10 +217,8 @@ impl SampleUnwinder {
             Record::Exit(exit) => exit.tid,
             _ => return,
         };
-        if let Some((stitcher, extender)) = &mut self.inference {
-            stitcher.forget(tid);
-            extender.forget(tid);
-        }
+        self.inference.iter_mut().for_each(|stitcher| stitcher.forget(tid));
+        self.captures.iter_mut().for_each(|captures| captures.forget(tid));
         self.walkers.iter_mut().flat_map(|it| &mut it.live).for_each(|live| live.forget(tid));
     }
 
@@ -249,6 +263,7 @@ impl SampleUnwinder {
         samples: &mut [&mut Sample],
         threads: usize,
         space_of: impl Fn(Pid) -> &'a Space + Sync,
+        processes: &ProcessTable,
     ) {
         let (threads, mut walked) =
             (threads.min(samples.len().div_ceil(SHARE)), std::mem::take(&mut self.walked));
@@ -267,13 +282,22 @@ impl SampleUnwinder {
             self.skid.note(sample.event, stack.skid);
         }
         for (sample, stack) in samples.iter_mut().zip(&mut walked) {
-            self.complete(sample, stack, space_of(sample.pid));
+            let runtime =
+                processes.finds_runtimes.then(|| processes.tasks.runtime(sample.pid)).flatten();
+            self.complete(sample, stack, space_of(sample.pid), runtime);
         }
         self.walked = walked;
     }
 
-    /// Puts a stack that has been walked into its sample, with the callers that may be guessed.
-    fn complete(&mut self, sample: &mut Sample, unwound: &mut Unwound, space: &Space) {
+    /// Puts a stack that has been walked into its sample, with the callers that may be guessed and the frames of its
+    /// runtime. The sample keeps its capture only if the stack needed it.
+    fn complete(
+        &mut self,
+        sample: &mut Sample,
+        unwound: &mut Unwound,
+        space: &Space,
+        runtime: Option<&LoadedRuntime>,
+    ) {
         let (stack, is_precise) = (std::mem::take(&mut sample.user_stack), self.is_precise(sample));
         if is_precise {
             self.kernel_frames.tie(sample);
@@ -293,17 +317,11 @@ impl SampleUnwinder {
         if self.skid.shows_skid(sample.event, unwound.skid) {
             unwound.allow_for_skid(self.inference.is_some());
         }
-        if let Some((stitcher, extender)) = &mut self.inference {
-            let memory = StackCopy::new(registers.sp().unwrap_or(0), &stack);
-            stitcher.join(sample.tid, unwound, &memory);
-            // Reading the live stack takes longer than a recorder that sheds load can afford.
-            if let Walker { unwinder, live: Some(live) } = &mut self.walkers[0]
-                && !was_shortened
-            {
-                let mut code = MappedCode { space, thread: sample.tid, live: Some(live) };
-                let live = live.stack(sample.tid);
-                extender.extend(sample.tid, unwound, &live, unwinder, &mut code);
-            }
+        let sp = registers.sp().unwrap_or(0);
+        let mut needs_capture =
+            self.captures.as_mut().is_some_and(|it| it.learn(sample, (sp, &stack), unwound));
+        if let Some(stitcher) = &mut self.inference {
+            stitcher.join(sample.tid, unwound, &StackCopy::new(sp, &stack));
         }
         // Late in `execve` the registers are still the old program's, and the new one has no frame yet.
         let is_unmapped = |ip| space.find(ip).is_none();
@@ -312,6 +330,13 @@ impl SampleUnwinder {
         {
             unwound.chain.clear();
             unwound.quality = StackQuality::Complete;
+        }
+
+        if let Some((captures, runtime)) = self.captures.as_mut().zip(runtime) {
+            needs_capture |= captures.add_frames(sample, runtime, unwound);
+        }
+        if !needs_capture {
+            drop_capture(sample);
         }
 
         if let Some(user) = sample.callchain.iter().position(|&entry| entry == context::USER) {
@@ -355,7 +380,9 @@ impl Walker {
     ) {
         let Some(registers) = &sample.user_regs else { return out.clear() };
         let registers = Registers::from_sample(arch, registers);
-        let memory = StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack);
+        let pieces = captured::stack_pieces(sample);
+        let memory =
+            StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack).with_pieces(&pieces);
         let code = &mut MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
         // After an event in the kernel, the user registers are those with which the thread entered it.
         if is_precise && sample.mode == CpuMode::User {

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use sampan_data::{Attr, AttrFlags, Cpu, Decoder, Sample, Tid};
 use sampan_event::{Descriptor, Scope};
 
+use crate::capture::KernelCapture;
 use crate::clock::now;
 use crate::record::event_set::EventSet;
 use crate::record::period;
@@ -43,14 +44,20 @@ pub(crate) struct JitteredClocks {
     /// The index of the inherited event, and that by which the decoder knows these.
     event: usize,
     own_event: usize,
+    bpf: Option<Arc<KernelCapture>>,
     threads: FxHashMap<Tid, Thread>,
 }
 
 impl JitteredClocks {
     /// `attr` is that of the inherited `event`, with a fixed period.
-    pub(crate) fn new(attr: Attr, event: usize, own_event: usize) -> Self {
+    pub(crate) fn new(
+        attr: Attr,
+        event: usize,
+        own_event: usize,
+        bpf: Option<Arc<KernelCapture>>,
+    ) -> Self {
         let flags = (attr.flags | AttrFlags::DISABLED) - AttrFlags::CONTEXT_SWITCH;
-        Self { attr: Attr { flags, ..attr }, event, own_event, threads: FxHashMap::default() }
+        Self { attr: Attr { flags, ..attr }, event, own_event, bpf, threads: FxHashMap::default() }
     }
 
     /// Gives a thread its clocks. If that fails, it keeps to its inherited event.
@@ -67,6 +74,7 @@ impl JitteredClocks {
         let open = |rings: &CpuRings| {
             let descriptor =
                 Descriptor::open(&self.attr, Scope::Thread(tid, Some(rings.cpu)), None).ok()?;
+            self.bpf.as_ref().inspect(|bpf| bpf.attach(&descriptor, &self.attr));
             let id =
                 descriptor.redirect_to(&rings.samples.owner).and_then(|()| descriptor.id()).ok()?;
             let (descriptor, periods) = (Arc::new(descriptor), [self.attr.sample_period; 2]);

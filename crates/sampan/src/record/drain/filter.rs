@@ -6,8 +6,10 @@ use std::time::Duration;
 use sampan_data::{Attr, Decoder, EventDesc, Lost, Record, Summary, Warning, warning};
 
 use super::load_shedding::{Admission, is_switch_or_poll};
+use crate::capture::KernelCapture;
 use crate::clock::now;
 use crate::pipeline::{Input, SidebandResolver};
+use crate::record::capturing::CaptureDrain;
 use crate::record::coverage::CoverageWatch;
 use crate::record::event_set::OpenEvent;
 use crate::record::off_cpu::SleeperPoller;
@@ -22,7 +24,7 @@ const BEHIND: u8 = 3;
 pub(crate) struct Events {
     decoder: Decoder,
     /// The profile and the file know the events below this index. Helpers follow, then the sideband event,
-    /// and last the jittered clock.
+    /// the jittered clock, and last the output of BPF.
     shown: usize,
     sideband: usize,
 }
@@ -34,8 +36,9 @@ impl Events {
     }
 
     pub(crate) fn of(plan: &Plan, sideband: &Attr, open: &[OpenEvent]) -> Self {
-        let clock = plan.variable_clock().map(|(_, attr)| attr);
-        let attrs: Vec<_> = plan.attrs().chain([sideband]).chain(&clock).copied().collect();
+        let clock = plan.variable_clock().map_or(*sideband, |(_, attr)| attr);
+        let attrs: Vec<_> =
+            plan.attrs().copied().chain([*sideband, clock, KernelCapture::output_attr()]).collect();
         let mut events = Self::new(&attrs, plan.shown().len(), plan.events.len());
         events.add(open);
         events
@@ -44,6 +47,10 @@ impl Events {
     /// The index under which samples of a jittered clock are decoded.
     pub(crate) fn jittered_clock(plan: &Plan) -> usize {
         plan.events.len() + 1
+    }
+
+    pub(crate) fn bpf_output(plan: &Plan) -> usize {
+        plan.events.len() + 2
     }
 
     fn add(&mut self, open: &[OpenEvent]) {
@@ -55,6 +62,7 @@ impl Events {
 pub(crate) struct RecordFilter {
     pub(crate) sideband: SidebandResolver,
     pub(crate) coverage: CoverageWatch,
+    pub(crate) captures: Option<CaptureDrain>,
     events: Events,
     poller: Option<SleeperPoller>,
     shared: Arc<Shared>,
@@ -80,6 +88,7 @@ impl RecordFilter {
         Self {
             sideband,
             coverage,
+            captures: None,
             events,
             poller,
             shared,
@@ -95,6 +104,18 @@ impl RecordFilter {
 
     pub(crate) fn add_events(&mut self, open: &[OpenEvent]) {
         self.events.add(open);
+    }
+
+    pub(crate) fn connect_captures(&mut self, rings: &CpuRings) {
+        let (event_set, decoder) = (&self.shared.event_set, &mut self.events.decoder);
+        self.captures.iter_mut().for_each(|captures| captures.connect(rings, event_set, decoder));
+    }
+
+    /// Starts capturing in the processes that have been described since the last call.
+    pub(crate) fn prepare_captures(&mut self) {
+        if let Some(captures) = &self.captures {
+            captures.observe(self.sideband.take_unseen(), now());
+        }
     }
 
     /// The time of the latest record so far.
@@ -116,7 +137,9 @@ impl RecordFilter {
         let room = self.room();
         self.events.decoder.limit_stack_copies(room.stack_limit());
         let Ok(mut record) = self.events.decoder.decode(bytes) else { return };
-        if self.coverage.uses_up(&mut record) {
+        if self.captures.as_mut().is_some_and(|it| it.uses_up(&mut record))
+            || self.coverage.uses_up(&mut record)
+        {
             return;
         }
         match (&record, &mut self.poller) {
@@ -139,6 +162,17 @@ impl RecordFilter {
     pub(crate) fn end_pass(&mut self, was_late: bool) {
         self.lateness = if was_late { self.lateness + 1 } else { self.lateness.saturating_sub(1) }
             .min(2 * BEHIND);
+        self.prepare_captures();
+        for mut sample in
+            self.captures.as_ref().map_or(Vec::new(), |it| it.capture.take_triggered())
+        {
+            // Its stack is all in its capture, so it is kept whole or counts as missed.
+            if self.room() != Admission::Whole {
+                (sample.user_regs, sample.user_stack, sample.details) = Default::default();
+            }
+            self.shared.backlog.admit(&mut sample, Admission::Whole);
+            self.sideband.add(Input::Record(sample.into()));
+        }
         let changes = self.shared.event_set.take_changes();
         let Some(poller) = &mut self.poller else { return };
         let mut inputs = Vec::new();
@@ -187,6 +221,8 @@ impl RecordFilter {
             let text = "To keep up, the recorder dropped context switches, so some waits are missing; record fewer threads.";
             drop_stats.warnings.push(warning!(LostData, "{text}"));
         }
+        self.sideband.complete();
+        self.prepare_captures();
         DrainedBatch { inputs: self.sideband.take(), watermark, drop_stats, drained_at: now() }
     }
 

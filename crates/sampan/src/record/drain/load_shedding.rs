@@ -63,6 +63,13 @@ impl Backlog {
         if shorten {
             sample.user_stack.truncate(SHORT_STACK);
             sample.user_stack.shrink_to(SHORT_STACK + 1);
+            if let Some(details) = &mut sample.details {
+                let mut frames = Vec::new();
+                let kept = sampan_capture::items(&details.capture)
+                    .filter(|it| it.tag != sampan_capture::Item::STACK);
+                kept.for_each(|item| item.write(&mut frames));
+                details.capture = frames;
+            }
             // Unwinding keeps this as the reason if the short copy does not reach the root.
             sample.quality = StackQuality::Truncated(Truncation::Shed);
         }
@@ -103,7 +110,10 @@ pub(super) fn is_switch_or_poll(input: &Input) -> bool {
 
 fn footprint(sample: &Sample) -> usize {
     let details = sample.details.as_deref().map_or(0, |details| {
-        size_of_val(details) + size_of_val(&*details.branches) + details.raw.len()
+        size_of_val(details)
+            + size_of_val(&*details.branches)
+            + details.raw.len()
+            + details.capture.len()
     });
     RECORD + size_of_val(&*sample.callchain) + sample.user_stack.len() + details
 }

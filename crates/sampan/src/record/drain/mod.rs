@@ -109,8 +109,13 @@ impl Drain {
         let watermark = self.filter.latest();
         // Samples go first, so that the mappings that they depend on are sure to come in the same pass.
         let mut is_late = false;
-        for CpuRings { samples, .. } in &mut self.rings {
+        for CpuRings { cpu, samples, pending, .. } in &mut self.rings {
+            self.filter.captures.iter_mut().for_each(|captures| captures.swap_pending(pending));
             is_late |= 2 * drain(&mut samples.ring, &mut self.filter) >= samples.ring.capacity();
+            if let Some(captures) = &mut self.filter.captures {
+                captures.swap_pending(pending);
+                captures.mark_drained(*cpu);
+            }
         }
         for (index, CpuRings { sideband, .. }) in self.rings.iter_mut().enumerate() {
             let drained = drain(&mut sideband.ring, &mut self.filter);
@@ -136,6 +141,7 @@ impl Drain {
         let Some(rings) = self.rings.iter().find(|rings| rings.cpu == cpu) else { return Ok(()) };
         let events = self.hotplug.open(rings)?;
         self.filter.add_events(&events);
+        self.filter.connect_captures(rings);
         // Until now, no event reported the forks and mappings on that CPU.
         self.filter.sideband.distrust_all();
         let turned = self.shared.event_set.replace(cpu, events);

@@ -11,6 +11,7 @@ use sampan_event::procfs;
 use sampan_event::sleeper::SyscallFile;
 
 use crate::attach::list_threads;
+use crate::capture::ThreadReader;
 use crate::clock::now;
 use crate::pipeline::synthesize::{STACK_LIMIT, sleeping_sample};
 use crate::pipeline::{Input, ThreadPoll};
@@ -42,6 +43,8 @@ pub(crate) struct SleeperPoller {
     polls_every_sleep: bool,
     /// Whether the recording unwinds stacks at all.
     unwinds: bool,
+    /// Reads the frames of language runtimes.
+    pub(crate) reader: Option<ThreadReader>,
     /// The only threads that are sampled, if not all are.
     only: Option<Vec<Tid>>,
     own: Vec<Tid>,
@@ -162,7 +165,12 @@ impl SleeperPoller {
             *wants_poll = false;
             let (file, time) = (SyscallFile::open(*pid, tid), now());
             if let Some(sleeper) = file.as_ref().ok().and_then(|file| file.read_blocked(limit)) {
-                let sample = sleeping_sample(*pid, tid, now(), sleeper);
+                let frames = self.reader.as_mut().map(|reader| reader.runtime_frames(*pid, tid));
+                let mut sample = sleeping_sample(*pid, tid, now(), sleeper);
+                frames
+                    .into_iter()
+                    .filter(|it| !it.is_empty())
+                    .for_each(|it| sample.details_mut().capture = it);
                 inputs.push(Input::PolledStack { sample, since: time });
             }
             attempts.push((tid, time));

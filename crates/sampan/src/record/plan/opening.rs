@@ -46,6 +46,13 @@ impl Plan {
             }
         };
         sampled.is_open = true;
+        let copies_stacks = sampled.event.attr.sample_type.contains(SampleType::STACK_USER);
+        // The program of a probe that is opened as a tracepoint would have to be of another type.
+        if let Some(bpf) =
+            self.bpf.as_ref().filter(|_| copies_stacks && sampled.tracepoint.is_none())
+        {
+            bpf.attach(&descriptor, &sampled.event.attr);
+        }
         if let Some(filter) = &sampled.event.filter {
             descriptor.set_filter(filter).map_err(|_| {
                 let message = format!("cannot {action}: the kernel refuses the filter {filter:?}; write one like 'fd == 1'");

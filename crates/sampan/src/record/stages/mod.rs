@@ -1,5 +1,6 @@
 //! The stages that a recorder adds to its pipeline.
 
+mod carry;
 mod depth_limit;
 mod idle;
 mod watchpoint;
@@ -12,6 +13,7 @@ use super::drain::load_shedding::Backlog;
 use super::off_cpu;
 use super::options::{Options, Purpose};
 use super::plan::Plan;
+use crate::capture::LiveCapture;
 use crate::pipeline::Stage;
 use crate::symbolize::Symbolizer;
 
@@ -22,12 +24,14 @@ pub(super) struct Context<'a> {
     pub(super) metadata: &'a Metadata,
     pub(super) symbolizer: &'a Symbolizer,
     pub(super) backlog: &'a Arc<Backlog>,
+    pub(super) capture: Option<&'a Arc<LiveCapture>>,
 }
 
 /// Every stage that this recording needs, in the order in which they run.
 pub(super) fn all(context: &Context) -> Vec<Box<dyn Stage>> {
     let stages = [
         Some(Box::new(context.backlog.clone()) as Box<dyn Stage>),
+        carry::stage(context),
         watchpoint::stage(context),
         idle::stage(context),
         depth_limit::stage(context),

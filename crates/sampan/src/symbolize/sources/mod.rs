@@ -4,6 +4,7 @@ mod elf;
 mod fixed;
 mod kallsyms;
 mod recorded_perf_maps;
+pub(super) mod runtimes;
 mod simpleperf;
 mod stored;
 
@@ -19,6 +20,7 @@ pub(super) fn all(context: &mut Context) -> Vec<Box<dyn SymbolSource>> {
     vec![
         Box::new(stored::StoredNames::new(context)),
         Box::new(fixed::FixedNames),
+        Box::new(runtimes::RuntimeFunctions::new(context)),
         Box::new(simpleperf::SimpleperfSymbols::new(context)),
         Box::new(elf::ElfSymbols::new(context)),
         Box::new(kallsyms::KernelSymbols::new(context)),
@@ -26,10 +28,11 @@ pub(super) fn all(context: &mut Context) -> Vec<Box<dyn SymbolSource>> {
     ]
 }
 
-/// What sources are made from. For live processes, only `running_kernel` is set.
+/// What sources are made from. For live processes, only `running_kernel` and `runtime_functions` are used.
 #[derive(Default)]
 pub(super) struct Context {
     pub(super) running_kernel: Option<Arc<Kernel>>,
+    pub(super) runtime_functions: Arc<sampan_runtimes::FunctionTable>,
     pub(super) metadata: Arc<Metadata>,
     pub(super) symfs: Option<PathBuf>,
     pub(super) binaries: Option<Arc<Mutex<RecordedBinaries>>>,

@@ -1,0 +1,253 @@
+//! Captures a running thread without privilege, and without a signal or a stop that it could notice.
+//!
+//! Each CPU has a reader that is pinned to it. A trigger's sample wakes the reader, which the scheduler lets preempt the
+//! sampled thread, so the thread stands still while it is read. The scheduler promises nothing, so each capture is
+//! checked: it must begin as soon after the sample as a preemption does, the reader must keep the CPU throughout, the
+//! thread must still be queued on that CPU afterwards, and the innermost part of its stack must be the sample's.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use sampan_capture::stack::Extent;
+use sampan_capture::{Item, MOST_COPIED, Recipe, items};
+use sampan_data::{Arch, Attr, AttrFlags, Cpu, Decoder, Record, Sample, SampleType};
+use sampan_event::{
+    Descriptor, Ring, Scope, Waker, explain_refusal, first_readable, procfs, thread,
+};
+use sampan_stack::unwind::{Registers, sample_mask};
+
+use super::targets::{Target, Targets, ThreadReader};
+use crate::clock::now;
+use crate::lock::lock;
+use crate::own_threads::IdleThread;
+use crate::{Error, Result};
+
+/// The bytes of stack in a trigger's sample, which the capture must match.
+const COMPARED: u32 = 2048;
+const RING: usize = 16 << 10;
+const STACK: Extent = Extent { sampled: 0, piece: MOST_COPIED, pieces: 128 };
+
+/// How many delays the limit is drawn from.
+const DELAYS: usize = 32;
+/// The limit until there are that many, and its bound afterwards, in nanoseconds.
+const FIRST_LIMIT: u64 = 150_000;
+const LONGEST_LIMIT: u64 = 300_000;
+
+/// The attribute of a trigger with the period and the flags of `clock`.
+pub(super) fn trigger_attr(clock: Attr) -> Attr {
+    let fields = SampleType::IP
+        | SampleType::TID
+        | SampleType::TIME
+        | SampleType::CPU
+        | SampleType::CALLCHAIN;
+    let flags = AttrFlags::USE_CLOCKID | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_CALLCHAIN_USER;
+    Attr {
+        sample_type: fields | SampleType::REGS_USER | SampleType::STACK_USER,
+        flags: clock.flags | flags,
+        clockid: Attr::CLOCK_MONOTONIC,
+        wakeup: 1,
+        sample_regs_user: sample_mask(Arch::HOST).unwrap_or(0),
+        sample_stack_user: COMPARED,
+        ..clock
+    }
+}
+
+/// Where all readers put their samples.
+pub(super) struct Outbox {
+    event: usize,
+    pub(super) state: Mutex<Delivered>,
+}
+
+#[derive(Default)]
+pub(super) struct Delivered {
+    pub(super) samples: Vec<Sample>,
+    pub(super) tried: u64,
+    pub(super) missed: u64,
+}
+
+impl Outbox {
+    /// The samples get the index `event`.
+    pub(super) fn new(event: usize) -> Self {
+        Self { event, state: Mutex::default() }
+    }
+
+    fn deliver(&self, mut sample: Sample, capture: Option<Vec<u8>>) {
+        let mut state = lock(&self.state);
+        state.tried += 1;
+        state.missed += u64::from(capture.is_none());
+        match capture {
+            Some(capture) => sample.details_mut().capture = capture,
+            None => (sample.user_regs, sample.user_stack) = (None, Vec::new()),
+        }
+        sample.event = self.event;
+        state.samples.push(sample);
+    }
+}
+
+/// The handle of one CPU's reader, which ends when this is dropped.
+pub(super) struct Reader {
+    pub(super) cpu: Cpu,
+    /// The event whose ring the triggers on that CPU write to.
+    pub(super) owner: Arc<Descriptor>,
+    stop: Arc<Waker>,
+    thread: Option<JoinHandle<Option<()>>>,
+}
+
+impl Reader {
+    pub(super) fn start(
+        cpu: Cpu,
+        trigger: Attr,
+        targets: Arc<Targets>,
+        outbox: Arc<Outbox>,
+    ) -> Result<Self> {
+        const ACTION: &str = "read threads at their samples";
+        let idle = IdleThread::spawn("sampan-capture")?;
+        let flags = AttrFlags::DISABLED
+            | AttrFlags::USE_CLOCKID
+            | AttrFlags::EXCLUDE_KERNEL
+            | AttrFlags::EXCLUDE_HV;
+        let (kind, config) = (Attr::TYPE_SOFTWARE, Attr::SOFTWARE_DUMMY);
+        let attr = Attr { kind, config, flags, clockid: trigger.clockid, ..Attr::default() };
+        let scope = Scope::Thread(idle.tid(), Some(cpu));
+        let owner = Descriptor::open(&attr, scope, None)
+            .map_err(|errno| explain_refusal(ACTION, &attr, scope, errno))?;
+        let ring =
+            sampan_event::map_first_that_fits(ACTION, [RING], |size| Ring::map(&owner, size))?;
+        let (owner, stop) =
+            (Arc::new(owner), Arc::new(Waker::new().map_err(|error| Error::io(ACTION, error))?));
+        let mut stack = Recipe::default();
+        stack.copy_stack(STACK);
+        let work = Work {
+            cpu,
+            reader: ThreadReader::new(targets),
+            stack,
+            delays: Delays::default(),
+            outbox,
+        };
+        let (polled, stopped) = (owner.clone(), stop.clone());
+        let thread = idle.run(move || work.run(ring, Decoder::single(trigger), &polled, &stopped));
+        Ok(Self { cpu, owner, stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.stop.wake();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Work {
+    cpu: Cpu,
+    reader: ThreadReader,
+    stack: Recipe,
+    delays: Delays,
+    outbox: Arc<Outbox>,
+}
+
+impl Work {
+    fn run(mut self, mut ring: Ring, decoder: Decoder, owner: &Descriptor, stop: &Waker) {
+        // Outside our cpuset, every capture is missed.
+        let is_pinned = thread::preempt_on(self.cpu).is_ok();
+        let mut samples = Vec::new();
+        while first_readable(&[stop.as_fd(), owner.as_fd()], None) != Some(0) {
+            let (switches, woken_at) = (thread::own_switches(), now());
+            ring.drain(|bytes| {
+                if let Ok(Record::Sample(sample)) = decoder.decode(bytes) {
+                    samples.push(sample);
+                }
+            });
+            let count = samples.len();
+            for (index, sample) in samples.drain(..).enumerate() {
+                let target = self.reader.targets.get(sample.pid);
+                let Some(target) = target.filter(|it| it.runtime.is_some() || it.wants_stacks)
+                else {
+                    continue;
+                };
+                let delay = woken_at.checked_sub(sample.time.unwrap_or(0)).unwrap_or(u64::MAX);
+                let is_prompt = self.delays.admits(delay) && index + 1 == count && is_pinned;
+                let capture = is_prompt.then(|| self.capture(target, &sample)).flatten();
+                self.outbox.deliver(sample, capture.filter(|_| thread::own_switches() == switches));
+            }
+        }
+    }
+
+    fn capture(&mut self, mut target: Target, sample: &Sample) -> Option<Vec<u8>> {
+        let (&Sample { pid, tid, .. }, mut capture) = (sample, Vec::new());
+        if target.stack_start == 0 {
+            target.stack_start = self.reader.targets.stack_start(pid, tid);
+        }
+        let mut inputs = self.reader.run(&target, tid, &mut capture);
+        inputs.sp = Registers::from_sample(Arch::HOST, sample.user_regs.as_ref()?).sp()?;
+        let ThreadReader { targets, memory } = &mut self.reader;
+        self.stack.run(&inputs, memory, &targets.table, &mut capture);
+        let stat = procfs::thread_stat(pid, tid)?;
+        (stat.state == 'R'
+            && stat.cpu == self.cpu.get()
+            && begins_with(&capture, inputs.sp, &sample.user_stack))
+        .then_some(capture)
+    }
+}
+
+/// Whether a capture has the stack at `sp`, and agrees with the sample's `copy` wherever it has both.
+fn begins_with(capture: &[u8], sp: u64, copy: &[u8]) -> bool {
+    let mut pieces = items(capture).filter(|item| item.tag == Item::STACK).peekable();
+    let has_start = pieces.peek().is_some_and(|item| item.first == sp && !item.bytes.is_empty());
+    let agrees = |item: Item| {
+        let copied = copy.get(item.first.wrapping_sub(sp) as usize..).unwrap_or_default();
+        let len = copied.len().min(item.bytes.len());
+        copied[..len] == item.bytes[..len]
+    };
+    has_start && !copy.is_empty() && pieces.all(agrees)
+}
+
+/// The times from the latest samples to the reader's waking.
+///
+/// A preemption takes a few microseconds on bare metal and some tens in a virtual machine, so the limit is measured.
+#[derive(Default)]
+struct Delays {
+    latest: [u64; DELAYS],
+    count: usize,
+}
+
+impl Delays {
+    /// Whether the thread is unlikely to have run for much of `delay`.
+    fn admits(&mut self, delay: u64) -> bool {
+        self.latest[self.count % DELAYS] = delay;
+        self.count += 1;
+        if self.count < DELAYS {
+            return delay <= FIRST_LIMIT;
+        }
+        let mut sorted = self.latest;
+        sorted.sort_unstable();
+        // If even the lower quartile is long, preemption does not work here, and a short delay is mere chance.
+        let usual = sorted[DELAYS / 4];
+        usual <= LONGEST_LIMIT && delay <= (3 * usual + 20_000).min(LONGEST_LIMIT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_follows_the_usual_delay_and_no_delay_counts_while_most_are_long() {
+        let mut delays = Delays::default();
+        assert!((0..DELAYS).all(|_| delays.admits(10_000)));
+        assert_eq!([50_000, 51_000].map(|delay| delays.admits(delay)), [true, false]);
+        assert!(!(0..DELAYS).any(|_| delays.admits(2_000_000)));
+        assert!(!delays.admits(10_000));
+    }
+
+    #[test]
+    fn a_capture_must_agree_with_the_sample_across_its_pieces() {
+        let mut capture = Vec::new();
+        for (first, bytes) in [(64, &[1; 8]), (72, &[2; 8])] {
+            Item { tag: Item::STACK, first, second: 0, bytes }.write(&mut capture);
+        }
+        assert!(begins_with(&capture, 64, [[1; 8], [2; 8], [3; 8]].as_flattened()));
+        assert!(!begins_with(&capture, 64, [[1; 8], [3; 8]].as_flattened()));
+        assert!(!begins_with(&capture, 56, &[1; 8]) && !begins_with(&[], 64, &[1; 8]));
+    }
+}
