@@ -256,7 +256,7 @@ fn load_recipe(id: RecipeId, recipe: &Recipe, target: Target<'_>) -> io::Result<
     target.recipes.set_descriptor(id.0, program.as_fd())
 }
 
-/// One more than the highest number of a CPU, online or not. A virtual machine may have hundreds more that are possible.
+/// One more than the highest number of a CPU, online or not. A virtual machine may allow for hundreds more.
 fn present_cpus() -> u32 {
     let text = std::fs::read_to_string("/sys/devices/system/cpu/present").ok();
     let present = text.and_then(|text| cpus::parse_list(&text).ok()).unwrap_or_else(cpus::online);

@@ -21,7 +21,7 @@ const FURTHEST: u64 = 32 << 10;
 /// The offset of the field.
 pub fn offset() -> io::Result<i32> {
     let program = Program::load(ProgramKind::RawTracepoint, &compile()?)?;
-    // aarch64 saves a pointer that the thread has set itself only at a context switch, but clone() stores a new thread's.
+    // aarch64 saves the first thread's pointer only at a context switch, but clone() stores that of a new thread.
     let searcher = std::thread::Builder::new().spawn(move || search(&program))?;
     searcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
