@@ -13,6 +13,8 @@ use crate::{Expr, Item, Recipe, Table};
 const DEEPEST: u64 = 8 << 20;
 /// How much is copied of a stack whose top is not known. With any more, each sample of such a stack would have a copy.
 const UNKNOWN_DEPTH: u64 = sampan_data::Attr::MAX_STACK_COPY as u64;
+/// How much is copied below the top of a stack that has a gap.
+const OUTERMOST: u64 = 32 << 10;
 /// How many ranges the hints of a thread may have.
 pub const MOST_RANGES: usize = 5;
 /// The words of the hints before their ranges.
@@ -82,8 +84,10 @@ impl Recipe {
                     block.when((end - at).below(len), |block| block.set(len, end - at));
                     block.copy_counting(Item::STACK, at.into(), len.into(), copied);
                     block.set(at, at + len);
-                    // Past a guard page lies other memory. A range of the hints may well have untouched pages.
-                    block.when(copied.below(len) & range.equals(0), |block| block.set(at, end));
+                    // A page that cannot be read is a guard page, or lies untouched in a large frame whose callers are
+                    // near the top. Trying each further page would take a page fault for each.
+                    let is_far = (at + OUTERMOST).below(end) & range.equals(0);
+                    block.when(copied.below(len) & is_far, |block| block.set(at, end - OUTERMOST));
                 },
                 |block| {
                     block.leave_if(slot.equals(0) | range.equals(MOST_RANGES as u64));
