@@ -173,7 +173,15 @@ def strings():
         pass
 
     größe()
-    for file in ["<é>", "<関>", "<😀>", "<\ud800>", Path("<sub>"), Path("<súb関>"), "<" + "x" * 900]:
+    for file in [
+        "<é>",
+        "<関>",
+        "<😀>",
+        "<\ud800>",
+        Path("<sub>"),
+        Path("<súb関>"),
+        "<" + "x" * 900,
+    ]:
         exec(compile("pause()", "", "exec").replace(co_filename=file))
 
 
@@ -321,9 +329,12 @@ def tasks():
         ]
         await asyncio.sleep(0)
         kept += [asyncio.create_task(leaf(), name="not begun"), asyncio.create_task(leaf())]
+        kept.append(asyncio.create_task(leaf()))
+        # Asking a task for its name would replace its number with a string.
+        unasked = f"Task-{int(kept[-2].get_name()[5:]) + 1}"
         text = ""
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
-            name = task.get_name() if task is not kept[-1] else "Task-5"
+            name = task.get_name() if task is not kept[-1] else unasked
             text += f"# {name}\n" + describe(awaited_frames(task.get_coro()))
         pause(text + "# running\n")
 

@@ -6,7 +6,7 @@
 //! - 3.11 and 3.12 link a new `_PyCFrame` before they set its `current_frame`, which until then is whatever was on the
 //!   stack. So the innermost run counts only if it ends at the current frame of the `_PyCFrame` before.
 //! - 3.11 and 3.12 may release a frame before they unlink it. It then lies above `datastack_top`.
-//! - `throw()` links a delegating generator without calling the evaluator, and up to 3.10 without its callers.
+//! - `throw()` links a delegating generator without calling the evaluator, and in 3.9 without its callers.
 
 use sampan_capture::input::{INNER_TID, THREAD_POINTER, TID};
 use sampan_capture::table::THREAD_STATES;
@@ -280,7 +280,13 @@ impl<'a> Walk<'a> {
         }
         let mut is_bad = self.previous.equals(self.frame);
         match minor {
-            ..11 => block.set(self.is_entry, 1),
+            9 => block.set(self.is_entry, 1),
+            10 => {
+                // The evaluator keeps `f_stackdepth` at -1, unless it calls a tracer, for which it sets `f_lineno`.
+                let is_evaluated = Expr::field(frame.stack_top, 4).equals(u64::from(u32::MAX));
+                let is_traced = Expr::field(frame.instruction + 4, 4).differs(0);
+                block.set(self.is_entry, is_evaluated | is_traced | (self.is_verified ^ 1));
+            }
             11 => {
                 block.set(self.is_entry, self.previous.equals(outer_frame));
                 // A generator keeps the mark from when it last ran.
@@ -334,6 +340,7 @@ impl<'a> Walk<'a> {
         let is_complete = if *minor < 11 {
             let lacks_callers = self.previous.equals(0) & (known.detail & RESUMABLE).differs(0);
             block.set(self.is_bad, self.is_bad | lacks_callers);
+            block.set(self.is_entry, self.is_entry | (known.detail & RESUMABLE).equals(0));
             Expr::from(1)
         } else {
             // As _PyFrame_IsIncomplete() has it. The trampoline under `__init__` is never complete.

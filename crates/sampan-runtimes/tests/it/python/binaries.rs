@@ -151,9 +151,7 @@ fn the_verifier_accepts_the_recipe() {
     let bpf = bpf.unwrap_or_else(|error| skip(error.to_string()));
     for_each_python(|python| {
         let (live, _) = start(python, &["callbacks"]);
-        let t = std::time::Instant::now();
         bpf.add_recipe(live.runtime.recipe()).unwrap();
-        println!("LOAD {:?}", t.elapsed());
     });
 }
 

@@ -56,7 +56,10 @@ fn a_throw_through_a_generator_has_its_callers_or_says_that_it_lacks_them() {
     for_each_python(|python| {
         let (mut live, truth) = start(python, &["throws"]);
         let stack = live.blocked_stack(live.pid.main_thread());
-        if minor_version(python) >= 11 {
+        let minor = minor_version(python);
+        if minor >= 10 {
+            assert_eq!(stack.runs.len(), if minor == 10 { 4 } else { 2 });
+            assert!(stack.runs.iter().all(|run| run.anchor != 0), "{stack:?}");
             return assert_eq!(describe(&stack), truth);
         }
         assert_eq!(stack.names(), ["pause", "throws.<locals>.leaf", "?"]);

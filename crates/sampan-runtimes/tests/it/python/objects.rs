@@ -31,7 +31,7 @@ fn suspended_tasks_have_their_names_and_what_they_await() {
             sections(&truth).iter().map(|it| (it.0.to_owned(), it.1.to_vec())).collect();
         tasks.sort_unstable();
         expected.sort_unstable();
-        assert_eq!(expected.len(), 8);
+        assert_eq!(expected.len(), 9);
         tasks.iter().zip(&expected).for_each(|(task, expected)| assert_eq!(task, expected));
         assert_eq!(tasks.len(), expected.len());
     });

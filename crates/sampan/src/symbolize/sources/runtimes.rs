@@ -29,7 +29,11 @@ pub(crate) fn name_frame(address: RuntimeAddress, functions: &FunctionTable) -> 
     let language = LANGUAGES[address.language];
     let (name, line) = match address.frame {
         RuntimeFrame::Unknown => {
-            return Some(NamedFrame::new(format!("[unknown {} frames]", language.name), None, None));
+            return Some(NamedFrame::new(
+                format!("[unknown {} frames]", language.name),
+                None,
+                None,
+            ));
         }
         RuntimeFrame::LockWait => return Some(NamedFrame::new(language.lock_wait, None, None)),
         RuntimeFrame::Call { function, line } => (functions.get(function)?, line),
