@@ -1,5 +1,6 @@
 """Makes short calls of every kind without end. A comment names all that its line may call."""
 
+# mypy: ignore-errors
 import os
 
 

@@ -3,6 +3,7 @@
 Usage: places.py SCENE. At each place it prints its lines and `ready`, and waits for a line.
 """
 
+# mypy: ignore-errors
 import functools
 import gc
 import os
@@ -215,6 +216,20 @@ def generated():
         run("same", "<made>", index)
 
 
+def page_ends():
+    """Each file's name takes the place of the one before, near the end of a page."""
+
+    def name(index):
+        return f"<a/path/that/has/a/number/{index}/in/the/middle>"
+
+    code, names = compile("pause()", "", "exec"), [name(10) for _ in range(1000)]
+    place = next(at for at, it in enumerate(names) if 3840 < id(it) % 4096 <= 3936)
+    for index in range(11, 21):
+        exec(code.replace(co_filename=names[place]))
+        names[place] = None
+        names[place] = name(index)
+
+
 def threads():
     import threading
     import time
@@ -271,6 +286,7 @@ def gil():
 
     thread = threading.Thread(target=waiter, daemon=True)
     thread.start()
+    sys.setswitchinterval(1000)
     os.write(1, f"{thread.native_id}\nready\n".encode())
     ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)
 
@@ -333,7 +349,8 @@ def tasks():
         # Asking a task for its name would replace its number with a string.
         unasked = f"Task-{int(kept[-2].get_name()[5:]) + 1}"
         text = ""
-        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        # From 3.14, all_tasks() does not know the task that is written in Python.
+        for task in (asyncio.all_tasks() | {kept[5]}) - {asyncio.current_task()}:
             name = task.get_name() if task is not kept[-1] else unasked
             text += f"# {name}\n" + describe(awaited_frames(task.get_coro()))
         pause(text + "# running\n")

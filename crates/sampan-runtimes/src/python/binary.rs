@@ -170,9 +170,10 @@ impl<'a> Binary<'a> {
     /// has two functions that do little more than call them.
     pub fn lock_waits(&self, layout: &Layout) -> Vec<Range<u64>> {
         let callees = ["PyEval_AcquireLock", "PyEval_ReleaseLock"].map(|it| self.main_callee(it));
-        // Optimised builds have drop_gil() inlined here.
-        let inlined = self.symbol("PyEval_SaveThread").filter(|_| !layout.is_free_threaded);
-        let functions = callees.into_iter().chain([inlined]).flatten();
+        // Optimised builds may have them inlined in these, which do nothing else if there is a GIL.
+        let callers = ["PyEval_SaveThread", "PyEval_RestoreThread", "PyEval_AcquireThread"];
+        let callers = callers.map(|name| self.symbol(name).filter(|_| !layout.is_free_threaded));
+        let functions = callees.into_iter().chain(callers).flatten();
         functions.flat_map(|function| self.program.with_cold_parts(function)).collect()
     }
 

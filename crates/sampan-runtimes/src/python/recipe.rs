@@ -6,7 +6,7 @@
 //! - 3.11 and 3.12 link a new `_PyCFrame` before they set its `current_frame`, which until then is whatever was on the
 //!   stack. So the innermost run counts only if it ends at the current frame of the `_PyCFrame` before.
 //! - 3.11 and 3.12 may release a frame before they unlink it. It then lies above `datastack_top`.
-//! - `throw()` links a delegating generator without calling the evaluator, and in 3.9 without its callers.
+//! - `throw()` links a delegating generator without calling the evaluator, and up to early 3.10 without its callers.
 
 use sampan_capture::input::{INNER_TID, THREAD_POINTER, TID};
 use sampan_capture::table::THREAD_STATES;

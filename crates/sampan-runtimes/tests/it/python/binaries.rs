@@ -64,14 +64,24 @@ fn the_evaluator_and_the_gil_are_where_the_symbols_say() {
     for_each_python(|python| {
         let (live, _) = start(python, &["callbacks"]);
         let named = |stem: &str| live.program.symbols(&|name| name.split('.').next() == Some(stem));
-        let evaluator = sorted(named("_PyEval_EvalFrameDefault").into_iter().map(|it| it.1));
+        // A cold part that is only a trap has too few jumps to it to be found.
+        let parts = named("_PyEval_EvalFrameDefault").into_iter().map(|it| it.1);
+        let evaluator = sorted(parts.filter(|part| part.end - part.start > 64));
         let (found, waits) = (sorted(live.runtime.evaluator().to_vec()), live.runtime.lock_waits());
         println!("evaluator {found:x?}, GIL {waits:x?}");
         if live.program.elf().section_by_name(".symtab").is_none() {
             return assert!(found.contains(&evaluator[0]) && found.len() <= 2);
         }
         assert_eq!(found, evaluator);
-        let gil = ["take_gil", "drop_gil", "PyEval_SaveThread"].map(named).concat();
+        let gil = [
+            "take_gil",
+            "drop_gil",
+            "PyEval_SaveThread",
+            "PyEval_RestoreThread",
+            "PyEval_AcquireThread",
+        ]
+        .map(named)
+        .concat();
         assert!(waits.iter().all(|range| gil.iter().any(|it| it.1 == *range)), "{gil:x?}");
         let take_gil =
             gil.iter().find(|it| it.0.starts_with("take_gil") && !it.0.ends_with("cold"));
@@ -107,7 +117,8 @@ fn embedded(library: &str, flags: &[&str]) {
     let mut tried = 0;
     for python in pythons() {
         let variable = |name| ask(&python, &format!("sysconfig.get_config_var('{name}')"));
-        let (folder, headers) = (variable("LIBDIR"), variable("INCLUDEPY"));
+        let folder = variable(if library == "a" { "LIBPL" } else { "LIBDIR" });
+        let headers = variable("INCLUDEPY");
         let library = format!("{folder}/libpython{}.{library}", variable("LDVERSION"));
         if !Path::new(&library).exists() || !Path::new(&headers).join("Python.h").exists() {
             continue;

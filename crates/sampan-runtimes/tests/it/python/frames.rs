@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::process::Command;
 
-use sampan_capture::{Inputs, Memory, ProcessMemory, Segments};
+use sampan_capture::{Inputs, Memory, ProcessMemory, Segments, WINDOW};
 use sampan_data::Tid;
 use sampan_event::procfs;
 use sampan_testkit::scratch;
@@ -57,11 +57,12 @@ fn a_throw_through_a_generator_has_its_callers_or_says_that_it_lacks_them() {
         let (mut live, truth) = start(python, &["throws"]);
         let stack = live.blocked_stack(live.pid.main_thread());
         let minor = minor_version(python);
-        if minor >= 10 {
+        if truth.last().unwrap().starts_with("<module>|") {
             assert_eq!(stack.runs.len(), if minor == 10 { 4 } else { 2 });
             assert!(stack.runs.iter().all(|run| run.anchor != 0), "{stack:?}");
             return assert_eq!(describe(&stack), truth);
         }
+        assert!(minor <= 10);
         assert_eq!(stack.names(), ["pause", "throws.<locals>.leaf", "?"]);
         assert!(!stack.is_whole);
     });
@@ -149,27 +150,29 @@ fn a_source_that_has_changed_lends_no_name() {
     });
 }
 
-/// Memory in which a window cannot be read across the end of a page.
-struct ShortPages(ProcessMemory);
+/// Memory that seems to end with the page of a short object. It counts the reads that this makes fail.
+struct ShortPages(ProcessMemory, usize);
 
 impl Memory for ShortPages {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
-        let is_window = bytes.len() as u64 == sampan_capture::WINDOW;
-        let crosses = address % 4096 + bytes.len() as u64 > 4096;
-        if is_window && crosses { 0 } else { self.0.read(address, bytes) }
+        let fails = bytes.len() as u64 == WINDOW && (3841..=3936).contains(&(address % 4096));
+        self.1 += usize::from(fails);
+        if fails { 0 } else { self.0.read(address, bytes) }
     }
 }
 
 fn functions_are_told_apart_when_the_page_after_a_name_cannot_be_read() {
     for_each_python(|python| {
-        let (mut live, mut truth) = start(python, &["generated"]);
-        let thread = live.pid.main_thread();
+        let (mut live, mut truth) = start(python, &["page_ends"]);
+        let (thread, mut failed) = (live.pid.main_thread(), 0);
         while truth != ["end"] {
             wait_for_state(thread, 'S');
-            let stack = live.stack_in(&live.inputs(thread), &mut ShortPages(live.memory()));
-            assert_eq!(describe(&stack), truth);
+            let mut memory = ShortPages(live.memory(), 0);
+            assert_eq!(describe(&live.stack_in(&live.inputs(thread), &mut memory)), truth);
+            failed += memory.1;
             truth = live.next();
         }
+        assert!(failed > 0);
     });
 }
 
