@@ -6,6 +6,7 @@ use sampan_data::Arch;
 use sampan_stack::elf::Svma;
 
 use super::layout::Layout;
+use super::literals::Literals;
 use crate::Program;
 
 /// None of the functions whose code we read is longer.
@@ -24,6 +25,7 @@ pub struct Addresses {
     /// `vm_exec()`. Code that a JIT has compiled runs without `vm_exec_core()`, but never without this.
     pub evaluator: Vec<Range<u64>>,
     pub lock_waits: Vec<Range<u64>>,
+    pub literals: Literals,
 }
 
 impl Addresses {
@@ -43,6 +45,7 @@ impl Addresses {
             zjit_entry: variable("rb_zjit_entry"),
             evaluator: program.with_cold_parts(evaluator),
             lock_waits: lock_waits(program, layout).unwrap_or_default(),
+            literals: Literals::of(program)?,
         })
     }
 }

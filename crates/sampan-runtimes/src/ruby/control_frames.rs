@@ -58,9 +58,9 @@ struct Walk<'a> {
 pub fn walk(recipe: &mut Recipe, layout: &Layout, addresses: &Addresses, ec: Var) {
     let [step, cfp, end, is_pc_stale, pc, flags, has_line, is_broken, local_iseq] = recipe.vars();
     let [scope_flags, outer_scope, entry, is_evaluated] = recipe.vars();
-    let [digest, string, next_string, piece, body, owner, cref] = recipe.vars();
+    let [digest, string, next_string, piece, body, label, owner, cref] = recipe.vars();
     let (text, lines) = (Text::new(recipe, layout), LineFinder::new(recipe, layout));
-    let subject = Subject { body, owner, cref };
+    let subject = Subject { body, label, owner, cref };
     let walk = Walk {
         layout,
         step,
@@ -91,7 +91,7 @@ pub fn walk(recipe: &mut Recipe, layout: &Layout, addresses: &Addresses, ec: Var
     recipe.repeat(MOST_FRAMES, |block| {
         block.when(step.equals(READ_FRAME), |block| walk.read_frame(block));
         block.when(step.equals(FIND_METHOD), |block| walk.find_method(block));
-        block.when(step.equals(DIGEST_TEXT), |block| walk.digest_text(block));
+        block.when(step.equals(DIGEST_TEXT), |block| walk.digest_text(block, addresses));
         block.when(step.equals(PUT_OUT), |block| {
             let put_out = |block: &mut Block| {
                 writer.begin_key(block, digest);
@@ -151,7 +151,7 @@ impl Walk<'_> {
 
     fn read_iseq(&self, block: &mut Block) {
         let &Self { layout, pc, flags, has_line, is_broken, lines, .. } = self;
-        let body = self.subject.body;
+        let Subject { body, label, .. } = self.subject;
         block.fetch(body, iseq::BODY + 8);
         block.set(body, field(iseq::BODY) * is_imemo(IMEMO_ISEQ));
         block.fetch(body, layout.local_iseq + 8);
@@ -166,7 +166,14 @@ impl Walk<'_> {
         block.set(self.local_iseq, field(layout.local_iseq));
         block.set(is_broken, is_broken | self.local_iseq.equals(0));
         block.set(self.digest, Expr::field(iseq::FIRST_LINE, 4));
-        block.set(self.string, field(iseq::LABEL));
+        block.set(label, field(iseq::LABEL));
+        if layout.version >= (3, 4) {
+            // Evaluated code is labelled `<compiled>`, and backtraces give it the label of the code around it.
+            block.when(Expr::field(iseq::TYPE, 4).equals(iseq::TYPE_EVAL), |block| {
+                let parent = word(field(layout.local_iseq - 8) + iseq::BODY);
+                block.set(label, word(parent + iseq::LABEL));
+            });
+        }
         block.set(self.next_string, field(iseq::PATH));
         block.set(self.is_evaluated, has_magic(flags, env::MAGIC_EVAL));
         // As in the backtraces of 3.4, a clause gives its line to the frame of its method, and has none of its own.
@@ -194,7 +201,7 @@ impl Walk<'_> {
 
     fn read_method(&self, block: &mut Block) {
         let &Self { step, entry, is_broken, is_evaluated, .. } = self;
-        let Subject { body, owner, cref } = self.subject;
+        let Subject { body, label, owner, cref } = self.subject;
         block.set(is_broken, is_broken | (self.scope_flags & 1).equals(0));
         block.set(owner, 0);
         block.when(is_object(entry), |block| {
@@ -220,6 +227,7 @@ impl Walk<'_> {
         });
         block.set(step, PUT_OUT);
         let by_text = |block: &mut Block| {
+            block.set(self.string, label);
             resolve_path(block, self.next_string);
             block.set(self.piece, 0);
             block.set(step, DIGEST_TEXT);
@@ -228,13 +236,19 @@ impl Walk<'_> {
     }
 
     /// Digests one piece of the label or, after that, of the path.
-    fn digest_text(&self, block: &mut Block) {
+    fn digest_text(&self, block: &mut Block, addresses: &Addresses) {
         let &Self { string, next_string, piece, is_broken, text, .. } = self;
         block.when(piece.equals(0), |block| {
             text.locate(block, string);
             block.set(is_broken, is_broken | text.start.equals(0));
-            block.set(piece, text.start & !(PIECE - 1));
             self.mix(block, text.len);
+            // A literal never changes, so its address stands for it.
+            block.when(addresses.literals.contains(text.start), |block| {
+                self.mix(block, text.start);
+                block.set(text.start, string);
+                block.set(text.len, 0);
+            });
+            block.set(piece, text.start & !(PIECE - 1));
         });
         block.fetch(piece, PIECE);
         for offset in (0..PIECE).step_by(8) {

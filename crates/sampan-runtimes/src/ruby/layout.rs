@@ -18,6 +18,8 @@ pub mod thread {
     pub const RACTOR: u64 = 24;
     pub const VM: u64 = 32;
     pub const NATIVE_THREAD: u64 = 40;
+    /// `running_thread` in `struct rb_native_thread`, from 3.3.
+    pub const NATIVE_RUNNING_THREAD: u64 = 32;
 }
 
 /// `rb_execution_context_t`
@@ -54,6 +56,8 @@ pub mod env {
 pub mod iseq {
     pub const BODY: u64 = 16;
 
+    pub const TYPE: u64 = 0;
+    pub const TYPE_EVAL: u64 = 6;
     pub const SIZE: u64 = 4;
     pub const ENCODED: u64 = 8;
     pub const PATH: u64 = 64;
@@ -100,6 +104,7 @@ pub struct Layout {
     pub machine_stack: u64,
     pub frame_size: u64,
     pub insns_info: u64,
+    /// `parent_iseq` comes just before it.
     pub local_iseq: u64,
     /// `FL_SINGLETON`
     pub singleton: u64,

@@ -5,6 +5,7 @@ mod control_frames;
 mod dispatch;
 mod layout;
 mod lines;
+mod literals;
 mod names;
 mod objects;
 mod threads;
@@ -58,7 +59,7 @@ impl Runtime for Ruby {
     }
 
     fn function(&self, parts: &[&[u8]], _: ReadSource) -> Option<Function> {
-        names::function(&self.layout, parts)
+        names::function(&self.layout, &self.addresses.literals, parts)
     }
 
     fn evaluator(&self) -> &[Range<u64>] {

@@ -5,6 +5,7 @@ use sampan_capture::{Block, Expr, Recipe, Var};
 
 use super::binary::Addresses;
 use super::layout::{ClassFields, Layout, iseq, method};
+use super::literals::Literals;
 use super::objects::{
     CLASS_OF, T_CLASS, T_MODULE, Text, field, has_type, is_gone, is_object, resolve_path, word,
 };
@@ -18,6 +19,9 @@ const BASE_LABEL: usize = 2;
 const PATH: usize = 3;
 const CLASS: usize = 4;
 const OWNER_FLAGS: usize = 5;
+const BIAS_WITNESS: usize = 6;
+/// It is added to the part of a string that is a literal, whose `len` and `ptr` are copied instead of its bytes.
+const LITERAL: usize = 8;
 
 /// Up to 3.2 a class's name is an instance variable, and is looked for among this many.
 const MOST_VARIABLES: u64 = 10;
@@ -27,6 +31,8 @@ const MOST_VARIABLES: u64 = 10;
 pub struct Subject {
     /// Its `struct rb_iseq_constant_body`.
     pub body: Var,
+    /// The string that it is labelled with.
+    pub label: Var,
     /// The class or module that has the method around it, or 0.
     pub owner: Var,
     /// The lexical scope of that method's `def`.
@@ -59,11 +65,15 @@ impl<'a> PartCopier<'a> {
     /// Copies the parts of `subject`.
     pub fn copy(&self, block: &mut Block, subject: Subject) {
         let &Self { is_unreadable, string, .. } = self;
+        let literals = &self.addresses.literals;
         block.set(is_unreadable, 0);
+        block.when(literals.has_witness(), |block| {
+            copy_part(block, BIAS_WITNESS, literals.bias_witness(), 8)
+        });
         block.when(subject.owner, |block| self.copy_class(block, subject));
-        for (part, offset) in
-            [(LABEL, iseq::LABEL), (BASE_LABEL, iseq::BASE_LABEL), (PATH, iseq::PATH)]
-        {
+        block.set(string, subject.label);
+        self.copy_string(block, LABEL);
+        for (part, offset) in [(BASE_LABEL, iseq::BASE_LABEL), (PATH, iseq::PATH)] {
             block.set(string, word(subject.body + offset));
             if part == PATH {
                 resolve_path(block, string);
@@ -78,8 +88,16 @@ impl<'a> PartCopier<'a> {
     fn copy_string(&self, block: &mut Block, part: usize) {
         let &Self { text, is_unreadable, .. } = self;
         text.locate(block, self.string);
-        block.set(is_unreadable, is_unreadable | text.start.equals(0));
-        copy_part(block, part, text.start, text.len);
+        // The bytes may be another string's, on a page that compaction has protected.
+        let is_literal = self.addresses.literals.contains(text.start);
+        let has_bytes = is_literal | text.len.equals(0) | Expr::load(text.start, 1).differs(0);
+        block.set(is_unreadable, is_unreadable | text.start.equals(0) | has_bytes.equals(0));
+        let literals = &self.addresses.literals;
+        block.either(
+            literals.contains(text.start),
+            |block| copy_part(block, part + LITERAL, self.string + 16, 16),
+            |block| copy_part(block, part, text.start, text.len),
+        );
     }
 
     fn copy_class(&self, block: &mut Block, Subject { owner, cref, .. }: Subject) {
@@ -174,15 +192,21 @@ fn variable_table(class: impl Into<Expr>) -> Expr {
 }
 
 /// The function that has these `parts`.
-pub fn function(layout: &Layout, parts: &[&[u8]]) -> Option<Function> {
-    let text = |part: usize| Some(String::from_utf8_lossy(parts.get(part)?));
+pub fn function(layout: &Layout, literals: &Literals, parts: &[&[u8]]) -> Option<Function> {
+    let text = |part: usize| {
+        let bytes = match *parts.get(part + LITERAL)? {
+            [] => parts[part].to_vec(),
+            string => literals.read(string, parts[BIAS_WITNESS])?,
+        };
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    };
     let number = |part: usize| Some(i32::from_le_bytes(*parts.get(part)?.first_chunk()?));
     // In 3.1 it is a Fixnum.
     let first_line = u32::try_from(number(FIRST_LINE)? >> u32::from(layout.is_3_1())).unwrap_or(0);
     let is_singleton = number(OWNER_FLAGS).is_some_and(|it| it as u64 & layout.singleton != 0);
     let label = text(LABEL).filter(|label| !label.is_empty())?;
     let qualified = qualify(&label, &text(BASE_LABEL)?, &text(CLASS)?, is_singleton);
-    let name = FunctionName { qualified, file: text(PATH)?.into_owned(), first_line };
+    let name = FunctionName { qualified, file: text(PATH)?, first_line };
     Some(Function { name, lines: Lines::Direct })
 }
 

@@ -24,7 +24,7 @@ pub const IMEMO_ISEQ: u64 = 7;
 const RSTRING_NOEMBED: u64 = 1 << 13;
 const RARRAY_EMBED_FLAG: u64 = 1 << 13;
 /// No name or path is longer: `PATH_MAX`.
-const LONGEST_STRING: u64 = 4096;
+pub const LONGEST_STRING: u64 = 4096;
 
 /// The word at `offset` in what was last fetched.
 pub fn field(offset: u64) -> Expr {

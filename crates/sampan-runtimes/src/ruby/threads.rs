@@ -130,9 +130,8 @@ fn name_of(layout: &Layout, memory: &mut dyn Memory, thread: u64) -> Option<Thre
         holder = memory.pointer(thread, thread::NATIVE_THREAD)?;
     }
     if layout.version >= (3, 3) {
-        // With M:N scheduling, only a pthread that has no `nt_context` belongs to one thread for good.
-        const NT_CONTEXT: u64 = 96;
-        memory.pointer(holder, NT_CONTEXT).is_none().then_some(())?;
+        // With M:N scheduling, only a pthread that was made for a thread belongs to it for good.
+        memory.pointer(holder, thread::NATIVE_RUNNING_THREAD).filter(|&it| it == thread)?;
     }
     let name = layout.thread_name.clone().step_by(8).find_map(|offset| {
         let string = memory.pointer(thread, offset)?;

@@ -2,12 +2,15 @@
 
 use std::process::Command;
 
-use sampan_testkit::{tests, tool};
+use sampan_capture::Segments;
+use sampan_stack::elf::Svma;
+use sampan_testkit::tests;
 
 use super::{
-    checked_stack, each_ruby, modes, names_classes, own_frames, own_names, program, start,
+    checked_stack, count_within, each_ruby, modes, names_classes, native_calls, own_frames,
+    own_names, program, start,
 };
-use crate::live::Live;
+use crate::live::{Live, Recorded};
 
 /// The callers of `halt` at each stop of places.rb, but for the last.
 const PLACES: &[&[&str]] = &[
@@ -110,22 +113,32 @@ fn there_is_one_run_for_each_native_frame_of_the_evaluator() {
         let (mut live, mut lines) = start(ruby, &[], "places.rb");
         for _ in PLACES {
             let runs = checked_stack(&mut live, &lines[0], has_classes).runs;
-            let mut unwind = Command::new(tool("eu-stack"));
-            // It reports an error at the end of a fiber's stack.
-            let output = unwind.args(["-q", "-1", "-p", &live.pid.to_string()]).output().unwrap();
-            let native = String::from_utf8(output.stdout).unwrap();
-            let addresses = native.split_whitespace().filter_map(|it| it.strip_prefix("0x"));
-            let in_evaluator = addresses.filter(|address| {
-                let call = u64::from_str_radix(address, 16).unwrap().wrapping_sub(live.bias + 1);
-                live.runtime.evaluator().iter().any(|code| code.contains(&call))
-            });
-            assert_eq!(runs.len(), in_evaluator.count(), "{}\n{native}", lines[0]);
+            let calls = native_calls(&live, live.pid.main_thread());
+            assert_eq!(runs.len(), count_within(&calls, live.runtime.evaluator()), "{}", lines[0]);
             lines = live.next();
         }
     });
 }
 
+fn names_in_the_binary_are_read_from_its_file() {
+    each_ruby(|ruby| {
+        let (mut live, _) = start(ruby, &[], "places.rb");
+        let thread = live.pid.main_thread();
+        let (expected, inputs) = (live.blocked_stack(thread), live.inputs(thread));
+        let mut recorded = Recorded(live.memory(), Segments::default());
+        live.forget();
+        live.stack_in(&inputs, &mut recorded);
+        let rodata = live.program.elf().section_by_name(".rodata").unwrap();
+        let mut image = recorded.1;
+        image.0.retain(|(address, _)| !rodata.contains(Svma(address.wrapping_sub(live.bias))));
+        live.forget();
+        assert_eq!(live.stack_in(&inputs, &mut image), expected);
+        assert_eq!(expected.names().last(), Some(&"<main>"));
+    });
+}
+
 tests![
+    names_in_the_binary_are_read_from_its_file,
     each_kind_of_frame_has_its_name_and_line,
     a_function_has_its_real_path_and_first_line,
     every_line_of_a_long_method_is_found,

@@ -6,12 +6,13 @@ mod frames;
 mod threads;
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sampan_capture::{Inputs, ProcessMemory};
 use sampan_data::Tid;
-use sampan_testkit::{repository, runtimes, succeed};
+use sampan_testkit::{repository, run, runtimes, succeed, tool};
 
 use crate::live::{Live, NamedFrame, Stack, wait_for_state};
 
@@ -86,6 +87,18 @@ fn checked_stack(live: &mut Live, report: &str, has_classes: bool) -> Stack {
     assert_eq!(own_frames(&stack).into_iter().map(describe).collect::<Vec<_>>(), expected);
     assert!(stack.is_whole);
     stack
+}
+
+/// The address in Ruby's binary of each call on the native stack of `thread`, as elfutils unwinds it.
+fn native_calls(live: &Live, thread: Tid) -> Vec<u64> {
+    // It fails at the end of a fiber's stack, once it has printed the frames.
+    let output = run(Command::new(tool("eu-stack")).args(["-q", "-1", "-p", &thread.to_string()]));
+    let addresses = output.stdout.split_whitespace().filter_map(|it| it.strip_prefix("0x"));
+    addresses.map(|it| u64::from_str_radix(it, 16).unwrap().wrapping_sub(live.bias + 1)).collect()
+}
+
+fn count_within(calls: &[u64], code: &[Range<u64>]) -> usize {
+    calls.iter().filter(|call| code.iter().any(|range| range.contains(call))).count()
 }
 
 /// Says which one a failure is about.

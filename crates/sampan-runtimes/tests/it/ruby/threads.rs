@@ -1,10 +1,13 @@
 //! Finding the sampled thread among Ruby's, and their names.
 
 use sampan_capture::{Inputs, ProcessMemory};
-use sampan_testkit::tests;
+use sampan_testkit::{tests, wait_until};
 
-use super::{checked_stack, each_ruby, names_classes, own_names, stack_with_sp, start, thread_of};
-use crate::live::Stack;
+use super::{
+    checked_stack, count_within, each_ruby, names_classes, native_calls, own_names, stack_with_sp,
+    start, thread_of,
+};
+use crate::live::{Live, Stack};
 
 fn each_thread_has_its_own_frames_also_after_fork() {
     each_ruby(|ruby| {
@@ -22,8 +25,9 @@ fn each_thread_has_its_own_frames_also_after_fork() {
             let reports = live.next();
             // The second time, each thread is remembered.
             for _ in 0..2 {
-                let innermost =
-                    |it: &String| checked_stack(&mut live, it, has_classes).frames.remove(0).name;
+                let innermost = |it: &String| {
+                    own_names(&checked_stack(&mut live, it, has_classes))[0].to_owned()
+                };
                 assert_eq!(reports.iter().map(innermost).collect::<Vec<_>>(), expected);
             }
         }
@@ -76,7 +80,23 @@ fn threads_have_their_names() {
     });
 }
 
+fn a_thread_that_wants_the_gvl_is_in_a_lock_wait_and_one_that_sleeps_is_not() {
+    each_ruby(|ruby| {
+        let (mut live, reports) = start(ruby, &[], "contended.rb");
+        let [sleeper, reader, spinner] = [0, 1, 2].map(|index| thread_of(&reports[index]));
+        let is_waiting = |live: &Live, thread| {
+            count_within(&native_calls(live, thread), live.runtime.lock_waits()) > 0
+        };
+        wait_until("a thread to lose its turn", || is_waiting(&live, spinner));
+        wait_until("a thread to read", || !is_waiting(&live, reader));
+        assert!(!is_waiting(&live, sleeper));
+        live.child.send_line("");
+        wait_until("a thread to return from a call", || is_waiting(&live, reader));
+    });
+}
+
 tests![
+    a_thread_that_wants_the_gvl_is_in_a_lock_wait_and_one_that_sleeps_is_not,
     each_thread_has_its_own_frames_also_after_fork,
     a_thread_is_unknown_unless_it_is_surely_found_or_surely_not_rubys,
     a_thread_of_another_ractor_is_found,
