@@ -11,8 +11,6 @@ use crate::Program;
 
 /// None of the functions whose code we read is longer.
 const LONGEST_CODE: u64 = 4096;
-/// A function that takes the GVL is longer than this. The helpers that may be called before it are shorter.
-const SHORTEST_LOCK_WAIT: u64 = 160;
 
 /// Addresses in the binary.
 pub struct Addresses {
@@ -82,20 +80,17 @@ fn lock_waits(program: &Program, layout: &Layout) -> Option<Vec<Range<u64>>> {
     let file_start = program.exported("rb_native_mutex_lock")?.start;
     let callees_in_file = |caller: &Range<u64>| {
         let mut functions = callees(program, caller, Branch::Call);
-        functions.retain(|it| {
-            (file_start..caller.start).contains(&it.start)
-                && it.end - it.start >= SHORTEST_LOCK_WAIT
-        });
+        functions.retain(|it| (file_start..caller.start).contains(&it.start));
         functions
     };
     let first_callee = |name| callees_in_file(&program.exported(name)?).into_iter().next();
-    let without_gvl = callees_in_file(&program.exported("rb_nogvl")?);
-    let acquire = first_callee("rb_thread_call_with_gvl").filter(|it| without_gvl.contains(it))?;
-    let waits = callees_in_file(&acquire);
-    let take_turns = first_callee("rb_thread_schedule").filter(|function| {
-        layout.version >= (3, 3) && callees_in_file(function).iter().any(|it| waits.contains(it))
-    });
-    Some([acquire].into_iter().chain(take_turns).collect())
+    let acquire = first_callee("rb_thread_call_with_gvl")?;
+    let take_turns = first_callee("rb_thread_schedule")?;
+    // We have the right two if both come to the same function, which waits.
+    let waits = callees_in_file(&take_turns);
+    let mut shared = [acquire.clone()].into_iter().chain(callees_in_file(&acquire));
+    let wait = shared.find(|function| waits.contains(function))?;
+    Some(if layout.version < (3, 3) { vec![wait] } else { vec![acquire, take_turns] })
 }
 
 #[derive(Clone, Copy)]
