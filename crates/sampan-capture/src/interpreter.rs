@@ -3,8 +3,8 @@
 use sampan_data::Tid;
 use sampan_event::{procfs, thread};
 
-use crate::recipe::MOST_VARS;
-use crate::{Expr, Item, MOST_COPIED, Memory, Recipe, Statement, Table, WINDOW};
+use crate::bytecode::{Bytecode, Operation};
+use crate::{Item, MOST_COPIED, Memory, Recipe, Table, WINDOW};
 
 /// A recipe ends once it has put out this many bytes.
 const MOST_OUTPUT: usize = 8 << 20;
@@ -43,9 +43,9 @@ impl Inputs {
 }
 
 struct Interpreter<'a> {
-    vars: [u64; MOST_VARS],
-    window: [u8; WINDOW as usize],
-    copied: Vec<u8>,
+    registers: Vec<u64>,
+    /// It has a word to spare, so that a field of any size can be read as one.
+    window: [u8; WINDOW as usize + 8],
     memory: &'a mut dyn Memory,
     table: &'a Table,
     output: &'a mut Vec<u8>,
@@ -62,16 +62,16 @@ impl Recipe {
     ) {
         let &Inputs { tid, inner_tid, thread_pointer, sp, stack_start, bias, salt } = inputs;
         let given = [tid, inner_tid, thread_pointer, sp, stack_start, bias, salt];
-        let (mut vars, window) = ([0; MOST_VARS], [0; WINDOW as usize]);
-        vars[..given.len()].copy_from_slice(&given);
-        let mut interpreter =
-            Interpreter { vars, window, copied: Vec::new(), memory, table, output };
-        for repeated in &self.loops {
-            for _ in 0..repeated.rounds {
+        let bytecode = self.bytecode.get_or_init(|| Bytecode::of(&self.loops));
+        let (mut registers, window) = (bytecode.registers.clone(), [0; _]);
+        registers[..given.len()].copy_from_slice(&given);
+        let mut interpreter = Interpreter { registers, window, memory, table, output };
+        for (body, rounds) in &bytecode.loops {
+            for _ in 0..*rounds {
                 if interpreter.output.len() >= MOST_OUTPUT {
                     return;
                 }
-                if interpreter.run(&repeated.body).is_none() {
+                if !interpreter.round(body) {
                     break;
                 }
             }
@@ -80,64 +80,73 @@ impl Recipe {
 }
 
 impl Interpreter<'_> {
-    /// Gives `None` to leave the loop.
-    fn run(&mut self, statements: &[Statement]) -> Option<()> {
-        for statement in statements {
-            match statement {
-                Statement::Set(var, value) => self.vars[usize::from(var.0)] = self.value(value),
-                Statement::SetTable { index, value } => {
-                    let (index, value) = (self.value(index), self.value(value));
-                    self.table.set(index, value);
+    /// Says whether the loop goes on.
+    fn round(&mut self, body: &[Operation]) -> bool {
+        let mut next = 0;
+        while let Some(&operation) = body.get(next) {
+            next += 1;
+            let get = |register: u16| self.registers[usize::from(register)];
+            let (to, value) = match operation {
+                Operation::Binary { operator, to, left, right } => {
+                    (to, operator.apply(get(left), get(right)))
                 }
-                Statement::Fetch { address, len } => {
-                    let address = self.value(address);
-                    let window = &mut self.window[..usize::from(*len)];
-                    if self.memory.read(address, window) < window.len() {
+                Operation::Field { size, to, offset } => {
+                    let word = self.window[offset.into()..]
+                        .first_chunk()
+                        .map_or(0, |word| u64::from_le_bytes(*word));
+                    (to, word & u64::MAX >> (64 - 8 * size))
+                }
+                Operation::Load { size, to, address } => {
+                    (to, self.memory.integer(get(address), size.into()).unwrap_or(0))
+                }
+                Operation::Table { to, index } => (to, self.table.get(get(index))),
+                Operation::Copy { head, address, len } => {
+                    let (tag, first, second) = (get(head) as u32, get(address), get(head + 1));
+                    (
+                        len,
+                        self.copy(
+                            Item { tag, first, second, bytes: &[] },
+                            get(len).min(MOST_COPIED) as usize,
+                        ),
+                    )
+                }
+                Operation::SetTable { index, value } => {
+                    self.table.set(get(index), get(value));
+                    continue;
+                }
+                Operation::Fetch { address, len } => {
+                    let window = &mut self.window[..len.into()];
+                    if self.memory.read(get(address), window) < window.len() {
                         window.fill(0);
                     }
+                    continue;
                 }
-                &Statement::Emit { tag, ref first, ref second } => {
-                    let (first, second) = (self.value(first), self.value(second));
-                    Item { tag, first, second, bytes: &[] }.write(self.output);
+                Operation::Emit { tag, first, second } => {
+                    Item {
+                        tag: get(tag) as u32,
+                        first: get(first),
+                        second: get(second),
+                        bytes: &[],
+                    }
+                    .write(self.output);
+                    continue;
                 }
-                &Statement::Copy { tag, ref address, ref len, second, copied } => {
-                    let (first, len) =
-                        (self.value(address), self.value(len).min(MOST_COPIED) as usize);
-                    self.copied.resize(self.copied.len().max(len), 0);
-                    let len = self.memory.read(first, &mut self.copied[..len]);
-                    Item { tag, first, second, bytes: &self.copied[..len] }.write(self.output);
-                    copied.into_iter().for_each(|var| self.vars[usize::from(var.0)] = len as u64);
+                Operation::JumpIfZero { condition, target } => {
+                    next = if get(condition) == 0 { target.into() } else { next };
+                    continue;
                 }
-                Statement::If { condition, then, otherwise } => {
-                    let branch = if self.value(condition) != 0 { then } else { otherwise };
-                    self.run(branch)?;
-                }
-                Statement::Leave => return None,
-            }
+                Operation::Leave => return false,
+            };
+            self.registers[usize::from(to)] = value;
         }
-        Some(())
+        true
     }
 
-    fn value(&mut self, expression: &Expr) -> u64 {
-        let mut word = [0; 8];
-        match expression {
-            Expr::Const(value) => return *value,
-            Expr::Var(var) => return self.vars[usize::from(var.0)],
-            Expr::Binary(operator, sides) => {
-                return operator.apply(self.value(&sides[0]), self.value(&sides[1]));
-            }
-            Expr::Table(index) => return self.table.get(self.value(index)),
-            &Expr::Field { offset, size } => {
-                let size = usize::from(size);
-                word[..size].copy_from_slice(&self.window[offset.into()..][..size]);
-            }
-            Expr::Load { address, size } => {
-                let (address, size) = (self.value(address), usize::from(*size));
-                if self.memory.read(address, &mut word[..size]) < size {
-                    return 0;
-                }
-            }
-        }
-        u64::from_le_bytes(word)
+    /// Puts out `item` with up to `len` bytes from its address, and says how many those are.
+    fn copy(&mut self, item: Item, len: usize) -> u64 {
+        let mut bytes = vec![0; len];
+        let len = self.memory.read(item.first, &mut bytes);
+        Item { bytes: &bytes[..len], ..item }.write(self.output);
+        len as u64
     }
 }

@@ -8,6 +8,7 @@
 //! This crate is a part of `sampan` and has no stable interface of its own. Depend on `sampan`.
 
 pub mod bpf;
+mod bytecode;
 mod expression;
 mod interpreter;
 mod items;

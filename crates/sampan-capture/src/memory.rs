@@ -5,7 +5,7 @@ use sampan_data::Tid;
 use sampan_event::memory;
 
 /// Small reads are rounded out to blocks of this size, none of which straddles two pages.
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 /// The most blocks that are read ahead. process_vm_readv() takes no more ranges.
 const MOST_READ_AHEAD: usize = 1024;
 
@@ -56,7 +56,7 @@ pub struct ProcessMemory {
     /// By address: where a block lies in `bytes`, and whether it has been asked for.
     blocks: FxHashMap<u64, (usize, bool)>,
     bytes: Vec<u8>,
-    /// The blocks that have been asked for, in that order.
+    /// The blocks that have been asked for.
     used: Vec<u64>,
 }
 
@@ -73,6 +73,8 @@ impl ProcessMemory {
         let is_same = std::mem::replace(&mut self.thread, thread) == thread;
         self.used.truncate(if is_same { MOST_READ_AHEAD } else { 0 });
         self.bytes.resize(self.used.len() * BLOCK, 0);
+        // Each range costs a walk of the page tables, and neighbours become one.
+        self.used.sort_unstable();
         let read = memory::read_blocks(thread, &self.used, &mut self.bytes).unwrap_or(0) / BLOCK;
         self.blocks.clear();
         let blocks = self.used.drain(..).take(read).enumerate();

@@ -1,5 +1,8 @@
 //! A recipe: a few bounded loops that follow pointers through a process's memory, and put out what they find.
 
+use std::sync::OnceLock;
+
+use crate::bytecode::Bytecode;
 use crate::{Expr, Var};
 
 /// The most bytes that one `fetch` reads.
@@ -25,10 +28,11 @@ pub mod input {
 }
 
 /// What to capture of a thread. Its loops run one after the other, and share their variables.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Recipe {
     pub(crate) loops: Vec<Loop>,
     pub(crate) vars: u8,
+    pub(crate) bytecode: OnceLock<Bytecode>,
 }
 
 /// Statements that are repeated until one of them leaves.
@@ -54,7 +58,7 @@ pub enum Statement {
 
 impl Default for Recipe {
     fn default() -> Self {
-        Self { loops: Vec::new(), vars: input::COUNT }
+        Self { loops: Vec::new(), vars: input::COUNT, bytecode: OnceLock::new() }
     }
 }
 
@@ -76,6 +80,7 @@ impl Recipe {
     /// Adds statements that run until they [`leave`](Block::leave), and at most for this many `rounds`.
     pub fn repeat(&mut self, rounds: u32, body: impl FnOnce(&mut Block)) {
         self.loops.push(Loop { body: Block::build(body), rounds });
+        self.bytecode.take();
     }
 }
 

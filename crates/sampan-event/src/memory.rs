@@ -12,7 +12,8 @@ pub fn read(tid: Tid, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
 /// Fills equal parts of `bytes` from each of `addresses`, up to the first that cannot be read.
 pub fn read_blocks(tid: Tid, addresses: &[u64], bytes: &mut [u8]) -> io::Result<usize> {
     let Some(len) = bytes.len().checked_div(addresses.len()) else { return Ok(0) };
-    read_ranges(tid, &Vec::from_iter(addresses.iter().map(|&address| range(address, len))), bytes)
+    let runs = addresses.chunk_by(|&one, &next| one.wrapping_add(len as u64) == next);
+    read_ranges(tid, &Vec::from_iter(runs.map(|run| range(run[0], run.len() * len))), bytes)
 }
 
 fn range(address: u64, iov_len: usize) -> libc::iovec {

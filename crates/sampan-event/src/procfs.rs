@@ -48,8 +48,6 @@ pub struct TaskStat {
     pub start: Duration,
     /// The top of its process's first stack, or 0 if we may not know that.
     pub stack_start: u64,
-    /// The CPU that it runs on, is queued for, or last ran on.
-    pub cpu: u32,
 }
 
 /// Reads a file of `/proc`, also when our events have used up the soft limit on descriptors.
@@ -129,6 +127,26 @@ pub fn thread_stat(pid: Pid, tid: Tid) -> Option<TaskStat> {
     parse_stat(&read(&format!("/proc/{pid}/task/{tid}/stat")).ok()?)
 }
 
+/// A thread's `stat` file, opened ahead so that reading it takes only microseconds.
+pub struct StatFile(std::os::fd::OwnedFd);
+
+impl StatFile {
+    /// Opens the file.
+    pub fn open(pid: Pid, tid: Tid) -> io::Result<Self> {
+        open(&format!("/proc/{pid}/task/{tid}/stat")).map(Self)
+    }
+
+    /// The CPU that the thread runs on or is queued for, unless it is blocked or gone.
+    pub fn run_queue(&self) -> Option<u32> {
+        let mut line = [0; 1024];
+        let len = rustix::io::pread(&self.0, &mut line, 0).ok()?;
+        let name_end = line[..len].iter().rposition(|&byte| byte == b')')?;
+        let mut fields = line.get(name_end + 2..len)?.split(|&byte| byte == b' ');
+        fields.next().filter(|state| state == b"R")?;
+        str::from_utf8(fields.nth(35)?).ok()?.parse().ok()
+    }
+}
+
 /// The nanoseconds for which a thread has run, as of its last switch or scheduler tick. Anyone may read them.
 pub fn run_time_ns(pid: Pid, tid: Tid) -> Option<u64> {
     let line = read(&format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
@@ -152,7 +170,6 @@ fn parse_stat(line: &[u8]) -> Option<TaskStat> {
         system_time: time(12)?,
         children_time: time(13)? + time(14)?,
         stack_start: fields.get(25).and_then(|it| it.parse().ok()).unwrap_or(0),
-        cpu: fields.get(36).and_then(|it| it.parse().ok()).unwrap_or(0),
         start: time(19)?,
     })
 }

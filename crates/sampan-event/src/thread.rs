@@ -34,17 +34,9 @@ pub fn preempt_on(cpu: Cpu) -> io::Result<()> {
     }
     only.set(cpu.get() as usize);
     rustix::thread::sched_setaffinity(None, &only)?;
+    // The shortest that the kernel allows. Any thread with less than this left of its slice goes first.
     ask_for_slice(100_000);
     Ok(())
-}
-
-/// How often the calling thread has left its CPU, for any reason.
-pub fn own_switches() -> u64 {
-    // SAFETY: all zeros is a valid `rusage`.
-    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    // SAFETY: the kernel writes one `rusage`.
-    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage) };
-    (usage.ru_nvcsw + usage.ru_nivcsw) as u64
 }
 
 fn ask_for_slice(nanoseconds: u64) {

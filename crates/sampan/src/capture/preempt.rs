@@ -2,19 +2,20 @@
 //!
 //! Each CPU has a reader that is pinned to it. A trigger's sample wakes the reader, which the scheduler lets preempt the
 //! sampled thread, so the thread stands still while it is read. The scheduler promises nothing, so each capture is
-//! checked: it must begin as soon after the sample as a preemption does, the reader must keep the CPU throughout, the
-//! thread must still be queued on that CPU afterwards, and the innermost part of its stack must be the sample's.
+//! checked. `PERF_RECORD_SWITCH` must show that the thread was preempted right after its sample, and has not come back
+//! by the end of the capture. It must still be queued on this CPU then, and so has not run on another. And the innermost
+//! part of its stack must be the sample's.
 
+use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use sampan_capture::stack::Extent;
 use sampan_capture::{Item, MOST_COPIED, Recipe, items};
-use sampan_data::{Arch, Attr, AttrFlags, Cpu, Decoder, Record, Sample, SampleType};
-use sampan_event::{
-    Descriptor, Ring, Scope, Waker, explain_refusal, first_readable, procfs, thread,
-};
+use sampan_data::{Arch, Attr, AttrFlags, Cpu, Decoder, Record, Sample, SampleType, Tid};
+use sampan_event::procfs::StatFile;
+use sampan_event::{Descriptor, Ring, Scope, Waker, explain_refusal, first_readable, thread};
 use sampan_stack::unwind::{Registers, sample_mask};
 
 use super::targets::{Target, Targets, ThreadReader};
@@ -33,6 +34,8 @@ const DELAYS: usize = 32;
 /// The limit until there are that many, and its bound afterwards, in nanoseconds.
 const FIRST_LIMIT: u64 = 150_000;
 const LONGEST_LIMIT: u64 = 300_000;
+/// A thread that has waited longer may have moved to another CPU, run there, and come back.
+const LONGEST_WAIT: u64 = 10_000_000;
 
 /// The attribute of a trigger with the period and the flags of `clock`.
 pub(super) fn trigger_attr(clock: Attr) -> Attr {
@@ -44,7 +47,7 @@ pub(super) fn trigger_attr(clock: Attr) -> Attr {
     let flags = AttrFlags::USE_CLOCKID | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_CALLCHAIN_USER;
     Attr {
         sample_type: fields | SampleType::REGS_USER | SampleType::STACK_USER,
-        flags: clock.flags | flags,
+        flags: clock.flags | flags | AttrFlags::CONTEXT_SWITCH | AttrFlags::SAMPLE_ID_ALL,
         clockid: Attr::CLOCK_MONOTONIC,
         wakeup: 1,
         sample_regs_user: sample_mask(Arch::HOST).unwrap_or(0),
@@ -123,6 +126,7 @@ impl Reader {
             reader: ThreadReader::new(targets),
             stack,
             delays: Delays::default(),
+            stat: None,
             outbox,
         };
         let (polled, stopped) = (owner.clone(), stop.clone());
@@ -143,32 +147,35 @@ struct Work {
     reader: ThreadReader,
     stack: Recipe,
     delays: Delays,
+    /// That of the thread which was captured last.
+    stat: Option<(Tid, StatFile)>,
     outbox: Arc<Outbox>,
 }
 
 impl Work {
     fn run(mut self, mut ring: Ring, decoder: Decoder, owner: &Descriptor, stop: &Waker) {
         // Outside our cpuset, every capture is missed.
-        let is_pinned = thread::preempt_on(self.cpu).is_ok();
-        let mut samples = Vec::new();
+        let _ = thread::preempt_on(self.cpu);
+        let mut drain = |records: &mut VecDeque<_>| {
+            ring.drain(|bytes| records.extend(decoder.decode(bytes).ok()))
+        };
+        let mut records = VecDeque::new();
         while first_readable(&[stop.as_fd(), owner.as_fd()], None) != Some(0) {
-            let (switches, woken_at) = (thread::own_switches(), now());
-            ring.drain(|bytes| {
-                if let Ok(Record::Sample(sample)) = decoder.decode(bytes) {
-                    samples.push(sample);
-                }
-            });
-            let count = samples.len();
-            for (index, sample) in samples.drain(..).enumerate() {
+            drain(&mut records);
+            while let Some(record) = records.pop_front() {
+                let Record::Sample(sample) = record else { continue };
                 let target = self.reader.targets.get(sample.pid);
                 let Some(target) = target.filter(|it| it.runtime.is_some() || it.wants_stacks)
                 else {
                     continue;
                 };
-                let delay = woken_at.checked_sub(sample.time.unwrap_or(0)).unwrap_or(u64::MAX);
-                let is_prompt = self.delays.admits(delay) && index + 1 == count && is_pinned;
+                let (delay, time) = (preemption_delay(&sample, &records), sample.time.unwrap_or(0));
+                let is_prompt =
+                    self.delays.admits(delay.unwrap_or(u64::MAX)) && now() < time + LONGEST_WAIT;
                 let capture = is_prompt.then(|| self.capture(target, &sample)).flatten();
-                self.outbox.deliver(sample, capture.filter(|_| thread::own_switches() == switches));
+                drain(&mut records);
+                let has_stood_still = preemption_delay(&sample, &records).is_some();
+                self.outbox.deliver(sample, capture.filter(|_| has_stood_still));
             }
         }
     }
@@ -182,12 +189,30 @@ impl Work {
         inputs.sp = Registers::from_sample(Arch::HOST, sample.user_regs.as_ref()?).sp()?;
         let ThreadReader { targets, memory } = &mut self.reader;
         self.stack.run(&inputs, memory, &targets.table, &mut capture);
-        let stat = procfs::thread_stat(pid, tid)?;
-        (stat.state == 'R'
-            && stat.cpu == self.cpu.get()
-            && begins_with(&capture, inputs.sp, &sample.user_stack))
-        .then_some(capture)
+        let kept = self.stat.take().filter(|(known, _)| *known == tid);
+        let (_, stat) =
+            self.stat.insert(kept.or_else(|| Some((tid, StatFile::open(pid, tid).ok()?)))?);
+        let is_queued = stat.run_queue() == Some(self.cpu.get());
+        self.stat.take_if(|_| !is_queued);
+        (is_queued && begins_with(&capture, inputs.sp, &sample.user_stack)).then_some(capture)
     }
+}
+
+/// How long after `sample` its thread was preempted, if the `later` records of its CPU show that and nothing else of it.
+fn preemption_delay(sample: &Sample, later: &VecDeque<Record>) -> Option<u64> {
+    let mut left_at = None;
+    for record in later {
+        match record {
+            Record::Switch(switch)
+                if switch.stamp.task.is_some_and(|(_, tid)| tid != sample.tid) => {}
+            Record::Switch(switch) if switch.out && switch.preempted => {
+                left_at = left_at.or(switch.stamp.time)
+            }
+            Record::Sample(other) if other.tid != sample.tid => {}
+            _ => return None,
+        }
+    }
+    left_at?.checked_sub(sample.time?)
 }
 
 /// Whether a capture has the stack at `sp`, and agrees with the sample's `copy` wherever it has both.
@@ -202,7 +227,7 @@ fn begins_with(capture: &[u8], sp: u64, copy: &[u8]) -> bool {
     has_start && !copy.is_empty() && pieces.all(agrees)
 }
 
-/// The times from the latest samples to the reader's waking.
+/// The times from the latest samples to their threads' preemption.
 ///
 /// A preemption takes a few microseconds on bare metal and some tens in a virtual machine, so the limit is measured.
 #[derive(Default)]
@@ -238,6 +263,29 @@ mod tests {
         assert_eq!([50_000, 51_000].map(|delay| delays.admits(delay)), [true, false]);
         assert!(!(0..DELAYS).any(|_| delays.admits(2_000_000)));
         assert!(!delays.admits(10_000));
+    }
+
+    #[test]
+    fn a_thread_stands_still_from_its_preemption_until_any_other_record_of_it() {
+        let (pid, own, other) = (sampan_data::Pid::new(1), Tid::new(1), Tid::new(2));
+        let switch = |tid, time, out, preempted| {
+            let mut switch = sampan_data::Switch::default();
+            (switch.stamp.task, switch.stamp.time) = (Some((pid, tid)), Some(time));
+            (switch.out, switch.preempted) = (out, preempted);
+            Record::Switch(switch)
+        };
+        let delay = |later: &[Record]| {
+            preemption_delay(&Sample::new(pid, own, 100, 0), &later.to_vec().into())
+        };
+        let preempted = switch(own, 107, true, true);
+        assert_eq!(delay(&[preempted.clone(), switch(other, 108, false, false)]), Some(7));
+        assert_eq!(delay(&[]), None);
+        assert_eq!(delay(&[switch(own, 107, true, false)]), None);
+        assert_eq!(
+            delay(&[preempted.clone(), switch(own, 110, false, false), preempted.clone()]),
+            None
+        );
+        assert_eq!(delay(&[preempted, Record::Lost(sampan_data::Lost::new(1))]), None);
     }
 
     #[test]

@@ -19,8 +19,8 @@ use crate::target::TargetKind;
 
 /// Without privilege a capture takes about 100 µs from its thread, so at the default rate only one sample in this many
 /// is matched by one.
-const SAMPLES_PER_TRIGGER: u64 = 8;
-const LEAST_TRIGGER_RATE: u64 = 125;
+const SAMPLES_PER_TRIGGER: u64 = 9;
+const LEAST_TRIGGER_RATE: u64 = 115;
 
 /// The size of the kernel's copy, unless the rest of a stack is not wanted: the user has chosen the size, or a
 /// watchpoint's bursts leave no room.
