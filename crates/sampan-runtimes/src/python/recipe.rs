@@ -19,6 +19,8 @@ use crate::frames::{DROP_ANCHORS, DROP_FRAMES, END, ENTRY, FRAME, MOST_FRAMES, i
 
 /// How many thread states and interpreters are searched.
 const MOST_THREADS: u32 = 4096;
+/// The `_PyCFrame` of a greenlet lies at most this far above that of its first call of the evaluator.
+const FURTHEST_CFRAME: u64 = 1 << 20;
 /// `CO_GENERATOR`, `CO_COROUTINE` and `CO_ASYNC_GENERATOR`.
 const RESUMABLE: u64 = 0x2a0;
 const FRAME_OWNED_BY_GENERATOR: u64 = 1;
@@ -244,6 +246,16 @@ impl<'a> Walk<'a> {
         if matches!(minor, 11 | 12) {
             block.set(self.frame, pointer(native.current, thread.frame));
             self.read_outer_cframe(block);
+            // `previous` may be unset too. Only the root has no frame, and the one that greenlet puts next to it.
+            let root = || state + thread.root_cframe;
+            block.when(native.outer_frame.equals(0) & native.outer.differs(root()), |block| {
+                let is_above = (native.outer - native.current).below(FURTHEST_CFRAME);
+                let is_next = pointer(native.outer, thread.cframe_previous).equals(root());
+                block.when((is_above & is_next) ^ 1, |block| {
+                    block.emit(FRAME, 0, 0);
+                    block.leave();
+                });
+            });
             block.fetch(state + thread.datastack_top, 16);
             block.set(native.free_start, Expr::field(0, 8));
             block.set(native.free_len, Expr::field(8, 8) - native.free_start);
@@ -291,8 +303,11 @@ impl<'a> Walk<'a> {
                 block.set(self.is_entry, self.previous.equals(outer_frame));
                 // A generator keeps the mark from when it last ran.
                 let is_marked = || Expr::field(frame.is_entry, 1).differs(0);
-                let may_pass = is_marked() & self.owner.equals(FRAME_OWNED_BY_GENERATOR);
-                is_bad = is_bad | (is_marked().differs(self.is_entry) & (may_pass ^ 1));
+                let is_generator = || self.owner.equals(FRAME_OWNED_BY_GENERATOR);
+                let may_pass = is_marked() & is_generator();
+                let is_suspended = is_generator() & self.previous.equals(0);
+                is_bad =
+                    is_bad | (is_marked().differs(self.is_entry) & (may_pass ^ 1)) | is_suspended;
             }
             _ => block.set(self.is_entry, (self.owner - FIRST_ENTRY_OWNER).below(2)),
         }
