@@ -13,6 +13,8 @@ use sampan_testkit::{Child, User, guest, program, repository, scratch, succeed, 
 const RECORDINGS: &str = "perf.data perf.data.old old.data new.data monday.data tuesday.data \
     old-runs/1.data old-runs/2.data new-runs/1.data new-runs/2.data fleet/a.data fleet/b.data";
 
+const APP_PY: &str = "import time\nwhile time.process_time() < 0.2:\n    sum(range(10000))\n";
+
 pub struct Desk {
     /// The working folder, also of this process.
     pub folder: PathBuf,
@@ -83,6 +85,11 @@ impl Desk {
             writer.write(&[sample.into()]).unwrap();
             writer.finish().unwrap();
             make_public("branches.data");
+        }
+        if wants("app.py") {
+            _ = tool("python3");
+            fs::write("app.py", APP_PY).unwrap();
+            make_public("app.py");
         }
         if wants("big.log") {
             fs::write("big.log", (0..100_000).map(|line| line.to_string()).collect::<String>())
