@@ -170,7 +170,20 @@ def test_a_tracepoint_has_its_fields():
 @pytest.mark.parametrize("infer_stacks", [False, True])
 def test_callers_are_guessed_only_on_request(program, infer_stacks):
     command = [program("two_callers"), "descent", "200000", "1"]
-    profile = sampan.record(command=command, infer_stacks=infer_stacks).wait()
+    profile = sampan.record(command=command, infer_stacks=infer_stacks, stack_copy=65528).wait()
     functions = {row.name for row in profile.functions()}
     assert "leaf_a" in functions
     assert ("[inferred]" in functions) == infer_stacks
+
+
+def test_a_program_sees_its_own_functions():
+    def hot_loop():
+        end = time.thread_time() + 0.4
+        while time.thread_time() < end:
+            sum(range(1000))
+
+    with sampan.record() as recorder:
+        hot_loop()
+    functions = {row.name for row in recorder.profile.functions()}
+    assert any(name.endswith("<locals>.hot_loop (test_record.py)") for name in functions)
+    assert "_PyEval_EvalFrameDefault" not in functions

@@ -65,6 +65,11 @@ pub trait Runtime: Send + Sync {
     /// The code of the evaluator: the native function that has one frame for each [`Run`].
     fn evaluator(&self) -> &[Range<u64>];
 
+    /// How the code of its JIT compiler lies on the native stack, on x86-64.
+    fn jit(&self) -> Option<Jit> {
+        None
+    }
+
     /// The code in which a thread waits for the runtime's global lock.
     fn lock_waits(&self) -> &[Range<u64>] {
         &[]
@@ -79,6 +84,16 @@ pub trait Runtime: Send + Sync {
     fn suspended_tasks(&self, _memory: &mut dyn Memory, _bias: u64, _salt: u64) -> Vec<Task> {
         Vec::new()
     }
+}
+
+/// How the code of a runtime's JIT compiler lies on the native stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Jit {
+    /// The runtime calls it. Its return address lies this far above the stack pointer, and it has no frame pointer.
+    Called(u64),
+    /// The evaluator jumps to it, so it runs in that frame and counts as the evaluator. It lies in shared memory, unlike
+    /// the code of other compilers in the process, such as PCRE's.
+    InEvaluator,
 }
 
 /// The name of a thread within its runtime.

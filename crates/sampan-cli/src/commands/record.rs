@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use sampan::internal::os::interrupt;
 use sampan::internal::report::has_low_coverage;
 use sampan::profile::Digest;
-use sampan::{Format, Profile, Progress, Recorder, WriteOptions};
+use sampan::{Counters, ErrorKind, Format, Profile, Progress, Recorder, WriteOptions};
 
 use super::pgo_advice;
 use crate::failure::{Failure, Outcome};
@@ -18,7 +18,7 @@ use crate::retention::RetentionArguments;
 use crate::run::{Run, Wake};
 use crate::sampling::SamplingArguments;
 use crate::status_line::StatusLine;
-use crate::target::TargetArguments;
+use crate::target::{TargetArguments, all_ids};
 use crate::terminal::say;
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -91,7 +91,8 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
             digest.lock().unwrap_or_else(PoisonError::into_inner).add(&profile)
         });
     }
-    let recorder = builder.output(&arguments.output).start()?;
+    let recorder = builder.output(&arguments.output).start();
+    let recorder = recorder.map_err(|error| offer_snapshots(error, &arguments.target))?;
     run.start()?;
     watch(arguments, &mut run, &recorder)?;
 
@@ -116,6 +117,23 @@ pub(crate) fn run(arguments: &Arguments) -> Outcome {
     }
     written.map_err(Failure::from).and(drawn).map_err(|failure| failure.after(&status))?;
     status
+}
+
+/// Adds what still works where all performance events are forbidden, as in a container by default.
+fn offer_snapshots(error: sampan::Error, target: &TargetArguments) -> Failure {
+    let is_refused = |error: &sampan::Error| {
+        matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported)
+    };
+    if !is_refused(&error) || !Counters::open("task-clock:u").is_err_and(|it| is_refused(&it)) {
+        return error.into();
+    }
+    let pids: Vec<_> = all_ids(&target.pid).map(|pid| pid.to_string()).collect();
+    let target =
+        if pids.is_empty() { "-- COMMAND".into() } else { format!("-p {}", pids.join(",")) };
+    Failure::new(format_args!(
+        "{error}. Without performance events, `sampan snapshot --every 10ms --stop {target}` still records a profile, \
+         with the functions of Python, Ruby and PHP"
+    ))
 }
 
 pub(super) fn refuse_terminal(recording: &Path) -> Outcome<()> {

@@ -10,9 +10,18 @@ use sampan_testkit::{Folded, perf_6_1, program, sampan, scratch, succeed};
 const WRONG_CALLER: &str = ";caller_a;.*leaf_b|;caller_b;.*leaf_a";
 const GUESSED: &str = r";main;caller_a;(recurse;)+\[inferred\];(recurse;)+leaf_a[; ]";
 
+/// With a size of its own for the stack copy, sampan captures no more than that.
 fn record(flags: &[&str], program: &Path, arguments: &[&str]) -> PathBuf {
     let file = scratch().join("perf.data");
-    succeed(sampan().arg("record").args(flags).arg("-o").arg(&file).arg(program).args(arguments));
+    succeed(
+        sampan()
+            .args(["record", "--call-graph=dwarf,65528"])
+            .args(flags)
+            .arg("-o")
+            .arg(&file)
+            .arg(program)
+            .args(arguments),
+    );
     file
 }
 
@@ -87,7 +96,7 @@ fn perfs_files_are_joined_only_on_request() {
 
 fn a_handler_on_an_alternate_stack_says_why_its_stack_ends() {
     let program = program("alternate_stack");
-    for arguments in [&[][..], &["above"]] {
+    for arguments in [&["below", "150"], &["above", "150"]] {
         let profile = sampan::open(record(&[], &program, arguments)).unwrap();
         let mut samples = 0;
         for (stack, cost) in profile.stacks() {

@@ -27,7 +27,7 @@ fn tally(manner: &str, infer: bool, seed: Option<u32>) -> Tally {
         .args(["record", "-o"])
         .arg(&recording)
         .args(if seed.is_some() { &["-e", "page-faults", "-c", "1"][..] } else { &["-F", "3000"] })
-        .args(infer.then_some("--infer-stacks"));
+        .args(if infer { &["--infer-stacks", "--call-graph=dwarf,65528"][..] } else { &[] });
     record
         .arg("--")
         .arg(program("deep_recursion"))
@@ -58,7 +58,7 @@ fn tally(manner: &str, infer: bool, seed: Option<u32>) -> Tally {
         *wrong += usize::from(hash as usize >> 26 != leaf);
     }
     eprintln!("{tally:?}");
-    assert!(tally.complete > 100 && tally.inferred + tally.truncated > 500);
+    assert!(tally.complete > 100 && (!infer || tally.inferred + tally.truncated > 500));
     assert_eq!(tally.wrong_complete, 0);
     tally
 }
@@ -84,7 +84,9 @@ fn assert_at_most_one_join_in_100_is_wrong(manner: &str) {
 }
 
 fn by_default_each_stack_is_right_or_truncated() {
-    assert_eq!(tally("varied", false, None).inferred, 0);
+    let tally = tally("varied", false, None);
+    assert_eq!(tally.inferred, 0);
+    assert!(!sampan_testkit::is_root() || tally.truncated * 10 < tally.complete);
 }
 
 fn recursion_through_equal_frames_is_not_joined_wrongly() {

@@ -33,6 +33,11 @@ impl Runtime for Php {
         &self.recipe
     }
 
+    /// That is opcache's JIT under the hybrid VM, which gcc's builds have.
+    fn jit(&self) -> Option<crate::Jit> {
+        Some(crate::Jit::InEvaluator)
+    }
+
     fn function(&self, parts: &[&[u8]], _: ReadSource) -> Option<Function> {
         names::function(self.layout, parts)
     }

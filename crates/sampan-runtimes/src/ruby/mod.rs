@@ -58,6 +58,11 @@ impl Runtime for Ruby {
         &self.recipe
     }
 
+    /// YJIT's entry pushes r13, r12 and rbx. ZJIT keeps a frame pointer.
+    fn jit(&self) -> Option<crate::Jit> {
+        Some(crate::Jit::Called(24))
+    }
+
     fn function(&self, parts: &[&[u8]], _: ReadSource) -> Option<Function> {
         names::function(&self.layout, &self.addresses.literals, parts)
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::UnwindTables;
+use super::{JitFrame, UnwindTables};
 use crate::elf::Svma;
 
 /// The executable memory of one process at one moment.
@@ -20,6 +20,11 @@ pub trait Code {
     /// Without them, a sample on the first or last instruction of a generated function that other
     /// generated code called skips that caller.
     fn read_jit(&mut self, _address: u64, _len: u64) -> Option<Bytes> {
+        None
+    }
+
+    /// The frame of the generated code at `address`, if the runtime that made it is known.
+    fn jit_frame(&self, _address: u64) -> Option<JitFrame> {
         None
     }
 }

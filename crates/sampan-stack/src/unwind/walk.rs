@@ -196,6 +196,9 @@ impl Unwinder {
                     out.push::<A>(address, frame);
                     not_code = Truncation::NoUnwindInfo;
                     let is_generated = matches!(rule, Rule::Generated(_));
+                    if is_generated && self.step_known_jit::<A>(frame, memory, code).is_some() {
+                        continue;
+                    }
                     let stepped =
                         self.step_without_cfi::<A>((layout, is_generated), frame, memory, code);
                     if stepped == Ok(Stepped::OuterFrame) && out.chain.len() < MAX_FRAMES {

@@ -1,17 +1,20 @@
 //! The processes whose threads are captured, and the runtime that each has loaded.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use sampan_capture::{Inputs, ProcessMemory, Table};
 use sampan_data::{Mmap, Pid, Record, Tid};
 use sampan_event::procfs;
-use sampan_runtimes::{LANGUAGES, Language, Runtime};
+use sampan_runtimes::{Jit, LANGUAGES, Language, Runtime};
 use sampan_stack::elf::FileOffset;
+use sampan_stack::unwind::{JitFrame, JitLayout};
 
 use crate::lock::lock;
 use crate::symbolize::Binary;
+use crate::symbolize::module::MAP_SHARED;
 
 /// The kernel reports an exec before it has set `mm->start_stack`. Most programs that end sooner need no reading at all.
 const SETTLING_NS: u64 = 2_000_000;
@@ -24,6 +27,9 @@ pub(crate) struct LoadedRuntime {
     /// Its index in [`LANGUAGES`].
     pub(crate) language: usize,
     pub(crate) bias: u64,
+    /// The addresses of its own code, and of the process's JIT code in shared memory.
+    code: Range<u64>,
+    shared_jit: Range<u64>,
 }
 
 impl LoadedRuntime {
@@ -37,7 +43,44 @@ impl LoadedRuntime {
             runtime,
             language: *language,
             bias: mmap.start.wrapping_sub(address.0),
+            code: mmap.start..mmap.start.saturating_add(mmap.len),
+            shared_jit: 0..0,
         })
+    }
+
+    /// Takes note of a mapping of JIT code.
+    pub(crate) fn add_jit(&mut self, mmap: &Mmap) {
+        if mmap.flags & MAP_SHARED != 0 {
+            let (Range { start, end }, new_end) =
+                (self.shared_jit.clone(), mmap.start.saturating_add(mmap.len));
+            let is_inside = start <= mmap.start && new_end <= end;
+            self.shared_jit = if is_inside { start..end } else { mmap.start..new_end };
+        }
+    }
+
+    pub(crate) fn is_evaluator(&self, address: u64) -> bool {
+        let in_binary = address.wrapping_sub(self.bias);
+        self.runtime.evaluator().iter().any(|range| range.contains(&in_binary))
+            || self.shared_jit.contains(&address) && self.runtime.jit() == Some(Jit::InEvaluator)
+    }
+
+    /// The frame of the JIT code at `address`, if that may be this runtime's.
+    pub(crate) fn jit_frame(&self, address: u64) -> Option<JitFrame> {
+        let layout = match self.runtime.jit()? {
+            Jit::Called(offset) => JitLayout::ReturnAddressAt(offset),
+            Jit::InEvaluator => {
+                let evaluator = self
+                    .runtime
+                    .evaluator()
+                    .first()
+                    .filter(|_| self.shared_jit.contains(&address))?;
+                JitLayout::SameAs(
+                    evaluator.start.checked_add(self.bias)?
+                        ..evaluator.end.checked_add(self.bias)?,
+                )
+            }
+        };
+        Some(JitFrame { layout, callers: self.code.clone() })
     }
 
     pub(crate) fn language(&self) -> &'static Language {

@@ -51,6 +51,11 @@ impl ProcessTable {
             process.runtime =
                 content.binary().and_then(|binary| LoadedRuntime::mapped_by(mmap, binary));
         }
+        process
+            .runtime
+            .iter_mut()
+            .filter(|_| content.jit_pid().is_some())
+            .for_each(|it| it.add_jit(mmap));
         if is_live {
             self.modules.keep_first_mapping(&content, mmap);
             process.missing.unmap(start..end);

@@ -91,14 +91,14 @@ impl CaptureReader {
             self.capture.note_owner(sample.pid);
         }
         self.walk(loaded, capture);
-        let within = |ranges: &[std::ops::Range<u64>], index: usize| {
-            let address =
-                unwound.chain[index].wrapping_sub(loaded.bias).wrapping_sub((index > 0).into());
-            ranges.iter().any(|range| range.contains(&address))
+        let address = |index: usize| unwound.chain[index].wrapping_sub((index > 0).into());
+        let is_lock_wait = |index| {
+            let in_binary = address(index).wrapping_sub(loaded.bias);
+            loaded.runtime.lock_waits().iter().any(|range| range.contains(&in_binary))
         };
         let len = unwound.chain.len();
         self.evaluators.clear();
-        self.evaluators.extend((0..len).filter(|&index| within(loaded.runtime.evaluator(), index)));
+        self.evaluators.extend((0..len).filter(|&index| loaded.is_evaluator(address(index))));
         self.stack_pointers.clear();
         self.stack_pointers.extend(unwound.stack_pointers());
         // Taking a free lock is no wait, and does not enter the kernel.
@@ -108,8 +108,7 @@ impl CaptureReader {
             len,
             stack_pointers: &self.stack_pointers,
             evaluators: &self.evaluators,
-            lock_wait: (1..inner)
-                .rfind(|&index| may_wait && within(loaded.runtime.lock_waits(), index)),
+            lock_wait: (1..inner).rfind(|&index| may_wait && is_lock_wait(index)),
             is_whole: !matches!(unwound.quality, StackQuality::Truncated(_)),
         };
         interleave(&native, has_frames.then_some(&self.stack), &mut self.merged);

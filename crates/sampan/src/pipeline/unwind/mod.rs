@@ -16,7 +16,8 @@ use sampan_data::{
 };
 use sampan_stack::elf::FileOffset;
 use sampan_stack::unwind::{
-    Code, CodeLocation, PreciseEvent, Registers, StackCopy, StackStitcher, Unwinder, Unwound,
+    Code, CodeLocation, JitFrame, PreciseEvent, Registers, StackCopy, StackStitcher, Unwinder,
+    Unwound,
 };
 
 pub(super) use self::captured::CaptureReader;
@@ -35,6 +36,7 @@ struct MappedCode<'a> {
     space: &'a Space,
     thread: Tid,
     live: Option<&'a LiveMemory>,
+    runtime: Option<&'a LoadedRuntime>,
 }
 
 impl Code for MappedCode<'_> {
@@ -54,6 +56,10 @@ impl Code for MappedCode<'_> {
 
     fn read_jit(&mut self, address: u64, len: u64) -> Option<Bytes> {
         self.live?.read(self.thread, address, len)
+    }
+
+    fn jit_frame(&self, address: u64) -> Option<JitFrame> {
+        self.runtime?.jit_frame(address)
     }
 }
 
@@ -198,7 +204,9 @@ impl SampleUnwinder {
             }
             count += 1;
         }
-        self.unwind_copies(&mut copies, threads, space_of, processes);
+        let runtime_of =
+            |pid| processes.finds_runtimes.then(|| processes.tasks.runtime(pid)).flatten();
+        self.unwind_copies(&mut copies, threads, space_of, runtime_of);
         count
     }
 
@@ -247,7 +255,7 @@ impl SampleUnwinder {
         chain.chain.extend(sample.callchain.drain(frames));
         chain.quality = sample.quality;
         let Walker { unwinder, live } = &mut self.walkers[0];
-        let mut code = MappedCode { space, thread: sample.tid, live: live.as_ref() };
+        let mut code = MappedCode { space, thread: sample.tid, live: live.as_ref(), runtime: None };
         unwinder.tie_chain(event, &mut code, &mut chain);
         self.skid.note(sample.event, chain.skid);
         if self.skid.shows_skid(sample.event, chain.skid) {
@@ -263,7 +271,7 @@ impl SampleUnwinder {
         samples: &mut [&mut Sample],
         threads: usize,
         space_of: impl Fn(Pid) -> &'a Space + Sync,
-        processes: &ProcessTable,
+        runtime_of: impl Fn(Pid) -> Option<&'a LoadedRuntime> + Sync,
     ) {
         let (threads, mut walked) =
             (threads.min(samples.len().div_ceil(SHARE)), std::mem::take(&mut self.walked));
@@ -274,7 +282,13 @@ impl SampleUnwinder {
         parallel::share(&mut self.walkers[..threads], jobs, |walker, (samples, stacks)| {
             for (sample, stack) in samples.iter().zip(stacks) {
                 let is_precise = is_precise(arch, events, sample);
-                walker.walk(arch, is_precise, sample, space_of(sample.pid), stack);
+                walker.walk(
+                    arch,
+                    is_precise,
+                    sample,
+                    (space_of(sample.pid), runtime_of(sample.pid)),
+                    stack,
+                );
             }
         });
         // What later samples show of an event's skid holds for its first ones too.
@@ -282,9 +296,7 @@ impl SampleUnwinder {
             self.skid.note(sample.event, stack.skid);
         }
         for (sample, stack) in samples.iter_mut().zip(&mut walked) {
-            let runtime =
-                processes.finds_runtimes.then(|| processes.tasks.runtime(sample.pid)).flatten();
-            self.complete(sample, stack, space_of(sample.pid), runtime);
+            self.complete(sample, stack, space_of(sample.pid), runtime_of(sample.pid));
         }
         self.walked = walked;
     }
@@ -375,7 +387,7 @@ impl Walker {
         arch: Arch,
         is_precise: bool,
         sample: &Sample,
-        space: &Space,
+        (space, runtime): (&Space, Option<&LoadedRuntime>),
         out: &mut Unwound,
     ) {
         let Some(registers) = &sample.user_regs else { return out.clear() };
@@ -383,7 +395,7 @@ impl Walker {
         let pieces = captured::stack_pieces(sample);
         let memory =
             StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack).with_pieces(&pieces);
-        let code = &mut MappedCode { space, thread: sample.tid, live: self.live.as_ref() };
+        let code = &mut MappedCode { space, thread: sample.tid, live: self.live.as_ref(), runtime };
         // After an event in the kernel, the user registers are those with which the thread entered it.
         if is_precise && sample.mode == CpuMode::User {
             self.unwinder.unwind_precise(user_event(sample), &registers, &memory, code, out);
