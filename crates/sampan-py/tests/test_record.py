@@ -170,7 +170,7 @@ def test_a_tracepoint_has_its_fields():
 @pytest.mark.parametrize("infer_stacks", [False, True])
 def test_callers_are_guessed_only_on_request(program, infer_stacks):
     command = [program("two_callers"), "descent", "200000", "1"]
-    profile = sampan.record(command=command, infer_stacks=infer_stacks, stack_copy=65528).wait()
+    profile = sampan.record(command=command, infer_stacks=infer_stacks, stack_copy_size=65528).wait()
     functions = {row.name for row in profile.functions()}
     assert "leaf_a" in functions
     assert ("[inferred]" in functions) == infer_stacks
@@ -178,12 +178,28 @@ def test_callers_are_guessed_only_on_request(program, infer_stacks):
 
 def test_a_program_sees_its_own_functions():
     def hot_loop():
-        end = time.thread_time() + 0.4
-        while time.thread_time() < end:
-            sum(range(1000))
+        burn(0.4)
 
-    with sampan.record() as recorder:
+    with sampan.record() as recording:
         hot_loop()
-    functions = {row.name for row in recorder.profile.functions()}
+    functions = {row.name for row in recording.stop().functions()}
     assert any(name.endswith("<locals>.hot_loop (test_record.py)") for name in functions)
     assert "_PyEval_EvalFrameDefault" not in functions
+
+
+def test_what_runs_during_a_pause_is_not_in_the_profile():
+    def wanted():
+        sum(range(100_000))
+
+    def unwanted():
+        sum(range(1_000_000))
+
+    with sampan.record(paused=True) as recording:
+        for _ in range(60):
+            recording.resume()
+            wanted()
+            recording.pause()
+            unwanted()
+    functions = " ".join(row.name for row in recording.stop().functions())
+    assert "<locals>.wanted" in functions
+    assert "<locals>.unwanted" not in functions

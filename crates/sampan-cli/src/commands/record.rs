@@ -124,7 +124,9 @@ fn offer_snapshots(error: sampan::Error, target: &TargetArguments) -> Failure {
     let is_refused = |error: &sampan::Error| {
         matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported)
     };
-    if !is_refused(&error) || !Counters::open("task-clock:u").is_err_and(|it| is_refused(&it)) {
+    if !is_refused(&error)
+        || !Counters::builder().events("task-clock:u").open().is_err_and(|it| is_refused(&it))
+    {
         return error.into();
     }
     let pids: Vec<_> = all_ids(&target.pid).map(|pid| pid.to_string()).collect();

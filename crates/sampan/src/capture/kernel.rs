@@ -1,11 +1,11 @@
 //! Capturing by BPF: which program each process gets, and the events that the programs run on and write to.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use sampan_capture::bpf::{BpfCapture, EventKind, Process, RecipeId};
 use sampan_capture::stack::Extent;
 use sampan_capture::{Recipe, Table};
-use sampan_data::{Attr, Cpu, Pid, Warning, warning};
+use sampan_data::{Attr, BuildId, Cpu, Pid, Warning, warning};
 use sampan_event::{Descriptor, Scope};
 
 use super::targets::{LoadedRuntime, Targets};
@@ -24,11 +24,20 @@ pub(crate) struct KernelCapture {
 
 #[derive(Default)]
 struct State {
-    /// The binary of each runtime so far, with its program once that is loaded.
-    recipes: Vec<(Arc<Binary>, Option<RecipeId>)>,
+    /// Each build of a runtime so far, with its program once that is loaded.
+    recipes: Vec<(Build, Option<RecipeId>)>,
     /// By id, an event of each tracepoint, until a runtime needs a program on it.
     tracepoints: Vec<(u64, Option<Descriptor>)>,
     warning: Option<Warning>,
+}
+
+/// Tells a binary again after it has been closed, if it has a build id.
+struct Build(Option<BuildId>, Weak<Binary>);
+
+impl Build {
+    fn is(&self, binary: &Arc<Binary>) -> bool {
+        self.1.as_ptr() == Arc::as_ptr(binary) || self.0.is_some() && self.0 == binary.build_id()
+    }
 }
 
 impl KernelCapture {
@@ -90,10 +99,13 @@ impl KernelCapture {
         };
         let (mut recipe, mut bias) = (None, 0);
         if let Some(loaded) = &target.runtime {
-            match state.recipes.iter().find(|(binary, _)| Arc::ptr_eq(binary, &loaded.binary)) {
+            match state.recipes.iter().find(|(build, _)| build.is(&loaded.binary)) {
                 Some((_, known)) => (recipe, bias) = (*known, loaded.bias),
                 None => {
-                    state.recipes.push((loaded.binary.clone(), None));
+                    state.recipes.push((
+                        Build(loaded.binary.build_id(), Arc::downgrade(&loaded.binary)),
+                        None,
+                    ));
                     // The verifier takes milliseconds, for which the rings must not wait.
                     let (this, loaded, targets) = (self.clone(), loaded.clone(), targets.clone());
                     let thread = IdleThread::spawn("sampan-bpf");
@@ -116,19 +128,19 @@ impl KernelCapture {
             Ok(id) => {
                 let recipes = state.recipes.iter_mut();
                 recipes
-                    .filter(|(binary, _)| Arc::ptr_eq(binary, &loaded.binary))
+                    .filter(|(build, _)| build.is(&loaded.binary))
                     .for_each(|it| it.1 = Some(id));
             }
             Err(error) => {
                 let text = format!(
-                    "{} frames are unknown, since the kernel refused the BPF program",
+                    "{} frames are unknown, since their BPF program could not be loaded",
                     loaded.language().name
                 );
                 state.warning = Some(warning!(MissingNames, "{text}: {error}."));
             }
         }
         drop(state);
-        targets.running(&loaded.binary).into_iter().for_each(|pid| self.update(pid, targets));
+        targets.with_runtimes().into_iter().for_each(|pid| self.update(pid, targets));
     }
 
     pub(super) fn warning(&self) -> Option<Warning> {

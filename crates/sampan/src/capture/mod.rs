@@ -16,6 +16,7 @@ use sampan_data::{Attr, Pid, Record, Sample, Tid, Warning, warning};
 use sampan_files::merge_untrusted_uids;
 
 pub(crate) use self::kernel::KernelCapture;
+pub(crate) use self::preempt::RING as TRIGGER_RING;
 use self::targets::{Change, Targets};
 pub(crate) use self::targets::{LoadedRuntime, ThreadReader};
 use self::triggers::Triggers;
@@ -93,6 +94,11 @@ impl LiveCapture {
     /// The index of the event of the triggers' samples, if there are triggers.
     pub(crate) fn trigger_event(&self) -> Option<usize> {
         if let Backend::Preempt { event, .. } = self.backend { Some(event) } else { None }
+    }
+
+    /// Leaves it to `enable` to turn each trigger on, so that it can pause with the samples that it stands for.
+    pub(crate) fn enable_triggers_by(&self, enable: triggers::Enable) {
+        self.with_triggers(|triggers| triggers.enable = enable);
     }
 
     pub(crate) fn trigger_attr(&self) -> Option<Attr> {

@@ -26,7 +26,8 @@ use crate::{Error, Result};
 
 /// The bytes of stack in a trigger's sample, which the capture must match.
 const COMPARED: u32 = 2048;
-const RING: usize = 16 << 10;
+/// The size of each reader's ring.
+pub(crate) const RING: usize = 16 << 10;
 const STACK: Extent = Extent { sampled: 0, piece: MOST_COPIED, pieces: 128 };
 
 /// How many delays the limit is drawn from.
@@ -47,7 +48,11 @@ pub(super) fn trigger_attr(clock: Attr) -> Attr {
     let flags = AttrFlags::USE_CLOCKID | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_CALLCHAIN_USER;
     Attr {
         sample_type: fields | SampleType::REGS_USER | SampleType::STACK_USER,
-        flags: clock.flags | flags | AttrFlags::CONTEXT_SWITCH | AttrFlags::SAMPLE_ID_ALL,
+        flags: clock.flags
+            | flags
+            | AttrFlags::DISABLED
+            | AttrFlags::CONTEXT_SWITCH
+            | AttrFlags::SAMPLE_ID_ALL,
         clockid: Attr::CLOCK_MONOTONIC,
         wakeup: 1,
         sample_regs_user: sample_mask(Arch::HOST).unwrap_or(0),
@@ -95,6 +100,8 @@ pub(super) struct Reader {
     pub(super) owner: Arc<Descriptor>,
     stop: Arc<Waker>,
     thread: Option<JoinHandle<Option<()>>>,
+    /// A forked child has a copy of this handle, and shares `stop`, but has no such thread.
+    process: u32,
 }
 
 impl Reader {
@@ -131,12 +138,15 @@ impl Reader {
         };
         let (polled, stopped) = (owner.clone(), stop.clone());
         let thread = idle.run(move || work.run(ring, Decoder::single(trigger), &polled, &stopped));
-        Ok(Self { cpu, owner, stop, thread: Some(thread) })
+        Ok(Self { cpu, owner, stop, thread: Some(thread), process: std::process::id() })
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        if self.process != std::process::id() {
+            return std::mem::forget(self.thread.take());
+        }
         self.stop.wake();
         self.thread.take().map(JoinHandle::join);
     }

@@ -48,6 +48,13 @@ impl LoadedRuntime {
         })
     }
 
+    /// Whether its process still has it. A source that reads `/proc` does not learn of an exec in any other way.
+    pub(crate) fn is_mapped_in(&self, pid: Pid) -> bool {
+        let mappings = procfs::mappings(pid).unwrap_or_default();
+        mappings.is_empty()
+            || mappings.iter().any(|mapping| mapping.range.contains(&self.code.start))
+    }
+
     /// Takes note of a mapping of JIT code.
     pub(crate) fn add_jit(&mut self, mmap: &Mmap) {
         if mmap.flags & MAP_SHARED != 0 {
@@ -141,12 +148,13 @@ impl Targets {
         self.get(pid)?.runtime
     }
 
-    /// The processes that run the runtime of `binary`.
-    pub(super) fn running(&self, binary: &Arc<Binary>) -> Vec<Pid> {
-        let runs = |it: &Process| {
-            it.target.runtime.as_ref().is_some_and(|it| Arc::ptr_eq(&it.binary, binary))
-        };
-        lock(&self.state).processes.iter().filter(|(_, it)| runs(it)).map(|(&pid, _)| pid).collect()
+    pub(super) fn with_runtimes(&self) -> Vec<Pid> {
+        let processes = &lock(&self.state).processes;
+        processes
+            .iter()
+            .filter(|(_, it)| it.target.runtime.is_some())
+            .map(|(&pid, _)| pid)
+            .collect()
     }
 
     pub(super) fn want_stacks(&self, pid: Pid) {
@@ -196,7 +204,7 @@ impl Targets {
     pub(super) fn load(&self, mmap: &Mmap, runtime: LoadedRuntime) -> Option<Change> {
         let (mut state, time) = (lock(&self.state), mmap.stamp.time.unwrap_or(0));
         let process = state.processes.entry(mmap.pid).or_default();
-        process.target.runtime.is_none().then(|| {
+        process.target.runtime.as_ref().is_none_or(|old| !old.is_mapped_in(mmap.pid)).then(|| {
             (process.target.runtime, process.target.salt) = (Some(runtime), salt(mmap.pid, time));
             process.known_at = time;
             Change::Loaded(mmap.pid)

@@ -14,11 +14,13 @@ use crate::lock::lock;
 /// A process with more threads times CPUs gets the rest of its triggers as its threads turn out to be busy.
 const MOST_OPENED_AT_ONCE: usize = 256;
 
+pub(crate) type Enable = Box<dyn Fn(&Arc<Descriptor>) + Send>;
+
 /// The trigger of one thread.
 #[derive(Clone)]
 struct Trigger {
     /// One for each CPU. They are an ancestor's if the thread inherited them, and none if they could not be opened.
-    events: Arc<[Descriptor]>,
+    events: Arc<[Arc<Descriptor>]>,
     since: u64,
 }
 
@@ -29,6 +31,8 @@ pub(super) struct Triggers {
     /// Started for the first trigger.
     readers: Option<Vec<Reader>>,
     outbox: Arc<Outbox>,
+    /// Turns a new event on.
+    pub(super) enable: Enable,
     pub(super) warning: Option<Warning>,
 }
 
@@ -36,7 +40,15 @@ impl Triggers {
     /// `clock` gives the period, the privilege levels and whether new threads inherit a trigger.
     pub(super) fn new(clock: Attr, event: usize, targets: Arc<Targets>) -> Self {
         let (attr, outbox) = (preempt::trigger_attr(clock), Arc::new(Outbox::new(event)));
-        Self { attr, targets, threads: FxHashMap::default(), readers: None, outbox, warning: None }
+        Self {
+            attr,
+            targets,
+            threads: FxHashMap::default(),
+            readers: None,
+            outbox,
+            enable: Box::new(|event| _ = event.enable()),
+            warning: None,
+        }
     }
 
     pub(super) fn inherit(&mut self, fork: &Task) {
@@ -65,11 +77,16 @@ impl Triggers {
             let open = |reader: &Reader| {
                 let event = Descriptor::open(&attr, Scope::Thread(tid, Some(reader.cpu)), None)?;
                 event.redirect_to(&reader.owner).map_err(|_| Errno::INVAL)?;
-                Ok(event)
+                Ok(Arc::new(event))
             };
             let is_ours = crate::own_threads::list().contains(&tid);
-            let events =
-                self.readers().iter().filter(|_| !is_ours).map(open).collect::<Result<_, Errno>>();
+            let events = self
+                .readers()
+                .iter()
+                .filter(|_| !is_ours)
+                .map(open)
+                .collect::<Result<Arc<[_]>, Errno>>();
+            events.iter().flat_map(|events| &events[..]).for_each(&self.enable);
             if events.as_ref().is_err_and(|&errno| errno == Errno::MFILE) {
                 let text = "Descriptors ran out, so some stacks have an unknown part; raise the hard limit (ulimit -Hn).";
                 self.warning = Some(warning!(TruncatedStacks, "{text}"));

@@ -89,7 +89,9 @@ impl EventSet {
     /// Turns an event that is off on and off with the others, for as long as it is open.
     pub(crate) fn add_follower(&self, event: &Arc<Descriptor>) {
         let mut state = self.state();
-        state.followers.retain(|follower| follower.strong_count() > 0);
+        if state.followers.len() == state.followers.capacity() {
+            state.followers.retain(|follower| follower.strong_count() > 0);
+        }
         state.followers.push(Arc::downgrade(event));
         if state.on_since.is_some() {
             let _ = event.enable();

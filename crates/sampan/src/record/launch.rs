@@ -120,6 +120,10 @@ pub(super) fn assemble(
     });
     let event_set = EventSet::new(attached.events, timing, std::mem::take(&mut plan.probes));
     let shared = Arc::new(Shared::new(backlog, event_set));
+    if let Some(capture) = &capture {
+        let shared = shared.clone();
+        capture.enable_triggers_by(Box::new(move |event| shared.event_set.add_follower(event)));
+    }
     let coverage = CoverageWatch::new(&plan, target, &attached.existing, &own);
     let poller = poller(&plan, target, options, &own, capture.as_deref());
     let mut filter = RecordFilter::new(events, sideband, coverage, poller, shared.clone());

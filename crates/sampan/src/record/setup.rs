@@ -9,6 +9,7 @@ use super::plan::Plan;
 use super::rings::{self, CpuRings};
 use super::sizing::{Demand, stack_copy_for_bursts};
 use super::{capturing, hardware};
+use crate::capture::TRIGGER_RING;
 use crate::pipeline::metadata::{key, this_machine};
 use crate::target::TargetKind;
 use crate::{Error, ErrorKind, Result};
@@ -97,9 +98,13 @@ impl Setup {
     ) -> Result<Self> {
         let mut plan = Plan::new(events, options)?;
         let (online, page_size) = (cpus::online(), rustix::param::page_size());
+        let trigger_ring =
+            if options.call_graph.unwinds() { TRIGGER_RING.max(page_size) + page_size } else { 0 };
+        let for_triggers = (online.len() * trigger_ring) as u64;
         let demand = Demand {
             cpus: online.len(),
-            allowance: limits::ring_allowance(online.len()),
+            allowance: limits::ring_allowance(online.len())
+                .map(|bytes| bytes.saturating_sub(for_triggers)),
             page_size,
             rate: plan.expected_rate(),
             copies_stacks: options.call_graph.unwinds(),

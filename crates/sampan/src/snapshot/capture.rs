@@ -133,7 +133,12 @@ impl Capturer {
             for sample in
                 capture.take_triggered().into_iter().filter(|sample| sample.user_regs.is_some())
             {
-                let Some(index) = wanted.iter().position(|thread| thread.tid == sample.tid) else {
+                // A capture in the kernel is missed more often, which must not move that time to user code.
+                let is_like = |first: &Sample| first.mode == sample.mode;
+                let is_for = |thread: &&mut Capture| {
+                    thread.tid == sample.tid && thread.sample.as_ref().is_some_and(is_like)
+                };
+                let Some(index) = wanted.iter().position(is_for) else {
                     continue;
                 };
                 wanted.swap_remove(index).sample = Some(sample);

@@ -7,6 +7,7 @@ use sampan_data::{
     Attr, AttrFlags, EventDesc, Metadata, Mmap, Record, Sample, SampleType, ThreadState, Tid,
     Warning, WriterOptions,
 };
+use sampan_event::limits;
 
 use super::capture::{Capture, Capturer};
 use super::kernel_stack::KernelFunctions;
@@ -85,7 +86,9 @@ impl Session {
         pipeline.set_events(&events, events.len());
         metadata::describe(pipeline.profile(), &events, metadata);
         let runtimes = with_runtimes.then(|| {
-            let flags = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+            let is_allowed = limits::may_monitor_everything()
+                || limits::paranoid_level().is_some_and(|level| level < 2);
+            let flags = one_shot::event(with_kernel && is_allowed).flags;
             let clock = Attr {
                 kind: Attr::TYPE_SOFTWARE,
                 sample_period: TRIGGER_PERIOD_NS,

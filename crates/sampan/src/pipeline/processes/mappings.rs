@@ -47,9 +47,12 @@ impl ProcessTable {
             _ => (mmap.offset, self.file_module(mmap, binary)),
         };
         let (is_live, process) = (self.is_live(), self.tasks.process(mmap.pid));
-        if self.finds_runtimes && process.runtime.is_none() {
-            process.runtime =
-                content.binary().and_then(|binary| LoadedRuntime::mapped_by(mmap, binary));
+        if self.finds_runtimes
+            && let Some(new) =
+                content.binary().and_then(|binary| LoadedRuntime::mapped_by(mmap, binary))
+            && process.runtime.as_ref().is_none_or(|old| !old.is_mapped_in(mmap.pid))
+        {
+            process.runtime = Some(new);
         }
         process
             .runtime

@@ -71,7 +71,8 @@ impl CaptureReader {
         went_beyond
     }
 
-    /// Merges the runtime's frames into the chain of `unwound`, and says whether it has any, known or not.
+    /// Merges the runtime's frames into the chain of `unwound`, and says whether a sample without a capture would
+    /// have shown that it lacks them.
     pub(super) fn add_frames(
         &mut self,
         sample: &Sample,
@@ -124,7 +125,7 @@ impl CaptureReader {
             Merged::Runtime(frame) => RuntimeAddress { language: loaded.language, frame }.entry(),
         };
         unwound.chain = self.merged.iter().map(entry).collect();
-        self.merged.iter().any(|frame| matches!(frame, Merged::Runtime(_)))
+        !self.evaluators.is_empty()
     }
 
     /// The frames in a capture that belongs to no thread, innermost first.
