@@ -25,6 +25,7 @@ mod page;
 mod perf_files;
 mod perf_maps;
 mod precise;
+mod python_guests;
 mod record;
 mod record_guests;
 mod record_machines;
