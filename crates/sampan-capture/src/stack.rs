@@ -13,6 +13,8 @@ use crate::{Expr, Item, Recipe, Table};
 const DEEPEST: u64 = 8 << 20;
 /// How much is copied of a stack whose top is not known. With any more, each sample of such a stack would have a copy.
 const UNKNOWN_DEPTH: u64 = sampan_data::Attr::MAX_STACK_COPY as u64;
+/// No page is smaller.
+const PAGE: u64 = 4096;
 /// How much is copied below the top of a stack that has a gap.
 const OUTERMOST: u64 = 32 << 10;
 /// How many ranges the hints of a thread may have.
@@ -83,7 +85,11 @@ impl Recipe {
                     block.set(len, Expr::from(piece) - (at & (piece - 1)));
                     block.when((end - at).below(len), |block| block.set(len, end - at));
                     block.copy_counting(Item::STACK, at.into(), len.into(), copied);
-                    block.set(at, at + len);
+                    block.either(
+                        copied.below(len),
+                        |block| block.set(at, ((at + copied) | (PAGE - 1)) + 1),
+                        |block| block.set(at, at + len),
+                    );
                     // A page that cannot be read is a guard page, or lies untouched in a large frame whose callers are
                     // near the top. Trying each further page would take a page fault for each.
                     let is_far = (at + OUTERMOST).below(end) & range.equals(0);

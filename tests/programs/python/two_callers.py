@@ -2,7 +2,9 @@
 
 Both go through the same Python function and the same C function.
 
-Usage: two_callers.py MICROSECONDS_OF_A_CALL MILLISECONDS_IN_ALL [IDLE_THREADS]
+Usage: two_callers.py MICROSECONDS_OF_A_CALL MILLISECONDS_IN_ALL [IDLE_THREADS [one-leaf]]
+
+Equal code need not run equally fast, so the time is split 70 to 30 only with `one-leaf`, where `leaf_b` is `leaf_a`.
 """
 
 import sys
@@ -18,6 +20,10 @@ def leaf_a(rounds):
 def leaf_b(rounds):
     for _ in range(rounds):
         pass
+
+
+if "one-leaf" in sys.argv:
+    globals()["leaf_b"] = leaf_a
 
 
 class Shared:

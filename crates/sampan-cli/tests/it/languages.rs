@@ -69,8 +69,11 @@ fn no_speed_of_calls_gives_a_wrong_python_stack() {
 }
 
 fn each_threads_weight_is_its_cpu_time_and_a_split_is_true() {
-    let stacks =
-        record(&["-F", "9000"], &python(), &[&script("python/two_callers.py"), "20", "1500"]);
+    let stacks = record(
+        &["-F", "9000"],
+        &python(),
+        &[&script("python/two_callers.py"), "20", "1500", "0", "one-leaf"],
+    );
     let (first, second) = (stacks.weight(";caller_a ") as f64, stacks.weight(";caller_b ") as f64);
     assert!((first / (first + second) - 0.7).abs() < 0.08, "{stacks}");
     assert!((1.35e9..1.9e9).contains(&(stacks.total() as f64)), "{stacks}");
@@ -145,7 +148,7 @@ fn a_slow_system_call_has_its_python_callers() {
         .args(["trace", "--slower-than", "200ms", "--"])
         .arg(python())
         .arg(script("python/scenes.py"));
-    let text = succeed(trace.arg("naps")).stdout;
+    let text = succeed(trace.arg("naps")).stderr;
     assert!(text.contains("nap (scenes.py)") && text.contains("naps (scenes.py)"), "{text}");
 }
 
