@@ -1,7 +1,10 @@
 """The first inputs and the dictionary of each fuzz target, and the files that the targets see."""
 
 import lzma
+import os
+import random
 import re
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -106,6 +109,22 @@ def furnish(root: Path) -> None:
             (root / folder / name).write_text(content + "\n")
     (root / "bin").mkdir(exist_ok=True)
     (root / "bin/app").write_bytes(compiled("x86_64", f"-O2 {SHARED}"))
+
+
+def runtime_binaries() -> list[Path]:
+    """Debian's runtimes, and those of scripts/setup."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = Path(os.environ.get("SAMPAN_TEST_CACHE") or home / "sampan-tests")
+    patterns = "bin/python3", "bin/php", "lib/libruby.so", "lib/*-linux-gnu/libruby-*"
+    roots = Path("/usr"), *cache.glob("runtimes/*")
+    return sorted({path.resolve() for root in roots for it in patterns for path in root.glob(it)})
+
+
+def furnish_runtimes(root: Path) -> None:
+    shutil.rmtree(root / "runtimes", ignore_errors=True)
+    (root / "runtimes").mkdir()
+    for index, binary in enumerate(runtime_binaries()):
+        shutil.copy(binary, root / "runtimes" / f"{index:02}-{binary.name}")
 
 
 def few_records(data: bytes) -> bytes:
@@ -263,9 +282,31 @@ def metrics() -> Iterator[bytes]:
     yield from METRICS.encode().split()
 
 
+def runtimes() -> Iterator[bytes]:
+    """Memory with so few values that pointers often agree, a capture, and a function's parts."""
+    # The first is POINTER of fuzz/src/bodies/runtimes.rs.
+    values, chance = [0x10000, 0x10008, 0x10100, 0, 1, 5, 2**64 - 1], random.Random(0)
+    # The head and the characters of a string of Python's, and a line table.
+    string = [struct.pack("<QqQ", 1, -1, 0xE4), b"f"]
+    parts = [struct.pack("<I", 1), *string, *string, struct.pack("<Qq", 2, -1) + b"\x80\0"]
+    capture = b"".join(
+        struct.pack("<IIQQ", 16, len(part), 0, index) + part + bytes(-len(part) % 8)
+        for index, part in enumerate(parts)
+    )
+    capture += b"".join(struct.pack("<IIQQ", tag, 0, 1, 0) for tag in (17, 18, 19))
+    source = b"class C:\n  def f(self):\n    return [lambda: 'f' for _ in ()]\n"
+    for index in range(len(runtime_binaries())):
+        for size in 1, *[16, 64, 256] * 8:
+            words = chance.choices(values, [12, 1, 1, 4, 1, 1, 1], k=size)
+            memory = struct.pack(f"<{size}Q", *words)
+            yield from (bytes([index, choice]) + memory for choice in (0, 1, 12))
+        yield bytes([index, 2]) + capture
+        yield bytes([index, 3]) + SEPARATOR.join([*parts, *[b""] * 10, source])
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     seeds.__name__: seeds
-    for seeds in (cpp_names, event_names, folded, metrics, perf_data, perf_map, unwind)
+    for seeds in (cpp_names, event_names, folded, metrics, perf_data, perf_map, runtimes, unwind)
 }
 
 # The parsers whose string literals make a target's dictionary.
@@ -276,6 +317,7 @@ PARSERS = {
     "metrics": "sampan/src/count/metric.rs",
     "perf_data": "sampan*/src/read/**/*.rs",
     "perf_map": "sampan-stack/src/symbols/[kp]*.rs sampan-demangle/src/symbol.rs",
+    "runtimes": "sampan-runtimes/src/*/*.rs",
     "unwind": "sampan-stack/src/**/*.rs",
 }
 

@@ -13,9 +13,9 @@ use sampan_stack::unwind::{
     UnwindTables, Unwinder, Unwound, sample_mask,
 };
 
+use super::cut;
 use super::sections::{self, TEXT};
 
-const SEPARATOR: &[u8] = b"@@@@";
 const SP: u64 = 0x7f_0000_0000;
 /// Where the process has the binary's code once more, as generated code and as an unopened file.
 const GENERATED: u64 = 0x5000_0000;
@@ -43,11 +43,6 @@ pub fn unwind(input: &[u8]) {
     if choice & 4 != 0 {
         name(&process, &words[..words.len().min(8)], choice & 8 != 0);
     }
-}
-
-fn cut(bytes: &[u8]) -> (&[u8], &[u8]) {
-    let end = bytes.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
-    end.map_or((bytes, &[]), |end| (&bytes[..end], &bytes[end + SEPARATOR.len()..]))
 }
 
 /// Three bytes stand for a word, so that most words point somewhere.

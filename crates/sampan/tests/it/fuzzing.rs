@@ -5,7 +5,7 @@ mod bodies;
 
 use std::fs;
 
-use sampan_testkit::{compile_c, repository};
+use sampan_testkit::{compile_c, repository, tool};
 
 fn each_target_takes_a_sound_input() {
     let recording = fs::read(repository("tests/recordings/written.data")).unwrap();
@@ -20,4 +20,25 @@ fn each_target_takes_a_sound_input() {
     }
 }
 
-sampan_testkit::tests![each_target_takes_a_sound_input];
+fn made_up_memory_reaches_the_frames_of_each_runtime() {
+    ["python3", "php", "ruby"].into_iter().for_each(|name| drop(tool(name)));
+    let mut state = 1_u64;
+    let mut word = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        [0x10008, 0x10100, 0, 0, 1, 5].get((state >> 60) as usize).copied().unwrap_or(0x10000_u64)
+    };
+    for runtime in 0..3 {
+        let has_frames = (0..1000).any(|_| {
+            let memory: Vec<_> = (0..32).flat_map(|_| word().to_le_bytes()).collect();
+            let input = |choice| [&[runtime, choice][..], &memory].concat();
+            (1..4).for_each(|choice| bodies::runtimes(&input(choice)));
+            bodies::frames_in_memory(&input(0)).expect("a known runtime") > 0
+        });
+        assert!(has_frames, "runtime {runtime}");
+    }
+}
+
+sampan_testkit::tests![
+    each_target_takes_a_sound_input,
+    made_up_memory_reaches_the_frames_of_each_runtime,
+];
