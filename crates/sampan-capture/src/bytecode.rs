@@ -22,6 +22,10 @@ pub(crate) enum Operation {
         to: Index,
         offset: u16,
     },
+    Readable {
+        to: Index,
+        address: Index,
+    },
     Load {
         size: u8,
         to: Index,
@@ -178,6 +182,7 @@ impl Compiler {
             Expr::Load { address, size } => {
                 Operation::Load { size: *size, to, address: self.value(address) }
             }
+            Expr::Readable(address) => Operation::Readable { to, address: self.value(address) },
             Expr::Table(index) => Operation::Table { to, index: self.value(index) },
         }
     }

@@ -22,6 +22,8 @@ pub enum Expr {
         /// 1, 2, 4 or 8.
         size: u8,
     },
+    /// 1 if the byte at an address of the target can be read, and otherwise 0.
+    Readable(Box<Expr>),
     /// The unsigned integer of `size` bytes at an address of the target, or 0 if that cannot be read.
     Load {
         /// It need not be aligned.
@@ -79,6 +81,11 @@ impl Expr {
     pub fn load(address: impl Into<Expr>, size: u8) -> Self {
         assert!(matches!(size, 1 | 2 | 4 | 8));
         Self::Load { address: Box::new(address.into()), size }
+    }
+
+    /// See [`Expr::Readable`].
+    pub fn readable(address: impl Into<Expr>) -> Self {
+        Self::Readable(Box::new(address.into()))
     }
 
     /// See [`Expr::Table`].

@@ -99,6 +99,9 @@ impl Interpreter<'_> {
                 Operation::Load { size, to, address } => {
                     (to, self.memory.integer(get(address), size.into()).unwrap_or(0))
                 }
+                Operation::Readable { to, address } => {
+                    (to, self.memory.integer(get(address), 1).is_some().into())
+                }
                 Operation::Table { to, index } => (to, self.table.get(get(index))),
                 Operation::Copy { head, address, len } => {
                     let (tag, first, second) = (get(head) as u32, get(address), get(head + 1));

@@ -60,14 +60,17 @@ pub struct Extent {
 impl Recipe {
     /// Adds the copying of the native stack, as items with the tag [`Item::STACK`].
     pub fn copy_stack(&mut self, Extent { sampled, piece, pieces }: Extent) {
-        let [at, end, len, copied, slot, range, hole, hole_len] = self.vars();
+        let [at, end, len, copied, slot, range, hole, hole_len, probed] = self.vars();
         self.once(|block| {
             block.leave_if(SP.equals(0));
             block.set(at, SP + sampled);
             block.set(end, SP + UNKNOWN_DEPTH);
             // glibc and musl put a thread's control block at the top of its stack, except for the first thread's.
             for top in [THREAD_POINTER, STACK_START] {
-                block.when((top - SP).below(DEEPEST), |block| block.set(end, (top + 15) & !7));
+                block.when((top - SP).below(DEEPEST), |block| {
+                    block.set(end, (top + 15) & !7);
+                    block.set(probed, SP);
+                });
             }
             block.leave_if(Expr::table(STACK_HINTS.slot_of(TID)).differs(TID));
             block.set(slot, STACK_HINTS.slot_of(TID));
@@ -77,6 +80,17 @@ impl Recipe {
                 block.set(hole_len, Expr::table(slot + 2) - hole);
             });
         });
+        // The kernel's copy ends at the first page that is not present: in a buffer that was never written, or at the
+        // stack pointer itself during the fault that grows the stack.
+        if sampled > 0 {
+            self.repeat((sampled / PAGE + 2) as u32, |block| {
+                block.leave_if(probed.equals(0) | (probed.below(at) & probed.below(end)).equals(0));
+                block.when(Expr::readable(probed).equals(0), |block| {
+                    block.set(at, (probed | (PAGE - 1)) + 1)
+                });
+                block.set(probed, (probed | (PAGE - 1)) + 1);
+            });
+        }
         self.repeat(pieces, |block| {
             block.when((at - hole).below(hole_len), |block| block.set(at, hole + hole_len));
             block.either(
@@ -92,7 +106,8 @@ impl Recipe {
                     );
                     // A page that cannot be read is a guard page, or lies untouched in a large frame whose callers are
                     // near the top. Trying each further page would take a page fault for each.
-                    let is_far = (at + OUTERMOST).below(end) & range.equals(0);
+                    let is_far =
+                        (at + OUTERMOST).below(end) & (SP + sampled).below(at) & range.equals(0);
                     block.when(copied.below(len) & is_far, |block| block.set(at, end - OUTERMOST));
                 },
                 |block| {
@@ -100,6 +115,7 @@ impl Recipe {
                     block.set(at, Expr::table(slot + range * 2 + FIRST_RANGE));
                     block.set(end, Expr::table(slot + range * 2 + (FIRST_RANGE + 1)));
                     block.leave_if(end.equals(0));
+                    // Below the stack pointer there are only frames that have returned.
                     block.when((SP - at).below(end - at), |block| block.set(at, SP));
                     block.set(range, range + 1);
                 },

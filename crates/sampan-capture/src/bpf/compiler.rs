@@ -80,7 +80,7 @@ impl Census {
 fn loads(expression: &Expr) -> u64 {
     match expression {
         Expr::Binary(_, sides) => loads(&sides[0]) + loads(&sides[1]),
-        Expr::Load { address, .. } => 1 + loads(address),
+        Expr::Load { address, .. } | Expr::Readable(address) => 1 + loads(address),
         Expr::Table(index) => loads(index),
         Expr::Const(_) | Expr::Var(_) | Expr::Field { .. } => 0,
     }

@@ -2,7 +2,7 @@
 //! of instructions.
 //!
 //! An expression is first lowered: its loads are done, and its constants folded. What remains calls no helper and fits
-//! in the registers. In that form there is no `Var` or `Load`, and a `Field` is at its offset in the scratch value.
+//! in the registers. In that form there is no `Var` or read, and a `Field` is at its offset in the scratch value.
 
 use super::code::Operand::{Imm, Reg};
 use super::code::Register::{R0, R1, R2, R3, R4, R5};
@@ -31,6 +31,15 @@ impl Compiler<'_> {
                 let (address, temporary) = (self.lower(address), self.temporary());
                 self.read(temporary, &address, size.into());
                 stored(temporary, size)
+            }
+            Expr::Readable(ref address) => {
+                let (address, temporary) = (self.lower(address), self.temporary());
+                self.evaluate(&address, 0);
+                self.code.mov(R3, Reg(R1));
+                self.code.mov(R2, Imm(1));
+                self.read_user(temporary);
+                self.code.store(8, temporary, Reg(R0));
+                stored(temporary, 4).equals(0)
             }
             Expr::Binary(operator, ref sides) => {
                 let (left, mut right) = (self.lower(&sides[0]), self.lower(&sides[1]));
@@ -149,7 +158,9 @@ impl Compiler<'_> {
                 let right = self.operand(&sides[1], depth + 1);
                 self.apply(operator, to, right, STACK[depth + 1]);
             }
-            Expr::Var(_) | Expr::Load { .. } => unreachable!("the expression was lowered"),
+            Expr::Var(_) | Expr::Load { .. } | Expr::Readable(_) => {
+                unreachable!("the expression was lowered")
+            }
         }
     }
 

@@ -56,6 +56,7 @@ impl Generator {
             6 => Expr::load(self.address(depth - 1), size),
             7 => Expr::table(self.value(depth - 1)),
             8 => self.value(depth - 1).equals(0),
+            9 => Expr::readable(self.address(depth - 1)),
             _ => {
                 let operator =
                     self.pick(&[Add, Sub, Mul, And, Or, Xor, Shl, Shr, Equal, Less, Less]);

@@ -69,9 +69,25 @@ fn a_shallow_stack_or_an_unknown_stack_pointer_gives_nothing() {
 fn it_stops_where_memory_ends_or_the_pieces_are_spent() {
     let too_far = capture(EXTENT, Inputs { thread_pointer: END + 100_000, ..INPUTS }, None);
     assert_eq!(copied(&too_far), [(START, END)]);
-    assert!(items(&too_far).all(|item| item.first < END));
+    // Of the pages beyond, it tries only those of the outermost frames.
+    assert!(
+        items(&too_far).all(|item| item.first < END || item.first >= END + 100_000 - (32 << 10))
+    );
     let two = capture(Extent { pieces: 2, ..EXTENT }, INPUTS, None);
     assert_eq!(copied(&two), [(START, (START & !4095) + 8192)]);
+}
+
+fn it_goes_on_where_a_missing_page_ends_the_kernels_copy() {
+    let mut recipe = Recipe::default();
+    recipe.copy_stack(Extent { sampled: 65_528, ..EXTENT });
+    let page = |index: u64| (SP & !4095) + index * 4096;
+    for missing in [0..1, 2..3, 1..4] {
+        let present = [page(0)..page(missing.start), page(missing.end)..END];
+        let memory = present.map(|it| (it.start, vec![1; (it.end - it.start) as usize]));
+        let mut capture = Vec::new();
+        recipe.run(&INPUTS, &mut Segments(memory.into()), &Table::default(), &mut capture);
+        assert_eq!(copied(&capture), [(page(missing.end), TOP)]);
+    }
 }
 
 fn a_hole_is_left_out_only_while_its_guard_is_there() {
@@ -108,6 +124,7 @@ tests![
     without_a_top_it_copies_what_a_sample_would,
     a_shallow_stack_or_an_unknown_stack_pointer_gives_nothing,
     it_stops_where_memory_ends_or_the_pieces_are_spent,
+    it_goes_on_where_a_missing_page_ends_the_kernels_copy,
     a_hole_is_left_out_only_while_its_guard_is_there,
     ranges_are_copied_past_missing_pages_up_to_their_limit,
     the_hints_of_another_thread_in_the_same_slot_are_ignored,

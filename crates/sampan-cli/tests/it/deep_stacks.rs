@@ -53,7 +53,13 @@ fn a_handler_on_an_alternate_stack_has_the_callers_of_what_it_interrupted() {
     }
 }
 
+fn a_buffer_that_was_never_touched_does_not_end_the_stack() {
+    let stacks = record(&[], &program("untouched_stack"), &[]);
+    assert_mostly(&stacks, ";start_thread;worker;has_buffer;leaf", ";leaf");
+}
+
 sampan_testkit::tests![
+    a_buffer_that_was_never_touched_does_not_end_the_stack.as_each_user(),
     a_deep_recursion_and_a_large_frame_have_their_true_callers.as_each_user(),
     a_handler_on_an_alternate_stack_has_the_callers_of_what_it_interrupted.as_each_user(),
 ];

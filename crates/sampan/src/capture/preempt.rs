@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 
 use sampan_capture::stack::Extent;
 use sampan_capture::{Item, MOST_COPIED, Recipe, items};
-use sampan_data::{Arch, Attr, AttrFlags, Cpu, Decoder, Record, Sample, SampleType, Tid};
+use sampan_data::{Arch, Attr, AttrFlags, Cpu, CpuMode, Decoder, Record, Sample, SampleType, Tid};
 use sampan_event::procfs::StatFile;
 use sampan_event::{Descriptor, Ring, Scope, Waker, explain_refusal, first_readable, thread};
 use sampan_stack::unwind::{Registers, sample_mask};
@@ -180,8 +180,13 @@ impl Work {
                     continue;
                 };
                 let (delay, time) = (preemption_delay(&sample, &records), sample.time.unwrap_or(0));
-                let is_prompt =
-                    self.delays.admits(delay.unwrap_or(u64::MAX)) && now() < time + LONGEST_WAIT;
+                let preemption = self.delays.judge(delay.unwrap_or(u64::MAX));
+                // Chance decides which triggers meet another interrupt, so leaving them out changes no share. In the
+                // kernel, a delay may be the doing of the system call.
+                if preemption == Preemption::Interrupted && sample.mode == CpuMode::User {
+                    continue;
+                }
+                let is_prompt = preemption == Preemption::Prompt && now() < time + LONGEST_WAIT;
                 let capture = is_prompt.then(|| self.capture(target, &sample)).flatten();
                 drain(&mut records);
                 let has_stood_still = preemption_delay(&sample, &records).is_some();
@@ -237,6 +242,18 @@ fn begins_with(capture: &[u8], sp: u64, copy: &[u8]) -> bool {
     has_start && !copy.is_empty() && pieces.all(agrees)
 }
 
+/// What the delay of a preemption says of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Preemption {
+    /// The thread is unlikely to have run.
+    Prompt,
+    /// Too late to be sure, but much sooner than the scheduler's next tick is likely to be. Another interrupt came in
+    /// between, most often that of an ordinary sample.
+    Interrupted,
+    /// The scheduler let the thread run on.
+    Failed,
+}
+
 /// The times from the latest samples to their threads' preemption.
 ///
 /// A preemption takes a few microseconds on bare metal and some tens in a virtual machine, so the limit is measured.
@@ -247,32 +264,38 @@ struct Delays {
 }
 
 impl Delays {
-    /// Whether the thread is unlikely to have run for much of `delay`.
-    fn admits(&mut self, delay: u64) -> bool {
+    fn judge(&mut self, delay: u64) -> Preemption {
         self.latest[self.count % DELAYS] = delay;
         self.count += 1;
-        if self.count < DELAYS {
-            return delay <= FIRST_LIMIT;
-        }
         let mut sorted = self.latest;
         sorted.sort_unstable();
-        // If even the lower quartile is long, preemption does not work here, and a short delay is mere chance.
         let usual = sorted[DELAYS / 4];
-        usual <= LONGEST_LIMIT && delay <= (3 * usual + 20_000).min(LONGEST_LIMIT)
+        let limit =
+            if self.count < DELAYS { FIRST_LIMIT } else { 3 * usual.min(LONGEST_LIMIT) + 20_000 };
+        // If even the lower quartile is long, preemption does not work here, and a short delay is mere chance.
+        if usual.max(delay) > LONGEST_LIMIT {
+            Preemption::Failed
+        } else if delay > limit {
+            Preemption::Interrupted
+        } else {
+            Preemption::Prompt
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Preemption::*;
     use super::*;
 
     #[test]
     fn the_limit_follows_the_usual_delay_and_no_delay_counts_while_most_are_long() {
         let mut delays = Delays::default();
-        assert!((0..DELAYS).all(|_| delays.admits(10_000)));
-        assert_eq!([50_000, 51_000].map(|delay| delays.admits(delay)), [true, false]);
-        assert!(!(0..DELAYS).any(|_| delays.admits(2_000_000)));
-        assert!(!delays.admits(10_000));
+        assert!((0..DELAYS).all(|_| delays.judge(10_000) == Prompt));
+        let judged = [50_000, 51_000, 300_000, 301_000].map(|delay| delays.judge(delay));
+        assert_eq!(judged, [Prompt, Interrupted, Interrupted, Failed]);
+        assert!((0..DELAYS).all(|_| delays.judge(2_000_000) == Failed));
+        assert_eq!(delays.judge(10_000), Failed);
     }
 
     #[test]

@@ -137,7 +137,7 @@ impl CaptureDrain {
                 let registers =
                     sample.user_regs.as_ref().map(|it| Registers::from_sample(Arch::HOST, it));
                 let capture = self.assembler.take(sample.tid, registers.and_then(|it| it.sp()));
-                if !capture.is_empty() && !sample.user_stack.is_empty() {
+                if !capture.is_empty() && sample.user_regs.is_some() {
                     sample.details_mut().capture = capture;
                 }
             }

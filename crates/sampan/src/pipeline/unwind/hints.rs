@@ -70,7 +70,7 @@ impl ThreadHints {
         let Hints { mut hole, mut guard, .. } = self.stored.clone();
         match stack.missed {
             Some(missed) if hole.contains(&missed) => (hole, guard) = Default::default(),
-            Some(missed) => self.want(missed),
+            Some(missed) => self.want(missed, memory.start()),
             None => {}
         }
         let frames = stack.stack_pointers().zip(stack.stack_pointers().skip(1));
@@ -91,9 +91,12 @@ impl ThreadHints {
         Hints { hole, guard, ranges: confirmed.map(|range| range.addresses.clone()).collect() }
     }
 
-    fn want(&mut self, missed: u64) {
+    fn want(&mut self, missed: u64, sp: u64) {
         let page = missed / PAGE * PAGE;
-        let near = page.saturating_sub(BELOW)..page.saturating_add(ABOVE);
+        // A capture leaves out what lies below the stack pointer in one range. But a signal stack may be a variable in
+        // an outer frame, above what it interrupted.
+        let bound = if missed < sp { missed.midpoint(sp) } else { u64::MAX };
+        let near = page.saturating_sub(BELOW)..page.saturating_add(ABOVE).min(bound);
         let touches = |range: &&mut WantedRange| {
             range.addresses.start <= near.end && near.start <= range.addresses.end
         };
