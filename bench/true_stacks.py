@@ -35,7 +35,7 @@ def wrong_stack_rows(bench: Bench) -> Iterator[Row]:
     wrong: Counter[str] = Counter()
     for _ in range(bench.repeats):
         record = [str(bench.sampan), "record", "--infer-stacks", "-o", "deep.data"]
-        # With a size of its own for the copy nothing more is captured, which leaves stacks to infer.
+        # With an explicit size nothing more is captured, which leaves stacks to infer.
         record += ["--call-graph=dwarf,65528"]
         printed = bench.output([*record, "--", program, "varied"])
         leaves = {int(start) // LEAF_BYTES: leaf for leaf, start in enumerate(printed.split())}

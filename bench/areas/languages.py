@@ -1,4 +1,4 @@
-"""The frames of Python and Ruby, and deep native stacks, with and without privilege: truth and cost.
+"""Language frames and deep native stacks, with and without privilege: their truth and cost.
 
 It needs root. "Without privilege" is root with no capability, which can still read the checkout.
 """
@@ -30,7 +30,7 @@ STOLEN_ROUNDS = 5
 
 def record(bench: Bench, user: str, flags: list[str], command: Command, file: str = "a") -> str:
     """Gives what the command prints."""
-    recorder = [*USERS[user], bench.sampan, "record", "-q", "-o", f"{file}.data", *flags]
+    recorder: Command = [*USERS[user], bench.sampan, "record", "-q", "-o", f"{file}.data", *flags]
     return bench.output([*recorder, "--", *command])
 
 

@@ -1,7 +1,7 @@
 """A pandas script with one slow Python function and one slow numpy call."""
 
 import numpy as np
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 
 
 def parse_code(text: str) -> int:

@@ -1,4 +1,4 @@
-"""Prints the share of two seconds that this thread loses in gaps of 2 µs to 5 ms, twelve calls deep."""
+"""Prints the share of two seconds that it loses in gaps of 2 µs to 5 ms, twelve calls deep."""
 
 import time
 

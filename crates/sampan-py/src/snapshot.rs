@@ -40,12 +40,19 @@ fn describe(snapshot: &Snapshot) -> Outcome<Value> {
             _text: thread.to_string(),
         }
     });
+    let tasks = snapshot.tasks().iter().map(|task| {
+        let frames = task.frames().iter().map(|frame| {
+            row! { function: &*frame.function, file: frame.file.as_deref(), line: frame.line }
+        });
+        row! { pid: task.pid(), name: task.name(), frames: list(frames) }
+    });
     let (mut json, mut whole) = (Vec::new(), Vec::new());
     let written =
         snapshot.write_json(&mut json).and(snapshot.write_json_with_arguments(&mut whole));
     written.map_err(|error| Failure::io("write JSON", error))?;
     Ok(row! {
         threads: list(threads),
+        tasks: list(tasks),
         profile: snapshot.profile().clone(),
         warnings: list(snapshot.warnings()),
         text: snapshot.to_string(),

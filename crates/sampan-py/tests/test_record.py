@@ -4,12 +4,13 @@ import datetime
 import json
 import os
 import subprocess
+import sys
 import threading
 
 import pytest
 
 import sampan
-from conftest import ask, burn, needs_event, running, until
+from conftest import ROOT, ask, burn, needs_event, running, until
 
 
 def names(frames):
@@ -170,7 +171,9 @@ def test_a_tracepoint_has_its_fields():
 @pytest.mark.parametrize("infer_stacks", [False, True])
 def test_callers_are_guessed_only_on_request(program, infer_stacks):
     command = [program("two_callers"), "descent", "200000", "1"]
-    profile = sampan.record(command=command, infer_stacks=infer_stacks, stack_copy_size=65528).wait()
+    profile = sampan.record(
+        command=command, infer_stacks=infer_stacks, stack_copy_size=65528
+    ).wait()
     functions = {row.name for row in profile.functions()}
     assert "leaf_a" in functions
     assert ("[inferred]" in functions) == infer_stacks
@@ -185,6 +188,26 @@ def test_a_program_sees_its_own_functions():
     functions = {row.name for row in recording.stop().functions()}
     assert any(name.endswith("<locals>.hot_loop (test_record.py)") for name in functions)
     assert "_PyEval_EvalFrameDefault" not in functions
+
+
+def test_a_pandas_script_shows_its_slow_function_and_its_slow_numpy_call():
+    profile = sampan.record(command=[sys.executable, ROOT / "bench/workloads/sales.py"]).wait()
+    stacks = [names(stack.frames) for stack in profile.stacks()]
+    for slow, caller in [("parse_code (sales.py)", "clean"), ("PyArray_ArgSort", "rank")]:
+        found = [it for it in stacks if slow in it and "[unknown Python frames]" not in it]
+        assert found
+        for stack in found:
+            ours = [name for name in stack[stack.index(slow) + 1 :] if "(sales.py)" in name]
+            assert ours == [f"{name} (sales.py)" for name in (caller, "main", "<module>")]
+
+
+def test_a_snapshot_has_the_suspended_tasks():
+    with running(sys.executable, ROOT / "tests/programs/python/scenes.py", "hangs") as child:
+        assert child.stdout.readline() == "ready\n"
+        tasks = until(
+            lambda: [it for it in sampan.snapshot(child.pid).tasks if it.name == "listener"]
+        )
+    assert names(tasks[0].frames) == ["Event.wait (locks.py)", "wait_for_ever (scenes.py)"]
 
 
 def test_what_runs_during_a_pause_is_not_in_the_profile():

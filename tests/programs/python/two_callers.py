@@ -1,10 +1,11 @@
-"""`caller_a` only ever reaches `leaf_a`, and `caller_b` only `leaf_b`, with 70% and 30% of the work.
+"""`caller_a` only ever reaches `leaf_a`, and `caller_b` only `leaf_b`.
 
-Both go through the same Python function and the same C function.
+They do 70% and 30% of the work. Both go through the same Python and C functions.
 
 Usage: two_callers.py MICROSECONDS_OF_A_CALL MILLISECONDS_IN_ALL [IDLE_THREADS [one-leaf]]
 
-Equal code need not run equally fast, so the time is split 70 to 30 only with `one-leaf`, where `leaf_b` is `leaf_a`.
+Equal code need not run equally fast, so the time is split 70 to 30 only with `one-leaf`,
+where `leaf_b` is `leaf_a`.
 """
 
 import sys

@@ -136,7 +136,8 @@ fn write_slow_calls(calls: &[SlowCall], as_json: bool, out: &mut dyn Write) -> i
         if as_json {
             let frames = stack.frames().map(|frame| {
                 let function = frame.function();
-                json!({"function": function.name(), "module": function.module(), "file": frame.file(), "line": frame.line()})
+                json!({"function": function.name(), "module": function.module(), "file": frame.file(), "line": frame.line(),
+                    "language": frame.language()})
             });
             let line = json!({
                 "syscall": call.name(), "result": call.result(), "duration_ns": call.duration().as_nanos() as u64,

@@ -61,7 +61,14 @@ from ._samples import (
     read_samples,
     script,
 )
-from ._snapshot import Snapshot, ThreadSnapshot, WallClockRecording, record_wall_clock, snapshot
+from ._snapshot import (
+    Snapshot,
+    TaskSnapshot,
+    ThreadSnapshot,
+    WallClockRecording,
+    record_wall_clock,
+    snapshot,
+)
 from ._trace import SlowCall, SystemCall, Trace, Tracer, trace
 from ._writer import Writer
 
@@ -116,6 +123,7 @@ __all__ = [
     "SourceLine",
     "Stack",
     "SystemCall",
+    "TaskSnapshot",
     "ThreadCounts",
     "ThreadSnapshot",
     "TopDown",

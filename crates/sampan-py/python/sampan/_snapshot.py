@@ -30,6 +30,22 @@ class ThreadSnapshot:
         return getattr(self, "_text", None) or repr(self)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TaskSnapshot:
+    """A suspended asyncio task, which is on no thread's stack."""
+
+    pid: int
+    name: str
+    frames: tuple[Frame, ...]
+    """The coroutine that waits, then the one that awaits it, and so on."""
+
+
+def _task(row: Row) -> TaskSnapshot:
+    rest = {"module": None, "address": None, "inlined": False, "kernel": False}
+    found = frames([frame | rest | {"language": "Python"} for frame in row["frames"]])
+    return TaskSnapshot(pid=row["pid"], name=row["name"], frames=found)
+
+
 def _thread(row: Row) -> ThreadSnapshot:
     text = row.pop("_text")
     row["frames"] = frames(row["frames"])
@@ -50,6 +66,11 @@ class Snapshot:
     def threads(self) -> list[ThreadSnapshot]:
         """The threads of each process in turn, its main thread first."""
         return list(self._threads)
+
+    @property
+    def tasks(self) -> list[TaskSnapshot]:
+        """The suspended tasks of each process in turn."""
+        return [_task(row) for row in self._found["tasks"]]
 
     @property
     def profile(self) -> Profile:

@@ -49,7 +49,7 @@ pub(crate) enum Method {
 
 enum Backend {
     Bpf(Arc<KernelCapture>),
-    Preempt { triggers: Mutex<Triggers>, event: usize, is_eager: bool },
+    Preempt { triggers: Box<Mutex<Triggers>>, event: usize, is_eager: bool },
 }
 
 /// The capturing for one source and its pipeline, which use it from several threads.
@@ -76,7 +76,7 @@ impl LiveCapture {
         let backend = match method {
             Method::Bpf(kernel) => Backend::Bpf(kernel),
             Method::Preempt { clock, event, is_eager } => {
-                let triggers = Triggers::new(clock, event, targets.clone()).into();
+                let triggers = Box::new(Triggers::new(clock, event, targets.clone()).into());
                 Backend::Preempt { triggers, event, is_eager }
             }
         };

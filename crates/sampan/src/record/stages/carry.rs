@@ -139,7 +139,8 @@ impl Stage for Carry {
                 *input = Input::Consumed;
             }
             Input::Record(Record::Sample(sample)) => {
-                if self.hold(sample, made) {
+                let is_held = self.hold(sample, made);
+                if is_held {
                     *input = Input::Consumed;
                 }
             }
