@@ -1,6 +1,6 @@
 #!/bin/bash
 # A handler interrupted by another signal, then a handler on a stack of its own, whose callers are
-# not in the copy.
+# not in the kernel's copy.
 # shellcheck source=tests/stack-cases/common.sh
 source "$(dirname "$0")/../common.sh"
 

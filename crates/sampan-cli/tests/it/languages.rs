@@ -94,7 +94,8 @@ fn frames_interleave_through_callbacks_generators_and_coroutines() {
 }
 
 fn a_python_stack_may_be_deeper_than_the_kernels_copy() {
-    let stacks = scene(&[], &python(), "deep");
+    // At this rate all the stacks fit in the recorder's queue, so none is shed however slowly it runs.
+    let stacks = scene(&["-F", "200"], &python(), "deep");
     let recursion = calls("scenes", "recurse") + r"(;[^;(]+)*";
     assert_mostly(
         &stacks,

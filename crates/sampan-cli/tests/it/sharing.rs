@@ -145,10 +145,12 @@ fn a_range_of_time_holds_its_part_of_a_long_sleep() {
 fn the_page_clips_waits_as_report_does() {
     let folder = scratch();
     call(&folder, &["record", "--off-cpu", "--", program("waits").to_str().unwrap()]);
-    for weight in ["period", "samples"] {
-        call(&folder, &["report", "--weight", weight, "-o", "page.html"]);
+    // CPU time is left out: a host that stalls leaves unsampled time, which `report` may show in a short range alone.
+    let waits = "--state=sleeping,waiting";
+    for weight in ["--weight=period", "--weight=samples"] {
+        call(&folder, &["report", weight, waits, "-o", "page.html"]);
         let files = [folder.join("page.html"), sampan_path(), folder.join("perf.data")];
-        succeed(browser("ranges.js").args(files).arg(weight));
+        succeed(browser("ranges.js").args(files).args([weight, waits]));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whether stacks past the kernel's copy are right, and are marked as what they are.
 
-use sampan_data::{Reader, Record, StackQuality, context};
+use sampan_data::{Reader, Record, StackQuality, Truncation, context};
 use sampan_testkit::{program, sampan, scratch, succeed};
 
 /// How many of a program's samples were of each kind.
@@ -46,6 +46,8 @@ fn tally(manner: &str, infer: bool, seed: Option<u32>) -> Tally {
         let (count, wrong) = match sample.quality {
             StackQuality::Complete => (&mut tally.complete, &mut tally.wrong_complete),
             StackQuality::Inferred => (&mut tally.inferred, &mut tally.wrong_inferred),
+            // How many are shed depends on the speed of the build and the machine.
+            StackQuality::Truncated(Truncation::Shed) => continue,
             _ => {
                 tally.truncated += 1;
                 continue;

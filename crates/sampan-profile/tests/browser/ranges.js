@@ -1,5 +1,5 @@
 // Types ranges of time into a page, and compares its functions with those of `sampan report --time`.
-// Arguments: CHROMIUM PAGE SAMPAN RECORDING WEIGHT
+// Arguments: CHROMIUM PAGE SAMPAN RECORDING OPTION...
 "use strict";
 
 const assert = require("node:assert/strict");
@@ -10,7 +10,7 @@ const { withPage } = require("./page.js");
 /** @typedef {{samples: number, share: number}} Cost */
 /** @typedef {{name: string, self: Cost, total: Cost}} Row */
 
-const [, , , file, sampan, recording, weight] = process.argv;
+const [, , , file, sampan, recording, ...flags] = process.argv;
 
 withPage(`file://${file}`, async (page) => {
   await page.locator("#details > *").first().waitFor();
@@ -22,7 +22,7 @@ withPage(`file://${file}`, async (page) => {
       await page.press(id, "Enter");
     }
     const range = `${await page.inputValue("#from")}s..${await page.inputValue("#to")}s`;
-    const options = ["report", recording, "--format", "json", "--weight", weight, "--time", range];
+    const options = ["report", recording, "--format", "json", ...flags, "--time", range];
     /** @type {Row[]} */
     const functions = JSON.parse(execFileSync(sampan, options, { encoding: "utf8", stdio: "pipe" })).functions;
     assert.ok(functions.length > 0, range);

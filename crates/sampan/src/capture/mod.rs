@@ -9,6 +9,7 @@ mod targets;
 mod triggers;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use sampan_capture::Table;
@@ -152,12 +153,21 @@ impl LiveCapture {
 
     /// Does what had to wait for a new program to settle. Call it often.
     pub(crate) fn tend(&self, now: u64) {
-        if self.kernel().is_some() && self.wants.stacks_beyond.is_some() {
+        if self.needs_stack_starts() {
             self.targets
                 .read_stack_starts(now)
                 .into_iter()
                 .for_each(|pid| self.apply(Some(Change::Updated(pid))));
         }
+    }
+
+    /// How soon [`tend`](Self::tend) has work, if it has any.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.targets.settling_time().filter(|_| self.needs_stack_starts())
+    }
+
+    fn needs_stack_starts(&self) -> bool {
+        self.kernel().is_some() && self.wants.stacks_beyond.is_some()
     }
 
     fn apply(&self, change: Option<Change>) {

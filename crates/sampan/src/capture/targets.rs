@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use sampan_capture::{Inputs, ProcessMemory, Table};
@@ -209,6 +210,11 @@ impl Targets {
             process.known_at = time;
             Change::Loaded(mmap.pid)
         })
+    }
+
+    /// How long it takes for all processes to settle, at most. `None` if they have.
+    pub(super) fn settling_time(&self) -> Option<Duration> {
+        (!lock(&self.state).settling.is_empty()).then_some(Duration::from_nanos(SETTLING_NS))
     }
 
     /// Looks up the first stack of each process that has settled, and gives those processes.

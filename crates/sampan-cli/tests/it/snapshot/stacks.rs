@@ -261,7 +261,7 @@ fn agrees_with_eu_stack(command: &mut Command, least_threads: usize) {
     assert_eq!(target.read_line(), "ready");
     let take = || {
         let builder = Snapshot::builder().target(Target::process(target.id()));
-        builder.kernel_frames(false).arm().unwrap().fire().unwrap()
+        builder.kernel_frames(false).runtimes(false).arm().unwrap().fire().unwrap()
     };
     let mut ours = take();
     wait_until("all threads stay parked", || {

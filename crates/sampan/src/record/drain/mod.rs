@@ -94,7 +94,14 @@ impl Drain {
                 };
                 self.filter.warn(warning!(LostData, "CPU {cpu} came online and {outcome}."));
             }
-            let tick = self.filter.coverage.timeout().map_or(TICK, |sooner| sooner.min(TICK));
+            let settling = self.filter.captures.as_ref().and_then(|it| it.capture.timeout());
+            let tick = self
+                .filter
+                .coverage
+                .timeout()
+                .into_iter()
+                .chain(settling)
+                .fold(TICK, Duration::min);
             if timeout.is_some() {
                 first_readable(&[self.poller.as_fd()], self.filter.timeout());
             } else if idle && self.poller.wait(Some(tick)).is_err() {
