@@ -34,8 +34,8 @@ pub fn preempt_on(cpu: Cpu) -> io::Result<()> {
     }
     only.set(cpu.get() as usize);
     rustix::thread::sched_setaffinity(None, &only)?;
-    // The shortest that the kernel allows. Any thread with less than this left of its slice goes first.
-    ask_for_slice(100_000);
+    // Any thread with less than this left of its slice goes first. With a shorter one, the hrtick ends our turn too soon.
+    ask_for_slice(200_000);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 //! With privilege, a BPF program copies it with every sample. Otherwise a slower clock wakes a reader, which takes the
 //! CPU from the sampled thread. Either starts for a process only when it turns out to need it.
 
+mod delays;
 mod kernel;
 mod preempt;
 mod targets;

@@ -13,11 +13,12 @@ use std::thread::JoinHandle;
 
 use sampan_capture::stack::Extent;
 use sampan_capture::{Item, MOST_COPIED, Recipe, items};
-use sampan_data::{Arch, Attr, AttrFlags, Cpu, CpuMode, Decoder, Record, Sample, SampleType, Tid};
+use sampan_data::{Arch, Attr, AttrFlags, Cpu, Decoder, Record, Sample, SampleType, Tid};
 use sampan_event::procfs::StatFile;
 use sampan_event::{Descriptor, Ring, Scope, Waker, explain_refusal, first_readable, thread};
 use sampan_stack::unwind::{Registers, sample_mask};
 
+use super::delays::{Delays, Preemption};
 use super::targets::{Target, Targets, ThreadReader};
 use crate::clock::now;
 use crate::lock::lock;
@@ -30,13 +31,11 @@ const COMPARED: u32 = 2048;
 pub(crate) const RING: usize = 16 << 10;
 const STACK: Extent = Extent { sampled: 0, piece: MOST_COPIED, pieces: 128 };
 
-/// How many delays the limit is drawn from.
-const DELAYS: usize = 32;
-/// The limit until there are that many, and its bound afterwards, in nanoseconds.
-const FIRST_LIMIT: u64 = 150_000;
-const LONGEST_LIMIT: u64 = 300_000;
 /// A thread that has waited longer may have moved to another CPU, run there, and come back.
 const LONGEST_WAIT: u64 = 10_000_000;
+
+/// A CPU's threads run steadily if none has slept there for this many triggers.
+const STEADY_TRIGGERS: u64 = 16;
 
 /// The attribute of a trigger with the period and the flags of `clock`.
 pub(super) fn trigger_attr(clock: Attr) -> Attr {
@@ -169,10 +168,13 @@ impl Work {
         let mut drain = |records: &mut VecDeque<_>| {
             ring.drain(|bytes| records.extend(decoder.decode(bytes).ok()))
         };
-        let mut records = VecDeque::new();
+        let (mut records, mut since_sleep) = (VecDeque::new(), STEADY_TRIGGERS);
         while first_readable(&[stop.as_fd(), owner.as_fd()], None) != Some(0) {
             drain(&mut records);
             while let Some(record) = records.pop_front() {
+                if may_be_sleep(&record) {
+                    since_sleep = 0;
+                }
                 let Record::Sample(sample) = record else { continue };
                 let target = self.reader.targets.get(sample.pid);
                 let Some(target) = target.filter(|it| it.runtime.is_some() || it.wants_stacks)
@@ -180,10 +182,10 @@ impl Work {
                     continue;
                 };
                 let (delay, time) = (preemption_delay(&sample, &records), sample.time.unwrap_or(0));
-                let preemption = self.delays.judge(delay.unwrap_or(u64::MAX));
-                // Chance decides which triggers meet another interrupt, so leaving them out changes no share. In the
-                // kernel, a delay may be the doing of the system call.
-                if preemption == Preemption::Interrupted && sample.mode == CpuMode::User {
+                let preemption = self.delays.judge(delay);
+                let is_steady = since_sleep >= STEADY_TRIGGERS;
+                since_sleep += 1;
+                if preemption.is_chance(sample.mode, is_steady) {
                     continue;
                 }
                 let is_prompt = preemption == Preemption::Prompt && now() < time + LONGEST_WAIT;
@@ -211,6 +213,11 @@ impl Work {
         self.stat.take_if(|_| !is_queued);
         (is_queued && begins_with(&capture, inputs.sp, &sample.user_stack)).then_some(capture)
     }
+}
+
+fn may_be_sleep(record: &Record) -> bool {
+    matches!(record, Record::Lost(_))
+        || matches!(record, Record::Switch(it) if it.out && !it.preempted)
 }
 
 /// How long after `sample` its thread was preempted, if the `later` records of its CPU show that and nothing else of it.
@@ -242,61 +249,9 @@ fn begins_with(capture: &[u8], sp: u64, copy: &[u8]) -> bool {
     has_start && !copy.is_empty() && pieces.all(agrees)
 }
 
-/// What the delay of a preemption says of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Preemption {
-    /// The thread is unlikely to have run.
-    Prompt,
-    /// Too late to be sure, but much sooner than the scheduler's next tick is likely to be. Another interrupt came in
-    /// between, most often that of an ordinary sample.
-    Interrupted,
-    /// The scheduler let the thread run on.
-    Failed,
-}
-
-/// The times from the latest samples to their threads' preemption.
-///
-/// A preemption takes a few microseconds on bare metal and some tens in a virtual machine, so the limit is measured.
-#[derive(Default)]
-struct Delays {
-    latest: [u64; DELAYS],
-    count: usize,
-}
-
-impl Delays {
-    fn judge(&mut self, delay: u64) -> Preemption {
-        self.latest[self.count % DELAYS] = delay;
-        self.count += 1;
-        let mut sorted = self.latest;
-        sorted.sort_unstable();
-        let usual = sorted[DELAYS / 4];
-        let limit =
-            if self.count < DELAYS { FIRST_LIMIT } else { 3 * usual.min(LONGEST_LIMIT) + 20_000 };
-        // If even the lower quartile is long, preemption does not work here, and a short delay is mere chance.
-        if usual.max(delay) > LONGEST_LIMIT {
-            Preemption::Failed
-        } else if delay > limit {
-            Preemption::Interrupted
-        } else {
-            Preemption::Prompt
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::Preemption::*;
     use super::*;
-
-    #[test]
-    fn the_limit_follows_the_usual_delay_and_no_delay_counts_while_most_are_long() {
-        let mut delays = Delays::default();
-        assert!((0..DELAYS).all(|_| delays.judge(10_000) == Prompt));
-        let judged = [50_000, 51_000, 300_000, 301_000].map(|delay| delays.judge(delay));
-        assert_eq!(judged, [Prompt, Interrupted, Interrupted, Failed]);
-        assert!((0..DELAYS).all(|_| delays.judge(2_000_000) == Failed));
-        assert_eq!(delays.judge(10_000), Failed);
-    }
 
     #[test]
     fn a_thread_stands_still_from_its_preemption_until_any_other_record_of_it() {
