@@ -35,7 +35,7 @@ def record(bench: Bench, user: str, flags: list[str], command: Command, file: st
 
 
 def folded(bench: Bench, *flags: str, file: str = "a") -> Counter[str]:
-    report = [bench.sampan, "report", "-i", f"{file}.data", "--format", "folded", *flags]
+    report: Command = [bench.sampan, "report", "-i", f"{file}.data", "--format", "folded", *flags]
     lines = (line.rpartition(" ") for line in bench.output(report).splitlines())
     return Counter({stack: int(weight) for stack, _, weight in lines if "[unsampled]" not in stack})
 
