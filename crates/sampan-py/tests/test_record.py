@@ -26,7 +26,7 @@ def test_this_process_is_recorded_with_whole_stacks_and_regions():
     profile = recording.profile
     assert 0 < during.total.samples < profile.total.samples
     mine = profile.filter(tid=threading.get_native_id())
-    assert mine.functions("_PyEval_EvalFrameDefault")[0].total_share > 0.8
+    assert mine.functions("burn (conftest.py)")[0].total_share > 0.8
     assert {stack.pid for stack in profile.stacks()} == {os.getpid()}
     assert 0 < profile.filter(label="warm").total.samples < profile.total.samples
     assert profile.facts.finished
