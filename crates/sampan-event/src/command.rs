@@ -29,6 +29,11 @@ pub struct PausedCommand {
 }
 
 impl PausedCommand {
+    /// The name or path that it will run.
+    pub fn program(&self) -> &str {
+        &self.program
+    }
+
     /// Forks the child.
     pub fn fork(mut command: Command) -> Result<Self> {
         let program = command.get_program().to_string_lossy().into_owned();

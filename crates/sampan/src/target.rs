@@ -12,8 +12,8 @@ pub struct Target(pub(crate) TargetKind);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum TargetKind {
     CurrentThread,
-    /// A [`PausedCommand`]: events start at its `exec`.
-    Command(Pid),
+    /// A [`PausedCommand`]: events start at its `exec`, which is of this program.
+    Command(Pid, String),
     Processes(Vec<Pid>),
     Threads(Vec<Tid>),
     Cgroup(PathBuf),
@@ -105,7 +105,7 @@ impl PausedCommand {
 
     /// The command, with all its threads and children.
     pub fn target(&self) -> Target {
-        Target(TargetKind::Command(self.pid()))
+        Target(TargetKind::Command(self.pid(), self.0.program().to_owned()))
     }
 
     /// Runs the command.

@@ -1,4 +1,4 @@
-//! Finds the program or library that a uprobe names.
+//! Finds the program or library that a uprobe or a command names.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::pmu::file_names;
 
 /// The file that a path, a program's name or a library's name (`libc`, `libssl.so.3`) stands for.
-pub(super) fn locate(name: &str) -> Option<PathBuf> {
+pub fn locate(name: &str) -> Option<PathBuf> {
     if name.contains('/') {
         return Some(name.into());
     }

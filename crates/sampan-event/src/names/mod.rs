@@ -3,7 +3,7 @@
 //! `syntax` cuts the text up, `resolve` gives each piece to the module for its kind of event, and `grouping`
 //! arranges the result as the kernel can schedule it.
 
-mod binary_path;
+pub mod binary_path;
 mod breakpoint;
 mod catalog;
 mod event;

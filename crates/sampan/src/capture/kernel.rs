@@ -6,12 +6,15 @@ use sampan_capture::bpf::{BpfCapture, EventKind, Process, RecipeId};
 use sampan_capture::stack::Extent;
 use sampan_capture::{Recipe, Table};
 use sampan_data::{Attr, BuildId, Cpu, Pid, Warning, warning};
+use sampan_event::names::binary_path;
 use sampan_event::{Descriptor, Scope};
+use sampan_files::open_regular;
+use sampan_runtimes::{LANGUAGES, Language, Program, recognise};
 
-use super::targets::{LoadedRuntime, Targets};
+use super::targets::Targets;
 use crate::lock::lock;
 use crate::own_threads::IdleThread;
-use crate::symbolize::Binary;
+use crate::symbolize::{Binary, FileSource};
 
 /// The most pages of stack for one sample.
 const MOST_PAGES: u32 = 1024;
@@ -29,6 +32,14 @@ struct State {
     /// By id, an event of each tracepoint, until a runtime needs a program on it.
     tracepoints: Vec<(u64, Option<Descriptor>)>,
     warning: Option<Warning>,
+}
+
+impl State {
+    /// Gives the index of a new build in `recipes`.
+    fn add(&mut self, build: Build) -> usize {
+        self.recipes.push((build, None));
+        self.recipes.len() - 1
+    }
 }
 
 /// Tells a binary again after it has been closed, if it has a build id.
@@ -102,14 +113,17 @@ impl KernelCapture {
             match state.recipes.iter().find(|(build, _)| build.is(&loaded.binary)) {
                 Some((_, known)) => (recipe, bias) = (*known, loaded.bias),
                 None => {
-                    state.recipes.push((
-                        Build(loaded.binary.build_id(), Arc::downgrade(&loaded.binary)),
-                        None,
-                    ));
+                    let index =
+                        state.add(Build(loaded.binary.build_id(), Arc::downgrade(&loaded.binary)));
                     // The verifier takes milliseconds, for which the rings must not wait.
                     let (this, loaded, targets) = (self.clone(), loaded.clone(), targets.clone());
                     let thread = IdleThread::spawn("sampan-bpf");
-                    drop(thread.map(|thread| thread.run(move || this.load(&loaded, &targets))));
+                    let load = move || {
+                        this.load(index, loaded.runtime.recipe(), loaded.language());
+                        let waiting = targets.with_runtimes();
+                        waiting.into_iter().for_each(|pid| this.update(pid, &targets));
+                    };
+                    drop(thread.map(|thread| thread.run(load)));
                 }
             }
         }
@@ -118,29 +132,35 @@ impl KernelCapture {
         let _ = self.bpf.set_process(pid, process);
     }
 
-    fn load(self: &Arc<Self>, loaded: &LoadedRuntime, targets: &Arc<Targets>) {
+    /// If a command that has yet to start is a runtime, loads its program now, so that its first samples have frames.
+    /// Should another file be run after all, the build id will not match.
+    pub(crate) fn preload(&self, program: &str) -> Option<()> {
+        let (elf, _) = FileSource::parse(open_regular(&binary_path::locate(program)?)?)?;
+        let build = Build(Some(BuildId::new(elf.build_id_bytes()?)), Weak::new());
+        let (language, runtime) = recognise(&Program::new(Arc::new(elf)))?;
+        let runtime = runtime.ok()?;
+        let index = lock(&self.state).add(build);
+        self.load(index, runtime.recipe(), LANGUAGES[language]);
+        Some(())
+    }
+
+    /// Loads the program for the build with this index in [`State::recipes`].
+    fn load(&self, index: usize, recipe: &Recipe, language: &Language) {
         let waiting: Vec<_> =
             lock(&self.state).tracepoints.iter_mut().filter_map(|it| it.1.take()).collect();
         waiting.iter().for_each(|event| drop(self.bpf.attach(event, EventKind::Tracepoint)));
-        let added = self.bpf.add_recipe(&with_stack(loaded.runtime.recipe().clone(), self.stack));
+        let added = self.bpf.add_recipe(&with_stack(recipe.clone(), self.stack));
         let mut state = lock(&self.state);
         match added {
-            Ok(id) => {
-                let recipes = state.recipes.iter_mut();
-                recipes
-                    .filter(|(build, _)| build.is(&loaded.binary))
-                    .for_each(|it| it.1 = Some(id));
-            }
+            Ok(id) => state.recipes[index].1 = Some(id),
             Err(error) => {
                 let text = format!(
                     "{} frames are unknown, since their BPF program could not be loaded",
-                    loaded.language().name
+                    language.name
                 );
                 state.warning = Some(warning!(MissingNames, "{text}: {error}."));
             }
         }
-        drop(state);
-        targets.with_runtimes().into_iter().for_each(|pid| self.update(pid, targets));
     }
 
     pub(super) fn warning(&self) -> Option<Warning> {

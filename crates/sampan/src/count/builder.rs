@@ -203,7 +203,7 @@ impl CountersBuilder {
         let (mut plan, test_events) = CountPlan::new(groups, options)?;
         warnings.append(&mut plan.warnings);
         let start = match (self.enabled, &self.target.0) {
-            (Some(true) | None, TargetKind::Command(_)) => EnableWhen::AtExec,
+            (Some(true) | None, TargetKind::Command(..)) => EnableWhen::AtExec,
             (Some(true), _) => EnableWhen::Now,
             _ => EnableWhen::Later,
         };
@@ -295,7 +295,7 @@ impl CountersBuilder {
             TargetKind::CurrentThread => {
                 these(vec![(std::process::id().into(), sampan_event::thread::current())])
             }
-            TargetKind::Command(pid) => these(vec![(*pid, pid.main_thread())]),
+            TargetKind::Command(pid, _) => these(vec![(*pid, pid.main_thread())]),
             TargetKind::Threads(tids) => {
                 let task = |&tid| Ok((procfs::process_of(tid)?, tid));
                 these(tids.iter().map(task).collect::<Result<_>>()?)

@@ -41,7 +41,7 @@ pub(crate) fn attach(
     own: &[Tid],
     paused: bool,
 ) -> Result<Attached> {
-    if matches!(target, TargetKind::Command(_) | TargetKind::Processes(_)) {
+    if matches!(target, TargetKind::Command(..) | TargetKind::Processes(_)) {
         plan.make_probes_inheritable();
     }
     if affords_switch_events(target, rings.len()) {
@@ -53,7 +53,7 @@ pub(crate) fn attach(
     let mut attacher = Attacher { plan, rings, events: Vec::new(), sideband };
     let mut coverage = Coverage::Threads;
     let existing = match target {
-        TargetKind::Command(pid) => {
+        TargetKind::Command(pid, _) => {
             let at_exec = AttrFlags::INHERIT | AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
             let scope = |cpu| Scope::Thread(pid.main_thread(), Some(cpu));
             attacher.sample(scope, if paused { AttrFlags::INHERIT } else { at_exec }, None)?;
@@ -93,7 +93,7 @@ pub(crate) fn attach(
 /// Whether the target is threads, and few enough for one more event on each of them and each CPU.
 fn affords_switch_events(target: &TargetKind, cpus: usize) -> bool {
     let threads = match target {
-        TargetKind::Command(_) | TargetKind::CurrentThread => 1,
+        TargetKind::Command(..) | TargetKind::CurrentThread => 1,
         TargetKind::Processes(pids) => {
             pids.iter().flat_map(|&pid| procfs::threads(pid)).flatten().count()
         }

@@ -61,6 +61,9 @@ pub(super) fn start(
     }
     let (runtimes, stacks_beyond) = (!options.native_only, stacks_beyond(plan, options));
     if let Some(kernel) = &plan.bpf {
+        if let (TargetKind::Command(_, program), true) = (target, runtimes) {
+            kernel.preload(program);
+        }
         let events = (0..plan.events.len()).collect();
         return Some(LiveCapture::new(
             Wants { runtimes, stacks_beyond, events },

@@ -34,7 +34,7 @@ impl CoverageWatch {
             Some(Threads::Listed { first, inherit })
         };
         let (threads, first) = match target {
-            TargetKind::Command(pid) => {
+            TargetKind::Command(pid, _) => {
                 let first = vec![(*pid, pid.main_thread())];
                 (Some(Threads::Listed { first, inherit: true }), Some(vec![*pid]))
             }

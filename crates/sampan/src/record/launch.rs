@@ -73,7 +73,7 @@ pub(super) fn launch(
     let shared = worker.shared.clone();
     let drain = Drain::new(rings, filter, hotplug, shared.clone(), &waker)?;
     // A command's file gets its name only at the exec, since the command may not exist.
-    let is_command = matches!(target, TargetKind::Command(_));
+    let is_command = matches!(target, TargetKind::Command(..));
     if let Some(storage) = worker.storage.as_mut().filter(|_| !is_command) {
         storage.commit()?;
     }

@@ -22,7 +22,7 @@ impl OwnProcess {
         let pid = Pid::from(std::process::id());
         let is_own = |thread: Tid| procfs::process_of(thread).is_ok_and(|it| it == pid);
         let (is_within, hides_our_threads) = match target {
-            TargetKind::Command(_) => (false, false),
+            TargetKind::Command(..) => (false, false),
             TargetKind::Processes(pids) => (pids.iter().any(|it| is_own(it.main_thread())), true),
             TargetKind::Threads(threads) => (threads.iter().copied().any(is_own), false),
             _ => (true, false),

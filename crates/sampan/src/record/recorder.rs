@@ -48,7 +48,7 @@ impl Recorder {
         let recorder = Self { shared, threads: Some(threads), owner: std::process::id() };
         match target {
             _ if options.paused => {}
-            TargetKind::Command(_) => recorder.shared.event_set.expect_exec(),
+            TargetKind::Command(..) => recorder.shared.event_set.expect_exec(),
             _ => recorder.resume()?,
         }
         Ok(recorder)

@@ -43,7 +43,7 @@ impl Selection {
                 let pids = pids.iter().map(|pid| Ok(checked(pid.main_thread())?.0));
                 Self::Processes(pids.collect::<Result<_>>()?)
             }
-            TargetKind::Command(pid) => Self::Family(*pid),
+            TargetKind::Command(pid, _) => Self::Family(*pid),
             TargetKind::Cgroup(name) => Self::Cgroup(Cgroup::open(name)?),
             TargetKind::Cpus(_) | TargetKind::Everything => {
                 let message =

@@ -47,7 +47,7 @@ impl Version {
     }
 }
 
-pub(super) struct FileSource {
+pub(crate) struct FileSource {
     file: File,
     version: Version,
     head: Bytes,

@@ -21,6 +21,7 @@ mod sources;
 mod symbolizer;
 
 pub(crate) use binary::Binary;
+pub(crate) use file::FileSource;
 pub(crate) use kernel::{
     Kernel, module_mapping as kernel_module_mapping, module_name as kernel_module_name,
     modules as kernel_modules,

@@ -1,5 +1,6 @@
 //! The integration tests of `sampan`, with a module for each topic.
 
+mod bpf_programs;
 mod count;
 mod earlier_recordings;
 mod fuzzing;

@@ -6,12 +6,18 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use sampan::records::StackQuality;
+use sampan_data::Attr;
 use sampan_testkit::{repository, scratch, skip, succeed, tool};
 
 use self::steps::{MOST_SKID, Shape, Source, Stack, Steps};
 
-const PLAIN: Shape =
-    Shape { registers: Source::Plain, skids: false, has_chain: false, precision: 0 };
+const PLAIN: Shape = Shape {
+    registers: Source::Plain,
+    skids: false,
+    has_chain: false,
+    precision: 0,
+    kind: Attr::TYPE_HARDWARE,
+};
 const PEBS: Shape = Shape { registers: Source::Pebs, precision: 2, ..PLAIN };
 const IBS: Shape = Shape { registers: Source::Interrupt, skids: true, ..PEBS };
 
@@ -134,7 +140,16 @@ fn a_chain_of_frame_pointers_from_a_later_interrupt_is_true_or_cut() {
     }
 }
 
+fn a_software_event_is_not_checked_for_skid_whatever_its_precision() {
+    let steps = steps_of(BUILDS[0]);
+    let stacks = |precision, kind| steps.stacks(Shape { precision, kind, ..IBS });
+    let unchecked = stacks(0, Attr::TYPE_SOFTWARE);
+    assert!(stacks(1, Attr::TYPE_SOFTWARE) == unchecked);
+    assert!(stacks(1, Attr::TYPE_HARDWARE) != unchecked);
+}
+
 sampan_testkit::tests![
+    a_software_event_is_not_checked_for_skid_whatever_its_precision,
     registers_from_after_any_instruction_give_its_true_stack,
     a_stack_that_was_copied_later_than_its_registers_is_true_or_cut,
     registers_of_a_later_interrupt_give_a_true_stack_or_a_cut_one,

@@ -61,6 +61,8 @@ pub struct Shape {
     pub has_chain: bool,
     /// At 1, the sample's address is that of the instruction after the event.
     pub precision: u8,
+    /// The event's `attr.type`.
+    pub kind: u32,
 }
 
 /// The functions of a sample, innermost first.
@@ -116,7 +118,7 @@ impl Steps {
             SampleType::REGS_USER | SampleType::STACK_USER,
             shape.registers != Source::Nowhere,
         );
-        let mut attr = Attr { sample_period: 1, sample_type, ..Attr::default() };
+        let mut attr = Attr { kind: shape.kind, sample_period: 1, sample_type, ..Attr::default() };
         (attr.sample_regs_user, attr.sample_stack_user) = (MASK, 16 << 10);
         attr.set_precise_ip(shape.precision);
         let mut options = WriterOptions::default();

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustc_hash::FxHashSet;
 use sampan_data::{
-    Arch, BranchSampleType, CpuMode, EventDesc, Pid, Record, Sample, SampleType, StackQuality, Tid,
-    Truncation, context,
+    Arch, Attr, BranchSampleType, CpuMode, EventDesc, Pid, Record, Sample, SampleType,
+    StackQuality, Tid, Truncation, context,
 };
 use sampan_stack::elf::FileOffset;
 use sampan_stack::unwind::{
@@ -69,7 +69,8 @@ struct EventKind {
     copies_stacks: bool,
     /// `PERF_SAMPLE_BRANCH_CALL_STACK`.
     has_lbr_stack: bool,
-    /// Whether `precise_ip` is set. At level 1, the samples do not say so themselves.
+    /// Whether `precise_ip` is set, which at level 1 the samples do not say themselves. The kernel ignores it for a
+    /// software event, as with perf's default in a virtual machine.
     is_precise: bool,
 }
 
@@ -160,7 +161,7 @@ impl SampleUnwinder {
         let kind = |EventDesc { attr, .. }: &EventDesc| EventKind {
             copies_stacks: attr.sample_type.contains(stack_copy),
             has_lbr_stack: attr.branch_sample_type.contains(BranchSampleType::CALL_STACK),
-            is_precise: attr.precise_ip() > 0,
+            is_precise: attr.precise_ip() > 0 && attr.kind != Attr::TYPE_SOFTWARE,
         };
         self.events = events.iter().map(kind).collect();
     }
