@@ -51,7 +51,9 @@ impl Delays {
         let Some(delay) = delay.filter(|_| usual <= LONGEST_LIMIT) else {
             return Preemption::Failed;
         };
-        let limit = if self.count < DELAYS { FIRST_LIMIT } else { 3 * usual + 20_000 };
+        // Code that empties the caches makes the delay up to half as long again, and must not be skipped for that.
+        // Beyond this limit, the thread has run in about half of the cases.
+        let limit = if self.count < DELAYS { FIRST_LIMIT } else { usual * 3 / 2 + 25_000 };
         if delay > LONGEST_LIMIT {
             Preemption::Late
         } else if delay > limit {
@@ -71,7 +73,7 @@ mod tests {
     fn the_limit_follows_the_usual_delay_and_no_delay_counts_while_most_are_long() {
         let mut delays = Delays::default();
         assert!((0..DELAYS).all(|_| delays.judge(Some(10_000)) == Prompt));
-        let judged = [50_000, 51_000, 300_000, 301_000].map(|delay| delays.judge(Some(delay)));
+        let judged = [40_000, 41_000, 300_000, 301_000].map(|delay| delays.judge(Some(delay)));
         assert_eq!(judged, [Prompt, Interrupted, Interrupted, Late]);
         assert_eq!(delays.judge(None), Failed);
         assert!((0..DELAYS).all(|_| delays.judge(Some(2_000_000)) != Prompt));
