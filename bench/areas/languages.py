@@ -25,7 +25,7 @@ ENOUGH_STACKS, ENOUGH_FOR_SPLIT = 300_000, 30_000
 # A size of its own for the stack copy turns the capture of deep stacks off.
 BARE = ["--no-runtimes", "--call-graph", "dwarf,65528"]
 FAST = {"with BPF": ["-F", "10000"], "without privilege": ["-F", "27000", "--call-graph=dwarf,2K"]}
-STOLEN_ROUNDS = 5
+STOLEN_ROUNDS = 11
 
 
 def record(bench: Bench, user: str, flags: list[str], command: Command, file: str = "a") -> str:
