@@ -60,13 +60,15 @@ def busy_samples(bench: Bench, user: str, enough: int, *arguments: str) -> Count
 
 
 def is_possible(stack: str) -> bool:
-    """Whether the frames from `caller_a` or `caller_b` on are the start of their true stack."""
+    """Whether the frames are the start of a true stack. Either end may be marked as unknown."""
     names = [frame.partition(" (")[0] for frame in stack.split(";")[1:]]
     if not any(re.match("caller_|leaf_|Shared", name) for name in names):
         return True
     names = names[:-1] if names[-1].startswith("[unknown") else names
     shared = ["Shared.call", "Shared.call.<locals>.<lambda>"]
     true = (["<module>", "main", f"caller_{it}", *shared, f"leaf_{it}"] for it in "ab")
+    if names[0].startswith("[unknown"):
+        return any(f";{';'.join(names[1:])};" in f"{';'.join(whole)};" for whole in true)
     return any(names == whole[: len(names)] for whole in true)
 
 
