@@ -273,9 +273,10 @@ def perf_map() -> Iterator[bytes]:
     yield from (text.encode() for text in (MAPS, *MAPS.splitlines()))
 
 
-def cpp_names() -> Iterator[bytes]:
-    tests = CHECKOUT / "crates/sampan-demangle/src/cpp/tests.rs"
-    yield from re.findall(rb'"(_Z\w+)"', tests.read_bytes())
+def mangled_names() -> Iterator[bytes]:
+    for tests in "cpp/tests.rs", "d/tests.rs", "symbol.rs":
+        text = (CHECKOUT / "crates/sampan-demangle/src" / tests).read_bytes()
+        yield from re.findall(rb'"((?:_|caml)[\w.$]+)"', text)
 
 
 def metrics() -> Iterator[bytes]:
@@ -306,12 +307,21 @@ def runtimes() -> Iterator[bytes]:
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     seeds.__name__: seeds
-    for seeds in (cpp_names, event_names, folded, metrics, perf_data, perf_map, runtimes, unwind)
+    for seeds in (
+        event_names,
+        folded,
+        mangled_names,
+        metrics,
+        perf_data,
+        perf_map,
+        runtimes,
+        unwind,
+    )
 }
 
 # The parsers whose string literals make a target's dictionary.
 PARSERS = {
-    "cpp_names": "sampan-demangle/src/cpp/**/*.rs",
+    "mangled_names": "sampan-demangle/src/**/*.rs",
     "event_names": "sampan-event/src/names/*.rs",
     "folded": "sampan-profile/src/[fq]*/[fp][oa][lt]*.rs",
     "metrics": "sampan/src/count/metric.rs",

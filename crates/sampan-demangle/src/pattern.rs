@@ -14,7 +14,7 @@ pub enum NameMatch {
     OldVersion,
     /// It is spelled as typed once it is demangled and has lost suffixes such as `.llvm.1`.
     Demangled,
-    /// The pattern leaves out parameters, generic arguments, a trait or tags such as `[abi:cxx11]`.
+    /// The pattern leaves out parameters, generic arguments, a trait, a C++ module or tags such as `[abi:cxx11]`.
     Bare,
     /// The pattern also leaves out namespaces, or the function that a static variable belongs to.
     Unqualified,
@@ -53,7 +53,7 @@ impl<'a> NamePattern<'a> {
                 .any(|separator| scope.ends_with(separator))
                 .then_some(NameMatch::Unqualified),
         };
-        let untagged = without_abi_tags(name);
+        let untagged = without_modules(&without_abi_tags(name));
         // Parameters or generic arguments that end the pattern must end the name too.
         let arguments = self.text.strip_prefix(&*self.bare).filter(|end| untagged.ends_with(end));
         let bare = arguments.and_then(|_| by_path(&bare_name(&untagged), &self.bare));
@@ -135,6 +135,24 @@ fn without_abi_tags(name: &str) -> String {
     first.into_iter().chain(parts.filter_map(|part| Some(part.split_once(']')?.1))).collect()
 }
 
+/// `Mesh::smooth` for C++'s `Mesh@geo:mesh::smooth`.
+fn without_modules(name: &str) -> String {
+    // A PLT stub is not its function, and in Go an `@` is a part of an import path.
+    if name.ends_with("@plt") || name.contains('/') {
+        return name.to_owned();
+    }
+    fn after_word(text: &str) -> &str {
+        text.trim_start_matches(|c: char| c.is_alphanumeric() || matches!(c, '_' | '.'))
+    }
+    let mut parts = name.split('@');
+    let first = parts.next();
+    let rests = parts.map(after_word).map(|rest| match rest.strip_prefix(':') {
+        Some(partition) if !partition.starts_with(':') => after_word(partition),
+        _ => rest,
+    });
+    first.into_iter().chain(rests).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::NameMatch::*;
@@ -162,6 +180,11 @@ mod tests {
         for (symbol, typed, found) in [
             ("f@@V2", "f", Some(Exact)),
             ("f@V1", "f", Some(OldVersion)),
+            ("_ZN2nsW3geoWP1p4Mesh6smoothEi", "ns::Mesh::smooth", Some(Bare)),
+            ("_ZW3geo1fi", "f(int)", Some(Bare)),
+            ("_D3app4Grid5relaxMFlZv", "Grid.relax", Some(Unqualified)),
+            ("__solver_MOD_relax", "relax", Some(Unqualified)),
+            ("__solver_MOD_relax", "__solver_MOD_relax", Some(Exact)),
             ("f.llvm.12", "f", Some(Demangled)),
             ("f.isra.0.llvm.3", "f", Some(Demangled)),
             ("f.part.0", "f", None),

@@ -5,21 +5,39 @@ use std::fmt::Write;
 use sampan_data::limits::{BoundedName, LONGEST_NAME};
 
 use crate::function_names::without_clone_suffixes;
+use crate::{cpp, d, fortran, ocaml};
 
-/// The readable form of a symbol: Rust without hashes, C++ without parameters, and no symbol
-/// version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
+/// The readable form of a symbol: Rust without hashes, C++ and D without parameters, and no
+/// symbol version. Clones such as `f.cold` and `f.isra.0` read as `f`, so that a function has one row.
 pub fn demangle(symbol: &[u8]) -> String {
     let text = readable(symbol);
     let name = without_clone_suffixes(without_version(&text));
     // glibc's debug data knows its functions by these internal aliases.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
-    rust(name).or_else(|| crate::cpp::demangle(name, false)).unwrap_or_else(|| name.to_owned())
+    rust(name)
+        .or_else(|| cpp::demangle(name, false))
+        .or_else(|| of_other_language(name))
+        .unwrap_or_else(|| name.to_owned())
 }
 
-/// The name of a C++ function with its parameters. `None` for a symbol of another language.
+/// The languages whose prefixes are not reserved, so that only reading a symbol shows it to be theirs.
+fn of_other_language(name: &str) -> Option<String> {
+    let name = d::demangle(name, false)
+        .or_else(|| ocaml::demangle(name))
+        .or_else(|| fortran::demangle(name));
+    name.filter(|name| name.len() <= LONGEST_NAME)
+}
+
+/// Whether `symbol` holds a function's path, in any language's encoding.
+pub fn is_mangled(symbol: &[u8]) -> bool {
+    matches!(symbol, [b'_', b'Z' | b'R', ..])
+        || str::from_utf8(symbol).ok().and_then(of_other_language).is_some()
+}
+
+/// The name of a C++ or D function with its parameters. `None` for a symbol of another language.
 pub fn demangle_with_parameters(symbol: &str) -> Option<String> {
     let name = without_clone_suffixes(without_version(symbol));
-    (!is_rust(name)).then(|| crate::cpp::demangle(name, true))?
+    (!is_rust(name)).then(|| cpp::demangle(name, true).or_else(|| d::demangle(name, true)))?
 }
 
 /// Text from bytes of no known encoding. Invalid bytes become `\xNN`, so distinct names stay so.
@@ -62,7 +80,7 @@ pub fn may_be_file_local(symbol: &[u8]) -> bool {
     match str::from_utf8(symbol) {
         Ok(name) if is_rust(name) => false,
         Ok(name) if name.starts_with("_Z") => is_private(name) || is_static_in_namespace(name),
-        _ => true,
+        _ => !is_mangled(symbol),
     }
 }
 
@@ -120,6 +138,29 @@ mod tests {
     }
 
     #[test]
+    fn ocaml_names_keep_their_numbers() {
+        reads(&[
+            ("camlStdlib__List__map_482", "Stdlib.List.map_482"),
+            ("camlStdlib__List.map_482", "Stdlib.List.map_482"),
+            ("camlApp__to__text_12", "App.to__text_12"),
+            ("camlApp.$40$3e$3d_7", "App.@>=_7"),
+            ("camlApp__caf$c3$a9_3", "App.caf\u{e9}_3"),
+            ("camlApp__entry", "App.entry"),
+        ]);
+    }
+
+    #[test]
+    fn fortran_procedures_are_named_with_their_modules() {
+        reads(&[
+            ("__solver_MOD_relax", "solver::relax"),
+            ("__solver_MOD_relax.constprop.0", "solver::relax"),
+            ("__solver.impl_MOD_sweep", "solver::impl::sweep"),
+            ("_QMsolverSimplFrelaxPsweep", "solver::impl::relax::sweep"),
+            ("_QPrelax", "relax"),
+        ]);
+    }
+
+    #[test]
     fn clones_read_as_their_function() {
         reads(&[
             ("f.cold", "f"),
@@ -132,6 +173,11 @@ mod tests {
     #[test]
     fn other_names_are_left_alone() {
         for name in ["main.init.0", "net/http.(*conn).serve", "_Zebra", "RC4", "two words", ".cold"]
+        {
+            reads(&[(name, name)]);
+        }
+        for name in
+            ["caml_apply2", "camlApp", "camlApp.$x", "__FAST_MOD_n", "_QQmain", "_QuickPick"]
         {
             reads(&[(name, name)]);
         }

@@ -8,7 +8,7 @@ mod unwinding;
 
 pub use recordings::{folded, perf_data};
 pub use runtimes::{frames_in_memory, runtimes};
-pub use texts::{cpp_names, event_names, perf_map};
+pub use texts::{event_names, mangled_names, perf_map};
 pub use unwinding::unwind;
 
 const SEPARATOR: &[u8] = b"@@@@";

@@ -8,12 +8,15 @@ use sampan_event::names::{Catalog, set_filter};
 use sampan_stack::symbols::{Kallsyms, Module, PerfMap, PerfMapParser};
 
 /// One mangled name, read with its parameters and without.
-pub fn cpp_names(input: &[u8]) {
+pub fn mangled_names(input: &[u8]) {
     let mangled = String::from_utf8_lossy(input);
     for with_parameters in [false, true] {
-        let name = sampan_demangle::cpp::demangle(&mangled, with_parameters);
-        assert!(name.is_none_or(|name| name.len() <= LONGEST_NAME));
+        for language in [sampan_demangle::cpp::demangle, sampan_demangle::d::demangle] {
+            let name = language(&mangled, with_parameters);
+            assert!(name.is_none_or(|name| name.len() <= LONGEST_NAME));
+        }
     }
+    demangle(input);
 }
 
 /// A list of events and, on a second line, a filter. `scripts/fuzz` makes up the machines.

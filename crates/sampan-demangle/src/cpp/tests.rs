@@ -46,6 +46,19 @@ fn names_read_as_in_cxxfilt() {
 }
 
 #[test]
+fn a_name_says_which_module_it_is_attached_to() {
+    reads(&[
+        ("_ZN2nsW3geo4Mesh6smoothEi", "ns::Mesh@geo::smooth(int)"),
+        ("_ZN2nsW3geo4MeshC2Ev", "ns::Mesh@geo::Mesh()"),
+        ("_ZW1aW1b1fS0_1TS_1U", "f@a.b(T@a.b, U@a)"),
+        ("_ZN2nsW3geo1fENS_S0_1TES1_", "ns::f@geo(ns::T@geo, ns::T@geo)"),
+        ("_ZW3geo1fB1tIiEvT_", "f@geo[abi:t]<int>(int)"),
+        ("_ZGIW3geoWP4mesh", "initializer for module geo:mesh"),
+    ]);
+    assert_eq!(demangle("_ZN1aS_1fEv", true), None);
+}
+
+#[test]
 fn types_are_written_around_their_pointers() {
     reads(&[
         ("_Z1fPFPFPisElE", "f(int* (*(*)(long))(short))"),

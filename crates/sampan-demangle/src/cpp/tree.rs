@@ -45,6 +45,10 @@ pub enum Node<'a> {
     Template(Id, List),
     /// A name and its ABI tags.
     Tagged(Id, List),
+    /// The name of a C++20 module.
+    Module(Id),
+    /// A name, and the [`Node::Module`] that it is attached to.
+    Attached(Id, Id),
     Operator(&'static str),
     Conversion(Id),
     /// A constructor, or with `~` a destructor.

@@ -1,5 +1,6 @@
 //! The integration tests of `sampan-demangle`.
 
 mod cpp;
+mod d;
 
 sampan_testkit::main!();

@@ -6,7 +6,7 @@
 
 use object::elf;
 use sampan_demangle::function_names::{ALTERNATIVE, without_clone_suffixes};
-use sampan_demangle::{demangle, demangle_with_parameters, readable};
+use sampan_demangle::{demangle, demangle_with_parameters, is_mangled, readable};
 
 use super::alias::{Alias, Aliases};
 use crate::elf::Elf;
@@ -88,7 +88,7 @@ impl<'a> Candidate<'a> {
         let (bare, shown) = (without_clone_suffixes(bare), demangle(&alias.name));
         // Allocators define `operator new` and `operator delete` as aliases.
         let is_allocator = ["_Zn", "_Zdl", "_Zda"].iter().any(|start| bare.starts_with(start));
-        let is_mangled = (bare.starts_with("_Z") || bare.starts_with("_R")) && shown != bare;
+        let is_mangled = is_mangled(bare.as_bytes()) && shown != bare;
         let signature = demangle_with_parameters(bare).unwrap_or_else(|| shown.clone());
         let counts = version.starts_with('@') && !is_allocator;
         counts.then_some(Self { alias, shown, signature, is_mangled })

@@ -11,7 +11,7 @@ fn each_target_takes_a_sound_input() {
     let recording = fs::read(repository("tests/recordings/written.data")).unwrap();
     (0..8).for_each(|choice| bodies::perf_data(&[&recording[..], &[choice]].concat()));
     bodies::folded(b"thread;outer;inner 2\n");
-    bodies::cpp_names(b"_Z3maxIiET_S0_S0_");
+    bodies::mangled_names(b"_Z3maxIiET_S0_S0_");
     bodies::event_names(b"{cs,faults}:u");
     bodies::perf_map(b"1000 10 first\n1008 10 second\n");
     let program = fs::read(compile_c("app", "int main(void) { return 0; }", &[])).unwrap();

@@ -4,6 +4,7 @@
 //! optimisation a frame has room for the temporaries of all of its branches.
 
 mod expressions;
+mod modules;
 mod names;
 mod special;
 mod types;

@@ -59,12 +59,14 @@ impl<'a> Parser<'a> {
         (arguments, !matches!(self.last_part(name), Node::Structor(..) | Node::Conversion(_)))
     }
 
-    /// `b` of `a::b[abi:c]<d>`.
+    /// `b` of `a::b@m[abi:c]<d>`.
     fn last_part(&self, mut name: Id) -> &Node<'a> {
         // Only a malformed name has more layers, and following them would take quadratic time.
         for _ in 0..8 {
             match *self.tree.node(name) {
-                Node::Template(part, _) | Node::Tagged(part, _) => name = part,
+                Node::Template(part, _) | Node::Tagged(part, _) | Node::Attached(part, _) => {
+                    name = part
+                }
                 Node::Nested(_, part) | Node::Local(_, part) => name = part,
                 _ => break,
             }
@@ -81,7 +83,7 @@ impl<'a> Parser<'a> {
     }
 
     fn unscoped_name(&mut self) -> Option<Id> {
-        let is_substitution = self.at("S") && !self.at("St");
+        let is_substitution = self.at_substitution();
         let mut name = if is_substitution { self.substitution() } else { self.first_part() }?;
         if self.at("I") {
             if !is_substitution {
@@ -111,7 +113,7 @@ impl<'a> Parser<'a> {
         // An `H` marks a function whose first parameter is its object.
         self.eat("H");
         let qualifiers = self.qualifiers() | self.reference_qualifier();
-        let mut is_new = !self.at("S") || self.at("St");
+        let mut is_new = !self.at_substitution();
         let mut name = match self.peek() {
             _ if !is_new => self.substitution(),
             [b'T', _] => self.template_parameter(),
@@ -166,6 +168,7 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn unqualified_name(&mut self) -> Option<Id> {
+        let module = if self.at("W") || self.at("S") { Some(self.module_name()?) } else { None };
         // An `F` marks a friend that has constraints.
         self.eat("F");
         let name = match self.peek() {
@@ -177,6 +180,7 @@ impl<'a> Parser<'a> {
             _ if self.eat("Ul") => self.deeper(Self::lambda),
             _ => self.deeper(Self::operator_name),
         }?;
+        let name = module.map_or(name, |module| self.tree.add(Node::Attached(name, module)));
         self.with_tags(name)
     }
 
@@ -217,7 +221,7 @@ impl<'a> Parser<'a> {
         if inherits {
             // As in c++filt, the constructor takes the name of a base that is spelled out.
             let class = self.class;
-            let is_substitution = self.at("S") && !self.at("St");
+            let is_substitution = self.at_substitution();
             self.type_()?;
             if is_substitution {
                 self.class = class;

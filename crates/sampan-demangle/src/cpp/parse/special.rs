@@ -20,6 +20,7 @@ impl<'a> Parser<'a> {
             "Tc" => ("covariant return thunk to ", Self::covariant_thunk),
             "GV" => ("guard variable for ", Self::name),
             "GR" => ("reference temporary #", Self::temporary),
+            "GI" => ("initializer for module ", Self::module_name),
             "GA" => ("hidden alias for ", Self::encoding),
             "GT" if self.eat("t") => ("transaction clone for ", Self::encoding),
             "GT" if self.eat("n") => ("non-transaction clone for ", Self::encoding),

@@ -50,14 +50,16 @@ impl<'a> Parser<'a> {
         }
         let id = match self.peek() {
             [b'D', b'F' | b'B' | b'U'] => return self.deeper(Self::sized_type),
-            [b'S', second] if second != b't' => {
+            _ if self.at_substitution() => {
                 let id = self.substitution()?;
                 if !self.at("I") || self.is_converted_to(id) {
                     return Some(id);
                 }
                 self.with_arguments(id)
             }
-            [b'0'..=b'9' | b'N' | b'Z' | b'S', _] | [b'U', b't' | b'l'] => self.deeper(Self::name),
+            [b'0'..=b'9' | b'N' | b'Z' | b'S' | b'W', _] | [b'U', b't' | b'l'] => {
+                self.deeper(Self::name)
+            }
             _ => self.deeper(Self::compound_type),
         }?;
         self.substitutable(id)

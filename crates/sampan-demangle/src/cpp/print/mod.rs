@@ -120,6 +120,8 @@ impl Printer<'_> {
             Node::Number(_)
             | Node::Pack(_)
             | Node::Declaration(..)
+            | Node::Module(_)
+            | Node::Attached(..)
             | Node::Between(..)
             | Node::Listed(..)
             | Node::Joined(..) => Self::plain,
@@ -160,7 +162,8 @@ impl Printer<'_> {
         match *self.tree.node(id) {
             Node::Number(number) => self.number(number as usize),
             Node::Pack(members) => self.list(members),
-            Node::Declaration(kind, _) => self.node(kind),
+            Node::Declaration(inner, _) | Node::Module(inner) => self.node(inner),
+            Node::Attached(name, module) => self.node(name).and(self.between("@", module, "")),
             Node::Between(before, inner, after) => self.between(before, inner, after),
             Node::Listed(before, list, after) => self.listed(before, list, after),
             Node::Joined(left, text, right) => {

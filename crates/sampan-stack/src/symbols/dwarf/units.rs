@@ -8,7 +8,7 @@ use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset, UnitRef, Uni
 use rustc_hash::FxHashMap;
 
 use super::{Slice, lines};
-use sampan_demangle::{demangle, may_be_file_local, readable};
+use sampan_demangle::{demangle, is_mangled, may_be_file_local, readable};
 
 pub(super) type Unit<'a> = gimli::Unit<Slice<'a>>;
 
@@ -189,7 +189,7 @@ impl<'a> Units<'a> {
             plain = plain.or_else(|| text(gimli::DW_AT_name));
             let linkage =
                 text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
-            let mangled = linkage.filter(|name| name.starts_with(b"_Z") || name.starts_with(b"_R"));
+            let mangled = linkage.filter(|name| is_mangled(name));
             declared.is_unique = mangled.is_some_and(|name| !may_be_file_local(&name));
             if let (None, false, Some(AttributeValue::FileIndex(index))) =
                 (&declared.file, declared.is_unique, entry.data.attr_value(gimli::DW_AT_decl_file))

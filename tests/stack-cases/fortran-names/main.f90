@@ -1,0 +1,4 @@
+program plate
+  use heat
+  call diffuse(0.3)
+end program
