@@ -22,6 +22,19 @@ pub struct Instruction {
     pub target: Option<Svma>,
 }
 
+impl Instruction {
+    pub(crate) fn is_call(&self) -> bool {
+        matches!(self.text.split(' ').next(), Some("call" | "bl" | "blr"))
+    }
+
+    /// Whether the next instruction can run after this one.
+    pub(crate) fn may_run_on(&self) -> bool {
+        const ENDS: [&str; 11] =
+            ["ret", "jmp", "ud2", "hlt", "int", "b", "br", "brk", "udf", "retaa", "retab"];
+        !self.text.split(' ').take(2).any(|word| ENDS.contains(&word))
+    }
+}
+
 /// The instructions in `range`, or `None` if the binary lacks those bytes or is for another CPU.
 ///
 /// `starts` are sorted addresses at which instructions are known to begin. Decoding falls back into

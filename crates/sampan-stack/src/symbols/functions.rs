@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use object::elf;
+use rustc_hash::FxHashMap;
 
 use super::alias::{self, Alias, Aliases};
+use super::labels;
 use crate::disassembly::disassemble;
 use crate::elf::symbol_table::{SymbolEntry, SymbolTable};
 use crate::elf::{Elf, Svma};
@@ -19,6 +21,8 @@ const MOST_ALIASES: usize = 32;
 const THUNK_RADIUS: usize = 256;
 /// `endbr64` and a jump.
 const LONGEST_THUNK: u32 = 9;
+/// How much code is disassembled to find which labels start functions.
+const LONGEST_ASSEMBLY: u64 = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Function {
@@ -30,6 +34,8 @@ struct Function {
     file: u32,
     local: bool,
     weak: bool,
+    /// It is local and has no type, as the label of a loop has.
+    may_be_inner: bool,
 }
 
 impl Function {
@@ -49,6 +55,8 @@ pub(super) struct Functions {
     /// The latest aliases that were compared, and their names. Addresses mostly come in order,
     /// and each name takes a read of the file.
     latest: Mutex<(Vec<Function>, Arc<Aliases>)>,
+    /// Caches [`Self::starts_among`] by the first label's index.
+    starts: Mutex<FxHashMap<usize, Vec<Svma>>>,
 }
 
 impl Functions {
@@ -76,6 +84,7 @@ impl Functions {
                 file: if local { file } else { 0 },
                 local,
                 weak,
+                may_be_inner: local && entry.kind == elf::STT_NOTYPE,
             };
             if is_code && entry.size > 0 {
                 sized.push(function(entry.size));
@@ -90,7 +99,8 @@ impl Functions {
             functions.sort_unstable_by_key(|function| function.start);
             functions.shrink_to_fit();
         }
-        Functions { elf, table, sized, labels, complete, latest: Mutex::default() }
+        let (latest, starts) = Default::default();
+        Functions { elf, table, sized, labels, complete, latest, starts }
     }
 
     /// The name of the symbol whose stated size covers `address`.
@@ -141,17 +151,46 @@ impl Functions {
             // A signal trampoline's label comes one byte after the start.
             Some(start) => Some(up_to(&self.labels, address.0.min(start.0.saturating_add(1))))
                 .filter(|labels| labels.last().is_some_and(|label| label.start >= start.0))?,
-            None => {
-                let labels = up_to(&self.labels, address.0);
-                let label = labels.last().filter(|_| self.complete)?;
-                let nearest_sized = up_to(&self.sized, address.0).last();
-                let interrupted = nearest_sized.is_some_and(|sized| {
-                    sized.start.saturating_add(sized.size.into()) > label.start
-                });
-                Some(labels).filter(|_| !interrupted)?
-            }
+            None => up_to(&self.labels, self.start_by_labels(address)?.0),
         };
         Some(self.named(labels, address)?.names.first()?.name.clone())
+    }
+
+    /// The start of the function without a size that `address` is in.
+    fn start_by_labels(&self, address: Svma) -> Option<Svma> {
+        let last = up_to(&self.labels, address.0).len().checked_sub(1).filter(|_| self.complete)?;
+        // The labels between two symbols that are surely functions, in one section.
+        let sized = up_to(&self.sized, address.0);
+        let low = sized.last().map_or(0, |it| it.start.saturating_add(it.size.into()));
+        let high = self.sized.get(sized.len()).map_or(u64::MAX, |next| next.start);
+        let sharing = |label: &Function| label.start >= low && label.holds(address);
+        let before = self.labels[..=last].iter().rev().take_while(|label| sharing(label));
+        let back = before.clone().position(|label| !label.may_be_inner);
+        let first = last - back.or_else(|| before.count().checked_sub(1))?;
+        let mut starts = self.starts.lock().unwrap_or_else(PoisonError::into_inner);
+        let starts = starts.entry(first).or_insert_with(|| self.starts_among(first, high));
+        starts[..starts.partition_point(|&start| start <= address)].last().copied()
+    }
+
+    /// Where functions start, from the label at `first` up to `high` or to a label that surely starts one.
+    fn starts_among(&self, first: usize, high: u64) -> Vec<Svma> {
+        let Function { start, size, may_be_inner, .. } = self.labels[first];
+        let high = high.min(start.saturating_add(size.into()));
+        let later = &self.labels[first + 1..];
+        let count = later.iter().take_while(|it| it.may_be_inner && it.start < high).count();
+        let end = later.get(count).map_or(high, |next| next.start.min(high));
+        let may_start = |label: &&Function| {
+            let name = || self.table.name(&self.elf, label.name);
+            !label.may_be_inner || name().is_some_and(|name| !labels::is_inner_by_name(&name))
+        };
+        let candidates = self.labels[first..=first + count].iter().filter(may_start);
+        let candidates: Vec<_> = candidates.map(|label| Svma(label.start)).collect();
+        if candidates.len() <= usize::from(!may_be_inner) {
+            return candidates;
+        }
+        let range = Svma(start)..Svma(end.min(start.saturating_add(LONGEST_ASSEMBLY)));
+        let code = disassemble(&self.elf, range, &candidates).unwrap_or_default();
+        labels::function_starts(&candidates, &code)
     }
 
     /// The names of the last of `functions` and of its aliases.

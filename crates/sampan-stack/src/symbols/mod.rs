@@ -7,6 +7,7 @@ mod dwarf;
 mod folding;
 mod functions;
 mod kallsyms;
+mod labels;
 mod linkage;
 mod perf_map;
 mod plt;
@@ -102,6 +103,9 @@ impl Symbols {
             return vec![Frame::named(name)];
         }
         let mut frames = self.dwarf_frames(address);
+        if frames.is_empty() {
+            frames = self.go_frames(address).unwrap_or_default();
+        }
         let outermost = frames.pop();
         frames.retain(|inlined| !inlined.function.is_empty());
         // The symbol table knows the public alias, where DWARF has the name in the definition.
@@ -131,6 +135,18 @@ impl Symbols {
 
     fn dwarf_frames(&self, address: Svma) -> Vec<Frame> {
         self.with_dwarf(|dwarf| dwarf.frames(address, &*self.tables.files)).unwrap_or_default()
+    }
+
+    fn go_table(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| GoTable::read(&self.tables.elf)).as_ref()
+    }
+
+    fn go_frames(&self, address: Svma) -> Option<Vec<Frame>> {
+        let frames = self.go_table()?.calls(&self.tables.elf, address)?.into_iter().map(|call| {
+            let file = call.file.map(|file| readable(&file).into());
+            Frame { file, line: call.line, ..Frame::named(demangle(&call.name)) }
+        });
+        Some(frames.collect())
     }
 
     /// The name `a or b` for the code at `address`, if identical code folding made it of several functions.
@@ -205,8 +221,7 @@ impl Symbols {
     fn symbol(&self, address: Svma, function_start: FunctionStart) -> Option<Bytes> {
         let in_vdso =
             self.is_vdso.then(|| vdso::name(&self.tables.elf, address, function_start(address)));
-        let in_go =
-            || self.go.get_or_init(|| GoTable::read(&self.tables.elf)).as_ref()?.name(address);
+        let in_go = || self.go_table()?.name(address);
         in_vdso.flatten().or_else(|| self.covering(address)).or_else(in_go).or_else(|| {
             let start = function_start(address);
             let labelling =

@@ -52,6 +52,11 @@ pub(super) trait Architecture {
     /// Works out from the instructions where a function with no tables keeps its return address.
     fn scan(text: &Text, exact: bool) -> FrameLayout;
 
+    /// A second try, over a longer text, where [`Self::scan`] found no return.
+    fn scan_far(_text: impl FnOnce() -> Option<Text>, _exact: bool) -> Option<FrameLayout> {
+        None
+    }
+
     /// Whether the instruction before the address is a call.
     fn follows_call(text: &Text) -> bool;
 

@@ -14,6 +14,8 @@ use super::{Code, Memory, Unwinder};
 
 /// How many words the C library's start code may keep below the return address into the root.
 const START_FRAME_WORDS: u64 = 16;
+/// A value this far above the stack pointer is taken for data, not for a frame out of reach.
+const MAX_FRAME: u64 = 1 << 20;
 
 /// What the instructions say about a function's frame at one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub(super) enum FrameLayout {
     /// The return address, and perhaps the caller's frame pointer, lie this far above the stack
     /// pointer.
     OnStack { return_address: u32, fp: Option<u32> },
+    /// The function has realigned its stack. The same two count from the stack pointer that it saved.
+    Realigned { saved_sp: SavedSp, return_address: i16, fp: Option<i16> },
     /// The return address is in the link register. The frame's size may be unknown.
     InLink { size: Option<u32> },
     /// The C library's caller of `main` or of a thread's function. It never returns, so its code
@@ -36,7 +40,40 @@ pub(super) enum FrameLayout {
     Unread,
 }
 
+/// Where a function keeps its stack pointer from before it realigned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SavedSp {
+    /// The register with this DWARF number.
+    In(u8),
+    /// The word this far above the stack pointer.
+    At(u16),
+}
+
 impl FrameLayout {
+    /// The addresses of the return address and of the caller's frame pointer, if they are on the stack.
+    fn slots<A: Architecture>(
+        self,
+        frame: &Frame,
+        memory: &impl Memory,
+    ) -> Option<(u64, Option<u64>)> {
+        let sp = frame.registers.get(A::SP)?;
+        let (base, return_address, fp) = match self {
+            Self::OnStack { return_address, fp } => (sp, return_address.into(), fp.map(i64::from)),
+            Self::Realigned { saved_sp, return_address, fp } => {
+                let base = match saved_sp {
+                    SavedSp::In(register) => frame.registers.get(register),
+                    SavedSp::At(offset) => memory.word(sp.checked_add(offset.into())?),
+                };
+                (base?, return_address.into(), fp.map(i64::from))
+            }
+            _ => return None,
+        };
+        let slot = base.checked_add_signed(return_address)?;
+        // A saved stack pointer is read from the sample, and may be anything.
+        (matches!(self, Self::OnStack { .. }) || slot.checked_sub(sp)? <= MAX_FRAME)
+            .then(|| (slot, fp.map(|offset| base.wrapping_add_signed(offset))))
+    }
+
     /// The caller that this layout suggests, if its return address follows a call.
     fn suggestion<A: Architecture>(
         self,
@@ -60,19 +97,21 @@ impl FrameLayout {
         let above = |offset: u32| frame.registers.get(A::SP)?.checked_add(offset.into());
         let own_fp = frame.registers.get(A::FP);
         match self {
-            Self::OnStack { return_address, fp } => Some(Caller {
-                ip: memory.word(above(return_address)?)?,
-                sp: above(return_address)?.checked_add(8)?,
-                sp_is_known: true,
-                fp: fp.map_or(own_fp, |offset| memory.word(above(offset)?)),
-            }),
             Self::InLink { size } => Some(Caller {
                 ip: frame.registers.get(A::LINK?)?,
                 sp: above(size.unwrap_or(0))?,
                 sp_is_known: size.is_some(),
                 fp: own_fp,
             }),
-            _ => None,
+            _ => {
+                let (return_address, fp) = self.slots::<A>(frame, memory)?;
+                Some(Caller {
+                    ip: memory.word(return_address)?,
+                    sp: return_address.checked_add(8)?,
+                    sp_is_known: true,
+                    fp: fp.map_or(own_fp, |slot| memory.word(slot)),
+                })
+            }
         }
     }
 }
@@ -101,8 +140,7 @@ impl Unwinder {
             caller.enter::<A>(frame);
             return Ok(Stepped::Caller);
         }
-        if let FrameLayout::OnStack { return_address, .. } = layout {
-            let slot = frame.registers.last(A::SP).wrapping_add(return_address.into());
+        if let Some((slot, _)) = layout.slots::<A>(frame, memory) {
             memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
         }
         let fp = frame.registers.get(A::FP).ok_or(Truncation::NoRegisters);
@@ -232,8 +270,6 @@ fn by_frame_pointer<A: Architecture>(
     frame: &Frame,
     memory: &impl Memory,
 ) -> Result<Caller, Truncation> {
-    /// A value this far above the stack pointer is taken for data, not for a frame out of reach.
-    const MAX_FRAME: u64 = 1 << 20;
     let size = fp.checked_sub(frame.registers.last(A::SP));
     if !fp.is_multiple_of(8) || size.is_none_or(|size| size > MAX_FRAME) {
         return Err(Truncation::NoUnwindInfo);

@@ -20,6 +20,8 @@ use crate::symbols::Linkage;
 
 /// How far around an address a function with no tables is read.
 const SCAN_RADIUS: u64 = 4096;
+/// And if that shows no return. The unrolled kernels of OpenBLAS are this long.
+const WIDE_SCAN_RADIUS: u64 = 128 << 10;
 
 /// The most bytes of the stub at an entry point.
 const MAX_START_STUB: u64 = 128;
@@ -119,8 +121,16 @@ impl UnwindTables {
         match (known.or(found.map(|(rule, _)| rule)), text) {
             (Some(rule), _) => Described::Rule(rule),
             _ if self.is_in_start_stub::<A>(address) => Described::Rule(FullRule::root()),
-            (None, Some(text)) => Described::FrameLayout(A::scan(&text, exact)),
+            (None, Some(text)) => Described::FrameLayout(self.scan::<A>(&text, ip, exact)),
             (None, None) => Described::FrameLayout(FrameLayout::Unread),
+        }
+    }
+
+    fn scan<A: Architecture>(&self, near: &Text, ip: Svma, exact: bool) -> FrameLayout {
+        match A::scan(near, exact) {
+            FrameLayout::Unknown => A::scan_far(|| self.text(ip, WIDE_SCAN_RADIUS), exact)
+                .unwrap_or(FrameLayout::Unknown),
+            layout => layout,
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub(super) mod flow;
 mod function_analysis;
+mod saved_sp;
 mod scan;
 
 use memchr::memmem;
@@ -86,8 +87,13 @@ impl Architecture for X86_64 {
             {
                 FrameLayout::BelowRoot
             }
-            _ => scan::scan(text, exact),
+            _ => scan::scan(text, exact, scan::NEAR),
         }
+    }
+
+    fn scan_far(text: impl FnOnce() -> Option<Text>, exact: bool) -> Option<FrameLayout> {
+        // So far away, the end of a frame with a pointer may well be another function's.
+        Some(scan::scan(&text()?, exact, scan::FAR)).filter(|&it| it != FrameLayout::FramePointer)
     }
 
     fn follows_call(text: &Text) -> bool {

@@ -3,11 +3,13 @@
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
+use super::saved_sp::{Restored, Saves};
 use crate::unwind::code::Text;
-use crate::unwind::no_cfi::FrameLayout;
+use crate::unwind::no_cfi::{FrameLayout, SavedSp};
 
-/// The most instructions followed, over all paths.
-const MAX_INSTRUCTIONS: usize = 600;
+/// The most instructions followed, over all paths, in the first try and in the second.
+pub(super) const NEAR: usize = 600;
+pub(super) const FAR: usize = 24_000;
 
 pub(super) fn decode(bytes: &[u8]) -> Option<(Instruction, u64)> {
     let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
@@ -44,6 +46,9 @@ struct Path {
     realigned: bool,
     /// The register that the previous instruction added another to.
     summed: Option<RegSpec>,
+    /// The stack pointer has been restored from here, and positions now count from that value.
+    anchor: Option<SavedSp>,
+    saves: Saves,
 }
 
 enum Outcome {
@@ -80,13 +85,13 @@ impl<'a> Seen<'a> {
     }
 }
 
-pub(super) fn scan(text: &Text, exact: bool) -> FrameLayout {
+pub(super) fn scan(text: &Text, exact: bool, most: usize) -> FrameLayout {
     let summed = decode(text.at(-3)).filter(|&(_, len)| len == 3).and_then(|(add, _)| sum(&add));
     let mut paths = vec![Path { call_sp: (!exact).then_some(0), summed, ..Path::default() }];
     let mut seen = Seen::new(text);
     let mut tail_call = None;
     while let Some(mut path) = paths.pop() {
-        while seen.count < MAX_INSTRUCTIONS && seen.insert(path.at) {
+        while seen.count < most && seen.insert(path.at) {
             let Some((instruction, len)) = decode(text.at(path.at)) else { break };
             path.at += len as i64;
             match path.run(&instruction, text) {
@@ -112,8 +117,32 @@ impl Path {
         if self.realigned || self.call_sp.is_some_and(|sp| slot <= sp) {
             return None;
         }
-        let fp = self.popped_fp.map(u32::try_from).transpose().ok()?;
-        Some(FrameLayout::OnStack { return_address: slot.try_into().ok()?, fp })
+        let fp = self.popped_fp.or(self.saves.loaded_fp());
+        let Some(saved_sp) = self.anchor else {
+            let fp = fp.map(u32::try_from).transpose().ok()?;
+            return Some(FrameLayout::OnStack { return_address: slot.try_into().ok()?, fp });
+        };
+        let fp = fp.map(i16::try_from).transpose().ok()?;
+        Some(FrameLayout::Realigned { saved_sp, return_address: slot.try_into().ok()?, fp })
+    }
+
+    /// The stack position, if it counts from the start.
+    fn position(&self) -> Option<i64> {
+        (!self.realigned && self.anchor.is_none()).then_some(self.sp)
+    }
+
+    /// Follows an instruction that loads the stack pointer.
+    fn restore(&mut self, instruction: &Instruction) -> Option<()> {
+        self.anchor.is_none().then_some(())?;
+        match self.saves.restore(instruction, self.position())? {
+            Restored::Position(sp) => self.sp = sp,
+            Restored::Saved(anchor, sp) => {
+                (self.anchor, self.sp) = (Some(anchor), sp);
+                (self.call_sp, self.popped_fp, self.pushed_fp) = (None, None, None);
+            }
+        }
+        self.realigned = false;
+        Some(())
     }
 
     fn run(&mut self, instruction: &Instruction, text: &Text) -> Outcome {
@@ -122,6 +151,7 @@ impl Path {
         let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
         let found = |layout: Option<FrameLayout>| layout.map_or(Outcome::Lost, Outcome::Found);
         let summed = std::mem::replace(&mut self.summed, sum(instruction));
+        self.saves.run(instruction, (!self.realigned).then_some(self.sp));
         match instruction.opcode() {
             Opcode::RETURN => return found(self.returns_from(self.sp)),
             Opcode::CALL => self.call_sp = Some(self.sp),
@@ -182,6 +212,7 @@ impl Path {
                     let has_left = self.popped_fp.is_none() && self.call_sp.is_none();
                     return found(has_left.then_some(FrameLayout::Realigning));
                 }
+                _ if self.restore(instruction).is_some() => {}
                 _ => return Outcome::Lost,
             },
             _ => {}

@@ -1,6 +1,9 @@
 //! The function table of Go 1.18 and later, which even stripped Go programs carry.
 
+mod calls;
+
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use gimli::{EndianSlice, LittleEndian, Reader};
@@ -26,9 +29,26 @@ pub(crate) struct GoTable {
     names: Bytes,
     /// The encoded series that give a value for each instruction.
     series: Bytes,
+    /// For each compilation unit in turn, the offsets of its files in `file_names`.
+    unit_files: Bytes,
+    file_names: Bytes,
+    address: u64,
+    names_address: u64,
     text: u64,
-    instruction_unit: u64,
-    flags_offset: usize,
+    layout: Layout,
+    /// The address that the offsets of functions' data count from.
+    function_data: OnceLock<Option<u64>>,
+}
+
+/// What differs between CPUs and between versions of Go.
+struct Layout {
+    instruction_unit: u8,
+    /// Where a function's record has its flags.
+    flags: usize,
+    /// The size of an `inlinedCall`, and where it has its name.
+    inlined_call: (u64, usize),
+    /// Which word of `moduledata` is `gofunc`.
+    gofunc_word: u64,
 }
 
 impl GoTable {
@@ -51,7 +71,7 @@ impl GoTable {
     }
 
     fn parse(elf: &Elf, table: &Bytes, address: Svma) -> Option<Self> {
-        let (flags_offset, unit) = layout(table.first_chunk()?)?;
+        let layout = layout(table.first_chunk()?)?;
         let field =
             |index: usize| table.as_chunks().0.get(1 + index).copied().map(u64::from_le_bytes);
         let part =
@@ -69,9 +89,13 @@ impl GoTable {
             count: field(0)?.try_into().ok()?,
             names: part(3)?,
             series: part(6)?,
+            unit_files: part(4)?,
+            file_names: part(5)?,
+            address: address.0,
+            names_address: address.0.checked_add(field(3)?)?,
             text,
-            instruction_unit: unit.into(),
-            flags_offset,
+            layout,
+            function_data: OnceLock::new(),
         })
     }
 
@@ -95,23 +119,19 @@ impl GoTable {
     /// The name of the function at `address`.
     pub fn name(&self, address: Svma) -> Option<Bytes> {
         let (_, record) = self.function(address)?;
-        let offset = u32::from_le_bytes(*record.get(4..)?.first_chunk()?);
-        let rest = self.names.get(offset as usize..)?;
-        let name = &rest[..memchr::memchr(0, rest)?];
-        (!name.is_empty()).then(|| self.names.slice_ref(name))
+        text_at(&self.names, u32_at(record, 4)?)
     }
 
     pub(super) fn describe<A: Architecture>(&self, address: Svma) -> Option<Described> {
         let (start, record) = self.function(address)?;
-        let flags = record.get(self.flags_offset)?;
+        let flags = record.get(self.layout.flags)?;
         if flags & TOP_FRAME != 0 {
             return Some(Described::Rule(FullRule::root()));
         }
         if flags & WRITES_SP != 0 {
             return Some(Described::Impassable);
         }
-        let series = u32::from_le_bytes(*record.get(16..)?.first_chunk()?);
-        let size = i64::from(self.value_at(series, address.0 - start.0)?);
+        let size = i64::from(self.value_at(u32_at(record, 16)?, address.0 - start.0)?);
         let mut rule = match A::LINK {
             None => FullRule::new(Cfa::Offset(A::SP, size + 8), Saved::At(-8)),
             Some(link) if size == 0 => FullRule::new(Cfa::Offset(A::SP, 0), Saved::In(link)),
@@ -141,36 +161,59 @@ impl GoTable {
             let zigzag =
                 reader.read_uleb128_u32().ok().filter(|&change| change != 0 || end == 0)?;
             value = value.wrapping_add((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
-            end = end
-                .checked_add(u64::from(reader.read_uleb128_u32().ok()?) * self.instruction_unit)?;
+            let units = u64::from(reader.read_uleb128_u32().ok()?);
+            end = end.checked_add(units * u64::from(self.layout.instruction_unit))?;
         }
         (value >= 0).then_some(value)
     }
 }
 
-/// From a table's first bytes: where a function's record has its flags, and the unit of code.
-fn layout(header: &[u8; 8]) -> Option<(usize, u8)> {
-    match *header {
-        [0xf0, 0xff, 0xff, 0xff, 0, 0, unit, 8] => Some((37, unit)),
-        [0xf1, 0xff, 0xff, 0xff, 0, 0, unit, 8] => Some((41, unit)),
-        _ => None,
-    }
+/// From a table's first bytes. Go 1.20 changed them.
+fn layout(header: &[u8; 8]) -> Option<Layout> {
+    let [version, 0xff, 0xff, 0xff, 0, 0, instruction_unit, 8] = *header else { return None };
+    let (flags, inlined_call, gofunc_word) = match version {
+        0xf0 => (37, (20, 12), 38),
+        0xf1 => (41, (16, 4), 40),
+        _ => return None,
+    };
+    Some(Layout { instruction_unit, flags, inlined_call, gofunc_word })
+}
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+fn text_at(texts: &Bytes, offset: u32) -> Option<Bytes> {
+    let rest = texts.get(offset as usize..)?;
+    let text = &rest[..memchr::memchr(0, rest)?];
+    (!text.is_empty()).then(|| texts.slice_ref(text))
 }
 
 /// From Go 1.26, only the runtime's `moduledata` says where Go's code starts, in its field `text`.
 fn text_of_module(elf: &Elf) -> Option<u64> {
     /// After a pointer, six slices and three more words.
-    const TEXT: u64 = 8 * 22;
-    let place = elf.section_by_name(".go.module")?.address.0.checked_add(TEXT)?;
+    const TEXT_WORD: u64 = 22;
+    module_word(elf, elf.section_by_name(".go.module")?.address.0, TEXT_WORD)
+}
+
+/// An address in the `moduledata` at `module`.
+fn module_word(elf: &Elf, module: u64, index: u64) -> Option<u64> {
+    let place = module.checked_add(8 * index)?;
     let stored = u64::from_le_bytes(*elf.bytes_at(Svma(place), 8)?.first_chunk()?);
-    Some(stored).filter(|&text| text != 0).or_else(|| relocated(elf, place))
+    Some(stored).filter(|&address| address != 0).or_else(|| relocated(elf, place))
 }
 
 /// The address that the loader will store at `place`.
 fn relocated(elf: &Elf, place: u64) -> Option<u64> {
+    relocations(elf).find(|&(at, _)| at == place).map(|(_, address)| address)
+}
+
+/// Each place that the loader writes to, and its addend.
+fn relocations(elf: &Elf) -> impl Iterator<Item = (u64, u64)> {
     use object::LittleEndian as Le;
-    let bytes = elf.section(".rela.dyn").or_else(|| elf.section(".rela"))?;
-    let relocations = pod::slice_from_all_bytes::<elf::Rela64<Le>>(&bytes).ok()?;
-    let relocation = relocations.iter().find(|relocation| relocation.r_offset.get(Le) == place)?;
-    relocation.r_addend.get(Le).try_into().ok()
+    let bytes = elf.section(".rela.dyn").or_else(|| elf.section(".rela")).unwrap_or_default();
+    (0..).map_while(move |index| {
+        let entry = pod::slice_from_all_bytes::<elf::Rela64<Le>>(&bytes).ok()?.get(index)?;
+        Some((entry.r_offset.get(Le), entry.r_addend.get(Le).cast_unsigned()))
+    })
 }

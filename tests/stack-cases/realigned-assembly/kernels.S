@@ -1,0 +1,47 @@
+    .text
+    .globl in_register
+    .type in_register, @function
+in_register:
+    sub $56, %rsp
+    mov %rbp, 16(%rsp)
+    mov %rbx, 24(%rsp)
+    mov %rsp, %rbx
+    sub $9000, %rsp
+    and $-4096, %rsp
+1:
+    .rept 5000
+    imul %rdi, %rbp
+    .endr
+    mov %rbp, 128(%rsp)
+    sub $5000, %rdi
+    jg 1b
+    mov %rbx, %rsp
+    mov 16(%rsp), %rbp
+    mov 24(%rsp), %rbx
+    add $56, %rsp
+    ret
+    .size in_register, . - in_register
+
+    .globl on_stack
+    .type on_stack, @function
+on_stack:
+    mov %rsp, %rax
+    push %r12
+    push %rbp
+    sub $200, %rsp
+    and $-64, %rsp
+    mov %rax, 168(%rsp)
+1:
+    imul %rdi, %rbp
+    mov %rbp, 8(%rsp)
+    mov 8(%rsp), %rax
+    sub $1, %rdi
+    jg 1b
+    mov 168(%rsp), %rsi
+    mov -16(%rsi), %rbp
+    mov -8(%rsi), %r12
+    lea (%rsi), %rsp
+    ret
+    .size on_stack, . - on_stack
+
+    .section .note.GNU-stack, "", @progbits
