@@ -60,12 +60,11 @@ pub(crate) struct FileSource {
 }
 
 impl FileSource {
-    /// The binary in `file`, if it is one.
-    pub fn parse(file: File) -> Option<(Elf, Arc<FileSource>)> {
+    pub fn new(file: File) -> Option<Arc<FileSource>> {
         let metadata = file.metadata().ok()?;
         let version = Version::of(&metadata);
         let head = read(&file, 0, version.size.min(HEAD_SIZE)).ok()?;
-        let source = Arc::new(FileSource {
+        Some(Arc::new(FileSource {
             file,
             version,
             head,
@@ -75,7 +74,12 @@ impl FileSource {
             untrusted_uid: untrusted_uid_of(&metadata),
             first_hole: OnceLock::new(),
             holes_read: AtomicU64::new(0),
-        });
+        }))
+    }
+
+    /// The binary in `file`, if it is one.
+    pub fn parse(file: File) -> Option<(Elf, Arc<FileSource>)> {
+        let source = Self::new(file)?;
         let elf = Elf::parse(source.clone()).ok()?;
         let in_head = |id: &[u8]| source.head.windows(id.len()).any(|bytes| bytes == id);
         source.head_has_build_id.get_or_init(|| elf.build_id_bytes().is_some_and(in_head));

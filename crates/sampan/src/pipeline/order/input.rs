@@ -49,9 +49,11 @@ impl Input {
     /// A record of a live process, with its binary if it maps one.
     pub(crate) fn live(record: Record, binaries: &mut LiveBinaries) -> Self {
         match record {
-            Record::Mmap(mmap) if mmap.is_code() && !mmap.is_kernel() && !is_jit(&mmap) => {
-                let binary = binaries.open(&mmap);
-                Self::Mapping(mmap, binary)
+            Record::Mmap(mut mmap) if mmap.is_code() && !mmap.is_kernel() => {
+                match binaries.identify(&mut mmap) {
+                    None if is_jit(&mmap) => Self::Record(mmap.into()),
+                    binary => Self::Mapping(mmap, binary),
+                }
             }
             record => Self::Record(record),
         }

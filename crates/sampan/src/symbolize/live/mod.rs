@@ -3,6 +3,9 @@
 //! A path looked up later may be another file, so every candidate is checked against the build id
 //! or inode in the mapping's record.
 
+mod embedded;
+mod moved_text;
+
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
@@ -16,12 +19,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::time::ClockId;
 use sampan_data::{BuildId, FileIdentity, Mmap};
 use sampan_files::{User, View, is_foreign, open_mapped, open_regular, untrusted_uid_of};
-use sampan_stack::elf::{Elf, Source};
+use sampan_stack::elf::{Elf, FileOffset, Source};
 
+use self::moved_text::RecentText;
 use super::binary::Binary;
 use super::debug_files::DebugFileFinder;
 use super::file::{self, FileSource, Version};
 use super::memory;
+use super::module::is_jit;
 use super::process::{self, Process};
 
 /// How many binaries stay open after their last user has gone, for the next run of a program.
@@ -64,9 +69,32 @@ pub(crate) struct LiveBinaries {
     /// Mapped files that are no binaries. A JIT runtime may map one thousands of times.
     others: FxHashSet<Key>,
     own_vdso: OnceLock<Option<Arc<Binary>>>,
+    recent_text: RecentText,
 }
 
 impl LiveBinaries {
+    /// The binary whose code `mmap` holds. If that is not the mapped file itself, the record is
+    /// rewritten as a mapping of the binary.
+    pub fn identify(&mut self, mmap: &mut Mmap) -> Option<Arc<Binary>> {
+        if is_jit(mmap) {
+            return self.recent_text.recognise(mmap);
+        }
+        let binary = match self.open(mmap) {
+            Some(it)
+                if it.elf().address_of_mapping(FileOffset(mmap.offset), mmap.len).is_some() =>
+            {
+                it
+            }
+            None if !names_a_file(&mmap.path) => return None,
+            // libhugetlbfs copies code into a file.
+            outer => (self.recent_text.recognise(mmap))
+                .or_else(|| self.open_embedded(mmap, outer.as_deref()))
+                .or(outer)?,
+        };
+        self.recent_text.add(mmap, &binary);
+        Some(binary)
+    }
+
     /// The binary behind a mapping whose time is on the monotonic clock. A failure is not
     /// remembered, so a later mapping of the same file may succeed.
     pub fn open(&mut self, mmap: &Mmap) -> Option<Arc<Binary>> {
