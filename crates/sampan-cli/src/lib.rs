@@ -37,6 +37,7 @@ pub fn definition() -> clap::Command {
 /// Runs the command line `arguments`, the program's name first, and gives its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     sampan::internal::os::NamedProbe::survive_kills();
+    sampan::internal::on_slow_download(terminal::say_unless_full_screen);
     let arguments = commands::expand_detail_flag(arguments.into_iter().collect(), definition);
     match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command.run().unwrap_or_else(failure::Failure::report),

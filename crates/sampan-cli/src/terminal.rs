@@ -15,6 +15,12 @@ pub(crate) fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("sampan: {}\n", lines.join("\n")).as_bytes());
 }
 
+pub(crate) fn say_unless_full_screen(message: &str) {
+    if !crossterm::terminal::is_raw_mode_enabled().unwrap_or(false) {
+        say(message);
+    }
+}
+
 pub(crate) fn warn(warning: impl Display) {
     say(format_args!("warning: {warning}"));
 }

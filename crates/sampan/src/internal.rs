@@ -1,5 +1,7 @@
 //! What only the `sampan` command and the bindings need of the library. Any release may change it.
 
+#[cfg(feature = "debuginfod")]
+pub use crate::symbolize::debuginfod::on_slow_download;
 pub use crate::symbolize::probe::event_catalog;
 
 /// Durations as people type them.

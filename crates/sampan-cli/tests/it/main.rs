@@ -4,6 +4,7 @@ mod annotate;
 mod check_hardware;
 mod core_types;
 mod corpus;
+mod debuginfod;
 mod deep_stacks;
 mod diff;
 mod doctor;

@@ -1,24 +1,21 @@
-//! Sources of names that need more than a stack case can set up: servers, other users, perf's files.
+//! Sources of names that need more than a stack case can set up: other users, perf's files.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc;
 
 use sampan_testkit::{
     Child, Folded, Output, User, compile_c, compile_c_file, perf_6_1, repository, require_root,
     sampan, scratch, succeed, tool,
 };
 
-const ID: &str = "abcdef0123456789abcdef0123456789abcdef01";
+pub(crate) const ID: &str = "abcdef0123456789abcdef0123456789abcdef01";
 const SIGCONT: i32 = 18;
 const SIGSTOP: i32 = 19;
-const NAMED: &str = ";main;app_outer;app_inlined;app_leaf ";
+pub(crate) const NAMED: &str = ";main;app_outer;app_inlined;app_leaf ";
 
 /// A folder with the program `app`, its stripped copy `bare` and their debug file `symbols`.
-fn build() -> PathBuf {
+pub(crate) fn build() -> PathBuf {
     let flags = ["-DTAG=app", "-fno-optimize-sibling-calls", &format!("-Wl,--build-id=0x{ID}")];
     let program = compile_c_file(repository("tests/stack-cases/inlined.c"), &flags);
     let folder = program.parent().unwrap().to_owned();
@@ -26,11 +23,11 @@ fn build() -> PathBuf {
     folder
 }
 
-fn shell(folder: &Path, script: &str) {
+pub(crate) fn shell(folder: &Path, script: &str) {
     succeed(Command::new("sh").args(["-ec", script]).current_dir(folder));
 }
 
-fn report(folder: &Path, flags: &[&str]) -> Output {
+pub(crate) fn report(folder: &Path, flags: &[&str]) -> Output {
     succeed(
         sampan()
             .current_dir(folder)
@@ -39,74 +36,11 @@ fn report(folder: &Path, flags: &[&str]) -> Output {
     )
 }
 
-fn profile(folder: &Path, variables: &[(&str, &str)], command: &[&str]) -> Folded {
+pub(crate) fn profile(folder: &Path, variables: &[(&str, &str)], command: &[&str]) -> Folded {
     let mut record = sampan();
     record.current_dir(folder).envs(variables.iter().copied()).env("NO_PROXY", "127.0.0.1");
     succeed(record.args(["record", "-o", "perf.data", "--"]).args(command));
     Folded::parse(&report(folder, &[]).stdout)
-}
-
-/// Serves `file` as the debug file for [`ID`]. Gives the address, and each request as it comes.
-fn serve(file: &Path) -> (String, mpsc::Receiver<String>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/", listener.local_addr().unwrap());
-    let (contents, (sender, requests)) = (fs::read(file).unwrap(), mpsc::channel());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().map(Result::unwrap) {
-            let lines = BufReader::new(&client).lines().map(Result::unwrap);
-            let request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().remove(0);
-            let found = request.starts_with(&format!("GET /buildid/{ID}/debuginfo "));
-            let (status, body) =
-                if found { ("200 OK", &contents[..]) } else { ("404 No", &[][..]) };
-            sender.send(request).unwrap();
-            let head = format!(
-                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            );
-            client.write_all(&[head.as_bytes(), body].concat()).unwrap();
-        }
-    });
-    (url, requests)
-}
-
-fn debuginfod_is_asked_once_after_a_server_that_stalls() {
-    let folder = build();
-    let (url, requests) = serve(&folder.join("symbols"));
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let urls = format!("http://{} {url}", silent.local_addr().unwrap());
-    profile(&folder, &[("DEBUGINFOD_URLS", "")], &["./bare"]).assert_absent("app_leaf");
-    let variables = [
-        ("DEBUGINFOD_URLS", &*urls),
-        ("DEBUGINFOD_TIMEOUT", "2"),
-        ("DEBUGINFOD_CACHE_PATH", "cache"),
-    ];
-    for _ in 0..2 {
-        profile(&folder, &variables, &["./bare"]).assert_share(NAMED, 0.7);
-    }
-    assert_eq!(requests.try_iter().filter(|request| request.contains(ID)).count(), 1);
-    assert!(folder.join(format!("cache/{ID}/debuginfo")).exists());
-}
-
-fn debuginfod_over_https_needs_a_trusted_certificate() {
-    let folder = build();
-    let openssl = tool("openssl");
-    shell(
-        &folder,
-        &format!(
-            "mkdir -p buildid/{ID}; mv symbols buildid/{ID}/debuginfo
-             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert \
-                 -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-        ),
-    );
-    let arguments = ["s_server", "-WWW", "-accept", "127.0.0.1:0", "-key", "key", "-cert", "cert"];
-    let mut server = Child::piped(Command::new(openssl).args(arguments).current_dir(&folder));
-    let mut lines = std::iter::repeat_with(|| server.read_line());
-    let url =
-        lines.find_map(|line| Some(format!("https://{}", line.strip_prefix("ACCEPT ")?))).unwrap();
-    let variables =
-        [("DEBUGINFOD_URLS", &*url), ("DEBUGINFOD_CACHE_PATH", "cache"), ("SSL_CERT_FILE", "cert")];
-    profile(&folder, &variables[..2], &["./bare"]).assert_absent("app_leaf");
-    profile(&folder, &variables, &["./bare"]).assert_share(NAMED, 0.7);
 }
 
 fn a_deleted_library_is_read_from_memory() {
@@ -291,8 +225,6 @@ fn a_perf_recording_is_named_only_by_the_binary_that_ran() {
 }
 
 sampan_testkit::tests![
-    debuginfod_is_asked_once_after_a_server_that_stalls,
-    debuginfod_over_https_needs_a_trusted_certificate,
     a_deleted_library_is_read_from_memory,
     a_binary_that_is_written_over_has_no_wrong_names_and_gets_a_warning,
     kernel_frames_are_named,

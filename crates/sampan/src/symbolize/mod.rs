@@ -5,7 +5,7 @@
 mod binary;
 mod debug_files;
 #[cfg(feature = "debuginfod")]
-mod debuginfod;
+pub(crate) mod debuginfod;
 mod file;
 mod kernel;
 mod live;

@@ -43,6 +43,8 @@ impl SymbolSource for ElfSymbols {
             self.binaries.iter().flat_map(|binaries| lock(binaries).warnings().to_vec()).collect();
         // The threads that look for binaries come in no fixed order.
         warnings.sort_unstable_by(|a, b| str::cmp(a, b));
+        #[cfg(feature = "debuginfod")]
+        warnings.extend(crate::symbolize::debuginfod::warnings());
         if let Some(path) = self.overwritten.get() {
             let problem = "was written over during the recording, so some of its code has no names";
             let cure = "replace it with mv or install, not cp";
