@@ -9,7 +9,14 @@ in_register:
     sub $9000, %rsp
     and $-4096, %rsp
 1:
-    .rept 5000
+    .rept 2500
+    imul %rdi, %rbp
+    .endr
+    // This far, a jump looks like a tail call.
+    jmp 2f
+    .skip 8192
+2:
+    .rept 2500
     imul %rdi, %rbp
     .endr
     mov %rbp, 128(%rsp)

@@ -52,9 +52,9 @@ pub(super) trait Architecture {
     /// Works out from the instructions where a function with no tables keeps its return address.
     fn scan(text: &Text, exact: bool) -> FrameLayout;
 
-    /// A second try, over a longer text, where [`Self::scan`] found no return.
-    fn scan_far(_text: impl FnOnce() -> Option<Text>, _exact: bool) -> Option<FrameLayout> {
-        None
+    /// The same, with a second try over the longer text `far` if `near` ends before the function does.
+    fn scan_further(near: &Text, _far: impl FnOnce() -> Option<Text>, exact: bool) -> FrameLayout {
+        Self::scan(near, exact)
     }
 
     /// Whether the instruction before the address is a call.

@@ -121,16 +121,11 @@ impl UnwindTables {
         match (known.or(found.map(|(rule, _)| rule)), text) {
             (Some(rule), _) => Described::Rule(rule),
             _ if self.is_in_start_stub::<A>(address) => Described::Rule(FullRule::root()),
-            (None, Some(text)) => Described::FrameLayout(self.scan::<A>(&text, ip, exact)),
+            (None, Some(text)) => {
+                let far = || self.text(ip, WIDE_SCAN_RADIUS);
+                Described::FrameLayout(A::scan_further(&text, far, exact))
+            }
             (None, None) => Described::FrameLayout(FrameLayout::Unread),
-        }
-    }
-
-    fn scan<A: Architecture>(&self, near: &Text, ip: Svma, exact: bool) -> FrameLayout {
-        match A::scan(near, exact) {
-            FrameLayout::Unknown => A::scan_far(|| self.text(ip, WIDE_SCAN_RADIUS), exact)
-                .unwrap_or(FrameLayout::Unknown),
-            layout => layout,
         }
     }
 

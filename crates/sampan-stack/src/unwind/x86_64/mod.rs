@@ -7,6 +7,7 @@ mod scan;
 
 use memchr::memmem;
 
+use self::scan::Scanned;
 use super::architecture::Architecture;
 use super::code::Text;
 use super::function_analysis::FunctionAnalysis;
@@ -79,21 +80,28 @@ impl Architecture for X86_64 {
     }
 
     fn scan(text: &Text, exact: bool) -> FrameLayout {
-        match text.at(-2) {
-            // An indirect call, whose result goes straight to `exit` or `pthread_exit`.
-            [0xff, 0xd0..=0xd7, 0x89, 0xc7, 0xe8, ..]
-            | [0xff, 0x10..=0x17, 0x48, 0x89, 0xc7, 0xe8, ..]
-                if !exact =>
-            {
-                FrameLayout::BelowRoot
-            }
-            _ => scan::scan(text, exact, scan::NEAR),
-        }
+        Self::scan_further(text, || None, exact)
     }
 
-    fn scan_far(text: impl FnOnce() -> Option<Text>, exact: bool) -> Option<FrameLayout> {
-        // So far away, the end of a frame with a pointer may well be another function's.
-        Some(scan::scan(&text()?, exact, scan::FAR)).filter(|&it| it != FrameLayout::FramePointer)
+    fn scan_further(near: &Text, far: impl FnOnce() -> Option<Text>, exact: bool) -> FrameLayout {
+        // An indirect call, whose result goes straight to `exit` or `pthread_exit`.
+        if let [0xff, 0xd0..=0xd7, 0x89, 0xc7, 0xe8, ..]
+        | [0xff, 0x10..=0x17, 0x48, 0x89, 0xc7, 0xe8, ..] = near.at(-2)
+            && !exact
+        {
+            return FrameLayout::BelowRoot;
+        }
+        let assumed = match scan::scan(near, exact, scan::NEAR) {
+            Scanned::Assumed { layout, was_cut_short: true } => layout,
+            Scanned::Assumed { layout, .. } | Scanned::Found(layout) => return layout,
+        };
+        match far().map(|far| scan::scan(&far, exact, scan::FAR)) {
+            // So far away, the end of a frame with a pointer may well be another function's.
+            Some(Scanned::Found(
+                layout @ (FrameLayout::Realigned { .. } | FrameLayout::OnStack { .. }),
+            )) => layout,
+            _ => assumed,
+        }
     }
 
     fn follows_call(text: &Text) -> bool {

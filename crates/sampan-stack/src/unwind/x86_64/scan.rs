@@ -3,6 +3,7 @@
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
+use super::flow::LONGEST_INSTRUCTION;
 use super::saved_sp::{Restored, Saves};
 use crate::unwind::code::Text;
 use crate::unwind::no_cfi::{FrameLayout, SavedSp};
@@ -56,7 +57,9 @@ enum Outcome {
     /// Goes on, and may also jump by this much.
     Branch(i64),
     /// Leaves by a jump that cannot be followed, such as a tail call.
-    Leaves,
+    Leaves {
+        is_direct: bool,
+    },
     Found(FrameLayout),
     Lost,
 }
@@ -85,20 +88,34 @@ impl<'a> Seen<'a> {
     }
 }
 
-pub(super) fn scan(text: &Text, exact: bool, most: usize) -> FrameLayout {
+/// What following at most `most` instructions showed.
+pub(super) enum Scanned {
+    Found(FrameLayout),
+    /// No path reached a return. The layout is unknown, or assumes that a jump is a tail call.
+    Assumed {
+        layout: FrameLayout,
+        was_cut_short: bool,
+    },
+}
+
+pub(super) fn scan(text: &Text, exact: bool, most: usize) -> Scanned {
     let summed = decode(text.at(-3)).filter(|&(_, len)| len == 3).and_then(|(add, _)| sum(&add));
     let mut paths = vec![Path { call_sp: (!exact).then_some(0), summed, ..Path::default() }];
     let mut seen = Seen::new(text);
-    let mut tail_call = None;
+    let (mut tail_call, mut left_text) = (None, false);
     while let Some(mut path) = paths.pop() {
         while seen.count < most && seen.insert(path.at) {
-            let Some((instruction, len)) = decode(text.at(path.at)) else { break };
+            let Some((instruction, len)) = decode(text.at(path.at)) else {
+                left_text |= text.at(path.at + LONGEST_INSTRUCTION as i64).is_empty();
+                break;
+            };
             path.at += len as i64;
             match path.run(&instruction, text) {
                 Outcome::Next => {}
                 Outcome::Branch(by) => paths.push(Path { at: path.at + by, ..path }),
-                Outcome::Found(layout) => return layout,
-                Outcome::Leaves => {
+                Outcome::Found(layout) => return Scanned::Found(layout),
+                Outcome::Leaves { is_direct } => {
+                    left_text |= is_direct;
                     tail_call = tail_call.or(path.returns_from(path.sp));
                     break;
                 }
@@ -106,7 +123,8 @@ pub(super) fn scan(text: &Text, exact: bool, most: usize) -> FrameLayout {
             }
         }
     }
-    tail_call.unwrap_or(FrameLayout::Unknown)
+    let layout = tail_call.unwrap_or(FrameLayout::Unknown);
+    Scanned::Assumed { layout, was_cut_short: left_text || seen.count >= most }
 }
 
 impl Path {
@@ -160,7 +178,7 @@ impl Path {
                 // A `switch` jumps by a table of offsets or addresses, and its cases come next.
                 None if summed.is_some_and(|reg| is(&first, reg)) => {}
                 None if matches!(first, Operand::MemIndexScaleDisp { scale: 8, .. }) => {}
-                _ => return Outcome::Leaves,
+                by => return Outcome::Leaves { is_direct: by.is_some() },
             },
             opcode if opcode.is_jcc() => {
                 return immediate(&first).map_or(Outcome::Lost, Outcome::Branch);
