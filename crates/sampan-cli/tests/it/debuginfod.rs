@@ -72,7 +72,10 @@ fn a_slow_server_is_announced_and_waited_for() {
     record.current_dir(&folder).args(["record", "-o", "perf.data", "--", "./bare"]);
     let mut record = record.stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(record.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert!(lines.any(|line| line.contains("debuginfod server 127.0.0.1 is slow")));
+    assert!(
+        lines
+            .any(|line| line.contains("debuginfod server 127.0.0.1:") && line.contains(" is slow"))
+    );
     release.send(()).unwrap();
     assert!(!lines.any(|line| line.contains("debuginfod")));
     assert!(record.wait().unwrap().success());
@@ -100,7 +103,10 @@ fn a_guarded_server_is_named_in_a_warning_until_it_gets_its_header() {
     let warnings = || sampan::open(folder.join("perf.data")).unwrap().facts().warnings.join("\n");
     profile(&folder, &variables[..2], &["./bare"]).assert_absent("app_leaf");
     let refused = warnings();
-    assert!(refused.contains("server 127.0.0.1 answered 401"), "{refused}");
+    assert!(
+        refused.contains("server 127.0.0.1:") && refused.contains(" answered 401"),
+        "{refused}"
+    );
     assert!(refused.contains("DEBUGINFOD_HEADERS_FILE") && !refused.contains("secret"));
     profile(&folder, &variables, &["./bare"]).assert_share(NAMED, 0.7);
     assert!(!warnings().contains("debuginfod"), "{}", warnings());

@@ -28,6 +28,7 @@ impl Parser<'_> {
     fn path(&mut self, with_modifiers: bool) -> Option<String> {
         let mut name = String::new();
         loop {
+            self.spend(1)?;
             // An anonymous scope is `0`, and `__S1` only tells apart the locals of one name.
             let part = if self.eat("0") { String::new() } else { self.deeper(Self::symbol_name)? };
             if !part.is_empty()

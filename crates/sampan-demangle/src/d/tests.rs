@@ -52,7 +52,9 @@ fn a_short_name_takes_neither_much_text_nor_much_stack() {
     assert_eq!(demangle(&doubled(0), true).unwrap(), "f(int[int], int[int][int[int]])");
     assert!(demangle(&doubled(4), true).is_some());
     let nested = ["P", "S__T1aT", "DF", "S1aF"].map(|rule| format!("_D1f{}", rule.repeat(5000)));
-    for symbol in nested.into_iter().chain([doubled(60), "_D1fB99999999999i".to_owned()]) {
+    // Anonymous scopes print nothing, and each parameter refers to all of them.
+    let silent = format!("_D1fFS1a{}QBAAdQf{}Zv", "0".repeat(26 * 26 * 26), "Qc".repeat(5000));
+    for symbol in nested.into_iter().chain([doubled(60), silent, "_D1fB99999999999i".to_owned()]) {
         let thread = std::thread::Builder::new().stack_size(256 << 10);
         assert_eq!(thread.spawn(move || demangle(&symbol, true)).unwrap().join().unwrap(), None);
     }

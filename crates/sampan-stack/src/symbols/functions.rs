@@ -1,14 +1,15 @@
 //! The functions of one symbol table, by address.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use object::elf;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::alias::{self, Alias, Aliases};
-use super::labels;
+use super::labels::{self, Kind};
 use crate::disassembly::disassemble;
 use crate::elf::symbol_table::{SymbolEntry, SymbolTable};
 use crate::elf::{Elf, Svma};
@@ -22,7 +23,9 @@ const THUNK_RADIUS: usize = 256;
 /// `endbr64` and a jump.
 const LONGEST_THUNK: u32 = 9;
 /// How much code is disassembled to find which labels start functions.
-const LONGEST_ASSEMBLY: u64 = 256 << 10;
+const LONGEST_ASSEMBLY: u64 = 1 << 20;
+/// A longer name is not kept to be compared with the start of later ones.
+const LONGEST_OUTER_LABEL: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Function {
@@ -39,6 +42,10 @@ struct Function {
 }
 
 impl Function {
+    fn end(&self) -> u64 {
+        self.start.saturating_add(self.size.into())
+    }
+
     fn holds(&self, address: Svma) -> bool {
         address.0.wrapping_sub(self.start) < self.size.into()
     }
@@ -158,39 +165,41 @@ impl Functions {
 
     /// The start of the function without a size that `address` is in.
     fn start_by_labels(&self, address: Svma) -> Option<Svma> {
-        let last = up_to(&self.labels, address.0).len().checked_sub(1).filter(|_| self.complete)?;
-        // The labels between two symbols that are surely functions, in one section.
+        // The labels in the section of `address`, between the symbols that have a size.
         let sized = up_to(&self.sized, address.0);
-        let low = sized.last().map_or(0, |it| it.start.saturating_add(it.size.into()));
+        let low = sized.last().map_or(0, Function::end);
         let high = self.sized.get(sized.len()).map_or(u64::MAX, |next| next.start);
-        let sharing = |label: &Function| label.start >= low && label.holds(address);
-        let before = self.labels[..=last].iter().rev().take_while(|label| sharing(label));
-        let back = before.clone().position(|label| !label.may_be_inner);
-        let first = last - back.or_else(|| before.count().checked_sub(1))?;
+        let first = self.labels.partition_point(|it| it.start < low || it.end() <= address.0);
+        let head = self.labels.get(first).filter(|head| self.complete && head.holds(address))?;
+        let (later, end) = (&self.labels[first..], high.min(head.end()));
+        let run = &later[..later.partition_point(|it| it.start < end)];
         let mut starts = self.starts.lock().unwrap_or_else(PoisonError::into_inner);
-        let starts = starts.entry(first).or_insert_with(|| self.starts_among(first, high));
+        let starts = starts.entry(first).or_insert_with(|| self.starts_among(run, head.start..end));
         starts[..starts.partition_point(|&start| start <= address)].last().copied()
     }
 
-    /// Where functions start, from the label at `first` up to `high` or to a label that surely starts one.
-    fn starts_among(&self, first: usize, high: u64) -> Vec<Svma> {
-        let Function { start, size, may_be_inner, .. } = self.labels[first];
-        let high = high.min(start.saturating_add(size.into()));
-        let later = &self.labels[first + 1..];
-        let count = later.iter().take_while(|it| it.may_be_inner && it.start < high).count();
-        let end = later.get(count).map_or(high, |next| next.start.min(high));
-        let may_start = |label: &&Function| {
-            let name = || self.table.name(&self.elf, label.name);
-            !label.may_be_inner || name().is_some_and(|name| !labels::is_inner_by_name(&name))
-        };
-        let candidates = self.labels[first..=first + count].iter().filter(may_start);
-        let candidates: Vec<_> = candidates.map(|label| Svma(label.start)).collect();
-        if candidates.len() <= usize::from(!may_be_inner) {
-            return candidates;
+    /// Which of `run`, the labels in `code`, start functions.
+    fn starts_among(&self, run: &[Function], code: Range<u64>) -> Vec<Svma> {
+        if !run.iter().any(|label| label.may_be_inner) {
+            return run.iter().map(|label| Svma(label.start)).collect();
         }
-        let range = Svma(start)..Svma(end.min(start.saturating_add(LONGEST_ASSEMBLY)));
-        let code = disassemble(&self.elf, range, &candidates).unwrap_or_default();
-        labels::function_starts(&candidates, &code)
+        let (mut kinds, mut earlier) = (BTreeMap::new(), FxHashSet::default());
+        for label in run {
+            let name = self.table.name(&self.elf, label.name).unwrap_or_default();
+            let kind = if label.may_be_inner {
+                labels::kind_by_name(&name, &earlier)
+            } else {
+                Kind::Function
+            };
+            let known = kinds.entry(Svma(label.start)).or_insert(kind);
+            *known = kind.min(*known);
+            earlier
+                .extend((name.len() <= LONGEST_OUTER_LABEL).then(|| Bytes::copy_from_slice(&name)));
+        }
+        let end = code.end.min(code.start.saturating_add(LONGEST_ASSEMBLY));
+        let addresses: Vec<_> = kinds.keys().copied().collect();
+        let code = disassemble(&self.elf, Svma(code.start)..Svma(end), &addresses);
+        labels::function_starts(&kinds, &code.unwrap_or_default())
     }
 
     /// The names of the last of `functions` and of its aliases.

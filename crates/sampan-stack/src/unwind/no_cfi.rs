@@ -140,7 +140,8 @@ impl Unwinder {
             caller.enter::<A>(frame);
             return Ok(Stepped::Caller);
         }
-        if let Some((slot, _)) = layout.slots::<A>(frame, memory) {
+        let is_doubtful = is_generated && matches!(layout, FrameLayout::Realigned { .. });
+        if let Some((slot, _)) = layout.slots::<A>(frame, memory).filter(|_| !is_doubtful) {
             memory.word(slot).ok_or(Truncation::StackCopyEnded)?;
         }
         let fp = frame.registers.get(A::FP).ok_or(Truncation::NoRegisters);

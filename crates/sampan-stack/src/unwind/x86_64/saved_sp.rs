@@ -92,7 +92,10 @@ impl Saves {
         }
         let saved = match self.load.filter(|it| it.0 == register) {
             Some((_, position)) => SavedSp::At(position.try_into().ok()?),
-            None if self.changed & 1 << register == 0 => SavedSp::In(DWARF[usize::from(register)]),
+            // A switch to another coroutine gets its stack pointer as an argument.
+            None if PRESERVED & !self.changed & 1 << register != 0 => {
+                SavedSp::In(DWARF[usize::from(register)])
+            }
             None => return None,
         };
         // Positions now count from the saved value.

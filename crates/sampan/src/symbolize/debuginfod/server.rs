@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use flate2::read::MultiGzDecoder;
 use sampan_files::open_regular;
-use ureq::http::Uri;
 
 use super::settings::Settings;
 
@@ -28,6 +27,8 @@ pub(super) enum Failure {
     Status(u16),
     NotElf,
     TooLarge,
+    TooSlow,
+    NotSaved(String),
 }
 
 impl Failure {
@@ -42,6 +43,11 @@ impl Failure {
             }
             Self::Status(status) => (format!("answered {status}"), "try again later"),
             Self::NotFound | Self::NotElf => ("sent something that is no binary".into(), check),
+            Self::TooSlow => ("took too long over a file".into(), "raise DEBUGINFOD_MAXTIME"),
+            Self::NotSaved(cause) => (
+                format!("sent a file that could not be saved ({cause})"),
+                "check DEBUGINFOD_CACHE_PATH",
+            ),
             Self::TooLarge => ("has a file that is too large".into(), "raise DEBUGINFOD_MAXSIZE"),
         }
     }
@@ -69,7 +75,9 @@ impl Server {
 
     /// Recordings store warnings, so those leave out the password or token that a URL may hold.
     pub fn name(&self) -> String {
-        let host = self.url.parse::<Uri>().ok().and_then(|url| url.host().map(str::to_owned));
+        let address = self.url.rsplit_once('@').map_or(&*self.url, |(_, address)| address);
+        let address = address.split_once("://").map_or(address, |(_, address)| address);
+        let host = address.split(['/', '?']).next().filter(|host| !host.is_empty());
         host.map_or("A debuginfod server".to_owned(), |host| {
             format!("The debuginfod server {host}")
         })
@@ -80,12 +88,13 @@ impl Server {
         if self.unanswered.load(Relaxed) >= MOST_UNANSWERED {
             return Err(Failure::Silent);
         }
-        let mut outcome = self.transfer(path, file, settings);
+        let start = Instant::now();
+        let mut outcome = self.transfer(path, file, settings, start);
         for _ in 0..settings.retries {
             if !matches!(outcome, Err(Failure::Broken(_) | Failure::Status(500..))) {
                 break;
             }
-            outcome = self.transfer(path, file, settings);
+            outcome = self.transfer(path, file, settings, start);
         }
         match outcome {
             Err(Failure::Silent | Failure::Broken(_)) => _ = self.unanswered.fetch_add(1, Relaxed),
@@ -94,12 +103,17 @@ impl Server {
         outcome
     }
 
-    fn transfer(&self, path: &str, mut file: &File, settings: &Settings) -> Result<(), Failure> {
-        file.set_len(0)?;
-        io::Seek::rewind(&mut file)?;
+    fn transfer(
+        &self,
+        path: &str,
+        mut file: &File,
+        settings: &Settings,
+        start: Instant,
+    ) -> Result<(), Failure> {
+        let not_saved = |error: io::Error| Failure::NotSaved(error.to_string());
+        file.set_len(0).and_then(|()| io::Seek::rewind(&mut file)).map_err(not_saved)?;
         let pieces = request_in_background(format!("{}/{path}", self.url), settings.clone())?;
-        let (start, mut size) = (Instant::now(), 0);
-        let mut latest = start;
+        let (mut latest, mut size) = (Instant::now(), 0);
         loop {
             if start.elapsed() >= PATIENCE && !self.has_delayed.swap(true, Relaxed) {
                 let cure = "to do without, empty DEBUGINFOD_URLS";
@@ -107,6 +121,7 @@ impl Server {
                     format!("{} is slow, and the result waits for it; {cure}.", self.name());
                 ON_DELAY.get().inspect(|tell| tell(&message));
             }
+            settings.longest.checked_sub(start.elapsed()).ok_or(Failure::TooSlow)?;
             let left = settings.timeout.checked_sub(latest.elapsed()).ok_or(Failure::Silent)?;
             let piece = match pieces.recv_timeout(left.min(PATIENCE)) {
                 Err(mpsc::RecvTimeoutError::Timeout) => continue,
@@ -123,7 +138,7 @@ impl Server {
             if piece.is_empty() {
                 return Ok(());
             }
-            file.write_all(&piece)?;
+            file.write_all(&piece).map_err(not_saved)?;
             latest = Instant::now();
         }
     }

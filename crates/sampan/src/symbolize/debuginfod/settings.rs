@@ -12,6 +12,8 @@ pub(super) struct Settings {
     pub headers: Vec<(String, String)>,
     /// How long a server may stay silent.
     pub timeout: Duration,
+    /// How long a file may take, with all its tries.
+    pub longest: Duration,
     pub largest: u64,
     pub retries: u64,
 }
@@ -27,6 +29,7 @@ impl Settings {
         };
         let seconds =
             |name, default| Duration::from_secs(limit(name, default).min(u32::MAX.into()));
+        let longest = seconds("DEBUGINFOD_MAXTIME", 600);
         // rustls's default provider, aws-lc-rs, is a large C library and slow to build.
         #[allow(deprecated)]
         let tls = TlsConfig::builder()
@@ -35,7 +38,7 @@ impl Settings {
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("sampan/", env!("CARGO_PKG_VERSION")))
-            .timeout_global(Some(seconds("DEBUGINFOD_MAXTIME", 600)));
+            .timeout_global(Some(longest));
         let file = env::var_os("DEBUGINFOD_HEADERS_FILE");
         let text = file.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
         let headers =
@@ -46,6 +49,7 @@ impl Settings {
                 .map(|(name, value)| (name.trim().into(), value.trim().into()))
                 .collect(),
             timeout: seconds("DEBUGINFOD_TIMEOUT", 90),
+            longest,
             largest: limit("DEBUGINFOD_MAXSIZE", 8 << 30),
             retries: number("DEBUGINFOD_RETRY_LIMIT").unwrap_or(2).try_into().unwrap_or(0),
         }

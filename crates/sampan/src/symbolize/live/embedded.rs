@@ -48,9 +48,15 @@ impl LiveBinaries {
     ) -> Option<Arc<Binary>> {
         // A JIT shares its mappings of a file, and may have thousands.
         (mmap.flags & MAP_SHARED == 0).then_some(())?;
+        let record = Key::Record(mmap.identity, undeleted(&mmap.path).to_owned());
+        let searched = self.searched.get(&record).copied().unwrap_or(0);
+        (mmap.offset > searched).then_some(())?;
         let process = Process::find(mmap.pid);
-        let (file, untrusted_uid): (Arc<dyn Source>, _) = match outer {
-            Some(outer) => (outer.elf().source().clone(), outer.untrusted_uid()),
+        let (bytes, file, untrusted_uid): (Arc<dyn Source>, _, _) = match outer {
+            Some(outer) => {
+                let file = self.known.get(&record).and_then(|known| known.file.upgrade());
+                (outer.elf().source().clone(), file, outer.untrusted_uid())
+            }
             None => {
                 matches!(mmap.identity, FileIdentity::Inode { .. }).then_some(())?;
                 let (file, _) = candidates(mmap, process.as_ref()).find(|(file, _)| {
@@ -58,35 +64,40 @@ impl LiveBinaries {
                         && file.metadata().is_ok_and(|it| !written_after(&it, mmap))
                 })?;
                 let file = FileSource::new(file)?;
-                (file.clone(), file.untrusted_uid())
+                (file.clone(), Some(file.clone()), file.untrusted_uid())
             }
         };
-        let (start, elf) = enclosing_library(&file, mmap)?;
+        let Some(start) = last_header(&*bytes, searched, mmap.offset) else {
+            self.searched.insert(record, mmap.offset);
+            return None;
+        };
+        let elf = Elf::parse(Arc::new(Tail { file: bytes, start })).ok()?;
+        has_code_at(&elf, mmap.offset - start, mmap.len).then_some(())?;
         let mut path = undeleted(&mmap.path).to_owned();
         path.as_mut_os_string().push(format!("@{start:#x}"));
         let (root, user) = process.map(|it| (it.view.root, it.view.user)).unzip();
         let user = user.unwrap_or_else(|| User::for_untrusted_uid(untrusted_uid));
         let runner = Some(user.uid).filter(|&uid| sampan_files::is_foreign(uid));
         let finder = DebugFileFinder::new(&path, root, user).with_untrusted_uid(runner);
-        let binary = Binary::new(elf, finder.with_untrusted_uid(untrusted_uid));
-        mmap.identity = binary.build_id().map_or(FileIdentity::Unknown, FileIdentity::BuildId);
+        let finder = finder.with_untrusted_uid(untrusted_uid);
+        let binary = Binary::new(elf, file.iter().fold(finder, DebugFileFinder::watching));
+        mmap.identity = binary.build_id().map_or(mmap.identity, FileIdentity::BuildId);
         (mmap.offset, mmap.path) = (mmap.offset - start, path.clone());
         let key = Key::Record(mmap.identity, path);
         if mmap.build_id().and_then(|_| self.recall(&key)).is_none() {
-            let known = self.keep(binary, Default::default());
+            let known = self.keep(binary, file.as_ref().map(Arc::downgrade).unwrap_or_default());
             self.known.insert(key.clone(), known);
         }
         self.recall(&key)
     }
 }
 
-/// The nearest binary that starts before the mapped part of `file`, if that part is its code.
-fn enclosing_library(file: &Arc<dyn Source>, mmap: &Mmap) -> Option<(u64, Elf)> {
-    let last = Some(mmap.offset).filter(|&offset| offset < file.len())? / SMALLEST_PAGE;
-    let mut starts = (1..=last).rev().take(MOST_PAGES).map(|page| page * SMALLEST_PAGE);
-    let start = starts.find(|&at| file.read(at, 4).is_ok_and(|magic| magic == b"\x7fELF"[..]))?;
-    let elf = Elf::parse(Arc::new(Tail { file: file.clone(), start })).ok()?;
-    has_code_at(&elf, mmap.offset - start, mmap.len).then_some((start, elf))
+/// The last page of `file` that starts as a binary does, after the offset `after` and up to `last`.
+fn last_header(file: &dyn Source, after: u64, last: u64) -> Option<u64> {
+    let last = Some(last).filter(|&last| last < file.len())? / SMALLEST_PAGE;
+    let pages = (after / SMALLEST_PAGE + 1..=last).rev().take(MOST_PAGES);
+    let mut starts = pages.map(|page| page * SMALLEST_PAGE);
+    starts.find(|&at| file.read(at, 4).is_ok_and(|magic| magic == b"\x7fELF"[..]))
 }
 
 /// Whether an executable segment overlaps these bytes of the file.

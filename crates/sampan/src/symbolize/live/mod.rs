@@ -68,6 +68,8 @@ pub(crate) struct LiveBinaries {
     copies: Vec<Weak<dyn Source>>,
     /// Mapped files that are no binaries. A JIT runtime may map one thousands of times.
     others: FxHashSet<Key>,
+    /// The offset in a mapped file up to which no embedded library was found.
+    searched: FxHashMap<Key, u64>,
     own_vdso: OnceLock<Option<Arc<Binary>>>,
     recent_text: RecentText,
 }
@@ -212,6 +214,7 @@ impl LiveBinaries {
             self.known.retain(|_, known| known.binary.strong_count() > 0);
             self.known.reserve(self.known.len());
             self.others.clear();
+            self.searched.clear();
         }
         known
     }

@@ -8,8 +8,10 @@ use std::fs::File;
 use std::sync::{Arc, Weak};
 
 use sampan_data::Mmap;
+use sampan_event::procfs;
 use sampan_stack::elf::FileOffset;
 
+use super::undeleted;
 use crate::symbolize::binary::Binary;
 use crate::symbolize::file;
 use crate::symbolize::process::Process;
@@ -31,6 +33,7 @@ impl RecentText {
 
     /// If `copy` holds what a binary has at that address, makes it a mapping of that binary.
     pub fn recognise(&self, copy: &mut Mmap) -> Option<Arc<Binary>> {
+        copy.build_id().is_none().then_some(())?;
         let mut own = self.0.iter().filter(|(original, _)| original.pid == copy.pid);
         // In `/proc`, what is left of the original ends where the copy starts.
         let (original, binary) = own.find(|(original, _)| {
@@ -44,6 +47,10 @@ impl RecentText {
         expected.iter().find(|&&byte| byte != 0)?;
         let memory = File::open(Process::find(copy.pid)?.folder.join("mem")).ok()?;
         file::read(&memory, copy.start, len).ok().filter(|found| *found == expected)?;
+        // The bytes also agree if the binary has since been loaded there again.
+        let now = procfs::mappings(copy.pid).ok()?;
+        let now = now.iter().find(|mapping| mapping.range.contains(&copy.start))?;
+        (undeleted(now.path.as_ref()) != undeleted(&original.path)).then_some(())?;
         (copy.path, copy.identity) = (original.path.clone(), original.identity);
         (copy.offset, copy.flags) = (offset, original.flags);
         Some(binary)

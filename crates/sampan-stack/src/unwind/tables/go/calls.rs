@@ -14,7 +14,7 @@ const FIRST_FILE: usize = 32;
 const INLINED_SERIES: usize = 2;
 const INLINED_DATA: usize = 3;
 /// Far more than the compiler's budget for inlining allows.
-const MOST_INLINED: usize = 256;
+const MOST_INLINED: usize = 100;
 
 /// A function that is running at an address.
 pub(crate) struct GoCall {

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{elf, pod};
+use sampan_data::limits::LONGEST_NAME;
 
 use super::Described;
 use crate::elf::{Elf, Svma};
@@ -161,7 +162,7 @@ impl GoTable {
             let zigzag =
                 reader.read_uleb128_u32().ok().filter(|&change| change != 0 || end == 0)?;
             value = value.wrapping_add((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
-            let units = u64::from(reader.read_uleb128_u32().ok()?);
+            let units = u64::from(reader.read_uleb128_u32().ok().filter(|&units| units != 0)?);
             end = end.checked_add(units * u64::from(self.layout.instruction_unit))?;
         }
         (value >= 0).then_some(value)
@@ -185,7 +186,7 @@ fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
 
 fn text_at(texts: &Bytes, offset: u32) -> Option<Bytes> {
     let rest = texts.get(offset as usize..)?;
-    let text = &rest[..memchr::memchr(0, rest)?];
+    let text = &rest[..memchr::memchr(0, &rest[..rest.len().min(LONGEST_NAME)])?];
     (!text.is_empty()).then(|| texts.slice_ref(text))
 }
 
