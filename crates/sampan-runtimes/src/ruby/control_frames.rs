@@ -165,6 +165,14 @@ impl Walk<'_> {
         });
         block.set(self.local_iseq, field(layout.local_iseq));
         block.set(is_broken, is_broken | self.local_iseq.equals(0));
+        // The YJIT of 3.1 moves `ec->cfp` before it fills the frame in, which until then is one that has returned.
+        // Its `ep` then points at operands.
+        for (kind, magic) in
+            [(iseq::TYPE_METHOD, env::MAGIC_METHOD), (iseq::TYPE_BLOCK, env::MAGIC_BLOCK)]
+        {
+            let is_kind = Expr::field(iseq::TYPE, 4).equals(kind);
+            block.set(is_broken, is_broken | (is_kind & has_magic(flags, magic).equals(0)));
+        }
         block.set(self.digest, Expr::field(iseq::FIRST_LINE, 4));
         block.set(label, field(iseq::LABEL));
         if layout.version >= (3, 4) {

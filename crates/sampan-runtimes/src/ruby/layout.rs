@@ -46,6 +46,8 @@ pub mod env {
     pub const FINISH: u64 = 0x20;
     pub const CFRAME: u64 = 0x80;
     pub const MAGIC_MASK: u64 = 0x7fff_0001;
+    pub const MAGIC_METHOD: u64 = 0x1111_0001;
+    pub const MAGIC_BLOCK: u64 = 0x2222_0001;
     pub const MAGIC_TOP: u64 = 0x4444_0001;
     pub const MAGIC_EVAL: u64 = 0x7777_0001;
     pub const MAGIC_RESCUE: u64 = 0x7888_0001;
@@ -57,6 +59,8 @@ pub mod iseq {
     pub const BODY: u64 = 16;
 
     pub const TYPE: u64 = 0;
+    pub const TYPE_METHOD: u64 = 1;
+    pub const TYPE_BLOCK: u64 = 2;
     pub const TYPE_EVAL: u64 = 6;
     pub const SIZE: u64 = 4;
     pub const ENCODED: u64 = 8;
