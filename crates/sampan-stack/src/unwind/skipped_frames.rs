@@ -162,8 +162,8 @@ impl Unwinder {
 
     /// Whether `frame` may be left from a call that has returned, within a frame of generated code.
     ///
-    /// Its callers would then soon make no sense, or lead to the call through a pointer that entered
-    /// that code.
+    /// It would then have the wrong size, or its callers would soon make no sense, or lead to the call
+    /// through a pointer that entered that code.
     pub(super) fn may_be_stale<A: Architecture>(
         &mut self,
         mut frame: Frame,
@@ -175,6 +175,11 @@ impl Unwinder {
         // Only the stack keeps stale return addresses: a link register does not.
         if A::LINK.is_some() || frame.ip.cast_signed() <= 0 {
             return false;
+        }
+        // Its rule may go by the frame pointer, which leads to real callers from any return address.
+        let found = frame.registers.get(A::FP).map(|fp| fp.wrapping_sub(start));
+        if self.fixed_depth::<A>(frame.ip, code).is_some_and(|depth| found != Some(depth)) {
+            return true;
         }
         let own = binary_at(frame.ip, code);
         while let &Rule::Compact(rule) = self.cache.rule::<A>(frame.ip, false, generation, code) {
