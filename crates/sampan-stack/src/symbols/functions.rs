@@ -126,8 +126,7 @@ impl Functions {
         let nearby =
             self.sized.iter().skip(index.saturating_sub(THUNK_RADIUS)).take(2 * THUNK_RADIUS);
         let jumps_there = move |function: &&Function| {
-            let end = function.start.saturating_add(function.size.into());
-            let code = disassemble(&self.elf, Svma(function.start)..Svma(end), &[]);
+            let code = disassemble(&self.elf, Svma(function.start)..Svma(function.end()), &[]);
             code.and_then(|code| code.last()?.target) == Some(start) && function.start != start.0
         };
         let thunks = nearby.filter(|function| function.size <= LONGEST_THUNK).filter(jumps_there);
@@ -142,8 +141,7 @@ impl Functions {
 
     /// The addresses of the symbol that covers `address`.
     pub fn extent(&self, address: Svma) -> Option<Range<Svma>> {
-        let Function { start, size, .. } = *self.holder(address)?;
-        Some(Svma(start)..Svma(start.saturating_add(size.into())))
+        self.holder(address).map(|function| Svma(function.start)..Svma(function.end()))
     }
 
     fn holder(&self, address: Svma) -> Option<&Function> {

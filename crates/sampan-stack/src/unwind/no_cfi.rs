@@ -94,12 +94,11 @@ impl FrameLayout {
     }
 
     fn caller<A: Architecture>(self, frame: &Frame, memory: &impl Memory) -> Option<Caller> {
-        let above = |offset: u32| frame.registers.get(A::SP)?.checked_add(offset.into());
         let own_fp = frame.registers.get(A::FP);
         match self {
             Self::InLink { size } => Some(Caller {
                 ip: frame.registers.get(A::LINK?)?,
-                sp: above(size.unwrap_or(0))?,
+                sp: frame.registers.get(A::SP)?.checked_add(size.unwrap_or(0).into())?,
                 sp_is_known: size.is_some(),
                 fp: own_fp,
             }),

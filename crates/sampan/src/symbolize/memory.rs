@@ -31,8 +31,12 @@ pub(super) fn own_vdso() -> Option<Elf> {
 
 /// The vDSO of the process whose `/proc` folder is `process`.
 pub(super) fn vdso_of(process: &Path, start: u64, len: u64) -> Option<Elf> {
-    let memory = File::open(process.join("mem")).ok()?;
-    Elf::parse(Arc::new(file::read(&memory, start, len.min(LARGEST_IMAGE)).ok()?)).ok()
+    Elf::parse(Arc::new(read(process, start, len.min(LARGEST_IMAGE))?)).ok()
+}
+
+/// Exactly `len` bytes of the process whose `/proc` folder is `process`.
+pub(super) fn read(process: &Path, start: u64, len: u64) -> Option<Bytes> {
+    file::read(&File::open(process.join("mem")).ok()?, start, len).ok()
 }
 
 /// The loaded parts of a binary, each at its offset in the file.

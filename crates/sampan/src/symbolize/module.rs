@@ -16,6 +16,8 @@ const MOST_KERNEL_MAPPINGS: usize = 1 << 13;
 /// The path that the kernel reports for anonymous memory.
 pub(crate) const ANONYMOUS: &str = "//anon";
 pub(crate) const MAP_SHARED: u32 = 1;
+/// Every mapping starts at a multiple of this, in memory and in its file.
+pub(crate) const SMALLEST_PAGE: u64 = 4096;
 
 pub(crate) struct Module {
     /// Its index in the pipeline's table of modules.

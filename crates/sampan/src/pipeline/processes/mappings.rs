@@ -14,13 +14,12 @@ use super::{ProcessTable, Subject};
 use crate::capture::LoadedRuntime;
 use crate::pipeline::callchain::{branch_addresses, frame_addresses};
 use crate::symbolize::module::{
-    ANONYMOUS, file_key, is_hidden_module, jit_key, ksymbol_key, named_key,
+    ANONYMOUS, SMALLEST_PAGE, file_key, is_hidden_module, jit_key, ksymbol_key, named_key,
 };
 use crate::symbolize::{
     Binary, FixedName, MappedFile, Module, Origin, is_jit, kernel_module_name, undeleted,
 };
 
-const SMALLEST_PAGE: u64 = 4096;
 /// The fewest new mappings of a process for which `/proc` is asked which are left.
 const RECHECK_STEP: usize = 256;
 

@@ -19,7 +19,6 @@ const MOST_UNANSWERED: u32 = 2;
 pub(super) static ON_DELAY: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Why a file was not downloaded.
-#[derive(Clone)]
 pub(super) enum Failure {
     NotFound,
     Silent,

@@ -12,11 +12,9 @@ use super::{Key, LiveBinaries, candidates, has_inode, undeleted, written_after};
 use crate::symbolize::binary::Binary;
 use crate::symbolize::debug_files::DebugFileFinder;
 use crate::symbolize::file::FileSource;
-use crate::symbolize::module::MAP_SHARED;
+use crate::symbolize::module::{MAP_SHARED, SMALLEST_PAGE};
 use crate::symbolize::process::Process;
 
-/// To be mapped, a library must start at a multiple of this.
-const SMALLEST_PAGE: u64 = 4096;
 /// How far before its code a library's header is looked for.
 const MOST_PAGES: usize = 16 << 10;
 

@@ -4,7 +4,6 @@
 //! as when a JIT takes the place of a closed library, and only the bytes tell the two apart.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::sync::{Arc, Weak};
 
 use sampan_data::Mmap;
@@ -13,7 +12,7 @@ use sampan_stack::elf::FileOffset;
 
 use super::undeleted;
 use crate::symbolize::binary::Binary;
-use crate::symbolize::file;
+use crate::symbolize::memory;
 use crate::symbolize::process::Process;
 
 /// How many mappings are remembered. Code is moved as its program starts.
@@ -45,8 +44,8 @@ impl RecentText {
         let expected = binary.elf().read(FileOffset(offset), len)?;
         // New memory is all zeros, as is the padding after a binary's code.
         expected.iter().find(|&&byte| byte != 0)?;
-        let memory = File::open(Process::find(copy.pid)?.folder.join("mem")).ok()?;
-        file::read(&memory, copy.start, len).ok().filter(|found| *found == expected)?;
+        let found = memory::read(&Process::find(copy.pid)?.folder, copy.start, len)?;
+        (found == expected).then_some(())?;
         // The bytes also agree if the binary has since been loaded there again.
         let now = procfs::mappings(copy.pid).ok()?;
         let now = now.iter().find(|mapping| mapping.range.contains(&copy.start))?;
