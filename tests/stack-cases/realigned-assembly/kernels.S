@@ -51,4 +51,27 @@ on_stack:
     ret
     .size on_stack, . - on_stack
 
+    .globl pushes_first
+    .type pushes_first, @function
+pushes_first:
+    push %r15
+    push %r12
+    push %rbx
+    push %rbp
+    mov %rsp, %rbp
+    sub $200, %rsp
+    and $-64, %rsp
+1:
+    imul %rdi, %rbx
+    mov %rbx, 8(%rsp)
+    sub $1, %rdi
+    jg 1b
+    mov %rbp, %rsp
+    pop %rbp
+    pop %rbx
+    pop %r12
+    pop %r15
+    ret
+    .size pushes_first, . - pushes_first
+
     .section .note.GNU-stack, "", @progbits

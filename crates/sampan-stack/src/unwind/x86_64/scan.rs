@@ -3,14 +3,18 @@
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
+use super::X86_64;
 use super::flow::LONGEST_INSTRUCTION;
 use super::saved_sp::{Restored, Saves};
+use crate::unwind::architecture::Architecture;
 use crate::unwind::code::Text;
 use crate::unwind::no_cfi::{FrameLayout, SavedSp};
 
 /// The most instructions followed, over all paths, in the first try and in the second.
 pub(super) const NEAR: usize = 600;
 pub(super) const FAR: usize = 24_000;
+/// The length of `mov rbp, rsp`.
+const MOV_LEN: i64 = 3;
 
 pub(super) fn decode(bytes: &[u8]) -> Option<(Instruction, u64)> {
     let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
@@ -200,7 +204,9 @@ impl Path {
             // The prologue is still to come, or half done.
             Opcode::MOV if is(&first, rbp) && is(&operand(1), rsp) => {
                 let is_late = self.call_sp.is_some();
-                let layout = self.returns_from(self.sp + 8).unwrap_or(FrameLayout::Realigning);
+                let saved = 8 * pushes_before(text, self.at - MOV_LEN - 1);
+                let layout =
+                    self.returns_from(self.sp + 8 + saved).unwrap_or(FrameLayout::Realigning);
                 return found((!is_late).then_some(layout));
             }
             Opcode::MOV if is(&first, rbp) => match operand(1) {
@@ -222,7 +228,8 @@ impl Path {
                 | (Opcode::LEA, _, Operand::Disp { base, .. })
                     if base == rbp =>
                 {
-                    return Outcome::Found(FrameLayout::FramePointer);
+                    let layout = (opcode == Opcode::MOV).then(|| pops_beyond_fp(text.at(self.at)));
+                    return Outcome::Found(layout.flatten().unwrap_or(FrameLayout::FramePointer));
                 }
                 (Opcode::AND, Some(_), _) => self.realigned = true,
                 // The end of a frame that gcc realigned.
@@ -237,6 +244,33 @@ impl Path {
         }
         Outcome::Next
     }
+}
+
+/// How many preserved registers are pushed just before the `push rbp` at `at`. BLAKE3's assembly pushes five.
+fn pushes_before(text: &Text, mut at: i64) -> i64 {
+    if text.at(at).first() != Some(&0x55) {
+        return 0;
+    }
+    let mut count = 0;
+    loop {
+        at -= match text.at(at - 2) {
+            [0x41, 0x54..=0x57, ..] => 2,
+            [_, 0x53, ..] => 1,
+            _ => return count,
+        };
+        count += 1;
+    }
+}
+
+/// The layout of a frame whose stack pointer has just been set to `rbp`, if `code` pops more than `rbp` and returns.
+fn pops_beyond_fp(code: &[u8]) -> Option<FrameLayout> {
+    let (mut code, mut return_address) = (code.strip_prefix(&[0x5d])?, 8);
+    while let [0x41, 0x5c..=0x5f, rest @ ..] | [0x5b, rest @ ..] = code {
+        (code, return_address) = (rest, return_address + 8);
+    }
+    let layout =
+        FrameLayout::Realigned { saved_sp: SavedSp::In(X86_64::FP), return_address, fp: Some(0) };
+    (return_address > 8 && code.first() == Some(&0xc3)).then_some(layout)
 }
 
 /// The register that `instruction` adds another to.
