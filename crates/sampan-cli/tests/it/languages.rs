@@ -270,8 +270,11 @@ fn php_stacks_are_true_also_under_its_jit() {
         r";_start;.*;\{main\} \(two_callers\.php\);caller_. .*;shared .*;array_map;(.*;)?leaf_. ";
     for php in runtimes("php", "php") {
         for jit in ["disable", "tracing", "function"] {
-            let settings =
-                format!("-dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M -dopcache.jit={jit}");
+            // By default opcache passes over a file that is under 2 s old, as an ordinary user's copy may be.
+            let settings = format!(
+                "-dopcache.enable_cli=1 -dopcache.file_update_protection=0 \
+                 -dopcache.jit_buffer_size=16M -dopcache.jit={jit}"
+            );
             let program = script("php/two_callers.php");
             let arguments: Vec<_> = settings.split(' ').chain([&*program, "20", "400"]).collect();
             let stacks = record(&["-F", "3000"], &php, &arguments);
