@@ -202,8 +202,8 @@ impl Work {
         if target.stack_start == 0 {
             target.stack_start = self.reader.targets.stack_start(pid, tid);
         }
-        let mut inputs = self.reader.run(&target, tid, &mut capture);
-        inputs.sp = Registers::from_sample(Arch::HOST, sample.user_regs.as_ref()?).sp()?;
+        let sp = Registers::from_sample(Arch::HOST, sample.user_regs.as_ref()?).sp()?;
+        let inputs = self.reader.run(&target, tid, sp, &mut capture);
         let ThreadReader { targets, memory } = &mut self.reader;
         self.stack.run(&inputs, memory, &targets.table, &mut capture);
         let kept = self.stat.take().filter(|(known, _)| *known == tid);

@@ -255,15 +255,25 @@ impl ThreadReader {
     pub(crate) fn runtime_frames(&mut self, pid: Pid, tid: Tid) -> Vec<u8> {
         let mut capture = Vec::new();
         if let Some(target) = self.targets.get(pid).filter(|target| target.runtime.is_some()) {
-            self.run(&target, tid, &mut capture);
+            self.run(&target, tid, 0, &mut capture);
         }
         capture
     }
 
     /// Runs the recipe of the target's runtime, if any, and gives the inputs for further recipes.
-    pub(super) fn run(&mut self, target: &Target, tid: Tid, capture: &mut Vec<u8>) -> Inputs {
-        let mut inputs =
-            Inputs { salt: target.salt, stack_start: target.stack_start, ..Inputs::of_thread(tid) };
+    pub(super) fn run(
+        &mut self,
+        target: &Target,
+        tid: Tid,
+        sp: u64,
+        capture: &mut Vec<u8>,
+    ) -> Inputs {
+        let mut inputs = Inputs {
+            sp,
+            salt: target.salt,
+            stack_start: target.stack_start,
+            ..Inputs::of_thread(tid)
+        };
         self.memory.renew(tid);
         if let Some(LoadedRuntime { runtime, bias, .. }) = &target.runtime {
             inputs.bias = *bias;
