@@ -13,9 +13,10 @@ use super::layout::{Layout, context, env, frame, iseq, method};
 use super::lines::LineFinder;
 use super::names::{PartCopier, Subject};
 use super::objects::{
-    IMEMO_ISEQ, IMEMO_MENT, IMEMO_SVAR, T_IMEMO, Text, field, has_type, is_imemo, is_object,
-    resolve_path, word,
+    IMEMO_ISEQ, IMEMO_MENT, IMEMO_SVAR, T_IMEMO, Text, field, has_magic, has_type, is_imemo,
+    is_object, resolve_path, word,
 };
+use super::unfilled;
 use crate::frames::{END, ENTRY, FRAME, FrameWriter, MOST_FRAMES};
 
 /// The steps.
@@ -88,6 +89,9 @@ pub fn walk(recipe: &mut Recipe, layout: &Layout, addresses: &Addresses, ec: Var
     let copier = PartCopier::new(recipe, layout, addresses, text);
 
     recipe.once(|block| walk.begin(block, ec, addresses));
+    if layout.is_3_1() {
+        unfilled::skip_frame(recipe, layout, cfp, is_pc_stale);
+    }
     recipe.repeat(MOST_FRAMES, |block| {
         block.when(step.equals(READ_FRAME), |block| walk.read_frame(block));
         block.when(step.equals(FIND_METHOD), |block| walk.find_method(block));
@@ -102,10 +106,6 @@ pub fn walk(recipe: &mut Recipe, layout: &Layout, addresses: &Addresses, ec: Var
             block.set(step, READ_FRAME);
         });
     });
-}
-
-fn has_magic(flags: Var, magic: u64) -> Expr {
-    (flags & env::MAGIC_MASK).equals(magic)
 }
 
 impl Walk<'_> {
@@ -165,14 +165,9 @@ impl Walk<'_> {
         });
         block.set(self.local_iseq, field(layout.local_iseq));
         block.set(is_broken, is_broken | self.local_iseq.equals(0));
-        // The YJIT of 3.1 moves `ec->cfp` before it fills the frame in, which until then is one that has returned.
-        // Its `ep` then points at operands.
-        for (kind, magic) in
-            [(iseq::TYPE_METHOD, env::MAGIC_METHOD), (iseq::TYPE_BLOCK, env::MAGIC_BLOCK)]
-        {
-            let is_kind = Expr::field(iseq::TYPE, 4).equals(kind);
-            block.set(is_broken, is_broken | (is_kind & has_magic(flags, magic).equals(0)));
-        }
+        // In a frame that is being filled in, `ep` may be the new call's while `iseq` is still an old one's.
+        let is_method = Expr::field(iseq::TYPE, 4).equals(iseq::TYPE_METHOD);
+        block.set(is_broken, is_broken | is_method.differs(has_magic(flags, env::MAGIC_METHOD)));
         block.set(self.digest, Expr::field(iseq::FIRST_LINE, 4));
         block.set(label, field(iseq::LABEL));
         if layout.version >= (3, 4) {

@@ -34,6 +34,8 @@ pub mod frame {
     pub const PC: u64 = 0;
     pub const ISEQ: u64 = 16;
     pub const EP: u64 = 32;
+    /// `__bp__`, up to 3.2: where its operands begin.
+    pub const BP: u64 = 48;
 }
 
 /// The three words of an environment that end with `ep[0]`, and the `VM_FRAME_*` and `VM_ENV_*` flags in that one.
@@ -48,7 +50,10 @@ pub mod env {
     pub const MAGIC_MASK: u64 = 0x7fff_0001;
     pub const MAGIC_METHOD: u64 = 0x1111_0001;
     pub const MAGIC_BLOCK: u64 = 0x2222_0001;
+    pub const MAGIC_CLASS: u64 = 0x3333_0001;
     pub const MAGIC_TOP: u64 = 0x4444_0001;
+    pub const MAGIC_CFUNC: u64 = 0x5555_0001;
+    pub const MAGIC_IFUNC: u64 = 0x6666_0001;
     pub const MAGIC_EVAL: u64 = 0x7777_0001;
     pub const MAGIC_RESCUE: u64 = 0x7888_0001;
     pub const MAGIC_DUMMY: u64 = 0x7999_0001;
@@ -60,7 +65,6 @@ pub mod iseq {
 
     pub const TYPE: u64 = 0;
     pub const TYPE_METHOD: u64 = 1;
-    pub const TYPE_BLOCK: u64 = 2;
     pub const TYPE_EVAL: u64 = 6;
     pub const SIZE: u64 = 4;
     pub const ENCODED: u64 = 8;

@@ -9,6 +9,7 @@ mod literals;
 mod names;
 mod objects;
 mod threads;
+mod unfilled;
 
 use std::ops::Range;
 

@@ -2,7 +2,7 @@
 
 use sampan_capture::{Block, Expr, Memory, Recipe, Var};
 
-use super::layout::Layout;
+use super::layout::{Layout, env};
 
 /// `RBasic::klass`
 pub const CLASS_OF: u64 = 8;
@@ -116,4 +116,9 @@ pub fn read_string(layout: &Layout, memory: &mut dyn Memory, string: u64) -> Opt
     };
     let bytes = (1..LONGEST_STRING).contains(&len).then(|| memory.bytes(start, len as usize))??;
     Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Whether `flags` are those of an environment of this kind.
+pub fn has_magic(flags: Var, magic: u64) -> Expr {
+    (flags & env::MAGIC_MASK).equals(magic)
 }

@@ -3,6 +3,7 @@
 mod binaries;
 mod busy;
 mod frames;
+mod steps;
 mod threads;
 
 use std::fs;
