@@ -66,7 +66,7 @@ impl FunctionTable {
     }
 
     /// The number of a function, unless it is new and the table is full.
-    pub(crate) fn intern(&self, name: FunctionName) -> Option<FunctionId> {
+    pub fn intern(&self, name: FunctionName) -> Option<FunctionId> {
         let Numbered { names, ids } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&id) = ids.get(&name) {
             return Some(id);

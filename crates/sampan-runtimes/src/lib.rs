@@ -1,4 +1,5 @@
-//! The stacks of language runtimes. Each runtime is a folder behind the trait [`Runtime`].
+//! The stacks of language runtimes. Each is a folder behind the trait [`Runtime`] or, if its frames lie on the native
+//! stack, [`Vm`].
 //!
 //! A runtime is recognised by its binary, and gives a recipe that captures a thread's [`frames`]. A [`Walker`] reads
 //! the capture, and has the runtime name each new function. Nothing here reads a process itself: it is handed memory,
@@ -12,6 +13,7 @@ mod php;
 mod program;
 mod python;
 mod ruby;
+mod vm;
 mod walker;
 
 use std::ops::Range;
@@ -20,6 +22,7 @@ use sampan_capture::{Memory, Recipe};
 
 pub use self::function::{Function, FunctionId, FunctionName, FunctionTable, Lines};
 pub use self::program::Program;
+pub use self::vm::{Reading, RecognisedVm, Vm, VmWalker};
 pub use self::walker::{Frame, Run, RuntimeStack, Walker};
 
 /// Every language. Recordings hold its index, so a new one goes at the end.
@@ -30,11 +33,20 @@ pub struct Language {
     /// As its users write it: `Python`.
     pub name: &'static str,
     /// Every binary that is mapped is shown to it, so it must dismiss the others with a few small reads.
-    pub recognise: fn(&Program) -> Option<Recognised>,
-    /// Whether a native function of this name only passes a call on within the interpreter. Reports hide those.
+    pub recognise: Recogniser,
+    /// Whether a native function of this name only passes a call on within the interpreter. Reports hide those. They
+    /// also ask about `[jit]`, which stands for generated code that runs the language frame outside it.
     pub is_dispatch: fn(&str) -> bool,
     /// The frame that is added above [`Runtime::lock_waits`].
     pub lock_wait: &'static str,
+}
+
+/// Finds a language's runtime in a binary.
+pub enum Recogniser {
+    /// One that keeps its frames apart from the native ones.
+    Runtime(fn(&Program) -> Option<Recognised>),
+    /// One whose frames lie on the native stack.
+    Vm(fn(&Program) -> Option<RecognisedVm>),
 }
 
 /// A runtime that we can read or, for a message, the name and version of one that we cannot: `Python 3.8`.
@@ -42,8 +54,18 @@ pub type Recognised = Result<Box<dyn Runtime>, String>;
 
 /// The runtime in `program`, if it has one, with the index of its language.
 pub fn recognise(program: &Program) -> Option<(usize, Recognised)> {
-    let mut languages = LANGUAGES.iter().enumerate();
-    languages.find_map(|(index, language)| Some((index, (language.recognise)(program)?)))
+    LANGUAGES.iter().enumerate().find_map(|(index, language)| match language.recognise {
+        Recogniser::Runtime(recognise) => Some((index, recognise(program)?)),
+        Recogniser::Vm(_) => None,
+    })
+}
+
+/// The same for a virtual machine.
+pub fn recognise_vm(program: &Program) -> Option<(usize, RecognisedVm)> {
+    LANGUAGES.iter().enumerate().find_map(|(index, language)| match language.recognise {
+        Recogniser::Vm(recognise) => Some((index, recognise(program)?)),
+        Recogniser::Runtime(_) => None,
+    })
 }
 
 /// [`Language::is_dispatch`] of the language with this name.

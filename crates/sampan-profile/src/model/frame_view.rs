@@ -63,7 +63,9 @@ enum Role {
     /// A function of a program or a library.
     Named,
     Nameless,
-    /// Code of the kernel, of a JIT compiler, or outside every mapping.
+    /// Code of a JIT compiler.
+    Generated,
+    /// Code of the kernel, or outside every mapping.
     Other,
 }
 
@@ -85,6 +87,7 @@ impl<'a> FrameInfo<'a> {
             ModuleKind::Unknown if module != UNKNOWN_MODULE => Role::Marker,
             ModuleKind::User if function.is_empty() || function.starts_with('[') => Role::Nameless,
             ModuleKind::User => Role::Named,
+            ModuleKind::Jit => Role::Generated,
             _ => Role::Other,
         };
         Self { role, module, function }
@@ -92,6 +95,9 @@ impl<'a> FrameInfo<'a> {
 
     /// Whether `dispatch` accepts the function, or the one that a compiler made it a copy of.
     pub fn is_dispatch(&self, dispatch: Dispatch, language: &str) -> bool {
+        if self.role == Role::Generated {
+            return dispatch(language, "[jit]");
+        }
         let mut names = self.function.split(ALTERNATIVE);
         names.all(|name| {
             dispatch(language, name) || dispatch(language, without_clone_suffixes(name))
@@ -152,6 +158,9 @@ fn hide_dispatch(
         shown[at] = match frame.role {
             Role::Named => !languages.any(|language| is_dispatch(language, at)),
             Role::Nameless => !is_after_run,
+            Role::Generated => {
+                !(is_after_run && languages.any(|language| is_dispatch(language, at)))
+            }
             _ => true,
         };
         if is_after_run && !shown[at] && !interpreters.contains(&frame.module) {

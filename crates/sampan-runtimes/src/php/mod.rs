@@ -12,10 +12,10 @@ use sampan_capture::{Expr, Recipe};
 use sampan_data::Arch;
 
 use self::layout::{LAYOUTS, Layout};
-use crate::{Function, Language, Program, ReadSource, Recognised, Runtime};
+use crate::{Function, Language, Program, ReadSource, Recognised, Recogniser, Runtime};
 
 pub(crate) static LANGUAGE: Language =
-    Language { name: "PHP", recognise, is_dispatch, lock_wait: "" };
+    Language { name: "PHP", recognise: Recogniser::Runtime(recognise), is_dispatch, lock_wait: "" };
 
 /// Every build has the HTTP header that tells its version, also if it is stripped.
 const VERSION_PREFIX: &[u8] = b"X-Powered-By: PHP/";

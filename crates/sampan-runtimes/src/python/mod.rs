@@ -20,11 +20,13 @@ use self::binary::{Binary, Global};
 use self::layout::Layout;
 use self::objects::Objects;
 use self::qualify::Sources;
-use crate::{Function, Language, Program, ReadSource, Recognised, Runtime, Task, ThreadName};
+use crate::{
+    Function, Language, Program, ReadSource, Recognised, Recogniser, Runtime, Task, ThreadName,
+};
 
 pub(crate) static LANGUAGE: Language = Language {
     name: "Python",
-    recognise,
+    recognise: Recogniser::Runtime(recognise),
     is_dispatch: dispatch::is_dispatch,
     lock_wait: "[waiting for the GIL]",
 };

@@ -18,11 +18,11 @@ use sampan_stack::elf::Svma;
 
 use self::binary::Addresses;
 use self::layout::Layout;
-use crate::{Function, Language, Program, ReadSource, Recognised, Runtime, ThreadName};
+use crate::{Function, Language, Program, ReadSource, Recognised, Recogniser, Runtime, ThreadName};
 
 pub(crate) static LANGUAGE: Language = Language {
     name: "Ruby",
-    recognise,
+    recognise: Recogniser::Runtime(recognise),
     is_dispatch: dispatch::is_dispatch,
     lock_wait: "[waiting for the GVL]",
 };

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{JitFrame, UnwindTables};
+use super::{JitFrame, UnwindTables, VmFrame, VmStep};
 use crate::elf::Svma;
 
 /// The executable memory of one process at one moment.
@@ -25,6 +25,16 @@ pub trait Code {
 
     /// The frame of the generated code at `address`, if the runtime that made it is known.
     fn jit_frame(&self, _address: u64) -> Option<JitFrame> {
+        None
+    }
+
+    /// Whether the process has a virtual machine for [`Code::step_vm`].
+    fn has_vm(&self) -> bool {
+        false
+    }
+
+    /// Steps through `frame`, if it is the virtual machine's.
+    fn step_vm(&mut self, _frame: &VmFrame) -> Option<VmStep<'_>> {
         None
     }
 }

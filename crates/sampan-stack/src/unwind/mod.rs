@@ -23,6 +23,7 @@ mod registers;
 mod rule;
 mod skipped_frames;
 mod tables;
+mod vm;
 mod walk;
 mod x86_64;
 
@@ -36,4 +37,5 @@ pub use precise::{PreciseEvent, SkidInfo};
 pub use registers::{Registers, sample_mask};
 pub(crate) use tables::GoTable;
 pub use tables::UnwindTables;
+pub use vm::{VmCaller, VmFrame, VmStep};
 pub use walk::{MAX_FRAMES, UNKNOWN_CALLER, Unwinder, Unwound};

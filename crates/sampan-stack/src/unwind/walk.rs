@@ -11,7 +11,7 @@ use super::precise::{CallMatchCache, SkidInfo};
 use super::prefetch::Prefetcher;
 use super::rule::{End, Frame};
 use super::x86_64::X86_64;
-use super::{Code, Memory, Registers};
+use super::{Code, Memory, Registers, vm};
 
 /// The most frames of a stack. With the kernel's frames they still fit the 64 KB of a record.
 pub const MAX_FRAMES: usize = 8000;
@@ -73,7 +73,7 @@ impl Unwound {
     }
 
     #[inline(always)]
-    fn push<A: Architecture>(&mut self, address: u64, frame: &Frame) {
+    pub(super) fn push<A: Architecture>(&mut self, address: u64, frame: &Frame) {
         let values = A::PRESERVED.iter().map(|&register| frame.registers.last(register));
         let digest = values.fold(0u64, |digest, value| digest.rotate_left(11) ^ value);
         self.chain.push(address);
@@ -150,7 +150,7 @@ impl Unwinder {
         code: &mut impl Code,
         out: &mut Unwound,
     ) -> End {
-        let generation = code.generation();
+        let (generation, has_vm) = (code.generation(), code.has_vm());
         let mut not_code = Truncation::NoBinary;
         let mut has_left_stack = false;
         loop {
@@ -168,6 +168,13 @@ impl Unwinder {
             }
             let is_first = out.chain.is_empty();
             let address = frame.ip + u64::from(frame.exact && !is_first);
+            if has_vm && let Some(stepped) = vm::step::<A>((frame, address), memory, code, out) {
+                not_code = Truncation::BadFrame;
+                match stepped {
+                    Ok(()) => continue,
+                    Err(end) => return end,
+                }
+            }
             let stepped = match self.cache.rule::<A>(frame.ip, frame.exact, generation, code) {
                 Rule::Compact(rule) => {
                     out.push::<A>(address, frame);

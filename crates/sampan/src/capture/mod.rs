@@ -8,20 +8,23 @@ mod kernel;
 mod preempt;
 mod targets;
 mod triggers;
+mod vm;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_capture::Table;
 use sampan_data::{Attr, Pid, Record, Sample, Tid, Warning, warning};
 use sampan_files::merge_untrusted_uids;
+use sampan_runtimes::LANGUAGES;
 
 pub(crate) use self::kernel::KernelCapture;
 pub(crate) use self::preempt::RING as TRIGGER_RING;
 use self::targets::{Change, Targets};
 pub(crate) use self::targets::{LoadedRuntime, ThreadReader};
 use self::triggers::Triggers;
+pub(crate) use self::vm::LoadedVm;
 use crate::lock::lock;
 use crate::symbolize::Binary;
 
@@ -68,6 +71,8 @@ struct Findings {
     /// The processes whose runtime we may not read. They keep their native stacks.
     denied: FxHashSet<Pid>,
     untrusted_uid: Option<u32>,
+    /// How soon the samples of each process with a virtual machine must be unwound.
+    patience: FxHashMap<Pid, Duration>,
 }
 
 impl LiveCapture {
@@ -112,21 +117,32 @@ impl LiveCapture {
         if let (Record::Fork(fork), Backend::Preempt { triggers, .. }) = (record, &self.backend) {
             lock(triggers).inherit(fork);
         }
+        if let Record::Exit(exit) = record
+            && exit.tid == exit.pid.main_thread()
+        {
+            lock(&self.findings).patience.remove(&exit.pid);
+        }
         self.apply(self.targets.observe(record));
     }
 
     /// The same for a mapping of code.
     pub(crate) fn observe_mapping(&self, mmap: &sampan_data::Mmap, binary: &Arc<Binary>) {
-        let found = binary.runtime().filter(|_| self.wants.runtimes);
-        if let Some((_, Err(name))) = found {
-            self.warn(warning!(
-                MissingNames,
-                "sampan cannot read the frames of {name}, so its stacks are native only."
-            ));
-        }
-        let Some(runtime) = found.and_then(|_| LoadedRuntime::mapped_by(mmap, binary)) else {
+        if !self.wants.runtimes {
             return;
-        };
+        }
+        match binary.vm() {
+            Some((_, Err(name))) => self.warn_of_version(name),
+            Some((language, Ok(vm))) if self.may_read(mmap, LANGUAGES[*language].name) => {
+                self.note_owner(mmap.pid);
+                let patience = Duration::from_nanos(vm.patience_ns());
+                lock(&self.findings).patience.insert(mmap.pid, patience);
+            }
+            _ => {}
+        }
+        if let Some((_, Err(name))) = binary.runtime() {
+            self.warn_of_version(name);
+        }
+        let Some(runtime) = LoadedRuntime::mapped_by(mmap, binary) else { return };
         let name = runtime.language().name;
         if self.kernel().is_none() && self.wants.events.is_empty() {
             let text = format!(
@@ -134,22 +150,39 @@ impl LiveCapture {
             );
             return self.warn(warning!(MissingPrivilege, "{text}"));
         }
-        let probe = sampan_event::memory::read(mmap.pid.main_thread(), mmap.start, &mut [0]);
-        if self.kernel().is_none()
-            && probe.is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
-        {
-            let cure = match sampan_event::limits::kernel_setting::<u8>("yama/ptrace_scope") {
-                Some(1..) => {
-                    "start it with `sampan record -- COMMAND`, set kernel.yama.ptrace_scope to 0, or run as root"
-                }
-                _ => "run as root",
-            };
-            self.warn(warning!(MissingPrivilege, "The stacks have no {name} frames, since this user may not read the process's memory; {cure}."));
-            lock(&self.findings).denied.insert(mmap.pid);
-            return;
+        if self.kernel().is_some() || self.may_read(mmap, name) {
+            self.note_owner(mmap.pid);
+            self.apply(self.targets.load(mmap, runtime));
         }
-        self.note_owner(mmap.pid);
-        self.apply(self.targets.load(mmap, runtime));
+    }
+
+    fn warn_of_version(&self, name: &str) {
+        self.warn(warning!(
+            MissingNames,
+            "sampan cannot read the frames of {name}, so its stacks are native only."
+        ));
+    }
+
+    /// Whether we may read the process that maps a runtime of the language `name`. If not, the user is told.
+    fn may_read(&self, mmap: &sampan_data::Mmap, name: &str) -> bool {
+        let probe = sampan_event::memory::read(mmap.pid.main_thread(), mmap.start, &mut [0]);
+        if !probe.is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied) {
+            return true;
+        }
+        let cure = match sampan_event::limits::kernel_setting::<u8>("yama/ptrace_scope") {
+            Some(1..) => {
+                "start it with `sampan record -- COMMAND`, set kernel.yama.ptrace_scope to 0, or run as root"
+            }
+            _ => "run as root",
+        };
+        self.warn(warning!(MissingPrivilege, "The stacks have no {name} frames, since this user may not read the process's memory; {cure}."));
+        lock(&self.findings).denied.insert(mmap.pid);
+        false
+    }
+
+    /// How soon samples must be unwound, if any process has a virtual machine whose tables change.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        lock(&self.findings).patience.values().min().copied()
     }
 
     /// Does what had to wait for a new program to settle. Call it often.

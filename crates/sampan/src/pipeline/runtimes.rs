@@ -10,8 +10,9 @@ use sampan_event::procfs;
 use sampan_runtimes::ThreadName;
 
 use super::Pipeline;
+use super::processes::Tasks;
 use super::unwind::CaptureReader;
-use crate::capture::{LiveCapture, LoadedRuntime};
+use crate::capture::LiveCapture;
 use crate::symbolize::RuntimeAddress;
 
 /// The least time between two readings of a process's names, for each thread that it has, and in all.
@@ -43,12 +44,14 @@ pub(super) struct ThreadNames {
 
 impl ThreadNames {
     /// Looks a thread up in the latest reading, which is renewed if that is due.
-    fn look_up(&mut self, (pid, tid): (Pid, Tid), loaded: &LoadedRuntime, now: u64) -> bool {
+    fn look_up(&mut self, (pid, tid): (Pid, Tid), tasks: &Tasks, now: u64) -> bool {
         let (names, due_at) = self.readings.entry(pid).or_default();
         if now >= *due_at {
-            *names = loaded
-                .runtime
-                .thread_names(&mut ProcessMemory::new(pid.main_thread()), loaded.bias);
+            let memory = &mut ProcessMemory::new(pid.main_thread());
+            *names = tasks
+                .runtime(pid)
+                .map_or(Vec::new(), |it| it.runtime.thread_names(memory, it.bias));
+            names.extend(tasks.vm(pid).into_iter().flat_map(|vm| vm.thread_names(memory)));
             *due_at = now + (names.len() as u64 * PAUSE_PER_THREAD_NS).max(LEAST_PAUSE_NS);
         }
         let Inputs { thread_pointer, .. } = Inputs::of_thread(tid);
@@ -127,10 +130,9 @@ impl Pipeline {
     /// Reads the names of the threads that have just started.
     pub(super) fn name_young_threads(&mut self) {
         for (pid, tid, born) in std::mem::take(&mut self.thread_names.young) {
-            let Some(loaded) = self.processes.tasks.runtime(pid) else { continue };
             let is_alive = self.thread_names.threads.contains_key(&tid);
             if is_alive
-                && !self.thread_names.look_up((pid, tid), loaded, self.now)
+                && !self.thread_names.look_up((pid, tid), &self.processes.tasks, self.now)
                 && self.now < born + YOUTH_NS
             {
                 self.thread_names.young.push((pid, tid, born));
@@ -144,14 +146,15 @@ impl Pipeline {
         let (names, tasks) = (&mut self.thread_names, &mut self.processes.tasks);
         let (pid, tid, name) = match record {
             Record::Sample(sample) if sample.tid != sample.pid.main_thread() => {
-                let (loaded, (pid, tid)) = (tasks.runtime(sample.pid)?, (sample.pid, sample.tid));
+                let (pid, tid) =
+                    tasks.has_language(sample.pid).then_some((sample.pid, sample.tid))?;
                 let runs_language = || {
                     sample.callchain.iter().any(|&entry| RuntimeAddress::of_entry(entry).is_some())
                 };
                 if names.threads.get(&tid).is_none_or(|thread| self.now >= thread.due_at)
                     && runs_language()
                 {
-                    names.look_up((pid, tid), loaded, self.now);
+                    names.look_up((pid, tid), tasks, self.now);
                 }
                 let thread = names.threads.get_mut(&tid).filter(|thread| !thread.is_recorded)?;
                 let name = OsStr::new(thread.name.as_ref()?).into();
@@ -160,7 +163,7 @@ impl Pipeline {
                 thread.is_recorded = true;
                 (pid, tid, name)
             }
-            Record::Fork(fork) if !fork.preexisting && tasks.runtime(fork.pid).is_some() => {
+            Record::Fork(fork) if !fork.preexisting && tasks.has_language(fork.pid) => {
                 if fork.pid == fork.parent_pid {
                     names.threads.insert(fork.tid, NamedThread::default());
                     names.young.push((fork.pid, fork.tid, record.time()?));

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use sampan_data::BuildId;
 use sampan_demangle::readable;
-use sampan_runtimes::{Program, Runtime};
+use sampan_runtimes::{Program, Runtime, Vm};
 use sampan_stack::elf::{Elf, FileOffset, Svma, debug_file};
 use sampan_stack::symbols::{Frame, PerfMap, Symbols};
 use sampan_stack::unwind::{UnwindTables, lacks_call_site};
@@ -29,11 +29,12 @@ pub(crate) struct Binary {
     perf_map_names: Mutex<PerfMap>,
     /// For a debug file that stands in for its binary, what turns a file offset into an address.
     assumed_bias: Option<u64>,
-    runtime: OnceLock<Option<FoundRuntime>>,
+    runtime: OnceLock<Option<Found<dyn Runtime>>>,
+    vm: OnceLock<Option<Found<dyn Vm>>>,
 }
 
 /// The index of a language, and its runtime or the name of a version that we cannot read.
-type FoundRuntime = (usize, Result<Arc<dyn Runtime>, String>);
+type Found<T> = (usize, Result<Arc<T>, String>);
 
 /// No source file that is read is larger.
 const LARGEST_SOURCE: u64 = 8 << 20;
@@ -52,6 +53,7 @@ impl Binary {
             perf_map_names: Mutex::default(),
             assumed_bias: None,
             runtime: OnceLock::new(),
+            vm: OnceLock::new(),
         }
     }
 
@@ -72,9 +74,17 @@ impl Binary {
     }
 
     /// The language runtime that it holds, if any.
-    pub fn runtime(&self) -> Option<&FoundRuntime> {
+    pub fn runtime(&self) -> Option<&Found<dyn Runtime>> {
         let recognise = || sampan_runtimes::recognise(&Program::new(self.elf.clone()));
         self.runtime
+            .get_or_init(|| recognise().map(|(language, found)| (language, found.map(Arc::from))))
+            .as_ref()
+    }
+
+    /// The virtual machine that it holds, if any.
+    pub fn vm(&self) -> Option<&Found<dyn Vm>> {
+        let recognise = || sampan_runtimes::recognise_vm(&Program::new(self.elf.clone()));
+        self.vm
             .get_or_init(|| recognise().map(|(language, found)| (language, found.map(Arc::from))))
             .as_ref()
     }

@@ -1,6 +1,6 @@
 //! The made-up addresses that stand for a language's frames in a call chain. See docs/file-format.md.
 
-use sampan_runtimes::{FunctionId, LANGUAGES};
+use sampan_runtimes::{Frame, FunctionId, LANGUAGES};
 
 /// The highest 24 bits. No CPU has such addresses, and a chain of frame pointers that has gone astray hardly ever does.
 const MARK: u64 = 0x7e_53_4d;
@@ -25,6 +25,12 @@ pub(crate) enum RuntimeFrame {
     LockWait,
     /// The line is 0 if it is not known.
     Call { function: FunctionId, line: u32 },
+}
+
+impl RuntimeFrame {
+    pub(crate) fn of(Frame { function, line }: Frame) -> Self {
+        function.map_or(Self::Unknown, |function| Self::Call { function, line })
+    }
 }
 
 impl RuntimeAddress {

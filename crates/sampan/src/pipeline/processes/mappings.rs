@@ -11,7 +11,7 @@ use sampan_profile::{ModuleKind, UNKNOWN_MODULE};
 use sampan_stack::space::Region;
 
 use super::{ProcessTable, Subject};
-use crate::capture::LoadedRuntime;
+use crate::capture::{LoadedRuntime, LoadedVm};
 use crate::pipeline::callchain::{branch_addresses, frame_addresses};
 use crate::symbolize::module::{
     ANONYMOUS, SMALLEST_PAGE, file_key, is_hidden_module, jit_key, ksymbol_key, named_key,
@@ -52,6 +52,10 @@ impl ProcessTable {
             && process.runtime.as_ref().is_none_or(|old| !old.is_mapped_in(mmap.pid))
         {
             process.runtime = Some(new);
+        }
+        // V8 maps a part of its binary a second time.
+        if self.finds_runtimes && process.vm.is_none() {
+            process.vm = content.binary().and_then(|binary| LoadedVm::mapped_by(mmap, binary));
         }
         process
             .runtime

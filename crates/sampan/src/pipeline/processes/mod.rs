@@ -18,8 +18,7 @@ pub(crate) use self::code_map::CodeMap;
 use self::code_map::KernelSpace;
 pub(crate) use self::mappings::void;
 pub(crate) use self::modules::ModuleTable;
-use self::tasks::Tasks;
-pub(crate) use self::tasks::{LINGER_NS, Space, Thread};
+pub(crate) use self::tasks::{LINGER_NS, Space, Tasks, Thread};
 use super::callchain::FrameAddress;
 use crate::symbolize::{Binary, Module, RecordedBinaries};
 

@@ -10,7 +10,7 @@ use sampan_data::{Comm, CommandLine, Pid, Task, Tid};
 use sampan_profile::{ProfileBuilder, ThreadId};
 use sampan_stack::space::AddressSpace;
 
-use crate::capture::LoadedRuntime;
+use crate::capture::{LoadedRuntime, LoadedVm};
 use crate::pipeline::callchain::RecentStack;
 use crate::symbolize::Module;
 
@@ -28,6 +28,8 @@ pub(crate) struct Process {
     threads: usize,
     /// The language runtime that it has loaded, if its frames are wanted.
     pub(crate) runtime: Option<LoadedRuntime>,
+    /// Likewise its virtual machine.
+    pub(crate) vm: Option<LoadedVm>,
     /// Whether any of its mappings may be JIT code.
     pub(crate) has_jit_code: bool,
     /// If it inherited JIT code: the time of its fork, and its mappings then.
@@ -105,6 +107,14 @@ impl Tasks {
         self.processes.get(&pid)?.runtime.as_ref()
     }
 
+    pub(crate) fn vm(&self, pid: Pid) -> Option<&LoadedVm> {
+        self.processes.get(&pid)?.vm.as_ref()
+    }
+
+    pub(crate) fn has_language(&self, pid: Pid) -> bool {
+        self.processes.get(&pid).is_some_and(|it| it.runtime.is_some() || it.vm.is_some())
+    }
+
     pub(crate) fn find(&mut self, pid: Pid) -> Option<&mut Process> {
         self.processes.get_mut(&pid)
     }
@@ -155,6 +165,7 @@ impl Tasks {
         let parent =
             self.processes.get(&fork.parent_pid).filter(|_| is_new && fork.pid != fork.parent_pid);
         let runtime = parent.and_then(|parent| parent.runtime.clone());
+        let vm = parent.and_then(|parent| parent.vm.clone());
         let inherited =
             parent.map(|parent| (parent.space.clone(), parent.title.clone(), parent.has_jit_code));
         let (process, thread) = self.thread(fork.pid, fork.tid);
@@ -169,6 +180,7 @@ impl Tasks {
             title,
             threads,
             runtime,
+            vm,
             has_jit_code,
             inherited,
             ..Process::default()

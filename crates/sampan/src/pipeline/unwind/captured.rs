@@ -26,7 +26,7 @@ pub(super) fn stack_pieces(sample: &Sample) -> Vec<(u64, &[u8])> {
 
 pub(crate) struct CaptureReader {
     pub(crate) capture: Arc<LiveCapture>,
-    functions: Arc<FunctionTable>,
+    pub(super) functions: Arc<FunctionTable>,
     walker: Walker,
     hints: HintLearner,
     /// Buffers for the sample in hand.
@@ -135,12 +135,7 @@ impl CaptureReader {
         capture: &[u8],
     ) -> Vec<NamedFrame> {
         self.walk(loaded, capture);
-        let calls = self.stack.frames.iter().map(|frame| {
-            frame.function.map_or(RuntimeFrame::Unknown, |function| RuntimeFrame::Call {
-                function,
-                line: frame.line,
-            })
-        });
+        let calls = self.stack.frames.iter().map(|&frame| RuntimeFrame::of(frame));
         let frames = calls.chain((!self.stack.is_whole).then_some(RuntimeFrame::Unknown));
         frames
             .filter_map(|frame| {

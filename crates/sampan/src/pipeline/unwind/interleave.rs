@@ -65,10 +65,7 @@ pub(super) fn interleave(
     };
     let frames = |merged: &mut Vec<Merged>, range: Range<usize>| {
         let is_last = range.end == stack.frames.len() && !range.is_empty();
-        merged.extend(stack.frames[range].iter().map(|frame| {
-            let call = |function| RuntimeFrame::Call { function, line: frame.line };
-            Merged::Runtime(frame.function.map_or(RuntimeFrame::Unknown, call))
-        }));
+        merged.extend(stack.frames[range].iter().map(|&it| Merged::Runtime(RuntimeFrame::of(it))));
         merged
             .extend((is_last && !stack.is_whole).then_some(Merged::Runtime(RuntimeFrame::Unknown)));
     };

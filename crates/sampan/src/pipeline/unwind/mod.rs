@@ -4,64 +4,29 @@ mod captured;
 mod hints;
 mod interleave;
 mod live_memory;
+mod mapped_code;
 mod skid;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use rustc_hash::FxHashSet;
 use sampan_data::{
     Arch, Attr, BranchSampleType, CpuMode, EventDesc, Pid, Record, Sample, SampleType,
     StackQuality, Tid, Truncation, context,
 };
-use sampan_stack::elf::FileOffset;
-use sampan_stack::unwind::{
-    Code, CodeLocation, JitFrame, PreciseEvent, Registers, StackCopy, StackStitcher, Unwinder,
-    Unwound,
-};
+use sampan_stack::unwind::{PreciseEvent, Registers, StackCopy, StackStitcher, Unwinder, Unwound};
 
 pub(super) use self::captured::CaptureReader;
 use self::live_memory::LiveMemory;
+use self::mapped_code::{MappedCode, ProcessCode};
 use self::skid::{Evidence, KernelFrames};
 use super::processes::{ProcessTable, Space};
 use super::{Input, callchain};
-use crate::capture::LoadedRuntime;
 use crate::parallel;
-use crate::symbolize::{Origin, Symbolizer};
+use crate::symbolize::Symbolizer;
 
 /// How many samples a thread takes at once. Fewer would not repay starting it.
 const SHARE: usize = 16;
-
-struct MappedCode<'a> {
-    space: &'a Space,
-    thread: Tid,
-    live: Option<&'a LiveMemory>,
-    runtime: Option<&'a LoadedRuntime>,
-}
-
-impl Code for MappedCode<'_> {
-    fn generation(&self) -> u64 {
-        self.space.generation()
-    }
-
-    fn find(&mut self, address: u64) -> CodeLocation<'_> {
-        let Some(region) = self.space.find(address) else { return CodeLocation::Nothing };
-        let Origin::File(_) = &region.content.origin else { return CodeLocation::Jit };
-        let Some(binary) = region.content.binary() else { return CodeLocation::Unopened };
-        match binary.elf().address_of(FileOffset(region.offset_of(address))) {
-            Some(address) => CodeLocation::Binary(binary.tables(), address),
-            None => CodeLocation::Jit,
-        }
-    }
-
-    fn read_jit(&mut self, address: u64, len: u64) -> Option<Bytes> {
-        self.live?.read(self.thread, address, len)
-    }
-
-    fn jit_frame(&self, address: u64) -> Option<JitFrame> {
-        self.runtime?.jit_frame(address)
-    }
-}
 
 /// How an event's samples get their call chains.
 struct EventKind {
@@ -79,6 +44,7 @@ pub(super) struct Walker {
     unwinder: Unwinder,
     /// `None` for a file, whose processes are gone.
     live: Option<LiveMemory>,
+    entries: Vec<u64>,
 }
 
 pub(super) struct SampleUnwinder {
@@ -205,9 +171,13 @@ impl SampleUnwinder {
             }
             count += 1;
         }
-        let runtime_of =
-            |pid| processes.finds_runtimes.then(|| processes.tasks.runtime(pid)).flatten();
-        self.unwind_copies(&mut copies, threads, space_of, runtime_of);
+        let tasks = processes.finds_runtimes.then_some(&processes.tasks);
+        let functions = self.captures.as_ref().map(|it| it.functions.clone());
+        self.unwind_copies(&mut copies, threads, |pid| ProcessCode {
+            space: space_of(pid),
+            runtime: tasks.and_then(|tasks| tasks.runtime(pid)),
+            vm: tasks.and_then(|tasks| tasks.vm(pid)).zip(functions.as_deref()),
+        });
         count
     }
 
@@ -255,8 +225,9 @@ impl SampleUnwinder {
         };
         chain.chain.extend(sample.callchain.drain(frames));
         chain.quality = sample.quality;
-        let Walker { unwinder, live } = &mut self.walkers[0];
-        let mut code = MappedCode { space, thread: sample.tid, live: live.as_ref(), runtime: None };
+        let Walker { unwinder, live, entries } = &mut self.walkers[0];
+        let process = ProcessCode { space, runtime: None, vm: None };
+        let mut code = MappedCode { process, sample, live: live.as_ref(), entries };
         unwinder.tie_chain(event, &mut code, &mut chain);
         self.skid.note(sample.event, chain.skid);
         if self.skid.shows_skid(sample.event, chain.skid) {
@@ -271,8 +242,7 @@ impl SampleUnwinder {
         &mut self,
         samples: &mut [&mut Sample],
         threads: usize,
-        space_of: impl Fn(Pid) -> &'a Space + Sync,
-        runtime_of: impl Fn(Pid) -> Option<&'a LoadedRuntime> + Sync,
+        code_of: impl Fn(Pid) -> ProcessCode<'a> + Sync,
     ) {
         let (threads, mut walked) =
             (threads.min(samples.len().div_ceil(SHARE)), std::mem::take(&mut self.walked));
@@ -283,13 +253,7 @@ impl SampleUnwinder {
         parallel::share(&mut self.walkers[..threads], jobs, |walker, (samples, stacks)| {
             for (sample, stack) in samples.iter().zip(stacks) {
                 let is_precise = is_precise(arch, events, sample);
-                walker.walk(
-                    arch,
-                    is_precise,
-                    sample,
-                    (space_of(sample.pid), runtime_of(sample.pid)),
-                    stack,
-                );
+                walker.walk(arch, is_precise, sample, code_of(sample.pid), stack);
             }
         });
         // What later samples show of an event's skid holds for its first ones too.
@@ -297,7 +261,7 @@ impl SampleUnwinder {
             self.skid.note(sample.event, stack.skid);
         }
         for (sample, stack) in samples.iter_mut().zip(&mut walked) {
-            self.complete(sample, stack, space_of(sample.pid), runtime_of(sample.pid));
+            self.complete(sample, stack, code_of(sample.pid));
         }
         self.walked = walked;
     }
@@ -308,8 +272,7 @@ impl SampleUnwinder {
         &mut self,
         sample: &mut Sample,
         unwound: &mut Unwound,
-        space: &Space,
-        runtime: Option<&LoadedRuntime>,
+        ProcessCode { space, runtime, .. }: ProcessCode,
     ) {
         let (stack, is_precise) = (std::mem::take(&mut sample.user_stack), self.is_precise(sample));
         if is_precise {
@@ -380,7 +343,11 @@ impl SampleUnwinder {
 
 impl Walker {
     fn new(is_live: bool) -> Self {
-        Self { unwinder: Unwinder::new(), live: is_live.then(LiveMemory::default) }
+        Self {
+            unwinder: Unwinder::new(),
+            live: is_live.then(LiveMemory::default),
+            entries: Vec::new(),
+        }
     }
 
     fn walk(
@@ -388,7 +355,7 @@ impl Walker {
         arch: Arch,
         is_precise: bool,
         sample: &Sample,
-        (space, runtime): (&Space, Option<&LoadedRuntime>),
+        process: ProcessCode,
         out: &mut Unwound,
     ) {
         let Some(registers) = &sample.user_regs else { return out.clear() };
@@ -396,7 +363,8 @@ impl Walker {
         let pieces = captured::stack_pieces(sample);
         let memory =
             StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack).with_pieces(&pieces);
-        let code = &mut MappedCode { space, thread: sample.tid, live: self.live.as_ref(), runtime };
+        let (live, entries) = (self.live.as_ref(), &mut self.entries);
+        let code = &mut MappedCode { process, sample, live, entries };
         // After an event in the kernel, the user registers are those with which the thread entered it.
         if is_precise && sample.mode == CpuMode::User {
             self.unwinder.unwind_precise(user_event(sample), &registers, &memory, code, out);

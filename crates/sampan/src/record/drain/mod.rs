@@ -21,6 +21,7 @@ use crate::{Error, Result};
 const TICK: Duration = Duration::from_millis(100);
 /// How long they gather while the drain wakes often to poll sleeping threads.
 const GATHERING: Duration = Duration::from_millis(8);
+const IDLE_VM: Duration = Duration::from_millis(20);
 
 pub(crate) struct Drain {
     rings: Vec<CpuRings>,
@@ -62,13 +63,19 @@ impl Drain {
             let idle = matches!(request, Err(TryRecvError::Empty));
             let finished = matches!(request, Err(TryRecvError::Disconnected));
             let mut watermark = self.pass();
+            let patience = self.filter.captures.as_ref().and_then(|it| it.capture.patience());
+            // While no records come, a virtual machine is looked at less often.
+            let patience = patience
+                .map(|it| if self.filter.latest() > watermark { it } else { it.max(IDLE_VM) });
             let timeout = self.filter.timeout().filter(|_| idle);
-            if timeout.is_some() && handed_over.elapsed() < GATHERING {
+            if timeout.is_some()
+                && handed_over.elapsed() < patience.map_or(GATHERING, |it| it.min(GATHERING))
+            {
                 first_readable(&[self.poller.as_fd()], timeout);
                 continue;
             }
             handed_over = Instant::now();
-            if !idle {
+            if !idle || patience.is_some() {
                 watermark = self.pass();
             }
             if finished {
@@ -101,6 +108,7 @@ impl Drain {
                 .timeout()
                 .into_iter()
                 .chain(settling)
+                .chain(patience)
                 .fold(TICK, Duration::min);
             if timeout.is_some() {
                 first_readable(&[self.poller.as_fd()], self.filter.timeout());

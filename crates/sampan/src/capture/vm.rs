@@ -1,0 +1,70 @@
+//! A virtual machine in one process, with the walker that all threads of the pipeline share.
+
+use std::sync::{Arc, Mutex};
+
+use sampan_capture::ProcessMemory;
+use sampan_data::{Mmap, Sample, Tid};
+use sampan_runtimes::{Frame, FunctionTable, Reading, ThreadName, VmWalker};
+use sampan_stack::elf::FileOffset;
+use sampan_stack::unwind::{VmFrame, VmStep};
+
+use crate::clock;
+use crate::lock::lock;
+use crate::symbolize::{Binary, RuntimeAddress, RuntimeFrame};
+
+#[derive(Clone)]
+pub(crate) struct LoadedVm {
+    pub(crate) binary: Arc<Binary>,
+    /// Its index in [`LANGUAGES`](sampan_runtimes::LANGUAGES).
+    language: usize,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    walker: Box<dyn VmWalker>,
+    memory: ProcessMemory,
+    read_at: u64,
+    frames: Vec<Frame>,
+}
+
+impl LoadedVm {
+    /// The one that a mapping of `binary` loads, if any.
+    pub(crate) fn mapped_by(mmap: &Mmap, binary: &Arc<Binary>) -> Option<Self> {
+        let (language, vm) = binary.vm()?;
+        let address = binary.elf().address_of_mapping(FileOffset(mmap.offset), mmap.len)?;
+        let walker = vm.as_ref().ok()?.walker(mmap.start.wrapping_sub(address.0));
+        let memory = ProcessMemory::new(Tid::NONE);
+        let state = Arc::new(Mutex::new(State { walker, memory, read_at: 0, frames: Vec::new() }));
+        Some(Self { binary: binary.clone(), language: *language, state })
+    }
+
+    /// Steps through a frame of `sample`, and puts the made-up addresses of its functions into `entries`.
+    pub(crate) fn step<'a>(
+        &self,
+        (frame, in_binary): (&VmFrame, Option<u64>),
+        sample: &Sample,
+        functions: &FunctionTable,
+        entries: &'a mut Vec<u64>,
+    ) -> Option<VmStep<'a>> {
+        let State { walker, memory, read_at, frames } = &mut *lock(&self.state);
+        let sampled_at = sample.time.unwrap_or(*read_at);
+        // All samples of a batch are older than its first reading, and share it.
+        if *read_at == 0 || sampled_at > *read_at {
+            *read_at = clock::now().max(sampled_at);
+            memory.renew(sample.pid.main_thread());
+        }
+        frames.clear();
+        let mut reading = Reading { memory, sampled_at, read_at: *read_at, functions };
+        let caller = walker.step(frame, in_binary, &mut reading, frames)?;
+        entries.clear();
+        entries.extend(frames.iter().map(|&frame| {
+            RuntimeAddress { language: self.language, frame: RuntimeFrame::of(frame) }.entry()
+        }));
+        let replaces_address = in_binary.is_none() && !entries.is_empty();
+        Some(VmStep { entries, replaces_address, caller })
+    }
+
+    pub(crate) fn thread_names(&self, memory: &mut ProcessMemory) -> Vec<ThreadName> {
+        lock(&self.state).walker.thread_names(memory)
+    }
+}
