@@ -13,6 +13,11 @@ const MOST_READ_AHEAD: usize = 1024;
 pub trait Memory {
     /// Fills `bytes` from `address` on, as far as that can be read, and says how far that is.
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize;
+
+    /// The same, as of now, where reads are otherwise cached.
+    fn read_anew(&mut self, address: u64, bytes: &mut [u8]) -> usize {
+        self.read(address, bytes)
+    }
 }
 
 impl dyn Memory + '_ {
@@ -95,9 +100,13 @@ impl ProcessMemory {
 }
 
 impl Memory for ProcessMemory {
+    fn read_anew(&mut self, address: u64, bytes: &mut [u8]) -> usize {
+        memory::read(self.thread, address, bytes).unwrap_or(0)
+    }
+
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
         if bytes.len() > BLOCK {
-            return memory::read(self.thread, address, bytes).unwrap_or(0);
+            return self.read_anew(address, bytes);
         }
         let mut done = 0;
         while done < bytes.len() {

@@ -9,6 +9,7 @@
 
 pub mod frames;
 mod function;
+mod hotspot;
 mod php;
 mod program;
 mod python;
@@ -26,7 +27,8 @@ pub use self::vm::{Reading, RecognisedVm, Vm, VmWalker};
 pub use self::walker::{Frame, Run, RuntimeStack, Walker};
 
 /// Every language. Recordings hold its index, so a new one goes at the end.
-pub static LANGUAGES: &[&Language] = &[&python::LANGUAGE, &ruby::LANGUAGE, &php::LANGUAGE];
+pub static LANGUAGES: &[&Language] =
+    &[&python::LANGUAGE, &ruby::LANGUAGE, &php::LANGUAGE, &hotspot::LANGUAGE];
 
 /// A language whose runtime we can read.
 pub struct Language {
@@ -37,6 +39,8 @@ pub struct Language {
     /// Whether a native function of this name only passes a call on within the interpreter. Reports hide those. They
     /// also ask about `[jit]`, which stands for generated code that runs the language frame outside it.
     pub is_dispatch: fn(&str) -> bool,
+    /// Whether a function's name says where it is defined, so that reports need not add its file.
+    pub has_unique_names: bool,
     /// The frame that is added above [`Runtime::lock_waits`].
     pub lock_wait: &'static str,
 }

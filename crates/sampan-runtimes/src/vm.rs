@@ -37,7 +37,7 @@ pub trait VmWalker: Send {
     /// native unwinder.
     ///
     /// It is asked about generated code, and about the machine's own binary: then `in_binary` is the address of
-    /// `frame.ip` there. Generated code is shown by its `frames` alone, or as `[jit]` if it has none.
+    /// `frame.ip` there. Generated code is shown by its `frames` alone, and so not at all if it has none.
     fn step(
         &mut self,
         frame: &VmFrame,

@@ -14,8 +14,13 @@ use sampan_data::Arch;
 use self::layout::{LAYOUTS, Layout};
 use crate::{Function, Language, Program, ReadSource, Recognised, Recogniser, Runtime};
 
-pub(crate) static LANGUAGE: Language =
-    Language { name: "PHP", recognise: Recogniser::Runtime(recognise), is_dispatch, lock_wait: "" };
+pub(crate) static LANGUAGE: Language = Language {
+    name: "PHP",
+    recognise: Recogniser::Runtime(recognise),
+    is_dispatch,
+    has_unique_names: false,
+    lock_wait: "",
+};
 
 /// Every build has the HTTP header that tells its version, also if it is stripped.
 const VERSION_PREFIX: &[u8] = b"X-Powered-By: PHP/";

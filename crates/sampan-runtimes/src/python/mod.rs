@@ -28,6 +28,7 @@ pub(crate) static LANGUAGE: Language = Language {
     name: "Python",
     recognise: Recogniser::Runtime(recognise),
     is_dispatch: dispatch::is_dispatch,
+    has_unique_names: false,
     lock_wait: "[waiting for the GIL]",
 };
 

@@ -24,6 +24,7 @@ pub(crate) static LANGUAGE: Language = Language {
     name: "Ruby",
     recognise: Recogniser::Runtime(recognise),
     is_dispatch: dispatch::is_dispatch,
+    has_unique_names: false,
     lock_wait: "[waiting for the GVL]",
 };
 

@@ -10,6 +10,7 @@ mod architecture;
 mod cache;
 mod call_targets;
 mod code;
+mod emulator;
 mod expression;
 mod function_analysis;
 mod join;
@@ -29,6 +30,7 @@ mod x86_64;
 
 pub(crate) use aarch64::aarch64_stub_slot;
 pub use code::{Code, CodeLocation};
+pub use emulator::{Emulator, Flow, call_before};
 pub use join::StackStitcher;
 pub use known_jit::{JitFrame, JitLayout};
 pub use memory::{Memory, StackCopy};

@@ -60,7 +60,7 @@ impl LoadedVm {
         entries.extend(frames.iter().map(|&frame| {
             RuntimeAddress { language: self.language, frame: RuntimeFrame::of(frame) }.entry()
         }));
-        let replaces_address = in_binary.is_none() && !entries.is_empty();
+        let replaces_address = in_binary.is_none() && (caller.is_ok() || !entries.is_empty());
         Some(VmStep { entries, replaces_address, caller })
     }
 

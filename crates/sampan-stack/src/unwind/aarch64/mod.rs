@@ -1,7 +1,9 @@
 //! aarch64: its registers, and the well-known code that has no usable tables.
 
+mod emulate;
 mod scan;
 
+pub(super) use self::emulate::emulate;
 use self::scan::signed;
 use super::architecture::Architecture;
 use super::code::Text;

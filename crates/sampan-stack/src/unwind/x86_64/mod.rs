@@ -1,5 +1,6 @@
 //! x86-64: its registers, and the well-known code that has no usable tables.
 
+mod emulate;
 pub(super) mod flow;
 mod function_analysis;
 mod saved_sp;
@@ -7,6 +8,7 @@ mod scan;
 
 use memchr::memmem;
 
+pub(super) use self::emulate::emulate;
 use self::scan::Scanned;
 use super::architecture::Architecture;
 use super::code::Text;

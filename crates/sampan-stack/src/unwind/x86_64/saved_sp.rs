@@ -9,7 +9,7 @@ use super::scan::operand;
 use crate::unwind::no_cfi::SavedSp;
 
 /// The DWARF number of each register, by its number in instructions.
-const DWARF: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+pub(super) const DWARF: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 const RSP: u8 = 4;
 const RBP: u8 = 5;
 /// `rbx`, `rbp` and `r12` to `r15`.
@@ -114,13 +114,13 @@ fn word_bit(position: i64) -> Option<u128> {
 }
 
 /// The number of a 64-bit register.
-fn whole(operand: &Operand) -> Option<u8> {
+pub(super) fn whole(operand: &Operand) -> Option<u8> {
     let Operand::Register { reg } = *operand else { return None };
     (reg.class() == register_class::Q).then(|| reg.num() & 15)
 }
 
 /// The register and the distance of an address that has no more to it.
-fn based(operand: &Operand) -> Option<(u8, i64)> {
+pub(super) fn based(operand: &Operand) -> Option<(u8, i64)> {
     let (reg, distance) = match *operand {
         Operand::MemDeref { base } => (base, 0),
         Operand::Disp { base, disp } => (base, disp.into()),
@@ -130,7 +130,7 @@ fn based(operand: &Operand) -> Option<(u8, i64)> {
 }
 
 /// A bit for each general register that `instruction` may change.
-fn written(instruction: &Instruction, first: &Operand, second: &Operand) -> u16 {
+pub(super) fn written(instruction: &Instruction, first: &Operand, second: &Operand) -> u16 {
     let bit = |operand: &Operand| match *operand {
         Operand::Register { reg } => general(reg).map_or(0, |number| 1 << number),
         _ => 0,

@@ -43,7 +43,11 @@ pub(crate) fn name_frame(address: RuntimeAddress, functions: &FunctionTable) -> 
     }
     let (file, short) = (Arc::<str>::from(name.file.as_str()), name.file.rsplit('/').next()?);
     let mut frame = NamedFrame::new(
-        format!("{} ({short})", name.qualified),
+        if language.has_unique_names {
+            name.qualified.clone()
+        } else {
+            format!("{} ({short})", name.qualified)
+        },
         Some(file.clone()),
         (line > 0).then_some(line),
     );

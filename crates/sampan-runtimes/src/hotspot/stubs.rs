@@ -1,0 +1,158 @@
+//! Steps through generated code that is no method: intrinsics, adapters, dispatch, and the ways into and out of Java.
+
+use sampan_capture::Memory;
+use sampan_data::Truncation;
+use sampan_stack::unwind::{VmCaller, VmFrame};
+
+use super::code_cache::{Blob, Kind};
+use super::lookahead::{Lookahead, Reached, Route};
+use super::vm_structs::{Field, VmStructs};
+use super::walker::{Stepped, UNKNOWN, Walker, caller_above, caller_by_size};
+use crate::{Frame, FunctionName, Reading};
+
+/// No stub's frame is larger.
+const LARGEST_FRAME: u64 = 4096;
+
+pub struct Stubs {
+    /// Where Java code returns to when native code has called it.
+    call_stub_return: u64,
+    /// The variables that hold the entries of intrinsics. Some are set late.
+    entries: Vec<(String, Field)>,
+}
+
+/// Whether it is the blob that brings back the frames of a virtual thread.
+fn is_continuation(name: &str) -> bool {
+    name.contains("continuation") || name == "StubRoutines (3)"
+}
+
+impl Stubs {
+    pub fn new(structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
+        let call_stub_return =
+            structs.field("StubRoutines::_call_stub_return_address")?.follow(memory, 0)?;
+        let entries = structs
+            .fields_of("StubRoutines")
+            .map(|(name, field)| (name.trim_start_matches('_').into(), field));
+        let mut entries: Vec<(String, _)> = entries.collect();
+        // Several share one entry, and the shortest name is the plain one.
+        entries
+            .sort_unstable_by(|(one, _), (other, _)| (one.len(), one).cmp(&(other.len(), other)));
+        Some(Self { call_stub_return, entries })
+    }
+
+    /// Whether a method may return to `address`, in the blob of this `name`.
+    pub fn calls_java(&self, address: u64, name: &str) -> bool {
+        address == self.call_stub_return || is_continuation(name) || name.starts_with("upcall_stub")
+    }
+}
+
+impl Walker {
+    pub(super) fn step_stub(
+        &mut self,
+        frame: &VmFrame,
+        (blob, name): (&Blob, &str),
+        reading: &mut Reading,
+        frames: &mut Vec<Frame>,
+    ) -> Stepped {
+        let by_record =
+            || caller_above(frame, frame.fp.ok_or(Truncation::NoRegisters)?.wrapping_add(16));
+        if frame.ip == self.stubs.call_stub_return {
+            return by_record();
+        }
+        // A virtual thread's outer frames stay on the heap until it returns to them. Its carrier's follow.
+        if is_continuation(name) {
+            frames.push(UNKNOWN);
+            let caller = by_record()?;
+            let is_carrier = !frame.is_exact && self.is_java_return(caller.ip, reading);
+            return if is_carrier { Ok(caller) } else { Err(Truncation::StackSwitched) };
+        }
+        // These take the caller's frame away, and push others.
+        let rewrites_frames = matches!(name, "DeoptimizationBlob" | "UncommonTrapBlob");
+        if frame.is_exact && rewrites_frames {
+            return Err(Truncation::BadFrame);
+        }
+        if !frame.is_exact && blob.frame_size > 0 {
+            let caller = caller_by_size(frame, blob)?;
+            if self.code.contains(caller.ip) || name.starts_with("upcall_stub") {
+                self.unfilled =
+                    (reading.sampled_at, caller.fp.filter(|_| rewrites_frames).unwrap_or(0));
+                return Ok(caller);
+            }
+        }
+        let caller = (self.follow_stub(frame, (blob, name), (20, false), reading))
+            .or_else(|| {
+                by_record().ok().filter(|it| self.has_own_record(frame, (blob, it), reading))
+            })
+            .or_else(|| self.follow_stub(frame, (blob, name), (400, false), reading))
+            .or_else(|| self.follow_stub(frame, (blob, name), (400, true), reading));
+        if frame.is_exact {
+            let called = caller.and_then(|caller| self.call_before(caller.ip, reading)?);
+            let called =
+                called.filter(|it| blob.addresses.contains(it) && name.starts_with("Stub"));
+            let entry = called.and_then(|called| {
+                self.stubs
+                    .entries
+                    .iter()
+                    .find(|(_, field)| field.get(reading.memory) == Some(called))
+            });
+            let qualified = entry.map_or(name, |(name, _)| name).into();
+            let function = reading.functions.intern(FunctionName {
+                qualified,
+                file: String::new(),
+                first_line: 0,
+            });
+            frames.push(Frame { function, line: 0 });
+        }
+        caller.ok_or(Truncation::BadFrame)
+    }
+
+    fn follow_stub(
+        &mut self,
+        frame: &VmFrame,
+        (blob, name): (&Blob, &str),
+        (patience, takes_branches): (usize, bool),
+        reading: &mut Reading,
+    ) -> Option<VmCaller> {
+        let route = Route {
+            within: blob.addresses.clone(),
+            patience,
+            takes_branches,
+            stops_at_call: &|_| false,
+        };
+        let ahead = Lookahead::run(self.arch, frame, &route, reading.memory)?;
+        let mut caller = ahead.caller()?;
+        let called_by = self.code.find(caller.ip, reading);
+        match called_by.as_ref().map(|blob| &blob.kind) {
+            // An adapter makes room for the interpreter's arguments, and passes on where the compiled frame begins.
+            Some(Kind::Compiled(_))
+                if name.contains("adapters") && matches!(ahead.reached, Reached::Indirect(_)) =>
+            {
+                caller.sp = ahead.state.register(self.interpreter.sender_sp_register)?;
+            }
+            // Intrinsics jump through tables of their own.
+            _ if matches!(ahead.reached, Reached::Indirect(_)) && name.starts_with("Stub") => {
+                return None;
+            }
+            _ => {}
+        }
+        (self.is_java_return(caller.ip, reading) || self.call_before(caller.ip, reading).is_some())
+            .then_some(caller)
+    }
+
+    /// Whether the frame pointer, which leads to `caller`, is the stub's own and not that of an outer frame.
+    fn has_own_record(
+        &mut self,
+        frame: &VmFrame,
+        (blob, caller): (&Blob, &VmCaller),
+        reading: &mut Reading,
+    ) -> bool {
+        let is_near = frame.sp.is_some_and(|sp| caller.sp.wrapping_sub(sp) < LARGEST_FRAME);
+        is_near
+            && match self.call_before(caller.ip, reading) {
+                Some(Some(target)) => blob.addresses.contains(&target),
+                Some(None) => {
+                    self.code.contains(caller.ip) && !self.is_interpreter_frame(frame, reading)
+                }
+                None => false,
+            }
+    }
+}
