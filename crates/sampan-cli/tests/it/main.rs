@@ -11,6 +11,7 @@ mod doctor;
 mod faults;
 mod function_metrics;
 mod inference;
+mod java;
 mod languages;
 mod list;
 mod list_machines;

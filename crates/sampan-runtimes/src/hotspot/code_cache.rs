@@ -31,7 +31,9 @@ pub struct Blob {
     pub frame_size: u64,
     pub kind: Kind,
     identity: [u64; 3],
+    /// The first reading that found it, and the last that found another blob in its place, or 0.
     pub first_read_at: u64,
+    pub other_read_at: u64,
 }
 
 struct Heap {
@@ -116,12 +118,18 @@ impl CodeCache {
                 self.blobs.insert(start, (blob.clone(), read_at));
                 return Some(blob);
             }
-            self.blobs.remove(&start);
         }
         let start = self.start_of(memory, address)?;
-        let blob = Arc::new(self.read(memory, start, read_at)?);
-        blob.addresses.contains(&address).then_some(())?;
-        self.blobs.extract_if(blob.addresses.clone(), |_, _| true).for_each(drop);
+        let mut blob =
+            self.read(memory, start, read_at).filter(|it| it.addresses.contains(&address))?;
+        while let Some((&other, (_, read_at))) =
+            (self.blobs.range(..blob.addresses.end).next_back())
+                .filter(|(_, (other, _))| start < other.addresses.end)
+        {
+            blob.other_read_at = blob.other_read_at.max(*read_at);
+            self.blobs.remove(&other);
+        }
+        let blob = Arc::new(blob);
         self.cached_bytes += blob.addresses.end - start;
         if self.cached_bytes > MOST_CACHED_BYTES {
             (self.blobs, self.cached_bytes) = Default::default();
@@ -164,6 +172,13 @@ impl CodeCache {
         };
         let words = u64::try_from(self.frame_words.of(memory, start)? as i32).unwrap_or(0);
         let addresses = start..start.checked_add(size.min(u32::MAX.into()))?;
-        Some(Blob { addresses, frame_size: 8 * words, kind, identity, first_read_at: read_at })
+        Some(Blob {
+            addresses,
+            frame_size: 8 * words,
+            kind,
+            identity,
+            first_read_at: read_at,
+            other_read_at: 0,
+        })
     }
 }

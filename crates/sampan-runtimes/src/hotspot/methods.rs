@@ -22,9 +22,9 @@ pub struct Method {
     pub code: Range<u64>,
     /// Its class and its name, as the class file has them.
     names: [Vec<u8>; 2],
-    /// The first and the latest reading that found it at its address.
+    /// The first reading that found it at its address, and the latest epoch.
     pub first_read_at: u64,
-    read_at: u64,
+    epoch: u64,
 }
 
 impl Method {
@@ -80,6 +80,8 @@ pub struct Methods {
     source_in_class: Option<Field>,
     source_in_pool: Option<Field>,
     cache: FxHashMap<u64, Method>,
+    /// It changes when a class may have been unloaded, whose memory is then reused.
+    pub epoch: u64,
 }
 
 impl Methods {
@@ -100,12 +102,13 @@ impl Methods {
             source_in_class: structs.field("InstanceKlass::_source_file_name_index"),
             source_in_pool: structs.field("ConstantPool::_source_file_name_index"),
             cache: FxHashMap::default(),
+            epoch: 0,
         })
     }
 
-    /// The method at `address`, if there is one. Each reading checks it anew: an unloaded class's memory is reused.
+    /// The method at `address`, if there is one.
     pub fn get(&mut self, address: u64, reading: &mut Reading) -> Option<&Method> {
-        if self.cache.get(&address).is_none_or(|it| it.read_at != reading.read_at) {
+        if self.cache.get(&address).is_none_or(|it| it.epoch != self.epoch) {
             let old = self.cache.remove(&address);
             let method = self.read(address, old, reading)?;
             if self.cache.len() >= MOST_CACHED {
@@ -126,7 +129,7 @@ impl Methods {
         let start = body.checked_add(self.const_method_size)?;
         let code = start..start.checked_add(self.code_size.of(memory, body)?)?;
         if let Some(old) = old.filter(|old| old.names == names && old.code == code) {
-            return Some(Method { read_at, ..old });
+            return Some(Method { epoch: self.epoch, ..old });
         }
         // A class that an agent has redefined has a newer pool than its running methods.
         let newest = self.class_constants.follow(memory, class)?;
@@ -140,7 +143,7 @@ impl Methods {
         let first_line = table.iter().map(|&(_, line)| line).min().unwrap_or(0);
         let function = reading.functions.intern(function_name(&names, source, first_line));
         let lines = Lines::Table(table);
-        Some(Method { function, lines, code, names, first_read_at: read_at, read_at })
+        Some(Method { function, lines, code, names, first_read_at: read_at, epoch: self.epoch })
     }
 
     fn constant(&self, memory: &mut dyn Memory, pool: u64, index: u64) -> Option<Vec<u8>> {

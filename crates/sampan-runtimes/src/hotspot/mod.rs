@@ -6,17 +6,22 @@ mod lookahead;
 mod methods;
 mod nmethod;
 mod stubs;
+mod threads;
 mod unloading;
 mod unsigned5;
 mod vm_structs;
 mod walker;
 
+use sampan_capture::Memory;
 use sampan_data::{Arch, Truncation};
 use sampan_stack::unwind::{VmCaller, VmFrame};
 
+use self::threads::Heap;
 use self::vm_structs::{Exports, VmStructs};
 use self::walker::Walker;
-use crate::{Frame, Language, Program, Reading, RecognisedVm, Recogniser, Vm, VmWalker};
+use crate::{
+    Frame, Language, Program, Reading, RecognisedVm, Recogniser, ThreadName, Vm, VmWalker,
+};
 
 pub(crate) static LANGUAGE: Language = Language {
     name: "Java",
@@ -46,7 +51,7 @@ fn recognise(program: &Program) -> Option<RecognisedVm> {
 
 impl Vm for HotSpot {
     fn walker(&self, bias: u64) -> Box<dyn VmWalker> {
-        Box::new(Process { vm: *self, bias, structs: None, walker: None, tried_at: 0 })
+        Box::new(Process { vm: *self, bias, structs: None, walker: None, heap: None, tried_at: 0 })
     }
 
     fn patience_ns(&self) -> u64 {
@@ -59,6 +64,7 @@ struct Process {
     bias: u64,
     structs: Option<VmStructs>,
     walker: Option<Walker>,
+    heap: Option<Heap>,
     /// The latest reading that found the machine not yet started.
     tried_at: u64,
 }
@@ -77,8 +83,15 @@ impl VmWalker for Process {
         {
             let read = || VmStructs::read(reading.memory, self.vm.exports, self.bias);
             self.structs = self.structs.take().or_else(read);
-            self.walker = Walker::new(self.vm.arch, self.structs.as_ref()?, reading.memory);
+            let structs = self.structs.as_ref()?;
+            self.walker = Some(Walker::new(self.vm.arch, structs, reading.memory)?);
+            self.heap = Heap::new(structs, reading.memory);
         }
         self.walker.as_mut()?.step(frame, reading, frames)
+    }
+
+    fn thread_names(&mut self, memory: &mut dyn Memory) -> Vec<ThreadName> {
+        let started = self.heap.as_ref().zip(self.structs.as_ref());
+        started.and_then(|(heap, structs)| heap.thread_names(structs, memory)).unwrap_or_default()
     }
 }

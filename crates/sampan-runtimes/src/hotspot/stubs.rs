@@ -1,7 +1,7 @@
 //! Steps through generated code that is no method: intrinsics, adapters, dispatch, and the ways into and out of Java.
 
 use sampan_capture::Memory;
-use sampan_data::Truncation;
+use sampan_data::{Arch, Truncation};
 use sampan_stack::unwind::{VmCaller, VmFrame};
 
 use super::code_cache::{Blob, Kind};
@@ -120,6 +120,11 @@ impl Walker {
         };
         let ahead = Lookahead::run(self.arch, frame, &route, reading.memory)?;
         let mut caller = ahead.caller()?;
+        // It has popped its return address, and goes to the caller's exception handler with that in a register.
+        if name.contains("exception") && matches!(ahead.reached, Reached::Indirect(_)) {
+            let ip = ahead.state.register(if self.arch == Arch::X86_64 { 1 } else { 3 })?;
+            caller = VmCaller { ip, sp: ahead.state.sp()?, ..caller };
+        }
         let called_by = self.code.find(caller.ip, reading);
         match called_by.as_ref().map(|blob| &blob.kind) {
             // An adapter makes room for the interpreter's arguments, and passes on where the compiled frame begins.

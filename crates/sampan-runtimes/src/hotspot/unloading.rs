@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use sampan_capture::Memory;
 
+use super::code_cache::Blob;
 use super::vm_structs::{VmStructs, c_string};
 use crate::Reading;
 
@@ -23,8 +24,8 @@ struct Counts {
 
 pub struct Unloading {
     /// The addresses of the counts.
-    collections: Option<u64>,
-    unloaded_classes: Option<u64>,
+    collections: Vec<u64>,
+    unloaded_classes: Vec<u64>,
     history: VecDeque<Counts>,
 }
 
@@ -47,53 +48,58 @@ fn perf_counter(structs: &VmStructs, memory: &mut dyn Memory, name: &str) -> Opt
 impl Unloading {
     pub fn new(structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
         let heap = structs.field("Universe::_collectedHeap")?.follow(memory, 0)?;
-        let collections = structs.field("CollectedHeap::_total_collections");
-        let collections = collections.map(|field| heap.wrapping_add(field.offset));
-        // With `-XX:-UsePerfData`, any collection may have unloaded a class.
-        let unloaded_classes =
-            perf_counter(structs, memory, "java.cls.unloadedClasses").or(collections);
+        let all = heap.wrapping_add(structs.field("CollectedHeap::_total_collections")?.offset);
+        // With `-XX:-UsePerfData`, any collection counts.
+        let mut counters = |names: &[&str]| {
+            let found = names.iter().filter_map(|name| perf_counter(structs, memory, name));
+            Some(Vec::from_iter(found)).filter(|it| !it.is_empty()).unwrap_or(vec![all])
+        };
+        // Collector 0 is that of the young generation, which unloads nothing.
+        let collections =
+            counters(&["sun.gc.collector.1.invocations", "sun.gc.collector.2.invocations"]);
+        let unloaded_classes = counters(&["java.cls.unloadedClasses"]);
         Some(Self { collections, unloaded_classes, history: VecDeque::new() })
     }
 
-    /// Takes note of the counts, once for each reading.
-    pub fn observe(&mut self, reading: &mut Reading) {
+    /// Takes note of the counts, once for each reading, and gives a number that changes with them.
+    pub fn observe(&mut self, reading: &mut Reading) -> u64 {
         let last = self.history.back().copied();
         if last.is_none_or(|last| last.read_at != reading.read_at) {
             self.history.drain(..self.history.len().saturating_sub(MOST_KEPT));
             self.history.push_back(Counts {
                 read_at: reading.read_at,
-                collections: count(self.collections, reading),
-                unloaded_classes: count(self.unloaded_classes, reading),
+                collections: count(&self.collections, reading),
+                unloaded_classes: count(&self.unloaded_classes, reading),
                 compile_id: last.map_or(0, |last| last.compile_id),
             });
         }
+        let sum = |it: &Counts| Some(it.collections? + it.unloaded_classes?);
+        self.history.iter().rev().find_map(sum).unwrap_or(0)
     }
 
     /// Whether a method that was first found at `first_read_at` is the one that the sample ran.
     pub fn trusts_method(&self, first_read_at: u64, reading: &mut Reading) -> bool {
         let sampled_at = reading.sampled_at;
         let is_unchanged =
-            |it: Counts| it.unloaded_classes == count(self.unloaded_classes, reading);
+            |it: Counts| it.unloaded_classes == count(&self.unloaded_classes, reading);
         first_read_at < sampled_at || self.before(sampled_at).is_some_and(is_unchanged)
     }
 
-    /// The same for compiled code. That is freed only some time after a collection, or by one.
-    pub fn trusts_code(
-        &mut self,
-        compile_id: u64,
-        first_read_at: u64,
-        reading: &mut Reading,
-    ) -> bool {
-        let before = self.before(reading.sampled_at);
-        self.history
-            .back_mut()
-            .into_iter()
-            .for_each(|it| it.compile_id = it.compile_id.max(compile_id));
-        first_read_at < reading.sampled_at
-            || before.is_some_and(|it| {
-                it.read_at < reading.sampled_at && compile_id < it.compile_id
-                    || it.collections == count(self.collections, reading)
-            })
+    /// The same for compiled code. From JDK 20 only a collection frees it, and before that a slow sweep does too.
+    pub fn trusts_code(&mut self, blob: &Blob, compile_id: u64, reading: &mut Reading) -> bool {
+        let sampled_at = reading.sampled_at;
+        if let Some(latest) = self.history.back_mut() {
+            latest.compile_id = latest.compile_id.max(compile_id);
+        }
+        let is_unchanged = |before: Counts| {
+            let is_older = before.read_at < sampled_at && compile_id < before.compile_id;
+            is_older || before.collections == count(&self.collections, reading)
+        };
+        blob.first_read_at < sampled_at
+            || self
+                .before(sampled_at)
+                .filter(|it| it.read_at > blob.other_read_at)
+                .is_some_and(is_unchanged)
     }
 
     /// The latest counts before `time` or, for the first samples, the earliest.
@@ -102,8 +108,12 @@ impl Unloading {
     }
 }
 
-/// The lower half of a count, as of now.
-fn count(address: Option<u64>, reading: &mut Reading) -> Option<u64> {
-    let mut bytes = [0; 4];
-    (reading.memory.read_anew(address?, &mut bytes) == 4).then(|| u32::from_le_bytes(bytes).into())
+/// The sum of the lower halves of some counts, as of now.
+fn count(addresses: &[u64], reading: &mut Reading) -> Option<u64> {
+    let read = |&address: &u64| {
+        let mut bytes = [0; 4];
+        (reading.memory.read_anew(address, &mut bytes) == 4)
+            .then(|| u64::from(u32::from_le_bytes(bytes)))
+    };
+    addresses.iter().map(read).sum()
 }

@@ -68,7 +68,7 @@ impl Walker {
         frames: &mut Vec<Frame>,
     ) -> Option<Stepped> {
         self.code.contains(frame.ip).then_some(())?;
-        self.unloading.observe(reading);
+        self.methods.epoch = self.unloading.observe(reading);
         let stepped = match self.code.find(frame.ip, reading) {
             Some(blob) => match &blob.kind {
                 Kind::Compiled(nmethod) => {
@@ -95,12 +95,11 @@ impl Walker {
             let sp = frame.sp.ok_or(Truncation::NoRegisters)?;
             ip = frame.word(sp.wrapping_add(nmethod.original_pc))?;
         }
-        let is_trusted =
-            self.unloading.trusts_code(nmethod.compile_id, blob.first_read_at, reading);
+        let is_trusted = self.unloading.trusts_code(blob, nmethod.compile_id, reading);
         let mut place = nmethod.place_at(ip).filter(|_| !frame.is_exact);
         let caller = match place {
             Some(_) => caller_by_size(frame, blob),
-            _ if !is_trusted => return Err(Truncation::NoUnwindInfo),
+            None if !frame.is_exact && nmethod.is_wrapper() => caller_by_size(frame, blob),
             _ => {
                 let caller = self.follow_compiled(frame, (blob, nmethod), reading)?;
                 // A call from this method passes through a stub at its end.
