@@ -27,6 +27,9 @@ pub struct Reading<'a> {
     pub sampled_at: u64,
     /// A time at or after `sampled_at`, before which nothing of `memory` was read.
     pub read_at: u64,
+    /// Gives the time. Memory is read when it is first needed, which may be long after `read_at` and after later
+    /// samples. Only a time that is taken after a read tells that something was there before another sample.
+    pub now: &'a dyn Fn() -> u64,
     /// Numbers the functions that are found.
     pub functions: &'a FunctionTable,
 }

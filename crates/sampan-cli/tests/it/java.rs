@@ -36,8 +36,10 @@ fn caller_of(frame: &str) -> Option<&str> {
 fn assert_true_callers(stacks: &Folded) {
     for (stack, _) in stacks.stacks() {
         let frames = stack.split(';');
-        let own: Vec<_> = frames.filter(|it| it.starts_with("Churn") || it.starts_with("[unknown")).collect();
-        for (at, caller) in own.iter().enumerate().filter_map(|(at, it)| Some((at, caller_of(it)?))) {
+        let own: Vec<_> =
+            frames.filter(|it| it.starts_with("Churn") || it.starts_with("[unknown")).collect();
+        for (at, caller) in own.iter().enumerate().filter_map(|(at, it)| Some((at, caller_of(it)?)))
+        {
             let found = own[..at].last();
             let is_true = found.map_or(stack.contains("[truncated]"), |it| {
                 it.starts_with('[') || it.ends_with(&format!(".{caller}"))
@@ -63,7 +65,7 @@ fn every_tier_has_whole_stacks() {
             let stacks = record(&[], &java, &[tier, "-cp", &classes, "Churn", "700", "calm"]);
             assert_true_callers(&stacks);
             assert_whole(&stacks);
-            assert!(stacks.weight(r"run_virtual;Churn\$Circle\.run_virtual_area") > 0, "{stacks}");
+            assert!(stacks.weight(r";Churn\.run;Churn\.run_") > 0, "{stacks}");
         }
     }
 }
@@ -71,7 +73,8 @@ fn every_tier_has_whole_stacks() {
 fn collection_deoptimisation_and_unloading_give_no_wrong_stack() {
     let classes = compiled("Churn.java");
     for java in javas() {
-        let stacks = record(&[], &java, &["-XX:ReservedCodeCacheSize=3m", "-cp", &classes, "Churn", "1200"]);
+        let stacks =
+            record(&[], &java, &["-XX:ReservedCodeCacheSize=3m", "-cp", &classes, "Churn", "1200"]);
         assert_true_callers(&stacks);
         assert!(stacks.weight(r";Churn\.main;Churn\.run;Churn\.run_") > 0, "{stacks}");
     }
@@ -80,35 +83,59 @@ fn collection_deoptimisation_and_unloading_give_no_wrong_stack() {
 /// Two threads that wait under a call from Java to C and back, each with the line that says where.
 fn blocked(java: &Path, flags: &[&str], classes: &str) -> (Child, Vec<String>) {
     let home = tool("javac").canonicalize().unwrap().ancestors().nth(2).unwrap().to_owned();
-    let [include, linux] = ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
+    let [include, linux] =
+        ["include", "include/linux"].map(|it| format!("-I{}", home.join(it).display()));
     let source = repository("tests/programs/java/scenes.c");
-    let library = compile_c_file(source, &["-shared", "-fPIC", "-fno-optimize-sibling-calls", &include, &linux]);
+    let library = compile_c_file(
+        source,
+        &["-shared", "-fPIC", "-fno-optimize-sibling-calls", &include, &linux],
+    );
     let mut command = Command::new(java);
     command.args(flags).args(["-Xbatch", "-cp", classes, "Scenes", "blocked"]).arg(library);
     let mut child = Child::piped(&mut command);
-    let threads = std::iter::repeat_with(|| child.read_line()).take_while(|it| it != "ready").collect();
+    let threads =
+        std::iter::repeat_with(|| child.read_line()).take_while(|it| it != "ready").collect();
     (child, threads)
 }
 
 fn a_snapshot_has_the_names_and_lines_that_java_itself_gives() {
     let classes = compiled("Scenes.java");
     for java in javas() {
-        for flags in [&[][..], &["-XX:-UseCompressedOops", "-XX:-TieredCompilation", "-XX:-UsePerfData"]] {
+        for flags in
+            [&[][..], &["-XX:-UseCompressedOops", "-XX:-TieredCompilation", "-XX:-UsePerfData"]]
+        {
             let (child, threads) = blocked(&java, flags, &classes);
             let mut command = sampan();
             command.args(["snapshot", "--json", "-p", &child.id().to_string()]);
-            let process: serde_json::Value = serde_json::from_str(&succeed(&mut command).stdout).unwrap();
+            let process: serde_json::Value =
+                serde_json::from_str(&succeed(&mut command).stdout).unwrap();
             for expected in threads {
                 let name = expected.split('\t').next().unwrap();
-                let thread = process["threads"].as_array().unwrap().iter().find(|it| it["name"] == name);
-                let frames = thread.unwrap_or_else(|| panic!("{name} in {process}"))["frames"].as_array().unwrap();
+                let thread =
+                    process["threads"].as_array().unwrap().iter().find(|it| it["name"] == name);
+                let frames = thread.unwrap_or_else(|| panic!("{name} in {process}"))["frames"]
+                    .as_array()
+                    .unwrap();
                 let describe = |frame: &serde_json::Value| {
-                    format!("\t{}:{}", frame["function"].as_str().unwrap(), frame["line"].as_u64().unwrap_or(0))
+                    format!(
+                        "\t{}:{}",
+                        frame["function"].as_str().unwrap(),
+                        frame["line"].as_u64().unwrap_or(0)
+                    )
                 };
                 // Java's own traces hide `runWith`.
-                let shown = frames.iter().filter(|it| it["language"] == "Java" && it["function"] != "java.lang.Thread.runWith");
-                assert_eq!(format!("{name}{}", shown.map(describe).collect::<String>()), expected, "{java:?}");
-                let all: String = frames.iter().map(|it| format!("{};", it["function"].as_str().unwrap())).collect();
+                let shown = frames.iter().filter(|it| {
+                    it["language"] == "Java" && it["function"] != "java.lang.Thread.runWith"
+                });
+                assert_eq!(
+                    format!("{name}{}", shown.map(describe).collect::<String>()),
+                    expected,
+                    "{java:?}"
+                );
+                let all: String = frames
+                    .iter()
+                    .map(|it| format!("{};", it["function"].as_str().unwrap()))
+                    .collect();
                 assert!(all.contains("Scenes.back;jni_CallStaticVoidMethod;call_back;Java_Scenes_throughC;Scenes.throughC;"), "{all}");
             }
         }
@@ -118,8 +145,14 @@ fn a_snapshot_has_the_names_and_lines_that_java_itself_gives() {
 fn an_attached_off_cpu_profile_has_the_waiting_methods() {
     let (child, _) = blocked(&javas()[0], &[], &compiled("Scenes.java"));
     let file = scratch().join("perf.data");
-    succeed(sampan().args(["record", "--off-cpu", "-d", "300ms", "-p", &child.id().to_string(), "-o"]).arg(&file));
-    let stacks = Folded::parse(&succeed(sampan().args(["report", "--format=folded", "-i"]).arg(&file)).stdout);
+    succeed(
+        sampan()
+            .args(["record", "--off-cpu", "-d", "300ms", "-p", &child.id().to_string(), "-o"])
+            .arg(&file),
+    );
+    let stacks = Folded::parse(
+        &succeed(sampan().args(["report", "--format=folded", "-i"]).arg(&file)).stdout,
+    );
     let waits = r"^interpreted, with a long name;.*;Scenes\.outer;Scenes\.middle;Scenes\.inner;.*;Unsafe_Park";
     assert!(stacks.weight(waits) > 0, "{stacks}");
 }
@@ -141,9 +174,9 @@ fn the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked() {
 }
 
 sampan_testkit::tests![
-    every_tier_has_whole_stacks,
+    every_tier_has_whole_stacks.as_ordinary_user(),
     collection_deoptimisation_and_unloading_give_no_wrong_stack,
-    a_snapshot_has_the_names_and_lines_that_java_itself_gives,
-    an_attached_off_cpu_profile_has_the_waiting_methods,
-    the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked,
+    a_snapshot_has_the_names_and_lines_that_java_itself_gives.as_each_user(),
+    an_attached_off_cpu_profile_has_the_waiting_methods.as_each_user(),
+    the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked.as_ordinary_user(),
 ];

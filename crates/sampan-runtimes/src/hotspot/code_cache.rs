@@ -31,8 +31,8 @@ pub struct Blob {
     pub frame_size: u64,
     pub kind: Kind,
     identity: [u64; 3],
-    /// The first reading that found it, and the last that found another blob in its place, or 0.
-    pub first_read_at: u64,
+    /// A time by which it had been found, and the last reading that found another blob in its place, or 0.
+    pub known_at: u64,
     pub other_read_at: u64,
 }
 
@@ -120,8 +120,7 @@ impl CodeCache {
             }
         }
         let start = self.start_of(memory, address)?;
-        let mut blob =
-            self.read(memory, start, read_at).filter(|it| it.addresses.contains(&address))?;
+        let mut blob = self.read(memory, start).filter(|it| it.addresses.contains(&address))?;
         while let Some((&other, (_, read_at))) =
             (self.blobs.range(..blob.addresses.end).next_back())
                 .filter(|(_, (other, _))| start < other.addresses.end)
@@ -129,7 +128,7 @@ impl CodeCache {
             blob.other_read_at = blob.other_read_at.max(*read_at);
             self.blobs.remove(&other);
         }
-        let blob = Arc::new(blob);
+        let blob = Arc::new(Blob { known_at: (reading.now)(), ..blob });
         self.cached_bytes += blob.addresses.end - start;
         if self.cached_bytes > MOST_CACHED_BYTES {
             (self.blobs, self.cached_bytes) = Default::default();
@@ -161,7 +160,7 @@ impl CodeCache {
         Some([self.name.follow(memory, start)?, self.size.of(memory, start)?, id])
     }
 
-    fn read(&self, memory: &mut dyn Memory, start: u64, read_at: u64) -> Option<Blob> {
+    fn read(&self, memory: &mut dyn Memory, start: u64) -> Option<Blob> {
         let name = self.name.follow(memory, start).map(|name| c_string(memory, name))?;
         let is_compiled = matches!(&*name, "nmethod" | "native nmethod");
         let identity @ [_, size, _] = self.identity(memory, start, is_compiled)?;
@@ -177,7 +176,7 @@ impl CodeCache {
             frame_size: 8 * words,
             kind,
             identity,
-            first_read_at: read_at,
+            known_at: 0,
             other_read_at: 0,
         })
     }

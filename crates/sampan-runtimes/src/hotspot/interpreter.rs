@@ -140,7 +140,7 @@ impl Walker {
             return false;
         };
         // A native method has no bytecode. JDK 8 turns the pointer into an index during a collection.
-        self.methods.get(method, reading).is_some_and(|it| {
+        self.methods.find(method, reading).is_some_and(|it| {
             it.code.is_empty()
                 || it.code.contains(&bytecode)
                 || bytecode < it.code.end - it.code.start
@@ -150,11 +150,7 @@ impl Walker {
     fn interpreted(&mut self, method: u64, bytecode: Option<u64>, reading: &mut Reading) -> Frame {
         let Some(method) = self.methods.get(method, reading) else { return UNKNOWN };
         let bci = bytecode.filter(|it| method.code.contains(it)).map(|it| it - method.code.start);
-        if self.unloading.trusts_method(method.first_read_at, reading) {
-            method.frame(bci)
-        } else {
-            UNKNOWN
-        }
+        method.frame(bci)
     }
 
     /// Steps through code that is building its frame, or has left it.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use sampan_capture::Memory;
 
+use super::unloading::Unloading;
 use super::unsigned5::Stream;
 use super::vm_structs::{Field, VmStructs};
 use crate::{Frame, FunctionId, FunctionName, Lines, Reading};
@@ -22,9 +23,9 @@ pub struct Method {
     pub code: Range<u64>,
     /// Its class and its name, as the class file has them.
     names: [Vec<u8>; 2],
-    /// The first reading that found it at its address, and the latest epoch.
-    pub first_read_at: u64,
-    epoch: u64,
+    /// A time by which it had been found at its address, and the epoch of the latest sample that ran it.
+    known_at: u64,
+    epoch: Option<u64>,
 }
 
 impl Method {
@@ -80,12 +81,11 @@ pub struct Methods {
     source_in_class: Option<Field>,
     source_in_pool: Option<Field>,
     cache: FxHashMap<u64, Method>,
-    /// It changes when a class may have been unloaded, whose memory is then reused.
-    pub epoch: u64,
+    pub unloading: Unloading,
 }
 
 impl Methods {
-    pub fn new(structs: &VmStructs, version: u64) -> Option<Self> {
+    pub fn new(structs: &VmStructs, version: u64, unloading: Unloading) -> Option<Self> {
         Some(Self {
             version,
             symbols: Symbols::new(structs)?,
@@ -102,13 +102,20 @@ impl Methods {
             source_in_class: structs.field("InstanceKlass::_source_file_name_index"),
             source_in_pool: structs.field("ConstantPool::_source_file_name_index"),
             cache: FxHashMap::default(),
-            epoch: 0,
+            unloading,
         })
     }
 
-    /// The method at `address`, if there is one.
+    /// The method at `address`, which the sample runs, unless another may have taken its place since.
     pub fn get(&mut self, address: u64, reading: &mut Reading) -> Option<&Method> {
-        if self.cache.get(&address).is_none_or(|it| it.epoch != self.epoch) {
+        let epoch = self.unloading.epoch();
+        self.find(address, reading)?.epoch = Some(epoch);
+        self.cache.get(&address).filter(|it| self.unloading.trusts_method(it.known_at, reading))
+    }
+
+    /// The method at `address`, if there is one. It may be a remnant of a class that has been unloaded.
+    pub fn find(&mut self, address: u64, reading: &mut Reading) -> Option<&mut Method> {
+        if self.cache.get(&address).is_none_or(|it| it.epoch != Some(self.unloading.epoch())) {
             let old = self.cache.remove(&address);
             let method = self.read(address, old, reading)?;
             if self.cache.len() >= MOST_CACHED {
@@ -116,11 +123,11 @@ impl Methods {
             }
             self.cache.insert(address, method);
         }
-        self.cache.get(&address)
+        self.cache.get_mut(&address)
     }
 
     fn read(&self, address: u64, old: Option<Method>, reading: &mut Reading) -> Option<Method> {
-        let (read_at, memory) = (reading.read_at, &mut *reading.memory);
+        let memory = &mut *reading.memory;
         let body = self.const_method.follow(memory, address)?;
         let pool = self.constants.follow(memory, body)?;
         let class = self.pool_holder.follow(memory, pool)?;
@@ -129,7 +136,7 @@ impl Methods {
         let start = body.checked_add(self.const_method_size)?;
         let code = start..start.checked_add(self.code_size.of(memory, body)?)?;
         if let Some(old) = old.filter(|old| old.names == names && old.code == code) {
-            return Some(Method { epoch: self.epoch, ..old });
+            return Some(old);
         }
         // A class that an agent has redefined has a newer pool than its running methods.
         let newest = self.class_constants.follow(memory, class)?;
@@ -143,7 +150,7 @@ impl Methods {
         let first_line = table.iter().map(|&(_, line)| line).min().unwrap_or(0);
         let function = reading.functions.intern(function_name(&names, source, first_line));
         let lines = Lines::Table(table);
-        Some(Method { function, lines, code, names, first_read_at: read_at, epoch: self.epoch })
+        Some(Method { function, lines, code, names, known_at: (reading.now)(), epoch: None })
     }
 
     fn constant(&self, memory: &mut dyn Memory, pool: u64, index: u64) -> Option<Vec<u8>> {

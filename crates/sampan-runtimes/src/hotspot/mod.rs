@@ -51,7 +51,14 @@ fn recognise(program: &Program) -> Option<RecognisedVm> {
 
 impl Vm for HotSpot {
     fn walker(&self, bias: u64) -> Box<dyn VmWalker> {
-        Box::new(Process { vm: *self, bias, structs: None, walker: None, heap: None, tried_at: 0 })
+        Box::new(Process {
+            vm: *self,
+            bias,
+            structs: None,
+            walker: None,
+            heap_flags: None,
+            tried_at: 0,
+        })
     }
 
     fn patience_ns(&self) -> u64 {
@@ -64,7 +71,7 @@ struct Process {
     bias: u64,
     structs: Option<VmStructs>,
     walker: Option<Walker>,
-    heap: Option<Heap>,
+    heap_flags: Option<[bool; 4]>,
     /// The latest reading that found the machine not yet started.
     tried_at: u64,
 }
@@ -85,13 +92,17 @@ impl VmWalker for Process {
             self.structs = self.structs.take().or_else(read);
             let structs = self.structs.as_ref()?;
             self.walker = Some(Walker::new(self.vm.arch, structs, reading.memory)?);
-            self.heap = Heap::new(structs, reading.memory);
+            self.heap_flags = structs.flags(reading.memory, threads::FLAGS);
         }
         self.walker.as_mut()?.step(frame, reading, frames)
     }
 
     fn thread_names(&mut self, memory: &mut dyn Memory) -> Vec<ThreadName> {
-        let started = self.heap.as_ref().zip(self.structs.as_ref());
-        started.and_then(|(heap, structs)| heap.thread_names(structs, memory)).unwrap_or_default()
+        let started = self.heap_flags.zip(self.structs.as_ref());
+        started
+            .and_then(|(flags, structs)| {
+                Heap::new(structs, flags, memory)?.thread_names(structs, memory)
+            })
+            .unwrap_or_default()
     }
 }

@@ -6,6 +6,9 @@ use super::methods::Symbols;
 use super::vm_structs::VmStructs;
 use crate::ThreadName;
 
+pub const FLAGS: [&str; 4] =
+    ["UseCompressedOops", "UseCompressedClassPointers", "UseCompactObjectHeaders", "UseZGC"];
+
 const MOST_THREADS: u64 = 1 << 14;
 const LONGEST_NAME: u64 = 256;
 /// How far into a `Thread` and a `String` their own fields reach.
@@ -38,17 +41,9 @@ pub struct Heap {
 }
 
 impl Heap {
-    /// `None` under ZGC, whose references are not addresses.
-    pub fn new(structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
-        let names = [
-            "UseCompressedOops",
-            "UseCompressedClassPointers",
-            "UseCompactObjectHeaders",
-            "UseZGC",
-        ];
-        let [references, classes, has_compact_headers, is_zgc] = structs
-            .flags(memory, names)?
-            .map(|it| it.and_then(|it| memory.integer(it, 1)) == Some(1));
+    /// `flags` are the values of [`FLAGS`]. `None` under ZGC, whose references are not addresses.
+    pub fn new(structs: &VmStructs, flags: [bool; 4], memory: &mut dyn Memory) -> Option<Self> {
+        let [references, classes, has_compact_headers, is_zgc] = flags;
         let mut compression = |is_used: bool, class: &str, old: &str| {
             let mut part = |part: &str| {
                 let names = format!("{class}::{part} {class}::{old}.{part} Universe::{old}.{part}");

@@ -15,10 +15,11 @@ const MOST_COUNTERS: usize = 2048;
 /// The counts that a reading found.
 #[derive(Clone, Copy)]
 struct Counts {
-    read_at: u64,
+    /// A time by which they had been read.
+    known_at: u64,
     collections: Option<u64>,
     unloaded_classes: Option<u64>,
-    /// The highest that any reading up to this one has met.
+    /// The highest that had been met by then.
     compile_id: u64,
 }
 
@@ -26,7 +27,11 @@ pub struct Unloading {
     /// The addresses of the counts.
     collections: Vec<u64>,
     unloaded_classes: Vec<u64>,
+    compile_id: u64,
     history: VecDeque<Counts>,
+    /// The reading and the sample that were last observed.
+    observed: (u64, u64),
+    epoch: u64,
 }
 
 /// The address of the value of one of the counters that `jstat` shows.
@@ -54,57 +59,69 @@ impl Unloading {
             let found = names.iter().filter_map(|name| perf_counter(structs, memory, name));
             Some(Vec::from_iter(found)).filter(|it| !it.is_empty()).unwrap_or(vec![all])
         };
-        // Collector 0 is that of the young generation, which unloads nothing.
-        let collections =
-            counters(&["sun.gc.collector.1.invocations", "sun.gc.collector.2.invocations"]);
-        let unloaded_classes = counters(&["java.cls.unloadedClasses"]);
-        Some(Self { collections, unloaded_classes, history: VecDeque::new() })
+        Some(Self {
+            // Collector 0 is that of the young generation, which unloads nothing.
+            collections: counters(&[
+                "sun.gc.collector.1.invocations",
+                "sun.gc.collector.2.invocations",
+            ]),
+            unloaded_classes: counters(&["java.cls.unloadedClasses"]),
+            compile_id: 0,
+            history: VecDeque::new(),
+            observed: (0, 0),
+            epoch: 0,
+        })
     }
 
-    /// Takes note of the counts, once for each reading, and gives a number that changes with them.
-    pub fn observe(&mut self, reading: &mut Reading) -> u64 {
-        let last = self.history.back().copied();
-        if last.is_none_or(|last| last.read_at != reading.read_at) {
+    /// Takes note of the counts, before the first frame of a sample.
+    pub fn observe(&mut self, reading: &mut Reading) {
+        let Reading { read_at, sampled_at, .. } = *reading;
+        let observed = std::mem::replace(&mut self.observed, (read_at, sampled_at));
+        if observed.0 != read_at {
             self.history.drain(..self.history.len().saturating_sub(MOST_KEPT));
             self.history.push_back(Counts {
-                read_at: reading.read_at,
                 collections: count(&self.collections, reading),
                 unloaded_classes: count(&self.unloaded_classes, reading),
-                compile_id: last.map_or(0, |last| last.compile_id),
+                known_at: (reading.now)(),
+                compile_id: self.compile_id,
             });
         }
-        let sum = |it: &Counts| Some(it.collections? + it.unloaded_classes?);
-        self.history.iter().rev().find_map(sum).unwrap_or(0)
+        if observed != self.observed {
+            let sum = |it: &Counts| Some(it.collections? + it.unloaded_classes?);
+            let (before, now) = (self.before(sampled_at), self.history.back().and_then(sum));
+            self.epoch = now.filter(|_| before.as_ref().and_then(sum) == now).unwrap_or(!read_at);
+        }
     }
 
-    /// Whether a method that was first found at `first_read_at` is the one that the sample ran.
-    pub fn trusts_method(&self, first_read_at: u64, reading: &mut Reading) -> bool {
+    /// A method that two samples of one epoch run at the same address is the same.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Whether a method that had been found by `known_at`, and is still there, is the one that the sample ran.
+    pub fn trusts_method(&self, known_at: u64, reading: &mut Reading) -> bool {
         let sampled_at = reading.sampled_at;
         let is_unchanged =
             |it: Counts| it.unloaded_classes == count(&self.unloaded_classes, reading);
-        first_read_at < sampled_at || self.before(sampled_at).is_some_and(is_unchanged)
+        known_at < sampled_at || self.before(sampled_at).is_some_and(is_unchanged)
     }
 
     /// The same for compiled code. From JDK 20 only a collection frees it, and before that a slow sweep does too.
     pub fn trusts_code(&mut self, blob: &Blob, compile_id: u64, reading: &mut Reading) -> bool {
         let sampled_at = reading.sampled_at;
-        if let Some(latest) = self.history.back_mut() {
-            latest.compile_id = latest.compile_id.max(compile_id);
-        }
+        self.compile_id = self.compile_id.max(compile_id);
         let is_unchanged = |before: Counts| {
-            let is_older = before.read_at < sampled_at && compile_id < before.compile_id;
-            is_older || before.collections == count(&self.collections, reading)
+            let is_older = before.known_at < sampled_at && compile_id < before.compile_id;
+            before.known_at > blob.other_read_at
+                && (is_older || before.collections == count(&self.collections, reading))
         };
-        blob.first_read_at < sampled_at
-            || self
-                .before(sampled_at)
-                .filter(|it| it.read_at > blob.other_read_at)
-                .is_some_and(is_unchanged)
+        blob.known_at < sampled_at || self.before(sampled_at).is_some_and(is_unchanged)
     }
 
-    /// The latest counts before `time` or, for the first samples, the earliest.
+    /// The latest counts before `time` or, for the samples before the first reading, that one's.
     fn before(&self, time: u64) -> Option<Counts> {
-        self.history.iter().rfind(|it| it.read_at < time).or(self.history.front()).copied()
+        let first = self.history.front().filter(|_| self.history.len() <= MOST_KEPT);
+        self.history.iter().rfind(|it| it.known_at < time).or(first).copied()
     }
 }
 

@@ -136,21 +136,22 @@ impl VmStructs {
         (major != 0).then(|| self.field("CodeCache::_heap").map_or(major, |_| 8))
     }
 
-    /// The addresses of the values of the `-XX:` flags with these names.
+    /// Which of the `-XX:` flags with these names are on.
     pub fn flags<const N: usize>(
         &self,
         memory: &mut dyn Memory,
         names: [&str; N],
-    ) -> Option<[Option<u64>; N]> {
+    ) -> Option<[bool; N]> {
         let field = |name| self.field(&format!("JVMFlag::{name} Flag::{name}"));
         let (start, count) = (field("flags")?.get(memory)?, field("numFlags")?.get(memory)?);
         let (size, name, address) = (self.size("JVMFlag Flag")?, field("_name")?, field("_addr")?);
-        let mut found = [None; N];
+        let mut found = [false; N];
         for index in 0..count.min(MOST_ENTRIES) {
             let flag = start.wrapping_add(index.wrapping_mul(size));
             let name = name.of(memory, flag).map(|name| c_string(memory, name))?;
             if let Some(at) = names.iter().position(|&it| it == name) {
-                found[at] = address.follow(memory, flag);
+                found[at] =
+                    address.of(memory, flag).and_then(|it| memory.integer(it, 1)) == Some(1);
             }
         }
         Some(found)

@@ -24,7 +24,6 @@ pub struct Walker {
     pub(super) methods: Methods,
     pub(super) interpreter: Interpreter,
     pub(super) stubs: Stubs,
-    pub(super) unloading: Unloading,
     /// With `-XX:+DebugNonSafepoints`, the compilers describe all code, and not only calls.
     describes_all: bool,
     /// The time of a sample in deoptimisation, and the frame pointer of its next frame if that may be unfilled.
@@ -46,17 +45,16 @@ impl Walker {
     /// `None` until the machine has started.
     pub fn new(arch: Arch, structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
         let version = structs.version(memory)?;
-        let unloading = Unloading::new(structs, memory)?;
-        let stubs = Stubs::new(structs, memory)?;
-        let [flag] = structs.flags(memory, ["DebugNonSafepoints"])?;
+        // By the time of the interpreter, all else that is read here is there too.
+        structs.field("AbstractInterpreter::_code")?.follow(memory, 0)?;
+        let [describes_all] = structs.flags(memory, ["DebugNonSafepoints"])?;
         Some(Self {
             arch,
             code: CodeCache::new(structs, memory, version)?,
-            methods: Methods::new(structs, version)?,
+            methods: Methods::new(structs, version, Unloading::new(structs, memory)?)?,
             interpreter: Interpreter::new(structs, arch, version)?,
-            stubs,
-            unloading,
-            describes_all: flag.and_then(|flag| memory.integer(flag, 1)) == Some(1),
+            stubs: Stubs::new(structs, memory)?,
+            describes_all,
             unfilled: (0, 0),
         })
     }
@@ -68,7 +66,7 @@ impl Walker {
         frames: &mut Vec<Frame>,
     ) -> Option<Stepped> {
         self.code.contains(frame.ip).then_some(())?;
-        self.methods.epoch = self.unloading.observe(reading);
+        self.methods.unloading.observe(reading);
         let stepped = match self.code.find(frame.ip, reading) {
             Some(blob) => match &blob.kind {
                 Kind::Compiled(nmethod) => {
@@ -95,7 +93,7 @@ impl Walker {
             let sp = frame.sp.ok_or(Truncation::NoRegisters)?;
             ip = frame.word(sp.wrapping_add(nmethod.original_pc))?;
         }
-        let is_trusted = self.unloading.trusts_code(blob, nmethod.compile_id, reading);
+        let is_trusted = self.methods.unloading.trusts_code(blob, nmethod.compile_id, reading);
         let mut place = nmethod.place_at(ip).filter(|_| !frame.is_exact);
         let caller = match place {
             Some(_) => caller_by_size(frame, blob),
@@ -112,9 +110,10 @@ impl Walker {
                 Ok(caller)
             }
         };
-        match place.and_then(|place| nmethod.frames(place, &mut self.methods, reading)) {
+        match place {
             _ if !is_trusted => frames.push(UNKNOWN),
-            Some(scopes) => frames.extend_from_slice(scopes),
+            Some(place) => frames
+                .extend(nmethod.frames(place, &mut self.methods, reading).unwrap_or(&[UNKNOWN])),
             None => frames.push(nmethod.frame(&mut self.methods, reading).unwrap_or(UNKNOWN)),
         }
         caller

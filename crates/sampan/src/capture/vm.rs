@@ -54,7 +54,8 @@ impl LoadedVm {
             memory.renew(sample.pid.main_thread());
         }
         frames.clear();
-        let mut reading = Reading { memory, sampled_at, read_at: *read_at, functions };
+        let mut reading =
+            Reading { memory, sampled_at, read_at: *read_at, now: &clock::now, functions };
         let caller = walker.step(frame, in_binary, &mut reading, frames)?;
         entries.clear();
         entries.extend(frames.iter().map(|&frame| {
