@@ -49,6 +49,11 @@ pub trait VmWalker: Send {
         frames: &mut Vec<Frame>,
     ) -> Option<Result<VmCaller, Truncation>>;
 
+    /// Gives, once, the name and version of a machine that has turned out to be one that we cannot read.
+    fn take_unreadable(&mut self) -> Option<String> {
+        None
+    }
+
     /// The names that the program has given to its threads, where the kernel does not have them.
     fn thread_names(&mut self, _memory: &mut dyn Memory) -> Vec<ThreadName> {
         Vec::new()

@@ -31,6 +31,9 @@ pub(crate) static LANGUAGE: Language = Language {
     lock_wait: "",
 };
 
+/// Not all that we rely on is in the tables, so a later JDK must be checked first.
+const NEWEST: u64 = 25;
+
 fn is_dispatch(function: &str) -> bool {
     ["[jit]", "JavaCalls::call", "jni_invoke_"].iter().any(|start| function.starts_with(start))
 }
@@ -51,14 +54,7 @@ fn recognise(program: &Program) -> Option<RecognisedVm> {
 
 impl Vm for HotSpot {
     fn walker(&self, bias: u64) -> Box<dyn VmWalker> {
-        Box::new(Process {
-            vm: *self,
-            bias,
-            structs: None,
-            walker: None,
-            heap_flags: None,
-            tried_at: 0,
-        })
+        Box::new(Process { vm: *self, bias, state: State::Starting { tried_at: 0 } })
     }
 
     fn patience_ns(&self) -> u64 {
@@ -69,11 +65,48 @@ impl Vm for HotSpot {
 struct Process {
     vm: HotSpot,
     bias: u64,
-    structs: Option<VmStructs>,
-    walker: Option<Walker>,
-    heap_flags: Option<[bool; 4]>,
-    /// The latest reading that found the machine not yet started.
-    tried_at: u64,
+    state: State,
+}
+
+enum State {
+    /// With the latest reading that found it so.
+    Starting {
+        tried_at: u64,
+    },
+    Running(Box<Running>),
+    /// With its name, until that has been taken.
+    Unreadable(Option<String>),
+}
+
+struct Running {
+    structs: VmStructs,
+    walker: Walker,
+    heap_flags: [bool; 4],
+}
+
+impl Process {
+    /// `None` until the machine has its interpreter. By then it has set up all else that is read here.
+    fn start(&self, memory: &mut dyn Memory) -> Option<State> {
+        let structs = VmStructs::read(memory, self.vm.exports, self.bias)?;
+        structs.field("AbstractInterpreter::_code")?.follow(memory, 0)?;
+        let version = structs.version(memory)?;
+        let walker = Walker::new(self.vm.arch, &structs, memory).filter(|_| version <= NEWEST);
+        Some(match walker.zip(structs.flags(memory, threads::FLAGS)) {
+            Some((walker, heap_flags)) => {
+                State::Running(Box::new(Running { structs, walker, heap_flags }))
+            }
+            // Reading also fails when the process ends.
+            None => State::Unreadable(
+                Some(format!("Java {version}")).filter(|_| is_alive(&structs, memory)),
+            ),
+        })
+    }
+}
+
+fn is_alive(structs: &VmStructs, memory: &mut dyn Memory) -> bool {
+    structs
+        .field("AbstractInterpreter::_code")
+        .is_some_and(|it| memory.read_anew(it.offset, &mut [0]) == 1)
 }
 
 impl VmWalker for Process {
@@ -85,24 +118,22 @@ impl VmWalker for Process {
         frames: &mut Vec<Frame>,
     ) -> Option<Result<VmCaller, Truncation>> {
         in_binary.is_none().then_some(())?;
-        if self.walker.is_none()
-            && std::mem::replace(&mut self.tried_at, reading.read_at) != reading.read_at
-        {
-            let read = || VmStructs::read(reading.memory, self.vm.exports, self.bias);
-            self.structs = self.structs.take().or_else(read);
-            let structs = self.structs.as_ref()?;
-            self.walker = Some(Walker::new(self.vm.arch, structs, reading.memory)?);
-            self.heap_flags = structs.flags(reading.memory, threads::FLAGS);
+        let tried_at = reading.read_at;
+        if matches!(self.state, State::Starting { tried_at: last } if last != tried_at) {
+            self.state = self.start(reading.memory).unwrap_or(State::Starting { tried_at });
         }
-        self.walker.as_mut()?.step(frame, reading, frames)
+        let State::Running(running) = &mut self.state else { return None };
+        running.walker.step(frame, reading, frames)
+    }
+
+    fn take_unreadable(&mut self) -> Option<String> {
+        let State::Unreadable(name) = &mut self.state else { return None };
+        name.take()
     }
 
     fn thread_names(&mut self, memory: &mut dyn Memory) -> Vec<ThreadName> {
-        let started = self.heap_flags.zip(self.structs.as_ref());
-        started
-            .and_then(|(flags, structs)| {
-                Heap::new(structs, flags, memory)?.thread_names(structs, memory)
-            })
-            .unwrap_or_default()
+        let State::Running(running) = &self.state else { return Vec::new() };
+        let heap = Heap::new(&running.structs, running.heap_flags, memory);
+        heap.and_then(|heap| heap.thread_names(&running.structs, memory)).unwrap_or_default()
     }
 }

@@ -42,11 +42,9 @@ pub fn caller_by_size(frame: &VmFrame, blob: &Blob) -> Stepped {
 }
 
 impl Walker {
-    /// `None` until the machine has started.
+    /// `None` if the machine lacks a field that we need.
     pub fn new(arch: Arch, structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
         let version = structs.version(memory)?;
-        // By the time of the interpreter, all else that is read here is there too.
-        structs.field("AbstractInterpreter::_code")?.follow(memory, 0)?;
         let [describes_all] = structs.flags(memory, ["DebugNonSafepoints"])?;
         Some(Self {
             arch,

@@ -1,5 +1,6 @@
 //! The integration tests of `sampan-runtimes`, with a module for each topic.
 
+mod hotspot;
 mod live;
 mod php;
 mod python;

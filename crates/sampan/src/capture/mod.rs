@@ -156,7 +156,7 @@ impl LiveCapture {
         }
     }
 
-    fn warn_of_version(&self, name: &str) {
+    pub(crate) fn warn_of_version(&self, name: &str) {
         self.warn(warning!(
             MissingNames,
             "sampan cannot read the frames of {name}, so its stacks are native only."

@@ -65,6 +65,11 @@ impl LoadedVm {
         Some(VmStep { entries, replaces_address, caller })
     }
 
+    /// See [`VmWalker::take_unreadable`].
+    pub(crate) fn take_unreadable(&self) -> Option<String> {
+        lock(&self.state).walker.take_unreadable()
+    }
+
     pub(crate) fn thread_names(&self, memory: &mut ProcessMemory) -> Vec<ThreadName> {
         lock(&self.state).walker.thread_names(memory)
     }

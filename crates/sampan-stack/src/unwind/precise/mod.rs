@@ -247,7 +247,8 @@ impl Unwinder {
         }
         let (mut inside, mut first) = (ip, None);
         for &caller in stack.chain.iter().skip(1).take(CHECKED_CALLS) {
-            if caller == UNKNOWN_CALLER {
+            // A virtual machine names its frames by made-up addresses, which lie above all real ones.
+            if caller == UNKNOWN_CALLER || caller >> 57 != 0 {
                 return first.unwrap_or(CallMatch::Possible);
             }
             if self.cache.callee::<X86_64>(caller, code) == Callee::None {

@@ -272,7 +272,7 @@ impl SampleUnwinder {
         &mut self,
         sample: &mut Sample,
         unwound: &mut Unwound,
-        ProcessCode { space, runtime, .. }: ProcessCode,
+        ProcessCode { space, runtime, vm }: ProcessCode,
     ) {
         let (stack, is_precise) = (std::mem::take(&mut sample.user_stack), self.is_precise(sample));
         if is_precise {
@@ -310,6 +310,11 @@ impl SampleUnwinder {
 
         if let Some((captures, runtime)) = self.captures.as_mut().zip(runtime) {
             needs_capture |= captures.add_frames(sample, runtime, unwound);
+        }
+        if let Some((captures, name)) =
+            self.captures.as_ref().zip(vm.and_then(|it| it.0.take_unreadable()))
+        {
+            captures.capture.warn_of_version(&name);
         }
         if !needs_capture {
             drop_capture(sample);
