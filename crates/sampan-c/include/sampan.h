@@ -505,7 +505,7 @@ typedef struct sampan_recorder_options {
     sampan_bool infer_stacks;
     // Must be 0.
     uint32_t reserved;
-    // Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    // Whether stacks have the functions of Python, Java and other runtimes. The default is yes.
     sampan_choice runtimes;
     // Must be 0.
     uint32_t reserved2;
@@ -907,7 +907,7 @@ typedef struct sampan_snapshot_options {
     sampan_bool libc_lines;
     // Must be 0.
     uint32_t reserved;
-    // Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    // Whether stacks have the functions of Python, Java and other runtimes. The default is yes.
     sampan_choice runtimes;
     // Must be 0.
     uint32_t reserved2;

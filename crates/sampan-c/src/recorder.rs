@@ -86,7 +86,7 @@ pub struct sampan_recorder_options {
     pub infer_stacks: sampan_bool,
     /// Must be 0.
     pub reserved: u32,
-    /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is yes.
+    /// Whether stacks have the functions of Python, Java and other runtimes. The default is yes.
     pub runtimes: sampan_choice,
     /// Must be 0.
     pub reserved2: u32,

@@ -48,7 +48,7 @@ impl ReaderArguments {
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct FrameArguments {
-    /// Which frames to show of Python, Ruby and PHP programs; mixed is all but the interpreter's own dispatch
+    /// Which frames to show of programs in Python, Java and the like; mixed is all but the runtime's own dispatch
     #[arg(long, value_name = "WHICH", default_value = "mixed", ignore_case = true, value_parser = view_parser())]
     frames: FrameView,
 }

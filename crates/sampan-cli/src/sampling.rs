@@ -36,7 +36,7 @@ pub(crate) struct SamplingArguments {
     #[arg(long)]
     infer_stacks: bool,
 
-    /// Leave out the functions of Python, Ruby and PHP programs
+    /// Leave out the functions of Python, Java and other runtimes
     #[arg(long)]
     no_runtimes: bool,
 

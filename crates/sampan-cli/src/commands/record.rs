@@ -134,7 +134,7 @@ fn offer_snapshots(error: sampan::Error, target: &TargetArguments) -> Failure {
         if pids.is_empty() { "-- COMMAND".into() } else { format!("-p {}", pids.join(",")) };
     Failure::new(format_args!(
         "{error}. Without performance events, `sampan snapshot --every 10ms --stop {target}` still records a profile, \
-         with the functions of Python, Ruby and PHP"
+         with the functions of Python, Java and other runtimes"
     ))
 }
 

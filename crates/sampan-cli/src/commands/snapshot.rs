@@ -58,7 +58,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     no_kernel: bool,
 
-    /// Leave out the functions of Python, Ruby and PHP programs
+    /// Leave out the functions of Python, Java and other runtimes
     #[arg(long)]
     no_runtimes: bool,
 

@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     #[arg(short, long)]
     json: bool,
 
-    /// Leave out the functions of Python, Ruby and PHP programs
+    /// Leave out the functions of Python, Java and other runtimes
     #[arg(long)]
     no_runtimes: bool,
 

@@ -198,7 +198,7 @@ def open(
         split_groups: Makes a sample that holds its group's counts a sample of each member.
         infer_stacks: In perf's files, guesses the callers beyond a copy of the stack. A frame
             called `[inferred]` shows where a guess begins.
-        frames: Which frames to show of a Python, Ruby or PHP program: `all`, `native`, `runtime`,
-            or `mixed`, which is all but those of the interpreter's own dispatch.
+        frames: Which frames to show of a program in Python, Java or the like: `all`, `native`,
+            `runtime`, or `mixed`, which is all but those of the runtime's own dispatch.
     """
     return Profile(_sampan.open(options(locals())))

@@ -145,7 +145,7 @@ def record(
         period: Events between samples, in place of a frequency. The clocks count nanoseconds.
         call_graph: `auto`, `dwarf`, `fp`, `lbr` or `none`.
         infer_stacks: Guesses the callers beyond a sample's copy of the stack, above `[inferred]`.
-        runtimes: Whether stacks have the functions of Python, Ruby and PHP programs.
+        runtimes: Whether stacks have the functions of Python, Java and other runtimes.
         off_cpu: Adds the time that threads wait for a CPU or sleep.
         filter: Keeps only the hits of tracepoints where this holds, such as `fd == 1`.
         branches: Adds the last branches, chosen as for perf's `-j`: `any`, or `any_call,u`.

@@ -113,7 +113,7 @@ def snapshot(
         stop: Stops all threads with ptrace meanwhile, so that they show one moment.
         kernel_frames: Whether stacks start with the kernel's frames, where we may see them.
         libc_lines: Gives files and lines inside the C library too, which takes longer.
-        runtimes: Whether stacks have the functions of Python, Ruby and PHP programs.
+        runtimes: Whether stacks have the functions of Python, Java and other runtimes.
     """
     return Snapshot(_sampan.snapshot(mark_own(options(locals()))))
 

@@ -202,7 +202,7 @@ impl RecorderBuilder {
         self
     }
 
-    /// Whether stacks have the functions of Python, Ruby and PHP programs. The default is that they do.
+    /// Whether stacks have the functions of Python, Java and other runtimes. The default is that they do.
     pub fn runtimes(mut self, wanted: bool) -> Self {
         self.options.native_only = !wanted;
         self
