@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::{Mmap, Record, Sample, StackQuality, Tid, Truncation};
+use sampan_runtimes::{LANGUAGES, Recogniser};
 
 use super::Context;
 use crate::capture::LiveCapture;
@@ -83,7 +84,12 @@ impl Carry {
     /// Says whether it has taken the sample.
     fn hold(&mut self, sample: &mut Sample, made: &mut Vec<Record>) -> bool {
         let is_unknown = |&entry: &u64| {
-            RuntimeAddress::of_entry(entry).is_some_and(|it| it.frame == RuntimeFrame::Unknown)
+            // A capture does not help with the frames of a virtual machine.
+            RuntimeAddress::of_entry(entry).is_some_and(|it| {
+                let needs_capture =
+                    matches!(LANGUAGES[it.language].recognise, Recogniser::Runtime(_));
+                it.frame == RuntimeFrame::Unknown && needs_capture
+            })
         };
         let lacks_frames = sample.callchain.iter().any(is_unknown);
         let is_cut = matches!(
