@@ -54,6 +54,11 @@ pub trait VmWalker: Send {
         None
     }
 
+    /// Whether the frames of the latest step say only what kind of code it is, so that a perf map may add its name.
+    fn keeps_address(&self) -> bool {
+        false
+    }
+
     /// The names that the program has given to its threads, where the kernel does not have them.
     fn thread_names(&mut self, _memory: &mut dyn Memory) -> Vec<ThreadName> {
         Vec::new()

@@ -153,11 +153,14 @@ fn hide_dispatch(
         }
     }
     let (mut interpreters, mut is_after_run) = (Vec::new(), false);
+    let mut is_after_kind = false;
     for (at, frame) in stack.iter().enumerate().filter(|(_, frame)| frame.role != Role::Marker) {
         let mut languages = languages.iter().filter_map(|it| language_of(ModuleKind::Runtime, it));
         shown[at] = match frame.role {
             Role::Named => !languages.any(|language| is_dispatch(language, at)),
             Role::Nameless => !is_after_run,
+            // A frame such as `[WebAssembly]` names only the kind of code.
+            Role::Generated if is_after_kind && frame.function.starts_with(|it| it != '[') => true,
             Role::Generated => {
                 !(is_after_run && languages.any(|language| is_dispatch(language, at)))
             }
@@ -167,6 +170,7 @@ fn hide_dispatch(
             interpreters.push(frame.module);
         }
         is_after_run = matches!(frame.role, Role::Language | Role::UnknownRun);
+        is_after_kind = is_after_run && frame.function.starts_with('[');
     }
     // In a stripped interpreter, what lies on the way to another language frame is most likely dispatch too.
     for (frame, shown) in stack[..innermost].iter().zip(shown) {

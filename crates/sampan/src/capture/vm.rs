@@ -61,7 +61,8 @@ impl LoadedVm {
         entries.extend(frames.iter().map(|&frame| {
             RuntimeAddress { language: self.language, frame: RuntimeFrame::of(frame) }.entry()
         }));
-        let replaces_address = in_binary.is_none() && (caller.is_ok() || !entries.is_empty());
+        let is_named = caller.is_ok() || !entries.is_empty();
+        let replaces_address = in_binary.is_none() && is_named && !walker.keeps_address();
         Some(VmStep { entries, replaces_address, caller })
     }
 
