@@ -115,7 +115,8 @@ def runtime_binaries() -> list[Path]:
     """Debian's runtimes, and those of scripts/setup."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = Path(os.environ.get("SAMPAN_TEST_CACHE") or home / "sampan-tests")
-    patterns = "bin/python3", "bin/php", "lib/libruby.so", "lib/*-linux-gnu/libruby-*"
+    patterns = ["bin/python3", "bin/php", "lib/libruby.so", "lib/*-linux-gnu/libruby-*"]
+    patterns += ["bin/node", "lib/libnode.so.*"]
     roots = Path("/usr"), *cache.glob("runtimes/*")
     return sorted({path.resolve() for root in roots for it in patterns for path in root.glob(it)})
 
@@ -301,6 +302,9 @@ def runtimes() -> Iterator[bytes]:
             words = chance.choices(values, [12, 1, 1, 4, 1, 1, 1], k=size)
             memory = struct.pack(f"<{size}Q", *words)
             yield from (bytes([index, choice]) + memory for choice in (0, 1, 12))
+            # Node's pointers are tagged.
+            tagged = struct.pack(f"<{size}Q", *(word | 1 for word in words))
+            yield b"V8" + bytes([index]) + tagged
         yield bytes([index, 2]) + capture
         yield bytes([index, 3]) + SEPARATOR.join([*parts, *[b""] * 10, source])
 

@@ -14,6 +14,7 @@ mod php;
 mod program;
 mod python;
 mod ruby;
+mod v8;
 mod vm;
 mod walker;
 
@@ -28,7 +29,7 @@ pub use self::walker::{Frame, Run, RuntimeStack, Walker};
 
 /// Every language. Recordings hold its index, so a new one goes at the end.
 pub static LANGUAGES: &[&Language] =
-    &[&python::LANGUAGE, &ruby::LANGUAGE, &php::LANGUAGE, &hotspot::LANGUAGE];
+    &[&python::LANGUAGE, &ruby::LANGUAGE, &php::LANGUAGE, &hotspot::LANGUAGE, &v8::LANGUAGE];
 
 /// A language whose runtime we can read.
 pub struct Language {

@@ -5,11 +5,13 @@ mod runtimes;
 mod sections;
 mod texts;
 mod unwinding;
+mod v8;
 
 pub use recordings::{folded, perf_data};
 pub use runtimes::{frames_in_memory, runtimes};
 pub use texts::{event_names, mangled_names, perf_map};
 pub use unwinding::unwind;
+pub use v8::javascript_frames;
 
 const SEPARATOR: &[u8] = b"@@@@";
 

@@ -28,7 +28,7 @@ static RUNTIMES: LazyLock<Vec<(Box<dyn Runtime>, u64)>> = LazyLock::new(|| {
 });
 
 /// Those in the folder `runtimes`, which `scripts/fuzz` fills, or else Debian's.
-fn binaries() -> Vec<PathBuf> {
+pub(super) fn binaries() -> Vec<PathBuf> {
     let list = |folder: &Path| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -61,8 +61,12 @@ impl Memory for Repeated<'_> {
 }
 
 /// A byte that chooses the runtime and one that chooses what the rest is: memory, a capture, or a function's parts.
+/// After `V8`, it is for node's walker.
 pub fn runtimes(input: &[u8]) {
-    frames_in_memory(input);
+    match input.strip_prefix(b"V8") {
+        Some(rest) => super::javascript_frames(rest),
+        None => frames_in_memory(input),
+    };
 }
 
 /// The same. It gives how many frames the recipe has put out, or `None` without any runtime.

@@ -12,6 +12,7 @@ mod faults;
 mod function_metrics;
 mod inference;
 mod java;
+mod javascript;
 mod languages;
 mod list;
 mod list_machines;

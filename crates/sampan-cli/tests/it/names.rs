@@ -118,8 +118,10 @@ fn node_names_its_generated_code() {
                   while (process.cpuUsage().user < 800000) hot(28);
                   require('fs').writeFileSync('pid', `${process.pid}`);";
     let folder = scratch();
-    let stacks =
-        profile(&folder, &[], &[node.to_str().unwrap(), "--perf-basic-prof", "-e", script]);
+    let mut record = sampan();
+    record.current_dir(&folder).args(["record", "--no-runtimes", "--"]).arg(node);
+    succeed(record.args(["--perf-basic-prof", "-e", script]));
+    let stacks = Folded::parse(&report(&folder, &[]).stdout);
     shell(&folder, "rm /tmp/perf-$(cat pid).map");
     stacks.assert_share(r":.?hot [^;]* [0-9]+$", 0.5);
 }

@@ -5,5 +5,6 @@ mod live;
 mod php;
 mod python;
 mod ruby;
+mod v8;
 
 sampan_testkit::main!();
