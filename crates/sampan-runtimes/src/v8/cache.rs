@@ -152,7 +152,6 @@ impl Cache {
                 Tier::Interpreted => Code::of_bytecode(heap, code.header),
                 _ => Code::at(heap, code.header, code.start),
             }?;
-            let owner = again.owner(heap, [Some(owner), None, None])?;
             (again.identity(heap, owner)? == identity).then_some(())?;
             Positions::read(heap, (code, owner), bytecode_sizes, name)
         })
