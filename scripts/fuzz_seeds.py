@@ -116,7 +116,7 @@ def runtime_binaries() -> list[Path]:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = Path(os.environ.get("SAMPAN_TEST_CACHE") or home / "sampan-tests")
     patterns = ["bin/python3", "bin/php", "lib/libruby.so", "lib/*-linux-gnu/libruby-*"]
-    patterns += ["bin/node", "lib/libnode.so.*"]
+    patterns += ["bin/gofmt", "bin/node", "lib/libnode.so.*"]
     roots = Path("/usr"), *cache.glob("runtimes/*")
     return sorted({path.resolve() for root in roots for it in patterns for path in root.glob(it)})
 
@@ -212,11 +212,12 @@ def sections_of(elf: bytes) -> dict[str, bytes]:
     }
 
 
-def go_table(size: int) -> bytes:
-    """One function, whose frame grows to 16 bytes."""
-    header = b"\xf1\xff\xff\xff\0\0\x01\x08" + struct.pack("<8Q", 1, 0, TEXT, 72, 0, 0, 80, 88)
-    functions = struct.pack("<4I", 0, 16, size, 0) + struct.pack("<5I24x", 0, 0, 0, 0, 1)
-    return header + b"main.f\0\0" + b"\0\x02\x04\x20\xff\x7f\0\0" + functions
+def go_table(size: int, name: bytes) -> bytes:
+    """One function, whose frame grows to 16 bytes. One of the runtime's switches stacks."""
+    header = b"\xf1\xff\xff\xff\0\0\x01\x08" + struct.pack("<8Q", 1, 0, TEXT, 72, 0, 0, 96, 104)
+    flags = 2 * name.startswith(b"runtime.")
+    functions = struct.pack("<4I", 0, 16, size, 0) + struct.pack("<5I21xB2x", 0, 0, 0, 0, 1, flags)
+    return header + name.ljust(24, b"\0") + b"\0\x02\x04\x20\xff\x7f\0\0" + functions
 
 
 def threads(arch: str, code: bytes) -> Iterator[bytes]:
@@ -247,7 +248,9 @@ def unwind() -> Iterator[bytes]:
             found = sections_of(compiled(arch, f"{flags} {BARE}"))
             code = found[".text"]
             without_tables = {".text": code}
-            for sections in found, without_tables, {".gopclntab": go_table(len(code))}:
+            names = b"main.f", b"runtime.systemstack", b"runtime.cgocallback"
+            go_tables = [{".gopclntab": go_table(len(code), name)} for name in names]
+            for sections in found, without_tables, *go_tables:
                 contents = [sections.get(name, b"") for name in SECTIONS.split()[1:]]
                 binaries.append((code, SEPARATOR.join([code, *contents])))
         for flags in "-g", "-gdwarf-4 -gz=zlib", "-g -Wl,--compress-debug-sections=zstd", "":

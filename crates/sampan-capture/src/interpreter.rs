@@ -26,6 +26,8 @@ pub struct Inputs {
     pub bias: u64,
     /// A number that no other process or program of the recording has.
     pub salt: u64,
+    /// That register on x86-64, in which Go keeps the current goroutine. BPF does not give it.
+    pub r14: u64,
 }
 
 impl Inputs {
@@ -60,8 +62,8 @@ impl Recipe {
         table: &Table,
         output: &mut Vec<u8>,
     ) {
-        let &Inputs { tid, inner_tid, thread_pointer, sp, stack_start, bias, salt } = inputs;
-        let given = [tid, inner_tid, thread_pointer, sp, stack_start, bias, salt];
+        let &Inputs { tid, inner_tid, thread_pointer, sp, stack_start, bias, salt, r14 } = inputs;
+        let given = [tid, inner_tid, thread_pointer, sp, stack_start, bias, salt, r14];
         let bytecode = self.bytecode.get_or_init(|| Bytecode::of(&self.loops));
         let (mut registers, window) = (bytecode.registers.clone(), [0; _]);
         registers[..given.len()].copy_from_slice(&given);

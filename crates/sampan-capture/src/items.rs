@@ -22,6 +22,10 @@ pub struct Item<'a> {
 impl Item<'_> {
     /// The tag of a piece of the native stack.
     pub const STACK: u32 = 1;
+    /// The tag of the end of the stack that is in use. What lies beyond may be another thread's.
+    pub const STACK_END: u32 = 2;
+    /// The tag of the stack and instruction pointers at which the thread has left its goroutine.
+    pub const GOROUTINE: u32 = 3;
     /// The lowest tag that the recipes of other crates may use.
     pub const FIRST_FREE_TAG: u32 = 16;
 

@@ -10,7 +10,7 @@ pub const WINDOW: u64 = 256;
 /// The most bytes that one `copy` puts out. It cuts a longer one short.
 pub const MOST_COPIED: u64 = 32 << 10;
 /// How many variables a recipe may have, with its inputs.
-pub(crate) const MOST_VARS: usize = 64;
+pub(crate) const MOST_VARS: usize = 65;
 
 /// The variables that hold what is known of the sampled thread. [`Inputs`](crate::Inputs) describes them.
 #[allow(missing_docs)]
@@ -24,7 +24,8 @@ pub mod input {
     pub const STACK_START: Var = Var(4);
     pub const BIAS: Var = Var(5);
     pub const SALT: Var = Var(6);
-    pub(crate) const COUNT: u8 = 7;
+    pub const R14: Var = Var(7);
+    pub(crate) const COUNT: u8 = 8;
 }
 
 /// What to capture of a thread. Its loops run one after the other, and share their variables.
@@ -54,6 +55,12 @@ pub enum Statement {
     Copy { tag: u32, address: Expr, len: Expr, second: u64, copied: Option<Var> },
     If { condition: Expr, then: Vec<Statement>, otherwise: Vec<Statement> },
     Leave,
+}
+
+impl PartialEq for Recipe {
+    fn eq(&self, other: &Self) -> bool {
+        self.vars == other.vars && self.loops == other.loops
+    }
 }
 
 impl Default for Recipe {

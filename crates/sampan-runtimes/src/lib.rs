@@ -9,6 +9,7 @@
 
 pub mod frames;
 mod function;
+mod go;
 mod hotspot;
 mod php;
 mod program;
@@ -28,8 +29,14 @@ pub use self::vm::{Reading, RecognisedVm, Vm, VmWalker};
 pub use self::walker::{Frame, Run, RuntimeStack, Walker};
 
 /// Every language. Recordings hold its index, so a new one goes at the end.
-pub static LANGUAGES: &[&Language] =
-    &[&python::LANGUAGE, &ruby::LANGUAGE, &php::LANGUAGE, &hotspot::LANGUAGE, &v8::LANGUAGE];
+pub static LANGUAGES: &[&Language] = &[
+    &python::LANGUAGE,
+    &ruby::LANGUAGE,
+    &php::LANGUAGE,
+    &hotspot::LANGUAGE,
+    &v8::LANGUAGE,
+    &go::LANGUAGE,
+];
 
 /// A language whose runtime we can read.
 pub struct Language {
@@ -92,6 +99,11 @@ pub trait Runtime: Send + Sync {
     /// The code of the evaluator: the native function that has one frame for each [`Run`].
     fn evaluator(&self) -> &[Range<u64>];
 
+    /// Whether it has frames of its own. If not, its recipe copies native stacks.
+    fn has_frames(&self) -> bool {
+        true
+    }
+
     /// How the code of its JIT compiler lies on the native stack, on x86-64.
     fn jit(&self) -> Option<Jit> {
         None
@@ -110,6 +122,17 @@ pub trait Runtime: Send + Sync {
     /// The coroutines that are suspended, and so on no thread's stack.
     fn suspended_tasks(&self, _memory: &mut dyn Memory, _bias: u64, _salt: u64) -> Vec<Task> {
         Vec::new()
+    }
+
+    /// Gives each goroutine that stays parked while it is read, and says whether it has looked at all of them. `memory`
+    /// must have no cache.
+    fn parked_goroutines(
+        &self,
+        _memory: &mut dyn Memory,
+        _bias: u64,
+        _found: &mut dyn FnMut(Goroutine),
+    ) -> bool {
+        true
     }
 }
 
@@ -132,6 +155,21 @@ pub struct ThreadName {
     pub inner_tid: u64,
     /// Its name.
     pub name: String,
+}
+
+/// A goroutine that waits, and so is on no thread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Goroutine {
+    /// Its number, as in Go's tracebacks.
+    pub id: u64,
+    /// What it waits for, in the runtime's words: `chan receive`.
+    pub reason: Option<String>,
+    /// The return address at which it goes on.
+    pub ip: u64,
+    /// Its stack pointer.
+    pub sp: u64,
+    /// Its stack from there on.
+    pub stack: Vec<u8>,
 }
 
 /// A coroutine that waits to be resumed.

@@ -87,8 +87,11 @@ impl Program {
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
-        let tables = self.tables.get_or_init(|| UnwindTables::new(self.elf.clone()));
-        Some(tables.function_start(Svma(address))?.0)
+        Some(self.tables().function_start(Svma(address))?.0)
+    }
+
+    pub(crate) fn tables(&self) -> &UnwindTables {
+        self.tables.get_or_init(|| UnwindTables::new(self.elf.clone()))
     }
 }
 

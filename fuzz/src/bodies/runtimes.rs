@@ -41,7 +41,12 @@ pub(super) fn binaries() -> Vec<PathBuf> {
     }
     let libraries = list(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).as_ref());
     let ruby = libraries.into_iter().find(|path| path.to_string_lossy().contains("/libruby-"));
-    ["/usr/bin/python3", "/usr/bin/php"].map(PathBuf::from).into_iter().chain(ruby).collect()
+    ["/usr/bin/python3", "/usr/bin/php"]
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(ruby)
+        .chain(["/usr/bin/gofmt".into()])
+        .collect()
 }
 
 /// Memory in which the same bytes repeat, so that nearly every pointer leads to some.
@@ -99,6 +104,7 @@ pub fn frames_in_memory(input: &[u8]) -> Option<usize> {
         }
         1 => {
             runtime.thread_names(memory, bias);
+            runtime.parked_goroutines(memory, bias, &mut drop);
             runtime.suspended_tasks(memory, bias, 1).iter().for_each(|task| walk(&task.capture));
         }
         2 => walk(rest),

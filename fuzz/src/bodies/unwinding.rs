@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sampan_data::{Arch, Tid};
+use sampan_runtimes::{Program, recognise};
 use sampan_stack::disassembly::disassemble;
 use sampan_stack::elf::{DebugFiles, Wanted};
 use sampan_stack::elf::{Elf, Svma};
 use sampan_stack::symbols::Symbols;
 use sampan_stack::unwind::{
-    Code, CodeLocation, MAX_FRAMES, PreciseEvent, Registers, StackCopy, StackStitcher,
+    Code, CodeLocation, MAX_FRAMES, OtherStacks, PreciseEvent, Registers, StackCopy, StackStitcher,
     UnwindTables, Unwinder, Unwound, sample_mask,
 };
 
@@ -41,6 +42,7 @@ pub fn unwind(input: &[u8]) {
     let mut process = Process { tables: UnwindTables::new(elf.clone()), text };
     walk(&mut process, choice, &words);
     if choice & 4 != 0 {
+        drop(recognise(&Program::new(elf)));
         name(&process, &words[..words.len().min(8)], choice & 8 != 0);
     }
 }
@@ -78,11 +80,15 @@ fn walk(process: &mut Process, choice: u8, words: &[u64]) {
         _ => Registers::sampled_ip_and_sp(arch, ip, SP),
     };
     let registers = Registers::from_sample(arch, &sampled);
+    // For Go, the same words serve as the kernel's chain.
+    let goroutine = (choice & 16 != 0).then_some((other, link));
+    let others = OtherStacks { chain: Some((fp, stack)), goroutine };
     let stack: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
     let (mut unwinder, mut stitcher) = (Unwinder::new(), StackStitcher::new());
     let (whole, thread) = (StackCopy::new(SP, &stack), Tid::new(1));
     let chains = [stack.len(), stack.len() / 2, stack.len()].map(|len| {
-        let (copy, mut out) = (StackCopy::new(SP, &stack[..len]), Unwound::default());
+        let (copy, mut out) =
+            (StackCopy::new(SP, &stack[..len]).with_other_stacks(others), Unwound::default());
         unwinder.unwind(&registers, &copy, process, &mut out);
         let walked = out.chain.clone();
         stitcher.join(thread, &mut out, &copy);

@@ -112,7 +112,8 @@ pub fn compile(recipe: &Recipe, target: Target<'_>) -> io::Result<Vec<u64>> {
             code.place(other);
         }
     }
-    let vars = (input::COUNT..recipe.vars).map(|index| scratch::var(Var(index)));
+    // The dispatcher has set the inputs before this one.
+    let vars = (input::R14.0..recipe.vars).map(|index| scratch::var(Var(index)));
     let window = (0..WINDOW as i16).step_by(8).map(|offset| (SCRATCH, FETCHED + offset));
     vars.chain(window).for_each(|word| code.store(8, word, Imm(0)));
 

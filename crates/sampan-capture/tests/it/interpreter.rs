@@ -22,6 +22,7 @@ fn run(recipe: &Recipe, table: &Table) -> Vec<u8> {
         stack_start: 5,
         bias: BYTES,
         salt: 7,
+        r14: 8,
     };
     let mut capture = Vec::new();
     recipe.run(&inputs, &mut memory, table, &mut capture);

@@ -20,6 +20,7 @@ const INPUTS: Inputs = Inputs {
     stack_start: 0,
     bias: 0,
     salt: 0,
+    r14: 0,
 };
 const TOP: u64 = INPUTS.thread_pointer + 8;
 

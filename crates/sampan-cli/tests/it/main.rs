@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod faults;
 mod function_metrics;
+mod go;
 mod inference;
 mod java;
 mod javascript;

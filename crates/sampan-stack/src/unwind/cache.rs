@@ -7,7 +7,7 @@ use super::architecture::Architecture;
 use super::code::Text;
 use super::no_cfi::FrameLayout;
 use super::rule::{CompactRule, End, FullRule, Saved};
-use super::tables::{Context, Described};
+use super::tables::{Context, Described, GoRule};
 use super::{Code, CodeLocation};
 use crate::elf::Svma;
 
@@ -38,6 +38,7 @@ pub(super) enum Rule {
     NoCfi(FrameLayout),
     /// The layout is that of the code which lay there when it was read, after some sample.
     Generated(FrameLayout),
+    Go(GoRule),
     End(End),
     NotCode,
 }
@@ -251,6 +252,7 @@ impl Cache {
                 Rule::Full(self.full.len() as u32 - 1)
             }),
             Described::FrameLayout(layout) => Rule::NoCfi(layout),
+            Described::Go(rule) => Rule::Go(rule),
             Described::Impassable => Rule::End(Truncation::StackSwitched.into()),
         };
         self.by_binary.insert(key, rule);

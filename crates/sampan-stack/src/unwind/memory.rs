@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use super::OtherStacks;
+
 /// A thread's stack, or as much of it as is at hand.
 pub trait Memory {
     /// The little-endian word at `address`.
@@ -12,6 +14,9 @@ pub trait Memory {
 
     /// The latest address that could not be read.
     fn last_missed(&self) -> Option<u64>;
+
+    /// What leads from Go's system stack to a goroutine's.
+    fn other_stacks(&self) -> OtherStacks<'_>;
 }
 
 /// A copy of the innermost part of a stack, and perhaps of more.
@@ -20,18 +25,24 @@ pub struct StackCopy<'a> {
     start: u64,
     bytes: &'a [u8],
     pieces: &'a [(u64, &'a [u8])],
+    others: OtherStacks<'a>,
     missed: Cell<Option<u64>>,
 }
 
 impl<'a> StackCopy<'a> {
     /// The `bytes` that lay at `start`. In a sample, that is the stack pointer.
     pub fn new(start: u64, bytes: &'a [u8]) -> Self {
-        Self { start, bytes, pieces: &[], missed: Cell::new(None) }
+        Self { start, bytes, pieces: &[], others: OtherStacks::default(), missed: Cell::new(None) }
     }
 
     /// Adds memory of the same moment, in the order of its addresses.
     pub fn with_pieces(self, pieces: &'a [(u64, &'a [u8])]) -> Self {
         Self { pieces, ..self }
+    }
+
+    /// Adds what is known of the stacks that the thread had left at that moment.
+    pub fn with_other_stacks(self, others: OtherStacks<'a>) -> Self {
+        Self { others, ..self }
     }
 
     #[cold]
@@ -63,5 +74,9 @@ impl Memory for StackCopy<'_> {
 
     fn last_missed(&self) -> Option<u64> {
         self.missed.get()
+    }
+
+    fn other_stacks(&self) -> OtherStacks<'_> {
+        self.others
     }
 }

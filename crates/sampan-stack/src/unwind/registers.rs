@@ -79,6 +79,11 @@ impl Registers {
         self.ip
     }
 
+    /// A general register, by its DWARF number.
+    pub fn get(&self, register: u8) -> Option<u64> {
+        self.general.get(register)
+    }
+
     /// The stack pointer, where a sample's copy of the stack starts.
     pub fn sp(&self) -> Option<u64> {
         match self.arch {

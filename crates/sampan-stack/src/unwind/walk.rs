@@ -6,6 +6,7 @@ use super::aarch64::Aarch64;
 use super::architecture::Architecture;
 use super::cache::{Cache, Rule};
 use super::function_analysis::AnalysisCache;
+use super::go::{GoWalk, SkippedCallers};
 use super::no_cfi::Stepped;
 use super::precise::{CallMatchCache, SkidInfo};
 use super::prefetch::Prefetcher;
@@ -38,6 +39,9 @@ pub struct Unwound {
     pub skid: Option<SkidInfo>,
     /// If the chain ends for want of memory, the address that was needed.
     pub missed: Option<u64>,
+    /// If the thread had left its goroutine's stack: whether the way back to the root takes a capture.
+    pub needs_capture: Option<bool>,
+    pub(super) go: GoWalk,
     /// One for each address that was unwound here, not joined on.
     pub(super) fingerprints: Vec<FrameFingerprint>,
 }
@@ -60,6 +64,7 @@ impl Unwound {
         self.guessed = None;
         self.skid = None;
         self.missed = None;
+        (self.needs_capture, self.go) = Default::default();
     }
 
     /// The stack pointer of each frame that was unwound, innermost first. A frame reaches up to the next one's.
@@ -68,8 +73,18 @@ impl Unwound {
     }
 
     pub(super) fn push_unknown(&mut self) {
-        self.chain.push(UNKNOWN_CALLER);
+        self.push_joined(UNKNOWN_CALLER);
+    }
+
+    /// Adds a frame whose place on the stack is not known.
+    pub(super) fn push_joined(&mut self, address: u64) {
+        self.chain.push(address);
         self.fingerprints.extend(self.fingerprints.last().copied());
+    }
+
+    pub(super) fn truncate(&mut self, len: usize) {
+        self.chain.truncate(len);
+        self.fingerprints.truncate(len);
     }
 
     #[inline(always)]
@@ -91,6 +106,7 @@ pub struct Unwinder {
     pub(super) cache: Cache,
     pub(super) analyses: AnalysisCache,
     pub(super) call_matches: CallMatchCache,
+    pub(super) skipped_callers: SkippedCallers,
     prefetcher: Prefetcher,
 }
 
@@ -212,6 +228,11 @@ impl Unwinder {
                         out.push_unknown();
                     }
                     stepped.map(drop)
+                }
+                &Rule::Go(rule) => {
+                    out.push::<A>(address, frame);
+                    not_code = Truncation::BadFrame;
+                    self.step_go(rule, frame, memory, code, out)
                 }
                 &Rule::End(end) => {
                     out.push::<A>(address, frame);

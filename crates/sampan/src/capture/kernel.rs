@@ -1,11 +1,11 @@
 //! Capturing by BPF: which program each process gets, and the events that the programs run on and write to.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use sampan_capture::bpf::{BpfCapture, EventKind, Process, RecipeId};
 use sampan_capture::stack::Extent;
 use sampan_capture::{Recipe, Table};
-use sampan_data::{Attr, BuildId, Cpu, Pid, Warning, warning};
+use sampan_data::{Attr, Cpu, Pid, Warning, warning};
 use sampan_event::names::binary_path;
 use sampan_event::{Descriptor, Scope};
 use sampan_files::open_regular;
@@ -14,7 +14,7 @@ use sampan_runtimes::{LANGUAGES, Language, Program, recognise};
 use super::targets::Targets;
 use crate::lock::lock;
 use crate::own_threads::IdleThread;
-use crate::symbolize::{Binary, FileSource};
+use crate::symbolize::FileSource;
 
 /// The most pages of stack for one sample.
 const MOST_PAGES: u32 = 1024;
@@ -27,27 +27,18 @@ pub(crate) struct KernelCapture {
 
 #[derive(Default)]
 struct State {
-    /// Each build of a runtime so far, with its program once that is loaded.
-    recipes: Vec<(Build, Option<RecipeId>)>,
+    /// Each recipe so far, with its program once that is loaded.
+    recipes: Vec<(Recipe, Option<RecipeId>)>,
     /// By id, an event of each tracepoint, until a runtime needs a program on it.
     tracepoints: Vec<(u64, Option<Descriptor>)>,
     warning: Option<Warning>,
 }
 
 impl State {
-    /// Gives the index of a new build in `recipes`.
-    fn add(&mut self, build: Build) -> usize {
-        self.recipes.push((build, None));
+    /// Gives the index of a new one in `recipes`.
+    fn add(&mut self, recipe: &Recipe) -> usize {
+        self.recipes.push((recipe.clone(), None));
         self.recipes.len() - 1
-    }
-}
-
-/// Tells a binary again after it has been closed, if it has a build id.
-struct Build(Option<BuildId>, Weak<Binary>);
-
-impl Build {
-    fn is(&self, binary: &Arc<Binary>) -> bool {
-        self.1.as_ptr() == Arc::as_ptr(binary) || self.0.is_some() && self.0 == binary.build_id()
     }
 }
 
@@ -110,11 +101,10 @@ impl KernelCapture {
         };
         let (mut recipe, mut bias) = (None, 0);
         if let Some(loaded) = &target.runtime {
-            match state.recipes.iter().find(|(build, _)| build.is(&loaded.binary)) {
+            match state.recipes.iter().find(|(known, _)| known == loaded.runtime.recipe()) {
                 Some((_, known)) => (recipe, bias) = (*known, loaded.bias),
                 None => {
-                    let index =
-                        state.add(Build(loaded.binary.build_id(), Arc::downgrade(&loaded.binary)));
+                    let index = state.add(loaded.runtime.recipe());
                     // The verifier takes milliseconds, for which the rings must not wait.
                     let (this, loaded, targets) = (self.clone(), loaded.clone(), targets.clone());
                     let thread = IdleThread::spawn("sampan-bpf");
@@ -133,18 +123,17 @@ impl KernelCapture {
     }
 
     /// If a command that has yet to start is a runtime, loads its program now, so that its first samples have frames.
-    /// Should another file be run after all, the build id will not match.
+    /// Should another file be run after all, its recipe will not match.
     pub(crate) fn preload(&self, program: &str) -> Option<()> {
         let (elf, _) = FileSource::parse(open_regular(&binary_path::locate(program)?)?)?;
-        let build = Build(Some(BuildId::new(elf.build_id_bytes()?)), Weak::new());
         let (language, runtime) = recognise(&Program::new(Arc::new(elf)))?;
         let runtime = runtime.ok()?;
-        let index = lock(&self.state).add(build);
+        let index = lock(&self.state).add(runtime.recipe());
         self.load(index, runtime.recipe(), LANGUAGES[language]);
         Some(())
     }
 
-    /// Loads the program for the build with this index in [`State::recipes`].
+    /// Loads the program for the recipe with this index in [`State::recipes`].
     fn load(&self, index: usize, recipe: &Recipe, language: &Language) {
         let waiting: Vec<_> =
             lock(&self.state).tracepoints.iter_mut().filter_map(|it| it.1.take()).collect();

@@ -75,6 +75,12 @@ struct Findings {
     patience: FxHashMap<Pid, Duration>,
 }
 
+/// Whether this user may not read the memory of the process that has made a mapping.
+fn is_denied(mmap: &sampan_data::Mmap) -> bool {
+    let probe = sampan_event::memory::read(mmap.pid.main_thread(), mmap.start, &mut [0]);
+    probe.is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
+}
+
 impl LiveCapture {
     pub(crate) fn new(wants: Wants, method: Method) -> Arc<Self> {
         let table =
@@ -144,6 +150,13 @@ impl LiveCapture {
         }
         let Some(runtime) = LoadedRuntime::mapped_by(mmap, binary) else { return };
         let name = runtime.language().name;
+        if !runtime.runtime.has_frames() {
+            // Without captures, the stacks that need one are truncated, and the summary counts those.
+            if self.kernel().is_some() || !self.wants.events.is_empty() && !is_denied(mmap) {
+                self.apply(self.targets.load(mmap, runtime));
+            }
+            return;
+        }
         if self.kernel().is_none() && self.wants.events.is_empty() {
             let text = format!(
                 "Without privilege, only a profile of time has {name} frames; sample cpu-clock or cycles, or run as root."
@@ -165,8 +178,7 @@ impl LiveCapture {
 
     /// Whether we may read the process that maps a runtime of the language `name`. If not, the user is told.
     fn may_read(&self, mmap: &sampan_data::Mmap, name: &str) -> bool {
-        let probe = sampan_event::memory::read(mmap.pid.main_thread(), mmap.start, &mut [0]);
-        if !probe.is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied) {
+        if !is_denied(mmap) {
             return true;
         }
         let cure = match sampan_event::limits::kernel_setting::<u8>("yama/ptrace_scope") {
@@ -249,7 +261,7 @@ impl LiveCapture {
         self.with_triggers(|triggers| triggers.release(tid));
     }
 
-    /// The triggers' samples since the last call. One without registers stands for a capture that was missed.
+    /// The triggers' samples since the last call. One without a capture stands for one that was missed.
     pub(crate) fn take_triggered(&self) -> Vec<Sample> {
         self.with_triggers(|triggers| triggers.take_samples()).unwrap_or_default()
     }

@@ -44,7 +44,7 @@ pub(super) fn trigger_attr(clock: Attr) -> Attr {
         | SampleType::TIME
         | SampleType::CPU
         | SampleType::CALLCHAIN;
-    let flags = AttrFlags::USE_CLOCKID | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_CALLCHAIN_USER;
+    let flags = AttrFlags::USE_CLOCKID | AttrFlags::EXCLUDE_HV;
     Attr {
         sample_type: fields | SampleType::REGS_USER | SampleType::STACK_USER,
         flags: clock.flags
@@ -79,13 +79,16 @@ impl Outbox {
         Self { event, state: Mutex::default() }
     }
 
-    fn deliver(&self, mut sample: Sample, capture: Option<Vec<u8>>) {
+    /// Unless `is_needed`, most samples of the process are whole without a capture. A miss is then worth no warning, and
+    /// keeps its registers, so that unwinding can show whether it matters.
+    fn deliver(&self, mut sample: Sample, capture: Option<Vec<u8>>, is_needed: bool) {
         let mut state = lock(&self.state);
-        state.tried += 1;
-        state.missed += u64::from(capture.is_none());
+        state.tried += u64::from(is_needed);
+        state.missed += u64::from(is_needed && capture.is_none());
         match capture {
             Some(capture) => sample.details_mut().capture = capture,
-            None => (sample.user_regs, sample.user_stack) = (None, Vec::new()),
+            None if is_needed => (sample.user_regs, sample.user_stack) = (None, Vec::new()),
+            None => {}
         }
         sample.event = self.event;
         state.samples.push(sample);
@@ -189,10 +192,11 @@ impl Work {
                     continue;
                 }
                 let is_prompt = preemption == Preemption::Prompt && now() < time + LONGEST_WAIT;
+                let is_needed = target.runtime.as_ref().is_none_or(|it| it.runtime.has_frames());
                 let capture = is_prompt.then(|| self.capture(target, &sample)).flatten();
                 drain(&mut records);
                 let has_stood_still = preemption_delay(&sample, &records).is_some();
-                self.outbox.deliver(sample, capture.filter(|_| has_stood_still));
+                self.outbox.deliver(sample, capture.filter(|_| has_stood_still), is_needed);
             }
         }
     }
@@ -202,8 +206,9 @@ impl Work {
         if target.stack_start == 0 {
             target.stack_start = self.reader.targets.stack_start(pid, tid);
         }
-        let sp = Registers::from_sample(Arch::HOST, sample.user_regs.as_ref()?).sp()?;
-        let inputs = self.reader.run(&target, tid, sp, &mut capture);
+        let registers = Registers::from_sample(Arch::HOST, sample.user_regs.as_ref()?);
+        let given = (registers.sp()?, registers.get(14).unwrap_or(0));
+        let inputs = self.reader.run(&target, tid, given, &mut capture);
         let ThreadReader { targets, memory } = &mut self.reader;
         self.stack.run(&inputs, memory, &targets.table, &mut capture);
         let kept = self.stat.take().filter(|(known, _)| *known == tid);
@@ -239,8 +244,10 @@ fn preemption_delay(sample: &Sample, later: &VecDeque<Record>) -> Option<u64> {
 
 /// Whether a capture has the stack at `sp`, and agrees with the sample's `copy` wherever it has both.
 fn begins_with(capture: &[u8], sp: u64, copy: &[u8]) -> bool {
-    let mut pieces = items(capture).filter(|item| item.tag == Item::STACK).peekable();
-    let has_start = pieces.peek().is_some_and(|item| item.first == sp && !item.bytes.is_empty());
+    let end = items(capture).find(|item| item.tag == Item::STACK_END);
+    let copy = end.and_then(|end| copy.get(..end.first.wrapping_sub(sp) as usize)).unwrap_or(copy);
+    let mut pieces = items(capture).filter(|item| item.tag == Item::STACK);
+    let has_start = pieces.clone().any(|item| item.first == sp && !item.bytes.is_empty());
     let agrees = |item: Item| {
         let copied = copy.get(item.first.wrapping_sub(sp) as usize..).unwrap_or_default();
         let len = copied.len().min(item.bytes.len());
@@ -285,5 +292,9 @@ mod tests {
         assert!(begins_with(&capture, 64, [[1; 8], [2; 8], [3; 8]].as_flattened()));
         assert!(!begins_with(&capture, 64, [[1; 8], [3; 8]].as_flattened()));
         assert!(!begins_with(&capture, 56, &[1; 8]) && !begins_with(&[], 64, &[1; 8]));
+        // What lies beyond a goroutine's stack is another's, which may run meanwhile.
+        Item { tag: Item::STACK_END, first: 72, second: 0, bytes: &[] }.write(&mut capture);
+        assert!(begins_with(&capture, 64, [[1; 8], [3; 8]].as_flattened()));
+        assert!(!begins_with(&capture, 64, [[3; 8], [2; 8]].as_flattened()));
     }
 }

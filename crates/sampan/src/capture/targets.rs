@@ -50,10 +50,15 @@ impl LoadedRuntime {
     }
 
     /// Whether its process still has it. A source that reads `/proc` does not learn of an exec in any other way.
-    pub(crate) fn is_mapped_in(&self, pid: Pid) -> bool {
+    fn is_mapped_in(&self, pid: Pid) -> bool {
         let mappings = procfs::mappings(pid).unwrap_or_default();
         mappings.is_empty()
             || mappings.iter().any(|mapping| mapping.range.contains(&self.code.start))
+    }
+
+    /// Whether a process that has this runtime is to have `new` instead. One with frames of its own comes first.
+    pub(crate) fn gives_way_to(&self, new: &Self, pid: Pid) -> bool {
+        new.runtime.has_frames() && !self.runtime.has_frames() || !self.is_mapped_in(pid)
     }
 
     /// Takes note of a mapping of JIT code.
@@ -205,11 +210,14 @@ impl Targets {
     pub(super) fn load(&self, mmap: &Mmap, runtime: LoadedRuntime) -> Option<Change> {
         let (mut state, time) = (lock(&self.state), mmap.stamp.time.unwrap_or(0));
         let process = state.processes.entry(mmap.pid).or_default();
-        process.target.runtime.as_ref().is_none_or(|old| !old.is_mapped_in(mmap.pid)).then(|| {
-            (process.target.runtime, process.target.salt) = (Some(runtime), salt(mmap.pid, time));
-            process.known_at = time;
-            Change::Loaded(mmap.pid)
-        })
+        process.target.runtime.as_ref().is_none_or(|old| old.gives_way_to(&runtime, mmap.pid)).then(
+            || {
+                (process.target.runtime, process.target.salt) =
+                    (Some(runtime), salt(mmap.pid, time));
+                process.known_at = time;
+                Change::Loaded(mmap.pid)
+            },
+        )
     }
 
     /// How long it takes for all processes to settle, at most. `None` if they have.
@@ -255,7 +263,7 @@ impl ThreadReader {
     pub(crate) fn runtime_frames(&mut self, pid: Pid, tid: Tid) -> Vec<u8> {
         let mut capture = Vec::new();
         if let Some(target) = self.targets.get(pid).filter(|target| target.runtime.is_some()) {
-            self.run(&target, tid, 0, &mut capture);
+            self.run(&target, tid, (0, 0), &mut capture);
         }
         capture
     }
@@ -265,11 +273,12 @@ impl ThreadReader {
         &mut self,
         target: &Target,
         tid: Tid,
-        sp: u64,
+        (sp, r14): (u64, u64),
         capture: &mut Vec<u8>,
     ) -> Inputs {
         let mut inputs = Inputs {
             sp,
+            r14,
             salt: target.salt,
             stack_start: target.stack_start,
             ..Inputs::of_thread(tid)

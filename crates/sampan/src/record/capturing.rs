@@ -1,10 +1,13 @@
 //! Decides what a recording captures with its samples, and takes the captures of BPF out of the rings.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use sampan_capture::bpf::Assembler;
 use sampan_data::{Arch, Attr, AttrFlags, Cpu, Decoder, Record, SampleType};
 use sampan_event::Descriptor;
+use sampan_event::names::binary_path;
+use sampan_files::{open_mapped, open_regular};
 use sampan_stack::unwind::Registers;
 
 use super::drain::filter::Events;
@@ -15,6 +18,7 @@ use super::plan::Plan;
 use super::rings::CpuRings;
 use crate::capture::{KernelCapture, LiveCapture, Method, Wants};
 use crate::pipeline::Input;
+use crate::symbolize::FileSource;
 use crate::target::TargetKind;
 
 /// Without privilege a capture takes about 100 µs from its thread, so at the default rate only one sample in this many
@@ -44,6 +48,23 @@ pub(super) fn load_bpf(
         matches!(target, TargetKind::Everything | TargetKind::Cpus(_) | TargetKind::Cgroup(_));
     is_wanted(plan, options)
         .then(|| KernelCapture::new(stacks_beyond(plan, options), is_whole_machine, ring))?
+}
+
+/// Whether the target is, or is about to be, a Go program.
+pub(super) fn is_go(target: &TargetKind) -> bool {
+    let is_go = |file: Option<File>| {
+        let elf = file.filter(|_| Arch::HOST == Arch::X86_64).and_then(FileSource::parse);
+        elf.is_some_and(|(elf, _)| elf.section_by_name(".go.buildinfo").is_some())
+    };
+    let runs_go = |id: u32| is_go(open_mapped(format!("/proc/{id}/exe").as_ref()));
+    match target {
+        TargetKind::Command(_, program) => {
+            is_go(binary_path::locate(program).and_then(|it| open_regular(&it)))
+        }
+        TargetKind::Processes(pids) => pids.iter().any(|pid| runs_go(pid.get())),
+        TargetKind::Threads(tids) => tids.iter().any(|tid| runs_go(tid.get())),
+        _ => false,
+    }
 }
 
 /// The index of the triggers' event, which follows those of the plan in the pipeline.
@@ -78,6 +99,7 @@ pub(super) fn start(
     let mut flags =
         events.first().map_or(AttrFlags::empty(), |&it| plan.events[it].event.attr.flags);
     flags &= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+    flags.set(AttrFlags::EXCLUDE_CALLCHAIN_USER, !plan.follows_frame_pointers);
     flags.set(
         AttrFlags::INHERIT,
         !matches!(target, TargetKind::Threads(_) | TargetKind::CurrentThread),

@@ -121,6 +121,8 @@ pub(crate) struct Plan {
     /// See [`Timing::stopwatch`].
     stopwatch: Option<usize>,
     ibs: Option<Ibs>,
+    /// Whether samples that copy stacks have the kernel's chain of user frames too.
+    pub(crate) follows_frame_pointers: bool,
     /// What captures the samples of every event that copies stacks, from its opening on.
     pub(crate) bpf: Option<Arc<KernelCapture>>,
 }
@@ -377,6 +379,15 @@ impl Plan {
 
     pub(crate) fn set_stack_copy(&mut self, bytes: u32) {
         self.events.iter_mut().for_each(|sampled| sampled.event.attr.sample_stack_user = bytes);
+    }
+
+    /// The kernel's chain leads from Go's system stack to a goroutine's. Other programs do not pay for it.
+    pub(crate) fn follow_frame_pointers(&mut self) {
+        self.follows_frame_pointers = true;
+        let attrs = self.events.iter_mut().map(|sampled| &mut sampled.event.attr);
+        for attr in attrs.filter(|attr| attr.sample_type.contains(SampleType::STACK_USER)) {
+            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+        }
     }
 
     pub(crate) fn attrs(&self) -> impl Iterator<Item = &Attr> {

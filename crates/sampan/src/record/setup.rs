@@ -132,6 +132,9 @@ impl Setup {
                 small_copies = Some(warning!(TruncatedStacks, "{text}"));
             }
         }
+        if options.call_graph.unwinds() && capturing::is_go(target) {
+            plan.follow_frame_pointers();
+        }
         plan.bpf = capturing::load_bpf(&plan, target, options, sizes.samples);
         let attached = attach(target, &mut plan, &rings, own, options.paused)?;
         // What was reported while some threads had no events yet has gaps. `/proc`, read next, has the outcome.

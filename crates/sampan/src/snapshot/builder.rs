@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sampan_data::Metadata;
+use sampan_data::{Metadata, warning};
 
 use super::processes::Selection;
 use super::session::{Measure, Session};
@@ -157,12 +157,29 @@ impl Snapshotter {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         let profile = session.pipeline.profile().snapshot();
-        let mut tasks = Vec::new();
+        let (mut tasks, mut warnings) = (Vec::new(), session.take_warnings());
         for pid in threads.chunk_by(|one, next| one.pid == next.pid).map(|threads| threads[0].pid) {
             let found = session.pipeline.suspended_tasks(pid).into_iter();
-            tasks.extend(found.map(|(name, frames)| TaskSnapshot { pid, name, frames }));
+            tasks.extend(found.map(|(name, frames)| TaskSnapshot {
+                pid,
+                name,
+                wait_reason: None,
+                frames: frames.into(),
+            }));
+            let (parked, is_all) = session.pipeline.parked_goroutines(pid);
+            tasks.extend(parked.into_iter().map(|(id, reason, frames)| {
+                let wait_reason = Some(reason.unwrap_or_else(|| "waiting".to_owned()));
+                TaskSnapshot { pid, name: id.to_string(), wait_reason, frames }
+            }));
+            if !is_all {
+                let why = "it has too many, or sampan cannot read its build of Go";
+                warnings.push(warning!(
+                    LostData,
+                    "Goroutines of process {pid} are missing, since {why}."
+                ));
+            }
         }
-        Ok(Snapshot { threads, tasks, profile, warnings: session.take_warnings() })
+        Ok(Snapshot { threads, tasks, profile, warnings })
     }
 }
 

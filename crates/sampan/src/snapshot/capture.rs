@@ -130,8 +130,10 @@ impl Capturer {
         let triggered: Vec<_> = wanted.iter().map(|thread| thread.tid).collect();
         while !wanted.is_empty() && start.elapsed() < RETAKING {
             std::thread::sleep(LONGEST_POLL);
-            for sample in
-                capture.take_triggered().into_iter().filter(|sample| sample.user_regs.is_some())
+            for sample in capture
+                .take_triggered()
+                .into_iter()
+                .filter(|sample| !sample.details().capture.is_empty())
             {
                 // A capture in the kernel is missed more often, which must not move that time to user code.
                 let is_like = |first: &Sample| first.mode == sample.mode;

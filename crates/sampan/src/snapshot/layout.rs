@@ -56,7 +56,7 @@ fn task_json(task: &TaskSnapshot) -> Value {
     let frames = task.frames().iter().map(
         |it| json!({ "function": &*it.function, "file": it.file.as_deref(), "line": it.line }),
     );
-    json!({ "name": task.name(), "frames": frames.collect::<Value>() })
+    json!({ "name": task.name(), "wait_reason": task.wait_reason(), "frames": frames.collect::<Value>() })
 }
 
 /// Writes the tasks that wait at the same place together.
@@ -67,7 +67,10 @@ fn write_tasks<'a>(
     const MOST_NAMED: usize = 8;
     let mut groups: Vec<Vec<&TaskSnapshot>> = Vec::new();
     for task in tasks {
-        match groups.iter_mut().find(|group| group[0].frames() == task.frames()) {
+        let is_alike = |other: &TaskSnapshot| {
+            other.wait_reason == task.wait_reason && other.frames == task.frames
+        };
+        match groups.iter_mut().find(|group| is_alike(group[0])) {
             Some(group) => group.push(task),
             None => groups.push(vec![task]),
         }
@@ -79,7 +82,11 @@ fn write_tasks<'a>(
             if group.len() == 1 { "" } else { "s" },
             if group.len() > MOST_NAMED { ", ..." } else { "" },
         );
-        writeln!(f, "\n{} task{plural} suspended: {}{more}", group.len(), names.join(", "))?;
+        let what = match group[0].wait_reason() {
+            Some(reason) => format!("goroutine{plural} in {}", printable(reason)),
+            None => format!("task{plural} suspended"),
+        };
+        writeln!(f, "\n{} {what}: {}{more}", group.len(), names.join(", "))?;
         let mut table = TextTable::new([TextColumn::left(), TextColumn::left()]).indent(4);
         for frame in group[0].frames() {
             let source = frame

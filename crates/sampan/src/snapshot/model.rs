@@ -1,6 +1,7 @@
 //! A snapshot and its threads.
 
 use std::fmt;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sampan_data::{NamedFrame, Pid, StackQuality, Tid, Truncation, Warning};
@@ -99,7 +100,7 @@ impl Snapshot {
         threads.map(move |info| ThreadSnapshot { info, stack: stacks.get(&info.tid).copied() })
     }
 
-    /// The coroutines that are suspended, and so on no thread's stack: asyncio's tasks.
+    /// The coroutines that are suspended, and so on no thread's stack: asyncio's tasks, and parked goroutines.
     pub fn tasks(&self) -> &[TaskSnapshot] {
         &self.tasks
     }
@@ -120,7 +121,8 @@ impl Snapshot {
 pub struct TaskSnapshot {
     pub(super) pid: Pid,
     pub(super) name: String,
-    pub(super) frames: Vec<NamedFrame>,
+    pub(super) wait_reason: Option<String>,
+    pub(super) frames: Arc<[NamedFrame]>,
 }
 
 impl TaskSnapshot {
@@ -129,12 +131,17 @@ impl TaskSnapshot {
         self.pid
     }
 
-    /// Its name, such as `Task-3`.
+    /// Its name, such as `Task-3`, or a goroutine's number.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The coroutine that waits, then the one that awaits it, and so on.
+    /// What a goroutine waits for, such as `chan receive`. Other tasks have none.
+    pub fn wait_reason(&self) -> Option<&str> {
+        self.wait_reason.as_deref()
+    }
+
+    /// The coroutine that waits, then the one that awaits it, and so on. For a goroutine, its stack, innermost first.
     pub fn frames(&self) -> &[NamedFrame] {
         &self.frames
     }

@@ -13,7 +13,7 @@ const RING: usize = 64 << 10;
 
 /// The event, with or without samples in the kernel.
 pub(super) fn event(with_kernel: bool) -> Attr {
-    let mut flags = AttrFlags::DISABLED | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_CALLCHAIN_USER;
+    let mut flags = AttrFlags::DISABLED | AttrFlags::EXCLUDE_HV;
     flags.set(AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, !with_kernel);
     Attr {
         kind: Attr::TYPE_SOFTWARE,

@@ -3,12 +3,14 @@
 mod dwarf;
 mod go;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub(super) use dwarf::Context;
 use dwarf::{DebugFrames, EhFrames};
 pub(crate) use go::GoTable;
+pub(super) use go::{GoRule, Role};
 
 use super::architecture::Architecture;
 use super::code::Text;
@@ -32,6 +34,7 @@ type FindDebugFile = dyn Fn() -> Option<Arc<Elf>> + Send + Sync;
 pub(super) enum Described {
     Rule(FullRule),
     FrameLayout(FrameLayout),
+    Go(GoRule),
     /// The function switches stacks, and does not say where its caller's is.
     Impassable,
 }
@@ -91,6 +94,16 @@ impl UnwindTables {
             .or_else(|| self.debug_frames()?.function_start(address))
     }
 
+    /// The code of each function that Go's table has under this name.
+    pub fn go_functions(&self, name: &str) -> Vec<Range<u64>> {
+        self.go().into_iter().flat_map(|go| go.functions_named(name.as_bytes())).collect()
+    }
+
+    /// Whether it is a Go program whose functions C can call.
+    pub fn go_has_callbacks(&self) -> bool {
+        self.go().is_some_and(|go| go.traits().has_callbacks)
+    }
+
     pub(super) fn calls(&self) -> &CallIndex {
         self.calls.get_or_init(|| CallIndex::read(&self.elf))
     }
@@ -106,7 +119,7 @@ impl UnwindTables {
         let mut found = self.eh_frames().and_then(|frames| frames.rule::<A>(address, context));
         if found.is_none() {
             // Go's `.debug_frame` marks neither roots nor switches of stack, but its own table does.
-            if let Some(described) = self.go().and_then(|go| go.describe::<A>(address)) {
+            if let Some(described) = self.go().and_then(|go| self.describe_go::<A>(go, ip, exact)) {
                 return described;
             }
             found = self.debug_frames().and_then(|frames| frames.rule::<A>(address, context));
@@ -127,6 +140,28 @@ impl UnwindTables {
             }
             (None, None) => Described::FrameLayout(FrameLayout::Unread),
         }
+    }
+
+    fn describe_go<A: Architecture>(
+        &self,
+        go: &GoTable,
+        ip: Svma,
+        exact: bool,
+    ) -> Option<Described> {
+        if A::LINK.is_some() {
+            return go.describe::<A>(Svma(ip.0.wrapping_sub(u64::from(!exact))));
+        }
+        if go.name(ip).is_some_and(|name| name.starts_with(b"runtime.sigreturn"))
+            && let Some(rule) = A::recognise(&self.text(ip, SCAN_RADIUS)?, exact)
+        {
+            return Some(Described::Rule(rule));
+        }
+        let rule = go.rule(&self.elf, ip, exact)?;
+        Some(if rule.role == Role::Root {
+            Described::Rule(FullRule::root())
+        } else {
+            Described::Go(rule)
+        })
     }
 
     /// Reads up to `radius` bytes on each side of `address`, which may be the end of its segment.
@@ -152,7 +187,7 @@ impl UnwindTables {
         self.eh_frames.get_or_init(|| EhFrames::read(&self.elf)).as_ref()
     }
 
-    fn go(&self) -> Option<&GoTable> {
+    pub(super) fn go(&self) -> Option<&GoTable> {
         self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()
     }
 

@@ -49,7 +49,7 @@ impl ProcessTable {
         if self.finds_runtimes
             && let Some(new) =
                 content.binary().and_then(|binary| LoadedRuntime::mapped_by(mmap, binary))
-            && process.runtime.as_ref().is_none_or(|old| !old.is_mapped_in(mmap.pid))
+            && process.runtime.as_ref().is_none_or(|old| old.gives_way_to(&new, mmap.pid))
         {
             process.runtime = Some(new);
         }

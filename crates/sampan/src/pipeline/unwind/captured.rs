@@ -6,7 +6,7 @@ use sampan_capture::{Item, items};
 use sampan_data::{CpuMode, NamedFrame, Sample, StackQuality, ThreadState, Tid, Truncation};
 use sampan_runtimes::frames::PART;
 use sampan_runtimes::{FunctionTable, RuntimeStack, Walker};
-use sampan_stack::unwind::{StackCopy, UNKNOWN_CALLER, Unwound};
+use sampan_stack::unwind::{OtherStacks, Registers, StackCopy, UNKNOWN_CALLER, Unwound};
 
 use super::hints::HintLearner;
 use super::interleave::{Merged, NativeStack, interleave};
@@ -22,6 +22,22 @@ pub(super) fn stack_pieces(sample: &Sample) -> Vec<(u64, &[u8])> {
     let mut pieces: Vec<_> = pieces.map(|item| (item.first, item.bytes)).collect();
     pieces.sort_unstable_by_key(|&(address, bytes)| (address, bytes.len()));
     pieces
+}
+
+/// What a sample with these `registers` has of the stacks that a thread of Go's has left.
+#[inline]
+pub(super) fn other_stacks<'a>(sample: &'a Sample, registers: &Registers) -> OtherStacks<'a> {
+    const RBP: u8 = 6;
+    let frames =
+        super::user_frames(sample).and_then(|frames| sample.callchain[frames].split_first());
+    // A precise sample's chain may be of a later moment than its registers.
+    let callers = frames.filter(|&(&ip, _)| registers.ip() == Some(ip)).map(|(_, callers)| callers);
+    let capture = sample.details.as_ref().map_or(&[][..], |details| &details.capture);
+    let goroutine = items(capture).find(|item| item.tag == Item::GOROUTINE);
+    OtherStacks {
+        chain: registers.get(RBP).zip(callers),
+        goroutine: goroutine.map(|item| (item.first, item.second)),
+    }
 }
 
 pub(crate) struct CaptureReader {
@@ -57,13 +73,21 @@ impl CaptureReader {
         unwound: &Unwound,
     ) -> bool {
         let Some(sampled) = self.capture.wants.stacks_beyond else { return false };
+        if let Some(needs_capture) = unwound.needs_capture {
+            return needs_capture;
+        }
         let has_capture = sample.details.as_ref().is_some_and(|it| !it.capture.is_empty());
         let is_beyond = |frame: u64| frame.wrapping_sub(sp) > sampled;
         let went_beyond =
             unwound.missed.is_some() || has_capture && unwound.stack_pointers().any(is_beyond);
         let was_whole = sample.quality != StackQuality::Truncated(Truncation::Shed)
             && sample.state == ThreadState::Running;
-        if was_whole && self.capture.trigger_event().is_none_or(|trigger| trigger == sample.event) {
+        if was_whole
+            && self
+                .capture
+                .trigger_event()
+                .is_none_or(|trigger| trigger == sample.event && has_capture)
+        {
             let pieces = stack_pieces(sample);
             let memory = StackCopy::new(sp, copy).with_pieces(&pieces);
             self.hints.learn(sample.tid, unwound, &memory, went_beyond, self.capture.table());
@@ -79,6 +103,9 @@ impl CaptureReader {
         loaded: &LoadedRuntime,
         unwound: &mut Unwound,
     ) -> bool {
+        if !loaded.runtime.has_frames() {
+            return false;
+        }
         let capture = &sample.details().capture;
         let mut tags = items(capture)
             .map(|item| item.tag)

@@ -1,6 +1,7 @@
 //! Replaces a sample's registers and stack copy with its call chain, on several threads where that pays.
 
 mod captured;
+mod goroutines;
 mod hints;
 mod interleave;
 mod live_memory;
@@ -366,8 +367,9 @@ impl Walker {
         let Some(registers) = &sample.user_regs else { return out.clear() };
         let registers = Registers::from_sample(arch, registers);
         let pieces = captured::stack_pieces(sample);
-        let memory =
-            StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack).with_pieces(&pieces);
+        let memory = StackCopy::new(registers.sp().unwrap_or(0), &sample.user_stack)
+            .with_pieces(&pieces)
+            .with_other_stacks(captured::other_stacks(sample, &registers));
         let (live, entries) = (self.live.as_ref(), &mut self.entries);
         let code = &mut MappedCode { process, sample, live, entries };
         // After an event in the kernel, the user registers are those with which the thread entered it.

@@ -80,6 +80,14 @@ impl Thread {
     }
 }
 
+/// Whether a capture may have the callers that a sample lacks.
+fn is_cut(sample: &Sample) -> bool {
+    matches!(
+        sample.quality,
+        StackQuality::Truncated(Truncation::StackCopyEnded | Truncation::StackSwitched)
+    )
+}
+
 impl Carry {
     /// Says whether it has taken the sample.
     fn hold(&mut self, sample: &mut Sample, made: &mut Vec<Record>) -> bool {
@@ -92,11 +100,7 @@ impl Carry {
             })
         };
         let lacks_frames = sample.callchain.iter().any(is_unknown);
-        let is_cut = matches!(
-            sample.quality,
-            StackQuality::Truncated(Truncation::StackCopyEnded | Truncation::StackSwitched)
-        );
-        if !(lacks_frames || is_cut && self.completes_stacks)
+        if !(lacks_frames || is_cut(sample) && self.completes_stacks)
             || !self.events.contains(&sample.event)
         {
             return false;
@@ -135,8 +139,10 @@ impl Stage for Carry {
         let time = input.time();
         match input {
             Input::Record(Record::Sample(sample)) if sample.event == self.trigger_event => {
-                let (was_missed, was_needed) =
-                    (sample.user_regs.is_none(), !sample.details().capture.is_empty());
+                let (was_missed, was_needed) = (
+                    sample.user_regs.is_none() || is_cut(sample),
+                    !sample.details().capture.is_empty(),
+                );
                 if let Some(thread) =
                     self.threads.get_mut(&sample.tid).filter(|_| was_missed || was_needed)
                 {
@@ -194,7 +200,7 @@ mod tests {
     }
 
     /// One input for each letter, at times 0, 1 and so on. Samples: `p` lacks frames and `n` is whole. Triggers: `A` and `B`
-    /// needed their captures, `N` did not, and `?` was missed. `x` is the exit. Gives the letter and weight of each sample.
+    /// needed their captures, `N` did not, `?` was missed, and `C` was missed and is cut short. `x` is the exit. Gives the letter and weight of each sample.
     fn carry(since: u64, inputs: &str) -> String {
         let (pid, tid) = (Pid::new(1), Tid::new(1));
         let (triggers, threads) = (Box::new(Since(since)), FxHashMap::default());
@@ -212,6 +218,9 @@ mod tests {
             sample.user_regs = (letter != b'?').then(Registers::default);
             sample.details_mut().capture =
                 if b"AB".contains(&letter) { vec![1] } else { Vec::new() };
+            if letter == b'C' {
+                sample.quality = StackQuality::Truncated(Truncation::StackSwitched);
+            }
             let unknown = RuntimeAddress { language: 0, frame: RuntimeFrame::Unknown };
             sample.callchain.extend((letter == b'p').then_some(unknown.entry()));
             let mut input = Input::Record(if letter == b'x' {
@@ -238,6 +247,7 @@ mod tests {
     #[test]
     fn the_weight_before_a_missed_capture_stays_unknown_and_goes_to_no_other_stack() {
         assert_eq!(carry(0, "ppp?pA"), "p3 A1");
+        assert_eq!(carry(0, "pppCpA"), "p3 A1");
     }
 
     #[test]

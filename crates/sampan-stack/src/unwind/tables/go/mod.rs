@@ -1,6 +1,7 @@
 //! The function table of Go 1.18 and later, which even stripped Go programs carry.
 
 mod calls;
+mod frames;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -10,6 +11,7 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{elf, pod};
 use sampan_data::limits::LONGEST_NAME;
 
+pub(in crate::unwind) use self::frames::{GoRule, Role};
 use super::Described;
 use crate::elf::{Elf, Svma};
 use crate::unwind::architecture::Architecture;
@@ -39,6 +41,7 @@ pub(crate) struct GoTable {
     layout: Layout,
     /// The address that the offsets of functions' data count from.
     function_data: OnceLock<Option<u64>>,
+    traits: OnceLock<frames::Traits>,
 }
 
 /// What differs between CPUs and between versions of Go.
@@ -97,6 +100,7 @@ impl GoTable {
             text,
             layout,
             function_data: OnceLock::new(),
+            traits: OnceLock::new(),
         })
     }
 
@@ -123,6 +127,7 @@ impl GoTable {
         text_at(&self.names, u32_at(record, 4)?)
     }
 
+    /// The frame at `address`, on a CPU with a link register.
     pub(super) fn describe<A: Architecture>(&self, address: Svma) -> Option<Described> {
         let (start, record) = self.function(address)?;
         let flags = record.get(self.layout.flags)?;
@@ -133,10 +138,9 @@ impl GoTable {
             return Some(Described::Impassable);
         }
         let size = i64::from(self.value_at(u32_at(record, 16)?, address.0 - start.0)?);
-        let mut rule = match A::LINK {
-            None => FullRule::new(Cfa::Offset(A::SP, size + 8), Saved::At(-8)),
-            Some(link) if size == 0 => FullRule::new(Cfa::Offset(A::SP, 0), Saved::In(link)),
-            Some(_) => FullRule::new(Cfa::Offset(A::SP, size), Saved::At(-size)),
+        let mut rule = match size {
+            0 => FullRule::new(Cfa::Offset(A::SP, 0), Saved::In(A::LINK?)),
+            _ => FullRule::new(Cfa::Offset(A::SP, size), Saved::At(-size)),
         };
         // Go's calls preserve no register.
         rule.saved.extend(A::PRESERVED.iter().map(|&register| (register, Saved::Lost)));
