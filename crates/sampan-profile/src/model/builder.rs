@@ -426,6 +426,9 @@ impl ProfileBuilder {
             self.facts,
         );
         profile.dispatch = self.dispatch;
+        if let Some(advice) = super::jit_advice::advice(&profile) {
+            advice.add_to(&mut profile.facts.warnings);
+        }
         profile.with_frames(self.view).unwrap_or(profile)
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod frame_view;
 mod hiding;
 pub(crate) mod hybrid_events;
 pub(crate) mod interner;
+mod jit_advice;
 pub(crate) mod multiplexing;
 pub(crate) mod profile;
 pub(crate) mod samples;
