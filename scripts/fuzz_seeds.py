@@ -275,6 +275,12 @@ def folded() -> Iterator[bytes]:
 
 def perf_map() -> Iterator[bytes]:
     yield from (text.encode() for text in (MAPS, *MAPS.splitlines()))
+    with tempfile.TemporaryDirectory() as folder:
+        source, include = CHECKOUT / "tests/programs/jitdump.c", CHECKOUT / "tests/include"
+        subprocess.run(["gcc", "-O2", "-I", include, source], cwd=folder, check=True)
+        for mode in "moved", "cfi" if os.uname().machine == "x86_64" else "prompt":
+            subprocess.run(["./a.out", "4", "5", mode], cwd=folder, check=True, capture_output=True)
+        yield from (path.read_bytes() for path in Path(folder).glob("*.dump"))
 
 
 def mangled_names() -> Iterator[bytes]:

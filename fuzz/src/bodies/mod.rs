@@ -1,5 +1,6 @@
 //! What the fuzz targets do with an input. The tests of `sampan` compile and run this too.
 
+mod jitdumps;
 mod recordings;
 mod runtimes;
 mod sections;

@@ -35,8 +35,9 @@ pub fn event_names(input: &[u8]) {
     }
 }
 
-/// A perf map gives the same names however it is cut up. The text is also read as kallsyms.
+/// A perf map gives the same names however it is cut up. The text is also read as kallsyms and as a jitdump.
 pub fn perf_map(input: &[u8]) {
+    super::jitdumps::read(input);
     let [whole, cut] = [usize::MAX, input.len() % 7 + 1].map(|size| {
         let (mut map, mut parser) = (PerfMap::default(), PerfMapParser::default());
         let mut define = |range, name| map.define(range, name);

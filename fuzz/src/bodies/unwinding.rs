@@ -1,5 +1,6 @@
 //! The unwinder and the symbol readers, over arbitrary tables, code, registers and stacks.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -39,7 +40,10 @@ pub fn unwind(input: &[u8]) {
     let Ok(elf) = Elf::parse(Arc::new(Bytes::from(file))).map(Arc::new) else { return };
     let text = elf.section_by_name(".text").map_or(TEXT, |section| section.address.0);
     let words: Vec<u64> = thread.as_chunks().0.iter().map(|&code| word(code, text)).collect();
-    let mut process = Process { tables: UnwindTables::new(elf.clone()), text };
+    let tables = UnwindTables::new(elf.clone());
+    let luajit = tables.luajit_interpreter().map(|it| it.start.0..it.end.0);
+    let luajit = luajit.or((choice & 64 != 0).then(|| text..text.saturating_add(0x100)));
+    let mut process = Process { tables, text, luajit };
     walk(&mut process, choice, &words);
     if choice & 4 != 0 {
         drop(recognise(&Program::new(elf)));
@@ -139,9 +143,14 @@ impl DebugFiles for Itself {
 struct Process {
     tables: UnwindTables,
     text: u64,
+    luajit: Option<Range<u64>>,
 }
 
 impl Code for Process {
+    fn luajit_interpreter(&self) -> Option<Range<u64>> {
+        self.luajit.clone()
+    }
+
     fn generation(&self) -> u64 {
         1
     }

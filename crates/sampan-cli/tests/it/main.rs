@@ -14,6 +14,8 @@ mod go;
 mod inference;
 mod java;
 mod javascript;
+mod jit_runtimes;
+mod jitdumps;
 mod languages;
 mod list;
 mod list_machines;

@@ -6,6 +6,7 @@ mod alias;
 mod dwarf;
 mod folding;
 mod functions;
+mod jitdump;
 mod kallsyms;
 mod labels;
 mod linkage;
@@ -23,6 +24,7 @@ use sampan_demangle::{NameMatch, NamePattern, demangle, may_be_file_local, reada
 
 use self::dwarf::Dwarf;
 use self::functions::Functions;
+pub use self::jitdump::{JitChange, JitDumpItem, JitDumpParser, JitFunction};
 pub use self::kallsyms::{Kallsyms, KernelFunction, Module};
 pub(crate) use self::linkage::{Binding, Linkage};
 pub use self::perf_map::{PerfMap, PerfMapParser};

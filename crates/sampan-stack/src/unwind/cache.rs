@@ -109,7 +109,7 @@ pub(super) struct Cache {
     /// By binary and address in it.
     calls: FxHashMap<(u64, u64), Call>,
     full: Vec<FullRule>,
-    context: Context,
+    pub context: Context,
 }
 
 impl Default for Cache {

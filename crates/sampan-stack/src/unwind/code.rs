@@ -1,8 +1,10 @@
 //! What the unwinder needs to know about a process's executable memory.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
-use super::{JitFrame, UnwindTables, VmFrame, VmStep};
+use super::{JitCfi, JitFrame, UnwindTables, VmFrame, VmStep};
 use crate::elf::Svma;
 
 /// The executable memory of one process at one moment.
@@ -25,6 +27,16 @@ pub trait Code {
 
     /// The frame of the generated code at `address`, if the runtime that made it is known.
     fn jit_frame(&self, _address: u64) -> Option<JitFrame> {
+        None
+    }
+
+    /// The CFI of the generated function at `address`, and how far that lies into the function.
+    fn jit_cfi(&self, _address: u64) -> Option<(&JitCfi, u64)> {
+        None
+    }
+
+    /// The run-time addresses of [LuaJIT's interpreter](UnwindTables::luajit_interpreter), if the process has it.
+    fn luajit_interpreter(&self) -> Option<Range<u64>> {
         None
     }
 

@@ -183,8 +183,9 @@ impl FullRule {
             caller.assign(*register, value(saved, Some(*register)).ok());
         }
         if !self.signal {
-            // Only running code can have no frame. A handler, though, may be on any stack.
-            if caller.last(A::SP) < sp.saturating_add(u64::from(!frame.exact)) {
+            // Only running code can have no frame. A handler or a fiber, though, may be on any stack.
+            let has_switched = matches!(self.cfa, Cfa::Expression(_)) && cfa < memory.start();
+            if caller.last(A::SP) < sp.saturating_add(u64::from(!frame.exact)) && !has_switched {
                 return Err(Truncation::BadFrame.into());
             }
             caller.keep_only(A::CARRIED);

@@ -167,6 +167,7 @@ impl Unwinder {
         out: &mut Unwound,
     ) -> End {
         let (generation, has_vm) = (code.generation(), code.has_vm());
+        let luajit = code.luajit_interpreter();
         let mut not_code = Truncation::NoBinary;
         let mut has_left_stack = false;
         loop {
@@ -192,6 +193,16 @@ impl Unwinder {
                 }
             }
             let stepped = match self.cache.rule::<A>(frame.ip, frame.exact, generation, code) {
+                Rule::Compact(_) if luajit.as_ref().is_some_and(|it| it.contains(&frame.ip)) => {
+                    out.push::<A>(address, frame);
+                    not_code = Truncation::BadFrame;
+                    self.step_lua_interpreter::<A>(
+                        &luajit.clone().unwrap_or_default(),
+                        frame,
+                        memory,
+                        code,
+                    )
+                }
                 Rule::Compact(rule) => {
                     out.push::<A>(address, frame);
                     not_code = Truncation::BadFrame;
@@ -219,8 +230,18 @@ impl Unwinder {
                     out.push::<A>(address, frame);
                     not_code = Truncation::NoUnwindInfo;
                     let is_generated = matches!(rule, Rule::Generated(_));
-                    if is_generated && self.step_known_jit::<A>(frame, memory, code).is_some() {
+                    if is_generated
+                        && (self.step_known_jit::<A>(frame, memory, code).is_some()
+                            || self.step_jit_cfi::<A>(frame, memory, code).is_some())
+                    {
                         continue;
+                    }
+                    if let Some(interpreter) = luajit.as_ref().filter(|_| is_generated) {
+                        match self.step_lua_trace::<A>(interpreter, frame, memory, code) {
+                            Ok(()) => continue,
+                            Err(end) if end == Truncation::StackCopyEnded.into() => return end,
+                            Err(_) => {}
+                        }
                     }
                     let stepped =
                         self.step_without_cfi::<A>((layout, is_generated), frame, memory, code);

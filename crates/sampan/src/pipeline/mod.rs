@@ -34,7 +34,7 @@ use sampan_files::DescriptorWatch;
 use sampan_profile::ProfileBuilder;
 
 use self::aggregate::ProfileAggregator;
-use self::jit::JitTracker;
+use self::jit::{JitDumps, JitTracker};
 pub use self::location::Location;
 pub(crate) use self::order::input::{Input, ThreadPoll};
 use self::processes::ProcessTable;
@@ -63,6 +63,7 @@ pub(crate) struct Pipeline {
     kernel_modules: Option<KernelModuleWatch>,
     /// `None` for a file.
     jit: Option<JitTracker>,
+    dumps: JitDumps,
     thread_names: runtimes::ThreadNames,
     pub(crate) symbolizer: Arc<Symbolizer>,
     symbolizer_thread: Option<SymbolizerThread>,
@@ -90,6 +91,7 @@ impl Pipeline {
             lost_mappings: LostMappings::default(),
             kernel_modules: None,
             jit: processes.is_live().then(JitTracker::default),
+            dumps: JitDumps::default(),
             thread_names: runtimes::ThreadNames::default(),
             processes,
             symbolizer,
@@ -107,8 +109,14 @@ impl Pipeline {
     /// A recording in pipe mode may declare them again, with more at the end.
     pub(crate) fn set_events(&mut self, events: &[EventDesc], shown: usize) {
         self.unwinder.set_events(events);
+        self.dumps.set_events(events);
         self.stages.iter_mut().for_each(|stage| stage.set_events(events));
         self.aggregator.set_events(&events[..shown]);
+    }
+
+    /// For a recording that has the names of its generated code, and a mapping for each function of its jitdumps.
+    pub(crate) fn ignore_jitdumps(&mut self) {
+        self.dumps.are_ignored = true;
     }
 
     /// Allows callers that are guessed from earlier samples.
@@ -121,9 +129,12 @@ impl Pipeline {
         for stage in &mut self.stages {
             stage.before_unwinding(inputs);
         }
+        self.dumps.poll();
         let mut rest = inputs;
         while !rest.is_empty() {
-            let unwound = self.unwinder.unwind_run(rest, &self.processes, self.unwind_threads);
+            let count = self.apply_jitdumps(rest);
+            let unwound =
+                self.unwinder.unwind_run(&mut rest[..count], &self.processes, self.unwind_threads);
             let (run, later) = rest.split_at_mut(unwound);
             run.iter_mut().for_each(|input| self.run_stages(0, input));
             rest = later;
@@ -167,6 +178,7 @@ impl Pipeline {
     pub(crate) fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.symbolizer.warnings();
         warnings.extend(self.jit.as_ref().and_then(|jit| jit.warning.clone()));
+        warnings.extend(self.dumps.warning());
         warnings.extend(self.capture().into_iter().flat_map(|capture| capture.warnings()));
         let text = "Descriptors ran out, so some threads, stacks or names may be missing; raise the hard limit (ulimit -Hn).";
         warnings.extend(self.descriptors.ran_out().then(|| warning!(LostData, "{text}")));
@@ -200,6 +212,7 @@ impl Pipeline {
     #[inline]
     fn commit(&mut self, record: &mut Record, binary: Option<Arc<crate::symbolize::Binary>>) {
         let now = self.now;
+        self.prepare_jitdumps_for(record);
         self.with_jit(|jit, processes, made| jit.prepare_for(record, now, processes, made));
         match record {
             Record::Sample(sample) => {

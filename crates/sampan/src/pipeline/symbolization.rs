@@ -69,6 +69,7 @@ impl Pipeline {
 
     fn symbolize_jit(&mut self, is_final: bool) {
         let now = self.now;
+        self.symbolize_dumped(is_final);
         self.with_jit(|jit, processes, made| {
             if processes.modules.has_new_offsets() {
                 jit.pass_names_to_binaries(processes);

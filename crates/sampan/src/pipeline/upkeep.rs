@@ -64,6 +64,7 @@ impl Pipeline {
             let Some(process) = tasks.find(pid) else { continue };
             for Region { start, end, .. } in std::mem::take(&mut process.missing).regions() {
                 process.space.unmap(*start..*end);
+                process.generated.forget(*start..*end, time.start);
                 jit.iter_mut().for_each(|jit| jit.forget(pid, *start..*end, time.start));
             }
             (process.unchecked, process.is_being_checked) = (0, false);

@@ -112,7 +112,7 @@ fn generated_functions_that_are_gone_are_summed_but_for_the_heaviest() {
         recorder.add(Mmap::new(PID, page, 0x1000, page, ANONYMOUS).into());
         let name = if turn % 4 == 0 { "hot".into() } else { format!("function {turn}") };
         let module = &recorder.pipeline.processes.region(PID, page).unwrap().content;
-        module.fixed_name.get_or_init(|| FixedName { start: page, name: Some(name.into()) });
+        module.fixed_name.get_or_init(|| FixedName::new(page, Some(name.into())));
         recorder.sample(PID, CpuMode::User, page + 4);
     });
     let functions = functions(&profile);

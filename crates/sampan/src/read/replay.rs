@@ -36,6 +36,9 @@ impl Replay {
         let symbolizer = Symbolizer::recorded(metadata.clone(), options.symfs.as_deref(), stored)?;
         let mut pipeline = Pipeline::new(metadata, symbolizer, options.keep_samples);
         pipeline.unwind_threads = parallel::spare_cores();
+        if super::input::carries_names(metadata) {
+            pipeline.ignore_jitdumps();
+        }
         pipeline.infer_stacks(options.infer_stacks);
         pipeline.profile().set_frames(options.frames);
         pipeline.profile().set_dispatch(sampan_runtimes::is_dispatch);

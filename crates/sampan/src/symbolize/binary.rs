@@ -31,6 +31,7 @@ pub(crate) struct Binary {
     assumed_bias: Option<u64>,
     runtime: OnceLock<Option<Found<dyn Runtime>>>,
     vm: OnceLock<Option<Found<dyn Vm>>>,
+    luajit: OnceLock<Option<Range<Svma>>>,
 }
 
 /// The index of a language, and its runtime or the name of a version that we cannot read.
@@ -54,6 +55,7 @@ impl Binary {
             assumed_bias: None,
             runtime: OnceLock::new(),
             vm: OnceLock::new(),
+            luajit: OnceLock::new(),
         }
     }
 
@@ -87,6 +89,11 @@ impl Binary {
         self.vm
             .get_or_init(|| recognise().map(|(language, found)| (language, found.map(Arc::from))))
             .as_ref()
+    }
+
+    /// The code of LuaJIT's interpreter, if it holds that.
+    pub fn luajit_interpreter(&self) -> Option<Range<Svma>> {
+        self.luajit.get_or_init(|| self.tables().luajit_interpreter()).clone()
     }
 
     /// A source file of a program that its runtime runs, as the process that mapped it sees that.

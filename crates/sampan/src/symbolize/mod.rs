@@ -7,6 +7,7 @@ mod debug_files;
 #[cfg(feature = "debuginfod")]
 pub(crate) mod debuginfod;
 mod file;
+mod jitdump;
 mod kernel;
 mod live;
 mod mapped;
@@ -22,6 +23,7 @@ mod symbolizer;
 
 pub(crate) use binary::Binary;
 pub(crate) use file::FileSource;
+pub(crate) use jitdump::{DumpedFunction, JitDumpReader, jitdump_ids};
 pub(crate) use kernel::{
     Kernel, module_mapping as kernel_module_mapping, module_name as kernel_module_name,
     modules as kernel_modules,

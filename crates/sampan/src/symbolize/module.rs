@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use sampan_data::{BuildId, FileIdentity, KERNEL_MAPPING, Mmap, NamedAddress, Names, Pid};
 use sampan_profile::ModuleKind;
 
-use super::{Binary, RecordedBinaries, names_a_file};
+use super::{Binary, DumpedFunction, RecordedBinaries, names_a_file};
 use crate::lock::lock;
 
 /// How many of a file's kernel mappings are told apart. Each look-up searches them all.
@@ -36,6 +36,23 @@ pub(crate) struct Module {
 pub(crate) struct FixedName {
     pub(crate) start: u64,
     pub(crate) name: Option<Arc<str>>,
+    /// The function with its lines, if it is a jitdump's.
+    pub(crate) dumped: Option<Arc<DumpedFunction>>,
+}
+
+impl FixedName {
+    pub(crate) fn new(start: u64, name: Option<Arc<str>>) -> Self {
+        Self { start, name, dumped: None }
+    }
+
+    pub(crate) fn of_dumped(dumped: Arc<DumpedFunction>) -> Self {
+        Self { start: dumped.start, name: Some(dumped.function.name.clone()), dumped: Some(dumped) }
+    }
+
+    pub(crate) fn at(&self, address: u64) -> NamedAddress {
+        let plain = || super::plain_name(address, self.name.as_deref());
+        self.dumped.as_ref().map_or_else(plain, |dumped| dumped.name(address))
+    }
 }
 
 /// An offset in a `File` module is one in the file. In all others it is the run-time address.
@@ -118,7 +135,9 @@ impl Module {
             _ => None,
         };
         let mut names = Names::new(self.key.clone(), addresses);
-        names.untrusted_uid = binary.and_then(|binary| binary.untrusted_uid());
+        let dumped = self.fixed_name.get().and_then(|it| it.dumped.as_ref());
+        names.untrusted_uid =
+            binary.and_then(|binary| binary.untrusted_uid()).or_else(|| dumped?.untrusted_uid);
         names
     }
 }

@@ -46,6 +46,12 @@ impl Process {
         Some(Process { folder, view: View { root, user }, inner_pid })
     }
 
+    /// Whether its `CLOCK_MONOTONIC` is ours, which a time namespace may shift.
+    pub fn has_our_clock(&self) -> bool {
+        let offsets = |folder: &Path| std::fs::read(folder.join("timens_offsets")).ok();
+        offsets(&self.folder).is_none_or(|its| Some(its) == offsets("/proc/self".as_ref()))
+    }
+
     /// How long after boot it started, rounded down to a clock tick.
     pub fn start(pid: Pid) -> Option<Duration> {
         Some(procfs::thread_stat(pid, pid.main_thread())?.start)

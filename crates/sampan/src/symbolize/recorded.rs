@@ -64,6 +64,20 @@ impl RecordedBinaries {
         self.known[&key].clone()
     }
 
+    /// The jitdump behind a mapping. One under `symfs` is taken on trust, and any other must have the inode.
+    pub(super) fn open_jitdump(&mut self, mmap: &Mmap) -> Option<File> {
+        let path = undeleted(&mmap.path);
+        let at_path = || self.at_recorded(path).filter(|file| has_inode(file, mmap.identity));
+        let file = self.in_symfs(path).next().or_else(at_path);
+        if file.is_none() {
+            let problem = "is gone or is another file, so generated code may lack names";
+            let cure = "put the recorded one in a folder and pass that as --symfs";
+            warning!(MissingNames, "{} {problem}; {cure}.", path.display())
+                .add_to(&mut self.warnings);
+        }
+        file
+    }
+
     /// A sentence for each file that was there but was not used.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings

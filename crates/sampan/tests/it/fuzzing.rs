@@ -4,8 +4,9 @@
 mod bodies;
 
 use std::fs;
+use std::process::Command;
 
-use sampan_testkit::{compile_c, repository, tool};
+use sampan_testkit::{compile_c, program, repository, scratch, succeed, tool};
 
 fn each_target_takes_a_sound_input() {
     let recording = fs::read(repository("tests/recordings/written.data")).unwrap();
@@ -14,6 +15,11 @@ fn each_target_takes_a_sound_input() {
     bodies::mangled_names(b"_Z3maxIiET_S0_S0_");
     bodies::event_names(b"{cs,faults}:u");
     bodies::perf_map(b"1000 10 first\n1008 10 second\n");
+    let folder = scratch();
+    let mode = if cfg!(target_arch = "x86_64") { "cfi" } else { "moved" };
+    succeed(Command::new(program("jitdump")).current_dir(&folder).args(["4", "5", mode]));
+    let dump = folder.read_dir().unwrap().next().unwrap().unwrap();
+    bodies::perf_map(&fs::read(dump.path()).unwrap());
     let program = fs::read(compile_c("app", "int main(void) { return 0; }", &[])).unwrap();
     for binary in [&program[..], b"\x55\x48\x89\xe5\x5d\xc3"] {
         bodies::unwind(&[&[12][..], &[0; 24], b"@@@@", binary].concat());

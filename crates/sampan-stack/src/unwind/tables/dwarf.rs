@@ -17,17 +17,17 @@ pub(in crate::unwind) type Context = gimli::UnwindContext<usize>;
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
-pub(super) type EhFrames = Frames<Eh>;
+pub(in crate::unwind) type EhFrames = Frames<Eh>;
 pub(super) type DebugFrames = Frames<Debug>;
 
 /// One of the two sections, whose formats differ slightly.
-pub(super) trait Format {
+pub(in crate::unwind) trait Format {
     type Section<'a>: UnwindSection<Reader<'a>>;
 
     fn section(bytes: &[u8], address_size: u8, vendor: Vendor) -> Self::Section<'_>;
 }
 
-pub(super) struct Eh;
+pub(in crate::unwind) struct Eh;
 pub(super) struct Debug;
 
 impl Format for Eh {
@@ -60,7 +60,7 @@ enum Index {
     Built(Vec<(u64, usize)>),
 }
 
-pub(super) struct Frames<F> {
+pub(in crate::unwind) struct Frames<F> {
     bytes: Bytes,
     address: u64,
     address_size: u8,
@@ -85,13 +85,18 @@ impl EhFrames {
             }
         };
         let index = header.and_then(|(base, header)| Index::linked(&header, base));
-        Some(Self::new(elf, bytes, address, index))
+        Some(Self::new(address_size(elf), bytes, address, index))
+    }
+
+    /// A 64-bit table that lies at `address` and belongs to no binary.
+    pub fn at(bytes: Bytes, address: u64) -> Self {
+        Self::new(8, bytes, address, None)
     }
 }
 
 impl DebugFrames {
     pub fn read(elf: &Elf) -> Option<Self> {
-        Some(Self::new(elf, elf.section(".debug_frame")?, 0, None))
+        Some(Self::new(address_size(elf), elf.section(".debug_frame")?, 0, None))
     }
 }
 
@@ -111,8 +116,7 @@ impl Index {
 }
 
 impl<F: Format> Frames<F> {
-    fn new(elf: &Elf, bytes: Bytes, address: u64, index: Option<Index>) -> Self {
-        let address_size = address_size(elf);
+    fn new(address_size: u8, bytes: Bytes, address: u64, index: Option<Index>) -> Self {
         let index = index.unwrap_or_else(|| {
             let section = F::section(&bytes, address_size, Vendor::Default);
             let bases = BaseAddresses::default().set_eh_frame(address);
@@ -156,6 +160,19 @@ impl<F: Format> Frames<F> {
         entry.ok().filter(|entry| entry.contains(address))
     }
 
+    /// The start of each function.
+    pub fn starts(&self) -> Vec<Svma> {
+        match &self.index {
+            Index::Linked { table, base } => {
+                let fields = table.as_chunks::<4>().0.iter().step_by(2);
+                fields
+                    .map(|&it| Svma(base.wrapping_add_signed(i32::from_le_bytes(it).into())))
+                    .collect()
+            }
+            Index::Built(starts) => starts.iter().map(|start| Svma(start.0)).collect(),
+        }
+    }
+
     pub fn function_start(&self, address: Svma) -> Option<Svma> {
         let section = F::section(&self.bytes, self.address_size, Vendor::Default);
         Some(Svma(self.entry(&section, address.0)?.initial_address()))
@@ -176,7 +193,13 @@ impl<F: Format> Frames<F> {
         };
         let code = |expression: &UnwindExpression<usize>| {
             let code = self.bytes.get(expression.offset..)?.get(..expression.length)?;
-            Some(self.bytes.slice_ref(code))
+            Some(match *code {
+                // wasmtime's fibers compute with `DW_OP_regN`, which libgcc takes for `DW_OP_bregN 0`.
+                [register @ 0x50..0x70, _, ..] => {
+                    [&[register + 0x20, 0], &code[1..]].concat().into()
+                }
+                _ => self.bytes.slice_ref(code),
+            })
         };
         let saved = |register, rule: &RegisterRule<usize>| match rule {
             RegisterRule::Undefined => Some(Saved::Lost),

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-pub(super) use dwarf::Context;
-use dwarf::{DebugFrames, EhFrames};
+use dwarf::DebugFrames;
+pub(super) use dwarf::{Context, EhFrames};
 pub(crate) use go::GoTable;
 pub(super) use go::{GoRule, Role};
 
@@ -183,7 +183,7 @@ impl UnwindTables {
         inside().unwrap_or(false)
     }
 
-    fn eh_frames(&self) -> Option<&EhFrames> {
+    pub(super) fn eh_frames(&self) -> Option<&EhFrames> {
         self.eh_frames.get_or_init(|| EhFrames::read(&self.elf)).as_ref()
     }
 

@@ -2,7 +2,10 @@
 //!
 //! A recording ties one name to each address of a mapping, and a runtime reuses addresses. So before a sample in a
 //! range whose name has changed, or is in doubt, we record a new mapping there: earlier samples keep the old name.
+//!
+//! `dumps` does the same from jitdumps, whose names come first.
 
+mod dumps;
 mod fingerprint;
 mod process;
 mod watcher;
@@ -14,12 +17,13 @@ use rustc_hash::FxHashMap;
 use sampan_data::{CpuMode, Mmap, Pid, Record, Sample, Warning};
 use sampan_stack::elf::FileOffset;
 
-use self::process::JitProcess;
+pub(super) use self::dumps::JitDumps;
+use self::process::{JitProcess, Key};
 use self::watcher::PerfMapWatcher;
 use super::callchain::{FrameAddress, branch_addresses, frame_addresses};
 use super::processes::ProcessTable;
 use crate::clock;
-use crate::symbolize::{FixedName, LOOKAHEAD_NS, PerfMapReader, is_jit};
+use crate::symbolize::{FixedName, LOOKAHEAD_NS, PerfMapReader, Retraction, is_jit};
 
 /// A process may be sampled for a moment after its leader's exit, and for much longer if other threads live on.
 const LINGER_NS: u64 = 2_000_000_000;
@@ -175,6 +179,9 @@ impl JitTracker {
                 ran_early.insert(address);
             }
             let Some(reused) = names.reused_at(address, time, held_until) else { continue };
+            if table.dumped_function(sample.pid, address, time..time).is_some() {
+                continue;
+            }
             let Some(region) = table.region(sample.pid, address) else { continue };
             let Some(pid) = region.content.jit_pid() else { continue };
             let is_current = |only: &FixedName| {
@@ -187,7 +194,7 @@ impl JitTracker {
             let start = reused.addresses.start;
             made.push(table.remap_jit(sample.pid, reused.addresses, time));
             if let Some(region) = table.region(sample.pid, address) {
-                region.content.fixed_name.get_or_init(|| FixedName { start, name: reused.name });
+                region.content.fixed_name.get_or_init(|| FixedName::new(start, reused.name));
             }
         }
     }
@@ -220,6 +227,35 @@ impl JitTracker {
             process.forget_gone_code(pid, now, table, made);
             true
         });
+    }
+
+    /// Takes back names that a jitdump's late records have proved wrong.
+    fn retract(
+        &mut self,
+        retractions: Vec<(Pid, Retraction)>,
+        now: u64,
+        table: &mut ProcessTable,
+        made: &mut Vec<Record>,
+    ) {
+        self.symbolize_new(table, now, made);
+        for (pid, retraction) in retractions {
+            self.processes.entry(pid).and_modify(|process| process.retract([retraction], made));
+        }
+    }
+
+    /// Lets go of addresses that a jitdump's late records name.
+    fn stop_waiting(
+        &mut self,
+        pid: Pid,
+        keys: impl Iterator<Item = Key>,
+        now: u64,
+        table: &mut ProcessTable,
+        made: &mut Vec<Record>,
+    ) {
+        self.symbolize_new(table, now, made);
+        self.processes
+            .entry(pid)
+            .and_modify(|process| keys.for_each(|key| process.stop_waiting(key)));
     }
 
     /// Forgets the lines for `addresses`, which a reading of `/proc/PID/maps` that began at `time` found unmapped.

@@ -20,7 +20,7 @@ const REREAD_NS: u64 = 250_000;
 const NEAR: u64 = 256;
 
 /// A sampled address, with the index of its module.
-type Key = (u64, usize);
+pub(super) type Key = (u64, usize);
 type Resolved = (Arc<Module>, NamedAddress);
 
 /// The module of an address, and a time by which the address had been sampled there.
@@ -75,7 +75,7 @@ impl JitProcess {
         watcher: &mut Option<PerfMapWatcher>,
         made: &mut Vec<Record>,
     ) {
-        let Self { map: Some(map), names, waiting, named, first_line_at, .. } = self else {
+        let Self { map: Some(map), names, waiting, first_line_at, .. } = self else {
             return;
         };
         let (mut retractions, reuses) = (Vec::new(), names.reuses());
@@ -87,17 +87,29 @@ impl JitProcess {
         {
             watcher.watch(file);
         }
-        let mut resolved = Vec::new();
-        for Retraction { addresses, since } in retractions {
-            let keys = (addresses.start, 0)..(addresses.end, 0);
-            let discredited = named.extract_if(keys, |_, sampled| sampled.time >= since);
-            resolved.extend(discredited.map(|(key, sampled)| unnamed(key, sampled)));
-        }
         for (&(address, _), (sampled, _)) in waiting.iter() {
             names.note_run(address, sampled.time);
             *first_line_at = earlier(*first_line_at, names.written_by(address));
         }
+        self.retract(retractions, made);
+    }
+
+    pub(super) fn retract(
+        &mut self,
+        retractions: impl IntoIterator<Item = Retraction>,
+        made: &mut Vec<Record>,
+    ) {
+        let mut resolved = Vec::new();
+        for Retraction { addresses, since } in retractions {
+            let keys = (addresses.start, 0)..(addresses.end, 0);
+            let discredited = self.named.extract_if(keys, |_, sampled| sampled.time >= since);
+            resolved.extend(discredited.map(|(key, sampled)| unnamed(key, sampled)));
+        }
         emit_names(resolved, made);
+    }
+
+    pub(super) fn stop_waiting(&mut self, key: Key) {
+        self.waiting.remove(&key);
     }
 
     /// Names addresses that were first sampled in `module` by `now`, or has them wait for their lines.
@@ -114,9 +126,9 @@ impl JitProcess {
                 ((address, module.index), Sampled { module: module.clone(), time: now });
             let written_by = self.names.written_by(address);
             let name = match module.fixed_name.get() {
-                Some(only) => only.name.as_deref(),
+                Some(only) => only.at(address),
                 None if written_by.is_some() && !self.ran_early.contains(&address) => {
-                    self.names.only_name(address).map(|(_, name)| name)
+                    plain_name(address, self.names.only_name(address).map(|(_, name)| name))
                 }
                 None => {
                     self.first_line_at = earlier(self.first_line_at, written_by);
@@ -125,8 +137,8 @@ impl JitProcess {
                     continue;
                 }
             };
-            self.named.extend(name.map(|_| (key, sampled)));
-            resolved.push((module.clone(), plain_name(address, name)));
+            self.named.extend((!name.frames.is_empty()).then_some((key, sampled)));
+            resolved.push((module.clone(), name));
         }
         emit_names(resolved, made);
     }

@@ -57,5 +57,6 @@ impl Pipeline {
     /// Polls perf maps on a thread of its own, for a source whose samples are taken between two calls.
     pub(crate) fn watch_perf_maps(&mut self) {
         self.jit.iter_mut().for_each(|jit| jit.start_watching());
+        self.dumps.has_exact_times = true;
     }
 }

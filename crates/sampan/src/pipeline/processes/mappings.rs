@@ -62,6 +62,7 @@ impl ProcessTable {
             .iter_mut()
             .filter(|_| content.jit_pid().is_some())
             .for_each(|it| it.add_jit(mmap));
+        process.generated.add_mapping(mmap, &content, is_live);
         if is_live {
             self.modules.keep_first_mapping(&content, mmap);
             process.missing.unmap(start..end);
@@ -92,7 +93,7 @@ impl ProcessTable {
         let (key, path) = (ksymbol_key(ksymbol.stamp.time, start), KERNEL_MAPPING.as_bytes());
         let module = self.modules.insert(key, Origin::Kernel, path, None, ModuleKind::Kernel);
         let name = Some(ksymbol.name.as_str().into());
-        module.fixed_name.get_or_init(|| FixedName { start, name });
+        module.fixed_name.get_or_init(|| FixedName::new(start, name));
         self.map_in_kernel(start..end, module, ksymbol.clone().into());
     }
 

@@ -1,6 +1,7 @@
 //! The process table: the threads, mappings and modules that the records so far describe.
 
 mod code_map;
+mod generated;
 mod mappings;
 mod modules;
 mod prelude;
@@ -16,11 +17,12 @@ use sampan_stack::space::Region;
 
 pub(crate) use self::code_map::CodeMap;
 use self::code_map::KernelSpace;
+pub(crate) use self::generated::GeneratedCode;
 pub(crate) use self::mappings::void;
 pub(crate) use self::modules::ModuleTable;
 pub(crate) use self::tasks::{LINGER_NS, Space, Tasks, Thread};
 use super::callchain::FrameAddress;
-use crate::symbolize::{Binary, Module, RecordedBinaries};
+use crate::symbolize::{Binary, DumpedFunction, Module, RecordedBinaries};
 
 /// Where the records come from.
 enum Subject {
@@ -40,6 +42,8 @@ pub(crate) struct ProcessTable {
     listed_build_ids: FxHashMap<PathBuf, BuildId>,
     /// Whether any process has mapped JIT code.
     has_jit_code: bool,
+    /// Whether any has had a jitdump.
+    pub(super) has_jitdumps: bool,
     /// Whether mappings are searched for language runtimes.
     pub(super) finds_runtimes: bool,
     /// The processes that have made so many mappings that `/proc` should be asked which are left.
@@ -60,6 +64,7 @@ impl ProcessTable {
             subject: binaries.map_or(Subject::Live { labels: Vec::new() }, Subject::File),
             listed_build_ids: listed.collect(),
             has_jit_code: false,
+            has_jitdumps: false,
             finds_runtimes: false,
             to_recheck: Vec::new(),
             frames: Vec::new(),
@@ -97,6 +102,16 @@ impl ProcessTable {
     /// What a process has mapped at `address` now.
     pub(super) fn region(&self, pid: Pid, address: u64) -> Option<&Region<Arc<Module>>> {
         self.tasks.space(pid)?.find(address)
+    }
+
+    /// See [`GeneratedCode::function`].
+    pub(super) fn dumped_function(
+        &self,
+        pid: Pid,
+        address: u64,
+        time: Range<u64>,
+    ) -> Option<(&Arc<DumpedFunction>, Range<u64>)> {
+        self.tasks.generated(pid)?.function(address, time)
     }
 
     /// What it has mapped in a range, from the end down.

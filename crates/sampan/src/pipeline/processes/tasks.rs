@@ -10,6 +10,7 @@ use sampan_data::{Comm, CommandLine, Pid, Task, Tid};
 use sampan_profile::{ProfileBuilder, ThreadId};
 use sampan_stack::space::AddressSpace;
 
+use super::GeneratedCode;
 use crate::capture::{LoadedRuntime, LoadedVm};
 use crate::pipeline::callchain::RecentStack;
 use crate::symbolize::Module;
@@ -30,6 +31,7 @@ pub(crate) struct Process {
     pub(crate) runtime: Option<LoadedRuntime>,
     /// Likewise its virtual machine.
     pub(crate) vm: Option<LoadedVm>,
+    pub(crate) generated: GeneratedCode,
     /// Whether any of its mappings may be JIT code.
     pub(crate) has_jit_code: bool,
     /// If it inherited JIT code: the time of its fork, and its mappings then.
@@ -111,6 +113,10 @@ impl Tasks {
         self.processes.get(&pid)?.vm.as_ref()
     }
 
+    pub(crate) fn generated(&self, pid: Pid) -> Option<&GeneratedCode> {
+        self.processes.get(&pid).map(|process| &process.generated)
+    }
+
     pub(crate) fn has_language(&self, pid: Pid) -> bool {
         self.processes.get(&pid).is_some_and(|it| it.runtime.is_some() || it.vm.is_some())
     }
@@ -166,6 +172,7 @@ impl Tasks {
             self.processes.get(&fork.parent_pid).filter(|_| is_new && fork.pid != fork.parent_pid);
         let runtime = parent.and_then(|parent| parent.runtime.clone());
         let vm = parent.and_then(|parent| parent.vm.clone());
+        let generated = parent.map(|parent| parent.generated.clone()).unwrap_or_default();
         let inherited =
             parent.map(|parent| (parent.space.clone(), parent.title.clone(), parent.has_jit_code));
         let (process, thread) = self.thread(fork.pid, fork.tid);
@@ -181,6 +188,7 @@ impl Tasks {
             threads,
             runtime,
             vm,
+            generated,
             has_jit_code,
             inherited,
             ..Process::default()

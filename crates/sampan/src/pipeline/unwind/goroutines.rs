@@ -69,7 +69,7 @@ impl Pipeline {
                     arch,
                     false,
                     &sample,
-                    ProcessCode { space, runtime: None, vm: None },
+                    ProcessCode { space, generated: None, runtime: None, vm: None },
                     &mut stack,
                 );
                 if !known.contains_key(&stack.chain) && named < MOST_FRAMES {

@@ -1,20 +1,23 @@
 //! Tells the unwinder what lies at the addresses of a sampled process.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use sampan_data::Sample;
 use sampan_runtimes::FunctionTable;
 use sampan_stack::elf::FileOffset;
-use sampan_stack::unwind::{Code, CodeLocation, JitFrame, VmFrame, VmStep};
+use sampan_stack::unwind::{Code, CodeLocation, JitCfi, JitFrame, VmFrame, VmStep};
 
 use super::live_memory::LiveMemory;
 use crate::capture::{LoadedRuntime, LoadedVm};
-use crate::pipeline::processes::Space;
-use crate::symbolize::Origin;
+use crate::pipeline::processes::{GeneratedCode, Space};
+use crate::symbolize::{DumpedFunction, Origin};
 
 /// What unwinding needs to know of a process.
 #[derive(Clone, Copy)]
 pub(super) struct ProcessCode<'a> {
     pub(super) space: &'a Space,
+    pub(super) generated: Option<&'a GeneratedCode>,
     pub(super) runtime: Option<&'a LoadedRuntime>,
     /// With the table that numbers its functions.
     pub(super) vm: Option<(&'a LoadedVm, &'a FunctionTable)>,
@@ -28,6 +31,13 @@ pub(super) struct MappedCode<'a> {
     pub(super) entries: &'a mut Vec<u64>,
 }
 
+impl MappedCode<'_> {
+    fn dumped_function(&self, address: u64) -> Option<&DumpedFunction> {
+        let time = self.sample.time?;
+        Some(self.process.generated?.function(address, time..time)?.0)
+    }
+}
+
 impl Code for MappedCode<'_> {
     fn generation(&self) -> u64 {
         self.process.space.generation()
@@ -36,7 +46,12 @@ impl Code for MappedCode<'_> {
     fn find(&mut self, address: u64) -> CodeLocation<'_> {
         let Some(region) = self.process.space.find(address) else { return CodeLocation::Nothing };
         let Origin::File(_) = &region.content.origin else { return CodeLocation::Jit };
-        let Some(binary) = region.content.binary() else { return CodeLocation::Unopened };
+        let Some(binary) = region.content.binary() else {
+            // .NET maps precompiled code from files that are not ELF.
+            return self
+                .dumped_function(address)
+                .map_or(CodeLocation::Unopened, |_| CodeLocation::Jit);
+        };
         match binary.elf().address_of(FileOffset(region.offset_of(address))) {
             Some(address) => CodeLocation::Binary(binary.tables(), address),
             None => CodeLocation::Jit,
@@ -49,6 +64,15 @@ impl Code for MappedCode<'_> {
 
     fn jit_frame(&self, address: u64) -> Option<JitFrame> {
         self.process.runtime?.jit_frame(address)
+    }
+
+    fn jit_cfi(&self, address: u64) -> Option<(&JitCfi, u64)> {
+        let dumped = self.dumped_function(address)?;
+        Some((dumped.function.cfi.as_ref()?, address - dumped.start))
+    }
+
+    fn luajit_interpreter(&self) -> Option<Range<u64>> {
+        self.process.generated?.luajit.clone()
     }
 
     fn has_vm(&self) -> bool {

@@ -176,6 +176,7 @@ impl SampleUnwinder {
         let functions = self.captures.as_ref().map(|it| it.functions.clone());
         self.unwind_copies(&mut copies, threads, |pid| ProcessCode {
             space: space_of(pid),
+            generated: processes.tasks.generated(pid),
             runtime: tasks.and_then(|tasks| tasks.runtime(pid)),
             vm: tasks.and_then(|tasks| tasks.vm(pid)).zip(functions.as_deref()),
         });
@@ -227,7 +228,7 @@ impl SampleUnwinder {
         chain.chain.extend(sample.callchain.drain(frames));
         chain.quality = sample.quality;
         let Walker { unwinder, live, entries } = &mut self.walkers[0];
-        let process = ProcessCode { space, runtime: None, vm: None };
+        let process = ProcessCode { space, generated: None, runtime: None, vm: None };
         let mut code = MappedCode { process, sample, live: live.as_ref(), entries };
         unwinder.tie_chain(event, &mut code, &mut chain);
         self.skid.note(sample.event, chain.skid);
@@ -273,7 +274,7 @@ impl SampleUnwinder {
         &mut self,
         sample: &mut Sample,
         unwound: &mut Unwound,
-        ProcessCode { space, runtime, vm }: ProcessCode,
+        ProcessCode { space, runtime, vm, .. }: ProcessCode,
     ) {
         let (stack, is_precise) = (std::mem::take(&mut sample.user_stack), self.is_precise(sample));
         if is_precise {

@@ -246,6 +246,14 @@ impl LiveBinaries {
     }
 }
 
+/// The file behind a mapping that has no build id, with the view of its process.
+pub(super) fn open_mapped_file(
+    mmap: &Mmap,
+    process: Option<&Process>,
+) -> Option<(File, Option<View>)> {
+    candidates(mmap, process).find(|(file, _)| has_inode(file, mmap.identity))
+}
+
 /// The files that may be the mapped one, likeliest first, each with the view to find its debug data in.
 fn candidates<'a>(
     mmap: &'a Mmap,

@@ -20,7 +20,7 @@ use crate::symbolize::process::{self, Process};
 /// The memory that names may take: those of one process, and those of all. Further lines are ignored.
 const ALLOWANCE: u64 = 512 << 20;
 const TOTAL_ALLOWANCE: u64 = 1 << 30;
-const LONGEST_READ_NS: u64 = 30_000_000_000;
+pub(crate) const LONGEST_READ_NS: u64 = 30_000_000_000;
 const CHUNK: u64 = 64 << 10;
 /// How much text may have been read and not yet parsed.
 const MOST_PENDING: usize = 4 << 20;
@@ -54,14 +54,22 @@ pub(crate) struct PerfMapReader {
 }
 
 /// The memory that the names take.
-struct Allowance {
+pub(crate) struct Allowance {
     spent: u64,
     limit: u64,
 }
 
 impl Allowance {
+    pub(crate) fn new() -> Self {
+        Self { spent: 0, limit: ALLOWANCE }
+    }
+
+    pub(crate) fn spent(&self) -> u64 {
+        self.spent
+    }
+
     /// Says whether that leaves room for more.
-    fn set_spent(&mut self, spent: u64) -> bool {
+    pub(crate) fn set_spent(&mut self, spent: u64) -> bool {
         let change = spent.wrapping_sub(std::mem::replace(&mut self.spent, spent));
         let total = TOTAL_SPENT.fetch_add(change, Relaxed).wrapping_add(change);
         spent < self.limit && total < TOTAL_ALLOWANCE
@@ -98,7 +106,7 @@ impl PerfMapReader {
             file: None,
             parser: PerfMapParser::default(),
             written: Written::default(),
-            allowance: Allowance { spent: 0, limit: ALLOWANCE },
+            allowance: Allowance::new(),
             is_cut: false,
         }
     }

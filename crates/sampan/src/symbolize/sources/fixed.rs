@@ -1,15 +1,15 @@
-//! Modules that are one function, such as a BPF program, which has its name from `PERF_RECORD_KSYMBOL`.
+//! Modules that are one function, such as a BPF program, which has its name from `PERF_RECORD_KSYMBOL`, or a
+//! function of a jitdump.
 
 use super::SymbolSource;
-use crate::symbolize::{FixedName, Module, Symbol};
+use crate::symbolize::{Module, Symbol};
 
 pub(super) struct FixedNames;
 
 impl SymbolSource for FixedNames {
     fn lookup(&self, module: &Module, address: u64, _: bool) -> Option<Symbol> {
-        Some(match module.fixed_name.get()? {
-            FixedName { start, name: Some(name) } => Symbol::in_function(address, *start, name),
-            FixedName { name: None, .. } => Symbol::unknown(address),
-        })
+        let only = module.fixed_name.get()?;
+        let function_offset = only.name.as_ref().map(|_| address.wrapping_sub(only.start));
+        Some(Symbol::new(only.at(address), function_offset))
     }
 }
