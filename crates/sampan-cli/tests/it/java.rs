@@ -168,7 +168,8 @@ fn the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked() {
         let marked = r"Continuation\.run;(.*;)?\[unknown Java frames\];Scenes\.descend";
         assert!(stacks.weight(marked) > 0, "{stacks}");
         for (stack, _) in stacks.stacks().filter(|(stack, _)| stack.contains("Scenes.descend")) {
-            assert!(stack.contains("Scenes.task;") || stack.contains("[unknown"), "{stack}");
+            let ends = ["Scenes.task;", "[unknown", "[truncated]"];
+            assert!(ends.iter().any(|end| stack.contains(end)), "{stack}");
         }
     }
 }

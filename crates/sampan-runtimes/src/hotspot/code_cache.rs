@@ -11,7 +11,7 @@ use super::vm_structs::{Field, VmStructs, c_string};
 use crate::Reading;
 
 const MOST_HEAPS: u64 = 8;
-/// The cache starts afresh when its blobs have this many bytes of code. What we keep is a small part of that.
+/// The cache starts afresh when its blobs have this many bytes of code and of described places.
 const MOST_CACHED_BYTES: u64 = 64 << 20;
 /// In the segment map, a free segment. Any other value says how far back to go towards the block's start.
 const FREE: u64 = 255;
@@ -129,7 +129,8 @@ impl CodeCache {
             self.blobs.remove(&other);
         }
         let blob = Arc::new(Blob { known_at: (reading.now)(), ..blob });
-        self.cached_bytes += blob.addresses.end - start;
+        let places = if let Kind::Compiled(nmethod) = &blob.kind { nmethod.size() } else { 0 };
+        self.cached_bytes += blob.addresses.end - start + places;
         if self.cached_bytes > MOST_CACHED_BYTES {
             (self.blobs, self.cached_bytes) = Default::default();
         }

@@ -116,6 +116,14 @@ impl Walker {
                 .step_partial(frame, (code, role), reading, frames)
                 .ok_or(Truncation::BadFrame);
         }
+        // On aarch64, an entry sets the frame pointer before its `stp zr, SENDER_SP, [sp, _]`.
+        let is_storing = |instruction: u64| instruction & 0xffc0_03ff == 0xa900_03ff;
+        if role == Role::Entry
+            && self.arch == Arch::Aarch64
+            && reading.memory.integer(frame.ip, 4).is_none_or(is_storing)
+        {
+            return Err(Truncation::BadFrame);
+        }
         let caller = VmCaller { sp: slot(SENDER_SP)?, ..caller_above(frame, fp.wrapping_add(16))? };
         // Deoptimisation pushes its frames before it fills them in.
         if role == Role::Deoptimised && self.unfilled == (reading.sampled_at, fp) {

@@ -24,7 +24,6 @@ struct PcDesc {
 
 pub struct Nmethod {
     version: u64,
-    pub compile_id: u64,
     method: u64,
     frame: OnceLock<Frame>,
     /// Where the stubs begin that lie after its own code.
@@ -133,7 +132,6 @@ impl NmethodFields {
             self.metadata_origin.map_or(Some(start), |it| it.of(memory, start, start))?;
         Some(Nmethod {
             version: self.version,
-            compile_id: self.compile_id.of(memory, start)?,
             method: self.method.follow(memory, start)?,
             frame: OnceLock::new(),
             stubs: start.wrapping_add(self.stubs.of(memory, start)?),
@@ -149,6 +147,11 @@ impl NmethodFields {
 }
 
 impl Nmethod {
+    /// How many bytes its described places take here.
+    pub fn size(&self) -> u64 {
+        size_of_val(&*self.pc_descs) as u64
+    }
+
     /// Whether it only passes a call on: to native code, or into a virtual thread.
     pub fn is_wrapper(&self) -> bool {
         self.pc_descs.is_empty()

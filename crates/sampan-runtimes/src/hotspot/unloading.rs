@@ -19,15 +19,12 @@ struct Counts {
     known_at: u64,
     collections: Option<u64>,
     unloaded_classes: Option<u64>,
-    /// The highest that had been met by then.
-    compile_id: u64,
 }
 
 pub struct Unloading {
     /// The addresses of the counts.
     collections: Vec<u64>,
     unloaded_classes: Vec<u64>,
-    compile_id: u64,
     history: VecDeque<Counts>,
     /// The reading and the sample that were last observed.
     observed: (u64, u64),
@@ -66,7 +63,6 @@ impl Unloading {
                 "sun.gc.collector.2.invocations",
             ]),
             unloaded_classes: counters(&["java.cls.unloadedClasses"]),
-            compile_id: 0,
             history: VecDeque::new(),
             observed: (0, 0),
             epoch: 0,
@@ -83,7 +79,6 @@ impl Unloading {
                 collections: count(&self.collections, reading),
                 unloaded_classes: count(&self.unloaded_classes, reading),
                 known_at: (reading.now)(),
-                compile_id: self.compile_id,
             });
         }
         if observed != self.observed {
@@ -107,13 +102,11 @@ impl Unloading {
     }
 
     /// The same for compiled code. From JDK 20 only a collection frees it, and before that a slow sweep does too.
-    pub fn trusts_code(&mut self, blob: &Blob, compile_id: u64, reading: &mut Reading) -> bool {
+    pub fn trusts_code(&self, blob: &Blob, reading: &mut Reading) -> bool {
         let sampled_at = reading.sampled_at;
-        self.compile_id = self.compile_id.max(compile_id);
         let is_unchanged = |before: Counts| {
-            let is_older = before.known_at < sampled_at && compile_id < before.compile_id;
             before.known_at > blob.other_read_at
-                && (is_older || before.collections == count(&self.collections, reading))
+                && before.collections == count(&self.collections, reading)
         };
         blob.known_at < sampled_at || self.before(sampled_at).is_some_and(is_unchanged)
     }

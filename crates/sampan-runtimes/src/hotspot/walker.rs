@@ -65,7 +65,11 @@ impl Walker {
     ) -> Option<Stepped> {
         self.code.contains(frame.ip).then_some(())?;
         self.methods.unloading.observe(reading);
-        let stepped = match self.code.find(frame.ip, reading) {
+        let blob = self.code.find(frame.ip, reading).filter(|blob| {
+            matches!(blob.kind, Kind::Interpreter)
+                || self.methods.unloading.trusts_code(blob, reading)
+        });
+        let stepped = match blob {
             Some(blob) => match &blob.kind {
                 Kind::Compiled(nmethod) => {
                     self.step_compiled(frame, (&blob, nmethod), reading, frames)
@@ -91,7 +95,6 @@ impl Walker {
             let sp = frame.sp.ok_or(Truncation::NoRegisters)?;
             ip = frame.word(sp.wrapping_add(nmethod.original_pc))?;
         }
-        let is_trusted = self.methods.unloading.trusts_code(blob, nmethod.compile_id, reading);
         let mut place = nmethod.place_at(ip).filter(|_| !frame.is_exact);
         let caller = match place {
             Some(_) => caller_by_size(frame, blob),
@@ -109,7 +112,6 @@ impl Walker {
             }
         };
         match place {
-            _ if !is_trusted => frames.push(UNKNOWN),
             Some(place) => frames
                 .extend(nmethod.frames(place, &mut self.methods, reading).unwrap_or(&[UNKNOWN])),
             None => frames.push(nmethod.frame(&mut self.methods, reading).unwrap_or(UNKNOWN)),

@@ -17,6 +17,7 @@ pub(crate) struct LoadedVm {
     pub(crate) binary: Arc<Binary>,
     /// Its index in [`LANGUAGES`](sampan_runtimes::LANGUAGES).
     language: usize,
+    bias: u64,
     state: Arc<Mutex<State>>,
 }
 
@@ -30,12 +31,22 @@ struct State {
 impl LoadedVm {
     /// The one that a mapping of `binary` loads, if any.
     pub(crate) fn mapped_by(mmap: &Mmap, binary: &Arc<Binary>) -> Option<Self> {
-        let (language, vm) = binary.vm()?;
+        binary.vm()?;
         let address = binary.elf().address_of_mapping(FileOffset(mmap.offset), mmap.len)?;
-        let walker = vm.as_ref().ok()?.walker(mmap.start.wrapping_sub(address.0));
+        Self::new(binary, mmap.start.wrapping_sub(address.0))
+    }
+
+    /// That of a forked child, whose memory goes its own way.
+    pub(crate) fn forked(&self) -> Option<Self> {
+        Self::new(&self.binary, self.bias)
+    }
+
+    fn new(binary: &Arc<Binary>, bias: u64) -> Option<Self> {
+        let (language, vm) = binary.vm()?;
+        let walker = vm.as_ref().ok()?.walker(bias);
         let memory = ProcessMemory::new(Tid::NONE);
         let state = Arc::new(Mutex::new(State { walker, memory, read_at: 0, frames: Vec::new() }));
-        Some(Self { binary: binary.clone(), language: *language, state })
+        Some(Self { binary: binary.clone(), language: *language, bias, state })
     }
 
     /// Steps through a frame of `sample`, and puts the made-up addresses of its functions into `entries`.

@@ -8,6 +8,8 @@ use sampan_testkit::tests;
 
 use super::{each_ruby, modes, own_frames, start, without_class};
 
+const MOST_STEPS: usize = 200_000;
+
 /// Each line of steps.rb that calls a function of its own, with that function.
 const CALLS: [(u32, &str); 7] = [
     (10, "wide"),
@@ -39,7 +41,10 @@ fn no_instruction_shows_a_call_that_has_returned() {
             trace_and_wait(libc::PTRACE_INTERRUPT, pid);
             live.child.send_line("");
             let mut seen = Vec::new();
-            while seen.len() <= CALLS.len() {
+            for _ in 0..MOST_STEPS {
+                if seen.len() > CALLS.len() {
+                    break;
+                }
                 trace_and_wait(libc::PTRACE_SINGLESTEP, pid);
                 let stack = live.stack(live.pid.main_thread());
                 if let [callee, round, _] = own_frames(&stack)[..]

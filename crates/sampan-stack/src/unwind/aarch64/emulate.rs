@@ -1,4 +1,4 @@
-//! The aarch64 instructions that an [`Emulator`] follows. Any other makes the register that it writes unknown.
+//! The aarch64 instructions that an [`Emulator`] follows. Any other makes the register that it may write unknown.
 
 use super::Aarch64;
 use crate::unwind::emulator::{Emulator, Flow};
@@ -66,8 +66,8 @@ pub(in crate::unwind) fn emulate(state: &mut Emulator, code: &[u8]) -> Option<Fl
         }
         // ld1 and st1 with a post-index
         () if is(0xbe80_0000, 0x0c80_0000) => registers[base] = None,
-        // Other stores, vector instructions and hints change no general register.
-        () if is(0x0a40_0000, 0x0800_0000) || bits(26, 1) == 1 || to == LAST => {}
+        // Loads and stores of vectors, and hints, change no general register.
+        () if is(0x0e00_0000, 0x0c00_0000) || to == LAST => {}
         () => registers[to] = None,
     }
     Some(Flow::Next)

@@ -171,8 +171,8 @@ impl Tasks {
         let parent =
             self.processes.get(&fork.parent_pid).filter(|_| is_new && fork.pid != fork.parent_pid);
         let runtime = parent.and_then(|parent| parent.runtime.clone());
-        let vm = parent.and_then(|parent| parent.vm.clone());
         let generated = parent.map(|parent| parent.generated.clone()).unwrap_or_default();
+        let vm = parent.and_then(|parent| parent.vm.as_ref()?.forked());
         let inherited =
             parent.map(|parent| (parent.space.clone(), parent.title.clone(), parent.has_jit_code));
         let (process, thread) = self.thread(fork.pid, fork.tid);
