@@ -85,6 +85,8 @@ impl Run {
             let copies = self.public_copies.get_or_init(|| self.make_public_copies());
             let mut command = User::Ordinary.command(copies.join("it"));
             command.current_dir(copies).env(places::CHECKOUT_VARIABLE, copies);
+            // The copy of a node from conda-forge still looks for this file in the cache, and stops if it may not.
+            command.env("OPENSSL_CONF", "/dev/null");
             command.envs(
                 self.sampan.as_ref().map(|_| (places::SAMPAN_VARIABLE, copies.join("sampan"))),
             );
