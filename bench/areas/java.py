@@ -34,7 +34,7 @@ def caller_of(owner: str, method: str) -> str | None:
 
 
 def is_possible(stack: str) -> bool:
-    caller = None
+    caller = "[unknown" if "[truncated]" in stack else None
     for owner, method in re.findall(r";(\[unknown|Churn[$\w]*)[ .]([<\w]+)", stack):
         is_known = "[unknown" not in (owner, caller)
         if is_known and caller_of(owner, method) not in (None, caller):
@@ -50,6 +50,7 @@ def whole_row(what: str, stacks: Counter[str], target: float) -> Row:
 
 def run(bench: Bench) -> Iterator[Row]:
     bench.output(["javac", "-nowarn", "--release", "8", "-d", ".", PROGRAMS / "Churn.java"])
+    (bench.work / "out").mkdir()
     homes = [Path("/usr"), *sorted(CACHE.glob("runtimes/java-*"))]
     churned: Counter[str] = Counter()
     for home in homes:
@@ -57,7 +58,7 @@ def run(bench: Bench) -> Iterator[Row]:
         progress(name)
         warm = java_stacks(bench, [], [java, "Churn", "3000", "calm"])
         yield whole_row(f"a warm program, {name}", warm, 0.995)
-        javac: Command = [home / "bin/javac", "-d", bench.work, *PROGRAMS.glob("*.java")]
+        javac: Command = [home / "bin/javac", "-d", bench.work / "out", *PROGRAMS.glob("*.java")]
         compiling = sum(
             (java_stacks(bench, [], javac) for _ in range(bench.repeats)), Counter[str]()
         )
