@@ -88,7 +88,8 @@ impl Process {
     /// `None` until the machine has its interpreter. By then it has set up all else that is read here.
     fn start(&self, memory: &mut dyn Memory) -> Option<State> {
         let structs = VmStructs::read(memory, self.vm.exports, self.bias)?;
-        structs.field("AbstractInterpreter::_code")?.follow(memory, 0)?;
+        let interpreter = structs.field("AbstractInterpreter::_code")?;
+        interpreter.follow(memory, 0)?;
         let version = structs.version(memory)?;
         let walker = Walker::new(self.vm.arch, &structs, memory).filter(|_| version <= NEWEST);
         Some(match walker.zip(structs.flags(memory, threads::FLAGS)) {
@@ -96,17 +97,12 @@ impl Process {
                 State::Running(Box::new(Running { structs, walker, heap_flags }))
             }
             // Reading also fails when the process ends.
-            None => State::Unreadable(
-                Some(format!("Java {version}")).filter(|_| is_alive(&structs, memory)),
-            ),
+            None => {
+                let is_alive = memory.read_anew(interpreter.offset, &mut [0]) == 1;
+                State::Unreadable(is_alive.then(|| format!("Java {version}")))
+            }
         })
     }
-}
-
-fn is_alive(structs: &VmStructs, memory: &mut dyn Memory) -> bool {
-    structs
-        .field("AbstractInterpreter::_code")
-        .is_some_and(|it| memory.read_anew(it.offset, &mut [0]) == 1)
 }
 
 impl VmWalker for Process {

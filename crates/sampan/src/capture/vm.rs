@@ -12,13 +12,12 @@ use crate::clock;
 use crate::lock::lock;
 use crate::symbolize::{Binary, RuntimeAddress, RuntimeFrame};
 
-#[derive(Clone)]
 pub(crate) struct LoadedVm {
     pub(crate) binary: Arc<Binary>,
     /// Its index in [`LANGUAGES`](sampan_runtimes::LANGUAGES).
     language: usize,
     bias: u64,
-    state: Arc<Mutex<State>>,
+    state: Mutex<State>,
 }
 
 struct State {
@@ -45,7 +44,7 @@ impl LoadedVm {
         let (language, vm) = binary.vm()?;
         let walker = vm.as_ref().ok()?.walker(bias);
         let memory = ProcessMemory::new(Tid::NONE);
-        let state = Arc::new(Mutex::new(State { walker, memory, read_at: 0, frames: Vec::new() }));
+        let state = Mutex::new(State { walker, memory, read_at: 0, frames: Vec::new() });
         Some(Self { binary: binary.clone(), language: *language, bias, state })
     }
 
