@@ -133,8 +133,13 @@ impl<'a> PartCopier<'a> {
 
     /// Sets `string` to the name of `class`, or to what is no object.
     fn find_classpath(&self, block: &mut Block) {
-        let &Self { class, string, scratch: [id, list, at], .. } = self;
+        let &Self { is_unreadable, class, string, scratch: [id, list, at], .. } = self;
         let plain_class = word(BIAS + self.addresses.plain_class);
+        // It tells which variable holds a name. It never moves, but its page is protected like any other.
+        if !matches!(self.layout.class_fields, ClassFields::Fixed { .. }) {
+            block.set(at, plain_class.clone());
+            block.set(is_unreadable, is_unreadable | is_gone(at));
+        }
         match self.layout.class_fields {
             ClassFields::Table => {
                 block.set(id, word(word(variable_table(plain_class) + ST_ENTRIES) + ST_KEY));

@@ -7,8 +7,8 @@ use proptest::collection::vec;
 use proptest::prelude::any;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sampan_capture::Segments;
-use sampan_testkit::tests;
+use sampan_capture::{Memory, ProcessMemory, Segments};
+use sampan_testkit::{tests, wait_until};
 
 use super::{each_ruby, modes, own_frames, stack_with_sp, start};
 use crate::live::{Live, NamedFrame, Recorded};
@@ -94,6 +94,35 @@ fn a_stack_at_any_instruction_is_possible_or_unknown() {
     });
 }
 
+/// Memory without the page that holds an address, as compaction leaves it for a while.
+struct Protected(ProcessMemory, u64);
+
+impl Memory for Protected {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
+        if address >> 12 == self.1 >> 12 { 0 } else { self.0.read(address, bytes) }
+    }
+}
+
+fn a_method_does_not_lose_its_class_while_another_class_is_protected() {
+    each_ruby(|ruby| {
+        let (mut live, _) = start(ruby, &[], "busy.rb");
+        let (witness, thread) =
+            (live.program.exported("rb_eFatal").unwrap(), live.pid.main_thread());
+        let memory: &mut dyn Memory = &mut live.memory();
+        let witness = memory.pointer(live.bias.wrapping_add(witness.start), 0).unwrap();
+        wait_until("a stack in `run`", || {
+            live.while_stopped(|live| {
+                let runs = stack_with_sp(live, thread).names().contains(&"Busy#run");
+                live.forget();
+                let mut memory = Protected(live.memory(), witness);
+                let stack = live.stack_in(&live.inputs(thread), &mut memory);
+                assert!(!stack.names().contains(&"run"), "{stack:#?}");
+                runs
+            })
+        });
+    });
+}
+
 fn damaged_memory_causes_no_panic_and_no_endless_walk() {
     each_ruby(|ruby| {
         let (mut live, _) = start(ruby, &[], "threads.rb");
@@ -139,5 +168,6 @@ fn damaged_memory_causes_no_panic_and_no_endless_walk() {
 
 tests![
     a_stack_at_any_instruction_is_possible_or_unknown,
+    a_method_does_not_lose_its_class_while_another_class_is_protected,
     damaged_memory_causes_no_panic_and_no_endless_walk,
 ];
