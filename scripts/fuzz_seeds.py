@@ -12,6 +12,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from fuzz_images import MOST_IMAGES, furnish_images
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 
 EVENTS = """cycles:u,{instructions,branches}:kD L1-dcache-load-misses:ppp r1a8 task-clock
@@ -111,13 +113,22 @@ def furnish(root: Path) -> None:
     (root / "bin/app").write_bytes(compiled("x86_64", f"-O2 {SHARED}"))
 
 
-def runtime_binaries() -> list[Path]:
+def runtime_homes() -> list[Path]:
     """Debian's runtimes, and those of scripts/setup."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = Path(os.environ.get("SAMPAN_TEST_CACHE") or home / "sampan-tests")
-    patterns = ["bin/python3", "bin/php", "lib/libruby.so", "lib/*-linux-gnu/libruby-*"]
-    patterns += ["bin/gofmt", "bin/node", "lib/libnode.so.*"]
-    roots = Path("/usr"), *cache.glob("runtimes/*")
+    return [Path("/usr"), *sorted(cache.glob("runtimes/*"))]
+
+
+def runtime_binaries() -> list[Path]:
+    patterns = [
+        "bin/python3",
+        "bin/php",
+        "lib/libruby.so",
+        "lib/*-linux-gnu/libruby-*",
+        "bin/gofmt",
+    ]
+    roots = runtime_homes()
     return sorted({path.resolve() for root in roots for it in patterns for path in root.glob(it)})
 
 
@@ -126,6 +137,7 @@ def furnish_runtimes(root: Path) -> None:
     (root / "runtimes").mkdir()
     for index, binary in enumerate(runtime_binaries()):
         shutil.copy(binary, root / "runtimes" / f"{index:02}-{binary.name}")
+    furnish_images(root, runtime_homes())
 
 
 def few_records(data: bytes) -> bytes:
@@ -311,11 +323,10 @@ def runtimes() -> Iterator[bytes]:
             words = chance.choices(values, [12, 1, 1, 4, 1, 1, 1], k=size)
             memory = struct.pack(f"<{size}Q", *words)
             yield from (bytes([index, choice]) + memory for choice in (0, 1, 12))
-            # Node's pointers are tagged.
-            tagged = struct.pack(f"<{size}Q", *(word | 1 for word in words))
-            yield b"V8" + bytes([index]) + tagged
         yield bytes([index, 2]) + capture
         yield bytes([index, 3]) + SEPARATOR.join([*parts, *[b""] * 10, source])
+    for index in range(MOST_IMAGES):
+        yield from (b"VM" + bytes([index]) + chance.randbytes(1 + 11 * it) for it in range(40))
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {

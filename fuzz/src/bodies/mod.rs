@@ -1,18 +1,17 @@
 //! What the fuzz targets do with an input. The tests of `sampan` compile and run this too.
 
 mod jitdumps;
+mod machines;
 mod recordings;
 mod runtimes;
 mod sections;
 mod texts;
 mod unwinding;
-mod v8;
 
 pub use recordings::{folded, perf_data};
 pub use runtimes::{frames_in_memory, runtimes};
 pub use texts::{event_names, mangled_names, perf_map};
 pub use unwinding::unwind;
-pub use v8::javascript_frames;
 
 const SEPARATOR: &[u8] = b"@@@@";
 

@@ -28,7 +28,7 @@ static RUNTIMES: LazyLock<Vec<(Box<dyn Runtime>, u64)>> = LazyLock::new(|| {
 });
 
 /// Those in the folder `runtimes`, which `scripts/fuzz` fills, or else Debian's.
-pub(super) fn binaries() -> Vec<PathBuf> {
+fn binaries() -> Vec<PathBuf> {
     let list = |folder: &Path| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -66,10 +66,10 @@ impl Memory for Repeated<'_> {
 }
 
 /// A byte that chooses the runtime and one that chooses what the rest is: memory, a capture, or a function's parts.
-/// After `V8`, it is for node's walker.
+/// After `VM`, it is for the walkers of virtual machines.
 pub fn runtimes(input: &[u8]) {
-    match input.strip_prefix(b"V8") {
-        Some(rest) => super::javascript_frames(rest),
+    match input.strip_prefix(b"VM") {
+        Some(rest) => super::machines::walk(rest),
         None => frames_in_memory(input),
     };
 }

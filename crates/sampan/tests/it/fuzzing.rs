@@ -44,18 +44,7 @@ fn made_up_memory_reaches_the_frames_of_each_runtime() {
     }
 }
 
-fn a_made_up_stack_reaches_the_walker_of_node() {
-    tool("node");
-    let stack = [0x10001_u64, 0x2100_0000_0001_0040].repeat(32);
-    let input: Vec<_> =
-        [0].into_iter().chain(stack.iter().flat_map(|it| it.to_le_bytes())).collect();
-    // No code is there. The first step gives an unknown frame, and the others leave that range to the unwinder.
-    assert_eq!(bodies::javascript_frames(&input), Some(1));
-    bodies::runtimes(&[b"V8", &input[..]].concat());
-}
-
 sampan_testkit::tests![
-    a_made_up_stack_reaches_the_walker_of_node,
     each_target_takes_a_sound_input,
     made_up_memory_reaches_the_frames_of_each_runtime,
 ];
