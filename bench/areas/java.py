@@ -1,29 +1,28 @@
-"""Java's stacks, without privilege: whether they are whole, and whether any is wrong.
+"""Java's stacks: whether they are whole and true, and their cost, beside async-profiler.
 
 It measures Debian's JDK, and each that scripts/setup has installed.
 """
 
 import re
+import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
-from harness import CACHE, CHECKOUT, Bench, Command, progress
+from harness import CACHE, CHECKOUT, INPUTS, Bench, Command, progress
 from table import Row
+from vm_rows import USER, cost_row, language_stacks, shares_row, whole_row, wrong_rows
 
-from .languages import folded, record, share
+from .languages import STOLEN_ROUNDS, USERS, record, stolen
 
-USER = "without privilege"
-PROGRAMS = CHECKOUT / "tests/programs/java"
-ENOUGH_STACKS = 300_000
-BROKEN = r"\[unknown|\[truncated|\[jit\]"
-
-
-def java_stacks(bench: Bench, flags: list[str], command: Command) -> Counter[str]:
-    """Those that have Java's code, which leaves out the machine's start and its own threads."""
-    record(bench, USER, flags, command)
-    stacks = folded(bench, "--weight=samples", "--frames=runtime")
-    return Counter({it: count for it, count in stacks.items() if "[native code]" not in it})
+CHURN = CHECKOUT / "tests/programs/java/Churn.java"
+COPIES = 300
+# At sampan's default rate. With `event=cpu` and no privilege, it would fall back to a timer that
+# fires only with the kernel's tick. A method that was inlined ends with `_[i]`, and any other of Java's
+# with `_[j]`, `_[0]` or `_[1]`.
+AGENT = f"-agentpath:{CACHE}/bin/libasyncProfiler.so=start,event=cpu-clock,alluser,interval=1001001"
+AGENT += ",collapsed,ann,dot,file=peer.txt"
 
 
 def caller_of(owner: str, method: str) -> str | None:
@@ -43,35 +42,60 @@ def is_possible(stack: str) -> bool:
     return True
 
 
-def whole_row(what: str, stacks: Counter[str], target: float) -> Row:
-    whole = 1 - share(stacks, BROKEN)
-    return Row(f"Whole stacks, {what}", f"{whole:.2%}", "", f"{target:.1%}", whole >= target)
+def peer_row(bench: Bench, name: str, java: Path) -> Row:
+    """Both watch one run. A sample counts for its innermost method that is not mostly inlined."""
+    # The peer would otherwise have the compilers describe more, and sampan would profit too.
+    flags = ["-XX:+UnlockDiagnosticVMOptions", "-XX:-DebugNonSafepoints"]
+    ours = language_stacks(bench, [], [java, *flags, AGENT, "Churn", "10000", "calm"])
+    peers: Counter[str] = Counter()
+    inlined: Counter[str] = Counter()
+    for line in (bench.work / "peer.txt").read_text().splitlines():
+        stack, _, count = line.rpartition(" ")
+        methods = re.findall(r"([^;]+)_\[([ij01])\]", re.sub(r"\.0x\w+", "", stack))
+        peers[";".join(method for method, _ in methods)] += int(count)
+        for method, kind in methods:
+            inlined[method] += int(count) if kind == "i" else -int(count)
+
+    def self_times(stacks: Counter[str]) -> Counter[str]:
+        times: Counter[str] = Counter()
+        for stack, count in stacks.items():
+            methods = [it.partition(" (")[0] for it in stack.split(";")]
+            methods = [it for it in methods if inlined[it] < 0]
+            times.update({it: count for it in methods[-1:]})
+        return times
+
+    return shares_row(f"against async-profiler, {name}", self_times(ours), self_times(peers))
+
+
+def stolen_row(bench: Bench) -> Row:
+    progress("stolen time")
+    ours, theirs = [], []
+    for _ in range(STOLEN_ROUNDS):
+        ours.append(stolen(record(bench, USER, [], ["java", "StolenTime"])))
+        theirs.append(stolen(bench.output([*USERS[USER], "java", AGENT, "StolenTime"])))
+    own, peers = median(ours), median(theirs)
+    return Row("Stolen time", f"{own:.2f}%", f"{peers:.2f}%", "no more", own <= peers)
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    bench.output(["javac", "-nowarn", "--release", "8", "-d", ".", PROGRAMS / "Churn.java"])
+    subprocess.run([CHECKOUT / "scripts/setup", "peers"], check=True)
+    sources = [CHURN, INPUTS / "StolenTime.java"]
+    bench.output(["javac", "-nowarn", "-encoding", "UTF-8", "--release", "8", "-d", ".", *sources])
     (bench.work / "out").mkdir()
-    homes = [Path("/usr"), *sorted(CACHE.glob("runtimes/java-*"))]
-    churned: Counter[str] = Counter()
-    for home in homes:
-        name, java = home.name if home != Path("/usr") else "Debian's JDK", home / "bin/java"
-        progress(name)
-        warm = java_stacks(bench, [], [java, "Churn", "3000", "calm"])
-        yield whole_row(f"a warm program, {name}", warm, 0.995)
-        javac: Command = [home / "bin/javac", "-d", bench.work / "out", *PROGRAMS.glob("*.java")]
-        compiling = sum(
-            (java_stacks(bench, [], javac) for _ in range(bench.repeats)), Counter[str]()
-        )
-        yield whole_row(f"javac, {name}", compiling, 0.99)
-        goal = churned.total() + ENOUGH_STACKS / len(homes)
-        while churned.total() < goal:
-            churn: Command = [java, "-XX:ReservedCodeCacheSize=3m", "Churn", "5000"]
-            churned += java_stacks(bench, ["-F", "10000", "--call-graph=dwarf,8K"], churn)
-    wrong = {stack: count for stack, count in churned.items() if not is_possible(stack)}
-    for stack, count in wrong.items():
-        progress(f"wrong: {stack} {count}")
-    measured = f"{sum(wrong.values())} of {churned.total():,}"
-    yield Row(
-        "Wrong stacks under collection, deoptimisation and unloading", measured, "", "0", not wrong
-    )
-    yield Row("Whole ones among them", f"{1 - share(churned, BROKEN):.2%}")
+    copies = [bench.work / f"Churn{number}.java" for number in range(COPIES)]
+    for copy in copies:
+        copy.write_text(CHURN.read_text().replace("Churn", copy.stem))
+    homes = {"Debian's JDK": Path("/usr")}
+    homes |= {home.name: home for home in sorted(CACHE.glob("runtimes/java-*"))}
+    for name, home in homes.items():
+        java, javac = home / "bin/java", [home / "bin/javac", "-d", bench.work / "out"]
+        yield whole_row(bench, f"a warm program, {name}", [java, "Churn", "3000", "calm"], 0.995)
+        yield whole_row(bench, f"javac, {name}", [*javac, *copies], 0.99)
+        yield whole_row(bench, f"javac on one file, {name}", [*javac, CHURN], None)
+        yield peer_row(bench, name, java)
+    churn = ["-XX:ReservedCodeCacheSize=3m", "Churn", "5000"]
+    commands: list[Command] = [[home / "bin/java", *churn] for home in homes.values()]
+    yield from wrong_rows(bench, commands, is_possible)
+    yield stolen_row(bench)
+    for rate in 999, 10_000:
+        yield cost_row(bench, "Debian's JDK", rate, ["java", "Churn", "10000", "calm"])
