@@ -86,12 +86,12 @@ impl Goroutines {
         found: &mut dyn FnMut(Goroutine),
     ) -> bool {
         // The runtime stores a longer list before its length.
-        let count = memory.integer(self.allglen.wrapping_add(bias), 8).unwrap_or(0);
-        let list = memory.pointer(self.allgptr.wrapping_add(bias), 0);
-        let list =
-            list.and_then(|list| memory.bytes(list, 8 * count.min(MOST_GOROUTINES) as usize));
+        let Some(count) = memory.integer(self.allglen.wrapping_add(bias), 8) else { return false };
+        let list = memory.integer(self.allgptr.wrapping_add(bias), 8);
+        let len = 8 * count.min(MOST_GOROUTINES) as usize;
+        let Some(list) = list.and_then(|list| memory.bytes(list, len)) else { return false };
         let mut budget = MOST_BYTES;
-        for &g in list.unwrap_or_default().as_chunks().0 {
+        for &g in list.as_chunks().0 {
             let mut readings = (0..READINGS)
                 .map_while(|_| self.read_one(memory, u64::from_le_bytes(g), bias, &mut budget));
             readings.find_map(|steady| steady).into_iter().for_each(&mut *found);

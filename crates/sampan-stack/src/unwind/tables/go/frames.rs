@@ -37,7 +37,7 @@ pub(in crate::unwind) enum Role {
     Plain,
     /// The first function of a goroutine or thread.
     Root,
-    /// `asyncPreempt`, which returns to an interrupted instruction.
+    /// A signal handler has made up its call, so it returns to an interrupted instruction.
     Preempt,
     /// It takes a goroutine off its thread, and goes on to the scheduler.
     Yield,
@@ -109,7 +109,7 @@ impl GoTable {
             // The runtime's own tracebacks end here, but it returns to the signal trampoline.
             b"sigtramp" => Role::Plain,
             _ if flags & TOP_FRAME != 0 => Role::Root,
-            b"asyncPreempt" => Role::Preempt,
+            b"asyncPreempt" | b"sigpanic" => Role::Preempt,
             b"goschedImpl" | b"preemptPark" | b"schedule" => Role::Yield,
             name if SCANNABLE.iter().any(|it| name.starts_with(it))
                 && self.traits().shrinks_busy_stacks =>

@@ -131,6 +131,11 @@ impl GoTable {
     pub(super) fn describe<A: Architecture>(&self, address: Svma) -> Option<Described> {
         let (start, record) = self.function(address)?;
         let flags = record.get(self.layout.flags)?;
+        // A signal has made up their calls, and has left the caller's link register on the stack.
+        let name = self.name(address).unwrap_or_default();
+        if matches!(&*name, b"runtime.asyncPreempt" | b"runtime.sigpanic" | b"runtime.sigtramp") {
+            return Some(Described::Impassable);
+        }
         if flags & TOP_FRAME != 0 {
             return Some(Described::Rule(FullRule::root()));
         }
