@@ -55,6 +55,11 @@ impl Source for GrowingFile {
     }
 
     fn read(&self, offset: u64, len: u64) -> std::io::Result<Bytes> {
+        // No runtime leaves holes, and a file of them would cost its writer nothing and us much time.
+        let hole = || rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Hole(offset));
+        if len > 1 << 16 && hole().is_ok_and(|hole| hole - offset < len / 2) {
+            return Err(std::io::ErrorKind::InvalidData.into());
+        }
         super::file::read(&self.file, offset, len)
     }
 }

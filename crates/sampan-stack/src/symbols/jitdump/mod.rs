@@ -49,6 +49,7 @@ pub struct JitFunction {
     pub memory: usize,
 }
 
+#[derive(PartialEq)]
 struct Line {
     offset: u64,
     number: u32,
@@ -56,6 +57,11 @@ struct Line {
 }
 
 impl JitFunction {
+    /// Whether each of its instructions has the same frame as in `other`.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.lines == other.lines
+    }
+
     /// The frame of the instruction that lies `offset` bytes into it.
     pub fn frame(&self, offset: u64) -> NamedFrame {
         let before = &self.lines[..self.lines.partition_point(|line| line.offset <= offset)];

@@ -127,6 +127,16 @@ impl Pipeline {
             Record::Mmap(mmap) if !mmap.is_kernel() && jitdump_ids(mmap).is_some() => {
                 self.open_jitdump(mmap)
             }
+            // A forked child has its parent's functions, and no jitdump that would say what replaces them.
+            Record::Mmap(mmap)
+                if self.processes.has_jitdumps
+                    && super::is_jit_code(mmap)
+                    && !self.dumps.processes.contains_key(&mmap.pid) =>
+            {
+                if let Some(process) = self.processes.tasks.find(mmap.pid) {
+                    process.generated.dumped.unmap(mmap.start..mmap.start.saturating_add(mmap.len));
+                }
+            }
             Record::Sample(sample) if self.processes.has_jitdumps => {
                 self.map_dumped_functions(sample)
             }
@@ -268,15 +278,18 @@ fn apply(
     let mut in_doubt = Vec::new();
     for old in dumped.overlapping(addresses.clone()) {
         let shared = within(addresses.clone(), old);
-        let is_same = old.content.as_ref().zip(function.as_ref()).is_some_and(|(old, new)| {
-            old.start == addresses.start && old.function.name == new.name
-        });
+        let is_same =
+            old.content.as_ref().zip(function.as_ref()).is_some_and(|(old, new)| {
+                old.start == addresses.start && old.function.reads_like(new)
+            });
+        // Another jitdump of the process may have been read further.
+        let is_older = old.content.as_ref().is_some_and(|old| old.since > time);
         if let Some(old) =
             old.content.as_ref().filter(|it| !is_same && it.last_run.load(Relaxed) > time)
         {
             retract(Retraction { addresses: shared.clone(), since: old.since });
         }
-        in_doubt.extend((time == 0 && !is_same).then_some(shared));
+        in_doubt.extend(((time == 0 || is_older) && !is_same).then_some(shared));
     }
     let Range { start, end } = addresses;
     let content = function.map(|function| {
