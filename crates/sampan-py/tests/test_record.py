@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -199,6 +200,21 @@ def test_a_pandas_script_shows_its_slow_function_and_its_slow_numpy_call():
         for stack in found:
             ours = [name for name in stack[stack.index(slow) + 1 :] if "(sales.py)" in name]
             assert ours == [f"{name} (sales.py)" for name in (caller, "main", "<module>")]
+
+
+def test_a_matrix_product_on_the_haswell_kernel_of_openblas_has_whole_stacks(monkeypatch):
+    if " avx2 " not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("the Haswell kernel needs AVX2")
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    script = "import numpy\nm = numpy.ones((1000, 1000))\nfor _ in range(20): m @ m"
+    profile = sampan.record(command=[sys.executable, "-c", script]).wait()
+    stacks = [names(stack.frames) for stack in profile.stacks()]
+    in_kernel = [stack for stack in stacks if "dgemm_kernel_HASWELL" in stack]
+    assert in_kernel
+    for stack in in_kernel:
+        assert any("DOUBLE_matmul" in name for name in stack), stack
+        assert "Py_RunMain" in stack or "Py_BytesMain" in stack, stack
 
 
 def test_a_snapshot_has_the_suspended_tasks():

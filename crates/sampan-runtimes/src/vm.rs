@@ -14,9 +14,6 @@ pub type RecognisedVm = Result<Box<dyn Vm>, String>;
 pub trait Vm: Send + Sync {
     /// The walker for a process that adds `bias` to the binary's addresses. The machine may not have started yet.
     fn walker(&self, bias: u64) -> Box<dyn VmWalker>;
-
-    /// How soon after a sample its tables must be read, in nanoseconds.
-    fn patience_ns(&self) -> u64;
 }
 
 /// The memory of a process, as it was some time after a sample.
@@ -49,6 +46,11 @@ pub trait VmWalker: Send {
         frames: &mut Vec<Frame>,
     ) -> Option<Result<VmCaller, Truncation>>;
 
+    /// Whether a sample near `time` must be read at once, because names that it needs may be gone in a few milliseconds.
+    fn is_urgent(&self, _time: u64) -> bool {
+        false
+    }
+
     /// Gives, once, the name and version of a machine that has turned out to be one that we cannot read.
     fn take_unreadable(&mut self) -> Option<String> {
         None
@@ -57,6 +59,11 @@ pub trait VmWalker: Send {
     /// Whether the frames of the latest step say only what kind of code it is, so that a perf map may add its name.
     fn keeps_address(&self) -> bool {
         false
+    }
+
+    /// Whether it gives a caller's stack pointer, and not only the least that this can be.
+    fn has_exact_sp(&self) -> bool {
+        true
     }
 
     /// The names that the program has given to its threads, where the kernel does not have them.

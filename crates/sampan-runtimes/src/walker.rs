@@ -47,12 +47,15 @@ pub struct Walker {
     table: Table,
     recent: FxHashMap<u64, (FunctionId, Lines)>,
     older: FxHashMap<u64, (FunctionId, Lines)>,
+    /// The epoch of `functions` in which the recent ones were used.
+    epoch: u32,
 }
 
 impl Walker {
     /// It numbers functions in `functions`, and tells the recipes that use `table` which it knows.
     pub fn new(functions: Arc<FunctionTable>, table: Table) -> Self {
-        Self { functions, table, recent: FxHashMap::default(), older: FxHashMap::default() }
+        let (recent, older, epoch) = Default::default();
+        Self { functions, table, recent, older, epoch }
     }
 
     /// Replaces `stack` with the frames in a capture by the recipe of `runtime`.
@@ -67,6 +70,9 @@ impl Walker {
         frames.clear();
         runs.clear();
         *is_whole = false;
+        if self.epoch != self.functions.epoch() {
+            self.begin_epoch();
+        }
         let mut parts: Option<[&[u8]; MOST_PARTS]> = None;
         for item in items(capture) {
             match item.tag {
@@ -104,12 +110,21 @@ impl Walker {
         }
     }
 
+    fn begin_epoch(&mut self) {
+        self.epoch = self.functions.epoch();
+        self.older.extend(self.recent.drain());
+        for (key, _) in self.older.extract_if(|_, (id, _)| self.functions.get(*id).is_none()) {
+            self.table.set(KNOWN_FUNCTIONS.slot(key), 0);
+        }
+    }
+
     fn learn(&mut self, key: u64, describe: impl FnOnce() -> Option<crate::Function>) {
         let new = || {
             let function = describe().filter(|_| key != 0)?;
             Some((self.functions.intern(function.name)?, function.lines))
         };
-        let Some(known) = self.older.remove(&key).or_else(new) else { return };
+        let old = self.older.remove(&key).filter(|&(id, _)| self.functions.keep(id));
+        let Some(known) = old.or_else(new) else { return };
         if self.recent.len() >= GENERATION {
             self.older = std::mem::take(&mut self.recent);
         }

@@ -12,6 +12,8 @@ pub enum Guest {
     OneCpu,
     /// Four CPUs that can go offline, with pointer authentication. Counts are not exact.
     FourCpus,
+    /// The one CPU, with Java and node. It boots only when it is named.
+    Vms,
 }
 
 impl fmt::Display for Guest {
@@ -19,6 +21,7 @@ impl fmt::Display for Guest {
         f.write_str(match self {
             Guest::OneCpu => "one-cpu",
             Guest::FourCpus => "four-cpus",
+            Guest::Vms => "vms",
         })
     }
 }
@@ -26,7 +29,7 @@ impl fmt::Display for Guest {
 /// The guest that this test runs in, or `None` on the host.
 pub fn guest() -> Option<Guest> {
     let name = env::var("SAMPAN_TEST_GUEST").ok()?;
-    [Guest::OneCpu, Guest::FourCpus].into_iter().find(|guest| guest.to_string() == name)
+    [Guest::OneCpu, Guest::FourCpus, Guest::Vms].into_iter().find(|guest| guest.to_string() == name)
 }
 
 /// The running kernel's major and minor version, for tests that expect what an old one lacks.

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sampan_testkit::{
-    Child, Folded, compile_c_file, repository, runtimes, sampan, scratch, succeed, tool,
+    Child, Folded, Guest, compile_c_file, guest, repository, runtimes, sampan, scratch, succeed,
+    tool,
 };
 
 use crate::deep_stacks::record;
@@ -15,6 +16,9 @@ fn javas() -> Vec<PathBuf> {
 
 /// The class path of a program.
 fn compiled(name: &str) -> String {
+    if guest().is_some() {
+        return "/classes".into();
+    }
     let (source, folder) = (repository("tests/programs/java").join(name), scratch());
     let flags = ["-J-XX:TieredStopAtLevel=1", "-nowarn", "--release", "8", "-d"];
     succeed(Command::new(tool("javac")).args(flags).arg(&folder).arg(source));
@@ -54,6 +58,7 @@ fn assert_whole(stacks: &Folded) {
     let java = stacks.weight(r"Churn|Java frames|\[jit\]") as f64;
     let whole = stacks.weight(r";JavaMain;.*;Churn\.main;Churn\.run[; ]")
         - stacks.weight(r";Churn\.main;Churn\.run;(.*;)?\[(unknown|jit)");
+    println!("{:.2}% of {java} are whole", 100.0 * whole as f64 / java);
     // The rest is the program's start, and what a loaded machine keeps sampan from reading in time.
     assert!(whole as f64 > 0.6 * java, "{stacks}");
 }
@@ -175,8 +180,8 @@ fn the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked() {
 }
 
 sampan_testkit::tests![
-    every_tier_has_whole_stacks.as_ordinary_user(),
-    collection_deoptimisation_and_unloading_give_no_wrong_stack,
+    every_tier_has_whole_stacks.as_ordinary_user().also_in(Guest::Vms),
+    collection_deoptimisation_and_unloading_give_no_wrong_stack.also_in(Guest::Vms),
     a_snapshot_has_the_names_and_lines_that_java_itself_gives.as_each_user(),
     an_attached_off_cpu_profile_has_the_waiting_methods.as_each_user(),
     the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked.as_ordinary_user(),

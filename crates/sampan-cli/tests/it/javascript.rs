@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sampan_testkit::{
-    Child, Folded, compile_c_file, repository, runtimes, sampan, scratch, succeed, tool, wait_for,
-    wait_until,
+    Child, Folded, Guest, compile_c_file, repository, runtimes, sampan, scratch, succeed, tool,
+    wait_for, wait_until,
 };
 
 const SIGINT: i32 = 2;
@@ -114,7 +114,10 @@ fn each_tier_has_true_callers_and_lines() {
             let recording = Recording::of(&[], &node, &arguments.collect::<Vec<_>>());
             assert!(check_stress(&recording) > 50, "{node:?} {flags:?}");
             let stacks = recording.stacks("mixed");
-            assert_mostly(&stacks, r";_start;[^\[]*;slot_. [^\[]*;step_._7 ", "RegExpReplace");
+            // A stripped binary's frames start with a bracket, as the unknown ones do.
+            let known = r"(;([^\[;]|\[lib)[^;]*)*";
+            let whole = format!(r";_start{known};slot_. [^;]*{known};step_._8 ");
+            assert_mostly(&stacks, &whole, ";step_._8 ");
             stacks.assert_absent(r"\.js\);Builtins_(Interpreter|CEntry|Call_)|\.js\);\[jit\]");
         }
     }
@@ -236,13 +239,15 @@ fn a_running_node_can_be_attached_to() {
 }
 
 sampan_testkit::tests![
-    each_tier_has_true_callers_and_lines.as_ordinary_user(),
-    no_stack_is_wrong_while_closures_churn_or_code_is_collected_and_deoptimized.as_ordinary_user(),
-    functions_have_the_names_that_v8_gives_them.as_ordinary_user(),
-    webassembly_and_regular_expressions_keep_the_stack_whole.as_ordinary_user(),
+    each_tier_has_true_callers_and_lines.as_ordinary_user().also_in(Guest::Vms),
+    no_stack_is_wrong_while_closures_churn_or_code_is_collected_and_deoptimized
+        .as_ordinary_user()
+        .also_in(Guest::Vms),
+    functions_have_the_names_that_v8_gives_them.as_ordinary_user().also_in(Guest::Vms),
+    webassembly_and_regular_expressions_keep_the_stack_whole.as_ordinary_user().also_in(Guest::Vms),
     a_perf_map_adds_only_the_names_of_webassembly_and_regular_expressions,
     stacks_lead_into_an_addon_and_back.as_ordinary_user(),
-    a_worker_has_its_own_functions.as_ordinary_user(),
+    a_worker_has_its_own_functions.as_ordinary_user().also_in(Guest::Vms),
     a_wait_has_its_callers_off_cpu_and_in_a_snapshot.as_each_user(),
     a_running_node_can_be_attached_to.as_ordinary_user(),
 ];

@@ -56,10 +56,6 @@ impl Vm for HotSpot {
     fn walker(&self, bias: u64) -> Box<dyn VmWalker> {
         Box::new(Process { vm: *self, bias, state: State::Starting { tried_at: 0 } })
     }
-
-    fn patience_ns(&self) -> u64 {
-        10_000_000
-    }
 }
 
 struct Process {

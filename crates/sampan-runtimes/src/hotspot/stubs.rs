@@ -83,7 +83,8 @@ impl Walker {
                 by_record().ok().filter(|it| self.has_own_record(frame, (blob, it), reading))
             })
             .or_else(|| self.follow_stub(frame, (blob, name), (400, false), reading))
-            .or_else(|| self.follow_stub(frame, (blob, name), (400, true), reading));
+            .or_else(|| self.follow_stub(frame, (blob, name), (400, true), reading))
+            .or_else(|| self.follow_to_call(frame, blob, reading));
         if frame.is_exact {
             let called = caller.and_then(|caller| self.call_before(caller.ip, reading)?);
             let called =
@@ -137,9 +138,27 @@ impl Walker {
             _ if matches!(ahead.reached, Reached::Indirect(_)) && name.starts_with("Stub") => {
                 return None;
             }
+            // No other caller needs its stack pointer, which an adapter may have aligned downwards.
+            _ if name.contains("adapters") => caller.sp = caller.sp.max(frame.sp?),
             _ => {}
         }
         (self.is_java_return(caller.ip, reading) || self.call_before(caller.ip, reading).is_some())
+            .then_some(caller)
+    }
+
+    /// A stub with a frame of a fixed size has all of it when it calls the machine.
+    fn follow_to_call(
+        &mut self,
+        frame: &VmFrame,
+        blob: &Blob,
+        reading: &mut Reading,
+    ) -> Option<VmCaller> {
+        let within = blob.addresses.clone();
+        let route = Route { within, patience: 20, takes_branches: false, stops_at_call: &|_| true };
+        let ahead = Lookahead::run(self.arch, frame, &route, reading.memory)?;
+        let top = ahead.state.sp()?.checked_add(blob.frame_size)?;
+        let caller = ahead.caller_above(top).filter(|_| blob.frame_size > 0)?;
+        (ahead.reached == Reached::Body && self.is_java_return(caller.ip, reading))
             .then_some(caller)
     }
 

@@ -49,7 +49,7 @@ impl Walker {
         Some(Self {
             arch,
             code: CodeCache::new(structs, memory, version)?,
-            methods: Methods::new(structs, version, Unloading::new(structs, memory)?)?,
+            methods: Methods::new(structs, version, Unloading::new(structs, memory, version)?)?,
             interpreter: Interpreter::new(structs, arch, version)?,
             stubs: Stubs::new(structs, memory)?,
             describes_all,

@@ -53,6 +53,8 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Cache {
+    /// The time of the latest sample that was in new code.
+    pub learnt_at: u64,
     /// In the order of their addresses. None overlaps another.
     entries: Vec<Entry>,
     bytes: usize,
@@ -122,6 +124,7 @@ impl Cache {
         };
         let is_same = |it: &mut Entry| (it.known.code, it.known.identity) == (code, identity);
         if !self.find(code.start).is_some_and(is_same) {
+            self.learnt_at = sampled_at;
             let positions = match is_function {
                 true => self.read_positions(query, &code, owner, identity)?,
                 false => Positions::of(UNKNOWN),

@@ -10,6 +10,7 @@ use super::names::SCRIPT_ID;
 
 /// How far before an instruction its header is looked for.
 const LONGEST_CODE: u64 = 1 << 20;
+const LARGEST_CODE: u64 = 64 << 20;
 const PAGE: u64 = 4096;
 /// A header is aligned to this at least.
 const ALIGNMENT: usize = 16;
@@ -88,7 +89,7 @@ impl Code {
                 (code, heap.field(code, 40).filter(|it| it.wrapping_sub(header) < PAGE)?)
             }
         };
-        let end = start + heap.integer(code, at.code_size, 4)?;
+        let end = start + heap.integer(code, at.code_size, 4).filter(|&it| it < LARGEST_CODE)?;
         let tier = match heap.integer(code, at.code_flags, 1)? & 15 {
             ..REGEXP_KIND => Tier::Builtin,
             REGEXP_KIND => Tier::RegExp,

@@ -11,7 +11,7 @@ const FIRST_NONSTRING: u16 = 128;
 const FIRST_JS_TYPE: u16 = 1024;
 const MOST_MAPS: usize = 4096;
 /// No table of one function is longer.
-const LONGEST_TABLE: u64 = 4 << 20;
+const LONGEST_TABLE: u64 = 1 << 20;
 /// Fields in one block of this size are read again together.
 const NEAR: u64 = 1024;
 /// How many strings one may be made of.

@@ -6,8 +6,7 @@ pub const FUNCTION: u64 = 16;
 pub const BYTECODE: u64 = 32;
 pub const BYTECODE_OFFSET: u64 = 40;
 
-/// Types of frames, as that first slot has them.
-pub const ENTRY_FRAMES: [u64; 2] = [2, 4];
+/// The type of WebAssembly's frames, as that first slot has it.
 pub const WASM_FRAME: u64 = 8;
 
 /// The `CodeKind` of a regular expression. Builtins come before it, and WebAssembly's wrappers after it.

@@ -31,8 +31,6 @@ pub(crate) static LANGUAGE: Language = Language {
     lock_wait: "",
 };
 
-/// A busy program reuses the place of a young closure within a few milliseconds.
-const PATIENCE_NS: u64 = 2_000_000;
 /// The builtins take about 2 MB.
 const BUILTINS_LEN: std::ops::Range<u64> = 512 << 10..16 << 20;
 const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
@@ -50,10 +48,6 @@ struct Build {
 impl Vm for Arc<Build> {
     fn walker(&self, _bias: u64) -> Box<dyn VmWalker> {
         Box::new(Walker::new(self.clone()))
-    }
-
-    fn patience_ns(&self) -> u64 {
-        PATIENCE_NS
     }
 }
 

@@ -11,6 +11,8 @@ const ANONYMOUS: &str = "<anonymous>";
 const LONGEST_NAME: u64 = 1024;
 /// Code past this many characters of a script has no line.
 const LONGEST_SOURCE: u64 = 32 << 20;
+/// Nor has a script with this many lines.
+const MOST_LINES: usize = 1 << 20;
 /// The scripts are forgotten when they take more bytes than this.
 const MOST_BYTES: usize = 8 << 20;
 /// A `ScopeInfo` with this many variables keeps their names in a table of its own.
@@ -27,7 +29,7 @@ struct Script {
     /// The number of its first line.
     first_line: i32,
     /// The position at which each later line starts. `None` if the source cannot be read.
-    line_starts: Option<Vec<u32>>,
+    line_starts: Option<Box<[u32]>>,
 }
 
 impl Script {
@@ -42,7 +44,7 @@ impl Script {
         let read = heap.each_unit(source, LONGEST_SOURCE, &mut |units| {
             for &unit in units {
                 position += 1;
-                if matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029) {
+                if matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029) && starts.len() < MOST_LINES {
                     if (previous, unit) == (0x0d, 0x0a) {
                         starts.pop();
                     }
@@ -51,7 +53,8 @@ impl Script {
                 previous = unit;
             }
         });
-        Some(Self { file, first_line, line_starts: read.map(|()| starts) })
+        let line_starts = read.filter(|()| starts.len() < MOST_LINES).map(|()| starts.into());
+        Some(Self { file, first_line, line_starts })
     }
 
     fn line(&self, position: u64) -> Option<u32> {
@@ -105,7 +108,8 @@ impl Scripts {
         if self.bytes > MOST_BYTES {
             *self = Self::default();
         }
-        self.bytes += 256 + script.file.len() + 4 * script.line_starts.as_ref().map_or(0, Vec::len);
+        self.bytes +=
+            256 + script.file.len() + 4 * script.line_starts.as_ref().map_or(0, |it| it.len());
         self.known.insert(key, script.clone());
         Some(script)
     }

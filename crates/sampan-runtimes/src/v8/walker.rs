@@ -1,8 +1,9 @@
 //! Steps from a frame of V8 to its caller, and says which functions run in it.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use sampan_data::{Arch, Truncation};
 use sampan_stack::unwind::{VmCaller, VmFrame};
 
@@ -10,17 +11,18 @@ use super::Build;
 use super::cache::{Cache, Known, Query};
 use super::code::{Missing, Tier};
 use super::heap::{Heap, MapTypes, is_object};
-use super::layout::{BYTECODE, BYTECODE_OFFSET, CONTEXT, ENTRY_FRAMES, FUNCTION, WASM_FRAME};
+use super::layout::{BYTECODE, BYTECODE_OFFSET, CONTEXT, FUNCTION, WASM_FRAME};
 use super::positions::UNKNOWN;
 use super::scan::{self, FrameState, Kind, Origin, Text};
 use crate::{Frame, FunctionName, Reading, VmWalker};
 
 /// Each table of addresses is emptied when it has this many.
-const MOST_ADDRESSES: usize = 50_000;
+const MOST_ADDRESSES: usize = 14_000;
 /// The heap's pages are aligned to this, so no such range holds both their code and WebAssembly's.
 const HEAP_PAGE: u64 = 256 << 10;
-/// On aarch64, `JSEntry` saves this many bytes of registers above its frame record.
-const AARCH64_ENTRY_SAVES: u64 = 18 * 8;
+
+/// A program has warmed up when it has run only known code for this long.
+const CALM_NS: u64 = 200_000_000;
 
 const WASM: &str = "[WebAssembly]";
 const REGEXP: &str = "[regular expression]";
@@ -31,6 +33,8 @@ struct Site {
     state: FrameState,
     /// If it is in a builtin that JavaScript calls as a function, the latest `JSFunction` for that.
     builtin: Option<u64>,
+    /// Whether it has run in the frame of a function of a script, so that it is no such builtin.
+    runs_script: bool,
 }
 
 pub struct Walker {
@@ -46,7 +50,8 @@ struct Seen {
     sites: FxHashMap<(u64, bool, u64), Site>,
     /// For each range of code, since when it is known to have no headers. It is `u64::MAX` if it has any.
     outside_heap: FxHashMap<u64, u64>,
-    has_wasm: bool,
+    /// The ranges in which WebAssembly has run.
+    wasm_pages: FxHashSet<u64>,
     /// Whether the latest frame had only the name of its kind.
     was_stub: bool,
 }
@@ -95,8 +100,18 @@ impl VmWalker for Walker {
         }
     }
 
+    /// New code is named only by its closure, and a busy program soon reuses the place of a young one.
+    fn is_urgent(&self, time: u64) -> bool {
+        time.saturating_sub(self.seen.cache.learnt_at) < CALM_NS
+    }
+
     fn keeps_address(&self) -> bool {
         self.seen.was_stub
+    }
+
+    /// On aarch64, `JSEntry` and regular expressions save registers above their frame records.
+    fn has_exact_sp(&self) -> bool {
+        self.build.arch == Arch::X86_64
     }
 }
 
@@ -161,7 +176,8 @@ impl Step<'_, '_> {
     /// A builtin runs in a function's frame. That is its own, or one that it is building, leaving or replacing.
     fn function_of_builtin(&mut self, site: &mut Site) {
         let Query { heap, closure, .. } = &mut self.query;
-        if closure.and_then(|closure| heap.is_native(closure)) == Some(true) {
+        let is_native = closure.and_then(|closure| heap.is_native(closure));
+        if is_native == Some(true) && !site.runs_script {
             site.builtin = closure.filter(|_| site.state == FrameState::Framed);
             return;
         }
@@ -170,8 +186,9 @@ impl Step<'_, '_> {
         let shared = closure.and_then(|closure| heap.shared(closure));
         let is_own = shared.is_some_and(|shared| heap.bytecode(shared) == Some(array));
         if is_own {
+            (site.runs_script, site.builtin) = (true, None);
             self.interpreted(self.frame.fp, false);
-        } else if site.builtin.is_none() {
+        } else if site.builtin.is_none() || is_native == Some(false) {
             self.frames.push(UNKNOWN);
         }
     }
@@ -193,7 +210,9 @@ impl Step<'_, '_> {
         let page = ip / HEAP_PAGE;
         // Only WebAssembly's code runs in such a frame, or is called from it without one.
         if slot(self.frame, fp, CONTEXT) == Some(WASM_FRAME) {
-            self.seen.has_wasm = true;
+            if self.seen.wasm_pages.len() < MOST_ADDRESSES {
+                self.seen.wasm_pages.insert(page);
+            }
             return Some(self.stub(WASM));
         }
         if let Some(&read_at) = self.seen.outside_heap.get(&page)
@@ -201,7 +220,7 @@ impl Step<'_, '_> {
             && (self.query.closure.is_none() || self.is_frameless())
         {
             // Code that node has not made is left to the native unwinder.
-            return self.seen.has_wasm.then(|| self.stub(WASM));
+            return self.seen.wasm_pages.contains(&page).then(|| self.stub(WASM));
         }
         if self.seen.outside_heap.len() >= MOST_ADDRESSES {
             self.seen.outside_heap.clear();
@@ -221,11 +240,11 @@ impl Step<'_, '_> {
         let kind = match known.code.tier {
             Tier::RegExp => return Some(self.stub(REGEXP)),
             Tier::Wasm => {
-                (self.seen.has_wasm, self.query.closure) = (true, None);
+                self.query.closure = None;
                 return Some(self.stub(WASM));
             }
             Tier::Builtin if self.is_frameless() || self.query.closure.is_none() => {
-                let state = self.scan(Kind::Stub);
+                let state = self.scan_stub();
                 return Some(self.caller(state));
             }
             Tier::Builtin => {
@@ -265,7 +284,7 @@ impl Step<'_, '_> {
 
     /// Steps through generated code that is no JavaScript function.
     fn stub(&mut self, name: &str) -> Result<VmCaller, Truncation> {
-        let state = if self.frame.is_exact { self.scan(Kind::Stub) } else { FrameState::Framed };
+        let state = if self.frame.is_exact { self.scan_stub() } else { FrameState::Framed };
         self.seen.was_stub = true;
         let name = FunctionName { qualified: name.into(), file: String::new(), first_line: 0 };
         self.frames.push(Frame { function: self.query.functions.intern(name), line: 0 });
@@ -276,14 +295,18 @@ impl Step<'_, '_> {
         self.caller(state)
     }
 
-    fn scan(&mut self, kind: Kind) -> FrameState {
-        let at = (self.frame.ip, self.frame.is_exact);
-        let state = scan::frame_state(self.build.arch, self.query.heap.memory, at, kind);
-        state.unwrap_or(FrameState::Unknown)
+    fn scan_stub(&mut self) -> FrameState {
+        let (VmFrame { ip, is_exact, .. }, code) = (*self.frame, &mut *self.query.heap.memory);
+        // This code has no identity, so its next instructions tell it from other code at that address.
+        let mut next = [0; 32];
+        code.read(ip, &mut next);
+        let scan = || scan::frame_state(self.build.arch, code, (ip, is_exact), Kind::Stub);
+        let site = self.seen.site((ip, is_exact, FxBuildHasher.hash_one(next)), scan);
+        site.map_or(FrameState::Unknown, |site| site.state)
     }
 
     fn is_frameless(&mut self) -> bool {
-        self.frame.is_exact && matches!(self.scan(Kind::Stub), FrameState::Frameless { .. })
+        self.frame.is_exact && matches!(self.scan_stub(), FrameState::Frameless { .. })
     }
 
     fn caller(&self, state: FrameState) -> Result<VmCaller, Truncation> {
@@ -303,15 +326,12 @@ impl Step<'_, '_> {
 
     fn by_frame_pointer(&self, fp: Option<u64>) -> Result<VmCaller, Truncation> {
         let frame = self.frame;
-        let is_entry = slot(frame, fp, CONTEXT).is_some_and(|it| ENTRY_FRAMES.contains(&it));
-        let saved =
-            if is_entry && self.build.arch == Arch::Aarch64 { AARCH64_ENTRY_SAVES } else { 0 };
         let fp = fp.ok_or(Truncation::NoRegisters)?;
         if !fp.is_multiple_of(8) || frame.sp > Some(fp) {
             return Err(Truncation::BadFrame);
         }
         let (outer, ip) = (frame.word(fp)?, frame.word(fp.wrapping_add(8))?);
-        Ok(VmCaller { ip, sp: fp.wrapping_add(16 + saved), fp: Some(outer) })
+        Ok(VmCaller { ip, sp: fp.wrapping_add(16), fp: Some(outer) })
     }
 }
 
@@ -328,6 +348,6 @@ impl Seen {
         if self.sites.len() >= MOST_ADDRESSES {
             self.sites.clear();
         }
-        Some(*self.sites.entry(key).or_insert(Site { state, builtin: None }))
+        Some(*self.sites.entry(key).or_insert(Site { state, builtin: None, runs_script: false }))
     }
 }

@@ -53,6 +53,8 @@ pub struct VmStep<'a> {
     pub replaces_address: bool,
     /// Where it returns to, or why that is not known.
     pub caller: Result<VmCaller, Truncation>,
+    /// If not, the caller's stack pointer may be higher than it says.
+    pub has_exact_sp: bool,
 }
 
 /// Adds `frame` to `out` and moves it to its caller, if it is a virtual machine's. `address` is its entry in the chain.
@@ -66,7 +68,7 @@ pub(super) fn step<A: Architecture>(
     let (sp, fp) = (register(A::SP), register(A::FP));
     let asked =
         VmFrame { ip: frame.ip, is_exact: frame.exact, sp, fp, register: &register, stack: memory };
-    let VmStep { entries, replaces_address, caller } = code.step_vm(&asked)?;
+    let VmStep { entries, replaces_address, caller, has_exact_sp } = code.step_vm(&asked)?;
     let own = (!replaces_address || out.chain.is_empty()).then_some(address);
     let entries = own.iter().chain(entries).take(MAX_FRAMES - out.chain.len());
     entries.for_each(|&entry| out.push::<A>(entry, frame));
@@ -76,8 +78,8 @@ pub(super) fn step<A: Architecture>(
         if caller.sp >= least { Ok(caller) } else { Err(Truncation::BadFrame) }
     });
     Some(caller.map_err(End::from).map(|VmCaller { ip, sp, fp }| {
-        frame.registers.keep_only(0);
         frame.registers.set(A::SP, sp);
+        frame.registers.keep_only(u32::from(has_exact_sp) << A::SP);
         frame.registers.assign(A::FP, fp);
         (frame.ip, frame.exact, frame.slot) = (ip, false, None);
     }))

@@ -71,9 +71,13 @@ struct Findings {
     /// The processes whose runtime we may not read. They keep their native stacks.
     denied: FxHashSet<Pid>,
     untrusted_uid: Option<u32>,
-    /// How soon the samples of each process with a virtual machine must be unwound.
-    patience: FxHashMap<Pid, Duration>,
+    /// For each process with a virtual machine, whether its samples are urgent.
+    urgency: FxHashMap<Pid, bool>,
 }
+
+/// How soon a virtual machine's samples are unwound, and how soon if they are urgent.
+const PATIENCE: Duration = Duration::from_millis(10);
+const URGENT_PATIENCE: Duration = Duration::from_millis(2);
 
 /// Whether this user may not read the memory of the process that has made a mapping.
 fn is_denied(mmap: &sampan_data::Mmap) -> bool {
@@ -126,7 +130,7 @@ impl LiveCapture {
         if let Record::Exit(exit) = record
             && exit.tid == exit.pid.main_thread()
         {
-            lock(&self.findings).patience.remove(&exit.pid);
+            lock(&self.findings).urgency.remove(&exit.pid);
         }
         self.apply(self.targets.observe(record));
     }
@@ -138,10 +142,9 @@ impl LiveCapture {
         }
         match binary.vm() {
             Some((_, Err(name))) => self.warn_of_version(name),
-            Some((language, Ok(vm))) if self.may_read(mmap, LANGUAGES[*language].name) => {
+            Some((language, Ok(_))) if self.may_read(mmap, LANGUAGES[*language].name) => {
                 self.note_owner(mmap.pid);
-                let patience = Duration::from_nanos(vm.patience_ns());
-                lock(&self.findings).patience.insert(mmap.pid, patience);
+                lock(&self.findings).urgency.insert(mmap.pid, true);
             }
             _ => {}
         }
@@ -169,7 +172,7 @@ impl LiveCapture {
         }
     }
 
-    pub(crate) fn warn_of_version(&self, name: &str) {
+    fn warn_of_version(&self, name: &str) {
         self.warn(warning!(
             MissingNames,
             "sampan cannot read the frames of {name}, so its stacks are native only."
@@ -194,7 +197,12 @@ impl LiveCapture {
 
     /// How soon samples must be unwound, if any process has a virtual machine whose tables change.
     pub(crate) fn patience(&self) -> Option<Duration> {
-        lock(&self.findings).patience.values().min().copied()
+        let is_urgent = *lock(&self.findings).urgency.values().max()?;
+        Some(if is_urgent { URGENT_PATIENCE } else { PATIENCE })
+    }
+
+    fn set_urgency(&self, pid: Pid, is_urgent: bool) {
+        lock(&self.findings).urgency.entry(pid).and_modify(|it| *it = is_urgent);
     }
 
     /// Does what had to wait for a new program to settle. Call it often.
@@ -254,6 +262,10 @@ impl LiveCapture {
     pub(crate) fn trigger(&self, pid: Pid, tid: Tid) -> Option<u64> {
         self.targets.want_stacks(pid);
         self.with_triggers(|triggers| triggers.cover(tid))?
+    }
+
+    pub(crate) fn has_trigger(&self, tid: Tid) -> bool {
+        self.with_triggers(|triggers| triggers.covers(tid)) == Some(true)
     }
 
     /// Closes the trigger of a thread, once none that inherited it is left.

@@ -99,6 +99,10 @@ impl Triggers {
             .map(|trigger| trigger.since)
     }
 
+    pub(super) fn covers(&self, tid: Tid) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
     pub(super) fn release(&mut self, tid: Tid) {
         self.threads.remove(&tid);
     }

@@ -8,6 +8,7 @@ use sampan_runtimes::{Frame, FunctionTable, Reading, ThreadName, VmWalker};
 use sampan_stack::elf::FileOffset;
 use sampan_stack::unwind::{VmFrame, VmStep};
 
+use super::LiveCapture;
 use crate::clock;
 use crate::lock::lock;
 use crate::symbolize::{Binary, RuntimeAddress, RuntimeFrame};
@@ -22,6 +23,10 @@ pub(crate) struct LoadedVm {
 
 struct State {
     walker: Box<dyn VmWalker>,
+    /// That of the function table when the walker was made.
+    epoch: u32,
+    /// What the walker last said of that.
+    is_urgent: Option<bool>,
     memory: ProcessMemory,
     read_at: u64,
     frames: Vec<Frame>,
@@ -44,7 +49,8 @@ impl LoadedVm {
         let (language, vm) = binary.vm()?;
         let walker = vm.as_ref().ok()?.walker(bias);
         let memory = ProcessMemory::new(Tid::NONE);
-        let state = Mutex::new(State { walker, memory, read_at: 0, frames: Vec::new() });
+        let (epoch, is_urgent, read_at, frames) = Default::default();
+        let state = Mutex::new(State { walker, epoch, is_urgent, memory, read_at, frames });
         Some(Self { binary: binary.clone(), language: *language, bias, state })
     }
 
@@ -56,7 +62,11 @@ impl LoadedVm {
         functions: &FunctionTable,
         entries: &'a mut Vec<u64>,
     ) -> Option<VmStep<'a>> {
-        let State { walker, memory, read_at, frames } = &mut *lock(&self.state);
+        let State { walker, epoch, memory, read_at, frames, .. } = &mut *lock(&self.state);
+        // A new walker asks again for the number of each function that still runs.
+        if std::mem::replace(epoch, functions.epoch()) != *epoch {
+            *walker = self.binary.vm()?.1.as_ref().ok()?.walker(self.bias);
+        }
         let sampled_at = sample.time.unwrap_or(*read_at);
         // All samples of a batch are older than its first reading, and share it.
         if *read_at == 0 || sampled_at > *read_at {
@@ -73,12 +83,17 @@ impl LoadedVm {
         }));
         let is_named = caller.is_ok() || !entries.is_empty();
         let replaces_address = in_binary.is_none() && is_named && !walker.keeps_address();
-        Some(VmStep { entries, replaces_address, caller })
+        Some(VmStep { entries, replaces_address, caller, has_exact_sp: walker.has_exact_sp() })
     }
 
-    /// See [`VmWalker::take_unreadable`].
-    pub(crate) fn take_unreadable(&self) -> Option<String> {
-        lock(&self.state).walker.take_unreadable()
+    /// Tells `capture` what the walker has learnt from `sample`.
+    pub(crate) fn report(&self, sample: &Sample, capture: &LiveCapture) {
+        let State { walker, is_urgent, .. } = &mut *lock(&self.state);
+        walker.take_unreadable().inspect(|name| capture.warn_of_version(name));
+        let is_urgent_now = walker.is_urgent(sample.time.unwrap_or(0));
+        if is_urgent.replace(is_urgent_now) != Some(is_urgent_now) {
+            capture.set_urgency(sample.pid, is_urgent_now);
+        }
     }
 
     pub(crate) fn thread_names(&self, memory: &mut ProcessMemory) -> Vec<ThreadName> {

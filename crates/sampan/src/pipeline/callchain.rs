@@ -3,6 +3,8 @@
 use sampan_data::{CpuMode, Sample, StackQuality, context};
 use sampan_profile::{LocationId, ModuleKind, ProfileBuilder, StackId};
 
+use crate::symbolize::GENERATED_CODE;
+
 /// An address to symbolize, and whether it is the kernel's, a process's or a guest's.
 pub(crate) type FrameAddress = (CpuMode, u64);
 
@@ -21,6 +23,7 @@ pub(crate) fn frame_addresses(sample: &Sample, frames: &mut Vec<FrameAddress>) {
     }
     // The chain starts where the interrupt arrived; a precise sample knows better where the event happened.
     match frames.first_mut() {
+        Some((_, GENERATED_CODE)) => {}
         Some(first) if first.0 == sample.mode && sample.ip != 0 => first.1 = sample.ip,
         Some(_) if sample.ip == 0 || sample.mode == CpuMode::Unknown => {}
         _ => frames.insert(0, (sample.mode, sample.ip)),
@@ -45,7 +48,7 @@ pub(crate) fn chain_from_branches(sample: &mut Sample) {
 /// inlined function, back into the call.
 pub(super) fn step_back_into_syscall(sample: &mut Sample) {
     let mut user = sample.callchain.iter_mut().skip_while(|entry| **entry != context::USER);
-    if let Some(ip) = user.nth(1) {
+    if let Some(ip) = user.nth(1).filter(|ip| **ip != GENERATED_CODE) {
         let inside = ip.saturating_sub(1);
         sample.ip = if sample.ip == *ip { inside } else { sample.ip };
         *ip = inside;

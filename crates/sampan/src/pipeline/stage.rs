@@ -20,6 +20,11 @@ pub(crate) trait Stage: Send {
 
     /// Adds to `made` what is under way, as far as it has come by `now`.
     fn flush(&mut self, _now: u64, _made: &mut Vec<Record>) {}
+
+    /// The call chains that it holds for later samples, whose functions must not be forgotten.
+    fn saved_chains(&self) -> Vec<&[u64]> {
+        Vec::new()
+    }
 }
 
 /// The stack of a sample, saved for one that a stage makes later.
@@ -41,6 +46,10 @@ impl SavedStack {
             quality: sample.quality,
             guessed_frames: sample.guessed_frames,
         }
+    }
+
+    pub(crate) fn chain(&self) -> &[u64] {
+        &self.callchain
     }
 
     /// The same stack, as a guess for another moment. A truncated one has no way to say so, and is given up.

@@ -34,6 +34,7 @@ impl Pipeline {
         self.symbolize_jit(false);
         let start = Instant::now();
         while self.receive_symbols(patience.saturating_sub(start.elapsed())) {
+            self.forget_idle_functions();
             let requests = self.take_requests();
             let Some(thread) = self.symbolizer_thread.as_mut().filter(|_| !requests.is_empty())
             else {

@@ -1,4 +1,4 @@
-//! Keeps the memory of a live recording level, by forgetting code that is unmapped and threads that have ended.
+//! Keeps the memory of a live recording level, by forgetting code that is gone and threads that have ended.
 //!
 //! The kernel has no record for `munmap`. So each time that a process has made many mappings, they are compared with
 //! `/proc/PID/maps`. Each kind of walk waits until enough is new to repay it, which keeps the time linear.
@@ -11,6 +11,7 @@ use sampan_stack::space::{AddressSpace, Region};
 
 use super::Pipeline;
 use super::processes::Thread;
+use crate::symbolize::RuntimeAddress;
 
 const RELEASE_INTERVAL_NS: u64 = 1_000_000_000;
 /// The fewest new threads, or forgotten locations, for which the profile is compacted.
@@ -81,6 +82,21 @@ impl Pipeline {
             tasks.threads().for_each(Thread::forget_ids);
             upkeep.compacted = builder.threads() + modules.orphans.len();
         }
+    }
+
+    /// Forgets the functions of languages that no longer run, if many are new. The symbolizer must be idle.
+    pub(super) fn forget_idle_functions(&mut self) {
+        let functions = self.symbolizer.runtime_functions();
+        if !functions.is_crowded() {
+            return;
+        }
+        let saved = self.stages.iter().flat_map(|stage| stage.saved_chains()).flatten();
+        let saved = saved.filter_map(|&entry| RuntimeAddress::of_entry(entry)?.function());
+        saved.for_each(|id| _ = functions.keep(id));
+        functions.end_epoch();
+        let function = |address| RuntimeAddress::at(address)?.function();
+        let is_gone = |address| function(address).is_some_and(|id| functions.get(id).is_none());
+        self.processes.modules.release_functions(is_gone, &mut self.aggregator.builder);
     }
 
     /// Empties the profile, and keeps all that later samples need.

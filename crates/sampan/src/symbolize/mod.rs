@@ -33,6 +33,6 @@ pub(crate) use module::{FixedName, MappedFile, Module, Origin, is_jit};
 pub(crate) use perf_map::history::{LOOKAHEAD_NS, PerfMapHistory, Retraction};
 pub(crate) use perf_map::reader::{PerfMapFile, PerfMapReader};
 pub(crate) use recorded::RecordedBinaries;
-pub(crate) use runtime_address::{RuntimeAddress, RuntimeFrame};
+pub(crate) use runtime_address::{GENERATED_CODE, RuntimeAddress, RuntimeFrame};
 pub(crate) use sources::runtimes::name_frame;
 pub(crate) use symbolizer::{Reply, Request, Symbol, Symbolizer, plain_name};

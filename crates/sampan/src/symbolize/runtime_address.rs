@@ -2,13 +2,17 @@
 
 use sampan_runtimes::{Frame, FunctionId, LANGUAGES};
 
-/// The highest 24 bits. No CPU has such addresses, and a chain of frame pointers that has gone astray hardly ever does.
-const MARK: u64 = 0x7e_53_4d;
+/// The highest 20 bits. No CPU has such addresses, and a chain of frame pointers that has gone astray hardly ever does.
+const MARK: u64 = 0x7_e534;
 const LANGUAGE_BITS: u32 = 3;
-const SUBJECT_BITS: u32 = 20;
+const SUBJECT_BITS: u32 = 24;
 const LINE_BITS: u32 = 17;
 /// The last line is left out, since a call chain holds each address plus 1.
 const LAST_LINE: u32 = (1 << LINE_BITS) - 2;
+
+/// Stands for a sampled instruction in a virtual machine's generated code, whose frames follow. Its true address says
+/// no more, and a machine that keeps compiling has no end of them.
+pub(crate) const GENERATED_CODE: u64 = (MARK << LANGUAGE_BITS | 7) << (SUBJECT_BITS + LINE_BITS);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RuntimeAddress {
@@ -34,6 +38,10 @@ impl RuntimeFrame {
 }
 
 impl RuntimeAddress {
+    pub(crate) fn function(self) -> Option<FunctionId> {
+        if let RuntimeFrame::Call { function, .. } = self.frame { Some(function) } else { None }
+    }
+
     /// Its entry in a call chain, where it counts as a return address.
     pub(crate) fn entry(self) -> u64 {
         let (subject, line) = match self.frame {
@@ -64,7 +72,7 @@ impl RuntimeAddress {
             1 => RuntimeFrame::LockWait,
             subject => RuntimeFrame::Call { function: subject - 2, line: field(0, LINE_BITS) },
         };
-        (address >> 40 == MARK && language < LANGUAGES.len()).then_some(Self { language, frame })
+        (address >> 44 == MARK && language < LANGUAGES.len()).then_some(Self { language, frame })
     }
 }
 
@@ -74,7 +82,7 @@ mod tests {
 
     #[test]
     fn an_entry_gives_back_its_frame_and_a_line_too_large_is_unknown() {
-        let call = |line| RuntimeFrame::Call { function: (1 << 19) - 1, line };
+        let call = |line| RuntimeFrame::Call { function: (1 << 24) - 3, line };
         let through =
             |frame| RuntimeAddress::of_entry(RuntimeAddress { language: 2, frame }.entry());
         for frame in [RuntimeFrame::Unknown, RuntimeFrame::LockWait, call(0), call(LAST_LINE)] {

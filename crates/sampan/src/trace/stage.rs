@@ -153,6 +153,10 @@ impl SyscallStage {
 }
 
 impl Stage for SyscallStage {
+    fn saved_chains(&self) -> Vec<&[u64]> {
+        self.entered.values().flat_map(|it| &it.stack).map(SavedStack::chain).collect()
+    }
+
     /// Only the first stack within a call is worth unwinding.
     fn before_unwinding(&mut self, inputs: &mut [Input]) {
         for input in inputs {

@@ -36,6 +36,12 @@ impl ProfileBuilder {
         self.catalog.modules = Default::default();
     }
 
+    /// Says of a language's function that it is gone, so that [`compact`](Self::compact) treats it as generated code.
+    pub fn forget_address(&mut self, LocationId(id): LocationId) {
+        let location = &mut self.locations[id as usize];
+        (location.offset, location.address) = (0, None);
+    }
+
     /// Sums what is gone and need no longer be told apart.
     ///
     /// `orphans` are locations that will get no more samples or names. Those that read alike become one, which stays in
@@ -72,15 +78,21 @@ impl ProfileBuilder {
             location.names = start..self.names.len() as u32;
         }
         let functions = mem::take(&mut self.catalog.functions);
+        let files = mem::take(&mut self.catalog.files);
         for name in &mut self.names {
             name.function = self.catalog.functions.intern(functions[name.function].clone());
+            for file in name.file.iter_mut().chain(name.definition.as_mut().map(|it| &mut it.0)) {
+                *file = self.catalog.files.intern(files[*file].clone());
+            }
         }
     }
 
     fn rename_light_generated_code(&mut self, orphans: &[LocationId], kept: usize) {
         let function_at = |&LocationId(id): &LocationId| {
             let location = &self.locations[id as usize];
-            let is_generated = self.catalog.modules[location.module].kind == ModuleKind::Jit;
+            let kind = self.catalog.modules[location.module].kind;
+            let is_generated =
+                kind == ModuleKind::Jit || kind == ModuleKind::Runtime && location.offset == 0;
             (is_generated && !location.names.is_empty())
                 .then(|| (id, self.names[location.names.start as usize].function))
         };

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use sampan_capture::Memory;
 
-use super::{FrameState, Origin};
+use super::{FrameState, Kind, Origin};
 
 const IN_LINK: FrameState =
     FrameState::Frameless { return_address: Origin::Register(30), fp: None };
@@ -14,7 +14,7 @@ pub fn loads_bytecode(code: &[u8]) -> bool {
     code.starts_with(&0xb89d_c3b3_f85e_03b4_u64.to_le_bytes())
 }
 
-pub fn scan(code: &mut dyn Memory, ip: u64, most: usize) -> FrameState {
+pub fn scan(code: &mut dyn Memory, ip: u64, kind: Kind, most: usize) -> FrameState {
     let (mut paths, mut seen) = (vec![ip], FxHashSet::default());
     while let Some(mut at) = paths.pop() {
         while seen.len() < most && seen.insert(at) {
@@ -31,9 +31,13 @@ pub fn scan(code: &mut dyn Memory, ip: u64, most: usize) -> FrameState {
             // `mov sp, x29` or `ldp x29, x30`.
             } else if word == 0x9100_03bf || is(0xfe40_7c1f, 0xa840_781d) {
                 return FrameState::Framed;
-            // `br` is a tail call, unless the `add` of a jump table comes before it.
+            // `br` is a tail call, unless it follows the `add` of a jump table or, in Maglev's code, its `ldr`.
             } else if is(0xffff_fc1f, 0xd61f_0000) {
-                if code.integer(at.wrapping_sub(4), 4).is_some_and(|it| it >> 24 != 0x8b) {
+                let is_switch = |before: u64| {
+                    before >> 24 == 0x8b
+                        || kind == Kind::Function && before & 0xffe0_fc00 == 0xf860_7800
+                };
+                if !code.integer(at.wrapping_sub(4), 4).is_none_or(is_switch) {
                     return IN_LINK;
                 }
                 break;

@@ -52,7 +52,7 @@ pub fn frame_state(
     code.integer(ip, 1)?;
     Some(match arch {
         Arch::X86_64 => x86_64::scan(code, (ip, is_exact), kind, most),
-        _ if is_exact => aarch64::scan(code, ip, most),
+        _ if is_exact => aarch64::scan(code, ip, kind, most),
         _ => FrameState::Framed,
     })
 }

@@ -137,7 +137,9 @@ pub(super) fn written(instruction: &Instruction, first: &Operand, second: &Opera
     };
     match instruction.opcode() {
         Opcode::CMP | Opcode::TEST | Opcode::PUSH => 0,
-        Opcode::CALL | Opcode::SYSCALL | Opcode::MOVS | Opcode::STOS | Opcode::LODS => !PRESERVED,
+        Opcode::CALL | Opcode::SYSCALL | Opcode::MOVS | Opcode::STOS | Opcode::LODS => {
+            !(PRESERVED | 1 << RSP)
+        }
         Opcode::CPUID | Opcode::RDTSC | Opcode::MUL | Opcode::DIV | Opcode::IDIV => 0xf,
         Opcode::XCHG | Opcode::XADD | Opcode::MULX => bit(first) | bit(second),
         _ => bit(first),

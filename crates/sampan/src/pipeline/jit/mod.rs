@@ -30,6 +30,8 @@ const LINGER_NS: u64 = 2_000_000_000;
 /// The least time between two readings of the open maps, and between two searches for a map that is not there yet.
 const READ_INTERVAL_NS: u64 = 5_000_000;
 const SEARCH_INTERVAL_NS: u64 = 20_000_000;
+/// The latter while no sampled address waits for a line, as when a virtual machine's own tables name its code.
+const IDLE_SEARCH_INTERVAL_NS: u64 = 500_000_000;
 const TIDY_INTERVAL_NS: u64 = 500_000_000;
 
 /// Each method that takes `made` adds its names there, and the mappings that it has added to the process table.
@@ -85,7 +87,9 @@ impl JitTracker {
         if urgent || time - self.read_at >= READ_INTERVAL_NS {
             self.read_at = time;
             for process in self.processes.values_mut().filter(|process| process.has_begun) {
-                if urgent || time - process.searched_at >= SEARCH_INTERVAL_NS {
+                let interval =
+                    if process.is_waiting() { SEARCH_INTERVAL_NS } else { IDLE_SEARCH_INTERVAL_NS };
+                if urgent || time - process.searched_at >= interval {
                     process.searched_at = time;
                     process.search(&mut self.watcher);
                 }

@@ -10,13 +10,14 @@ use sampan_stack::unwind::UNKNOWN_CALLER;
 use super::{ModuleTable, Space};
 use crate::pipeline::callchain::FrameAddress;
 use crate::symbolize::module::named_key;
-use crate::symbolize::{Module, Origin, RuntimeAddress};
+use crate::symbolize::{GENERATED_CODE, Module, Origin, RuntimeAddress};
 
 /// The part of the address space that all processes share.
 pub(crate) struct KernelSpace {
     pub(super) space: Space,
-    /// The modules for the kernel's addresses outside its mappings, for a guest kernel's, and for all others.
-    fallbacks: [Arc<Module>; 3],
+    /// The modules for the kernel's addresses outside its mappings, for a guest kernel's, for [`GENERATED_CODE`], and
+    /// for all others.
+    fallbacks: [Arc<Module>; 4],
     /// The module of each language's functions.
     languages: Vec<Arc<Module>>,
     /// For a prelude: the record that mapped each module of the running kernel, by the module's index.
@@ -28,6 +29,7 @@ impl KernelSpace {
         let fallbacks = [
             (KERNEL_MAPPING, Origin::Kernel, ModuleKind::Kernel),
             ("[guest.kernel.kallsyms]", Origin::Unknown, ModuleKind::Kernel),
+            ("[jit]", Origin::Unknown, ModuleKind::Jit),
             (UNKNOWN_MODULE, Origin::Unknown, ModuleKind::Unknown),
         ];
         let fallbacks = fallbacks.map(|(name, origin, kind)| {
@@ -68,7 +70,7 @@ impl KernelSpace {
 pub(crate) struct CodeMap<'a> {
     process: &'a Space,
     kernel: &'a Space,
-    fallbacks: &'a [Arc<Module>; 3],
+    fallbacks: &'a [Arc<Module>; 4],
     languages: &'a [Arc<Module>],
 }
 
@@ -81,11 +83,12 @@ impl<'a> CodeMap<'a> {
     /// The module that holds an address, and the offset in it. An address of unknown mode may be the kernel's too.
     #[inline]
     pub(crate) fn find(&self, (mode, address): FrameAddress) -> (&'a Arc<Module>, u64) {
-        let [kernel, guest, unknown] = self.fallbacks;
+        let [kernel, guest, generated, unknown] = self.fallbacks;
         let (region, fallback) = match mode {
             CpuMode::Kernel if address == UNKNOWN_CALLER - 1 => (None, unknown),
             CpuMode::Kernel => (self.kernel.find(address), kernel),
             CpuMode::GuestKernel => (None, guest),
+            CpuMode::User if address == GENERATED_CODE => return (generated, 0),
             CpuMode::User => match RuntimeAddress::at(address) {
                 Some(at) => (None, &self.languages[at.language]),
                 None => (self.process.find(address), unknown),

@@ -248,6 +248,20 @@ impl ModuleTable {
         }
     }
 
+    /// Forgets the locations of the languages' functions that are gone.
+    pub(crate) fn release_functions(
+        &mut self,
+        is_gone: impl Fn(u64) -> bool,
+        builder: &mut ProfileBuilder,
+    ) {
+        let languages = self.known.iter_mut().flatten();
+        for known in languages.filter(|it| it.module.kind == ModuleKind::Runtime) {
+            let gone = known.locations.extract_if(|&address, _| is_gone(address));
+            let gone = gone.filter_map(|(_, slot)| slot.interned());
+            self.orphans.extend(gone.inspect(|&id| builder.forget_address(id)));
+        }
+    }
+
     /// Forgets all locations and registers the modules again, after the profile has forgotten both.
     pub(crate) fn register_anew(&mut self, builder: &mut ProfileBuilder) {
         self.orphans = Vec::new();

@@ -29,6 +29,8 @@ pub(super) struct MappedCode<'a> {
     pub(super) live: Option<&'a LiveMemory>,
     /// Holds what the virtual machine last put out.
     pub(super) entries: &'a mut Vec<u64>,
+    /// The interrupted instruction, if its frames say all about it.
+    pub(super) replaced: Option<u64>,
 }
 
 impl MappedCode<'_> {
@@ -88,6 +90,9 @@ impl Code for MappedCode<'_> {
             }
             _ => return None,
         };
-        vm.step((frame, in_binary), self.sample, functions, self.entries)
+        let step = vm.step((frame, in_binary), self.sample, functions, self.entries)?;
+        let is_replaced = frame.is_exact && step.replaces_address;
+        self.replaced = self.replaced.or(is_replaced.then_some(frame.ip));
+        Some(step)
     }
 }

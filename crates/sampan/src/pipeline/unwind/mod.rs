@@ -24,6 +24,7 @@ use self::skid::{Evidence, KernelFrames};
 use super::processes::{ProcessTable, Space};
 use super::{Input, callchain};
 use crate::parallel;
+use crate::symbolize::GENERATED_CODE;
 use crate::symbolize::Symbolizer;
 
 /// How many samples a thread takes at once. Fewer would not repay starting it.
@@ -229,7 +230,7 @@ impl SampleUnwinder {
         chain.quality = sample.quality;
         let Walker { unwinder, live, entries } = &mut self.walkers[0];
         let process = ProcessCode { space, generated: None, runtime: None, vm: None };
-        let mut code = MappedCode { process, sample, live: live.as_ref(), entries };
+        let mut code = MappedCode { process, sample, live: live.as_ref(), entries, replaced: None };
         unwinder.tie_chain(event, &mut code, &mut chain);
         self.skid.note(sample.event, chain.skid);
         if self.skid.shows_skid(sample.event, chain.skid) {
@@ -313,10 +314,8 @@ impl SampleUnwinder {
         if let Some((captures, runtime)) = self.captures.as_mut().zip(runtime) {
             needs_capture |= captures.add_frames(sample, runtime, unwound);
         }
-        if let Some((captures, name)) =
-            self.captures.as_ref().zip(vm.and_then(|it| it.0.take_unreadable()))
-        {
-            captures.capture.warn_of_version(&name);
+        if let Some((captures, (vm, _))) = self.captures.as_ref().zip(vm) {
+            vm.report(sample, &captures.capture);
         }
         if !needs_capture {
             drop_capture(sample);
@@ -372,12 +371,15 @@ impl Walker {
             .with_pieces(&pieces)
             .with_other_stacks(captured::other_stacks(sample, &registers));
         let (live, entries) = (self.live.as_ref(), &mut self.entries);
-        let code = &mut MappedCode { process, sample, live, entries };
+        let code = &mut MappedCode { process, sample, live, entries, replaced: None };
         // After an event in the kernel, the user registers are those with which the thread entered it.
         if is_precise && sample.mode == CpuMode::User {
             self.unwinder.unwind_precise(user_event(sample), &registers, &memory, code, out);
         } else {
             self.unwinder.unwind(&registers, &memory, code, out);
+            if let Some(first) = out.chain.first_mut().filter(|it| Some(**it) == code.replaced) {
+                *first = GENERATED_CODE;
+            }
         }
     }
 }

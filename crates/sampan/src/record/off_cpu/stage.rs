@@ -162,6 +162,11 @@ impl OffCpuStage {
 }
 
 impl Stage for OffCpuStage {
+    fn saved_chains(&self) -> Vec<&[u64]> {
+        let others = self.running.iter().chain([&self.leaving]).flat_map(FxHashMap::values);
+        self.waits.values().flat_map(|it| &it.stack).chain(others).map(SavedStack::chain).collect()
+    }
+
     /// Drops each stack that was read while its thread ran, before inference can learn callers from it.
     fn before_unwinding(&mut self, inputs: &mut [Input]) {
         for input in inputs.iter_mut().filter(|_| self.running.is_some()) {

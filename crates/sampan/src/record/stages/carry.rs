@@ -25,12 +25,17 @@ const MOST_HELD: u32 = 64;
 pub(crate) trait TriggerControl: Send {
     /// See [`LiveCapture::trigger`].
     fn start(&self, sample: &Sample) -> Option<u64>;
+    fn is_started(&self, tid: Tid) -> bool;
     fn release(&self, tid: Tid);
 }
 
 impl TriggerControl for Arc<LiveCapture> {
     fn start(&self, sample: &Sample) -> Option<u64> {
         self.trigger(sample.pid, sample.tid)
+    }
+
+    fn is_started(&self, tid: Tid) -> bool {
+        self.has_trigger(tid)
     }
 
     fn release(&self, tid: Tid) {
@@ -108,7 +113,9 @@ impl Carry {
         let (thread, time) =
             (self.threads.entry(sample.tid).or_default(), sample.time.unwrap_or(0));
         thread.truncated = thread.truncated.saturating_add(1);
-        let is_worth_it = lacks_frames || thread.truncated >= LEAST_TRUNCATED;
+        let is_worth_it = lacks_frames
+            || thread.truncated >= LEAST_TRUNCATED
+            || self.triggers.is_started(sample.tid);
         if !is_worth_it || self.triggers.start(sample).is_none_or(|since| time < since) {
             return false;
         }
@@ -176,6 +183,10 @@ impl Stage for Carry {
         }
     }
 
+    fn saved_chains(&self) -> Vec<&[u64]> {
+        self.threads.values().flat_map(|it| &it.held).map(|it| &*it.callchain).collect()
+    }
+
     fn flush(&mut self, now: u64, made: &mut Vec<Record>) {
         self.threads.values_mut().for_each(|thread| thread.release(now, None, made));
     }
@@ -194,6 +205,10 @@ mod tests {
     impl TriggerControl for Since {
         fn start(&self, _: &Sample) -> Option<u64> {
             Some(self.0)
+        }
+
+        fn is_started(&self, _: Tid) -> bool {
+            true
         }
 
         fn release(&self, _: Tid) {}
