@@ -1,4 +1,4 @@
-"""Ten minutes of a JVM and of node that compile without pause: the recorder's memory stays level."""
+"""Ten minutes of a JVM and of node that compile without pause: our memory stays level."""
 
 import subprocess
 import time

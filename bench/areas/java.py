@@ -19,8 +19,8 @@ from .languages import STOLEN_ROUNDS, USERS, record, stolen
 CHURN = CHECKOUT / "tests/programs/java/Churn.java"
 COPIES = 300
 # At sampan's default rate. With `event=cpu` and no privilege, it would fall back to a timer that
-# fires only with the kernel's tick. A method that was inlined ends with `_[i]`, and any other of Java's
-# with `_[j]`, `_[0]` or `_[1]`.
+# fires only with the kernel's tick. A method that was inlined ends with `_[i]`, and any other
+# of Java's with `_[j]`, `_[0]` or `_[1]`.
 AGENT = f"-agentpath:{CACHE}/bin/libasyncProfiler.so=start,event=cpu-clock,alluser,interval=1001001"
 AGENT += ",collapsed,ann,dot,file=peer.txt"
 
