@@ -3,27 +3,30 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sampan_data::{Pid, Tid};
 
 use super::text;
 use crate::model::catalog::Catalog;
 use crate::model::samples::{Aggregate, Context};
 use crate::model::trie::ROOT;
-use crate::{Error, Group, GroupBy, Profile, Thread, WriteOptions, stable_sort};
+use crate::{Error, Group, GroupBy, ModuleKind, Profile, Thread, WriteOptions, stable_sort};
 
 /// A runtime can generate functions without end. Of twice this many, the heaviest half is kept.
 const GENERATED_FUNCTIONS: usize = 2048;
 
 /// The summary and the table of functions of a series of profiles, in memory that follows only distinct functions.
 ///
-/// Of generated functions it keeps the few thousand heaviest. One that was dropped and runs again counts from then on.
+/// Of generated functions, and those of languages, it keeps the few thousand heaviest. One that was dropped and runs
+/// again counts from then on.
 #[derive(Clone, Debug, Default)]
 pub struct Digest {
     /// The profiles merged, with one empty stack of one thread for each event, quality and state.
     outline: Profile,
     /// By event, name and module.
     functions: FxHashMap<(Arc<str>, String, String), Group>,
+    /// The names of the modules that hold generated code, or a language's functions.
+    generated: FxHashSet<String>,
 }
 
 impl Digest {
@@ -40,6 +43,10 @@ impl Digest {
             let key = (event, group.name().to_owned(), group.detail().to_owned());
             self.functions.entry(key).and_modify(|known| known.add(&group)).or_insert(group);
         }
+        let modules = profile.catalog.modules.items().iter();
+        let generated =
+            modules.filter(|it| matches!(it.kind, ModuleKind::Jit | ModuleKind::Runtime));
+        self.generated.extend(generated.map(|it| it.name.to_string()));
         self.drop_light_generated_functions();
         let core_types = profile.catalog.core_types.clone();
         let (mut catalog, mut aggregate) =
@@ -57,7 +64,7 @@ impl Digest {
     }
 
     fn drop_light_generated_functions(&mut self) {
-        let generated = self.functions.iter().filter(|(key, _)| key.2 == "[jit]");
+        let generated = self.functions.iter().filter(|(key, _)| self.generated.contains(&key.2));
         let mut ranked: Vec<_> =
             generated.map(|(key, row)| (row.total_cost().rank(), key)).collect();
         if ranked.len() > 2 * GENERATED_FUNCTIONS {

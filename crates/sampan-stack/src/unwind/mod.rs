@@ -23,6 +23,7 @@ mod missing_registers;
 mod no_cfi;
 mod precise;
 mod prefetch;
+mod red_zone;
 mod registers;
 mod rule;
 mod skipped_frames;

@@ -209,7 +209,17 @@ impl Unwinder {
                     rule.step::<A>(frame, memory)
                 }
                 &Rule::Full(index) => {
-                    let rule = self.cache.full(index);
+                    let mended = (is_first && self.cache.full(index).reads_red_zone())
+                        .then(|| {
+                            self.without_red_zone::<A>(
+                                self.cache.full(index).clone(),
+                                frame,
+                                memory,
+                                code,
+                            )
+                        })
+                        .flatten();
+                    let rule = mended.as_ref().unwrap_or(self.cache.full(index));
                     // A handler returns to the trampoline's first instruction, after no call.
                     let address = if rule.signal && !is_first { frame.ip + 1 } else { address };
                     out.push::<A>(address, frame);

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
-use sampan_data::{Comm, CpuMode, Ksymbol, Mmap, Pid, Record, Sample, Stamp, Task};
+use sampan_data::{Comm, CpuMode, Ksymbol, Mmap, Pid, Record, Sample, Stamp, Task, context};
 use sampan_profile::Profile;
+use sampan_runtimes::{Frame, FunctionName};
 
 use super::tests::{PID, pipeline};
 use super::{Input, Pipeline, ProcMaps};
-use crate::symbolize::FixedName;
 use crate::symbolize::module::ANONYMOUS;
+use crate::symbolize::{FixedName, GENERATED_CODE, RuntimeAddress, RuntimeFrame};
 
 const PROGRAM: std::ops::Range<u64> = 0x1000..0x2000;
 const MILLISECOND: u64 = 1_000_000;
@@ -42,6 +43,7 @@ impl Recorder {
     fn end_batch(&mut self) {
         self.pipeline.advance(self.now, true);
         self.pipeline.symbolize();
+        self.pipeline.forget_idle_functions();
         self.pipeline.output.clear();
         let (page, now) = (self.page.get(), self.now);
         let mapped = |_| ProcMaps {
@@ -102,6 +104,30 @@ fn generated_code_that_is_unmapped_or_replaced_is_forgotten() {
         });
         assert_eq!(functions(&profile), [("[jit]".to_owned(), 48_000)]);
     }
+}
+
+#[test]
+fn the_functions_of_a_language_that_no_longer_run_are_summed_and_the_others_stay() {
+    let profile = Recorder::new().assert_level(|recorder, turn| {
+        let functions = recorder.pipeline.symbolizer.runtime_functions();
+        let entry = |qualified: String| {
+            let function =
+                functions.intern(FunctionName { qualified, file: "".into(), first_line: 0 });
+            RuntimeAddress { language: 0, frame: RuntimeFrame::of(Frame { function, line: 0 }) }
+                .entry()
+        };
+        let names = (0..4).map(|depth| format!("f{turn}_{depth}")).chain(["main".into()]);
+        let mut sample = Sample::new(PID, PID.main_thread(), recorder.now, 0x10_0000 + turn);
+        sample.callchain =
+            [context::USER, GENERATED_CODE].into_iter().chain(names.map(entry)).collect();
+        recorder.add(sample.into());
+    });
+    let rows = profile.functions();
+    let total = |name: &str| {
+        rows.iter().find(|it| it.function().name() == name).map(|it| it.total_cost().samples())
+    };
+    assert_eq!((total("main"), total("f47999_0")), (Some(48_000), Some(1)));
+    assert!(total("[other generated code]") > Some(30_000) && total("[Python]").is_none());
 }
 
 #[test]
