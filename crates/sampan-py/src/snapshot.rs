@@ -44,7 +44,7 @@ fn describe(snapshot: &Snapshot) -> Outcome<Value> {
         let frames = task.frames().iter().map(|frame| {
             row! { function: &*frame.function, file: frame.file.as_deref(), line: frame.line }
         });
-        row! { pid: task.pid(), name: task.name(), frames: list(frames) }
+        row! { pid: task.pid(), name: task.name(), wait_reason: task.wait_reason(), frames: list(frames) }
     });
     let (mut json, mut whole) = (Vec::new(), Vec::new());
     let written =

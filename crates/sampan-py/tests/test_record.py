@@ -224,6 +224,7 @@ def test_a_snapshot_has_the_suspended_tasks():
             lambda: [it for it in sampan.snapshot(child.pid).tasks if it.name == "listener"]
         )
     assert names(tasks[0].frames) == ["Event.wait (locks.py)", "wait_for_ever (scenes.py)"]
+    assert (tasks[0].wait_reason, tasks[0].frames[0].language) == (None, "Python")
 
 
 def test_what_runs_during_a_pause_is_not_in_the_profile():

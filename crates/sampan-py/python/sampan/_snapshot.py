@@ -32,18 +32,24 @@ class ThreadSnapshot:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSnapshot:
-    """A suspended asyncio task, which is on no thread's stack."""
+    """A suspended asyncio task or a parked goroutine, which is on no thread's stack."""
 
     pid: int
     name: str
     frames: tuple[Frame, ...]
-    """The coroutine that waits, then the one that awaits it, and so on."""
+    """The function that waits, then the one that awaits or calls it, and so on."""
+    wait_reason: str | None = None
+    """For a goroutine, Go's word for its wait, such as `chan receive`."""
 
 
 def _task(row: Row) -> TaskSnapshot:
     rest = {"module": None, "address": None, "inlined": False, "kernel": False}
-    found = frames([frame | rest | {"language": "Python"} for frame in row["frames"]])
-    return TaskSnapshot(pid=row["pid"], name=row["name"], frames=found)
+    # Go's frames are native.
+    language = {"language": None if row["wait_reason"] else "Python"}
+    found = frames([frame | rest | language for frame in row["frames"]])
+    return TaskSnapshot(
+        pid=row["pid"], name=row["name"], frames=found, wait_reason=row["wait_reason"]
+    )
 
 
 def _thread(row: Row) -> ThreadSnapshot:
