@@ -7,6 +7,7 @@ use std::sync::Arc;
 use sampan_capture::Memory;
 
 use super::nmethod::{Nmethod, NmethodFields};
+use super::stubs::Stub;
 use super::vm_structs::{Field, VmStructs, c_string};
 use crate::Reading;
 
@@ -20,8 +21,7 @@ const MOST_HOPS: usize = 1 << 14;
 pub enum Kind {
     Compiled(Nmethod),
     Interpreter,
-    /// With the blob's name.
-    Stub(String),
+    Stub(Stub),
 }
 
 pub struct Blob {
@@ -168,7 +168,7 @@ impl CodeCache {
         let kind = match &*name {
             _ if is_compiled => Kind::Compiled(self.nmethods.read(memory, start)?),
             "Interpreter" => Kind::Interpreter,
-            _ => Kind::Stub(name),
+            _ => Kind::Stub(Stub::new(name)),
         };
         let words = u64::try_from(self.frame_words.of(memory, start)? as i32).unwrap_or(0);
         let addresses = start..start.checked_add(size.min(u32::MAX.into()))?;

@@ -20,9 +20,41 @@ pub struct Stubs {
     entries: Vec<(String, Field)>,
 }
 
-/// Whether it is the blob that brings back the frames of a virtual thread.
-fn is_continuation(name: &str) -> bool {
-    name.contains("continuation") || name == "StubRoutines (3)"
+/// What a blob of stubs does, which only its name tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Brings back the frames of a virtual thread.
+    Continuation,
+    /// Lets a foreign function call Java.
+    Upcall,
+    /// Takes its caller's frame away, and pushes others.
+    Deoptimisation,
+    Intrinsics,
+    /// Pops its return address, and goes to the caller's exception handler with that in a register.
+    Exception,
+    /// Passes arguments between the interpreter and compiled code.
+    Adapters,
+    Other,
+}
+
+pub struct Stub {
+    name: String,
+    role: Role,
+}
+
+impl Stub {
+    pub fn new(name: String) -> Self {
+        let role = match &*name {
+            it if it.contains("continuation") || it == "StubRoutines (3)" => Role::Continuation,
+            it if it.starts_with("upcall_stub") => Role::Upcall,
+            "DeoptimizationBlob" | "UncommonTrapBlob" => Role::Deoptimisation,
+            it if it.starts_with("Stub") => Role::Intrinsics,
+            it if it.contains("exception") => Role::Exception,
+            it if it.contains("adapters") => Role::Adapters,
+            _ => Role::Other,
+        };
+        Self { name, role }
+    }
 }
 
 impl Stubs {
@@ -39,9 +71,9 @@ impl Stubs {
         Some(Self { call_stub_return, entries })
     }
 
-    /// Whether a method may return to `address`, in the blob of this `name`.
-    pub fn calls_java(&self, address: u64, name: &str) -> bool {
-        address == self.call_stub_return || is_continuation(name) || name.starts_with("upcall_stub")
+    /// Whether a method may return to `address`, which lies in `stub`.
+    pub fn calls_java(&self, address: u64, stub: &Stub) -> bool {
+        address == self.call_stub_return || matches!(stub.role, Role::Continuation | Role::Upcall)
     }
 }
 
@@ -49,7 +81,7 @@ impl Walker {
     pub(super) fn step_stub(
         &mut self,
         frame: &VmFrame,
-        (blob, name): (&Blob, &str),
+        (blob, &Stub { ref name, role }): (&Blob, &Stub),
         reading: &mut Reading,
         frames: &mut Vec<Frame>,
     ) -> Stepped {
@@ -59,36 +91,35 @@ impl Walker {
             return by_record();
         }
         // A virtual thread's outer frames stay on the heap until it returns to them. Its carrier's follow.
-        if is_continuation(name) {
+        if role == Role::Continuation {
             frames.push(UNKNOWN);
             let caller = by_record()?;
             let is_carrier = !frame.is_exact && self.is_java_return(caller.ip, reading);
             return if is_carrier { Ok(caller) } else { Err(Truncation::StackSwitched) };
         }
-        // These take the caller's frame away, and push others.
-        let rewrites_frames = matches!(name, "DeoptimizationBlob" | "UncommonTrapBlob");
+        let rewrites_frames = role == Role::Deoptimisation;
         if frame.is_exact && rewrites_frames {
             return Err(Truncation::BadFrame);
         }
         if !frame.is_exact && blob.frame_size > 0 {
             let caller = caller_by_size(frame, blob)?;
-            if self.code.contains(caller.ip) || name.starts_with("upcall_stub") {
+            if self.code.contains(caller.ip) || role == Role::Upcall {
                 self.unfilled =
                     (reading.sampled_at, caller.fp.filter(|_| rewrites_frames).unwrap_or(0));
                 return Ok(caller);
             }
         }
-        let caller = (self.follow_stub(frame, (blob, name), (20, false), reading))
+        let caller = (self.follow_stub(frame, (blob, role), (20, false), reading))
             .or_else(|| {
                 by_record().ok().filter(|it| self.has_own_record(frame, (blob, it), reading))
             })
-            .or_else(|| self.follow_stub(frame, (blob, name), (400, false), reading))
-            .or_else(|| self.follow_stub(frame, (blob, name), (400, true), reading))
+            .or_else(|| self.follow_stub(frame, (blob, role), (400, false), reading))
+            .or_else(|| self.follow_stub(frame, (blob, role), (400, true), reading))
             .or_else(|| self.follow_to_call(frame, blob, reading));
         if frame.is_exact {
             let called = caller.and_then(|caller| self.call_before(caller.ip, reading)?);
             let called =
-                called.filter(|it| blob.addresses.contains(it) && name.starts_with("Stub"));
+                called.filter(|it| blob.addresses.contains(it) && role == Role::Intrinsics);
             let entry = called.and_then(|called| {
                 self.stubs
                     .entries
@@ -109,7 +140,7 @@ impl Walker {
     fn follow_stub(
         &mut self,
         frame: &VmFrame,
-        (blob, name): (&Blob, &str),
+        (blob, role): (&Blob, Role),
         (patience, takes_branches): (usize, bool),
         reading: &mut Reading,
     ) -> Option<VmCaller> {
@@ -121,8 +152,7 @@ impl Walker {
         };
         let ahead = Lookahead::run(self.arch, frame, &route, reading.memory)?;
         let mut caller = ahead.caller()?;
-        // It has popped its return address, and goes to the caller's exception handler with that in a register.
-        if name.contains("exception") && matches!(ahead.reached, Reached::Indirect(_)) {
+        if role == Role::Exception && matches!(ahead.reached, Reached::Indirect(_)) {
             let ip = ahead.state.register(if self.arch == Arch::X86_64 { 1 } else { 3 })?;
             caller = VmCaller { ip, sp: ahead.state.sp()?, ..caller };
         }
@@ -130,16 +160,16 @@ impl Walker {
         match called_by.as_ref().map(|blob| &blob.kind) {
             // An adapter makes room for the interpreter's arguments, and passes on where the compiled frame begins.
             Some(Kind::Compiled(_))
-                if name.contains("adapters") && matches!(ahead.reached, Reached::Indirect(_)) =>
+                if role == Role::Adapters && matches!(ahead.reached, Reached::Indirect(_)) =>
             {
                 caller.sp = ahead.state.register(self.interpreter.sender_sp_register)?;
             }
             // Intrinsics jump through tables of their own.
-            _ if matches!(ahead.reached, Reached::Indirect(_)) && name.starts_with("Stub") => {
+            _ if matches!(ahead.reached, Reached::Indirect(_)) && role == Role::Intrinsics => {
                 return None;
             }
             // No other caller needs its stack pointer, which an adapter may have aligned downwards.
-            _ if name.contains("adapters") => caller.sp = caller.sp.max(frame.sp?),
+            _ if role == Role::Adapters => caller.sp = caller.sp.max(frame.sp?),
             _ => {}
         }
         (self.is_java_return(caller.ip, reading) || self.call_before(caller.ip, reading).is_some())

@@ -75,7 +75,7 @@ impl Walker {
                     self.step_compiled(frame, (&blob, nmethod), reading, frames)
                 }
                 Kind::Interpreter => self.step_interpreter(frame, reading, frames),
-                Kind::Stub(name) => self.step_stub(frame, (&blob, name), reading, frames),
+                Kind::Stub(stub) => self.step_stub(frame, (&blob, stub), reading, frames),
             },
             None => Err(Truncation::NoUnwindInfo),
         };
@@ -170,7 +170,7 @@ impl Walker {
                     || nmethod.is_wrapper() && self.call_before(address, reading).is_some()
             }
             Kind::Interpreter => true,
-            Kind::Stub(name) => self.stubs.calls_java(address, name),
+            Kind::Stub(stub) => self.stubs.calls_java(address, stub),
         })
     }
 }
