@@ -17,10 +17,13 @@ WARMING_SECONDS, WARM_SECONDS = 4, 5
 
 
 def language_stacks(bench: Bench, flags: list[str], command: Command) -> Counter[str]:
-    """Those that have the language's code, which leaves out the machine's own threads."""
+    """Those that have the language's code, and any other that is truncated before it could."""
     record(bench, USER, flags, command)
     stacks = folded(bench, "--weight=samples", "--frames=runtime")
-    return Counter({it: count for it, count in stacks.items() if "[native code]" not in it})
+    stacks = Counter({it: count for it, count in stacks.items() if "[native code]" not in it})
+    every = folded(bench, "--weight=samples")
+    cut = [sum(each[it] for it in each if "[truncated]" in it) for each in (every, stacks)]
+    return stacks + Counter({"native;[truncated]": cut[0] - cut[1]})
 
 
 def whole_row(bench: Bench, what: str, command: Command, target: float | None) -> Row:

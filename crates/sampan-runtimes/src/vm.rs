@@ -46,9 +46,9 @@ pub trait VmWalker: Send {
         frames: &mut Vec<Frame>,
     ) -> Option<Result<VmCaller, Truncation>>;
 
-    /// Whether a sample near `time` must be read at once, because names that it needs may be gone in a few milliseconds.
-    fn is_urgent(&self, _time: u64) -> bool {
-        false
+    /// The time until which samples must be read at once, because names that they need may be gone in a few milliseconds.
+    fn urgent_until(&self) -> u64 {
+        0
     }
 
     /// Gives, once, the name and version of a machine that has turned out to be one that we cannot read.

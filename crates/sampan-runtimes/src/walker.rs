@@ -47,15 +47,12 @@ pub struct Walker {
     table: Table,
     recent: FxHashMap<u64, (FunctionId, Lines)>,
     older: FxHashMap<u64, (FunctionId, Lines)>,
-    /// The epoch of `functions` in which the recent ones were used.
-    epoch: u32,
 }
 
 impl Walker {
     /// It numbers functions in `functions`, and tells the recipes that use `table` which it knows.
     pub fn new(functions: Arc<FunctionTable>, table: Table) -> Self {
-        let (recent, older, epoch) = Default::default();
-        Self { functions, table, recent, older, epoch }
+        Self { functions, table, recent: FxHashMap::default(), older: FxHashMap::default() }
     }
 
     /// Replaces `stack` with the frames in a capture by the recipe of `runtime`.
@@ -70,9 +67,6 @@ impl Walker {
         frames.clear();
         runs.clear();
         *is_whole = false;
-        if self.epoch != self.functions.epoch() {
-            self.begin_epoch();
-        }
         let mut parts: Option<[&[u8]; MOST_PARTS]> = None;
         for item in items(capture) {
             match item.tag {
@@ -110,12 +104,10 @@ impl Walker {
         }
     }
 
-    fn begin_epoch(&mut self) {
-        self.epoch = self.functions.epoch();
-        self.older.extend(self.recent.drain());
-        for (key, _) in self.older.extract_if(|_, (id, _)| self.functions.get(*id).is_none()) {
-            self.table.set(KNOWN_FUNCTIONS.slot(key), 0);
-        }
+    /// Forgets the keys that have not been used lately. Call it whenever an epoch of its [`FunctionTable`] ends.
+    pub fn end_epoch(&mut self) {
+        let gone = std::mem::replace(&mut self.older, std::mem::take(&mut self.recent));
+        gone.into_keys().for_each(|key| self.table.set(KNOWN_FUNCTIONS.slot(key), 0));
     }
 
     fn learn(&mut self, key: u64, describe: impl FnOnce() -> Option<crate::Function>) {
@@ -126,7 +118,7 @@ impl Walker {
         let old = self.older.remove(&key).filter(|&(id, _)| self.functions.keep(id));
         let Some(known) = old.or_else(new) else { return };
         if self.recent.len() >= GENERATION {
-            self.older = std::mem::take(&mut self.recent);
+            self.end_epoch();
         }
         self.recent.insert(key, known);
     }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sampan_testkit::{
-    Child, Folded, Guest, compile_c_file, guest, repository, runtimes, sampan, scratch, succeed,
-    tool,
+    Child, Folded, Guest, Terminal, compile_c_file, guest, repository, runtimes, sampan, scratch,
+    succeed, tool,
 };
 
 use crate::deep_stacks::record;
@@ -58,7 +58,8 @@ fn assert_whole(stacks: &Folded) {
     let java = stacks.weight(r"Churn|Java frames|\[jit\]") as f64;
     let whole = stacks.weight(r";JavaMain;.*;Churn\.main;Churn\.run[; ]")
         - stacks.weight(r";Churn\.main;Churn\.run;(.*;)?\[(unknown|jit)");
-    println!("{:.2}% of {java} are whole", 100.0 * whole as f64 / java);
+    let broken = stacks.weight(r"Java frames|\[truncated") as f64;
+    println!("{:.1}% of the time has an unknown part", 100.0 * broken / java);
     // The rest is the program's start, and what a loaded machine keeps sampan from reading in time.
     assert!(whole as f64 > 0.6 * java, "{stacks}");
 }
@@ -162,6 +163,13 @@ fn an_attached_off_cpu_profile_has_the_waiting_methods() {
     assert!(stacks.weight(waits) > 0, "{stacks}");
 }
 
+fn top_shows_the_methods() {
+    let (terminal, classes) = (Terminal::new(), compiled("Churn.java"));
+    let java = javas()[0].display().to_string();
+    terminal.enter(&format!("sampan top --refresh 200ms -- {java} -cp {classes} Churn 2000 calm"));
+    terminal.see("Churn.run");
+}
+
 fn the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked() {
     let classes = compiled("Scenes.java");
     let has_them = |java: &PathBuf| {
@@ -184,5 +192,6 @@ sampan_testkit::tests![
     collection_deoptimisation_and_unloading_give_no_wrong_stack.also_in(Guest::Vms),
     a_snapshot_has_the_names_and_lines_that_java_itself_gives.as_each_user(),
     an_attached_off_cpu_profile_has_the_waiting_methods.as_each_user(),
+    top_shows_the_methods,
     the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked.as_ordinary_user(),
 ];

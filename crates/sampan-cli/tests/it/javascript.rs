@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sampan_testkit::{
-    Child, Folded, Guest, compile_c_file, repository, runtimes, sampan, scratch, succeed, tool,
-    wait_for, wait_until,
+    Child, Folded, Guest, Terminal, compile_c_file, repository, runtimes, sampan, scratch, succeed,
+    tool, wait_for, wait_until,
 };
 
 const SIGINT: i32 = 2;
@@ -118,6 +118,9 @@ fn each_tier_has_true_callers_and_lines() {
             let known = r"(;([^\[;]|\[lib)[^;]*)*";
             let whole = format!(r";_start{known};slot_. [^;]*{known};step_._8 ");
             assert_mostly(&stacks, &whole, ";step_._8 ");
+            let broken = stacks.weight(r"JavaScript frames|\[truncated") as f64;
+            let all = stacks.weight(r"JavaScript frames|\[truncated|\.js\)") as f64;
+            println!("{flags:?}: {:.1}% of the time has an unknown part", 100.0 * broken / all);
             stacks.assert_absent(r"\.js\);Builtins_(Interpreter|CEntry|Call_)|\.js\);\[jit\]");
         }
     }
@@ -212,6 +215,12 @@ fn a_wait_has_its_callers_off_cpu_and_in_a_snapshot() {
     }
 }
 
+fn top_shows_the_functions() {
+    let terminal = Terminal::new();
+    terminal.enter(&format!("sampan top --refresh 200ms -- node {} names", script("scenes.js")));
+    terminal.see("spin (scenes.js)");
+}
+
 fn a_running_node_can_be_attached_to() {
     for node in nodes() {
         let mut child = Child::piped(Command::new(&node).arg(script("scenes.js")).arg("runsOn"));
@@ -249,5 +258,6 @@ sampan_testkit::tests![
     stacks_lead_into_an_addon_and_back.as_ordinary_user(),
     a_worker_has_its_own_functions.as_ordinary_user().also_in(Guest::Vms),
     a_wait_has_its_callers_off_cpu_and_in_a_snapshot.as_each_user(),
+    top_shows_the_functions,
     a_running_node_can_be_attached_to.as_ordinary_user(),
 ];

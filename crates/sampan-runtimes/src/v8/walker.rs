@@ -101,8 +101,8 @@ impl VmWalker for Walker {
     }
 
     /// New code is named only by its closure, and a busy program soon reuses the place of a young one.
-    fn is_urgent(&self, time: u64) -> bool {
-        time.saturating_sub(self.seen.cache.learnt_at) < CALM_NS
+    fn urgent_until(&self) -> u64 {
+        self.seen.cache.learnt_at.saturating_add(CALM_NS)
     }
 
     fn keeps_address(&self) -> bool {

@@ -13,7 +13,7 @@ mod vm;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use sampan_capture::Table;
 use sampan_data::{Attr, Pid, Record, Sample, Tid, Warning, warning};
 use sampan_files::merge_untrusted_uids;
@@ -71,8 +71,9 @@ struct Findings {
     /// The processes whose runtime we may not read. They keep their native stacks.
     denied: FxHashSet<Pid>,
     untrusted_uid: Option<u32>,
-    /// For each process with a virtual machine, whether its samples are urgent.
-    urgency: FxHashMap<Pid, bool>,
+    /// The processes that have a virtual machine, and until when the samples of any are urgent.
+    with_vm: FxHashSet<Pid>,
+    urgent_until: u64,
 }
 
 /// How soon a virtual machine's samples are unwound, and how soon if they are urgent.
@@ -130,7 +131,7 @@ impl LiveCapture {
         if let Record::Exit(exit) = record
             && exit.tid == exit.pid.main_thread()
         {
-            lock(&self.findings).urgency.remove(&exit.pid);
+            lock(&self.findings).with_vm.remove(&exit.pid);
         }
         self.apply(self.targets.observe(record));
     }
@@ -144,7 +145,7 @@ impl LiveCapture {
             Some((_, Err(name))) => self.warn_of_version(name),
             Some((language, Ok(_))) if self.may_read(mmap, LANGUAGES[*language].name) => {
                 self.note_owner(mmap.pid);
-                lock(&self.findings).urgency.insert(mmap.pid, true);
+                lock(&self.findings).with_vm.insert(mmap.pid);
             }
             _ => {}
         }
@@ -197,12 +198,14 @@ impl LiveCapture {
 
     /// How soon samples must be unwound, if any process has a virtual machine whose tables change.
     pub(crate) fn patience(&self) -> Option<Duration> {
-        let is_urgent = *lock(&self.findings).urgency.values().max()?;
-        Some(if is_urgent { URGENT_PATIENCE } else { PATIENCE })
+        let Findings { with_vm, urgent_until, .. } = &*lock(&self.findings);
+        let is_urgent = || crate::clock::now() < *urgent_until;
+        (!with_vm.is_empty()).then(|| if is_urgent() { URGENT_PATIENCE } else { PATIENCE })
     }
 
-    fn set_urgency(&self, pid: Pid, is_urgent: bool) {
-        lock(&self.findings).urgency.entry(pid).and_modify(|it| *it = is_urgent);
+    fn hurry_until(&self, time: u64) {
+        let urgent_until = &mut lock(&self.findings).urgent_until;
+        *urgent_until = time.max(*urgent_until);
     }
 
     /// Does what had to wait for a new program to settle. Call it often.

@@ -25,8 +25,8 @@ struct State {
     walker: Box<dyn VmWalker>,
     /// That of the function table when the walker was made.
     epoch: u32,
-    /// What the walker last said of that.
-    is_urgent: Option<bool>,
+    /// What the walker last gave for that.
+    urgent_until: u64,
     memory: ProcessMemory,
     read_at: u64,
     frames: Vec<Frame>,
@@ -49,8 +49,8 @@ impl LoadedVm {
         let (language, vm) = binary.vm()?;
         let walker = vm.as_ref().ok()?.walker(bias);
         let memory = ProcessMemory::new(Tid::NONE);
-        let (epoch, is_urgent, read_at, frames) = Default::default();
-        let state = Mutex::new(State { walker, epoch, is_urgent, memory, read_at, frames });
+        let (epoch, urgent_until, read_at, frames) = Default::default();
+        let state = Mutex::new(State { walker, epoch, urgent_until, memory, read_at, frames });
         Some(Self { binary: binary.clone(), language: *language, bias, state })
     }
 
@@ -86,13 +86,12 @@ impl LoadedVm {
         Some(VmStep { entries, replaces_address, caller, has_exact_sp: walker.has_exact_sp() })
     }
 
-    /// Tells `capture` what the walker has learnt from `sample`.
-    pub(crate) fn report(&self, sample: &Sample, capture: &LiveCapture) {
-        let State { walker, is_urgent, .. } = &mut *lock(&self.state);
+    /// Tells `capture` what the walker has learnt.
+    pub(crate) fn report(&self, capture: &LiveCapture) {
+        let State { walker, urgent_until, .. } = &mut *lock(&self.state);
         walker.take_unreadable().inspect(|name| capture.warn_of_version(name));
-        let is_urgent_now = walker.is_urgent(sample.time.unwrap_or(0));
-        if is_urgent.replace(is_urgent_now) != Some(is_urgent_now) {
-            capture.set_urgency(sample.pid, is_urgent_now);
+        if std::mem::replace(urgent_until, walker.urgent_until()) < *urgent_until {
+            capture.hurry_until(*urgent_until);
         }
     }
 

@@ -23,7 +23,7 @@ pub(crate) fn frame_addresses(sample: &Sample, frames: &mut Vec<FrameAddress>) {
     }
     // The chain starts where the interrupt arrived; a precise sample knows better where the event happened.
     match frames.first_mut() {
-        Some((_, GENERATED_CODE)) => {}
+        Some(&mut (mode, GENERATED_CODE)) if mode == sample.mode => {}
         Some(first) if first.0 == sample.mode && sample.ip != 0 => first.1 = sample.ip,
         Some(_) if sample.ip == 0 || sample.mode == CpuMode::Unknown => {}
         _ => frames.insert(0, (sample.mode, sample.ip)),

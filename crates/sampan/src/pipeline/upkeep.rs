@@ -85,18 +85,21 @@ impl Pipeline {
     }
 
     /// Forgets the functions of languages that no longer run, if many are new. The symbolizer must be idle.
-    pub(super) fn forget_idle_functions(&mut self) {
+    pub(crate) fn forget_idle_functions(&mut self) {
         let functions = self.symbolizer.runtime_functions();
         if !functions.is_crowded() {
             return;
         }
+        let (modules, function) =
+            (&mut self.processes.modules, |address| RuntimeAddress::at(address)?.function());
         let saved = self.stages.iter().flat_map(|stage| stage.saved_chains()).flatten();
-        let saved = saved.filter_map(|&entry| RuntimeAddress::of_entry(entry)?.function());
-        saved.for_each(|id| _ = functions.keep(id));
+        let unnamed = saved.map(|entry| entry.wrapping_sub(1)).chain(modules.unnamed_functions());
+        unnamed.filter_map(function).for_each(|id| _ = functions.keep(id));
         functions.end_epoch();
-        let function = |address| RuntimeAddress::at(address)?.function();
+        self.unwinder.end_epoch();
         let is_gone = |address| function(address).is_some_and(|id| functions.get(id).is_none());
-        self.processes.modules.release_functions(is_gone, &mut self.aggregator.builder);
+        modules.release_functions(is_gone);
+        self.aggregator.builder.forget_functions(&modules.orphans, is_gone);
     }
 
     /// Empties the profile, and keeps all that later samples need.

@@ -138,6 +138,7 @@ impl Session {
                 .inspect(|name| thread.name = name.to_string());
         }
         self.pipeline.symbolize();
+        self.pipeline.forget_idle_functions();
         self.pipeline.forget_what_is_gone(ProcMaps::read);
         Ok(threads)
     }

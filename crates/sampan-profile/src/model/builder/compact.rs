@@ -36,10 +36,16 @@ impl ProfileBuilder {
         self.catalog.modules = Default::default();
     }
 
-    /// Says of a language's function that it is gone, so that [`compact`](Self::compact) treats it as generated code.
-    pub fn forget_address(&mut self, LocationId(id): LocationId) {
-        let location = &mut self.locations[id as usize];
-        (location.offset, location.address) = (0, None);
+    /// Has [`compact`](Self::compact) treat as generated code those `orphans` that are in a language's function which
+    /// `is_gone`, by their offset.
+    pub fn forget_functions(&mut self, orphans: &[LocationId], is_gone: impl Fn(u64) -> bool) {
+        for &LocationId(id) in orphans {
+            let location = &mut self.locations[id as usize];
+            let kind = self.catalog.modules[location.module].kind;
+            if kind == ModuleKind::Runtime && is_gone(location.offset) {
+                (location.offset, location.address) = (0, None);
+            }
+        }
     }
 
     /// Sums what is gone and need no longer be told apart.

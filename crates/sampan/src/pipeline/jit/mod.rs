@@ -30,7 +30,9 @@ const LINGER_NS: u64 = 2_000_000_000;
 /// The least time between two readings of the open maps, and between two searches for a map that is not there yet.
 const READ_INTERVAL_NS: u64 = 5_000_000;
 const SEARCH_INTERVAL_NS: u64 = 20_000_000;
-/// The latter while no sampled address waits for a line, as when a virtual machine's own tables name its code.
+/// The latter after this many searches, while no sampled address waits for a line, as in a virtual machine whose own
+/// tables name its code.
+const EAGER_SEARCHES: u64 = 50;
 const IDLE_SEARCH_INTERVAL_NS: u64 = 500_000_000;
 const TIDY_INTERVAL_NS: u64 = 500_000_000;
 
@@ -87,10 +89,10 @@ impl JitTracker {
         if urgent || time - self.read_at >= READ_INTERVAL_NS {
             self.read_at = time;
             for process in self.processes.values_mut().filter(|process| process.has_begun) {
-                let interval =
-                    if process.is_waiting() { SEARCH_INTERVAL_NS } else { IDLE_SEARCH_INTERVAL_NS };
+                let is_eager = process.searches < EAGER_SEARCHES || process.is_waiting();
+                let interval = if is_eager { SEARCH_INTERVAL_NS } else { IDLE_SEARCH_INTERVAL_NS };
                 if urgent || time - process.searched_at >= interval {
-                    process.searched_at = time;
+                    (process.searched_at, process.searches) = (time, process.searches + 1);
                     process.search(&mut self.watcher);
                 }
                 process.read(false, &mut self.watcher, made);

@@ -37,6 +37,7 @@ pub(super) struct JitProcess {
     /// Whether the records in time order have reached it. Until then a fork may still give it its parent's names.
     pub(super) has_begun: bool,
     pub(super) searched_at: u64,
+    pub(super) searches: u64,
     /// How many of its names have been passed on to the binaries that they lie in.
     pub(super) names_in_binaries: usize,
     /// The generations of its names and of its mappings when those were last counted.

@@ -248,17 +248,17 @@ impl ModuleTable {
         }
     }
 
-    /// Forgets the locations of the languages' functions that are gone.
-    pub(crate) fn release_functions(
-        &mut self,
-        is_gone: impl Fn(u64) -> bool,
-        builder: &mut ProfileBuilder,
-    ) {
-        let languages = self.known.iter_mut().flatten();
-        for known in languages.filter(|it| it.module.kind == ModuleKind::Runtime) {
+    /// The addresses of the languages' functions that have not been given to the symbolizer.
+    pub(crate) fn unnamed_functions(&self) -> impl Iterator<Item = u64> {
+        let languages = self.known.iter().flatten().filter(|it| it.is_language());
+        languages.flat_map(|it| &it.new_offsets).copied()
+    }
+
+    /// Forgets the locations of those that are gone.
+    pub(crate) fn release_functions(&mut self, is_gone: impl Fn(u64) -> bool) {
+        for known in self.known.iter_mut().flatten().filter(|it| it.is_language()) {
             let gone = known.locations.extract_if(|&address, _| is_gone(address));
-            let gone = gone.filter_map(|(_, slot)| slot.interned());
-            self.orphans.extend(gone.inspect(|&id| builder.forget_address(id)));
+            self.orphans.extend(gone.filter_map(|(_, slot)| slot.interned()));
         }
     }
 
@@ -319,6 +319,10 @@ fn shared_location(
 }
 
 impl KnownModule {
+    fn is_language(&self) -> bool {
+        self.module.kind == ModuleKind::Runtime
+    }
+
     fn shared_at(&self, offset: u64) -> Option<&Arc<ModuleOffset>> {
         let Slot::Shared(index) = self.locations.get(&offset)? else { return None };
         Some(&self.shared[*index as usize])

@@ -43,7 +43,7 @@ pub(super) fn other_stacks<'a>(sample: &'a Sample, registers: &Registers) -> Oth
 pub(crate) struct CaptureReader {
     pub(crate) capture: Arc<LiveCapture>,
     pub(super) functions: Arc<FunctionTable>,
-    walker: Walker,
+    pub(super) walker: Walker,
     hints: HintLearner,
     /// Buffers for the sample in hand.
     stack: RuntimeStack,

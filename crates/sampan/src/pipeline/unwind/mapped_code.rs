@@ -11,7 +11,7 @@ use sampan_stack::unwind::{Code, CodeLocation, JitCfi, JitFrame, VmFrame, VmStep
 use super::live_memory::LiveMemory;
 use crate::capture::{LoadedRuntime, LoadedVm};
 use crate::pipeline::processes::{GeneratedCode, Space};
-use crate::symbolize::{DumpedFunction, Origin};
+use crate::symbolize::{DumpedFunction, Origin, RuntimeAddress};
 
 /// What unwinding needs to know of a process.
 #[derive(Clone, Copy)]
@@ -91,7 +91,10 @@ impl Code for MappedCode<'_> {
             _ => return None,
         };
         let step = vm.step((frame, in_binary), self.sample, functions, self.entries)?;
-        let is_replaced = frame.is_exact && step.replaces_address;
+        // A perf map may still name code that the machine's tables could not.
+        let innermost = step.entries.first().and_then(|&entry| RuntimeAddress::of_entry(entry));
+        let is_named = innermost.is_none_or(|it| it.function().is_some());
+        let is_replaced = frame.is_exact && step.replaces_address && is_named;
         self.replaced = self.replaced.or(is_replaced.then_some(frame.ip));
         Some(step)
     }

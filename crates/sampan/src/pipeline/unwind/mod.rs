@@ -184,6 +184,12 @@ impl SampleUnwinder {
         count
     }
 
+    /// Lets go of the numbers of functions that may be forgotten.
+    pub(super) fn end_epoch(&mut self) {
+        self.captures.iter_mut().for_each(|captures| captures.walker.end_epoch());
+        self.inference.iter_mut().for_each(|stitcher| *stitcher = Default::default());
+    }
+
     /// Drops the registers and the capture that a sample was unwound from, once the stages have seen them.
     #[inline]
     pub(super) fn drop_registers(&self, sample: &mut Sample) {
@@ -315,7 +321,7 @@ impl SampleUnwinder {
             needs_capture |= captures.add_frames(sample, runtime, unwound);
         }
         if let Some((captures, (vm, _))) = self.captures.as_ref().zip(vm) {
-            vm.report(sample, &captures.capture);
+            vm.report(&captures.capture);
         }
         if !needs_capture {
             drop_capture(sample);
@@ -377,9 +383,9 @@ impl Walker {
             self.unwinder.unwind_precise(user_event(sample), &registers, &memory, code, out);
         } else {
             self.unwinder.unwind(&registers, &memory, code, out);
-            if let Some(first) = out.chain.first_mut().filter(|it| Some(**it) == code.replaced) {
-                *first = GENERATED_CODE;
-            }
+        }
+        if let Some(first) = out.chain.first_mut().filter(|it| Some(**it) == code.replaced) {
+            *first = GENERATED_CODE;
         }
     }
 }
