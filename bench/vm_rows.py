@@ -16,9 +16,23 @@ BROKEN = r"\[unknown|\[truncated"
 WARMING_SECONDS, WARM_SECONDS = 4, 5
 
 
-def language_stacks(bench: Bench, flags: list[str], command: Command) -> Counter[str]:
+def attach(bench: Bench, command: Command) -> None:
+    """Records a program from its second second to its end."""
+    with subprocess.Popen(
+        [*USERS[USER], *command], cwd=bench.work, stdout=subprocess.DEVNULL
+    ) as it:
+        time.sleep(1)
+        bench.output([*USERS[USER], bench.sampan, "record", "-q", "-o", "a.data", f"-p{it.pid}"])
+
+
+def language_stacks(
+    bench: Bench, flags: list[str], command: Command, attaches: bool = False
+) -> Counter[str]:
     """Those that have the language's code, and any other that is truncated before it could."""
-    record(bench, USER, flags, command)
+    if attaches:
+        attach(bench, command)
+    else:
+        record(bench, USER, flags, command)
     stacks = folded(bench, "--weight=samples", "--frames=runtime")
     stacks = Counter({it: count for it, count in stacks.items() if "[native code]" not in it})
     every = folded(bench, "--weight=samples")
@@ -26,9 +40,11 @@ def language_stacks(bench: Bench, flags: list[str], command: Command) -> Counter
     return stacks + Counter({"native;[truncated]": cut[0] - cut[1]})
 
 
-def whole_row(bench: Bench, what: str, command: Command, target: float | None) -> Row:
+def whole_row(
+    bench: Bench, what: str, command: Command, target: float | None, attaches: bool = False
+) -> Row:
     progress(what)
-    runs = (language_stacks(bench, [], command) for _ in range(bench.repeats))
+    runs = (language_stacks(bench, [], command, attaches) for _ in range(bench.repeats))
     whole = 1 - share(sum(runs, Counter[str]()), BROKEN)
     row = f"Whole stacks, {what}", f"{whole:.2%}"
     return Row(*row, "", f"{target:.1%}", whole >= target) if target else Row(*row)

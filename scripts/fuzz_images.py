@@ -17,7 +17,8 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "tests/programs"
 LARGEST_MAPPING = 64 << 20
-MOST_IMAGES = 8
+# More would pass the fuzzer's limit on memory.
+MOST_IMAGES = 6
 
 
 def save(process: Path, thread: Path, folder: Path) -> None:
@@ -64,8 +65,8 @@ def furnish_images(root: Path, homes: list[Path]) -> None:
         node = [str(PROGRAMS / "node/stress.js"), "steady", "99999"]
         machines = [
             ([home / "bin" / name, *arguments], thread)
-            for name, arguments, thread in [("java", java, 1), ("node", node, 0)]
             for home in homes
+            for name, arguments, thread in [("java", java, 1), ("node", node, 0)]
             if (home / "bin" / name).exists()
         ]
         for index, (command, thread) in enumerate(machines[:MOST_IMAGES]):

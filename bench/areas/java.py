@@ -89,7 +89,9 @@ def run(bench: Bench) -> Iterator[Row]:
     homes |= {home.name: home for home in sorted(CACHE.glob("runtimes/java-*"))}
     for name, home in homes.items():
         java, javac = home / "bin/java", [home / "bin/javac", "-d", bench.work / "out"]
-        yield whole_row(bench, f"a warm program, {name}", [java, "Churn", "3000", "calm"], 0.995)
+        warm: Command = [java, "Churn", "3000", "calm"]
+        yield whole_row(bench, f"a warm program, {name}", warm, 0.995)
+        yield whole_row(bench, f"attached to that, {name}", warm, 0.995, attaches=True)
         yield whole_row(bench, f"javac, {name}", [*javac, *copies], 0.99)
         yield whole_row(bench, f"javac on one file, {name}", [*javac, CHURN], None)
         yield peer_row(bench, name, java)

@@ -75,7 +75,9 @@ def run(bench: Bench) -> Iterator[Row]:
             yield whole_row(bench, f"{what}, {name}", [node, *program], 0.99)
             yield peer_row(bench, f"{what}, {name}", node, program)
         yield whole_row(bench, f"steady calls, {name}", [node, STRESS, "steady", "2000"], 0.99)
-        yield whole_row(bench, f"new closures, {name}", [node, STRESS, "closures", "2000"], 0.97)
+        churn: Command = [node, STRESS, "closures", "3000"]
+        yield whole_row(bench, f"new closures, {name}", churn, 0.97)
+        yield whole_row(bench, f"attached to that, {name}", churn, 0.97, attaches=True)
     commands: list[Command] = [
         [node, STRESS, mode, "4000"] for node in nodes for mode in ["collect", "closures"]
     ]

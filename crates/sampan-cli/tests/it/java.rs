@@ -163,6 +163,25 @@ fn an_attached_off_cpu_profile_has_the_waiting_methods() {
     assert!(stacks.weight(waits) > 0, "{stacks}");
 }
 
+fn intrinsics_have_their_names_and_their_callers() {
+    let classes = compiled("Intrinsics.java");
+    for java in javas() {
+        let stacks = record(&[], &java, &["-Xbatch", "-cp", &classes, "Intrinsics"]);
+        for (method, stub) in
+            [("checksum", "updateBytesCRC32"), ("copy", "jbyte_disjoint_arraycopy")]
+        {
+            let whole =
+                format!(r";JavaMain;.*;Intrinsics\.main;Intrinsics\.{method};(.*;)?\w*{stub} ");
+            // The compilers may inline the caller, and leave no record of that.
+            let inlined = format!(r";JavaMain;.*;Intrinsics\.main;\w*{stub} ");
+            assert!(stacks.weight(&format!("{whole}|{inlined}")) > 0, "{java:?} {stub}: {stacks}");
+        }
+        // It keeps data in the frame pointer.
+        assert!(stacks.weight(r"\[truncated\];sha512") * 2 <= stacks.weight(";sha512"), "{stacks}");
+        stacks.assert_absent(r"Intrinsics\.(copy|checksum);.*sha512");
+    }
+}
+
 fn top_shows_the_methods() {
     let (terminal, classes) = (Terminal::new(), compiled("Churn.java"));
     let java = javas()[0].display().to_string();
@@ -192,6 +211,7 @@ sampan_testkit::tests![
     collection_deoptimisation_and_unloading_give_no_wrong_stack.also_in(Guest::Vms),
     a_snapshot_has_the_names_and_lines_that_java_itself_gives.as_each_user(),
     an_attached_off_cpu_profile_has_the_waiting_methods.as_each_user(),
+    intrinsics_have_their_names_and_their_callers.as_ordinary_user(),
     top_shows_the_methods,
     the_frames_that_a_virtual_thread_has_left_on_the_heap_are_marked.as_ordinary_user(),
 ];

@@ -7,7 +7,7 @@ use sampan_data::Arch;
 use sampan_stack::unwind::{Emulator, Flow, VmCaller, VmFrame};
 
 /// The most instructions that are followed in all.
-const MOST_STEPS: usize = 2000;
+const MOST_STEPS: usize = 8000;
 const WINDOW: usize = 256;
 const LONGEST_INSTRUCTION: usize = 15;
 

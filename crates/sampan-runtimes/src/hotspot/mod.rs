@@ -5,6 +5,7 @@ mod interpreter;
 mod lookahead;
 mod methods;
 mod nmethod;
+mod stub_names;
 mod stubs;
 mod threads;
 mod unloading;
@@ -42,12 +43,15 @@ fn is_dispatch(function: &str) -> bool {
 struct HotSpot {
     arch: Arch,
     exports: Exports,
+    stub_list: Option<u64>,
 }
 
 fn recognise(program: &Program) -> Option<RecognisedVm> {
     let (exports, arch) = (Exports::of(program)?, program.elf().arch());
     Some(match arch {
-        Arch::X86_64 | Arch::Aarch64 => Ok(Box::new(HotSpot { arch, exports })),
+        Arch::X86_64 | Arch::Aarch64 => {
+            Ok(Box::new(HotSpot { arch, exports, stub_list: stub_names::list_in(program) }))
+        }
         _ => Err("Java on this architecture".into()),
     })
 }
@@ -87,7 +91,9 @@ impl Process {
         let interpreter = structs.field("AbstractInterpreter::_code")?;
         interpreter.follow(memory, 0)?;
         let version = structs.version(memory)?;
-        let walker = Walker::new(self.vm.arch, &structs, memory).filter(|_| version <= NEWEST);
+        let stub_list = self.vm.stub_list.map(|it| it.wrapping_add(self.bias));
+        let walker =
+            Walker::new(self.vm.arch, &structs, stub_list, memory).filter(|_| version <= NEWEST);
         Some(match walker.zip(structs.flags(memory, threads::FLAGS)) {
             Some((walker, heap_flags)) => {
                 State::Running(Box::new(Running { structs, walker, heap_flags }))

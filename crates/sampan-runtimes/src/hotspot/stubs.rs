@@ -6,7 +6,8 @@ use sampan_stack::unwind::{VmCaller, VmFrame};
 
 use super::code_cache::{Blob, Kind};
 use super::lookahead::{Lookahead, Reached, Route};
-use super::vm_structs::{Field, VmStructs};
+use super::stub_names::StubNames;
+use super::vm_structs::VmStructs;
 use super::walker::{Stepped, UNKNOWN, Walker, caller_above, caller_by_size};
 use crate::{Frame, FunctionName, Reading};
 
@@ -16,8 +17,7 @@ const LARGEST_FRAME: u64 = 4096;
 pub struct Stubs {
     /// Where Java code returns to when native code has called it.
     call_stub_return: u64,
-    /// The variables that hold the entries of intrinsics. Some are set late.
-    entries: Vec<(String, Field)>,
+    names: StubNames,
 }
 
 /// What a blob of stubs does, which only its name tells.
@@ -58,17 +58,10 @@ impl Stub {
 }
 
 impl Stubs {
-    pub fn new(structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
+    pub fn new(structs: &VmStructs, names: StubNames, memory: &mut dyn Memory) -> Option<Self> {
         let call_stub_return =
             structs.field("StubRoutines::_call_stub_return_address")?.follow(memory, 0)?;
-        let entries = structs
-            .fields_of("StubRoutines")
-            .map(|(name, field)| (name.trim_start_matches('_').into(), field));
-        let mut entries: Vec<(String, _)> = entries.collect();
-        // Several share one entry, and the shortest name is the plain one.
-        entries
-            .sort_unstable_by(|(one, _), (other, _)| (one.len(), one).cmp(&(other.len(), other)));
-        Some(Self { call_stub_return, entries })
+        Some(Self { call_stub_return, names })
     }
 
     /// Whether a method may return to `address`, which lies in `stub`.
@@ -115,18 +108,12 @@ impl Walker {
             })
             .or_else(|| self.follow_stub(frame, (blob, role), (400, false), reading))
             .or_else(|| self.follow_stub(frame, (blob, role), (400, true), reading))
-            .or_else(|| self.follow_to_call(frame, blob, reading));
+            .or_else(|| self.follow_to_call(frame, blob, reading))
+            // SHA-512 and the like keep data in the frame pointer through thousands of instructions.
+            .or_else(|| self.follow_stub(frame, (blob, role), (usize::MAX, false), reading));
         if frame.is_exact {
-            let called = caller.and_then(|caller| self.call_before(caller.ip, reading)?);
-            let called =
-                called.filter(|it| blob.addresses.contains(it) && role == Role::Intrinsics);
-            let entry = called.and_then(|called| {
-                self.stubs
-                    .entries
-                    .iter()
-                    .find(|(_, field)| field.get(reading.memory) == Some(called))
-            });
-            let qualified = entry.map_or(name, |(name, _)| name).into();
+            let qualified =
+                self.stubs.names.at(frame.ip, reading.memory).unwrap_or_else(|| name.clone());
             let function = reading.functions.intern(FunctionName {
                 qualified,
                 file: String::new(),

@@ -116,14 +116,6 @@ impl VmStructs {
         names.split(' ').find_map(|name| self.fields.get(name).copied())
     }
 
-    /// The fields of a class, by their own names.
-    pub fn fields_of(&self, class: &str) -> impl Iterator<Item = (&str, Field)> {
-        let fields = self.fields.iter();
-        fields.filter_map(move |(name, &field)| {
-            Some((name.strip_prefix(class)?.strip_prefix("::")?, field))
-        })
-    }
-
     /// The same as [`field`](Self::field) for the size of a type.
     pub fn size(&self, names: &str) -> Option<u64> {
         names.split(' ').find_map(|name| self.sizes.get(name).copied())

@@ -9,6 +9,7 @@ use super::interpreter::Interpreter;
 use super::lookahead::{Lookahead, Reached, Route};
 use super::methods::Methods;
 use super::nmethod::Nmethod;
+use super::stub_names::StubNames;
 use super::stubs::Stubs;
 use super::unloading::Unloading;
 use super::vm_structs::VmStructs;
@@ -43,7 +44,12 @@ pub fn caller_by_size(frame: &VmFrame, blob: &Blob) -> Stepped {
 
 impl Walker {
     /// `None` if the machine lacks a field that we need.
-    pub fn new(arch: Arch, structs: &VmStructs, memory: &mut dyn Memory) -> Option<Self> {
+    pub fn new(
+        arch: Arch,
+        structs: &VmStructs,
+        stub_list: Option<u64>,
+        memory: &mut dyn Memory,
+    ) -> Option<Self> {
         let version = structs.version(memory)?;
         let [describes_all] = structs.flags(memory, ["DebugNonSafepoints"])?;
         Some(Self {
@@ -51,7 +57,7 @@ impl Walker {
             code: CodeCache::new(structs, memory, version)?,
             methods: Methods::new(structs, version, Unloading::new(structs, memory, version)?)?,
             interpreter: Interpreter::new(structs, arch, version)?,
-            stubs: Stubs::new(structs, memory)?,
+            stubs: Stubs::new(structs, StubNames::new(stub_list, version), memory)?,
             describes_all,
             unfilled: (0, 0),
         })
