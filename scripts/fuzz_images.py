@@ -64,7 +64,7 @@ def furnish_images(root: Path, homes: list[Path]) -> None:
         java = ["-Xmx32m", "-XX:ReservedCodeCacheSize=8m", "-cp", classes, "Churn", "99999", "calm"]
         node = [str(PROGRAMS / "node/stress.js"), "steady", "99999"]
         machines = [
-            ([home / "bin" / name, *arguments], thread)
+            ([str(home / "bin" / name), *arguments], thread)
             for home in homes
             for name, arguments, thread in [("java", java, 1), ("node", node, 0)]
             if (home / "bin" / name).exists()

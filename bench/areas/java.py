@@ -88,7 +88,8 @@ def run(bench: Bench) -> Iterator[Row]:
     homes = {"Debian's JDK": Path("/usr")}
     homes |= {home.name: home for home in sorted(CACHE.glob("runtimes/java-*"))}
     for name, home in homes.items():
-        java, javac = home / "bin/java", [home / "bin/javac", "-d", bench.work / "out"]
+        java = home / "bin/java"
+        javac: Command = [home / "bin/javac", "-d", bench.work / "out"]
         warm: Command = [java, "Churn", "3000", "calm"]
         yield whole_row(bench, f"a warm program, {name}", warm, 0.995)
         yield whole_row(bench, f"attached to that, {name}", warm, 0.995, attaches=True)
