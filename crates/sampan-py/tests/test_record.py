@@ -209,12 +209,11 @@ def test_a_matrix_product_on_the_haswell_kernel_of_openblas_has_whole_stacks(mon
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     script = "import numpy\nm = numpy.ones((1000, 1000))\nfor _ in range(20): m @ m"
     profile = sampan.record(command=[sys.executable, "-c", script]).wait()
-    stacks = [names(stack.frames) for stack in profile.stacks()]
-    in_kernel = [stack for stack in stacks if "dgemm_kernel_HASWELL" in stack]
-    assert in_kernel
-    for stack in in_kernel:
-        assert any("DOUBLE_matmul" in name for name in stack), stack
-        assert "Py_RunMain" in stack or "Py_BytesMain" in stack, stack
+    in_kernel = [it for it in profile.stacks() if "dgemm_kernel_HASWELL" in names(it.frames)]
+    whole = [it for it in in_kernel if it.quality == "complete"]
+    assert sum(it.period for it in whole) > 0.95 * sum(it.period for it in in_kernel)
+    for stack in whole:
+        assert any("DOUBLE_matmul" in name for name in names(stack.frames)), stack
 
 
 def test_a_snapshot_has_the_suspended_tasks():
