@@ -13,6 +13,7 @@ USER = "without privilege"
 ENOUGH_STACKS = 300_000
 FAST = ["-F", "10000", "--call-graph=dwarf,8K"]
 BROKEN = r"\[unknown|\[truncated"
+CUT_EARLY = "[truncated] before any function of the language"
 WARMING_SECONDS, WARM_SECONDS = 4, 5
 
 
@@ -37,7 +38,7 @@ def language_stacks(
     stacks = Counter({it: count for it, count in stacks.items() if "[native code]" not in it})
     every = folded(bench, "--weight=samples")
     cut = [sum(each[it] for it in each if "[truncated]" in it) for each in (every, stacks)]
-    return stacks + Counter({"native;[truncated]": cut[0] - cut[1]})
+    return stacks + Counter({CUT_EARLY: cut[0] - cut[1]})
 
 
 def whole_row(
@@ -58,6 +59,7 @@ def wrong_rows(
     while stacks.total() < ENOUGH_STACKS:
         for command in commands:
             stacks += language_stacks(bench, FAST, command)
+            del stacks[CUT_EARLY]
     wrong = {stack: count for stack, count in stacks.items() if not is_possible(stack)}
     for stack, count in wrong.items():
         progress(f"wrong: {stack} {count}")

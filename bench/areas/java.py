@@ -51,7 +51,7 @@ def peer_row(bench: Bench, name: str, java: Path) -> Row:
     inlined: Counter[str] = Counter()
     for line in (bench.work / "peer.txt").read_text().splitlines():
         stack, _, count = line.rpartition(" ")
-        methods = re.findall(r"([^;]+)_\[([ij01])\]", re.sub(r"\.0x\w+", "", stack))
+        methods = re.findall(r"([^;]+)_\[([ij01])\]", re.sub(r"\.0x\w+|/\d+", "", stack))
         peers[";".join(method for method, _ in methods)] += int(count)
         for method, kind in methods:
             inlined[method] += int(count) if kind == "i" else -int(count)

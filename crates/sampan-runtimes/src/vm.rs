@@ -46,10 +46,8 @@ pub trait VmWalker: Send {
         frames: &mut Vec<Frame>,
     ) -> Option<Result<VmCaller, Truncation>>;
 
-    /// The time until which samples must be read at once, because names that they need may be gone in a few milliseconds.
-    fn urgent_until(&self) -> u64 {
-        0
-    }
+    /// When it last met code that it did not know. The sooner that is read after its sample, the more can be named.
+    fn learnt_at(&self) -> u64;
 
     /// Gives, once, the name and version of a machine that has turned out to be one that we cannot read.
     fn take_unreadable(&mut self) -> Option<String> {

@@ -54,6 +54,8 @@ pub struct CodeCache {
     /// By start, each with the latest reading that found it.
     blobs: BTreeMap<u64, (Arc<Blob>, u64)>,
     cached_bytes: u64,
+    /// When the latest of them was found.
+    pub learnt_at: u64,
 }
 
 fn heaps(structs: &VmStructs, memory: &mut dyn Memory) -> Option<Vec<Heap>> {
@@ -94,6 +96,7 @@ impl CodeCache {
             nmethods: NmethodFields::new(structs, version)?,
             blobs: BTreeMap::new(),
             cached_bytes: 0,
+            learnt_at: 0,
         })
     }
 
@@ -112,8 +115,10 @@ impl CodeCache {
             if is_checked {
                 return Some(blob);
             }
-            if self.identity(memory, start, matches!(blob.kind, Kind::Compiled(_)))
-                == Some(blob.identity)
+            // A freed blob's header may survive in the padding of another, so the segment map must agree.
+            if self.start_of(memory, address) == Some(start)
+                && self.identity(memory, start, matches!(blob.kind, Kind::Compiled(_)))
+                    == Some(blob.identity)
             {
                 self.blobs.insert(start, (blob.clone(), read_at));
                 return Some(blob);
@@ -128,7 +133,8 @@ impl CodeCache {
             blob.other_read_at = blob.other_read_at.max(*read_at);
             self.blobs.remove(&other);
         }
-        let blob = Arc::new(Blob { known_at: (reading.now)(), ..blob });
+        self.learnt_at = (reading.now)();
+        let blob = Arc::new(Blob { known_at: self.learnt_at, ..blob });
         let places = if let Kind::Compiled(nmethod) = &blob.kind { nmethod.size() } else { 0 };
         self.cached_bytes += blob.addresses.end - start + places;
         if self.cached_bytes > MOST_CACHED_BYTES {

@@ -124,6 +124,10 @@ impl VmWalker for Process {
         running.walker.step(frame, reading, frames)
     }
 
+    fn learnt_at(&self) -> u64 {
+        if let State::Running(running) = &self.state { running.walker.code.learnt_at } else { 0 }
+    }
+
     fn take_unreadable(&mut self) -> Option<String> {
         let State::Unreadable(name) = &mut self.state else { return None };
         name.take()

@@ -110,7 +110,11 @@ impl Walker {
             .or_else(|| self.follow_stub(frame, (blob, role), (400, true), reading))
             .or_else(|| self.follow_to_call(frame, blob, reading))
             // SHA-512 and the like keep data in the frame pointer through thousands of instructions.
-            .or_else(|| self.follow_stub(frame, (blob, role), (usize::MAX, false), reading));
+            .or_else(|| {
+                let is_worth_it = frame.is_exact && role == Role::Intrinsics;
+                is_worth_it
+                    .then(|| self.follow_stub(frame, (blob, role), (usize::MAX, false), reading))?
+            });
         if frame.is_exact {
             let qualified =
                 self.stubs.names.at(frame.ip, reading.memory).unwrap_or_else(|| name.clone());

@@ -21,9 +21,6 @@ const MOST_ADDRESSES: usize = 14_000;
 /// The heap's pages are aligned to this, so no such range holds both their code and WebAssembly's.
 const HEAP_PAGE: u64 = 256 << 10;
 
-/// A program has warmed up when it has run only known code for this long.
-const CALM_NS: u64 = 200_000_000;
-
 const WASM: &str = "[WebAssembly]";
 const REGEXP: &str = "[regular expression]";
 
@@ -100,9 +97,8 @@ impl VmWalker for Walker {
         }
     }
 
-    /// New code is named only by its closure, and a busy program soon reuses the place of a young one.
-    fn urgent_until(&self) -> u64 {
-        self.seen.cache.learnt_at.saturating_add(CALM_NS)
+    fn learnt_at(&self) -> u64 {
+        self.seen.cache.learnt_at
     }
 
     fn keeps_address(&self) -> bool {

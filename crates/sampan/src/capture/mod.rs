@@ -71,14 +71,15 @@ struct Findings {
     /// The processes whose runtime we may not read. They keep their native stacks.
     denied: FxHashSet<Pid>,
     untrusted_uid: Option<u32>,
-    /// The processes that have a virtual machine, and until when the samples of any are urgent.
+    /// The processes that have a virtual machine, and when any last ran code that was new to us.
     with_vm: FxHashSet<Pid>,
-    urgent_until: u64,
+    learnt_at: u64,
 }
 
-/// How soon a virtual machine's samples are unwound, and how soon if they are urgent.
-const PATIENCE: Duration = Duration::from_millis(10);
+/// How soon a virtual machine's samples are unwound, and how soon until it has run only known code for a while.
+const PATIENCE: Duration = Duration::from_millis(20);
 const URGENT_PATIENCE: Duration = Duration::from_millis(2);
+const CALM_NS: u64 = 50_000_000;
 
 /// Whether this user may not read the memory of the process that has made a mapping.
 fn is_denied(mmap: &sampan_data::Mmap) -> bool {
@@ -198,14 +199,14 @@ impl LiveCapture {
 
     /// How soon samples must be unwound, if any process has a virtual machine whose tables change.
     pub(crate) fn patience(&self) -> Option<Duration> {
-        let Findings { with_vm, urgent_until, .. } = &*lock(&self.findings);
-        let is_urgent = || crate::clock::now() < *urgent_until;
+        let Findings { with_vm, learnt_at, .. } = &*lock(&self.findings);
+        let is_urgent = || crate::clock::now().saturating_sub(*learnt_at) < CALM_NS;
         (!with_vm.is_empty()).then(|| if is_urgent() { URGENT_PATIENCE } else { PATIENCE })
     }
 
-    fn hurry_until(&self, time: u64) {
-        let urgent_until = &mut lock(&self.findings).urgent_until;
-        *urgent_until = time.max(*urgent_until);
+    fn note_new_code(&self, time: u64) {
+        let learnt_at = &mut lock(&self.findings).learnt_at;
+        *learnt_at = time.max(*learnt_at);
     }
 
     /// Does what had to wait for a new program to settle. Call it often.

@@ -26,7 +26,7 @@ struct State {
     /// That of the function table when the walker was made.
     epoch: u32,
     /// What the walker last gave for that.
-    urgent_until: u64,
+    learnt_at: u64,
     memory: ProcessMemory,
     read_at: u64,
     frames: Vec<Frame>,
@@ -49,8 +49,8 @@ impl LoadedVm {
         let (language, vm) = binary.vm()?;
         let walker = vm.as_ref().ok()?.walker(bias);
         let memory = ProcessMemory::new(Tid::NONE);
-        let (epoch, urgent_until, read_at, frames) = Default::default();
-        let state = Mutex::new(State { walker, epoch, urgent_until, memory, read_at, frames });
+        let (epoch, learnt_at, read_at, frames) = Default::default();
+        let state = Mutex::new(State { walker, epoch, learnt_at, memory, read_at, frames });
         Some(Self { binary: binary.clone(), language: *language, bias, state })
     }
 
@@ -88,10 +88,10 @@ impl LoadedVm {
 
     /// Tells `capture` what the walker has learnt.
     pub(crate) fn report(&self, capture: &LiveCapture) {
-        let State { walker, urgent_until, .. } = &mut *lock(&self.state);
+        let State { walker, learnt_at, .. } = &mut *lock(&self.state);
         walker.take_unreadable().inspect(|name| capture.warn_of_version(name));
-        if std::mem::replace(urgent_until, walker.urgent_until()) < *urgent_until {
-            capture.hurry_until(*urgent_until);
+        if std::mem::replace(learnt_at, walker.learnt_at()) < *learnt_at {
+            capture.note_new_code(*learnt_at);
         }
     }
 

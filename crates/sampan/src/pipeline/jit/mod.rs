@@ -30,10 +30,9 @@ const LINGER_NS: u64 = 2_000_000_000;
 /// The least time between two readings of the open maps, and between two searches for a map that is not there yet.
 const READ_INTERVAL_NS: u64 = 5_000_000;
 const SEARCH_INTERVAL_NS: u64 = 20_000_000;
-/// The latter after this many searches, while no sampled address waits for a line, as in a virtual machine whose own
-/// tables name its code.
+/// The latter after this many searches. A runtime that writes a map mostly begins at once, and a search is not cheap.
 const EAGER_SEARCHES: u64 = 50;
-const IDLE_SEARCH_INTERVAL_NS: u64 = 500_000_000;
+const LATE_SEARCH_INTERVAL_NS: u64 = 250_000_000;
 const TIDY_INTERVAL_NS: u64 = 500_000_000;
 
 /// Each method that takes `made` adds its names there, and the mappings that it has added to the process table.
@@ -89,8 +88,8 @@ impl JitTracker {
         if urgent || time - self.read_at >= READ_INTERVAL_NS {
             self.read_at = time;
             for process in self.processes.values_mut().filter(|process| process.has_begun) {
-                let is_eager = process.searches < EAGER_SEARCHES || process.is_waiting();
-                let interval = if is_eager { SEARCH_INTERVAL_NS } else { IDLE_SEARCH_INTERVAL_NS };
+                let is_eager = process.searches < EAGER_SEARCHES;
+                let interval = if is_eager { SEARCH_INTERVAL_NS } else { LATE_SEARCH_INTERVAL_NS };
                 if urgent || time - process.searched_at >= interval {
                     (process.searched_at, process.searches) = (time, process.searches + 1);
                     process.search(&mut self.watcher);

@@ -109,10 +109,6 @@ impl JitProcess {
         emit_names(resolved, made);
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
-        !self.waiting.is_empty()
-    }
-
     pub(super) fn stop_waiting(&mut self, key: Key) {
         self.waiting.remove(&key);
     }

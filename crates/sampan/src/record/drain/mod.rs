@@ -21,7 +21,6 @@ use crate::{Error, Result};
 const TICK: Duration = Duration::from_millis(100);
 /// How long they gather while the drain wakes often to poll sleeping threads.
 const GATHERING: Duration = Duration::from_millis(8);
-const IDLE_VM: Duration = Duration::from_millis(20);
 
 pub(crate) struct Drain {
     rings: Vec<CpuRings>,
@@ -64,9 +63,6 @@ impl Drain {
             let finished = matches!(request, Err(TryRecvError::Disconnected));
             let mut watermark = self.pass();
             let patience = self.filter.captures.as_ref().and_then(|it| it.capture.patience());
-            // While no records come, a virtual machine is looked at less often.
-            let patience = patience
-                .map(|it| if self.filter.latest() > watermark { it } else { it.max(IDLE_VM) });
             let timeout = self.filter.timeout().filter(|_| idle);
             if timeout.is_some()
                 && handed_over.elapsed() < patience.map_or(GATHERING, |it| it.min(GATHERING))
