@@ -207,8 +207,9 @@ def test_a_matrix_product_on_the_haswell_kernel_of_openblas_has_whole_stacks(mon
         pytest.skip("the Haswell kernel needs AVX2")
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-    script = "import numpy\nm = numpy.ones((1000, 1000))\nfor _ in range(20): m @ m"
-    profile = sampan.record(command=[sys.executable, "-c", script]).wait()
+    script = "import numpy\nm = numpy.ones((1000, 1000))\nfor _ in range(80): m @ m"
+    # At this rate, no stack copy is dropped on a busy machine.
+    profile = sampan.record(command=[sys.executable, "-c", script], frequency=100).wait()
     in_kernel = [it for it in profile.stacks() if "dgemm_kernel_HASWELL" in names(it.frames)]
     whole = [it for it in in_kernel if it.quality == "complete"]
     assert sum(it.period for it in whole) > 0.95 * sum(it.period for it in in_kernel)

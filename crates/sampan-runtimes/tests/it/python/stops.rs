@@ -74,7 +74,10 @@ fn so_has_one_that_is_stopped_at_each_instruction() {
         let mut stepper = Child::piped(Command::new(&steps).arg(live.pid.to_string()));
         let (thread, mut memory) = (live.pid.main_thread(), live.memory());
         let inputs = live.inputs(thread);
-        for _ in 0..2000 * stress_time().as_secs() {
+        // The first steps may all lie in one call.
+        while judge.stacks < 2000 * stress_time().as_secs() as usize
+            || judge.seen.len() < 2 && judge.stacks < 200_000
+        {
             stepper.read_line();
             memory.renew(thread);
             judge.check(&live.stack_in(&inputs, &mut memory));
