@@ -5,10 +5,11 @@ use std::process::Command;
 
 use sampan_testkit::{
     Child, Folded, Guest, Terminal, compile_c_file, repository, runtimes, sampan, scratch, succeed,
-    tool, wait_for, wait_until,
+    tool, wait_for,
 };
 
-const SIGINT: i32 = 2;
+use crate::attaching::attach_until;
+
 /// The compilers, from the first tier up. Flags turn off all of them, then all but the first, and so on.
 const COMPILERS: [&str; 3] = ["sparkplug", "maglev", "opt"];
 
@@ -226,13 +227,7 @@ fn a_running_node_can_be_attached_to() {
         let mut child = Child::piped(Command::new(&node).arg(script("scenes.js")).arg("runsOn"));
         assert_eq!(child.read_line().trim(), "ready");
         let (recording, pid) = (Recording(scratch()), child.id().to_string());
-        let recorder =
-            Child::spawn(sampan().current_dir(&recording.0).args(["record", "-p", &pid]));
-        wait_until("enough samples in the file", || {
-            sampan::open(recording.0.join("perf.data")).is_ok_and(|it| it.total().samples() >= 100)
-        });
-        recorder.signal(SIGINT);
-        recorder.finish();
+        attach_until(&recording.0, &["record"], &child, |it| it.total().samples() >= 100);
 
         let whole = format!(";_start;.*{} [0-9]+$", calls("runsOn repeat spin"));
         assert_mostly(&recording.stacks("mixed"), &whole, ";_start;");

@@ -5,10 +5,11 @@ use std::process::Command;
 
 use sampan::{Profile, WarningKind};
 use sampan_testkit::{
-    Child, Folded, pythons, repository, runtimes, sampan, scratch, succeed, tool, wait_until,
+    Child, Folded, pythons, repository, runtimes, sampan, scratch, succeed, tool,
 };
 
-const SIGINT: i32 = 2;
+use crate::attaching::attach_until;
+
 const CUT: &str = r"\[truncated\]|\[unknown\]";
 
 fn command(runtime: &Path, flags: &[&str], script: &str, arguments: &[&str]) -> Command {
@@ -32,15 +33,9 @@ fn attached_until(flags: &[&str], program: &mut Command, is_done: fn(&Profile) -
     let folder = scratch();
     let mut program = Child::piped(program.current_dir(&folder));
     assert_eq!(program.read_line().trim(), "ready");
-    let (pid, recording) = (program.id().to_string(), folder.join("perf.data"));
-    let recorder =
-        Child::spawn(sampan().current_dir(&folder).arg("record").args(flags).args(["-p", &pid]));
-    wait_until("enough samples in the file", || {
-        sampan::open(&recording).is_ok_and(|it| it.total().samples() >= 100 && is_done(&it))
-    });
-    recorder.signal(SIGINT);
-    assert!(recorder.finish().status.success());
-    recording
+    let command = [&["record"], flags].concat();
+    attach_until(&folder, &command, &program, |it| it.total().samples() >= 100 && is_done(it));
+    folder.join("perf.data")
 }
 
 fn folded(recording: &Path) -> Folded {

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sampan_testkit::{Child, Folded, perf_6_1, program, run, sampan, scratch, succeed, wait_until};
+use sampan_testkit::{Child, Folded, perf_6_1, program, run, sampan, scratch, succeed};
 
-const SIGINT: i32 = 2;
+use crate::attaching::attach_until;
+
 const RIGHT: &str = ";caller_a[a-z_]*;.*;leaf_a |;caller_b;.*;leaf_b |;run;steady ";
 const WRONG: &str = ";caller_a[a-z_]*;.*leaf_b|;caller_b;.*leaf_a";
 const GENERATED: &str = r";(leaf_a|leaf_b|steady|\[jit\]) ";
@@ -101,17 +102,11 @@ fn attaching_and_snapshots_start_from_the_latest_record() {
     let mut runtime =
         Child::piped(runtime.current_dir(scratch()).args(["150", "100000", "prompt"]));
     runtime.read_line();
-    let pid = runtime.id().to_string();
     for (command, enough) in
         [(&["record"][..], 400), (&["snapshot", "--every=5ms", "-o", "perf.data"], 100)]
     {
         let folder = scratch();
-        let recorder = Child::spawn(sampan().current_dir(&folder).args(command).args(["-p", &pid]));
-        wait_until("enough samples in the file", || {
-            sampan::open(folder.join("perf.data")).is_ok_and(|it| it.total().samples() >= enough)
-        });
-        recorder.signal(SIGINT);
-        assert!(recorder.finish().status.success());
+        attach_until(&folder, command, &runtime, |it| it.total().samples() >= enough);
         let stacks = checked_stacks(&folder);
         assert!(stacks.weight(RIGHT) * 2 >= stacks.weight(GENERATED), "{stacks}");
     }

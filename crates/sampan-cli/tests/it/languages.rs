@@ -5,13 +5,14 @@ use std::process::Command;
 
 use sampan_testkit::{
     Child, Folded, is_root, perf_6_1, program, pythons, repository, require_root, run, runtimes,
-    sampan, sampan_path, scratch, succeed, tool, wait_for, wait_until,
+    sampan, sampan_path, scratch, succeed, tool, wait_for,
 };
+
+use crate::attaching::attach_until;
 
 use crate::deep_stacks::{assert_mostly, record};
 
 const WRONG: &str = "caller_a.*leaf_b|caller_b.*leaf_a";
-const SIGINT: i32 = 2;
 
 fn script(name: &str) -> String {
     repository("tests/programs").join(name).display().to_string()
@@ -155,13 +156,7 @@ fn a_slow_system_call_has_its_python_callers() {
 
 fn a_running_process_can_be_attached_to_and_reported_in_every_view() {
     let (child, folder) = (started(&python(), "runs_on"), scratch());
-    let recorder =
-        Child::spawn(sampan().current_dir(&folder).args(["record", "-p", &child.id().to_string()]));
-    wait_until("enough samples in the file", || {
-        sampan::open(folder.join("perf.data")).is_ok_and(|it| it.total().samples() >= 60)
-    });
-    recorder.signal(SIGINT);
-    recorder.finish();
+    attach_until(&folder, &["record"], &child, |it| it.total().samples() >= 60);
 
     let view = |frames: &str| {
         Folded::parse(&in_folder(&folder, &format!("report --format=folded --frames {frames}")))

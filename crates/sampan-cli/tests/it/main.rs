@@ -1,6 +1,7 @@
 //! The integration tests of `sampan-cli`, with a module for each topic.
 
 mod annotate;
+mod attaching;
 mod check_hardware;
 mod core_types;
 mod corpus;

@@ -7,7 +7,8 @@ use sampan_testkit::{
     Child, Folded, perf_6_1, program, sampan, scratch, succeed, wait_for, wait_until,
 };
 
-const SIGINT: i32 = 2;
+use crate::attaching::attach_until;
+
 const RIGHT: &str = ";caller_a[a-z_]*;.*;leaf_a |;caller_b;.*;leaf_b ";
 const WRONG: &str = ";caller_a[a-z_]*;.*leaf_b|;caller_b;.*leaf_a";
 const GENERATED: &str = r";(leaf_a|leaf_b|\[jit\]) ";
@@ -97,19 +98,14 @@ fn the_last_moments_have_their_names() {
 fn attaching_and_snapshots_start_from_the_latest_line() {
     let runtime =
         Child::piped(Command::new(program("jit_reuse")).args(["150", "100000", "before"]));
-    let (pid, map) = (runtime.id().to_string(), format!("/tmp/perf-{}.map", runtime.id()));
+    let map = format!("/tmp/perf-{}.map", runtime.id());
     wait_until("three lines", || {
         std::fs::read_to_string(&map).is_ok_and(|text| text.lines().count() >= 3)
     });
     let commands = [(&["record"][..], 600), (&["snapshot", "--every=5ms", "-o", "perf.data"], 100)];
     let folders = commands.map(|(command, enough)| {
         let folder = scratch();
-        let recorder = Child::spawn(sampan().current_dir(&folder).args(command).args(["-p", &pid]));
-        wait_until("enough samples in the file", || {
-            sampan::open(folder.join("perf.data")).is_ok_and(|it| it.total().samples() >= enough)
-        });
-        recorder.signal(SIGINT);
-        assert!(recorder.finish().status.success());
+        attach_until(&folder, command, &runtime, |it| it.total().samples() >= enough);
         folder
     });
     for folder in folders {

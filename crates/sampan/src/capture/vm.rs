@@ -25,7 +25,7 @@ struct State {
     walker: Box<dyn VmWalker>,
     /// That of the function table when the walker was made.
     epoch: u32,
-    /// What the walker last gave for that.
+    /// The latest [`VmWalker::learnt_at`] that has been reported.
     learnt_at: u64,
     memory: ProcessMemory,
     read_at: u64,

@@ -24,8 +24,7 @@ use self::skid::{Evidence, KernelFrames};
 use super::processes::{ProcessTable, Space};
 use super::{Input, callchain};
 use crate::parallel;
-use crate::symbolize::GENERATED_CODE;
-use crate::symbolize::Symbolizer;
+use crate::symbolize::{GENERATED_CODE, Symbolizer};
 
 /// How many samples a thread takes at once. Fewer would not repay starting it.
 const SHARE: usize = 16;
